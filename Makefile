@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := dispatch functionalize fusers ops
+
+.PHONY: build demo test lint clean
+
+# Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
+build: $(VENV)/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+$(VENV)/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.1"
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[demo,test,lint]"
+	touch $@
+
+demo: build
+	$(BIN)/python examples/char_lstm.py $(TEXT)
+	$(BIN)/python examples/versus_numpy.py
+
+test: build
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find $(PACKAGES) -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+
+clean:
+	rm -rf build *.egg-info $(VENV)
+	find $(PACKAGES) -name '*.so' -delete

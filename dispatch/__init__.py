@@ -1,0 +1,48 @@
+"""The dispatcher: keys, schemas, operator tables, the tensor, and automatic differentiation.
+
+A call goes to the highest key in `((argument keys | included) - excluded) & the operator's mask`.
+"""
+
+from dispatch import autograd
+from dispatch.autograd.node import Autograd
+from dispatch.expression import ExpressionError
+from dispatch.keys import DispatchKey, DispatchKeySet, local_state
+from dispatch.layout import Layout, Region
+from dispatch.library import Library
+from dispatch.operators import Operator
+from dispatch.recording import record
+from dispatch.registry import all_ops, dump_table, fallthrough, get_op
+from dispatch.schema import Schema, SchemaError, parse_schema
+from dispatch.state import exclude, include
+from dispatch.tensor import Tensor
+from dispatch.writes import InplaceOrView
+
+__all__ = [
+    "DispatchKey",
+    "DispatchKeySet",
+    "ExpressionError",
+    "Layout",
+    "Library",
+    "Operator",
+    "Region",
+    "Schema",
+    "SchemaError",
+    "Tensor",
+    "all_ops",
+    "autograd",
+    "dump_table",
+    "exclude",
+    "fallthrough",
+    "get_op",
+    "include",
+    "local_state",
+    "parse_schema",
+    "record",
+]
+
+_library = Library("dispatch")
+_library.fallback(DispatchKey.InplaceOrView, InplaceOrView())
+_library.fallback(DispatchKey.Autograd, Autograd())
+# Until their packages are imported, these two keys do nothing.
+_library.fallback(DispatchKey.Functionalize, fallthrough)
+_library.fallback(DispatchKey.Fusion, fallthrough)

@@ -1,0 +1,18 @@
+from typing import Any
+
+from dispatch.autograd.node import Edge, Node
+from dispatch.layout import Layout
+from dispatch.tensor import Tensor
+
+class Sparse:
+    size: int
+    def total(self, dense: Any, parts: Any, layout: Layout) -> Tensor: ...
+
+def reachable(edges: list[Edge], oldest: int = 0) -> list[Node]: ...
+def run(
+    nodes: list[Node],
+    roots: list[Edge],
+    seeds: list[Tensor],
+    targets: set[Node] | None,
+    retain: bool,
+) -> dict[Node, list[Tensor | None]]: ...

@@ -1,0 +1,150 @@
+"""Runs the backward graph, newest node first, through the dispatcher."""
+
+cimport cython
+
+from dispatch.autograd.node cimport Edge, Node
+from dispatch.layout cimport Layout, same_shape
+from dispatch.operators cimport roles
+from dispatch.tensor cimport Tensor, from_array, snapshot
+
+from operator import attrgetter
+
+
+class Sparse:
+    """A gradient that is zero outside one part of its tensor, and costs only that part.
+
+    A derivative may return one in place of a tensor. `size` is the number of elements it holds.
+    """
+
+    size = 0
+
+    def total(self, dense, parts, layout):
+        """The sum of `dense` (None, or a tensor to overwrite) and `parts`, which include this."""
+        raise NotImplementedError
+
+
+@cython.final
+cdef class Total:
+    """The gradient of one result, as it is summed."""
+
+    cdef Tensor dense
+    cdef list parts
+    cdef Py_ssize_t held
+
+    cdef int add(self, object gradient, Layout layout) except -1:
+        if isinstance(gradient, Tensor):
+            gradient = fitted(<Tensor>gradient, layout)
+            if self.dense is not None:
+                gradient = roles.add.call((self.dense, gradient))
+            # A handle of our own: another edge may have been given the same one.
+            self.dense = snapshot(<Tensor>gradient)
+            return 0
+        if self.parts is None:
+            self.parts = []
+        self.parts.append(gradient)
+        self.held += gradient.size
+        if self.held > layout.size + layout.size // 2:
+            self.dense = self.take(layout)
+        return 0
+
+    cdef Tensor take(self, Layout layout):
+        dense, parts = self.dense, self.parts
+        self.dense = self.parts = None
+        self.held = 0
+        return dense if parts is None else snapshot(parts[0].total(dense, parts, layout))
+
+
+cdef Tensor fitted(Tensor gradient, Layout layout):
+    """Undo the broadcasting and promotion that an argument went through."""
+    cdef Layout given = gradient.layout
+    cdef int axis, extra = given.ndim - layout.ndim
+    if not same_shape(given, layout):
+        if extra > 0:
+            gradient = roles.sum.call((gradient, tuple(range(extra)), False, given.dtype))
+            given = gradient.layout
+        extra = given.ndim - layout.ndim
+        axes = tuple([
+            axis for axis in range(given.ndim)
+            if given.dims[axis] != 1 and layout.dims[axis - extra] == 1
+        ])
+        if axes:
+            gradient = roles.sum.call((gradient, axes, True, given.dtype))
+    if gradient.layout.code != layout.code or not same_shape(gradient.layout, layout):
+        gradient = roles.convert.call((gradient, layout.compact()))
+    return gradient
+
+
+def reachable(list edges, Py_ssize_t oldest=0):
+    """The nodes that `edges` lead to, newest first, stopping at those before `oldest`."""
+    cdef Node node
+    cdef set seen = {(<Edge>edge).node for edge in edges}
+    cdef list stack = list(seen)
+    while stack:
+        node = stack.pop()
+        if node.sequence < oldest:
+            continue
+        for edge in node.edges:
+            if (<Edge>edge).node not in seen:
+                seen.add((<Edge>edge).node)
+                stack.append((<Edge>edge).node)
+    return sorted(seen, key=attrgetter("sequence"), reverse=True)
+
+
+cdef int send(dict totals, Edge edge, object gradient) except -1:
+    if gradient is None:
+        return 0
+    if not isinstance(gradient, Tensor) and not isinstance(gradient, Sparse):
+        gradient = from_array(gradient, edge.node.device, False)
+    sums = totals.get(edge.node)
+    if sums is None:
+        sums = totals[edge.node] = [Total() for _ in edge.node.layouts]
+    return (<Total>(<list>sums)[edge.output]).add(gradient, edge.layout)
+
+
+def run(list nodes, list roots, list seeds, set targets, bint retain):
+    """Map each node in `targets`, or with None each leaf, to the gradients of its results.
+
+    `nodes` is what `reachable(roots)` gave, and is used up.
+    """
+    cdef Node node
+    cdef Edge edge
+    cdef dict totals = {}, found = {}
+    cdef set useful = None
+    cdef list gradients, edges
+    if targets is not None:
+        useful = set(targets)
+        for node in reversed(nodes):
+            for edge in node.edges:
+                if edge.node in useful:
+                    useful.add(node)
+                    break
+    for edge, seed in zip(roots, seeds):
+        send(totals, edge, seed)
+    nodes.reverse()
+    while nodes:
+        node = nodes.pop()
+        sums = totals.pop(node, None)
+        if sums is None:
+            continue
+        gradients = [(<Total>total).take(layout) for total, layout in zip(sums, node.layouts)]
+        for output, hook in list(node.hooks or ()):
+            if gradients[output] is not None:
+                changed = hook(snapshot(gradients[output]))
+                if changed is not None:
+                    gradients[output] = snapshot(fitted(changed, node.layouts[output]))
+        if node.is_leaf if targets is None else node in targets:
+            found[node] = [None if each is None else snapshot(each) for each in gradients]
+        edges = node.edges
+        if useful is not None:
+            edges = [edge for edge in edges if edge.node in useful]
+        if not edges:
+            continue
+        results = node.apply(gradients, edges)
+        gradients = None
+        for edge, gradient in zip(edges, results):
+            send(totals, edge, gradient)
+        # Whatever still holds a gradient stops the next node from updating it in place.
+        results = gradient = None
+        if not retain:
+            node.release()
+    return found

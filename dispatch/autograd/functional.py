@@ -1,0 +1,195 @@
+"""`backward`, `grad` and the gradient modes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dispatch import state, trees
+from dispatch.autograd import engine
+from dispatch.autograd.node import Edge, Node, cut, edge_of, holder_of, make_leaf, zeros
+from dispatch.dtypes import code_of
+from dispatch.keys import DispatchKey, local_state
+from dispatch.operators import ROLES
+from dispatch.storage import get_device
+from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar, snapshot
+
+_OFF = state.exclude(DispatchKey.Autograd)
+_ON = state.allow(DispatchKey.Autograd)
+# Derivatives write to their gradients, whatever the caller has switched off.
+_WRITES = state.include(DispatchKey.Functionalize)
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A guard under which nothing is recorded for backward."""
+    return _OFF if function is None else _OFF(function)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A guard that lifts an outer `no_grad`."""
+    return _ON if function is None else _ON(function)
+
+
+def is_grad_enabled() -> bool:
+    return DispatchKey.Autograd not in local_state().excluded
+
+
+def _seed(caller: str, output: Tensor, gradient: Any) -> Tensor:
+    if gradient is None:
+        if output.size != 1 or output.dtype.kind != "f":
+            raise ValueError(
+                f"{caller}: without a gradient to start from, the result must be one real "
+                f"number, got {output.layout}"
+            )
+        return from_number(1, code_of(output.dtype), device_of(output))
+    seed = (
+        gradient if isinstance(gradient, Tensor) else from_array(gradient, device_of(output), False)
+    )
+    if seed.shape != output.shape:
+        raise ValueError(
+            f"{caller}: the gradient has shape {seed.shape}, the result {output.shape}"
+        )
+    return seed
+
+
+def _laid_out(gradient: Tensor | None, edge: Edge | None, like: Any) -> Tensor:
+    """A gradient as users get it: a writable base, stored as its tensor is."""
+    layout = (like if edge is None else edge).layout.compact()
+    if gradient is None:
+        return zeros(layout, device_of(like))
+    laid_out: Tensor = gradient if gradient.layout == layout else ROLES.convert(gradient, layout)
+    return snapshot(laid_out)
+
+
+def backward(
+    output: Tensor, gradient: Any = None, retain_graph: bool = False, create_graph: bool = False
+) -> None:
+    """Add the gradient of `output` to the `.grad` of every leaf that it depends on."""
+    root = edge_of(output)
+    if root is None:
+        raise RuntimeError(
+            "backward: this tensor depends on no leaf; make one with requires_grad=True"
+        )
+    seed = _seed("backward", output, gradient)
+    with _ON if create_graph else _OFF, _WRITES:
+        retain = retain_graph or create_graph
+        found = engine.run(engine.reachable([root]), [root], [seed], None, retain)
+        updates = []
+        for leaf, (total,) in found.items():
+            if (holder := holder_of(leaf)) is not None and total is not None:
+                if holder.value is not None:
+                    total = ROLES.add(holder.value, total)
+                layout = leaf.layouts[0]
+                fitted = total if total.layout == layout else ROLES.convert(total, layout)
+                updates.append((holder, snapshot(fitted) if create_graph else cut(fitted)))
+    for holder, total in updates:
+        holder.value = total
+
+
+def _gradients(
+    roots: list[Edge],
+    seeds: list[Tensor],
+    wanted: Sequence[tuple[Edge | None, Tensor]],
+    nodes: list[Node],
+    retain: bool,
+    create_graph: bool,
+) -> list[Tensor]:
+    with _ON if create_graph else _OFF, _WRITES:
+        found = engine.run(nodes, roots, seeds, {edge.node for edge, _ in wanted if edge}, retain)
+        totals = [
+            _laid_out(
+                found[edge.node][edge.output] if edge and edge.node in found else None, edge, like
+            )
+            for edge, like in wanted
+        ]
+    return totals if create_graph else [cut(total) for total in totals]
+
+
+def gradients(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Any] | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> list[Tensor]:
+    """The gradient of `outputs`, weighted by `seeds`, for each input. `.grad` is left alone."""
+    outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+    starts = [
+        (root, _seed("gradients", output, seed))
+        for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True)
+        if (root := edge_of(output))
+    ]
+    roots = [root for root, _ in starts]
+    wanted = [(edge_of(each), each) for each in inputs]
+    oldest = min((edge.node.sequence for edge, _ in wanted if edge), default=0)
+    nodes = engine.reachable(roots, oldest)
+    retain = retain_graph or create_graph
+    return _gradients(roots, [seed for _, seed in starts], wanted, nodes, retain, create_graph)
+
+
+def _private_copy(leaf: Any, outer: bool) -> tuple[Tensor, Node | None]:
+    """A copy that `fn` may write to, and the leaf made for it unless it already had a gradient."""
+    tensor = leaf if isinstance(leaf, Tensor) else from_array(leaf, get_device(None), False)
+    made = None
+    if not outer or edge_of(tensor) is None:
+        if tensor.dtype.kind not in "fc":
+            raise TypeError(f"grad: arguments must be floating or complex, got {tensor.dtype}")
+        tensor = make_leaf(cut(tensor))
+        made = edge_of(tensor)
+    return ROLES.convert(tensor, tensor.layout.compact()), made.node if made else None
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0
+) -> Callable[..., tuple[Tensor, Any]]:
+    """A function that gives the result of `fn`, one real number, and its gradient.
+
+    An argument may be nested tuples, lists and dicts. With several `argnums`, the gradients come
+    as a tuple.
+    """
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    @functools.wraps(fn)
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+        if not all(-len(args) <= position < len(args) for position in positions):
+            raise TypeError(f"grad: argnums is {argnums}, but the call has {len(args)} arguments")
+        outer, passed = is_grad_enabled(), list(args)
+        chosen = {position % len(args): args[position] for position in positions}
+        leaves, rebuild = trees.flatten(chosen)
+        oldest = Node().sequence
+        with _ON:
+            copies = [_private_copy(leaf, outer) for leaf in leaves]
+            wanted = [(edge_of(copy), copy) for copy, _ in copies]
+            for position, tree in rebuild([copy for copy, _ in copies]).items():
+                passed[position] = tree
+            output = fn(*passed, **kwargs)
+            if not isinstance(output, Tensor):
+                output = from_array(output, get_device(None), False)
+            seed = _seed("grad", output, None)
+            roots = [root] if (root := edge_of(output)) else []
+        nodes = engine.reachable(roots, oldest)
+        # The results can be differentiated again exactly when something outside takes part.
+        ours = {leaf for _, leaf in copies}
+        nested = outer and any(
+            node.sequence < oldest or (node.is_leaf and node not in ours) for node in nodes
+        )
+        totals = rebuild(_gradients(roots, [seed], wanted, nodes, nested, nested))
+        if not nested:
+            output = freeze(cut(output), True) if is_scalar(output) else cut(output)
+        picked = tuple(totals[position % len(args)] for position in positions)
+        return output, picked[0] if isinstance(argnums, int) else picked
+
+    return differentiated
+
+
+def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """A function that gives the gradient of `fn`. See `value_and_grad`."""
+    both = value_and_grad(fn, argnums)
+
+    @functools.wraps(fn)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        return both(*args, **kwargs)[1]
+
+    return differentiated

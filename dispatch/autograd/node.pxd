@@ -1,0 +1,50 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout
+from dispatch.operators cimport Operator
+
+
+@cython.final
+cdef class Formula:
+    cdef object function
+    cdef tuple slots
+    cdef bint is_partial
+
+
+@cython.final
+cdef class Derivative:
+    cdef list formulas, positions
+    cdef Formula joint
+
+
+cdef class Node
+
+
+@cython.final
+cdef class Edge:
+    cdef readonly Node node
+    cdef readonly int output
+    # Which argument this is, and which item of it if the argument is a list; else -1.
+    cdef readonly int position, item
+    cdef readonly Layout layout
+
+
+@cython.trashcan(True)
+cdef class Node:
+    cdef readonly Operator op
+    cdef readonly Py_ssize_t sequence
+    cdef readonly list edges
+    cdef readonly bint is_leaf
+    cdef readonly object device
+    cdef readonly list layouts
+    cdef public list hooks
+    cdef Derivative derivative
+    cdef list saved
+    cdef bint released, single
+    # Where a leaf's gradient goes, borrowed; NULL once its tensor is gone.
+    cdef PyObject* holder
+
+    cpdef list apply(self, list gradients, list edges)
+    cpdef release(self)
+    cdef object evaluate(self, Formula formula, object gradient, list edges)

@@ -1,0 +1,51 @@
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from dispatch.layout import Layout
+from dispatch.operators import Kernel, Operator
+from dispatch.storage import Device
+from dispatch.tensor import Tensor
+
+_T = TypeVar("_T", bound=Tensor)
+
+class Formula:
+    def __init__(
+        self, function: Callable[..., Any], slots: tuple[int, ...], is_partial: bool
+    ) -> None: ...
+
+class Derivative:
+    def __init__(
+        self, formulas: list[Formula | None], joint: Formula | None, positions: list[int]
+    ) -> None: ...
+
+class Edge:
+    node: Node
+    output: int
+    position: int
+    item: int
+    layout: Layout
+
+class Node:
+    op: Operator | None
+    sequence: int
+    edges: list[Edge]
+    is_leaf: bool
+    device: Device
+    layouts: list[Any]
+    hooks: list[tuple[int, Callable[..., Any]]] | None
+    def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]: ...
+    def release(self) -> None: ...
+
+class Gradient:
+    value: Any
+
+class Autograd(Kernel): ...
+
+def zeros(layout: Layout, device: Device) -> Any: ...
+def join_graph(node: Node, inputs: Sequence[Any], result: Any) -> None: ...
+def make_leaf(tensor: _T) -> _T: ...
+def stop_being_leaf(tensor: _T) -> _T: ...
+def cut(tensor: _T) -> _T: ...
+def gradient_holder(tensor: Tensor) -> Gradient: ...
+def holder_of(leaf: Node) -> Gradient | None: ...
+def edge_of(tensor: Tensor) -> Edge | None: ...

@@ -1,0 +1,382 @@
+"""The backward graph, and the Autograd key that records it."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.binding cimport OPERAND
+from dispatch.dtypes cimport COMPLEX64, FLOAT16, is_number
+from dispatch.operators cimport Kernel, roles
+from dispatch.state cimport Keys
+from dispatch.storage cimport Value, is_shared
+from dispatch.tensor cimport (
+    Tensor,
+    current,
+    forget_views,
+    from_number,
+    needs_gradient,
+    snapshot,
+    wrap,
+)
+
+cdef Py_ssize_t nodes_made = 0
+
+
+@cython.final
+cdef class Formula:
+    """One derivative function. `slots` picks its parameters from: the arguments, the result, the
+    layout of each of those, `grad` and `needs`. Without `grad` it gives partial derivatives."""
+
+    def __init__(self, function, tuple slots, bint is_partial):
+        self.function = function
+        self.slots = slots
+        self.is_partial = is_partial
+
+
+@cython.final
+cdef class Derivative:
+    """A formula for each argument, or one `joint` formula for the tensors at `positions`."""
+
+    def __init__(self, list formulas, Formula joint, list positions):
+        self.formulas = formulas
+        self.joint = joint
+        self.positions = positions
+
+
+@cython.final
+@cython.freelist(32)
+cdef class Edge:
+    """Where the gradient of one argument goes."""
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(32)
+cdef class Saved:
+    """A tensor as it was at the call. A result has no node here, as that would make a cycle."""
+
+    cdef Value value
+    cdef Layout layout
+    cdef object node
+    cdef int output
+    cdef bint is_result
+
+    def __dealloc__(self):
+        if self.value is not None:
+            self.value.saves -= 1
+
+
+cdef object save(object arg, bint is_result):
+    cdef Saved saved
+    cdef Tensor tensor
+    if type(arg) is tuple or type(arg) is list and is_result:
+        return tuple([save(item, is_result) for item in arg])
+    if not isinstance(arg, Tensor):
+        return arg
+    tensor = current(<Tensor>arg)
+    if is_shared(tensor.value):
+        tensor = snapshot(tensor)
+    saved = Saved.__new__(Saved)
+    saved.value = tensor.value
+    saved.value.saves += 1
+    saved.layout = tensor.layout
+    saved.output = tensor.output
+    saved.is_result = is_result and tensor.node is not None
+    saved.node = None if is_result else tensor.node
+    return saved
+
+
+cdef object restore(object saved, Node node):
+    if type(saved) is tuple:
+        return tuple([restore(item, node) for item in <tuple>saved])
+    if type(saved) is not Saved:
+        return saved
+    cdef Tensor tensor = wrap((<Saved>saved).value, (<Saved>saved).layout.compact())
+    tensor.node = node if (<Saved>saved).is_result else (<Saved>saved).node
+    tensor.output = (<Saved>saved).output
+    return tensor
+
+
+cdef bint holds_tensor(object saved) noexcept:
+    if type(saved) is tuple:
+        for item in <tuple>saved:
+            if type(item) is Saved:
+                return True
+    return type(saved) is Saved
+
+
+cdef object layouts_of(object arg):
+    if type(arg) is tuple or type(arg) is list:
+        return tuple([layouts_of(item) for item in arg])
+    return (<Tensor>arg).layout if isinstance(arg, Tensor) else None
+
+
+def zeros(Layout layout, device):
+    return roles.convert.call((from_number(0, layout.code, device), layout.compact()))
+
+
+@cython.trashcan(True)
+cdef class Node:
+    """One recorded call, or a leaf. Later nodes have higher `sequence` numbers."""
+
+    def __cinit__(self):
+        global nodes_made
+        nodes_made += 1
+        self.sequence = nodes_made
+
+    cpdef list apply(self, list gradients, list edges):
+        """From the gradient of each result, which may be None, the gradient for each edge."""
+        cdef Edge edge
+        cdef Formula formula
+        if self.released:
+            raise RuntimeError(
+                f"backward: the values saved by {self.op.name} were freed by an earlier "
+                "backward; pass retain_graph=True to that one"
+            )
+        if self.single:
+            gradient = gradients[0]
+        else:
+            gradient = tuple([
+                zeros(layout, self.device) if each is None and layout is not None else each
+                for each, layout in zip(gradients, self.layouts)
+            ])
+        results = []
+        shared = {}
+        for edge in edges:
+            formula = formula_for(self.derivative, edge.position)
+            if formula is None:
+                raise NotImplementedError(
+                    f"backward: {self.op.name} has no derivative for its argument "
+                    f"{self.op.binder.arguments[edge.position].name!r}; give it a derivative= rule"
+                )
+            if formula is not self.derivative.joint and edge.item < 0:
+                result = self.evaluate(formula, gradient, edges)
+            else:
+                if formula not in shared:
+                    shared[formula] = self.evaluate(formula, gradient, edges)
+                result = pick(self, formula, shared[formula], edge)
+            results.append(chained(gradient, result) if formula.is_partial else result)
+        return results
+
+    cdef object evaluate(self, Formula formula, object gradient, list edges):
+        cdef int slot, count = len(self.saved)
+        parameters = []
+        for slot in formula.slots:
+            if slot < count:
+                parameters.append(restore(self.saved[slot], self))
+            elif slot == count:
+                # The last formula gets the engine's own handle, so it can write in place.
+                is_last = not self.single or formula is formula_for(
+                    self.derivative, (<Edge>edges[len(edges) - 1]).position
+                )
+                parameters.append(gradient if is_last else snapshot(<Tensor>gradient))
+            else:
+                needed = {(<Edge>edge).position for edge in edges}
+                parameters.append(tuple([each in needed for each in self.derivative.positions]))
+        return formula.function(*parameters)
+
+    cpdef release(self):
+        """Drop the saved tensors. A node that saved none can run again."""
+        if self.saved is not None:
+            for saved in self.saved:
+                if holds_tensor(saved):
+                    self.released = True
+                    self.saved = None
+                    return
+
+    def __repr__(self):
+        return "<leaf>" if self.is_leaf else f"<backward of {self.op and self.op.name}>"
+
+
+cdef inline Formula formula_for(Derivative derivative, int position):
+    if derivative is None:
+        return None
+    return derivative.joint if derivative.joint is not None else derivative.formulas[position]
+
+
+cdef object pick(Node node, Formula formula, object result, Edge edge):
+    positions = node.derivative.positions
+    if formula is node.derivative.joint:
+        sequence = isinstance(result, (tuple, list))
+        if len(positions) > 1 and not (sequence and len(result) >= len(positions)):
+            raise TypeError(
+                f"backward: the derivative of {node.op.name} must give {len(positions)} results"
+            )
+        if len(positions) > 1 or sequence and edge.item < 0:
+            result = result[positions.index(edge.position)]
+    return result if edge.item < 0 or result is None else result[edge.item]
+
+
+cdef object chained(object gradient, object partial):
+    """The chain rule for an elementwise operator, in PyTorch's convention for complex values."""
+    if partial is None:
+        return None
+    if is_number(partial):
+        if partial == 0:
+            return zeros((<Tensor>gradient).layout, (<Tensor>gradient).place)
+        if partial == 1:
+            return gradient
+        partial = partial.conjugate()
+    elif (<Tensor?>partial).layout.code >= COMPLEX64:
+        partial = roles.conjugate.call((partial,))
+    return roles.chain.call((gradient, partial))
+
+
+cdef int connect(list edges, object arg, int position, int item) except -1:
+    if not isinstance(arg, Tensor) or not needs_gradient(<Tensor>arg):
+        return 0
+    cdef Tensor tensor = current(<Tensor>arg)
+    if tensor.node is None:
+        return 0
+    cdef Edge edge = Edge.__new__(Edge)
+    edge.node = <Node>tensor.node
+    edge.output = tensor.output
+    edge.position = position
+    edge.item = item
+    edge.layout = tensor.layout
+    edges.append(edge)
+    return 0
+
+
+cdef list flatten(object result):
+    if type(result) is tuple or type(result) is list:
+        return [leaf for item in result for leaf in flatten(item)]
+    return [result]
+
+
+cdef int adopt(Node node, object result) except -1:
+    """Make `node` the origin of each floating result."""
+    cdef Tensor tensor
+    node.single = isinstance(result, Tensor)
+    node.layouts = []
+    for output, each in enumerate([result] if node.single else flatten(result)):
+        if isinstance(each, Tensor) and (<Tensor>each).layout.code >= FLOAT16:
+            tensor = <Tensor>each
+            tensor.node = node
+            tensor.output = output
+            node.device = tensor.place
+            node.layouts.append(tensor.layout)
+        else:
+            node.layouts.append(None)
+    return 0
+
+
+def join_graph(Node node not None, inputs, result):
+    """Put a node of a Python subclass between some tensors and the fresh tensors in `result`."""
+    node.edges = []
+    for position, each in enumerate(inputs):
+        connect(node.edges, each, position, -1)
+    adopt(node, result)
+
+
+cdef class Autograd(Kernel):
+    def __init__(self):
+        self.stock = True
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef int position, item, slot, count = len(args)
+        cdef list edges = []
+        cdef Edge edge
+        cdef Formula formula
+        if op.is_view:
+            # Functionalize is off. The view finds its place in the graph when it is first read.
+            return op.dispatch(keys, args)
+        # The base comes last, so that a scatter's derivative may overwrite the gradient.
+        for position in range(count - 1, -1, -1):
+            if op.binder.kinds[position] > OPERAND:
+                continue
+            if type(args[position]) is tuple:
+                for item in range(len(<tuple>args[position])):
+                    connect(edges, (<tuple>args[position])[item], position, item)
+            else:
+                connect(edges, args[position], position, -1)
+        if not edges:
+            return op.dispatch(keys, args)
+        if op.is_mutable:
+            raise RuntimeError(
+                "this write needs a gradient, which takes functionalization; make it under "
+                "functionalize.enabled(), or under ops.no_grad()"
+            )
+        cdef Node node = Node.__new__(Node)
+        node.op = op
+        node.edges = edges
+        node.derivative = <Derivative>op.derivative
+        node.saved = [None] * (2 * count + 2)
+        cdef bint saves_result = False
+        for edge in edges:
+            formula = formula_for(node.derivative, edge.position)
+            for slot in () if formula is None else formula.slots:
+                if slot < count and node.saved[slot] is None:
+                    node.saved[slot] = save(args[slot], False)
+                elif count < slot <= 2 * count:
+                    node.saved[slot] = layouts_of(args[slot - count - 1])
+                saves_result = saves_result or slot == count
+        result = op.dispatch(keys, args)
+        adopt(node, result)
+        if saves_result:
+            node.saved[count] = save(result, True)
+        node.saved[2 * count + 1] = layouts_of(result)
+        return result
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Gradient:
+    """A leaf's accumulated gradient. The tensor owns it, and it tells the leaf when they go."""
+
+    cdef Node leaf
+    cdef public object value
+
+    def __dealloc__(self):
+        if self.leaf is not None:
+            self.leaf.holder = NULL
+
+
+def make_leaf(Tensor tensor not None):
+    """Make a base the start of a backward graph."""
+    if tensor.layout.code < FLOAT16:
+        raise TypeError(
+            f"only floating and complex tensors can require a gradient, got {tensor.dtype}"
+        )
+    stop_being_leaf(tensor)
+    cdef Node leaf = Node.__new__(Node)
+    leaf.is_leaf = True
+    leaf.edges = []
+    adopt(leaf, tensor)
+    cdef Gradient holder = gradient_holder(tensor)
+    holder.leaf = leaf
+    leaf.holder = <PyObject*>holder
+    return tensor
+
+
+cpdef stop_being_leaf(Tensor tensor):
+    cdef Gradient holder = gradient_holder(tensor)
+    if holder.leaf is not None:
+        holder.leaf.holder = NULL
+    holder.leaf = tensor.node = None
+    forget_views(tensor)
+    return tensor
+
+
+cpdef gradient_holder(Tensor tensor):
+    if tensor.gradient is None:
+        tensor.gradient = Gradient()
+    return tensor.gradient
+
+
+def holder_of(Node leaf not None):
+    """Where a leaf's gradient goes, or None if its tensor is gone."""
+    return None if leaf.holder == NULL else <object>leaf.holder
+
+
+def edge_of(Tensor tensor not None):
+    """The tensor's place in the backward graph, or None."""
+    edges = []
+    connect(edges, tensor, 0, -1)
+    return edges[0] if edges else None
+
+
+def cut(Tensor tensor not None):
+    """A snapshot outside the backward graph."""
+    cdef Tensor result = snapshot(tensor)
+    result.node = None
+    return result

@@ -1,0 +1,424 @@
+"""The back ends' plumbing: tensors to arrays, a kernel on arrays, and its results to tensors."""
+
+from cpython.object cimport PyObject
+
+from dispatch.dtypes cimport enter_quiet, is_number, leave_quiet
+from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape
+from dispatch.operators cimport Kernel, backend_kernel, unobserved
+from dispatch.pointwise cimport result_layout
+from dispatch.state cimport META, Keys
+from dispatch.storage cimport (
+    Device,
+    Value,
+    allocate,
+    copied,
+    cpu,
+    get_device,
+    is_shared,
+    meta,
+    ready,
+    references,
+    select,
+    window,
+)
+from dispatch.tensor cimport (
+    base_of,
+    current,
+    make_view,
+    own,
+    snapshot,
+    wrap,
+)
+from dispatch.writes cimport (
+    check_result,
+    check_writable,
+    pure_arguments,
+    returned,
+    write_back,
+    written_tensors,
+)
+
+import numpy
+
+from dispatch.kernels import invoke
+
+cdef object generic = numpy.generic
+
+
+cdef Device device_of(Operator op, tuple args):
+    for arg in args:
+        if isinstance(arg, Tensor):
+            return (<Tensor>arg).place
+        if type(arg) is tuple:
+            for item in <tuple>arg:
+                if isinstance(item, Tensor):
+                    return (<Tensor>item).place
+    for argument, arg in zip(op.binder.arguments, args):
+        if argument.type == "Device":
+            return get_device(arg)
+    return cpu
+
+
+cdef object to_array(object arg):
+    if isinstance(arg, Tensor):
+        return (<Tensor>arg).place.export(ready(current(<Tensor>arg).value), False)
+    if type(arg) is tuple:
+        return tuple([to_array(item) if isinstance(item, Tensor) else item for item in <tuple>arg])
+    return arg
+
+
+cdef Value memory_of(Tensor target):
+    """The memory of a tensor whose base has its logical layout."""
+    return window(base_of(target).value, target.layout, target.offset)
+
+
+cdef object to_writable(object arg):
+    if type(arg) is tuple:
+        return tuple([to_writable(item) for item in <tuple>arg])
+    return None if arg is None else (<Tensor>arg).place.export(memory_of(<Tensor>arg), True)
+
+
+cdef object frozen(object arg):
+    """A view's value is dropped when its base is written, so hold on to it by another handle."""
+    if isinstance(arg, Tensor):
+        return wrap(ready(current(<Tensor>arg).value))
+    return tuple([frozen(item) for item in <tuple>arg]) if type(arg) is tuple else arg
+
+
+cdef Tensor to_tensor(object array, Device device, bint owned):
+    if isinstance(array, Tensor):
+        return snapshot(<Tensor>array)
+    if array is None:
+        raise TypeError("its kernel returned None where the schema has a Tensor")
+    cdef Value value = device.adopt(array, owned)
+    return wrap(value, value.layout, isinstance(array, generic) or is_number(array))
+
+
+cdef list split_results(Operator op, object result):
+    """One entry for each result in the schema."""
+    count = len(op.schema.returns)
+    if count < 2:
+        return [result][:count]
+    if not isinstance(result, (tuple, list)) or len(result) != count:
+        raise TypeError(f"its kernel must return {count} results, got {result!r:.80}")
+    return list(result)
+
+
+cdef object to_result(object declared, object result, Device device):
+    if declared.type != "Tensor" or result is None and declared.is_optional:
+        return result
+    if declared.is_list:
+        return [to_tensor(item, device, False) for item in result]
+    return to_tensor(result, device, False)
+
+
+cdef object joined(list results):
+    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+cdef class ArrayKernel(Kernel):
+    """`kernel(*args)` on the device's own arrays. If `portable`, `function(namespace)` makes the
+    kernel for each device's array module."""
+
+    cdef readonly object function
+    cdef dict made
+
+    def __init__(self, function, bint portable=False):
+        self.function = function
+        self.stock = portable
+        self.made = {} if portable else None
+
+    cdef object run(self, Operator op, Device device, tuple arrays):
+        function = self.function if self.made is None else self.made.get(device)
+        if function is None:
+            function = self.made[device] = self.function(device.namespace)
+        token = enter_quiet()
+        try:
+            if self.made is not None or op.binder.positional == op.binder.count:
+                return function(*arrays)
+            return invoke(function, op, (), arrays)
+        finally:
+            leave_quiet(token)
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Device device = device_of(op, args)
+        if op.is_mutable:
+            return self.mutate(op, device, args)
+        if op.is_view:
+            return self.view(op, device, args)
+        result = self.run(op, device, tuple([to_array(arg) for arg in args]))
+        if op.returns_one and result is not None:
+            return to_tensor(result, device, references(<PyObject*>result) == 1)
+        return joined([
+            to_result(declared, each, device)
+            for declared, each in zip(op.schema.returns, split_results(op, result))
+        ])
+
+    cdef object mutate(self, Operator op, Device device, tuple args):
+        cdef int position
+        held = [
+            args[position] if op.written >> position & 1 else frozen(args[position])
+            for position in range(len(args))
+        ]
+        targets = written_tensors(op, args)
+        for target in targets:
+            check_writable(<Tensor>target)
+            own(base_of(<Tensor>target))
+        result = self.run(op, device, tuple([
+            to_writable(held[position]) if op.written >> position & 1 else to_array(held[position])
+            for position in range(len(args))
+        ]))
+        others = None
+        if any([not declared.alias for declared in op.schema.returns]):
+            others = [
+                to_result(declared, each, device)
+                for declared, each in zip(op.schema.returns, split_results(op, result))
+                if not declared.alias
+            ]
+        for target in targets:
+            write_back(base_of(<Tensor>target))
+        return returned(op, args, others)
+
+    cdef object view(self, Operator op, Device device, tuple args):
+        """Run the kernel on memory in the logical layout, and read off where its results lie."""
+        cdef Tensor source = <Tensor>args[0], base = current(base_of(source))
+        if not same_layout(ready(base.value).layout, base.layout):
+            base.value = copied(base.value, base.layout)
+        cdef Value memory = memory_of(source)
+        arrays = (device.export(memory, False), *[to_array(arg) for arg in args[1:]])
+        result = self.run(op, device, arrays)
+        if op.returns_one:
+            return located(op, args, result, memory, None)
+        return type(result)([
+            located(op, args, each, memory, place) for place, each in enumerate(result)
+        ])
+
+
+cdef Tensor located(Operator op, tuple args, object array, Value memory, object place):
+    cdef Tensor source = <Tensor>args[0], view
+    cdef Layout layout = Layout(array.shape, array.dtype, array.strides)
+    interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
+    cdef Py_ssize_t offset = interface["data"][0] - memory.address
+    if layout.size == 0 or 0 <= source.offset + offset < base_of(source).nbytes:
+        Region(base_of(source).layout, layout, source.offset + offset)
+        return make_view(source, layout, offset)
+    view = make_view(source, layout.compact(), -source.offset)
+    view.link = Link(op, args, place)
+    view.readonly = view.readonly or op.inverse is None or place is not None
+    return view
+
+
+class Link:
+    """Ties a view that strides cannot express to its source, by the operator and its inverse."""
+
+    def __init__(self, op, args, place):
+        self.op = op
+        self.source = args[0]
+        self.rest = tuple([snapshot(arg) if isinstance(arg, Tensor) else arg for arg in args[1:]])
+        self.place = place
+
+    def read(self, Keys keys):
+        result = (<Operator>self.op).functional.dispatch(keys, (self.source, *self.rest))
+        return result if self.place is None else result[self.place]
+
+    def write(self, Tensor view):
+        operands = (snapshot(self.source), snapshot(view))
+        self.source.copy_(self.op.inverse(*operands, *self.rest))
+
+
+cdef class ShapeKernel(Kernel):
+    """A Meta kernel. It gets meta tensors, and for each result gives something with a shape and a
+    dtype, or the pair `(shape, dtype)`. For a scalar result, the shape is None."""
+
+    cdef readonly object function
+
+    def __init__(self, function, bint stock=False):
+        self.function = function
+        self.stock = stock
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        result = invoke(self.function, op, (), args)
+        if op.is_mutable and all([declared.alias for declared in op.schema.returns]):
+            return returned(op, args, None)
+        results = [
+            each if declared.type != "Tensor" or each is None
+            else [described(item) for item in each] if declared.is_list
+            else described(each)
+            for declared, each in zip(op.schema.returns, split_results(op, result))
+            if not (op.is_mutable and declared.alias)
+        ]
+        return returned(op, args, results) if op.is_mutable else joined(results)
+
+
+cdef Tensor described(object result):
+    cdef Layout layout
+    cdef bint scalar = False
+    if isinstance(result, Tensor):
+        layout, scalar = (<Tensor>result).layout, (<Tensor>result).scalar
+    elif isinstance(result, Layout):
+        layout = result
+    else:
+        shape, dtype = result if isinstance(result, tuple) else (result.shape, result.dtype)
+        layout, scalar = Layout(shape or (), dtype), shape is None
+    return wrap(allocate(meta, layout.compact()), None, scalar)
+
+
+cdef class Stock(Kernel):
+    """A kernel that an operator's rules imply, the same for every device."""
+
+    def __init__(self):
+        self.stock = True
+
+
+cdef class PointwiseShape(Stock):
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Layout layout = result_layout(args, op.pointwise.form(args).code)
+        if op.pointwise.form(args).inputs(args) is None:
+            # A number that does not fit: whether that is an error is for NumPy to say.
+            op.pointwise.expression.kernel()(*[
+                numpy.ones(1, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args
+            ])
+        return wrap(allocate(meta, layout), layout, not layout.ndim and op.pointwise.gives_scalars)
+
+
+cdef Tensor view_by_rule(Operator op, tuple args):
+    cdef Tensor source = <Tensor>args[0]
+    layout, offset = op.view(*args)
+    Region(base_of(source).layout, layout, source.offset + offset)
+    return make_view(source, layout, offset)
+
+
+cdef class RuleView(Stock):
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        return view_by_rule(op, args)
+
+
+cdef Tensor view_copy(Tensor base, object region):
+    cdef Layout expected = (<Region>region).base
+    if base.layout.code != expected.code or not same_shape(base.layout, expected):
+        raise ValueError(f"the region is for a base {expected}, got {base.layout}")
+    return wrap(select(current(base).value, <Region>region), (<Region>region).view.compact())
+
+
+cdef class ViewCopy(Stock):
+    """Values are immutable, so the copy can be a window on the same memory."""
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        return view_copy(<Tensor>args[0], args[1])
+
+
+cdef class Convert(Stock):
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Tensor source = current(<Tensor>args[0])
+        cdef Layout layout = (<Layout>args[1]).compact()
+        cdef Py_ssize_t steps[MAX_RANK]
+        source.layout.stretch(layout, steps)
+        cdef Value value = ready(source.value)
+        if source.dtype.kind == "c" and layout.dtype.kind in "iuf":
+            part = Layout(value.layout.shape, source.dtype.type().real.dtype, value.layout.strides)
+            value = window(value, part, 0)
+        return wrap(copied(value, layout), layout)
+
+
+cdef int store(Tensor target, Tensor source) except -1:
+    cdef Py_ssize_t steps[MAX_RANK]
+    cdef Value value = ready(current(source).value)
+    check_writable(target)
+    source.layout.stretch(target.layout, steps)
+    own(base_of(target))
+    target.place.copy(memory_of(target), value)
+    return write_back(base_of(target))
+
+
+cdef class Copy(Stock):
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        store(<Tensor>args[0], <Tensor>args[1])
+        return args[0]
+
+
+cdef class ThroughPure(Stock):
+    """An in-place or out form: its pure operator, then a copy."""
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Tensor target = <Tensor>args[op.target]
+        cdef Tensor result = op.pure.dispatch(keys, pure_arguments(op, args))
+        check_result(target.layout, result.layout)
+        store(target, result)
+        return target
+
+
+cdef Tensor overwritable(Tensor tensor, Layout layout):
+    """A new base in `layout` with the tensor's value, which a first write will copy."""
+    cdef Value value = current(tensor).value
+    return wrap(copied(value, layout) if is_shared(value) else value, layout)
+
+
+cdef class Scatter(Stock):
+    """`scatter(base, region, *rest)`: the base, after `mutator(view, *rest)` on that region.
+
+    The mutator writes all or nothing, so a spent base can take the write itself.
+    """
+
+    cdef Operator mutator
+
+    def __init__(self, Operator mutator not None):
+        self.stock = True
+        self.mutator = mutator
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Tensor base = <Tensor>args[0]
+        cdef Region region = <Region>args[1]
+        if base.layout.code != region.base.code or not same_shape(base.layout, region.base):
+            raise ValueError(f"the region is for a base {region.base}, got {base.layout}")
+        if not (base.spent and base.link is None and unobserved(self.mutator, keys)):
+            base = overwritable(base, region.base)
+        target = make_view(base, region.view, region.offset)
+        backend_kernel(self.mutator, keys).call(self.mutator, keys, (target,) + args[2:])
+        return wrap(base.value, base.layout)
+
+
+cdef class OnCopies(Stock):
+    """The pure form of any mutating operator: the new value of each tensor that it writes, then
+    its other results."""
+
+    cdef Operator mutator
+
+    def __init__(self, Operator mutator not None):
+        self.mutator = mutator
+        self.stock = True
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef int position
+        cdef Operator mutator = self.mutator
+        copies = list(args)
+        results = []
+        for position in range(len(args)):
+            if mutator.written >> position & 1:
+                copies[position] = self.copy(args[position])
+                results.append(copies[position])
+        if keys & META and not mutator.specific & META:
+            if all([declared.alias for declared in mutator.schema.returns]):
+                return joined(results)
+        result = backend_kernel(mutator, keys).call(mutator, keys, tuple(copies))
+        for declared, each in zip(mutator.schema.returns, split_results(mutator, result)):
+            if not declared.alias:
+                results.append(each)
+        return joined(results)
+
+    cdef object copy(self, object arg):
+        if type(arg) is tuple:
+            return tuple([self.copy(item) for item in arg])
+        return None if arg is None else overwritable(<Tensor>arg, (<Tensor>arg).layout.compact())
+
+
+cdef class CopyOfView(Stock):
+    """The `*_copy` form of a view operator that has only a kernel."""
+
+    cdef Operator viewer
+
+    def __init__(self, Operator viewer not None):
+        self.viewer = viewer
+        self.stock = True
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        return (<ArrayKernel?>backend_kernel(self.viewer, keys)).call(op, keys, args)

@@ -1,0 +1,7 @@
+from typing import Any
+
+import numpy
+
+DTYPES: tuple[numpy.dtype[Any], ...]
+
+def code_of(dtype: Any) -> int: ...

@@ -1,0 +1,174 @@
+"""Dispatch keys, their order, and sets of them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from dispatch import state
+
+KEY_SLOTS = 64
+FIRST_USER_SLOT = 8
+
+
+class DispatchKey:
+    """One stop on the route of a call. `Library.define_key` makes new ones."""
+
+    __slots__ = ("bit", "index", "name")
+
+    CPU: ClassVar[DispatchKey]
+    CUDA: ClassVar[DispatchKey]
+    Meta: ClassVar[DispatchKey]
+    Fusion: ClassVar[DispatchKey]
+    Autograd: ClassVar[DispatchKey]
+    Functionalize: ClassVar[DispatchKey]
+    InplaceOrView: ClassVar[DispatchKey]
+    Composite: ClassVar[DispatchKey]
+
+    def __init__(self, name: str, index: int) -> None:
+        self.name = name
+        self.index = index
+        # Zero marks a key that no set can hold: Composite, or one whose library was closed.
+        self.bit = 1 << index
+
+    @property
+    def is_backend(self) -> bool:
+        return self in BACKENDS
+
+    def __repr__(self) -> str:
+        return f"DispatchKey.{self.name}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return key_named, (self.name,)
+
+    def __lt__(self, other: DispatchKey) -> bool:
+        return _order.index(self) < _order.index(other)
+
+    def __le__(self, other: DispatchKey) -> bool:
+        return self is other or self < other
+
+
+# Lowest first. The slots match the constants in state.pxd.
+_NAMES = ("CPU", "CUDA", "Meta", "Fusion", "Autograd", "Functionalize", "InplaceOrView")
+_order = [DispatchKey(name, index) for index, name in enumerate(_NAMES)]
+for _key in _order:
+    setattr(DispatchKey, _key.name, _key)
+DispatchKey.Composite = DispatchKey("Composite", len(_NAMES))
+DispatchKey.Composite.bit = 0
+BACKENDS = (DispatchKey.CPU, DispatchKey.CUDA, DispatchKey.Meta)
+
+registry_lock = threading.RLock()
+_free_slots = list(range(FIRST_USER_SLOT, KEY_SLOTS))
+state.set_order([key.index for key in _order])
+
+
+def all_keys() -> list[DispatchKey]:
+    """Every live key, highest first."""
+    return _order[::-1]
+
+
+def key_named(name: str) -> DispatchKey:
+    for key in (*_order, DispatchKey.Composite):
+        if key.name == name:
+            return key
+    raise LookupError(f"no dispatch key is named {name!r}")
+
+
+def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) -> DispatchKey:
+    """Make a key directly above or directly below another; with neither, the highest."""
+    if above is not None and below is not None:
+        raise TypeError("define_key: give either above= or below=, not both")
+    anchor = above if above is not None else below
+    with registry_lock:
+        if anchor is not None:
+            state.bits_of((anchor,))
+        place = len(_order) if anchor is None else _order.index(anchor) + (above is not None)
+        if below in BACKENDS:
+            raise ValueError(f"define_key: {name} must lie above the back ends, not below {below}")
+        if not _free_slots:
+            raise RuntimeError(
+                f"define_key: at most {KEY_SLOTS - FIRST_USER_SLOT} users' keys can exist at "
+                "once; close a library that defines one"
+            )
+        key = DispatchKey(name, _free_slots.pop(0))
+        _order.insert(max(place, len(BACKENDS)), key)
+        state.set_order([each.index for each in _order])
+    return key
+
+
+def remove_key(key: DispatchKey) -> None:
+    with registry_lock:
+        _order.remove(key)
+        # Reused last, so that a guard which outlives its key is unlikely to meet a new one.
+        _free_slots.append(key.index)
+        key.bit = 0
+        state.set_order([each.index for each in _order])
+
+
+class DispatchKeySet:
+    """An immutable set of keys. Iteration runs from the highest key to the lowest."""
+
+    __slots__ = ("_bits",)
+
+    def __init__(self, *keys: DispatchKey | DispatchKeySet) -> None:
+        self._bits = state.bits_of(keys)
+
+    @classmethod
+    def from_bits(cls, bits: int) -> DispatchKeySet:
+        keys = cls.__new__(cls)
+        keys._bits = bits
+        return keys
+
+    @property
+    def bits(self) -> int:
+        return self._bits
+
+    def highest(self) -> DispatchKey:
+        for key in self:
+            return key
+        raise ValueError("highest: the key set is empty")
+
+    def __or__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
+        return self.from_bits(self._bits | state.bits_of((other,)))
+
+    def __and__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
+        return self.from_bits(self._bits & state.bits_of((other,)))
+
+    def __xor__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
+        return self.from_bits(self._bits ^ state.bits_of((other,)))
+
+    def __sub__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
+        return self.from_bits(self._bits & ~state.bits_of((other,)))
+
+    def __le__(self, other: DispatchKeySet) -> bool:
+        return not self - other
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, DispatchKey) and bool(self._bits & key.bit)
+
+    def __iter__(self) -> Iterator[DispatchKey]:
+        return (key for key in all_keys() if key.bit & self._bits)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DispatchKeySet) and self._bits == other._bits
+
+    def __hash__(self) -> int:
+        return hash(self._bits)
+
+    def __repr__(self) -> str:
+        return f"DispatchKeySet({', '.join(key.name for key in self)})"
+
+
+class LocalState(NamedTuple):
+    included: DispatchKeySet
+    excluded: DispatchKeySet
+
+
+def local_state() -> LocalState:
+    """The include and exclude sets of this thread or task."""
+    included, excluded = state.local_bits()
+    return LocalState(DispatchKeySet.from_bits(included), DispatchKeySet.from_bits(excluded))

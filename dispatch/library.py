@@ -1,0 +1,141 @@
+"""`Library`: the one way to define operators, keys, kernels and fallbacks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from dispatch import registry, rules
+from dispatch.backends import ArrayKernel, ShapeKernel
+from dispatch.kernels import CompositeKernel, KeyKernel
+from dispatch.keys import DispatchKey, all_keys, insert_key, registry_lock, remove_key
+from dispatch.operators import Kernel, Operator
+from dispatch.registry import Registration, fallthrough
+from dispatch.schema import Schema, SchemaError, parse_schema
+
+
+def _caller() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool) -> Kernel | None:
+    if not isinstance(key, DispatchKey):
+        raise TypeError(f"expected a DispatchKey, got {key!r}")
+    if not key.bit and (is_fallback or key is not DispatchKey.Composite):
+        raise ValueError(f"{key} is not on the route of calls, so it takes no such registration")
+    if function is fallthrough:
+        if key.is_backend or key is DispatchKey.Composite:
+            raise ValueError(f"{key} cannot fall through: nothing lies below it")
+        return None
+    if isinstance(function, Kernel):
+        return function
+    if not callable(function):
+        raise TypeError(f"a kernel must be callable, got {function!r}")
+    if is_fallback:
+        return KeyKernel(function, True)
+    if key is DispatchKey.Composite:
+        return CompositeKernel(function)
+    if key is DispatchKey.Meta:
+        return ShapeKernel(function)
+    return ArrayKernel(function) if key.is_backend else KeyKernel(function, False)
+
+
+class Library:
+    """A namespace's registrations, which `close` removes together."""
+
+    def __init__(self, namespace: str) -> None:
+        if not (isinstance(namespace, str) and namespace.isascii() and namespace.isidentifier()):
+            raise ValueError(f"a library's name must be an identifier, got {namespace!r}")
+        self.namespace = namespace
+        self._undo: list[Callable[[], None]] = []
+        self._closed = False
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Make one change whole, or not at all."""
+        with registry_lock:
+            if self._closed:
+                raise RuntimeError(f"the library {self.namespace!r} is closed")
+            start = len(self._undo)
+            try:
+                yield
+            except BaseException:
+                self._undo_to(start)
+                raise
+
+    def _undo_to(self, start: int) -> None:
+        while len(self._undo) > start:
+            self._undo.pop()()
+
+    def _origin(self, function: Any) -> str:
+        name = getattr(function, "__qualname__", type(function).__name__)
+        return f"{name} from {self.namespace} at {_caller()}"
+
+    def define(self, schema: str | Schema, **rule: Any) -> Operator:
+        """Define an operator. `dispatch.rules.Rules` lists the rules it can be given."""
+        parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
+        if parsed.namespace not in (None, self.namespace):
+            raise SchemaError(f"{schema!r} does not belong in the library {self.namespace!r}")
+        given = rules.Rules.checked(parsed, rule)
+        with self._changing():
+            op = Operator(f"{self.namespace}::{parsed.full_name}", parsed, given.takes_numbers)
+            rules.attach(op, given)
+            self._undo.append(registry.add_operator(op))
+            self._undo += rules.derive(self, op, given)
+        return op
+
+    def impl(self, op: str | Operator, key: DispatchKey, kernel: Any = None) -> Any:
+        """Register a kernel for one key. Without the kernel, this is a decorator."""
+        if isinstance(op, str):
+            op = registry.get_op(op if "::" in op else f"{self.namespace}::{op}")
+        if not isinstance(op, Operator):
+            raise TypeError(f"impl takes an operator or its name, got {op!r}")
+        if kernel is None:
+            return lambda function: self.impl(op, key, function)
+        registration = Registration(_as_kernel(kernel, key, False), self._origin(kernel))
+        with self._changing():
+            self._undo.append(registry.add_kernel(op, key, registration))
+        return kernel
+
+    def fallback(self, key: DispatchKey, kernel: Any = None) -> Any:
+        """Register what a key does for operators that have no kernel for it."""
+        if kernel is None:
+            return lambda function: self.fallback(key, function)
+        registration = Registration(_as_kernel(kernel, key, True), self._origin(kernel))
+        with self._changing():
+            self._undo.append(registry.add_fallback(key, registration))
+        return kernel
+
+    def define_key(
+        self, name: str, *, above: DispatchKey | None = None, below: DispatchKey | None = None
+    ) -> DispatchKey:
+        """Make a key, off by default, directly above or below another; else the highest."""
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise ValueError(f"a key's name must be an identifier, got {name!r}")
+        with self._changing():
+            if name in [key.name for key in (*all_keys(), DispatchKey.Composite)]:
+                raise ValueError(f"a key named {name!r} already exists")
+            key = insert_key(name, above, below)
+            self._undo.append(lambda: remove_key(key))
+            registry.refresh_key(key)
+        return key
+
+    def close(self) -> None:
+        """Remove all that this library added, newest first."""
+        with registry_lock:
+            self._closed = True
+            self._undo_to(0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Library({self.namespace!r})"

@@ -1,0 +1,21 @@
+cimport cython
+from cpython.object cimport PyObject
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    cdef char* data
+    cdef readonly Py_ssize_t nbytes
+    cdef readonly object owner
+    cdef readonly bint shared
+    cdef char* block
+    cdef int size_class
+    # The values stored here, as a list of borrowed pointers that storage.pyx keeps.
+    cdef int value_count
+    cdef PyObject* first_value
+    cdef double room[8]
+
+
+cdef Buffer host_buffer(Py_ssize_t nbytes)
+cpdef Buffer foreign_buffer(object owner, size_t address, Py_ssize_t nbytes, bint shared)

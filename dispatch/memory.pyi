@@ -1,0 +1,11 @@
+from typing import Any
+
+class Buffer:
+    nbytes: int
+    owner: Any
+    shared: bool
+    address: int
+
+def foreign_buffer(owner: object, address: int, nbytes: int, shared: bool) -> Buffer: ...
+def pool_usage() -> tuple[int, int]: ...
+def empty_pool() -> None: ...

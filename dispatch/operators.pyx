@@ -1,0 +1,165 @@
+"""Operators and their tables: the route of one call."""
+
+cimport cython
+
+from dispatch.state cimport (
+    AUTOGRAD,
+    FUNCTIONALIZE,
+    FUNCTIONALIZE_SLOT,
+    INPLACE_OR_VIEW,
+    bits_of,
+    highest,
+    keys_below,
+    routed,
+)
+
+cdef dict FUSED_ROLES = {
+    "view_copy": VIEW_COPY, "scatter": SCATTER, "convert": CONVERT, "concatenate": CONCATENATE,
+}
+
+
+cdef class Kernel:
+    """A table entry. `call` gets the keys below its own, and every argument in order."""
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        raise NotImplementedError
+
+    def applies_to(self, op):
+        """As a fallback: whether to run for `op`, or else fall through."""
+        return True
+
+
+@cython.final
+cdef class Roles:
+    """The operators that keys emit. Each takes its place by declaring `role=`."""
+
+
+roles = Roles()
+ROLES = roles
+
+
+@cython.final
+cdef class Operator:
+    """A schema, its rules and a kernel for each key. `Library.define` makes one."""
+
+    def __init__(self, str name, schema, bint takes_numbers):
+        self.name = name
+        self.schema = schema
+        self.is_view = schema.is_view
+        self.is_mutable = schema.is_mutable
+        self.binder = Binder(schema, takes_numbers)
+        self.table = [None] * 64
+        for position, argument in enumerate(schema.arguments):
+            if argument.is_written:
+                self.written |= <uint64_t>1 << <int>position
+                self.target = position
+        self.returns_one = [(each.type, each.is_list) for each in schema.returns] == [
+            ("Tensor", False)
+        ]
+
+    def take_role(self, str role):
+        if not hasattr(roles, role) or getattr(roles, role) is not None:
+            raise ValueError(f"{self.name}: the role {role!r} is unknown or already taken")
+        setattr(roles, role, self)
+        self.role = FUSED_ROLES.get(role, NO_ROLE)
+
+    @property
+    def is_fusable(self):
+        return self.pointwise is not None or self.reduction is not None or self.role != NO_ROLE
+
+    def set_entry(self, int slot, Kernel kernel, bint specific):
+        """Fill one slot of the table. With no kernel, the key falls through."""
+        cdef Keys bit = <Keys>1 << slot
+        self.mask &= ~bit
+        self.custom &= ~bit
+        self.specific &= ~bit
+        self.table[slot] = kernel
+        if kernel is not None:
+            self.mask |= bit
+            self.custom |= 0 if kernel.stock else bit
+            self.specific |= bit if specific else 0
+
+    def set_composite(self, Kernel kernel):
+        self.composite = kernel
+
+    def __call__(self, *args, **kwargs):
+        try:
+            args = self.binder.arrange(args, kwargs)
+        except TypeError as error:
+            blame(error, self.name)
+            raise
+        return self.call(args)
+
+    def redispatch(self, keys, /, *args, **kwargs):
+        """Hand a call on to the highest of `keys`, ignoring the include and exclude sets."""
+        cdef Keys unused
+        try:
+            args = self.binder.bind(self.binder.arrange(args, kwargs), &unused)
+            return self.dispatch(bits_of((keys,)), args)
+        except Exception as error:
+            blame(error, self.name)
+            raise
+
+    cdef object call(self, tuple args):
+        cdef Keys keys
+        try:
+            args = self.binder.bind(args, &keys)
+            return self.dispatch(routed(keys), args)
+        except Exception as error:
+            blame(error, self.name)
+            raise
+
+    cdef object dispatch(self, Keys keys, tuple args):
+        cdef Keys live = keys & self.mask
+        if not live:
+            raise RuntimeError("no back end is left on the route: its key was excluded or dropped")
+        cdef int slot = highest(live)
+        if self.composite is not None and self.decomposes(keys, slot):
+            return self.composite.call(self, keys, args)
+        # A back end is told which it is, since nothing lies below it.
+        keys = keys & keys_below[slot] if slot > 2 else <Keys>1 << slot
+        return (<Kernel>self.table[slot]).call(self, keys, args)
+
+    cdef bint decomposes(self, Keys keys, int slot) noexcept:
+        cdef Keys bit = <Keys>1 << slot
+        if not bit & (keys_below[FUNCTIONALIZE_SLOT] | FUNCTIONALIZE):
+            if bit != INPLACE_OR_VIEW or keys & ~INPLACE_OR_VIEW & self.mask > BUILT_IN:
+                return False
+        if bit & self.specific & ~BACKENDS:
+            return False
+        if not keys & BACKENDS & self.specific:
+            return True
+        return keys & AUTOGRAD & ~self.specific and self.derivative is None
+
+    def __reduce__(self):
+        from dispatch.registry import get_op
+        return get_op, (self.name,)
+
+    def __repr__(self):
+        return f"<operator {self.name}>"
+
+
+cdef void blame(object error, str name):
+    """Put the innermost operator's name on an error, once. With no name, leave it for good."""
+    if hasattr(error, "__operator__"):
+        return
+    error.__operator__ = name
+    if name is None:
+        return
+    short = name.rpartition("::")[2].partition(".")[0]
+    plain = type(error).__str__ is BaseException.__str__ and len(error.args) == 1
+    if plain and type(error.args[0]) is str:
+        if not error.args[0].startswith((short + ":", name)):
+            error.args = (f"{name}: {error.args[0]}",)
+    elif short not in str(error):
+        error.add_note(f"in the operator {name}")
+
+
+def call_arranged(Operator op not None, tuple args):
+    """Call with every argument in order, keyword-only ones too."""
+    return op.call(args)
+
+
+def dispatch_arranged(Operator op not None, Keys keys, tuple args):
+    """Redispatch arguments that a kernel has been given, or that are just like them."""
+    return op.dispatch(keys, args)

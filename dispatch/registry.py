@@ -1,0 +1,161 @@
+"""Registrations, and the operator tables derived from them.
+
+A key's entry is the newest kernel registered for it, else the key's newest fallback, else an error.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from dispatch.kernels import Failing
+from dispatch.keys import DispatchKey, all_keys, registry_lock
+from dispatch.operators import Kernel, Operator
+
+
+class _Fallthrough:
+    def __repr__(self) -> str:
+        return "dispatch.fallthrough"
+
+
+fallthrough = _Fallthrough()
+"""Register this in place of a kernel or a fallback to skip the key."""
+
+
+@dataclass(eq=False)
+class Registration:
+    kernel: Kernel | None  # None falls through
+    origin: str
+
+
+_operators: dict[str, Operator] = {}
+_kernels: dict[Operator, dict[DispatchKey, list[Registration]]] = {}
+_fallbacks: dict[DispatchKey, list[Registration]] = defaultdict(list)
+
+
+def get_op(name: str) -> Operator:
+    """The operator called "namespace::name" or "namespace::name.overload"."""
+    try:
+        return _operators[name]
+    except KeyError:
+        import difflib
+
+        close = difflib.get_close_matches(str(name), _operators, n=3, cutoff=0.75)
+        hint = f"; did you mean {', '.join(close)}?" if close else ""
+        raise LookupError(f"no operator is named {name!r}{hint}") from None
+
+
+def find_op(name: str) -> Operator | None:
+    return _operators.get(name)
+
+
+def all_ops() -> list[Operator]:
+    """Every defined operator, derived forms included."""
+    return list(_operators.values())
+
+
+def _missing(key: DispatchKey, op: Operator) -> Exception:
+    return NotImplementedError(
+        f"{op.name}: no kernel for the key {key.name}, which has no fallback either; register "
+        f"one with Library.impl. The table is:\n{dump_table(op)}"
+    )
+
+
+def _closed(op: Operator) -> Exception:
+    return RuntimeError(f"{op.name}: the library that defined this operator is closed")
+
+
+def _entry(op: Operator, key: DispatchKey) -> tuple[str, Registration | None]:
+    if own := _kernels[op].get(key):
+        return "kernel", own[-1]
+    if key is DispatchKey.Composite or not _fallbacks[key]:
+        return "missing", None
+    newest = _fallbacks[key][-1]
+    if newest.kernel is not None and not newest.kernel.applies_to(op):
+        return "fallback", Registration(None, newest.origin)
+    return "fallback", newest
+
+
+def refresh(op: Operator, *keys: DispatchKey) -> None:
+    """Derive the table's entries for `keys`, or for all of them."""
+    for key in keys or all_keys():
+        kind, found = _entry(op, key)
+        if key is DispatchKey.Composite:
+            op.set_composite(found.kernel if found else None)
+        else:
+            kernel = found.kernel if found else Failing(partial(_missing, key))
+            op.set_entry(key.index, kernel, kind == "kernel")
+
+
+def refresh_key(key: DispatchKey) -> None:
+    for op in _kernels:
+        refresh(op, key)
+
+
+def add_operator(op: Operator) -> Callable[[], None]:
+    """Each `add_*` function returns the function that undoes it."""
+    if op.name in _operators:
+        raise ValueError(f"{op.name} is already defined, as {_operators[op.name].schema}")
+    _operators[op.name] = op
+    _kernels[op] = {}
+    refresh(op)
+
+    def remove() -> None:
+        del _operators[op.name], _kernels[op]
+        op.set_composite(None)
+        for key in all_keys():
+            op.set_entry(key.index, Failing(_closed), True)
+
+    return remove
+
+
+def add_kernel(op: Operator, key: DispatchKey, registration: Registration) -> Callable[[], None]:
+    if op not in _kernels:
+        raise _closed(op)
+    _kernels[op].setdefault(key, []).append(registration)
+    refresh(op, key)
+
+    def remove() -> None:
+        if op in _kernels:
+            _kernels[op][key].remove(registration)
+            if key.bit or key is DispatchKey.Composite:
+                refresh(op, key)
+
+    return remove
+
+
+def add_fallback(key: DispatchKey, registration: Registration) -> Callable[[], None]:
+    _fallbacks[key].append(registration)
+    refresh_key(key)
+
+    def remove() -> None:
+        _fallbacks[key].remove(registration)
+        if key.bit:
+            refresh_key(key)
+        if not _fallbacks[key]:
+            del _fallbacks[key]
+
+    return remove
+
+
+def has_kernel(op: Operator, key: DispatchKey) -> bool:
+    return bool(_kernels.get(op, {}).get(key))
+
+
+def dump_table(op: Operator | str) -> str:
+    """An operator's schema and, for each key, what runs and who registered it."""
+    with registry_lock:
+        op = get_op(op if isinstance(op, str) else op.name)
+        lines = [f"{op.name.partition('::')[0]}::{op.schema}"]
+        composite = has_kernel(op, DispatchKey.Composite)
+        for key in [*all_keys(), *[DispatchKey.Composite] * composite]:
+            kind, found = _entry(op, key)
+            if found is None:
+                kind = "decomposes" if composite and key.is_backend else kind
+                lines.append(f"  {key.name:<14} {kind}")
+            else:
+                kind = kind if found.kernel else "fallthrough"
+                lines.append(f"  {key.name:<14} {kind:<12} {found.origin}")
+    return "\n".join(lines)

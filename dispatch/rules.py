@@ -1,0 +1,215 @@
+"""An operator's rules, and the kernels and further operators that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dispatch import backends, registry
+from dispatch.autograd.derivatives import compile_derivative
+from dispatch.expression import Expression
+from dispatch.keys import BACKENDS, DispatchKey
+from dispatch.operators import Kernel, Operator
+from dispatch.pointwise import Pointwise
+from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
+from dispatch.schema import Argument, Schema, SchemaError
+
+if TYPE_CHECKING:
+    from dispatch.library import Library
+
+_TENSOR = Argument("", "Tensor")
+_WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
+_ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
+    "view_copy": backends.ViewCopy,
+    "convert": backends.Convert,
+    "copy": backends.Copy,
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The keywords of `Library.define`. docs/extending.md describes each."""
+
+    meta: Callable[..., Any] | None = None
+    derivative: Any = None
+    expression: str | None = None
+    inverse: Callable[..., Any] | None = None
+    kernel: Callable[..., Any] | None = None
+    reduction: str | None = None
+    view: Callable[..., Any] | None = None
+    readonly: bool = False
+    pure: Operator | None = None
+    scatter_of: Operator | None = None
+    role: str | None = None
+
+    @property
+    def takes_numbers(self) -> bool:
+        return self.expression is not None or bool(self.pure and self.pure.pointwise)
+
+    @classmethod
+    def checked(cls, schema: Schema, given: dict[str, Any]) -> Rules:
+        name, known = schema.full_name, [field.name for field in fields(cls)]
+        for word, rule in given.items():
+            if word not in known:
+                raise TypeError(f"{name}: unknown rule {word!r}; the rules are {', '.join(known)}")
+            if word in ("meta", "inverse", "kernel", "view") and not (
+                rule is None or callable(rule)
+            ):
+                raise TypeError(f"{name}: {word}= must be callable, got {rule!r}")
+        rules = cls(**given)
+        if (rules.inverse or rules.view or rules.readonly) and not schema.is_view:
+            raise SchemaError(f"{name}: inverse=, view= and readonly= are for view operators")
+        if rules.expression is not None and not _is_elementwise(schema):
+            raise SchemaError(
+                f"{name}: expression= needs tensors and numbers as arguments, a tensor first, "
+                "and one tensor as the result"
+            )
+        types = [(each.type, each.is_list) for each in schema.arguments]
+        usual = [("Tensor", False), ("int", True), ("bool", False), ("dtype", False)]
+        if rules.reduction is not None and (rules.reduction not in REDUCERS or types != usual):
+            raise SchemaError(
+                f"{name}: reduction= is one of {', '.join(REDUCERS)}, for the arguments "
+                "(Tensor x, int[] axes, bool keepdims, dtype dtype)"
+            )
+        return rules
+
+
+def _is_elementwise(schema: Schema) -> bool:
+    plain = all(
+        each.type in ("Tensor", "Scalar", "int", "float", "complex", "bool")
+        and not (each.is_list or each.is_optional)
+        for each in (*schema.arguments, *schema.returns)
+    )
+    return (
+        plain
+        and not schema.is_view
+        and [each.type for each in schema.arguments[:1]] == ["Tensor"]
+        and not any(each.is_written for each in schema.arguments[1:])
+        and [each.type for each in schema.returns]
+        in (["Tensor"], [] if schema.is_mutable else None)
+    )
+
+
+def _unmarked(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
+    return tuple(replace(each, alias=None, is_written=False) for each in entries)
+
+
+def _functional_schema(schema: Schema) -> Schema:
+    """The pure counterpart of a view or mutating operator."""
+    if schema.is_view:
+        name, returns = f"{schema.name}_copy", schema.returns
+    else:
+        name = f"{schema.name.rstrip('_')}_functional"
+        written = [each for each in schema.arguments if each.is_written]
+        returns = (
+            *[
+                Argument("", "Tensor", is_list=w.is_list, is_optional=w.is_optional)
+                for w in written
+            ],
+            *[each for each in schema.returns if not each.alias],
+        )
+    return Schema(name, schema.overload, _unmarked(schema.arguments), _unmarked(returns))
+
+
+def attach(op: Operator, rules: Rules) -> None:
+    """Put the rules where the keys' fallbacks read them."""
+    op.meta, op.inverse, op.view, op.pure = rules.meta, rules.inverse, rules.view, rules.pure
+    op.reduction, op.readonly_view = rules.reduction, rules.readonly
+    if rules.expression is not None and not op.is_mutable:
+        names = [argument.name for argument in op.schema.arguments]
+        op.pointwise = Pointwise(Expression(rules.expression, names))
+    if rules.derivative is not None:
+        op.derivative = compile_derivative(op.schema, rules.derivative)
+
+
+def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | None]:
+    """The kernel that the rules imply for devices with values, and the one for Meta."""
+    everywhere: Kernel | None = None
+    if rules.role in _ROLE_KERNELS:
+        everywhere = _ROLE_KERNELS[rules.role]()
+    elif rules.scatter_of:
+        everywhere = backends.Scatter(rules.scatter_of)
+    elif rules.view:
+        everywhere = backends.RuleView()
+    elif op.pure:
+        everywhere = backends.ThroughPure()
+    real = shapes = everywhere
+    if op.pointwise:
+        real, shapes = (
+            backends.ArrayKernel(op.pointwise.expression.kernel, True),
+            backends.PointwiseShape(),
+        )
+    elif rules.reduction:
+        real = backends.ArrayKernel(partial(reduction_kernel, rules.reduction), True)
+        shapes = backends.ShapeKernel(partial(reduction_meta, rules.reduction), True)
+    if kernel := rules.kernel:
+        real = backends.ArrayKernel(lambda namespace: partial(kernel, namespace), True)
+    if rules.meta:
+        shapes = backends.ShapeKernel(rules.meta, True)
+    return real, shapes
+
+
+def _define_in_place_and_out(library: Library, op: Operator) -> None:
+    schema = op.schema
+    first = replace(schema.arguments[0], alias="a", is_written=True)
+    out = replace(_WRITTEN, name="out", keyword_only=True)
+    forms = [
+        Schema(f"{schema.name}_", schema.overload, (first, *schema.arguments[1:]), (_WRITTEN,))
+    ]
+    if all(argument.name != "out" for argument in schema.arguments):
+        overload = f"{schema.overload}_out".lstrip("_")
+        forms.append(Schema(schema.name, overload, (*schema.arguments, out), (_WRITTEN,)))
+    for form in forms:
+        if not registry.find_op(f"{library.namespace}::{form.full_name}"):
+            library.define(form, pure=op)
+
+
+def _pair_by_name(library: Library, op: Operator) -> list[Callable[[], None]]:
+    """`f` is the pure form of `f_` when they take the same arguments and `f_` writes the first."""
+    stem = op.schema.name.removesuffix("_")
+    pure, mutator = (
+        registry.find_op(f"{library.namespace}::{replace(op.schema, name=name).full_name}")
+        for name in (stem, f"{stem}_")
+    )
+    if not pure or not mutator or mutator.pure or mutator.scatter or mutator.target:
+        return []
+    if (
+        not mutator.is_mutable
+        or mutator.derivative
+        or _unmarked(mutator.schema.arguments) != pure.schema.arguments
+        or pure.schema.returns != (_TENSOR,)
+        or not all(result.alias for result in mutator.schema.returns)
+    ):
+        return []
+    mutator.pure = pure
+    return [lambda: setattr(mutator, "pure", None)]
+
+
+def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], None]]:
+    """Register what follows from the rules. Returns how to undo the links to other operators."""
+    if rules.expression is not None and op.is_mutable:
+        pure = replace(_functional_schema(op.schema), returns=(_TENSOR,))
+        op.pure = library.define(pure, expression=rules.expression, derivative=rules.derivative)
+    real, shapes = _stock_kernels(op, rules)
+    for key in BACKENDS:
+        if kernel := shapes if key is DispatchKey.Meta else real:
+            library.impl(op, key, kernel)
+    if rules.role:
+        op.take_role(rules.role)
+        registry.refresh(op)
+    if mutator := rules.scatter_of:
+        mutator.scatter = op
+        return [lambda: setattr(mutator, "scatter", None)]
+    if op.pointwise and not op.schema.name.endswith("_functional"):
+        _define_in_place_and_out(library, op)
+    elif (op.is_mutable and not op.pure) or (op.is_view and not rules.view):
+        schema = _functional_schema(op.schema)
+        while registry.find_op(f"{library.namespace}::{schema.full_name}"):
+            schema = replace(schema, overload=f"{schema.overload}_derived".lstrip("_"))
+        op.functional = library.define(schema, derivative=rules.derivative)
+        kernel = backends.CopyOfView(op) if op.is_view else backends.OnCopies(op)
+        for key in BACKENDS:
+            library.impl(op.functional, key, kernel)
+    return _pair_by_name(library, op)

@@ -1,0 +1,176 @@
+"""The include and exclude sets of a thread or task, and the guards that change them."""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
+
+from contextvars import ContextVar
+
+cdef extern from "Python.h":
+    int PyContextVar_Get(object variable, PyObject* default, PyObject** value) except -1
+    object PyContextVar_Set(object variable, object value)
+
+cdef int order[64]
+cdef int order_length = 0
+
+
+def set_order(list slots):
+    """Install the order of the live keys, lowest first."""
+    global order_length, live_keys
+    cdef Keys lower = 0
+    cdef int slot
+    order_length = 0
+    for slot in slots:
+        order[order_length] = slot
+        order_length += 1
+        keys_below[slot] = lower
+        lower |= <Keys>1 << slot
+    live_keys = lower
+
+
+cdef int highest_with_users(Keys keys) noexcept:
+    cdef int place
+    for place in range(order_length - 1, 0, -1):
+        if keys >> order[place] & 1:
+            return order[place]
+    return 0
+
+
+cpdef Keys bits_of(tuple keys) except? 0:
+    """The union of some keys and key sets."""
+    cdef Keys bits = 0, bit
+    for key in keys:
+        found = getattr(key, "bit", None)
+        if found is None:
+            found = getattr(key, "bits", None)
+            if found is None:
+                raise TypeError(f"expected a DispatchKey or DispatchKeySet, got {key!r}")
+            bits |= <Keys>found
+            continue
+        bit = found
+        if not bit:
+            raise ValueError(
+                f"{key!r} is not on the route of calls: it is Composite, or its library is closed"
+            )
+        bits |= bit
+    return bits
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(16)
+cdef class State:
+    """One immutable link in a stack of guards.
+
+    `flipped` is the include set XORed with the defaults, so a zeroed State means the defaults.
+    """
+
+
+cdef State initial = State()
+cdef object variable = ContextVar("keyfuse_keys")
+
+
+cdef State local():
+    cdef PyObject* found
+    PyContextVar_Get(variable, <PyObject*>initial, &found)
+    state = <State>found
+    Py_DECREF(state)
+    return state
+
+
+def local_bits():
+    cdef State state = local()
+    return (state.flipped ^ DEFAULTS) & live_keys, state.excluded & live_keys
+
+
+cdef State pushed(State outer, Guard guard):
+    cdef State state = State.__new__(State)
+    state.flipped = ((outer.flipped ^ DEFAULTS) | guard.adds) ^ DEFAULTS
+    state.excluded = (outer.excluded & ~guard.lifts) | guard.removes
+    state.guard = guard
+    state.outer = outer
+    return state
+
+
+cdef class Guard:
+    """Changes the key sets in a `with` block or a decorated function. Guards can be reused."""
+
+    cdef int enter(self) except -1:
+        PyContextVar_Set(variable, pushed(local(), self))
+        return 0
+
+    cdef int leave(self) except -1:
+        cdef State state = local()
+        if state.guard is self:
+            PyContextVar_Set(variable, state.outer)
+            return 0
+        # A suspended generator can leave its block out of order: take out this guard alone.
+        inner = []
+        while state.guard is not self:
+            if state.outer is None:
+                return 0
+            inner.append(state.guard)
+            state = state.outer
+        state = state.outer
+        for guard in reversed(inner):
+            state = pushed(state, guard)
+        PyContextVar_Set(variable, state)
+        return 0
+
+    def __enter__(self):
+        self.enter()
+
+    def __exit__(self, kind, error, traceback, /):
+        self.leave()
+
+    def __call__(self, function):
+        from dispatch.decorating import guarded
+        return guarded(self, function)
+
+
+cdef Guard make_guard(Keys adds, Keys removes, Keys lifts):
+    cdef Guard guard = Guard.__new__(Guard)
+    guard.adds = adds
+    guard.removes = removes
+    guard.lifts = lifts
+    return guard
+
+
+def including(*keys):
+    """A guard that turns keys on, even inside an outer `exclude`."""
+    cdef Keys bits = bits_of(keys)
+    return make_guard(bits, 0, bits)
+
+
+# `include` is a keyword in Cython.
+globals()["include"] = including
+
+
+def exclude(*keys):
+    """A guard that turns keys off."""
+    return make_guard(0, bits_of(keys), 0)
+
+
+def allow(*keys):
+    """A guard that lifts an outer `exclude` without adding the keys to every call."""
+    return make_guard(0, 0, bits_of(keys))
+
+
+def resume(list guards):
+    """Enter a suspended frame's guards, and return the state for `suspend` to go back to."""
+    cdef State outer = local(), state = outer
+    for guard in guards:
+        state = pushed(state, guard)
+    PyContextVar_Set(variable, state)
+    return outer
+
+
+def suspend(State outer not None):
+    """Go back to `outer`, and return the guards that were entered since."""
+    cdef State state = local()
+    guards = []
+    while state is not outer and state.outer is not None:
+        guards.append(state.guard)
+        state = state.outer
+    PyContextVar_Set(variable, outer)
+    return guards[::-1]

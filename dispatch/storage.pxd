@@ -1,0 +1,72 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout, Region
+from dispatch.memory cimport Buffer
+from dispatch.state cimport Keys
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject*) noexcept
+
+
+cdef class Value
+
+
+cdef class Device:
+    cdef readonly str name
+    cdef readonly Keys key
+
+    cpdef Buffer allocate(self, Py_ssize_t nbytes)
+    cpdef copy(self, Value target, Value source)
+    cpdef object export(self, Value value, bint writable)
+    cpdef Value adopt(self, object array, bint owned)
+
+
+@cython.final
+@cython.no_gc
+cdef class Value:
+    cdef readonly Layout layout
+    cdef readonly Device device
+    cdef readonly Buffer buffer
+    cdef char* data
+    # While the value is pending: what will compute it. Only the scheduler looks inside.
+    cdef readonly object work
+    # How many references come from pending work, and how many from the backward graph.
+    cdef int readers, saves
+    cdef int mark
+    cdef PyObject* previous
+    cdef PyObject* next
+    cdef readonly object tag
+
+    cdef void attach(self, Buffer buffer, char* data) noexcept
+    cdef void detach(self) noexcept
+
+
+cdef class Scheduler:
+    cdef int force(self, Value value) except -1
+    cdef int run_readers(self, Value value) except -1
+
+
+cdef Scheduler scheduler
+cdef Device cpu, meta
+
+cdef void set_scheduler(Scheduler chosen) noexcept
+cdef Value unfilled(Device device, Layout layout)
+cpdef Value allocate(Device device, Layout layout)
+cdef Value window(Value value, Layout layout, Py_ssize_t offset)
+cpdef Value copied(Value value, Layout layout)
+cdef Value select(Value value, Region region)
+cdef int move_out(Value value) except -1
+cdef bint is_alone(Value value) noexcept
+cdef int claim(Value value, Py_ssize_t holders) except -1
+cpdef Device get_device(object name)
+
+
+cdef inline Value ready(Value value):
+    if value.work is not None:
+        scheduler.force(value)
+    return value
+
+
+cdef inline bint is_shared(Value value) noexcept:
+    return value.buffer is not None and value.buffer.shared

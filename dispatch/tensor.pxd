@@ -1,0 +1,77 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout, Region
+from dispatch.state cimport AUTOGRAD, Keys
+from dispatch.storage cimport Device, Value
+
+
+@cython.no_gc_clear
+cdef class Tensor:
+    cdef readonly Layout layout
+    cdef Device place
+    # None in a view that has not been read since its base was last written.
+    cdef Value value
+    # The place in the backward graph: output `output` of `node`.
+    cdef object node
+    cdef int output
+    cdef bint readonly, scalar
+    # Set while the Functionalize key replaces this tensor's value, so a scatter may reuse it.
+    cdef bint spent
+    cdef object gradient
+
+    # A view: its base, and where it lies in it. `link` stands in for strides that cannot say it.
+    cdef Tensor parent
+    cdef Py_ssize_t offset
+    cdef object link
+    cdef bint follows_gradient
+    # The views that hold a value, as a list of borrowed pointers.
+    cdef PyObject* first_view
+    cdef PyObject* previous_view
+    cdef PyObject* next_view
+    cdef object __weakref__
+
+
+ctypedef Tensor (*Factory)()
+ctypedef int (*Rebuilder)(Tensor view, Keys keys) except -1
+
+cdef Rebuilder rebuild
+
+cdef void set_factory(Factory chosen) noexcept
+cdef void set_rebuilder(Rebuilder chosen) noexcept
+cpdef Tensor wrap(Value value, Layout layout=*, bint scalar=*)
+cpdef Tensor snapshot(Tensor tensor)
+cpdef Tensor from_number(object number, int code, Device device)
+cpdef Tensor from_array(object data, Device device, bint borrowed)
+cpdef Tensor share_array(object array)
+cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset)
+cpdef Region region_of(Tensor tensor)
+cpdef object read(Tensor tensor)
+cpdef int own(Tensor base) except -1
+cdef void remember(Tensor view, Tensor source) noexcept
+cdef void forget_views(Tensor base) noexcept
+
+
+cdef inline Tensor current(Tensor tensor):
+    """The tensor, with its value and its node up to date."""
+    if tensor.value is None:
+        rebuild(tensor, 0)
+    return tensor
+
+
+cdef inline Tensor base_of(Tensor tensor):
+    """The tensor whose memory the strides and offset of `tensor` refer to."""
+    return tensor if tensor.parent is None or tensor.link is not None else tensor.parent
+
+
+cdef inline bint needs_gradient(Tensor tensor) noexcept:
+    cdef PyObject* step = <PyObject*>tensor
+    while (<Tensor>step).value is None:
+        if not (<Tensor>step).follows_gradient:
+            return False
+        step = <PyObject*>(<Tensor>step).parent
+    return (<Tensor>step).node is not None
+
+
+cdef inline Keys keys_of(Tensor tensor) noexcept:
+    return tensor.place.key | (AUTOGRAD if needs_gradient(tensor) else 0)

@@ -1,0 +1,292 @@
+"""The tensor: a mutable handle on an immutable value.
+
+A write gives the handle a new value. A base always has a dense logical layout. A view keeps its
+base and a layout within it, and its value is only a cache, which a write to the base drops.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+
+from dispatch.dtypes cimport FLOAT16, dtypes, pack
+from dispatch.layout cimport make_region, same_layout, scalar_layouts
+from dispatch.state cimport AUTOGRAD, is_excluded
+from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready, window
+
+import sys
+
+import numpy
+
+from dispatch.storage import borrow
+
+cnp.import_array()
+
+
+@cython.no_gc_clear
+@cython.freelist(64)
+cdef class Tensor:
+    """The part of a tensor that keys work with. `ops.Tensor` adds NumPy's methods."""
+
+    def __dealloc__(self):
+        if self.parent is not None and self.value is not None:
+            unlink(self)
+
+    @property
+    def shape(self):
+        return self.layout.shape
+
+    @property
+    def strides(self):
+        return self.layout.strides
+
+    @property
+    def dtype(self):
+        return dtypes[self.layout.code]
+
+    @property
+    def ndim(self):
+        return self.layout.ndim
+
+    @property
+    def size(self):
+        return self.layout.size
+
+    @property
+    def itemsize(self):
+        return self.layout.itemsize
+
+    @property
+    def nbytes(self):
+        return self.layout.size * self.layout.itemsize
+
+    @property
+    def device(self):
+        return self.place.name
+
+    @property
+    def base(self):
+        """The tensor that this one is a view of, or None."""
+        return self.parent
+
+
+cdef Tensor plain_tensor():
+    return Tensor.__new__(Tensor)
+
+
+cdef Factory factory = plain_tensor
+
+
+cdef void set_factory(Factory chosen) noexcept:
+    global factory
+    factory = chosen
+
+
+cdef void set_rebuilder(Rebuilder chosen) noexcept:
+    global rebuild
+    rebuild = chosen
+
+
+cpdef Tensor wrap(Value value, Layout layout=None, bint scalar=False):
+    """A new base. A `scalar` is a 0-d tensor that acts as NumPy's scalars do."""
+    cdef Tensor tensor = factory()
+    tensor.value = value
+    tensor.place = value.device
+    tensor.layout = value.layout.compact() if layout is None else layout
+    tensor.scalar = tensor.readonly = scalar
+    return tensor
+
+
+cpdef Tensor snapshot(Tensor tensor):
+    """A new base with the same value and place in the backward graph. No write reaches it."""
+    cdef Value value = current(tensor).value
+    cdef Layout layout = tensor.layout.compact()
+    cdef Tensor result = wrap(copied(value, layout) if is_shared(value) else value, layout)
+    result.value.tag = value.tag
+    result.node = tensor.node
+    result.output = tensor.output
+    return result
+
+
+cpdef Tensor from_number(object number, int code, Device device):
+    cdef Value value = allocate(cpu, <Layout>scalar_layouts[code])
+    pack(number, code, value.data)
+    if device is not cpu:
+        value = device.adopt(cpu.export(value, False), False)
+    return wrap(value, value.layout)
+
+
+cpdef Tensor from_array(object data, Device device, bint borrowed):
+    """A tensor from anything NumPy can read. If `borrowed`, it may share an array's memory."""
+    cdef Value value = None
+    if not cnp.PyArray_CheckExact(data):
+        refuse_mask(data)
+        if not isinstance(data, (list, tuple)):
+            data = numpy.asarray(data)
+        else:
+            if holds_gradient(data):
+                raise TypeError(
+                    "a list of tensors would lose its gradient here; join it with ops.stack"
+                )
+            value = device.adopt(numpy.array(data), True)
+            return wrap(value, value.layout)
+    if borrowed and device is cpu and cnp.PyArray_NBYTES(data) > 256:
+        value = borrow(data)
+    return wrap(device.adopt(data, False) if value is None else value)
+
+
+cdef bint holds_gradient(object items) except -1:
+    for item in items:
+        if isinstance(item, Tensor):
+            if needs_gradient(<Tensor>item) and not is_excluded(AUTOGRAD):
+                return True
+        elif isinstance(item, (list, tuple)) and holds_gradient(item):
+            return True
+    return False
+
+
+def share(Value value not None, bint writable):
+    """A tensor that stays on the memory of a shared value, with the same strides."""
+    cdef Layout layout = value.layout
+    cdef Py_ssize_t low, high
+    cdef Tensor tensor
+    if layout.dense:
+        tensor = wrap(value, layout)
+    else:
+        layout.extent(&low, &high)
+        if (high - low) % layout.itemsize:
+            raise ValueError(f"cannot share memory laid out as {layout}; copy it")
+        span = Layout(((high - low) // layout.itemsize,), layout.dtype)
+        tensor = wrap(window(value, span, low), span)
+        tensor.readonly = not writable
+        tensor = make_view(tensor, layout, -low)
+    tensor.readonly = not writable
+    return tensor
+
+
+cpdef Tensor share_array(object array):
+    """A tensor on the memory of a NumPy array."""
+    refuse_mask(array)
+    value = borrow(array)
+    if value is None:
+        raise ValueError("cannot share an unaligned or byte-swapped array; copy it")
+    return share(value, array.flags.writeable)
+
+
+cdef int refuse_mask(object data) except -1:
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(data, masked.MaskedArray):
+        raise TypeError("a MaskedArray is not supported: pass its .filled() or .compressed()")
+    return 0
+
+
+def lend(Tensor tensor not None):
+    """The tensor's memory as an array that stays its alias, in both directions, from now on."""
+    cdef Tensor base = base_of(tensor)
+    own(base)
+    base.value.buffer.shared = True
+    return base.place.export(window(base.value, tensor.layout, tensor.offset), not tensor.readonly)
+
+
+cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset):
+    """A view at `offset` bytes from the start of `tensor`. The caller has checked the bounds."""
+    if tensor.scalar:
+        tensor = snapshot(tensor)
+    cdef Tensor view = factory()
+    view.layout = layout
+    view.place = tensor.place
+    view.parent = base_of(tensor)
+    view.offset = tensor.offset + offset if layout.size else 0
+    view.readonly = tensor.readonly
+    view.follows_gradient = (
+        layout.code >= FLOAT16
+        and (tensor.parent is None or tensor.follows_gradient)
+        and not is_excluded(AUTOGRAD)
+    )
+    return view
+
+
+cpdef Region region_of(Tensor tensor):
+    return make_region(base_of(tensor).layout, tensor.layout, tensor.offset)
+
+
+cdef void remember(Tensor view, Tensor source) noexcept:
+    """Cache the value and node of `source` in a view, until its base is next written."""
+    if view.value is None:
+        view.previous_view = NULL
+        view.next_view = view.parent.first_view
+        if view.next_view != NULL:
+            (<Tensor>view.next_view).previous_view = <PyObject*>view
+        view.parent.first_view = <PyObject*>view
+    view.value = source.value
+    view.output = source.output
+    view.node = source.node
+
+
+cdef inline void unlink(Tensor view) noexcept:
+    if view.previous_view == NULL:
+        view.parent.first_view = view.next_view
+    else:
+        (<Tensor>view.previous_view).next_view = view.next_view
+    if view.next_view != NULL:
+        (<Tensor>view.next_view).previous_view = view.previous_view
+
+
+cdef void forget_views(Tensor base) noexcept:
+    cdef Tensor view
+    while base.first_view != NULL:
+        view = <Tensor>base.first_view
+        unlink(view)
+        view.value = None
+        view.node = None
+        forget_views(view)
+
+
+cpdef int own(Tensor base) except -1:
+    """Put a base in memory that has its logical layout and that may be overwritten."""
+    forget_views(current(base))
+    ready(base.value)
+    if not (same_layout(base.value.layout, base.layout) and claim(base.value, 1)):
+        base.value = copied(base.value, base.layout)
+    return 0
+
+
+cpdef object read(Tensor tensor):
+    """The elements as a read-only NumPy array that no later write changes."""
+    cdef Value value = ready(observed(tensor))
+    cdef Py_ssize_t nbytes = value.layout.size * value.layout.itemsize
+    if value.buffer.shared:
+        value = copied(value, tensor.layout.compact())
+    elif value.device is cpu and 2 * nbytes < value.buffer.nbytes:
+        # An exported array cannot move, so a small one would make the next write copy the base.
+        move_out(value)
+    return value.device.to_host(value)
+
+
+cdef inline Value observed(Tensor tensor):
+    cdef Value value = current(tensor).value
+    if value.tag is not None:
+        value.tag.on_read()
+    return value
+
+
+def value_of(Tensor tensor not None):
+    return current(tensor).value
+
+
+def device_of(Tensor tensor not None):
+    return tensor.place
+
+
+def is_scalar(Tensor tensor not None):
+    return tensor.scalar
+
+
+def is_readonly(Tensor tensor not None):
+    return tensor.readonly
+
+
+def freeze(Tensor tensor not None, bint scalar=False):
+    """Make a tensor read-only, and with `scalar` make a 0-d base act as a scalar."""
+    tensor.readonly = True
+    tensor.scalar = tensor.scalar or scalar and tensor.layout.ndim == 0
+    return tensor

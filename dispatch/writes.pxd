@@ -1,0 +1,10 @@
+from dispatch.layout cimport Layout
+from dispatch.operators cimport Operator
+from dispatch.tensor cimport Tensor
+
+cdef list written_tensors(Operator op, tuple args)
+cdef int check_writable(Tensor target) except -1
+cdef int check_result(Layout target, Layout result) except -1
+cdef tuple pure_arguments(Operator op, tuple args)
+cdef object returned(Operator op, tuple args, object others)
+cdef int write_back(Tensor base) except -1
