@@ -1,0 +1,31 @@
+"""The Fusion key: it defers work, groups it, and runs each group as one loop on its device."""
+
+from dispatch import DispatchKey, Library
+from fusers.common.key import Fusion
+from fusers.control import (
+    Stats,
+    disabled,
+    enabled,
+    evaluate,
+    explain,
+    get_num_threads,
+    reset_stats,
+    set_num_threads,
+    stats,
+    wait_for_compiles,
+)
+
+__all__ = [
+    "Stats",
+    "disabled",
+    "enabled",
+    "evaluate",
+    "explain",
+    "get_num_threads",
+    "reset_stats",
+    "set_num_threads",
+    "stats",
+    "wait_for_compiles",
+]
+
+Library("fusers").fallback(DispatchKey.Fusion, Fusion())

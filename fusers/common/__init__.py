@@ -1,0 +1,1 @@
+"""What the fusers of all devices share: pending work, its description, grouping and the plan."""

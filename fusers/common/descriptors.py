@@ -1,0 +1,47 @@
+"""Pending work as plain data: what the planner is given. No descriptor holds memory."""
+
+from __future__ import annotations
+
+from enum import IntEnum, IntFlag
+from typing import Any, NamedTuple
+
+from dispatch.layout import Layout
+
+
+class Kind(IntEnum):
+    """The numbers match those in pending.pxd."""
+
+    INPUT = 0  # already computed
+    MAP = 1  # elementwise; `detail` is a Body, and the operands are broadcast
+    VIEW = 2  # `detail` is a Region whose base is the operand's layout
+    REDUCE = 3  # `detail` is a Reducing
+    CONCATENATE = 4  # `detail` is the axis
+    SCATTER = 5  # the operand, stored in memory that the caller provides and `layout` describes
+
+
+class Use(IntFlag):
+    """Who refers to a value, apart from the work being planned. The numbers match spec.pyx."""
+
+    TARGET = 1  # asked for now
+    HELD = 2  # by a tensor
+    WANTED = 4  # by the backward graph, or by other pending work
+    SKIPPED = 8  # computed once already without being stored
+    DONOR = 16  # an input whose buffer nobody else can see
+    ALIAS = 32  # an input at the very addresses that the scatter writes
+
+
+class Reducing(NamedTuple):
+    name: str
+    axes: tuple[int, ...]
+    # The operand's axes, slowest first, as they were at the call. This fixes the order of the sum.
+    order: tuple[int, ...]
+
+
+class Descriptor(NamedTuple):
+    """One value. `operands` are the places of earlier descriptors in the same list."""
+
+    kind: Kind
+    layout: Layout
+    use: int = 0
+    operands: tuple[int, ...] = ()
+    detail: Any = None

@@ -1,0 +1,236 @@
+"""Decides which pending values share a loop, and which are stored.
+
+Values are visited from the results back to the inputs. Each collects its *accesses*: the affine
+maps by which the loops that need it index it. It is then computed inside those loops, or stored by
+one of them, or given a loop of its own at a higher level. Higher levels run first.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dispatch.layout import Layout, Region
+from fusers.common.descriptors import Descriptor, Kind, Use
+
+_SIMPLE = {
+    "add", "subtract", "multiply", "negative", "positive", "cast", "where", "maximum", "minimum",
+    "absolute", "square", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or",
+    "logical_not",
+}  # fmt: skip
+# Costs are counted in simple instructions.
+_COSTS = {"divide": 2, "sqrt": 3}
+_CALL_COST = 8
+_CHEAP = 3
+_WORTH_RECOMPUTING = 64
+# From this size, a store and a later load cost more than doing some arithmetic twice.
+_BEYOND_CACHE = 1 << 20
+
+_TARGET, _HELD, _WANTED, _SKIPPED, _DONOR = (
+    int(use) for use in (Use.TARGET, Use.HELD, Use.WANTED, Use.SKIPPED, Use.DONOR)
+)
+
+
+class Access(NamedTuple):
+    """A value, indexed by the axes of a group."""
+
+    slot: int
+    offset: int
+    strides: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Group:
+    level: int
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    reduced_axes: tuple[int, ...] | None = None
+    # Each access computed here, with its operands. Any other access is a load.
+    computed: dict[Access, tuple[Access, ...]] = field(default_factory=dict)
+    stores: list[tuple[Access, Access]] = field(default_factory=list)  # (where, what)
+    reductions: list[tuple[int, Access]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.size = math.prod(self.shape)
+
+
+def _moving(layout: Layout, strides: tuple[int, ...] | None = None) -> tuple[int, ...]:
+    pairs = zip(layout.shape, strides or layout.strides, strict=True)
+    return tuple([stride if size > 1 else 0 for size, stride in pairs])
+
+
+class Grouping:
+    """`groups` in running order; `stored`, the slots they fill; and `kept`, the slots that must
+    outlive the plan because someone refers to them or to pending work that reads them."""
+
+    def __init__(self, nodes: list[Descriptor], store_first: frozenset[int] = frozenset()) -> None:
+        self.nodes = nodes
+        self.groups: list[Group] = []
+        self.stored: set[int] = set()
+        self.kept: set[int] = set()
+        self._store_first = store_first
+        self._levels: dict[tuple[int, tuple[int, ...]], list[Group]] = {}
+        self._accesses: list[dict[tuple[Group, Access], None]] = [{} for _ in nodes]
+        self._strides = [_moving(node.layout) for node in nodes]
+        self._measure()
+        for slot in reversed(range(len(nodes))):
+            self._place(slot)
+        self.groups.sort(key=lambda group: -group.level)
+
+    def _measure(self) -> None:
+        """For each value, what recomputing it costs, and the large inputs that only it keeps."""
+        self._costs: list[int] = []
+        self._pinned: list[int] = []
+        for slot, node in enumerate(self.nodes):
+            cost = pinned = 0
+            if node.kind in (Kind.MAP, Kind.VIEW):
+                for operand in node.operands:
+                    pinned |= self._pinned[operand]
+                    if (
+                        node.kind == Kind.VIEW
+                        or self.nodes[operand].layout.size == node.layout.size
+                    ):
+                        cost += self._costs[operand]
+                for each in node.detail.instructions if node.kind == Kind.MAP else ():
+                    cost += 1 if each.name in _SIMPLE else _COSTS.get(each.name, _CALL_COST)
+            elif node.layout.nbytes >= _BEYOND_CACHE and (node.operands or node.use & _DONOR):
+                pinned = 1 << slot
+            self._costs.append(min(cost, 1 << 20))
+            self._pinned.append(pinned)
+
+    def _group(self, level: int, layout: Layout, reducing: Descriptor | None = None) -> Group:
+        peers = self._levels.setdefault((level, layout.shape), [])
+        if reducing is None and peers:
+            return peers[0]
+        axes, order = reducing.detail[1:] if reducing else (None, layout.order)
+        for group in peers:
+            if group.reduced_axes is None or (group.reduced_axes, group.order) == (axes, order):
+                group.reduced_axes, group.order = axes, order
+                return group
+        peers.append(Group(level, layout.shape, order, axes))
+        self.groups.append(peers[-1])
+        return peers[-1]
+
+    def _ask(self, group: Group, slot: int, shaped: Layout) -> Access:
+        """Have a group whose shape is that of `shaped` read a value, broadcast to it."""
+        access = Access(slot, 0, self.nodes[slot].layout.broadcast_strides(shaped))
+        self._accesses[slot][group, access] = None
+        return access
+
+    def _operands(self, group: Group, access: Access) -> tuple[Access, ...] | None:
+        """How an access to a value reaches its operands, if that is affine."""
+        node = self.nodes[access.slot]
+        layout = node.layout
+        direct = not access.offset and access.strides == self._strides[access.slot]
+        direct = direct and group.shape == layout.shape
+        region = None
+        found = []
+        for operand in node.operands:
+            if node.kind == Kind.VIEW:
+                start, strides = node.detail.offset, _moving(node.detail.view)
+            else:
+                start, strides = 0, self.nodes[operand].layout.broadcast_strides(layout)
+            if not direct:
+                if region is None:
+                    view = Layout(group.shape, layout.dtype, access.strides)
+                    region = Region(layout, view, access.offset)
+                if (moved := region.translate(strides)) is None:
+                    return None
+                start, strides = start + moved[0], moved[1]
+            found.append(Access(operand, start, strides))
+        return tuple(found)
+
+    def _compute(self, group: Group, access: Access, operands: tuple[Access, ...]) -> None:
+        group.computed[access] = operands
+        for operand in operands:
+            self._accesses[operand.slot][group, operand] = None
+
+    def _covers(self, group: Group, access: Access) -> bool:
+        """Whether an access visits each element of its value once."""
+        layout = self.nodes[access.slot].layout
+        if group.size != layout.size:
+            return False
+        if access.strides == self._strides[access.slot] and group.shape == layout.shape:
+            return True
+        return Layout(group.shape, layout.dtype, [abs(each) for each in access.strides]).dense
+
+    def _is_fill(self, node: Descriptor) -> bool:
+        return not node.detail.instructions and self.nodes[node.operands[0]].layout.size == 1
+
+    def _must_store(self, slot: int, covered: bool) -> bool:
+        node = self.nodes[slot]
+        if node.use & _TARGET:
+            return True
+        if node.kind == Kind.VIEW or not node.use & (_HELD | _WANTED) or self._is_fill(node):
+            return False
+        if node.use & _SKIPPED:
+            return True
+        if node.use & _HELD or not covered:
+            return covered
+        return (
+            node.layout.nbytes < _BEYOND_CACHE
+            or self._costs[slot] > _WORTH_RECOMPUTING
+            or self._pinned[slot].bit_count() > 1
+        )
+
+    def _inline(self, slot: int, top: int) -> bool:
+        """Try to compute an elementwise value or a view inside the loops that need it."""
+        node = self.nodes[slot]
+        uses = {use: self._operands(*use) for use in self._accesses[slot]}
+        if not uses or None in uses.values() or slot in self._store_first:
+            return False
+        first = [use for use in uses if use[0].level == top]
+        covering = [use for use in first if self._covers(*use)]
+        affordable = (
+            node.kind == Kind.VIEW
+            or sum(group.size for group, _ in uses) <= node.layout.size
+            or (self._costs[slot] <= _CHEAP and len(uses) <= 8)
+        )
+        if not affordable or self._must_store(slot, bool(covering)):
+            if len(covering) != len(first) or len(first) > 2:
+                return False
+            uses = {use: uses[use] for use in first}
+            group, access = covering[0]
+            group.stores.append((access, access))
+            self.stored.add(slot)
+        for (group, access), operands in uses.items():
+            self._compute(group, access, operands or ())
+        return True
+
+    def _place(self, slot: int) -> None:
+        node = self.nodes[slot]
+        if node.use & (_TARGET | _HELD | _WANTED):
+            self.kept.add(slot)
+        if node.kind == Kind.INPUT:
+            return
+        top = max([group.level for group, _ in self._accesses[slot]], default=-1)
+        if node.kind in (Kind.MAP, Kind.VIEW) and self._inline(slot, top):
+            if slot in self.kept and slot not in self.stored:
+                self.kept.update(node.operands)
+            return
+        self.stored.add(slot)
+        whole = Access(slot, 0, self._strides[slot])
+        if node.kind == Kind.REDUCE:
+            (operand,) = node.operands
+            layout = self.nodes[operand].layout
+            group = self._group(top + 1, layout, node)
+            group.reductions.append((slot, self._ask(group, operand, layout)))
+        elif node.kind == Kind.CONCATENATE:
+            offset = 0
+            for operand in node.operands:
+                piece = Layout(
+                    self.nodes[operand].layout.shape, node.layout.dtype, node.layout.strides
+                )
+                group = self._group(top + 1, piece)
+                where = Access(slot, offset, _moving(piece))
+                group.stores.append((where, self._ask(group, operand, piece)))
+                offset += piece.shape[node.detail] * piece.strides[node.detail]
+        elif node.kind == Kind.SCATTER:
+            group = self._group(top + 1, node.layout)
+            group.stores.append((whole, self._ask(group, node.operands[0], node.layout)))
+        else:
+            group = self._group(top + 1, node.layout)
+            self._compute(group, whole, self._operands(group, whole) or ())
+            group.stores.append((whole, whole))

@@ -1,0 +1,27 @@
+from cpython.object cimport PyObject
+
+from dispatch.pointwise cimport Form
+from dispatch.storage cimport Device, Value
+
+# What `run_now` did. AGAIN: it ran Python code, during which another thread may have moved the
+# operands, so the caller must fetch them again.
+cdef enum Outcome:
+    DECLINED, DONE, AGAIN
+
+cdef struct Counts:
+    Py_ssize_t operators, launches, compiled_launches, compiles, plans
+
+cdef Counts counts
+
+
+cdef class Runnable:
+    cdef int run(self, char** addresses, int count) except -1
+
+
+cdef class Fuser:
+    cdef public Py_ssize_t tiny
+
+    cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1
+
+
+cdef Fuser fuser_for(Device device)

@@ -1,0 +1,242 @@
+"""The Fusion key's fallback: run tiny work at once, defer what can fuse, and pass on the rest."""
+
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+
+from dispatch.dtypes cimport FLOAT16, FLOAT32, code_of
+from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape, scalar_layouts
+from dispatch.operators cimport CONCATENATE as CONCATENATES
+from dispatch.operators cimport CONVERT
+from dispatch.operators cimport SCATTER as SCATTERS
+from dispatch.operators cimport VIEW_COPY, Kernel, Operator
+from dispatch.pointwise cimport (
+    FROM_LITERAL,
+    FROM_TENSOR,
+    MAX_INPUTS,
+    Form,
+    cast_form,
+    result_layout,
+)
+from dispatch.state cimport BACKENDS, BUILT_IN, FUNCTIONALIZE, META, Keys, is_excluded
+from dispatch.storage cimport Device, Value, allocate, copied, cpu, is_shared, ready
+from dispatch.tensor cimport Tensor, current, wrap
+from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
+from fusers.common.scheduler cimport defer_scatter, keep_bounded
+
+from dispatch.reduction import reduced_layout
+from fusers.common.descriptors import Reducing
+
+cdef enum:
+    # A plain copy this small is quicker than finding a plan for it.
+    SMALL_COPY = 1 << 15
+
+
+cdef Value operand(Tensor tensor):
+    """The tensor's value, as pending work may hold it."""
+    cdef Value value = current(tensor).value
+    if value.work is None:
+        return copied(value, value.layout.compact()) if value.buffer.shared else value
+    return ready(value) if (<Work>value.work).kind == SCATTER else value
+
+
+cdef inline bint is_pending(Tensor tensor) except -1:
+    cdef Value value = current(tensor).value
+    if value.work is not None and (<Work>value.work).kind == SCATTER:
+        ready(value)
+    return value.work is not None
+
+
+cdef Value run_now(Fuser fuser, Form form, tuple args, Device device, Layout layout):
+    cdef char* data[MAX_INPUTS]
+    cdef PyObject* layouts[MAX_INPUTS]
+    cdef double numbers[2 * MAX_INPUTS]
+    cdef PyObject* value
+    cdef int place
+    cdef Value result = allocate(device, layout)
+    for place in range(form.count):
+        layouts[place] = NULL
+        if form.kinds[place] == FROM_LITERAL:
+            data[place] = (<Value>form.literals[place]).data
+        elif form.kinds[place] != FROM_TENSOR:
+            data[place] = <char*>&numbers[2 * place]
+            if not form.pack_input(place, args, data[place]):
+                return None
+    for place in range(form.count):
+        if form.kinds[place] == FROM_TENSOR:
+            value = <PyObject*>(<Tensor>args[form.positions[place]]).value
+            data[place] = (<Value>value).data
+            layouts[place] = <PyObject*>(<Value>value).layout
+    cdef int outcome = fuser.run_now(form, data, layouts, result)
+    if outcome == AGAIN:
+        return run_now(fuser, form, args, device, layout)
+    return result if outcome == DONE else None
+
+
+cdef bint is_supported(Fuser fuser, Form form, Device device) except -1:
+    if not form.supported & device.key:
+        if not form.deferrable or not fuser.supports(form.body):
+            return False
+        form.supported |= device.key
+    return True
+
+
+cdef Value elementwise(Form form, tuple args, Layout layout):
+    """The result of a form, computed or pending; or None if the back end must compute it."""
+    cdef Device device = None
+    cdef bint pending = False, reads_shared = False
+    cdef Value value
+    cdef int place
+    for arg in args:
+        if isinstance(arg, Tensor):
+            device = (<Tensor>arg).place
+            if is_pending(<Tensor>arg):
+                pending = True
+            elif (<Tensor>arg).value.buffer.shared and (<Tensor>arg).layout.size == layout.size:
+                reads_shared = True
+    cdef Fuser fuser = fuser_for(device)
+    if layout.size == 0 or not is_supported(fuser, form, device):
+        return None
+    if layout.size <= fuser.tiny and not pending:
+        return run_now(fuser, form, args, device, layout)
+    keep_bounded()
+    # Shared memory is read before the call returns: by this very loop if copying costs as much.
+    reads_shared = reads_shared and not pending
+    inputs = PyTuple_New(form.count)
+    for place in range(form.count):
+        if form.kinds[place] == FROM_TENSOR:
+            arg = args[form.positions[place]]
+            value = (<Tensor>arg).value if reads_shared else operand(<Tensor>arg)
+        elif form.kinds[place] == FROM_LITERAL:
+            value = <Value>form.literals[place]
+        else:
+            value = allocate(cpu, <Layout>scalar_layouts[form.codes[place]])
+            if not form.pack_input(place, args, value.data):
+                return None
+        Py_INCREF(value)
+        PyTuple_SET_ITEM(inputs, place, value)
+    value = defer(MAP, device, layout, inputs, form)
+    inputs = None
+    return ready(value) if reads_shared else value
+
+
+cdef Tensor converted(Tensor source, Layout layout):
+    cdef Py_ssize_t steps[MAX_RANK]
+    source.layout.stretch(layout, steps)
+    cdef Value value = elementwise(cast_form(source.layout.code, layout.code), (source,), layout)
+    return None if value is None else wrap(value, layout)
+
+
+cdef Tensor viewed(Tensor base, Region region):
+    if not is_pending(base) or region.view.code != base.layout.code:
+        return None
+    if region.view.size <= fuser_for(base.place).tiny < base.layout.size or not region.view.size:
+        return None
+    if base.layout.code != region.base.code or not same_shape(base.layout, region.base):
+        return None
+    if not same_layout(base.value.layout, region.base):
+        base = converted(base, region.base)
+    keep_bounded()
+    cdef Layout layout = region.view.compact()
+    if base.value.work is None:
+        return None
+    return wrap(defer(VIEW, base.place, layout, (base.value,), region), layout)
+
+
+cdef Tensor scattered(Tensor base, Region region, Tensor source):
+    cdef Py_ssize_t steps[MAX_RANK]
+    cdef Py_ssize_t size = region.view.size, tiny = fuser_for(base.place).tiny
+    if size <= tiny and (base.spent or base.layout.size <= SMALL_COPY):
+        return None
+    if is_shared(current(base).value) or size == 0:
+        return None
+    if base.layout.code != region.base.code or not same_shape(base.layout, region.base):
+        return None
+    if region.is_whole():
+        return converted(source, region.base)
+    if not is_pending(source) and size <= SMALL_COPY and base.spent:
+        return None
+    if region.view.overlaps_itself():
+        return None
+    source.layout.stretch(region.view, steps)
+    keep_bounded()
+    return wrap(defer_scatter(operand(base), operand(source), region), region.base)
+
+
+cdef dict reductions = {}
+
+
+cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object dtype):
+    cdef Layout layout, given = source.layout
+    cdef int code = code_of(dtype)
+    if given.size <= max(fuser_for(source.place).tiny, 0):
+        return None
+    key = (name, given, axes, keepdims, code)
+    known = reductions.get(key)
+    if known is None:
+        if len(reductions) > 1024:
+            reductions.clear()
+        # Summed in float16 itself, a long sum would stall.
+        wide = "f4" if code == FLOAT16 and name in ("add", "multiply") else dtype
+        layout = reduced_layout(name, given, axes, keepdims, wide)
+        known = reductions[key] = (layout, Reducing(name, axes, given.order))
+    layout, reducing = known
+    keep_bounded()
+    cdef Value value = current(source).value
+    cdef bint at_once = is_shared(value)
+    value = defer(REDUCE, source.place, layout, (value if at_once else operand(source),), reducing)
+    cdef Tensor result = wrap(ready(value) if at_once else value, layout)
+    if layout.code == FLOAT32 and code == FLOAT16:
+        result = converted(result, layout.compact(code))
+    result.scalar = result.readonly = layout.ndim == 0
+    return result
+
+
+cdef Tensor concatenated(Operator op, tuple pieces, object axis):
+    if not any([is_pending(<Tensor>piece) for piece in pieces]):
+        return None
+    cdef Layout layout = op.meta(pieces, axis)
+    if layout.size == 0:
+        return None
+    keep_bounded()
+    inputs = tuple([operand(<Tensor>piece) for piece in pieces if (<Tensor>piece).layout.size])
+    return wrap(defer(CONCATENATE, (<Tensor>pieces[0]).place, layout, inputs, axis), layout)
+
+
+cdef class Fusion(Kernel):
+    def __init__(self):
+        self.stock = True
+
+    def applies_to(self, Operator op):
+        return op.is_fusable
+
+    cdef object call(self, Operator op, Keys keys, tuple args):
+        cdef Form form
+        cdef Layout layout
+        cdef Value value
+        cdef Tensor result = None
+        # A user's kernel or key below must see the call, so it runs now.
+        if (
+            keys & (META | op.custom & BACKENDS) or keys > BUILT_IN and keys & op.mask > BUILT_IN
+            or not keys & BACKENDS or is_excluded(FUNCTIONALIZE)
+        ):
+            return op.dispatch(keys, args)
+        counts.operators += 1
+        if op.pointwise is not None:
+            form = op.pointwise.form(args)
+            layout = result_layout(args, form.code)
+            value = elementwise(form, args, layout)
+            if value is not None:
+                return wrap(value, layout, layout.ndim == 0 and op.pointwise.gives_scalars)
+        elif op.role == VIEW_COPY:
+            result = viewed(<Tensor>args[0], <Region>args[1])
+        elif op.role == SCATTERS:
+            result = scattered(<Tensor>args[0], <Region>args[1], <Tensor>args[2])
+        elif op.role == CONVERT:
+            result = converted(<Tensor>args[0], (<Layout>args[1]).compact())
+        elif op.role == CONCATENATES:
+            result = concatenated(op, args[0], args[1])
+        elif op.reduction is not None:
+            result = reduced(op.reduction, <Tensor>args[0], args[1], args[2], args[3])
+        return op.dispatch(keys, args) if result is None else result

@@ -1,0 +1,137 @@
+"""Turns a group into loops: one body, with its axes ordered and collapsed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from dispatch.typed import Body, DType, Instruction
+from fusers.common.descriptors import Descriptor, Kind
+from fusers.common.grouping import Access, Group
+from fusers.common.plan import Loop, Operand, Reduction
+
+# Past this many arrays, results that share nothing are better off in separate loops.
+_MAX_STREAMS = 12
+
+
+def _reach(group: Group, roots: Iterable[Access]) -> set[Access]:
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for operand in group.computed.get(stack.pop(), ()):
+            if operand not in seen:
+                seen.add(operand)
+                stack.append(operand)
+    return seen
+
+
+def _independent_parts(group: Group) -> list[set[Access]]:
+    roots = [what for _, what in (*group.stores, *group.reductions)]
+    everything = _reach(group, roots)
+    streams = sum(each not in group.computed and any(each.strides) for each in everything)
+    if streams + len(roots) <= _MAX_STREAMS:
+        return [everything]
+    parts: list[set[Access]] = []
+    for root in sorted(set(roots), reverse=True):
+        if any(root in part for part in parts):
+            continue
+        reached = _reach(group, [root])
+        arrays = {each for each in reached if any(each.strides)}
+        touching = [part for part in parts if not part.isdisjoint(arrays)]
+        parts = [part for part in parts if part.isdisjoint(arrays)]
+        parts.append(reached.union(*touching))
+    return parts[::-1]
+
+
+def _axis_order(group: Group) -> tuple[list[int], tuple[int, int, int]]:
+    """Reduced axes go together, after every kept axis but those that are innermost in memory."""
+    order = [axis for axis in group.order if group.shape[axis] > 1]
+    reduced = [axis for axis in order if axis in (group.reduced_axes or ())]
+    inner = order[order.index(reduced[-1]) + 1 :] if reduced else []
+    outer = [axis for axis in order if axis not in reduced and axis not in inner]
+    sizes = [math.prod(group.shape[axis] for axis in axes) for axes in (outer, reduced, inner)]
+    return outer + reduced + inner, (sizes[0], sizes[1], sizes[2])
+
+
+def _collapse(
+    group: Group, order: list[int], accesses: list[Access]
+) -> tuple[list[int], list[int]]:
+    """The loop's shape, and the group's axis that gives the strides of each of its axes."""
+    shape: list[int] = []
+    axes: list[int] = []
+    for axis in order:
+        size = group.shape[axis]
+        if axes and all(each.strides[axes[-1]] == each.strides[axis] * size for each in accesses):
+            shape[-1] *= size
+            axes[-1] = axis
+        else:
+            shape.append(size)
+            axes.append(axis)
+    return shape, axes
+
+
+class _BodyBuilder:
+    def __init__(self, inputs: list[DType]) -> None:
+        self.count = len(inputs)
+        self.dtypes = inputs
+        self.known: dict[Instruction, int] = {}
+
+    def emit(self, instruction: Instruction) -> int:
+        if instruction not in self.known:
+            self.known[instruction] = len(self.dtypes)
+            self.dtypes.append(instruction.dtype)
+        return self.known[instruction]
+
+    def inline(self, body: Body, values: list[int]) -> int:
+        for name, dtype, operands in body.instructions:
+            values.append(self.emit(Instruction(name, dtype, tuple([values[k] for k in operands]))))
+        return values[body.outputs[0]]
+
+    def cast(self, value: int, dtype: DType) -> int:
+        return (
+            value
+            if self.dtypes[value] == dtype
+            else self.emit(Instruction("cast", dtype, (value,)))
+        )
+
+    def finish(self, outputs: list[int]) -> Body:
+        return Body(tuple(self.dtypes[: self.count]), tuple(self.known), tuple(outputs))
+
+
+def build_loops(nodes: list[Descriptor], group: Group) -> list[Loop]:
+    order, split = _axis_order(group)
+    stores, reductions = sorted(group.stores), sorted(group.reductions)
+    loops = []
+    for part in _independent_parts(group):
+        mine = [store for store in stores if store[1] in part]
+        folds = [reduction for reduction in reductions if reduction[1] in part]
+        stores = [store for store in stores if store[1] not in part]
+        reductions = [reduction for reduction in reductions if reduction[1] not in part]
+        needed = sorted(_reach(group, [what for _, what in (*mine, *folds)]))
+        loads = [access for access in needed if access not in group.computed]
+        builder = _BodyBuilder([nodes[access.slot].layout.dtype for access in loads])
+        values = {access: value for value, access in enumerate(loads)}
+        for access in needed:
+            if access in group.computed:
+                node, operands = nodes[access.slot], [values[k] for k in group.computed[access]]
+                is_view = node.kind == Kind.VIEW
+                values[access] = operands[0] if is_view else builder.inline(node.detail, operands)
+        results = [(where.slot, what) for where, what in mine] + folds
+        outputs = [builder.cast(values[what], nodes[slot].layout.dtype) for slot, what in results]
+        accesses = loads + [where for where, _ in mine]
+        shape, axes = _collapse(group, order, accesses)
+        operands_ = [
+            Operand(slot, offset, tuple([strides[axis] for axis in axes]) or (0,))
+            for slot, offset, strides in accesses
+        ]
+        loops.append(
+            Loop(
+                tuple(shape) or (1,),
+                builder.finish(outputs),
+                tuple(operands_[: len(loads)]),
+                tuple(operands_[len(loads) :]),
+                tuple(Reduction(nodes[slot].detail.name, slot) for slot, _ in folds),
+                split if folds else (1, 1, 1),
+            )
+        )
+    return [loop for loop in loops if loop.body.outputs]

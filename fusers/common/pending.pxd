@@ -1,0 +1,45 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout
+from dispatch.memory cimport Buffer
+from dispatch.storage cimport Device, Value, references
+
+cdef enum Kind:
+    INPUT, MAP, VIEW, REDUCE, CONCATENATE, SCATTER
+
+
+@cython.final
+@cython.no_gc
+cdef class Work:
+    cdef Kind kind
+    cdef tuple inputs
+    # A Form, a Region, a Reducing or an axis; for a scatter, the Region written.
+    cdef object detail
+    cdef bint skipped, flagged
+    # Borrowed: the value that this computes, and its neighbours among all pending work.
+    cdef PyObject* value
+    cdef PyObject* older
+    cdef PyObject* newer
+
+
+cdef struct Backlog:
+    PyObject* oldest
+    PyObject* newest
+    Py_ssize_t count
+    # Bytes of computed inputs taken on since they were last added up.
+    Py_ssize_t taken
+
+cdef Backlog backlog
+
+cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object detail)
+cdef int fulfil(Value value, Buffer buffer, char* data) except -1
+cdef list held_values(Buffer reading)
+cdef bint holds_too_much() noexcept
+cdef int lock() except -1
+cdef void unlock() noexcept
+
+
+cdef inline bint is_held(PyObject* value) noexcept:
+    """Whether anything but pending work refers to a value."""
+    return references(value) > (<Value>value).readers

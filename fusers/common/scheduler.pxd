@@ -1,0 +1,6 @@
+from dispatch.layout cimport Region
+from dispatch.storage cimport Value
+
+cdef Value defer_scatter(Value base, Value source, Region region)
+cdef int settle_scatter() except -1
+cdef int keep_bounded() except -1

@@ -1,0 +1,264 @@
+"""When pending work runs: on a read, before a write reaches it, or when there is too much.
+
+At most one scatter is pending, and nothing pending reads it. By the time it runs, the temporaries
+of its statement are gone, so it can usually write straight into the base.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout, same_layout
+from dispatch.storage cimport (
+    Scheduler,
+    allocate,
+    copied,
+    move_out,
+    ready,
+    references,
+    set_scheduler,
+    window,
+)
+from fusers.common.pending cimport (
+    SCATTER,
+    VIEW,
+    Kind,
+    Work,
+    backlog,
+    defer,
+    fulfil,
+    held_values,
+    holds_too_much,
+    is_held,
+    lock,
+    unlock,
+)
+from fusers.common.spec cimport resolve_view
+from fusers.common.specialisations cimport compute
+
+from fusers.common.borders import borders
+from fusers.common.specialisations import plan_for
+
+cdef extern from *:
+    """
+    static size_t call_site(void) {
+        PyFrameObject* frame = PyEval_GetFrame();
+        if (frame == NULL) return 1;
+        PyCodeObject* code = PyFrame_GetCode(frame);
+        Py_DECREF(code);
+        return (size_t)code * 31 + (size_t)PyFrame_GetLasti(frame);
+    }
+    """
+    size_t call_site() noexcept
+
+cdef enum:
+    # Past the first limit the backlog runs at the line where it last ran, so that a time-stepping
+    # loop is always cut at the same place and reuses one plan. Past the second it runs anywhere.
+    SOFT_LIMIT = 384
+    HARD_LIMIT = 1024
+
+cdef size_t last_site = 0
+cdef bint scatter_is_open = False
+
+
+cdef inline bint is_kind(Value value, Kind kind) noexcept:
+    return value.work is not None and (<Work>value.work).kind == kind
+
+
+cdef Value beneath_views(Value value):
+    while is_kind(value, VIEW):
+        value = <Value>(<Work>value.work).inputs[0]
+    return value
+
+
+cdef int run_values(list values) except -1:
+    """Compute values that are not scatters, together as far as their devices allow."""
+    cdef Value value
+    cdef list targets = [beneath_views(<Value>each) for each in values]
+    while True:
+        targets = [value for value in targets if value.work is not None]
+        if not targets:
+            break
+        device = (<Value>targets[0]).device
+        compute([value for value in targets if value.device is device], None, None)
+    for each in values:
+        while (<Value>each).work is not None:
+            value = <Value>each
+            while (<Value>(<Work>value.work).inputs[0]).work is not None:
+                value = <Value>(<Work>value.work).inputs[0]
+            resolve_view(value)
+    return 0
+
+
+cdef list readers_of(Value base):
+    return [each for each in held_values(base.buffer) if not is_kind(<Value>each, SCATTER)]
+
+
+cdef bint overlap(Value value, Value place) noexcept:
+    cdef Py_ssize_t low, high, start, stop
+    value.layout.extent(&low, &high)
+    place.layout.extent(&start, &stop)
+    return value.data + low < place.data + stop and place.data + start < value.data + high
+
+
+cdef inline bint coincide(Value value, Value place) noexcept:
+    return value.data == place.data and same_layout(value.layout, place.layout)
+
+
+cdef enum Hazard:
+    SAFE, SOURCE_OVERLAPS, SEEN_BY_OTHERS
+
+
+cdef int hazard(Value base, Region region) except -1:
+    """What stands in the way of writing into the buffer of `base`. Small windows move out."""
+    cdef PyObject* other = base.buffer.first_value
+    cdef Py_ssize_t moving = 0
+    cdef int found = SAFE
+    if references(<PyObject*>base.buffer) > base.buffer.value_count:
+        return SEEN_BY_OTHERS
+    cdef Value place = window(base, region.view, region.offset)
+    windows = []
+    while other != NULL:
+        if other != <PyObject*>base and is_held(other):
+            moving += (<Value>other).layout.size * (<Value>other).layout.itemsize
+            windows.append(<Value>other)
+        elif (<Value>other).readers > (other == <PyObject*>base) and overlap(<Value>other, place):
+            if not coincide(<Value>other, place):
+                found = SOURCE_OVERLAPS
+        other = (<Value>other).next
+    if 2 * moving > base.buffer.nbytes:
+        return SEEN_BY_OTHERS
+    for each in windows:
+        move_out(<Value>each)
+    return found
+
+
+cdef int run_scatter(Value value) except -1:
+    cdef Region region = <Region>(<Work>value.work).detail
+    cdef Value base = <Value>(<Work>value.work).inputs[0], whole
+    cdef Layout layout = region.base
+    cdef Region border
+    cdef int found = SEEN_BY_OTHERS
+    cdef bint covers_most = 2 * region.view.nbytes > layout.nbytes
+    ready(base)
+    # The one reference allowed beside those of pending work is `base` here.
+    if references(<PyObject*>base) - base.readers == 1 and same_layout(base.layout, layout):
+        run_values(readers_of(base))
+        found = hazard(base, region)
+    whole = base
+    if found == SEEN_BY_OTHERS or found == SOURCE_OVERLAPS and covers_most:
+        if covers_most and same_layout(base.layout, layout):
+            whole = allocate(base.device, layout)
+            for border in borders(region):
+                part = window(whole, border.view, border.offset)
+                base.device.copy(part, window(base, border.view, border.offset))
+        else:
+            whole = copied(base, layout)
+    elif found == SOURCE_OVERLAPS:
+        source = ready(<Value>(<Work>value.work).inputs[1])
+        base.device.copy(window(base, region.view, region.offset), <Value>source)
+        return fulfil(value, base.buffer, base.data)
+    return compute([value], window(whole, region.view, region.offset), whole)
+
+
+cdef int settle_scatter() except -1:
+    """Run the pending scatter, if there is one."""
+    global scatter_is_open
+    cdef PyObject* work
+    if not scatter_is_open:
+        return 0
+    lock()
+    try:
+        work = backlog.newest
+        while work != NULL and (<Work>work).kind != SCATTER:
+            work = (<Work>work).older
+        if work != NULL:
+            value = <Value>(<Work>work).value
+            run_scatter(value)
+        scatter_is_open = False
+    finally:
+        unlock()
+    return 0
+
+
+cdef Value defer_scatter(Value base, Value source, Region region):
+    global scatter_is_open
+    lock()
+    try:
+        settle_scatter()
+        value = defer(SCATTER, base.device, region.base, (base, source), region)
+        scatter_is_open = True
+        return value
+    finally:
+        unlock()
+
+
+cpdef int evaluate(list values) except -1:
+    """Compute some values, or with None all that anyone holds."""
+    lock()
+    try:
+        if values is None or any([is_kind(<Value?>value, SCATTER) for value in values]):
+            settle_scatter()
+        return run_values(held_values(None) if values is None else values)
+    finally:
+        unlock()
+
+
+cdef int keep_bounded() except -1:
+    """Called before more work is deferred."""
+    global last_site
+    cdef size_t site
+    if backlog.count >= SOFT_LIMIT:
+        site = call_site()
+        if site == last_site or not last_site or backlog.count >= HARD_LIMIT:
+            last_site = site
+            return evaluate(None)
+    return evaluate(None) if holds_too_much() else 0
+
+
+@cython.final
+cdef class Deferring(Scheduler):
+    cdef int force(self, Value value) except -1:
+        lock()
+        try:
+            if value.work is None:
+                return 0
+            if (<Work>value.work).kind == SCATTER:
+                return settle_scatter()
+            if (<Work>value.work).kind == VIEW:
+                return run_values([value])
+            return compute([value], None, None)
+        finally:
+            unlock()
+
+    cdef int run_readers(self, Value value) except -1:
+        lock()
+        try:
+            settle_scatter()
+            return run_values(readers_of(value))
+        finally:
+            unlock()
+
+
+set_scheduler(Deferring())
+
+
+def plans_for(list values):
+    """For `explain`: each device's launches for these values. Nothing is computed."""
+    cdef Value value, base
+    cdef Region region
+    plans = []
+    lock()
+    try:
+        values = [beneath_views(<Value?>each) for each in values]
+        for value in values:
+            if is_kind(value, SCATTER):
+                region = <Region>(<Work>value.work).detail
+                base = allocate(value.device, Layout((), region.view.dtype))
+                plans.append((value.device.name, plan_for([value], window(base, region.view, 0))))
+        values = [each for each in values if each.work is not None and not is_kind(each, SCATTER)]
+        for device in dict.fromkeys([each.device for each in values]):
+            mine = [each for each in values if each.device is device]
+            plans.append((device.name, plan_for(mine, None)))
+    finally:
+        unlock()
+    return plans

@@ -1,0 +1,29 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.storage cimport Value
+
+
+@cython.final
+cdef class Spec:
+    # The values in topological order, borrowed: valid until Python code next runs.
+    cdef PyObject** values
+    cdef int* uses
+    cdef int count, room
+    cdef Py_ssize_t* words
+    cdef Py_ssize_t length, capacity
+    cdef size_t digest, structure
+    cdef Py_ssize_t elements
+
+    cdef int gather(self, list targets, Value place) except -1
+    cdef int visit(self, PyObject* root) except -1
+    cdef int add(self, PyObject* value) except -1
+    cdef int encode(self, int slot, Value place) except -1
+    cdef Py_ssize_t* reserve(self, Py_ssize_t words) except NULL
+    cdef bytes key(self)
+    cdef bint matches(self, bytes key) noexcept
+    cdef list hold(self)
+    cdef list describe(self, list values, Value place)
+
+
+cdef int resolve_view(Value value) except -1

@@ -1,0 +1,214 @@
+"""The specialisation cache, from an argument spec to its prepared plan, and the running of one."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+
+from dispatch.pointwise cimport MAX_INPUTS, Form
+from dispatch.storage cimport Device, allocate
+from fusers.common.handle cimport AGAIN, DONE, Fuser, Runnable, counts, fuser_for
+from fusers.common.pending cimport MAP, SCATTER, VIEW, Work, fulfil
+from fusers.common.spec cimport Spec, resolve_view
+
+from fusers import settings
+from fusers.common.plan import describe
+from fusers.common.planner import make_plan
+
+cdef enum:
+    MAX_PLANS = 512
+    # Work that keeps coming back with new sizes, as in a triangular loop, is not planned for each
+    # unless it is large enough to repay that.
+    RESTLESS_MISSES = 24
+    REPAYS_PLANNING = 1 << 16
+
+cdef dict plans = {}
+cdef dict misses = {}
+cdef set missed_once = set()
+cdef Spec spec = Spec()
+
+
+@cython.final
+cdef class Step:
+    cdef Runnable runnable
+    cdef tuple slots, results, last_uses
+
+
+@cython.final
+cdef class Prepared:
+    cdef bytes key
+    cdef list steps
+    # For each slot, whether any launch reads or fills it.
+    cdef bytes touched
+
+
+cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
+    cdef Prepared prepared = Prepared()
+    cdef Step step
+    launches = make_plan(nodes)
+    counts.plans += 1
+    if settings.current.debug >= 2:
+        settings.log(describe(launches))
+    touched = bytearray(len(nodes))
+    prepared.key = key
+    prepared.steps = []
+    for launch in launches:
+        step = Step()
+        step.runnable = fuser.prepare(launch)
+        step.slots, step.results, step.last_uses = launch.slots, launch.results, launch.last_uses
+        prepared.steps.append(step)
+        for slot in launch.slots:
+            touched[slot] = True
+    prepared.touched = bytes(touched)
+    return prepared
+
+
+cdef int launch(Step step, list values, Value place, Value whole) except -1:
+    """Run one step. Its results appear together, after all that can fail."""
+    cdef int position, count = len(step.slots)
+    cdef char* nearby[64]
+    cdef char** addresses = nearby
+    cdef Value value, home
+    cdef list homes = []
+    for slot, donor in step.results:
+        value = <Value>values[<int>slot]
+        if (<Work>value.work).kind == SCATTER:
+            home = place
+        elif <int>donor >= 0:
+            home = <Value>values[<int>donor]
+        else:
+            home = allocate(value.device, value.layout)
+        value.data = home.data
+        homes.append(whole if home is place else home)
+    # Another thread may move an input to a new buffer while the loop reads the old one.
+    cdef list buffers = []
+    if count > 64:
+        addresses = <char**>PyMem_Malloc(count * sizeof(char*))
+        if addresses == NULL:
+            raise MemoryError()
+    try:
+        for position in range(count):
+            value = <Value>values[<int>step.slots[position]]
+            addresses[position] = value.data
+            buffers.append(value.buffer)
+        counts.compiled_launches += step.runnable.run(addresses, count)
+    finally:
+        if addresses != nearby:
+            PyMem_Free(addresses)
+    counts.launches += 1
+    for position in range(len(homes)):
+        home = <Value>homes[position]
+        fulfil(<Value>values[<int>(<tuple>step.results[position])[0]], home.buffer, home.data)
+    for slot in step.last_uses:
+        values[<int>slot] = None
+    return 0
+
+
+cdef int run(Prepared prepared, Value place, Value whole) except -1:
+    cdef int slot
+    cdef const char* touched = prepared.touched
+    cdef PyObject* value
+    # Only what the launches touch is held, so the rest is freed as soon as its readers are done.
+    cdef list values = [None] * spec.count
+    for slot in range(spec.count):
+        value = spec.values[slot]
+        if touched[slot]:
+            values[slot] = <Value>value
+        elif (<Value>value).work is not None:
+            (<Work>(<Value>value).work).skipped = True
+    for step in prepared.steps:
+        launch(<Step>step, values, place, whole)
+    return 0
+
+
+cdef bint compute_alone(Value value, Fuser fuser) except -1:
+    cdef Work work = <Work>value.work
+    cdef char* data[MAX_INPUTS]
+    cdef PyObject* layouts[MAX_INPUTS]
+    cdef int position
+    cdef Value result = allocate(value.device, value.layout)
+    for position in range(len(work.inputs)):
+        data[position] = (<Value>work.inputs[position]).data
+        layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
+    cdef int outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
+    if outcome != DONE:
+        return outcome == AGAIN and compute_alone(value, fuser)
+    counts.launches += 1
+    fulfil(value, result.buffer, result.data)
+    return True
+
+
+cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except -1:
+    cdef Value value
+    cdef Work work
+    values.reverse()
+    while values:
+        value = values.pop()
+        work = <Work>value.work
+        if work is None:
+            continue
+        if work.kind == VIEW:
+            resolve_view(value)
+        elif work.kind == SCATTER:
+            value.device.copy(place, <Value>work.inputs[1])
+            fulfil(value, whole.buffer, whole.data)
+        elif work.kind != MAP or not compute_alone(value, fuser):
+            specialise([value], None, None, False)
+    return 0
+
+
+cdef bint is_restless() except -1:
+    """Note a miss, and say whether this is small work whose sizes never seem to repeat."""
+    if len(misses) > 8 * MAX_PLANS or len(missed_once) > 8 * MAX_PLANS:
+        misses.clear()
+        missed_once.clear()
+    count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
+    if count <= RESTLESS_MISSES or spec.elements >= REPAYS_PLANNING or spec.digest in missed_once:
+        return False
+    missed_once.add(spec.digest)
+    return settings.current.compile != "wait"
+
+
+cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
+    cdef Prepared prepared
+    cdef Device device = (<Value>targets[0]).device
+    while True:
+        spec.gather(targets, place)
+        prepared = plans.get(spec.digest)
+        if prepared is not None and spec.matches(prepared.key):
+            return run(prepared, place, whole)
+        values = spec.hold()
+        digest, key = spec.digest, spec.key()
+        if may_step and is_restless():
+            return step_by_step(values, place, whole, fuser_for(device))
+        nodes = spec.describe(values, place)
+        values = None
+        prepared = prepare(key, nodes, fuser_for(device))
+        if len(plans) >= MAX_PLANS:
+            for old in list(plans)[:MAX_PLANS // 4]:
+                del plans[old]
+        plans[digest] = prepared
+        # Other code has run meanwhile and may have dropped references, so look again.
+        targets = [target for target in targets if (<Value>target).work is not None]
+        may_step = False
+        if not targets:
+            return 0
+
+
+cdef int compute(list targets, Value place, Value whole) except -1:
+    """Compute pending values on one device, none of them a view, under the evaluation lock.
+
+    A scatter must be the only target. It writes to `place`, a window on `whole`, its new home.
+    """
+    return specialise(targets, place, whole, True)
+
+
+def plan_for(list targets, Value place):
+    """The launches that `compute` would run."""
+    spec.gather(targets, place)
+    return make_plan(spec.describe(spec.hold(), place))
+
+
+def forget_plans():
+    plans.clear()
+    misses.clear()
+    missed_once.clear()

@@ -1,0 +1,88 @@
+"""Steering and watching the Fusion key."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+from dispatch import DispatchKey, Tensor, exclude, include, trees
+from dispatch.state import Guard
+from dispatch.tensor import value_of
+from fusers import settings
+from fusers.common import handle, plan, scheduler
+from fusers.cpu import compiler, tile
+from fusers.interface import get_fuser
+
+_ON = include(DispatchKey.Fusion)
+_OFF = exclude(DispatchKey.Fusion)
+
+
+class Stats(NamedTuple):
+    """Counts for the whole process, since `reset_stats`."""
+
+    operators: int  # fusable calls that reached the Fusion key
+    launches: int  # fused loops run; tiny work that ran at once is not counted
+    compiled_launches: int  # those that ran generated code
+    compiles: int  # compiler runs; a cache hit is none
+    plans: int  # plans made; one that is reused is none
+
+
+def stats() -> Stats:
+    return Stats(**handle.read_counts())
+
+
+def reset_stats() -> None:
+    handle.reset_counts()
+
+
+def disabled() -> Guard:
+    """A guard under which every operator runs at once, on the back end's own kernel."""
+    return _OFF
+
+
+def enabled() -> Guard:
+    """A guard that lifts an outer `disabled`."""
+    return _ON
+
+
+def _values(caller: str, tensors: tuple[Any, ...]) -> list[Any]:
+    leaves = [leaf for leaf in trees.flatten(tensors)[0] if leaf is not None]
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor):
+            raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
+    return [value_of(leaf) for leaf in leaves]
+
+
+def evaluate(*tensors: Any) -> None:
+    """Compute these tensors now, together; with none, all pending work. They may be nested."""
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        scheduler.evaluate([value_of(tensors[0])])
+    else:
+        scheduler.evaluate(_values("evaluate", tensors) if tensors else None)
+
+
+def explain(*tensors: Any) -> str:
+    """The loops that `evaluate` would run for these tensors. Nothing is computed."""
+    lines = []
+    for device, launches in scheduler.plans_for(_values("explain", tensors)):
+        lines.append(plan.describe(launches))
+        lines += [line for launch in launches for line in get_fuser(device).describe(launch)]
+    return "\n".join(lines) or "nothing is pending"
+
+
+def wait_for_compiles() -> None:
+    """Return once every loop that has proved hot is compiled, or has failed to be."""
+    compiler.wait()
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a CPU loop may use. Results do not depend on it."""
+    count = operator.index(count)
+    if not 1 <= count <= settings.MAX_THREADS:
+        raise ValueError(f"set_num_threads: expected 1 to {settings.MAX_THREADS}, got {count}")
+    settings.current.threads = count
+    tile.set_threads(count)
+
+
+def get_num_threads() -> int:
+    return settings.current.threads

@@ -1,0 +1,169 @@
+"""Generates the second tier's Cython: one loop for each run of exact arithmetic.
+
+Only these templates and register numbers reach the source. No name or text of a user's does.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dispatch.typed import DType, Instruction
+from fusers.cpu.inner import tag
+
+if TYPE_CHECKING:
+    from fusers.cpu.lowering import Lowered, Unit
+
+_C_TYPES = {
+    "b1": "uint8_t", "f4": "float", "f8": "double",
+    "i1": "int8_t", "i2": "int16_t", "i4": "int32_t", "i8": "int64_t",
+    "u1": "uint8_t", "u2": "uint16_t", "u4": "uint32_t", "u8": "uint64_t",
+}  # fmt: skip
+
+_ANY = {
+    "copy": "{0}",
+    "where": "kf_where({0}, {1}, {2})",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "greater": "{0} > {1}",
+    "greater_equal": "{0} >= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "logical_and": "({0} != 0) & ({1} != 0)",
+    "logical_or": "({0} != 0) | ({1} != 0)",
+    "logical_xor": "({0} != 0) ^ ({1} != 0)",
+    "logical_not": "{0} == 0",
+    "maximum": "kf_maximum({0}, {1})",
+    "minimum": "kf_minimum({0}, {1})",
+}
+_ARITHMETIC = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "square": "{0} * {0}",
+    "negative": "-{0}",
+    "positive": "{0}",
+    "conjugate": "{0}",
+}
+_BITS = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
+_INTEGERS = _ANY | _ARITHMETIC | _BITS | {"invert": "~{0}"}
+_ONE_OPERAND_C = {
+    "absolute": "fabs", "fabs": "fabs", "sqrt": "sqrt",
+    "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint",
+}  # fmt: skip
+# By the kind of the last operand. {f} is the suffix of C's float functions.
+_TEMPLATES = {
+    "b": _ANY | _BITS | {"add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"},
+    "i": _INTEGERS | {"absolute": "kf_where({0} < 0, -{0}, {0})"},
+    "u": _INTEGERS | {"absolute": "{0}"},
+    "f": _ANY
+    | _ARITHMETIC
+    | {name: f"{function}{{f}}({{0}})" for name, function in _ONE_OPERAND_C.items()}
+    | {
+        "divide": "{0} / {1}",
+        "reciprocal": "<{type}>1 / {0}",
+        "copysign": "copysign{f}({0}, {1})",
+        "isnan": "{0} != {0}",
+    },
+}
+
+
+def _template(instruction: Instruction, dtypes: list[DType]) -> str | None:
+    name, result, operands = instruction
+    given = [dtypes[operand] for operand in operands]
+    if not all(tag(dtype) in _C_TYPES for dtype in (*given, result)):
+        return None
+    if name == "cast":
+        if given[0].kind == "f" and result.kind in "iu":
+            return f"kf_{tag(given[0])}_to_{tag(result)}({{0}})"
+        return "{0} != 0" if result.kind == "b" else "{0}"
+    if len(set(given[name == "where" :])) > 1:
+        return None
+    return _TEMPLATES[given[-1].kind].get(name)
+
+
+def is_inlined(instruction: Instruction, dtypes: list[DType]) -> bool:
+    """Whether generated code computes the instruction itself, rather than a prebuilt loop."""
+    return _template(instruction, dtypes) is not None
+
+
+def _variable_type(dtype: DType) -> str:
+    return "bint" if dtype.kind == "b" else _C_TYPES[tag(dtype)]
+
+
+def _declarations() -> list[str]:
+    lines = ["from libc.stdint cimport *", "", 'cdef extern from "scalars.h" nogil:']
+    for dtype, ctype in _C_TYPES.items():
+        lines.append(f'    ctypedef {ctype}* {dtype}_tile "{ctype}* __restrict__"')
+        for name, first in (("where", "bint, "), ("maximum", ""), ("minimum", "")):
+            lines.append(f'    {ctype} kf_{name}_{dtype} "kf_{name}"({first}{ctype}, {ctype})')
+        if dtype[0] in "iu":
+            lines += [
+                f"    {ctype} kf_{real}_to_{dtype}({_C_TYPES[real]})" for real in ("f4", "f8")
+            ]
+    for ctype, suffix in (("float", "f"), ("double", "")):
+        lines += [
+            f"    {ctype} {name}{suffix}({ctype})" for name in sorted({*_ONE_OPERAND_C.values()})
+        ]
+        lines.append(f"    {ctype} copysign{suffix}({ctype}, {ctype})")
+    return lines
+
+
+def unit_registers(lowered: Lowered, unit: Unit) -> dict[int, int]:
+    """The registers that a generated unit is passed, each with a value that it holds."""
+    return {lowered.registers[value]: value for value in (*unit.reads, *unit.writes)}
+
+
+def _statement(lowered: Lowered, value: int) -> str:
+    instruction = lowered.instructions[value]
+    dtype = lowered.dtypes[instruction.operands[-1]]
+    template = _template(instruction, lowered.dtypes) or ""
+    for name in ("where", "maximum", "minimum"):
+        template = template.replace(f"kf_{name}(", f"kf_{name}_{tag(dtype)}(")
+    names = [f"v{operand}" for operand in instruction.operands]
+    text = template.format(*names, f="f" * (tag(dtype) == "f4"), type=_C_TYPES[tag(dtype)])
+    return f"v{value} = <{_variable_type(instruction.dtype)}>({text})"
+
+
+def _unit_source(lowered: Lowered, unit: Unit, number: int) -> list[str]:
+    dtypes, registers = lowered.dtypes, lowered.registers
+    passed = unit_registers(lowered, unit)
+    types = [f"{tag(dtypes[value])}_tile" for value in passed.values()]
+    parameters = ", ".join(f"{kind} r{each}" for kind, each in zip(types, passed, strict=True))
+    arguments = ", ".join(f"<{kind}>args[{place}]" for place, kind in enumerate(types))
+
+    def load(value: int, index: str) -> str:
+        return f"v{value} = r{registers[value]}[{index}]{' != 0' * (dtypes[value].kind == 'b')}"
+
+    # Every load comes before any store, so an output may share a register with an input.
+    body = [load(value, "i") for value in unit.reads if not lowered.uniform[value]]
+    body += [_statement(lowered, value) for value in unit.values]
+    body += [f"r{registers[value]}[i] = v{value}" for value in unit.writes]
+    return [
+        "",
+        f"cdef inline void loop{number}(Py_ssize_t count, {parameters}) noexcept nogil:",
+        "    cdef Py_ssize_t i",
+        *[f"    cdef {_variable_type(dtypes[k])} v{k}" for k in (*unit.reads, *unit.values)],
+        *[f"    {load(value, '0')}" for value in unit.reads if lowered.uniform[value]],
+        "    for i in range(count):",
+        *[f"        {line}" for line in body],
+        "",
+        f"cdef public void {unit_symbol(number)}(",
+        "    char** args, Py_ssize_t* count, Py_ssize_t* strides, void* data",
+        ") noexcept nogil:",
+        f"    loop{number}(count[0], {arguments})",
+    ]
+
+
+def unit_symbol(number: int) -> str:
+    return f"keyfuse_unit{number}"
+
+
+def generate(lowered: Lowered) -> str:
+    """The loops of a lowered body, with no declarations."""
+    units = [(number, unit) for number, unit in enumerate(lowered.units) if unit.generated]
+    return "\n".join(line for number, unit in units for line in _unit_source(lowered, unit, number))
+
+
+def module_source(loops: str) -> str:
+    directives = "# cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False"
+    return "\n".join([directives, *_declarations(), loops, ""])

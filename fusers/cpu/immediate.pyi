@@ -1,0 +1,3 @@
+from fusers.common.handle import Fuser
+
+class Immediate(Fuser): ...

@@ -1,0 +1,68 @@
+"""Finds the prebuilt inner loop of an instruction: ours, or the one in NumPy's ufunc."""
+
+cimport numpy as cnp
+
+from dispatch.dtypes cimport code_of
+
+import functools
+
+import numpy
+
+from dispatch.expression import PRIMITIVES
+
+cnp.import_array()
+cnp.import_ufunc()
+
+cdef extern from "loops.h":
+    ctypedef struct Named "__typeof__(kf_named[0])":
+        const char* name
+        const char* dtype
+        void* loop
+        void* fold
+    const void* kf_casts[14][14]
+    const void* kf_copies[5]
+    const void* kf_wheres[5]
+    const Named kf_named[]
+
+
+def tag(dtype):
+    """A dtype's short name in C, such as "f4"."""
+    return dtype.str[1:]
+
+
+cdef dict named_loops = {}, named_folds = {}
+cdef int _place = 0
+while kf_named[_place].name != NULL:
+    _key = (kf_named[_place].name.decode(), kf_named[_place].dtype.decode())
+    named_loops[_key] = <size_t>kf_named[_place].loop
+    named_folds[_key] = <size_t>kf_named[_place].fold
+    _place += 1
+
+
+@functools.cache
+def find_loop(str name, tuple dtypes):
+    """The addresses of the loop and its data, for operand dtypes then the result's; or None."""
+    cdef cnp.ufunc ufunc
+    cdef int place, count = len(dtypes)
+    result = dtypes[count - 1]
+    cdef int width = result.itemsize.bit_length() - 1
+    if name == "cast":
+        return <size_t>kf_casts[code_of(dtypes[0])][code_of(result)], 0
+    if name == "copy":
+        return <size_t>kf_copies[width], 0
+    if name == "where":
+        return <size_t>kf_wheres[width], 0
+    if named_loops.get((name, tag(result))):
+        return named_loops[name, tag(result)], 0
+    ufunc = PRIMITIVES[name]
+    for place, signature in enumerate(PRIMITIVES[name].types):
+        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == dtypes:
+            if ufunc.functions == NULL or ufunc.functions[place] == NULL:
+                return None
+            return <size_t>ufunc.functions[place], <size_t>ufunc.data[place] if ufunc.data else 0
+    return None
+
+
+def find_fold(str name, dtype):
+    """The address of our own reduction over rows, or 0 to use the ufunc's loop."""
+    return named_folds.get((name, tag(dtype)), 0)

@@ -1,0 +1,193 @@
+/* The first tier's inner loops that NumPy does not lend: casts, selection, fills and sums.
+
+They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
+at `steps`, may have stride 0. */
+#include "scalars.h"
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define KF_VECTOR __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define KF_VECTOR
+#endif
+#define KF_PLAIN
+
+typedef void (*kf_loop)(char **, const Py_ssize_t *, const Py_ssize_t *, void *);
+#define KF_LOOP(name) \
+    static void name(char **args, const Py_ssize_t *count, const Py_ssize_t *steps, void *data)
+
+typedef uint8_t kf_b1, kf_u1;
+typedef int8_t kf_i1;
+typedef int16_t kf_i2;
+typedef int32_t kf_i4;
+typedef int64_t kf_i8;
+typedef uint16_t kf_u2, kf_f2;
+typedef uint32_t kf_u4;
+typedef uint64_t kf_u8;
+typedef float kf_f4;
+typedef double kf_f8;
+typedef struct { float re, im; } kf_c8;
+typedef struct { double re, im; } kf_c16;
+
+/* Casts. A source gives a real part `re` and an imaginary part `im`; a target is made of them. */
+#define KF_WHOLE(to, re) (kf_##to)(re)
+#define KF_FROM_F4(to, re) kf_f4_to_##to(re)
+#define KF_FROM_F8(to, re) kf_f8_to_##to(re)
+#define KF_CAST(speed, from, to, real, imaginary, result)     \
+    speed KF_LOOP(kf_cast_##from##_##to) {                    \
+        const kf_##from *source = (const kf_##from *)args[0]; \
+        kf_##to *target = (kf_##to *)args[1];                 \
+        for (Py_ssize_t i = 0, n = *count; i < n; i++) {      \
+            const kf_##from x = source[i];                    \
+            const __typeof__(real) re = real, im = imaginary; \
+            (void)im;                                         \
+            target[i] = result;                               \
+        }                                                     \
+    }
+#define KF_CASTS(speed, from, real, imaginary, integer)                    \
+    KF_CAST(speed, from, b1, real, imaginary, (re != 0) | (im != 0))       \
+    KF_CAST(KF_PLAIN, from, i1, real, imaginary, integer(i1, re))          \
+    KF_CAST(KF_PLAIN, from, i2, real, imaginary, integer(i2, re))          \
+    KF_CAST(speed, from, i4, real, imaginary, integer(i4, re))             \
+    KF_CAST(speed, from, i8, real, imaginary, integer(i8, re))             \
+    KF_CAST(speed, from, u1, real, imaginary, integer(u1, re))             \
+    KF_CAST(KF_PLAIN, from, u2, real, imaginary, integer(u2, re))          \
+    KF_CAST(KF_PLAIN, from, u4, real, imaginary, integer(u4, re))          \
+    KF_CAST(KF_PLAIN, from, u8, real, imaginary, integer(u8, re))          \
+    KF_CAST(KF_PLAIN, from, f2, real, imaginary, kf_to_half((double)re))   \
+    KF_CAST(speed, from, f4, real, imaginary, (float)re)                   \
+    KF_CAST(speed, from, f8, real, imaginary, (double)re)                  \
+    KF_CAST(KF_PLAIN, from, c8, real, imaginary, ((kf_c8){re, im}))        \
+    KF_CAST(KF_PLAIN, from, c16, real, imaginary, ((kf_c16){re, im}))
+
+KF_CASTS(KF_VECTOR, b1, (uint8_t)(x != 0), 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, i1, x, 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, i2, x, 0, KF_WHOLE)
+KF_CASTS(KF_VECTOR, i4, x, 0, KF_WHOLE)
+KF_CASTS(KF_VECTOR, i8, x, 0, KF_WHOLE)
+KF_CASTS(KF_VECTOR, u1, x, 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, u2, x, 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, u4, x, 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, u8, x, 0, KF_WHOLE)
+KF_CASTS(KF_PLAIN, f2, kf_from_half(x), 0, KF_FROM_F4)
+KF_CASTS(KF_VECTOR, f4, x, 0, KF_FROM_F4)
+KF_CASTS(KF_VECTOR, f8, x, 0, KF_FROM_F8)
+KF_CASTS(KF_PLAIN, c8, x.re, x.im, KF_FROM_F4)
+KF_CASTS(KF_PLAIN, c16, x.re, x.im, KF_FROM_F8)
+
+/* In the order of the dtype codes. */
+#define KF_CAST_ROW(from)                                                                         \
+    {kf_cast_##from##_b1, kf_cast_##from##_i1, kf_cast_##from##_i2, kf_cast_##from##_i4,          \
+     kf_cast_##from##_i8, kf_cast_##from##_u1, kf_cast_##from##_u2, kf_cast_##from##_u4,          \
+     kf_cast_##from##_u8, kf_cast_##from##_f2, kf_cast_##from##_f4, kf_cast_##from##_f8,          \
+     kf_cast_##from##_c8, kf_cast_##from##_c16}
+static const kf_loop kf_casts[14][14] = {
+    KF_CAST_ROW(b1), KF_CAST_ROW(i1), KF_CAST_ROW(i2), KF_CAST_ROW(i4), KF_CAST_ROW(i8),
+    KF_CAST_ROW(u1), KF_CAST_ROW(u2), KF_CAST_ROW(u4), KF_CAST_ROW(u8), KF_CAST_ROW(f2),
+    KF_CAST_ROW(f4), KF_CAST_ROW(f8), KF_CAST_ROW(c8), KF_CAST_ROW(c16),
+};
+
+/* Runs `statement` with `x` and `y` from two operands, either of which may have stride 0. */
+#define KF_EACH_PAIR(T, first, statement)                                           \
+    const T *a = (const T *)args[first], *b = (const T *)args[first + 1];           \
+    const T a0 = *a, b0 = *b;                                                       \
+    T *out = (T *)args[first + 2];                                                  \
+    const Py_ssize_t n = *count;                                                    \
+    if (steps[first] && steps[first + 1])                                           \
+        for (Py_ssize_t i = 0; i < n; i++) { T x = a[i], y = b[i]; statement; }     \
+    else if (steps[first])                                                          \
+        for (Py_ssize_t i = 0; i < n; i++) { T x = a[i], y = b0; statement; }       \
+    else if (steps[first + 1])                                                      \
+        for (Py_ssize_t i = 0; i < n; i++) { T x = a0, y = b[i]; statement; }       \
+    else                                                                            \
+        for (Py_ssize_t i = 0; i < n; i++) { T x = a0, y = b0; statement; }
+
+#define KF_MOVES(T, size)                                                     \
+    KF_VECTOR KF_LOOP(kf_copy_##size) {                                       \
+        T *out = (T *)args[1];                                                \
+        const T value = *(const T *)args[0];                                  \
+        if (steps[0]) memmove(out, args[0], *count * size);                   \
+        else for (Py_ssize_t i = 0, n = *count; i < n; i++) out[i] = value;   \
+    }                                                                         \
+    KF_VECTOR KF_LOOP(kf_where_##size) {                                      \
+        const uint8_t *condition = (const uint8_t *)args[0];                  \
+        if (!steps[0]) {                                                      \
+            const int chosen = *condition ? 1 : 2;                            \
+            char *pair[] = {args[chosen], args[3]};                           \
+            kf_copy_##size(pair, count, steps + chosen, data);                \
+            return;                                                           \
+        }                                                                     \
+        KF_EACH_PAIR(T, 1, out[i] = kf_where(condition[i], x, y))             \
+    }
+typedef struct { uint64_t low, high; } kf_u16;
+KF_MOVES(uint8_t, 1)
+KF_MOVES(uint16_t, 2)
+KF_MOVES(uint32_t, 4)
+KF_MOVES(uint64_t, 8)
+KF_MOVES(kf_u16, 16)
+
+/* By the logarithm of the item size. */
+static const kf_loop kf_copies[5] = {kf_copy_1, kf_copy_2, kf_copy_4, kf_copy_8, kf_copy_16};
+static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_where_8, kf_where_16};
+
+/* Folds each of `rows` rows of `n` elements to one. The tree depends on `n` alone: no lane takes
+   more than 16 terms in a row, as in NumPy's pairwise sum, whatever the width of the vectors. */
+typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target);
+
+#define KF_LANES(T, lanes, start, combine)                                                \
+    {                                                                                     \
+        T lane[lanes];                                                                    \
+        for (int k = 0; k < lanes; k++) lane[k] = combine(start, x[k]);                   \
+        for (i = lanes; i + lanes <= n; i += lanes)                                       \
+            for (int k = 0; k < lanes; k++) lane[k] = combine(lane[k], x[i + k]);         \
+        for (; i + 8 <= n; i += 8)                                                        \
+            for (int k = 0; k < 8; k++) lane[k] = combine(lane[k], x[i + k]);             \
+        if (lanes == 64) {                                                                \
+            for (int k = 0; k < lanes / 2; k++) lane[k] = combine(lane[k], lane[k + lanes / 2]); \
+            for (int k = 0; k < lanes / 4; k++) lane[k] = combine(lane[k], lane[k + lanes / 4]); \
+            for (int k = 0; k < lanes / 8; k++) lane[k] = combine(lane[k], lane[k + lanes / 8]); \
+        }                                                                                 \
+        for (int k = 0; k < 4; k++) lane[k] = combine(lane[k], lane[k + 4]);              \
+        lane[0] = combine(lane[0], lane[2]);                                              \
+        lane[1] = combine(lane[1], lane[3]);                                              \
+        total = combine(lane[0], lane[1]);                                                \
+    }
+#define KF_FOLD(name, T, start, combine)                                                  \
+    KF_INLINE T name##_block(const T *x, Py_ssize_t n) {                                  \
+        Py_ssize_t i = 1;                                                                 \
+        T total = combine(start, x[0]);                                                   \
+        if (n >= 64) KF_LANES(T, 64, start, combine)                                      \
+        else if (n >= 8) KF_LANES(T, 8, start, combine)                                   \
+        for (; i < n; i++) total = combine(total, x[i]);                                  \
+        return total;                                                                     \
+    }                                                                                     \
+    KF_VECTOR static void name(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target) { \
+        for (Py_ssize_t row = 0; row < rows; row++) {                                     \
+            const T *x = (const T *)source + row * n;                                     \
+            T total = 0;                                                                  \
+            for (Py_ssize_t done = 0; done < n; done += 1024) {                           \
+                T part = name##_block(x + done, n - done < 1024 ? n - done : 1024);       \
+                total = done ? combine(total, part) : part;                               \
+            }                                                                             \
+            ((T *)target)[row] = total;                                                   \
+        }                                                                                 \
+    }
+#define kf_add(a, b) ((a) + (b))
+
+#define KF_FLOATS(T, tag)                                                                 \
+    KF_FOLD(kf_fold_add_##tag, T, (T)0, kf_add)                                           \
+    KF_FOLD(kf_fold_maximum_##tag, T, (T)-INFINITY, kf_maximum)                           \
+    KF_FOLD(kf_fold_minimum_##tag, T, (T)INFINITY, kf_minimum)                            \
+    KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
+    KF_VECTOR KF_LOOP(kf_minimum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_minimum(x, y)) }
+KF_FLOATS(float, f4)
+KF_FLOATS(double, f8)
+
+static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; } kf_named[] = {
+    {"add", "f4", NULL, kf_fold_add_f4},
+    {"add", "f8", NULL, kf_fold_add_f8},
+    {"maximum", "f4", kf_maximum_f4, kf_fold_maximum_f4},
+    {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8},
+    {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4},
+    {"minimum", "f8", kf_minimum_f8, kf_fold_minimum_f8},
+    {NULL, NULL, NULL, NULL},
+};

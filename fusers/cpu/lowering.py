@@ -1,0 +1,150 @@
+"""Turns a body into units of work on tiles, and gives each value a register.
+
+A unit is one prebuilt inner loop or, on the second tier, a run of arithmetic in one generated loop.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from dispatch.typed import Body, DType, Instruction
+from fusers.cpu.codegen import is_inlined
+
+# More than this in one generated loop would spill registers and slow the compiler.
+_LONGEST_UNIT = 48
+
+
+class Signature(NamedTuple):
+    """All that a routine depends on. Sizes, strides and scalar values are not part of it.
+
+    A `uniform` input has one value for a whole tile. `aliases` pairs an output with the input
+    whose register it shares.
+    """
+
+    body: Body
+    uniform: tuple[bool, ...]
+    aliases: tuple[tuple[int, int], ...] = ()
+
+
+class Unit(NamedTuple):
+    values: list[int]  # computed here, in order
+    reads: list[int]
+    writes: list[int]
+    generated: bool
+
+
+def _takes_uniform(instruction: Instruction, dtypes: list[DType]) -> bool:
+    """Whether stride 0 is safe. NumPy's inexact loops may then round differently."""
+    return (
+        instruction.name in ("where", "copy")
+        or all(dtypes[operand].kind in "biu" for operand in instruction.operands)
+        or is_inlined(instruction, dtypes)
+    )
+
+
+class Lowered:
+    """`units` in running order, and the `registers` of the values that pass between them."""
+
+    def __init__(self, signature: Signature, generate: bool) -> None:
+        body = signature.body
+        self.dtypes = list(body.inputs)
+        self.uniform = list(signature.uniform)
+        self.instructions: dict[int, Instruction] = {}
+        self.registers = {value: value for value in range(len(body.inputs))}
+        self.operand_count = len(body.inputs)
+        self._aliases = dict(signature.aliases)
+        renamed = list(range(len(body.inputs)))
+        for name, dtype, operands in body.instructions:
+            renamed.append(self._add(Instruction(name, dtype, tuple(renamed[k] for k in operands))))
+        outputs = self._place_outputs([renamed[value] for value in body.outputs])
+        self.units = self._divide(outputs, generate)
+        self._protect_aliases(outputs)
+        self.register_count = self._allocate()
+
+    def _emit(self, instruction: Instruction, uniform: bool) -> int:
+        self.instructions[len(self.dtypes)] = instruction
+        self.dtypes.append(instruction.dtype)
+        self.uniform.append(uniform)
+        return len(self.dtypes) - 1
+
+    def _copy(self, value: int) -> int:
+        return self._emit(Instruction("copy", self.dtypes[value], (value,)), False)
+
+    def _add(self, instruction: Instruction) -> int:
+        if all(self.uniform[operand] for operand in instruction.operands):
+            return self._emit(instruction, True)
+        if not _takes_uniform(instruction, self.dtypes):
+            filled = [self._copy(k) if self.uniform[k] else k for k in instruction.operands]
+            instruction = instruction._replace(operands=tuple(filled))
+        return self._emit(instruction, False)
+
+    def _place_outputs(self, values: list[int]) -> list[int]:
+        outputs = []
+        for number, value in enumerate(values):
+            if value in self.registers or self.uniform[value]:
+                value = self._copy(value)
+            self.registers[value] = self._aliases.get(number, self.operand_count)
+            self.operand_count += number not in self._aliases
+            outputs.append(value)
+        return outputs
+
+    def _divide(self, outputs: list[int], generate: bool) -> list[Unit]:
+        runs: list[tuple[list[int], bool]] = []
+        if generate:
+            # Arithmetic goes at even depths and calls at odd ones, each as early as it can.
+            depths = [0] * len(self.dtypes)
+            layers: dict[int, list[int]] = {}
+            for value, instruction in self.instructions.items():
+                depth = max(depths[operand] for operand in instruction.operands)
+                is_call = not is_inlined(instruction, self.dtypes)
+                depths[value] = 0 if self.uniform[value] else depth + (depth % 2 != is_call)
+                layers.setdefault(-1 if self.uniform[value] else depths[value], []).append(value)
+            for depth, layer in sorted(layers.items()):
+                length = (
+                    1
+                    if depth % 2
+                    else math.ceil(len(layer) / math.ceil(len(layer) / _LONGEST_UNIT))
+                )
+                runs += [
+                    (layer[k : k + length], not depth % 2) for k in range(0, len(layer), length)
+                ]
+        else:
+            runs = [([value], False) for value in self.instructions]
+        units = []
+        needed = set(outputs)
+        for values, generated in reversed(runs):
+            operands = [k for value in values for k in self.instructions[value].operands]
+            reads = list(dict.fromkeys(k for k in operands if k not in values))
+            units.append(Unit(values, reads, [k for k in values if k in needed], generated))
+            needed.update(reads)
+        return units[::-1]
+
+    def _protect_aliases(self, outputs: list[int]) -> None:
+        """An output may overwrite its input only once nothing needs that, and never inside an
+        inexact loop. Otherwise it waits in a temporary and is copied at the end."""
+        for number, source in self._aliases.items():
+            value = outputs[number]
+            place = next(k for k, unit in enumerate(self.units) if value in unit.values)
+            unit = self.units[place]
+            exact = unit.generated or _takes_uniform(self.instructions[value], self.dtypes)
+            if any(source in each.reads for each in self.units[place + exact :]):
+                copy = self._copy(value)
+                self.registers[copy] = self.registers.pop(value)
+                self.units.append(Unit([copy], [value], [copy], False))
+
+    def _allocate(self) -> int:
+        last_reads = {value: k for k, unit in enumerate(self.units) for value in unit.reads}
+        count = self.operand_count
+        free: list[int] = []
+        for place, unit in enumerate(self.units):
+            for value in unit.writes:
+                if value not in self.registers:
+                    self.registers[value] = free.pop() if free else count
+                    count = max(count, self.registers[value] + 1)
+            free += [
+                self.registers[value]
+                for value in unit.reads
+                if last_reads[value] == place and self.registers[value] >= self.operand_count
+            ]
+        return count

@@ -1,0 +1,118 @@
+"""A program: the inner loops that compute one tile. Also, moving strided data to and from tiles."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
+
+from dispatch.layout cimport MAX_RANK
+
+cdef struct Wide:
+    uint64_t low, high
+
+ctypedef fused Item:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    Wide
+
+
+cdef void* zeroed(size_t nbytes) except NULL:
+    cdef void* block = calloc(nbytes + 1, 1)
+    if block == NULL:
+        raise MemoryError()
+    return block
+
+
+@cython.final
+cdef class Program:
+    """`steps` are (loop address, data address, once, registers, strides). `keep` holds the library
+    that generated loops live in."""
+
+    def __cinit__(self, list steps, int operands, int registers, int tile, keep=None):
+        cdef Step* step
+        self.code = Code(<Step*>zeroed(len(steps) * sizeof(Step)), 0, operands, registers, tile)
+        self.keep = keep
+        self.is_generated = keep is not None
+        for loop, data, once, used, strides in steps:
+            if len(used) > MAX_STEP_OPERANDS:
+                raise ValueError(f"a step has at most {MAX_STEP_OPERANDS} operands")
+            step = &self.code.steps[self.code.length]
+            step.registers = <Py_ssize_t*>zeroed(2 * len(used) * sizeof(Py_ssize_t))
+            self.code.length += 1
+            step.loop = <InnerLoop><size_t>loop
+            step.data = <void*><size_t>data
+            step.once = once
+            step.count = len(used)
+            step.strides = step.registers + step.count
+            for place in range(step.count):
+                step.registers[place] = used[place]
+                step.strides[place] = strides[place]
+
+    def __dealloc__(self):
+        for place in range(self.code.length):
+            free(self.code.steps[place].registers)
+        free(self.code.steps)
+
+
+cdef inline void move_rows(
+    Item* tile, char* memory, Py_ssize_t rows, Py_ssize_t row_stride, Py_ssize_t count,
+    Py_ssize_t stride, bint to_memory,
+) noexcept nogil:
+    cdef Py_ssize_t index
+    cdef Item item
+    while rows:
+        if stride == sizeof(Item) and count > 8:
+            if to_memory:
+                memcpy(memory, tile, count * sizeof(Item))
+            else:
+                memcpy(tile, memory, count * sizeof(Item))
+        elif to_memory:
+            for index in range(count):
+                (<Item*>(memory + index * stride))[0] = tile[index]
+        elif stride == 0:
+            item = (<Item*>memory)[0]
+            for index in range(count):
+                tile[index] = item
+        else:
+            for index in range(count):
+                tile[index] = (<Item*>(memory + index * stride))[0]
+        tile += count
+        memory += row_stride
+        rows -= 1
+
+
+cdef void move_tile(
+    char* tile, char* memory, int itemsize, int ndim, const Py_ssize_t* dims,
+    const Py_ssize_t* strides, Py_ssize_t start, Py_ssize_t count, bint to_memory,
+) noexcept nogil:
+    """Copy elements `start` to `start + count`, in flattened order, between memory and a tile."""
+    cdef Py_ssize_t index[MAX_RANK]
+    cdef Py_ssize_t rest, rows, run, row_stride = strides[ndim - 2] if ndim > 1 else 0
+    cdef int axis, last = ndim - 1
+    cdef char* row
+    while count:
+        row, rest = memory, start
+        for axis in range(last, 0, -1):
+            index[axis] = rest % dims[axis]
+            rest //= dims[axis]
+            row += index[axis] * strides[axis]
+        index[0] = rest
+        row += rest * strides[0]
+        run, rows = min(count, dims[last] - index[last]), 1
+        if ndim > 1 and run == dims[last]:
+            rows = min(count // run, dims[last - 1] - index[last - 1])
+        if itemsize == 8:
+            move_rows(<uint64_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        elif itemsize == 4:
+            move_rows(<uint32_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        elif itemsize == 1:
+            move_rows(<uint8_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        elif itemsize == 2:
+            move_rows(<uint16_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        else:
+            move_rows(<Wide*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        tile += rows * run * itemsize
+        start += rows * run
+        count -= rows * run

@@ -1,0 +1,102 @@
+"""A routine: the program for one body, which moves to the second tier once it has proved hot."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+
+from fusers import settings
+from fusers.cpu import codegen, compiler
+from fusers.cpu.inner import find_loop
+from fusers.cpu.lowering import Lowered, Signature
+from fusers.cpu.program import Program
+
+# Work is elements times cost. This much takes a few milliseconds.
+_HOT = 1 << 25
+_LAUNCH_ELEMENTS = 1024
+_CALL_COST = 8
+# The tiles in use at once should fit the first-level cache.
+_CACHE_BYTES = 1 << 15
+
+
+def _program(lowered: Lowered, library: ctypes.CDLL | None = None) -> Program:
+    steps = []
+    for number, unit in enumerate(lowered.units):
+        if library and unit.generated:
+            symbol = getattr(library, codegen.unit_symbol(number))
+            loop, data = ctypes.cast(symbol, ctypes.c_void_p).value, 0
+            values = list(codegen.unit_registers(lowered, unit).values())
+        else:
+            instruction = lowered.instructions[unit.values[0]]
+            values = [*instruction.operands, unit.values[0]]
+            found = find_loop(instruction.name, tuple(lowered.dtypes[k] for k in values))
+            assert found, "only supported bodies are deferred"
+            loop, data = found
+        once = lowered.uniform[unit.values[0]]
+        strides = [
+            lowered.dtypes[k].itemsize if once or not lowered.uniform[k] else 0 for k in values
+        ]
+        steps.append((loop, data, once, [lowered.registers[k] for k in values], strides))
+    widths: dict[int, int] = {}
+    for value, register in lowered.registers.items():
+        if not lowered.uniform[value]:
+            widths[register] = max(widths.get(register, 0), lowered.dtypes[value].itemsize)
+    tile = min(max(_CACHE_BYTES // max(sum(widths.values()), 1) // 64 * 64, 256), 1024)
+    if len(steps) <= 1:
+        tile = 4096
+    return Program(steps, lowered.operand_count, lowered.register_count, tile, library)
+
+
+def first_tier(signature: Signature) -> Program:
+    return _program(Lowered(signature, generate=False))
+
+
+class Routine:
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        lowered = Lowered(signature, generate=False)
+        self.program = _program(lowered)
+        self.widest = max(dtype.itemsize for dtype in lowered.dtypes)
+        inlined = [
+            codegen.is_inlined(instruction, lowered.dtypes)
+            for value, instruction in lowered.instructions.items()
+            if not lowered.uniform[value]
+        ]
+        streams = lowered.operand_count - sum(signature.uniform)
+        cost = 2 * streams + sum(1 if each else _CALL_COST for each in inlined)
+        self.cost = max(cost * self.widest // 4, 1)
+        self._gains = sum(inlined) > 1
+        self._work = self._runs = 0
+        self._requested = False
+
+    def source(self) -> str:
+        return codegen.generate(Lowered(self.signature, generate=True))
+
+    def note_run(self, elements: int) -> bool:
+        """Count a run that is about to start. Returns whether further runs are worth counting."""
+        mode = settings.current.compile
+        if self._requested:
+            return False
+        if mode == "wait":
+            self.promote()
+        elif mode == "background" and self._gains:
+            self._runs += 1
+            self._work += (elements + _LAUNCH_ELEMENTS) * self.cost
+            if self._work >= _HOT:
+                # Work that runs only once is not compiled, unless someone waits for compiles.
+                self._requested = self._runs > 1
+                compiler.submit(self.promote, now=self._requested)
+        return not self._requested
+
+    def promote(self) -> None:
+        """Move to the second tier, if the code can be had."""
+        if not self.program.is_generated:
+            lowered = Lowered(self.signature, generate=True)
+            if library := compiler.load(codegen.module_source(codegen.generate(lowered))):
+                self.program = _program(lowered, library)
+        self._requested = True
+
+
+@functools.lru_cache(maxsize=1024)
+def routine_for(signature: Signature) -> Routine:
+    return Routine(signature)

@@ -1,0 +1,52 @@
+cimport cython
+
+from fusers.cpu.program cimport Code, InnerLoop
+
+ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
+
+# How an operand's tile is found. The numbers match `Reach` in stages.py.
+cdef enum Reach:
+    FIXED, FLAT, ROW, MOVED, CHUNK
+
+cdef struct Operand:
+    int slot, itemsize
+    Reach reach
+    bint reads, writes
+    Py_ssize_t offset
+    Py_ssize_t* strides
+
+cdef struct Fold:
+    int source, slot, itemsize
+    InnerLoop combine
+    void* data
+    RowFold over_rows
+
+cdef struct Shape:
+    int ndim, operand_count, fold_count, widest
+    bint by_rows
+    Py_ssize_t* dims
+    Operand* operands
+    Fold* folds
+    # A reduction takes (outer, reduced, inner) to (outer, spans, inner), `span` rows at a time.
+    Py_ssize_t outer, reduced, inner, span, spans, columns
+    # The independent pieces of work, and how many elements each has.
+    Py_ssize_t units, unit_size
+
+# One thread's view of a launch.
+cdef struct Lane:
+    char** slots
+    char** registers
+    char* scratch
+
+
+@cython.final
+cdef class Stage:
+    cdef Shape shape
+    cdef readonly object routine
+
+    cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept
+
+
+cdef void run_units(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil

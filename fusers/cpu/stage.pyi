@@ -1,0 +1,18 @@
+from typing import Any
+
+from fusers.cpu.routine import Routine
+
+class Stage:
+    routine: Routine
+    def __init__(
+        self,
+        routine: Routine,
+        dims: tuple[int, ...],
+        operands: list[Any],
+        folds: list[Any],
+        split: tuple[int, int, int],
+        by_rows: bool,
+    ) -> None: ...
+
+def reduction_span(reduced: int, inner: int) -> int: ...
+def needs_own_chunk(inner: int) -> bool: ...

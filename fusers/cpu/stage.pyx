@@ -1,0 +1,279 @@
+"""The tile loop: walks part of one loop, running its program on a tile at a time.
+
+A reduction's tree depends on (outer, reduced, inner) alone: never on tiles, threads or the tier.
+"""
+
+cimport cython
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from dispatch.layout cimport MAX_RANK
+from fusers.cpu.program cimport move_tile, run_code, zeroed
+
+cdef enum:
+    CHUNK_SIZE = 4096  # the most elements that are folded at once
+    WIDE = 128  # from this many inner elements, rows are added up one by one
+    WIDE_COLUMNS = 2048
+    RUN = 16  # rows that are added in sequence
+    WIDE_SPAN = 128
+    GAP = 64
+
+
+def reduction_span(Py_ssize_t reduced, Py_ssize_t inner):
+    """How many rows one stage folds into each partial result."""
+    return min(reduced, WIDE_SPAN if inner >= WIDE else CHUNK_SIZE // inner)
+
+
+def needs_own_chunk(Py_ssize_t inner):
+    """Whether folding overwrites its source."""
+    return 1 < inner < WIDE
+
+
+@cython.final
+cdef class Stage:
+    """`operands` are (slot, offset, strides, itemsize, reach, reads, writes), in register order.
+    `folds` are (operand, slot, (loop, data), row fold)."""
+
+    def __cinit__(self, routine, tuple dims, list operands, list folds, tuple split, bint by_rows):
+        cdef Shape* shape = &self.shape
+        cdef Operand* operand
+        cdef int axis, place, ndim = len(dims)
+        self.routine = routine
+        shape.dims = <Py_ssize_t*>zeroed((len(operands) + 1) * ndim * sizeof(Py_ssize_t))
+        shape.operands = <Operand*>zeroed(len(operands) * sizeof(Operand))
+        shape.folds = <Fold*>zeroed(len(folds) * sizeof(Fold))
+        shape.ndim, shape.operand_count, shape.fold_count = ndim, len(operands), len(folds)
+        shape.by_rows, shape.widest = by_rows and ndim > 1, routine.widest
+        shape.units = shape.unit_size = 1
+        for axis in range(ndim):
+            shape.dims[axis] = dims[axis]
+            shape.units *= shape.dims[axis]
+        for place, (slot, offset, strides, itemsize, reach, reads, writes) in enumerate(operands):
+            operand = &shape.operands[place]
+            operand[0] = Operand(
+                slot, itemsize, reach, reads, writes, offset, shape.dims + (place + 1) * ndim
+            )
+            for axis in range(ndim):
+                operand.strides[axis] = strides[axis]
+        for place, (source, slot, (loop, data), over_rows) in enumerate(folds):
+            shape.folds[place] = Fold(
+                source, slot, shape.operands[<int>source].itemsize,
+                <InnerLoop><size_t>loop, <void*><size_t>data, <RowFold><size_t>over_rows,
+            )
+        if folds:
+            shape.outer, shape.reduced, shape.inner = split
+            shape.span = reduction_span(shape.reduced, shape.inner)
+            shape.spans = (shape.reduced + shape.span - 1) // shape.span
+            shape.columns = (shape.inner + WIDE_COLUMNS - 1) // WIDE_COLUMNS
+            shape.units = shape.outer * shape.spans * shape.columns
+            shape.unit_size = shape.span * min(shape.inner, WIDE_COLUMNS)
+
+    def __dealloc__(self):
+        free(self.shape.dims)
+        free(self.shape.operands)
+        free(self.shape.folds)
+
+    cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept:
+        return chunks_at(&self.shape, code) + 2 * self.shape.fold_count * chunk_bytes(&self.shape)
+
+
+# A lane's scratch has a tile for each register, then two chunks for each fold.
+cdef inline Py_ssize_t tile_bytes(const Shape* shape, const Code* code) noexcept nogil:
+    return code.tile * shape.widest + GAP
+
+
+cdef inline Py_ssize_t chunks_at(const Shape* shape, const Code* code) noexcept nogil:
+    return code.registers * tile_bytes(shape, code)
+
+
+cdef inline Py_ssize_t chunk_bytes(const Shape* shape) noexcept nogil:
+    return CHUNK_SIZE * shape.widest + GAP
+
+
+cdef inline char* chunk_of(
+    const Shape* shape, const Code* code, Lane* lane, int fold
+) noexcept nogil:
+    return lane.scratch + chunks_at(shape, code) + 2 * fold * chunk_bytes(shape)
+
+
+cdef void produce(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    """Run the program on a range of the flattened loop."""
+    cdef Py_ssize_t index[MAX_RANK]
+    cdef Py_ssize_t count, rest, start = first
+    cdef const Operand* operand
+    cdef char* address
+    cdef int axis, place, last = shape.ndim - 1
+    cdef bint moves
+    if not code.length:
+        for place in range(shape.operand_count):
+            if shape.operands[place].writes:
+                break
+        else:
+            return
+    while start < stop:
+        count = min(stop - start, code.tile)
+        if shape.by_rows:
+            rest = start
+            for axis in range(last, 0, -1):
+                index[axis] = rest % shape.dims[axis]
+                rest //= shape.dims[axis]
+            index[0] = rest
+            count = min(count, shape.dims[last] - index[last])
+        moves = False
+        for place in range(shape.operand_count):
+            operand = &shape.operands[place]
+            if operand.reach == FIXED:
+                continue
+            if operand.reach == CHUNK:
+                address = chunk_of(shape, code, lane, operand.slot)
+                lane.registers[place] = address + (start - first) * operand.itemsize
+                continue
+            address = lane.slots[operand.slot] + operand.offset
+            if operand.reach == FLAT:
+                lane.registers[place] = address + start * operand.itemsize
+            elif operand.reach == ROW:
+                for axis in range(shape.ndim):
+                    address += index[axis] * operand.strides[axis]
+                lane.registers[place] = address
+            else:
+                moves = moves or operand.writes
+                if operand.reads:
+                    move_tile(
+                        lane.registers[place], address, operand.itemsize, shape.ndim, shape.dims,
+                        operand.strides, start, count, False,
+                    )
+        run_code(code, lane.registers, count)
+        for place in range(shape.operand_count if moves else 0):
+            operand = &shape.operands[place]
+            if operand.reach == MOVED and operand.writes:
+                move_tile(
+                    lane.registers[place], lane.slots[operand.slot] + operand.offset,
+                    operand.itemsize, shape.ndim, shape.dims, operand.strides, start, count, True,
+                )
+        start += count
+
+
+cdef inline char* source_of(
+    const Shape* shape, const Code* code, Lane* lane, int fold, Py_ssize_t first
+) noexcept nogil:
+    """Where the values that `produce` has just made from `first` on can be read."""
+    cdef const Operand* operand = &shape.operands[shape.folds[fold].source]
+    if operand.reach == CHUNK:
+        return chunk_of(shape, code, lane, fold)
+    return lane.slots[operand.slot] + operand.offset + first * operand.itemsize
+
+
+cdef inline void combine(
+    const Fold* fold, char* total, char* more, Py_ssize_t count
+) noexcept nogil:
+    cdef char* args[3]
+    cdef Py_ssize_t strides[3]
+    args[0], args[1], args[2] = total, more, total
+    strides[:] = [fold.itemsize, fold.itemsize, fold.itemsize]
+    fold.combine(args, &count, strides, fold.data)
+
+
+cdef void fold_slabs(
+    const Fold* fold, char* source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t inner,
+    char* target,
+) noexcept nogil:
+    """Fold each contiguous (rows, inner) slab to one row."""
+    cdef Py_ssize_t left, half, row_bytes = inner * fold.itemsize
+    cdef char* args[3]
+    cdef Py_ssize_t strides[3]
+    if inner == 1 and fold.over_rows != NULL:
+        fold.over_rows(source, slabs, rows, target)
+        return
+    while slabs:
+        left = rows
+        if inner == 1:
+            # A ufunc's loop reduces when its first operand is its result, with stride 0.
+            memcpy(target, source, row_bytes)
+            args[0], args[1], args[2] = target, source + row_bytes, target
+            strides[0], strides[1], strides[2] = 0, row_bytes, 0
+            left -= 1
+            if left:
+                fold.combine(args, &left, strides, fold.data)
+        else:
+            while left > 1:
+                half = left // 2
+                left -= half
+                combine(fold, source, source + left * row_bytes, half * inner)
+            memcpy(target, source, row_bytes)
+        source += rows * row_bytes
+        target += row_bytes
+        slabs -= 1
+
+
+cdef void reduce_narrow(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t unit, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t row, rows, first, slabs
+    cdef const Fold* fold
+    cdef int place
+    while unit < stop:
+        row = unit % shape.spans * shape.span
+        rows = min(shape.span, shape.reduced - row)
+        slabs = min(stop - unit, CHUNK_SIZE // (rows * shape.inner)) if shape.spans == 1 else 1
+        first = (unit // shape.spans * shape.reduced + row) * shape.inner
+        produce(shape, code, lane, first, first + slabs * rows * shape.inner)
+        for place in range(shape.fold_count):
+            fold = &shape.folds[place]
+            fold_slabs(
+                fold, source_of(shape, code, lane, place, first), slabs, rows, shape.inner,
+                lane.slots[fold.slot] + unit * shape.inner * fold.itemsize,
+            )
+        unit += slabs
+
+
+cdef void reduce_wide(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t unit
+) noexcept nogil:
+    cdef Py_ssize_t column = unit % shape.columns * WIDE_COLUMNS, slab = unit // shape.columns
+    cdef Py_ssize_t width = min(WIDE_COLUMNS, shape.inner - column)
+    cdef Py_ssize_t top = slab % shape.spans * shape.span
+    cdef Py_ssize_t row, first, rows = min(shape.span, shape.reduced - top)
+    cdef const Fold* fold
+    cdef char* source
+    cdef char* total
+    cdef char* subtotal
+    cdef int place
+    for row in range(rows):
+        first = (slab // shape.spans * shape.reduced + top + row) * shape.inner + column
+        produce(shape, code, lane, first, first + width)
+        for place in range(shape.fold_count):
+            fold = &shape.folds[place]
+            source = source_of(shape, code, lane, place, first)
+            total = lane.slots[fold.slot] + (slab * shape.inner + column) * fold.itemsize
+            subtotal = total
+            if row >= RUN:
+                subtotal = chunk_of(shape, code, lane, place) + chunk_bytes(shape)
+            if row % RUN:
+                combine(fold, subtotal, source, width)
+            else:
+                memcpy(subtotal, source, width * fold.itemsize)
+            if row >= RUN and (row % RUN == RUN - 1 or row == rows - 1):
+                combine(fold, total, subtotal, width)
+
+
+cdef void run_units(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef int place
+    cdef const Operand* operand
+    for place in range(code.registers):
+        lane.registers[place] = lane.scratch + place * tile_bytes(shape, code)
+    for place in range(shape.operand_count):
+        operand = &shape.operands[place]
+        if operand.reach == FIXED:
+            lane.registers[place] = lane.slots[operand.slot] + operand.offset
+    if not shape.fold_count:
+        produce(shape, code, lane, start, stop)
+    elif shape.inner < WIDE:
+        reduce_narrow(shape, code, lane, start, stop)
+    else:
+        while start < stop:
+            reduce_wide(shape, code, lane, start)
+            start += 1

@@ -1,0 +1,128 @@
+"""Fits the loops of a plan to the tile loop: how each operand is reached, and each stage of a
+reduction."""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+from typing import Any
+
+from dispatch.typed import Body
+from fusers.common.plan import Launch, Loop, Operand, Reduction
+from fusers.cpu.inner import find_fold, find_loop
+from fusers.cpu.lowering import Signature
+from fusers.cpu.routine import routine_for
+from fusers.cpu.stage import Stage, needs_own_chunk, reduction_span
+from fusers.cpu.tile import CpuLaunch
+
+# With shorter rows than this, a tile takes several rows and strided operands are copied into it.
+_SHORTEST_ROW = 48
+
+
+class Reach(IntEnum):
+    FIXED = 0  # one element for the whole loop
+    FLAT = 1  # contiguous over the whole loop
+    ROW = 2  # contiguous, or one element, along each row
+    MOVED = 3  # copied to or from a tile
+    CHUNK = 4  # exists only to be reduced
+
+
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Reach:
+    step = itemsize
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if stride != step and size > 1:
+            break
+        step *= size
+    else:
+        return Reach.FLAT
+    if not any(strides):
+        return Reach.FIXED
+    by_rows = shape[-1] >= _SHORTEST_ROW and len(shape) > 1
+    return Reach.ROW if by_rows and strides[-1] in (0, itemsize) else Reach.MOVED
+
+
+def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
+    body, dtypes = loop.body, loop.body.dtypes
+    operands: list[list[Any]] = []
+    flat: dict[int, int] = {}
+
+    def add(operand: Operand, value: int, reads: bool) -> None:
+        itemsize = dtypes[value].itemsize
+        reach = _reach(loop.shape, operand.strides, itemsize)
+        if reach == Reach.FLAT:
+            flat[value] = len(operands)
+        operands.append([slots[operand.slot], *operand[1:], itemsize, reach, reads, not reads])
+
+    for value, operand in enumerate(loop.inputs):
+        add(operand, value, True)
+    uniform = tuple(
+        reach == Reach.FIXED or (reach == Reach.ROW and not strides[-1])
+        for _, _, strides, _, reach, _, _ in operands
+    )
+    aliases = dict(loop.aliases)
+    outputs = list(body.outputs[: len(loop.outputs)])
+    for overwritten in aliases.values():
+        flat.pop(overwritten, None)
+    for number, (operand, value) in enumerate(zip(loop.outputs, outputs, strict=True)):
+        if number in aliases:
+            operands[aliases[number]][-1] = True
+        else:
+            add(operand, value, False)
+    folds: list[Any] = []
+    for (name, slot), value in zip(loop.reductions, body.outputs[len(outputs) :], strict=True):
+        source, dtype = flat.get(value), dtypes[value]
+        if source is None or needs_own_chunk(loop.split[2]):
+            source = len(operands)
+            outputs.append(value)
+            no_strides = (0,) * len(loop.shape)
+            operands.append([len(folds), 0, no_strides, dtype.itemsize, Reach.CHUNK, False, True])
+        folds.append((source, slots[slot], find_loop(name, (dtype,) * 3), find_fold(name, dtype)))
+    routine = routine_for(Signature(body._replace(outputs=tuple(outputs)), uniform, loop.aliases))
+    by_rows = any(operand[4] == Reach.ROW for operand in operands)
+    return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)
+
+
+def _with_partials(loop: Loop, slots: dict[int, int], sizes: dict[int, int]) -> list[Loop]:
+    """A reduction too long for one stage leaves partial results, which further loops reduce."""
+    outer, reduced, inner = loop.split
+    spans = math.ceil(reduced / reduction_span(reduced, inner))
+    if spans == 1:
+        return [loop]
+    size = outer * spans * inner
+    dtypes = tuple(loop.body.dtypes[value] for value in loop.body.outputs[len(loop.outputs) :])
+    partials = []
+    for dtype in dtypes:
+        slot = -1 - len(slots)
+        slots[slot], sizes[slot] = len(slots), size * dtype.itemsize
+        partials.append(Operand(slot, 0, (dtype.itemsize,)))
+    first = tuple(
+        Reduction(each.name, partial.slot)
+        for each, partial in zip(loop.reductions, partials, strict=True)
+    )
+    body = Body(dtypes, (), tuple(range(len(dtypes))))
+    rest = Loop((size,), body, tuple(partials), (), loop.reductions, (outer, spans, inner))
+    return [loop._replace(reductions=first), *_with_partials(rest, slots, sizes)]
+
+
+def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
+    """The arguments of `CpuLaunch`."""
+    slots = {slot: place for place, slot in enumerate(launch.slots)}
+    phases: list[Any] = []
+    temporaries: list[tuple[int, int]] = []
+    for phase in launch.phases:
+        for slot, _ in phase.private:
+            slots[slot] = len(slots)
+        partials: dict[int, int] = {}
+        loops = [each for loop in phase.loops for each in _with_partials(loop, slots, partials)]
+        stages = [_stage(loop, slots) for loop in loops]
+        if phase.rows:
+            private = [*phase.private, *[(k, size // phase.rows) for k, size in partials.items()]]
+            phases.append((stages, phase.rows, [(slots[slot], size) for slot, size in private]))
+        else:
+            phases += [([stage], 0, []) for stage in stages]
+            temporaries += [(slots[slot], size) for slot, size in partials.items()]
+    return phases, temporaries, len(slots)
+
+
+def prepare(launch: Launch) -> CpuLaunch:
+    return CpuLaunch(*stages_of(launch))

@@ -1,0 +1,188 @@
+"""Runs a launch: its phases in order, each shared out among threads, without the GIL."""
+
+cimport cython
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from dispatch.memory cimport Buffer, host_buffer
+from fusers.common.handle cimport Runnable
+from fusers.cpu.program cimport Code, Program, zeroed
+from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
+
+from fusers import settings
+
+cdef extern from "pool.h":
+    ctypedef void (*kf_task)(void*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
+    void kf_init_pool()
+    void kf_parallel(kf_task, void*, Py_ssize_t total, Py_ssize_t grain, int threads) noexcept nogil
+
+cdef enum:
+    # Work is counted in elements times the cost of a routine, about 0.05 ns each.
+    WORTH_A_THREAD = 1 << 19
+    WORTH_THE_GIL = 1 << 18
+    PIECE = 1 << 18
+    BLOCK_ELEMENTS = 4096
+
+cdef int thread_limit = settings.current.threads
+kf_init_pool()
+
+
+def set_threads(int count):
+    global thread_limit
+    thread_limit = count
+
+
+cdef struct Private:
+    int slot
+    Py_ssize_t row_bytes, offset
+
+cdef struct Phase:
+    int first, stop  # its stages
+    int first_private, stop_private
+    Py_ssize_t rows, block, work
+
+cdef struct Job:
+    const Phase* phase
+    const Shape** shapes
+    const Code** codes
+    const Private* privates
+    # Each thread's lane has a table of slots, then registers, private rows and scratch.
+    char* lanes
+    Py_ssize_t lane_bytes, registers_at, privates_at, scratch_at
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t nbytes) noexcept nogil:
+    return (nbytes + 127) & ~<Py_ssize_t>63
+
+
+cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef const Phase* phase = job.phase
+    cdef const Private* private
+    cdef char* memory = job.lanes + thread * job.lane_bytes
+    cdef Lane lane = Lane(
+        <char**>memory, <char**>(memory + job.registers_at), memory + job.scratch_at
+    )
+    cdef Py_ssize_t end, per_row
+    cdef int place
+    if not phase.rows:
+        run_units(job.shapes[phase.first], job.codes[phase.first], &lane, start, stop)
+        return
+    while start < stop:
+        end = min(start + phase.block, stop)
+        # A private slot holds only this block, so its address is set back by the rows before.
+        for place in range(phase.first_private, phase.stop_private):
+            private = &job.privates[place]
+            lane.slots[private.slot] = <char*>(
+                <size_t>memory + job.privates_at + private.offset - start * private.row_bytes
+            )
+        for place in range(phase.first, phase.stop):
+            per_row = job.shapes[place].units // phase.rows
+            run_units(job.shapes[place], job.codes[place], &lane, start * per_row, end * per_row)
+        start = end
+
+
+cdef void run_phases(Job* job, const Phase* phases, int count, int threads) noexcept nogil:
+    cdef Py_ssize_t total, grain, step
+    cdef int place
+    for place in range(count):
+        job.phase = &phases[place]
+        total = job.phase.rows or job.shapes[job.phase.first].units
+        step = job.phase.block
+        if not job.phase.rows:
+            step = max(BLOCK_ELEMENTS // job.shapes[job.phase.first].unit_size, 1)
+        grain = <Py_ssize_t>(<double>total * PIECE / job.phase.work / step + 1) * step
+        kf_parallel(
+            run_part, job, total, grain, <int>min(threads, job.phase.work // WORTH_A_THREAD)
+        )
+
+
+@cython.final
+cdef class CpuLaunch(Runnable):
+    """`phases` are (stages, rows, private slots with their bytes per row). Slots after those of
+    the plan are private, or else `temporaries`, given with their sizes."""
+
+    cdef list stages, temporaries
+    cdef Phase* phases
+    cdef Private* privates
+    cdef int phase_count, slot_count
+    cdef Py_ssize_t private_bytes, heaviest
+    # Routines that are not yet compiled and may turn out to be hot, with their work here.
+    cdef list watched
+
+    def __cinit__(self, list phases, list temporaries, int slot_count):
+        cdef Phase* phase
+        cdef Stage stage
+        cdef Py_ssize_t longest, size, offset
+        cdef int private_count = 0
+        self.stages, self.watched, self.temporaries = [], [], temporaries
+        self.slot_count, self.phase_count = slot_count, len(phases)
+        self.phases = <Phase*>zeroed(len(phases) * sizeof(Phase))
+        self.privates = <Private*>zeroed(slot_count * sizeof(Private))
+        for place, (stages, rows, private) in enumerate(phases):
+            phase = &self.phases[<int>place]
+            phase.rows, phase.first, longest = rows, len(self.stages), 1
+            for stage in stages:
+                size = stage.shape.units * stage.shape.unit_size
+                phase.work += size * stage.routine.cost
+                longest = max(longest, size // max(phase.rows, 1))
+                self.watched.append((stage.routine, size))
+            self.stages += stages
+            phase.stop = len(self.stages)
+            phase.block = max(BLOCK_ELEMENTS // longest, 1)
+            self.heaviest = max(self.heaviest, phase.work)
+            phase.first_private, offset = private_count, 0
+            for slot, row_bytes in private:
+                self.privates[private_count] = Private(slot, row_bytes, offset)
+                private_count += 1
+                offset += padded(row_bytes * phase.block)
+            phase.stop_private = private_count
+            self.private_bytes = max(self.private_bytes, offset)
+
+    def __dealloc__(self):
+        free(self.phases)
+        free(self.privates)
+
+    cdef int run(self, char** addresses, int count) except -1:
+        cdef int place, thread, stages = len(self.stages)
+        cdef int threads = <int>max(min(thread_limit, self.heaviest // WORTH_A_THREAD), 1)
+        cdef Py_ssize_t scratch = 0, registers = 0, offset
+        cdef bint generated = False
+        cdef Program program
+        cdef Job job
+        if self.watched:
+            self.watched = [each for each in self.watched if each[0].note_run(each[1])]
+        programs = [(<Stage>stage).routine.program for stage in self.stages]
+        for place in range(stages):
+            program = <Program>programs[place]
+            generated = generated or program.is_generated
+            scratch = max(scratch, (<Stage>self.stages[place]).scratch_bytes(&program.code))
+            registers = max(registers, program.code.registers)
+        job.registers_at = padded(self.slot_count * sizeof(char*))
+        job.privates_at = job.registers_at + padded(registers * sizeof(char*))
+        job.scratch_at = job.privates_at + self.private_bytes
+        job.lane_bytes = job.scratch_at + padded(scratch)
+        offset = threads * job.lane_bytes + padded(2 * stages * sizeof(char*))
+        cdef Py_ssize_t total = offset
+        for _, nbytes in self.temporaries:
+            total += padded(nbytes)
+        cdef Buffer workspace = host_buffer(total)
+        job.lanes = workspace.data
+        job.privates = self.privates
+        job.shapes = <const Shape**>(job.lanes + threads * job.lane_bytes)
+        job.codes = <const Code**>(job.shapes + stages)
+        for place in range(stages):
+            job.shapes[place] = &(<Stage>self.stages[place]).shape
+            job.codes[place] = &(<Program>programs[place]).code
+        memcpy(job.lanes, addresses, count * sizeof(char*))
+        for slot, nbytes in self.temporaries:
+            (<char**>job.lanes)[<int>slot] = job.lanes + offset
+            offset += padded(nbytes)
+        for thread in range(1, threads):
+            memcpy(job.lanes + thread * job.lane_bytes, job.lanes, self.slot_count * sizeof(char*))
+        if self.heaviest < WORTH_THE_GIL:
+            run_phases(&job, self.phases, self.phase_count, threads)
+        else:
+            with nogil:
+                run_phases(&job, self.phases, self.phase_count, threads)
+        return generated
