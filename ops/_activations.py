@@ -1,0 +1,49 @@
+"""Neural network functions that are composites: they fuse and differentiate with no rules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dispatch import DispatchKey
+from dispatch.autograd import no_grad
+from dispatch.expression import inexact_dtype
+from ops._convert import cast
+from ops._elementwise import exp, log, sigmoid
+from ops._library import define, library
+from ops._reductions import max, sum
+from ops._tensor import Tensor
+from ops._views import split
+
+__all__ = ["glu", "log_softmax", "softmax"]
+
+glu = define("glu(Tensor x, int axis=-1) -> Tensor")
+softmax = define("softmax(Tensor x, int axis=-1) -> Tensor")
+log_softmax = define("log_softmax(Tensor x, int axis=-1) -> Tensor")
+
+
+@library.impl(glu, DispatchKey.Composite)
+def _glu(x: Tensor, axis: int) -> Any:
+    if x.ndim and -x.ndim <= axis < x.ndim and x.shape[axis] % 2:
+        raise ValueError(f"axis {axis} must have an even size to be halved, got shape {x.shape}")
+    values, gates = split(x, 2, axis)
+    return values * sigmoid(gates)
+
+
+def _shifted(x: Tensor, axis: int) -> Any:
+    """The shift keeps `exp` in range, and has no effect on the result or its gradient."""
+    x = cast(x, inexact_dtype(x.dtype))
+    with no_grad():
+        peak = max(x, axis, keepdims=True) if x.size else 0
+    return x - peak
+
+
+@library.impl(softmax, DispatchKey.Composite)
+def _softmax(x: Tensor, axis: int) -> Any:
+    weights = exp(_shifted(x, axis))
+    return weights / sum(weights, axis, keepdims=True)
+
+
+@library.impl(log_softmax, DispatchKey.Composite)
+def _log_softmax(x: Tensor, axis: int) -> Any:
+    shifted = _shifted(x, axis)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))

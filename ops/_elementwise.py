@@ -1,0 +1,270 @@
+"""The elementwise operators, each with its derivative.
+
+A derivative without `grad` gives the partial derivative, which autograd multiplies by `chain`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy
+
+from dispatch.expression import NUMBERS, register_primitive
+from ops import _special
+from ops._convert import as_tensor, cast, copy
+from ops._library import define
+from ops._tensor import Tensor
+from ops._ufunc import Ufunc, deliver, ufunc
+
+
+def _zero() -> int:
+    return 0
+
+
+def _one() -> int:
+    return 1
+
+
+def _like(operand: Any, out: Tensor) -> Tensor:
+    """An operand, which may be a number or of a narrower dtype, as the operator saw it."""
+    return cast(as_tensor(operand, out), out.dtype)
+
+
+def _over(y: Any) -> Any:
+    return 1 / y if isinstance(y, Tensor) or y else math.copysign(math.inf, y.real)
+
+
+# A zero gradient times NaN or infinity is zero, so a branch that was not selected does no harm.
+chain = define(
+    "chain(Tensor gradient, Tensor factor) -> Tensor",
+    role="chain",
+    expression="where(gradient == 0, 0, gradient * factor)",
+    derivative={"gradient": lambda factor: factor, "factor": lambda gradient: gradient},
+)
+add = Ufunc(
+    define(
+        "add(Tensor x, Tensor y) -> Tensor",
+        role="add",
+        expression="x + y",
+        derivative={"x": _one, "y": _one},
+    )
+)
+conjugate: Ufunc = Ufunc(
+    define(
+        "conjugate(Tensor x) -> Tensor",
+        role="conjugate",
+        expression="conjugate(x)",
+        derivative=lambda grad: conjugate(grad),
+    )
+)
+select_where: Ufunc = ufunc(
+    "where",
+    {
+        "condition": _zero,
+        "x": lambda grad, condition: select_where(condition, grad, 0),
+        "y": lambda grad, condition: select_where(condition, 0, grad),
+    },
+    operands="condition, x, y",
+)
+
+# Arithmetic
+subtract = ufunc("subtract", {"x": _one, "y": lambda grad: -grad})
+multiply = ufunc("multiply", {"x": lambda y: y, "y": lambda x: x})
+divide = ufunc("divide", {"x": lambda y: _over(y), "y": lambda y, out: -out / y})
+floor_divide = ufunc("floor_divide", {"x": _zero, "y": _zero})
+remainder = ufunc("remainder", {"x": _one, "y": lambda x, y: -floor_divide(x, y)})
+fmod = ufunc("fmod", {"x": _one, "y": lambda x, y, out: -rint((x - out) / y)})
+negative = ufunc("negative", lambda grad: -grad)
+positive = ufunc("positive", _one)
+reciprocal = ufunc("reciprocal", lambda out: -out * out)
+square = ufunc("square", lambda x: 2 * x)
+sqrt = ufunc("sqrt", lambda out: 0.5 / out)
+cbrt = ufunc("cbrt", lambda out: 1 / (3 * out * out))
+hypot = ufunc("hypot", {"x": lambda x, out: x / out, "y": lambda y, out: y / out})
+absolute = ufunc("absolute", lambda grad, x: chain(grad, sign(x)))
+fabs = ufunc("fabs", lambda x: sign(x))
+copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
+
+
+def _sign_derivative(grad: Tensor, x: Tensor, out: Tensor) -> Any:
+    if x.dtype.kind != "c":
+        return chain(0, grad)
+    return select_where(x == 0, 0, (grad - out * out * conjugate(grad)) / (2 * absolute(x)))
+
+
+sign: Ufunc = ufunc("sign", _sign_derivative)
+
+_SMALL_POWERS: dict[float, Ufunc] = {
+    2: square,
+    3: ufunc("cube", lambda x: 3 * square(x), "x ** 3"),
+    4: ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4"),
+}
+_INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
+
+
+class _Power(Ufunc):
+    """As in NumPy, a Python exponent can select a cheaper operator with the same dtype."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if (
+            len(args) == 2
+            and isinstance(x := args[0], Tensor)
+            and type(y := args[1]) in (int, float)
+        ):
+            kind = x.dtype.kind
+            table = _INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
+            if y in table and (kind in "fc" or (kind in "iu" and type(y) is int)):
+                return table[y](x, **options)
+        return super().__call__(*args, **options)
+
+
+def _power_by_base(x: Tensor, y: Any, out: Tensor) -> Any:
+    if type(y) in NUMBERS:
+        return y and y * power(x, y - 1)
+    return chain(y, power(x, _like(y, out) - 1))
+
+
+power = _Power(
+    define(
+        "power(Tensor x, Tensor y) -> Tensor",
+        expression="power(x, y)",
+        derivative={"x": _power_by_base, "y": lambda x, out: chain(out, log(_like(x, out)))},
+    )
+)
+
+# Exponentials and logarithms
+exp = ufunc("exp", lambda out: out)
+exp2 = ufunc("exp2", lambda out: out * math.log(2))
+expm1 = ufunc("expm1", lambda x: exp(x))
+log: Ufunc = ufunc("log", lambda x: 1 / x)
+log2 = ufunc("log2", lambda x: (1 / math.log(2)) / x)
+log10 = ufunc("log10", lambda x: (1 / math.log(10)) / x)
+log1p = ufunc("log1p", lambda x: 1 / (1 + x))
+logaddexp = ufunc("logaddexp", {"x": lambda x, out: exp(x - out), "y": lambda y, out: exp(y - out)})
+erf = ufunc(
+    "erf",
+    lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)),
+    f"{register_primitive(_special.erf)}(x)",
+)
+sigmoid = ufunc("sigmoid", lambda out: out * (1 - out), "1 / (1 + exp(-inexact(x)))")
+
+# Trigonometry
+sin = ufunc("sin", lambda x: cos(x))
+cos: Ufunc = ufunc("cos", lambda x: -sin(x))
+tan = ufunc("tan", lambda out: 1 + out * out)
+arcsin = ufunc("arcsin", lambda x: 1 / sqrt(1 - x * x))
+arccos = ufunc("arccos", lambda x: -1 / sqrt(1 - x * x))
+arctan = ufunc("arctan", lambda x: 1 / (1 + x * x))
+arctan2 = ufunc(
+    "arctan2",
+    {"x": lambda x, y: y / square(hypot(x, y)), "y": lambda x, y: -(x / square(hypot(x, y)))},
+)
+sinh = ufunc("sinh", lambda x: cosh(x))
+cosh: Ufunc = ufunc("cosh", lambda x: sinh(x))
+tanh = ufunc("tanh", lambda out: 1 - out * out)
+arcsinh = ufunc("arcsinh", lambda x: 1 / sqrt(1 + x * x))
+arccosh = ufunc("arccosh", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh = ufunc("arctanh", lambda x: 1 / (1 - x * x))
+deg2rad = ufunc("deg2rad", lambda: math.pi / 180)
+rad2deg = ufunc("rad2deg", lambda: 180 / math.pi)
+
+# Rounding
+floor = ufunc("floor", _zero)
+ceil = ufunc("ceil", _zero)
+trunc = ufunc("trunc", _zero)
+rint: Ufunc = ufunc("rint", _zero)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Any:
+    return select_where(loses, 0, select_where(ties, 0.5 * grad, grad))
+
+
+# Extremes. Ties share the gradient equally.
+maximum = ufunc(
+    "maximum",
+    {
+        "x": lambda grad, x, y: _share(grad, x < y, x == y),
+        "y": lambda grad, x, y: _share(grad, y < x, x == y),
+    },
+)
+minimum = ufunc(
+    "minimum",
+    {
+        "x": lambda grad, x, y: _share(grad, x > y, x == y),
+        "y": lambda grad, x, y: _share(grad, y > x, x == y),
+    },
+)
+relu = ufunc("relu", lambda grad, out: select_where(out > 0, grad, 0), "maximum(x, 0)")
+
+# Comparisons, logic and bits
+equal = ufunc("equal")
+not_equal = ufunc("not_equal")
+less = ufunc("less")
+less_equal = ufunc("less_equal")
+greater = ufunc("greater")
+greater_equal = ufunc("greater_equal")
+isnan = ufunc("isnan")
+isinf = ufunc("isinf")
+isfinite = ufunc("isfinite")
+signbit = ufunc("signbit")
+logical_and = ufunc("logical_and")
+logical_or = ufunc("logical_or")
+logical_xor = ufunc("logical_xor")
+logical_not = ufunc("logical_not")
+bitwise_and = ufunc("bitwise_and")
+bitwise_or = ufunc("bitwise_or")
+bitwise_xor = ufunc("bitwise_xor")
+invert = ufunc("invert")
+left_shift = ufunc("left_shift")
+right_shift = ufunc("right_shift")
+
+abs, conj, mod, pow, true_divide = absolute, conjugate, remainder, power, divide
+radians, degrees = deg2rad, rad2deg
+
+
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if x is None and y is None:
+        return as_tensor(condition).nonzero()
+    if x is None or y is None:
+        raise ValueError("where: either both or neither of x and y should be given")
+    return select_where(condition, x, y)
+
+
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    result = a = as_tensor(a)
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    if a.dtype.kind in "iu":
+        # A Python integer beyond the dtype's range clips nothing.
+        limits = numpy.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    if low is not None:
+        result = maximum(result, low)
+    if high is not None:
+        result = minimum(result, high)
+    if result is a:
+        result = copy(a) if a.ndim else a[()]
+    return deliver("clip", result, out)
+
+
+__all__ = [
+    "abs", "absolute", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "bitwise_and", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clip", "conj",
+    "conjugate", "copysign", "cos", "cosh", "deg2rad", "degrees", "divide", "equal", "erf", "exp",
+    "exp2", "expm1", "fabs", "floor", "floor_divide", "fmod", "greater", "greater_equal", "hypot",
+    "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p",
+    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "positive", "pow", "power",
+    "rad2deg", "radians", "reciprocal", "relu", "remainder", "right_shift", "rint", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
+    "trunc", "where",
+]  # fmt: skip

@@ -1,0 +1,76 @@
+"""A tensor's methods for automatic differentiation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dispatch import autograd
+from dispatch.autograd.node import cut, edge_of, gradient_holder, make_leaf, stop_being_leaf
+from dispatch.tensor import freeze, is_scalar
+from ops._convert import as_tensor, cast
+from ops._tensor import Tensor, extend
+
+
+def _get_grad(x: Tensor) -> Tensor | None:
+    grad: Tensor | None = gradient_holder(x).value
+    return grad
+
+
+def _set_grad(x: Tensor, grad: Any) -> None:
+    if grad is not None:
+        grad = cast(as_tensor(grad, x), x.dtype)
+        if (grad.shape, grad.device) != (x.shape, x.device):
+            raise ValueError(
+                f"grad: expected shape {x.shape} on {x.device}, got {grad.shape} on {grad.device}"
+            )
+    gradient_holder(x).value = grad
+
+
+def _is_leaf(x: Tensor) -> bool:
+    edge = edge_of(x)
+    return edge is None or edge.node.is_leaf
+
+
+def detach(x: Tensor) -> Tensor:
+    """A read-only snapshot with no gradient."""
+    return freeze(cut(x), is_scalar(x))
+
+
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Make this tensor a leaf, or stop it being one."""
+    if bool(requires_grad) == x.requires_grad:
+        return x
+    if x.base is not None or not _is_leaf(x):
+        raise RuntimeError(
+            "requires_grad can be changed only on a base with no history; use "
+            "ops.asarray(x, requires_grad=True) or x.detach()"
+        )
+    return make_leaf(x) if requires_grad else stop_being_leaf(x)
+
+
+class HookHandle:
+    def __init__(self, hooks: list[Any], entry: Any) -> None:
+        self._hooks, self._entry = hooks, entry
+
+    def remove(self) -> None:
+        self._hooks[:] = [each for each in self._hooks if each is not self._entry]
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Call `hook` with the gradient of the tensor's present value. It may return a replacement."""
+    edge = edge_of(x)
+    if edge is None:
+        raise RuntimeError("register_hook: this tensor does not require a gradient")
+    if not callable(hook):
+        raise TypeError(f"register_hook: expected a function, got {hook!r}")
+    if edge.node.hooks is None:
+        edge.node.hooks = []
+    edge.node.hooks.append((edge.output, hook))
+    return HookHandle(edge.node.hooks, edge.node.hooks[-1])
+
+
+extend("grad", property(_get_grad, _set_grad, doc="What `backward` has added up for this leaf."))
+extend("is_leaf", property(_is_leaf))
+for _method in (autograd.backward, detach, requires_grad_, register_hook):
+    extend(_method.__name__, _method)

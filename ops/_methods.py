@@ -1,0 +1,126 @@
+"""Gives Tensor its methods. Most are the namespace's functions of the same name."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy
+
+from dispatch import get_op
+from dispatch.tensor import is_scalar, read
+from ops import _convert, _elementwise, _indexing, _products, _reductions, _tensor, _views
+from ops._regions import copy_
+from ops._tensor import Tensor, extend
+from ops._ufunc import UFUNCS, Ufunc
+
+
+def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+    return _views.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    return _views.transpose(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _copy(x: Tensor, order: str = "C") -> Tensor:
+    return x if is_scalar(x) else _convert.copy(x, order)
+
+
+def _flatten(x: Tensor, order: str = "C") -> Tensor:
+    return _convert.copy(_views.ravel(x, order))
+
+
+def _assign(x: Tensor, source: Any) -> Tensor:
+    """Overwrite every element with `source`, broadcast and cast, and return this tensor."""
+    result: Tensor = copy_(x, _indexing.assignable(x, source))
+    return result
+
+
+def _fill(x: Tensor, value: Any) -> None:
+    copy_(x, _indexing.assignable(x, value, is_element=True))
+
+
+def _set_real(x: Tensor, value: Any) -> None:
+    _assign(_views.real(x), value)
+
+
+def _set_imag(x: Tensor, value: Any) -> None:
+    if x.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    _assign(_views.imag(x), value)
+
+
+def _in_place(ufunc: Ufunc) -> Any:
+    op = get_op(f"{ufunc.op.name}_")
+
+    def method(x: Tensor, *others: Any, **options: Any) -> Any:
+        return ufunc(x, *others, out=x, **options) if options else op(x, *others)
+
+    method.__name__ = op.schema.name
+    method.__doc__ = f"`ops.{ufunc.__name__}` in place. Returns this tensor."
+    return method
+
+
+def _represent(x: Tensor) -> str:
+    if x.device == "meta":
+        return f"Tensor(shape={x.shape}, dtype={x.dtype}, device='meta')"
+    extras = (
+        f", device={x.device!r}" * (x.device != "cpu") + ", requires_grad=True" * x.requires_grad
+    )
+    text = numpy.array_repr(read(x).view(type("Tensor", (numpy.ndarray,), {})))
+    return f"{text[:-1]}{extras})"
+
+
+def _format(x: Tensor, spec: str) -> str:
+    return format(read(x)[()], spec) if spec else str(x)
+
+
+_METHODS: dict[str, Any] = {
+    "T": property(_views.transpose),
+    "mT": property(_views.matrix_transpose),
+    "real": property(_views.real, _set_real),
+    "imag": property(_views.imag, _set_imag),
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "copy": _copy,
+    "flatten": _flatten,
+    "copy_": _assign,
+    "fill": _fill,
+    "tolist": lambda x: read(x).tolist(),
+    "conj": lambda x: _elementwise.conjugate(x) if x.dtype.kind == "c" else x,
+    "__format__": _format,
+    "__array_priority__": 100.0,
+}
+_METHODS["conjugate"] = _METHODS["conj"]
+for _module, _names in (
+    (_convert, "astype to_device"),
+    (_elementwise, "clip"),
+    (_indexing, "nonzero"),
+    (_products, "dot"),
+    (_reductions, "all any argmax argmin max mean min prod std sum var"),
+    (_views, "diagonal ravel squeeze swapaxes view"),
+):
+    _METHODS |= {name: getattr(_module, name) for name in _names.split()}
+_METHODS |= {
+    f"{name}_": _in_place(ufunc)
+    for name, ufunc in UFUNCS.items()
+    if name in _elementwise.__all__ and name != "where"
+}
+_METHODS |= {
+    f"{short}_": _METHODS[f"{name}_"]
+    for short, name in (("sub", "subtract"), ("mul", "multiply"), ("div", "divide"))
+}
+for _name, _method in _METHODS.items():
+    extend(_name, _method)
+
+_tensor.bind(
+    SimpleNamespace(
+        power=_elementwise.power,
+        matmul=_products.matmul,
+        get_item=_indexing.get_item,
+        set_item=_indexing.set_item,
+        assignable=_indexing.assignable,
+        represent=_represent,
+    )
+)

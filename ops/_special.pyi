@@ -1,0 +1,3 @@
+import numpy
+
+erf: numpy.ufunc

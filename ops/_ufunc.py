@@ -1,0 +1,162 @@
+"""Elementwise operators as NumPy's ufunc objects: `out=`, `where=`, `dtype=` and the methods."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from dispatch import Operator, get_op
+from dispatch.autograd import is_grad_enabled
+from dispatch.expression import NUMBERS
+from dispatch.operators import ROLES
+from ops._convert import as_dtype, as_tensor, asarray, cast, convert, layout_like
+from ops._library import define
+from ops._tensor import FastCall, Tensor
+
+UFUNCS: dict[str, Ufunc] = {}
+
+
+def writable(name: str, out: Any, *sources: Any) -> Tensor:
+    """The tensor to write through for `out`, which may be a NumPy array."""
+    if isinstance(out, Tensor):
+        return out
+    if not isinstance(out, numpy.ndarray):
+        raise TypeError(f"{name}: out must be a tensor or an array, got a {type(out).__name__}")
+    if is_grad_enabled() and any(
+        isinstance(each, Tensor) and each.requires_grad for each in sources
+    ):
+        raise TypeError(
+            f"{name}: writing to a NumPy array would lose the gradient; write to a tensor, "
+            "or use .detach()"
+        )
+    return asarray(out, copy=False)
+
+
+def deliver(name: str, result: Tensor, out: Any, casting: Any = "same_kind") -> Any:
+    """`result`, or if there is an `out`, that with the result stored in it."""
+    if out is None:
+        return result
+    target = writable(name, out, result)
+    if target.shape != result.shape:
+        raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
+    _check_cast(name, result.dtype, target.dtype, casting)
+    ROLES.copy(target, result)
+    return out
+
+
+def _check_cast(
+    name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], casting: Any
+) -> None:
+    if not numpy.can_cast(source, target, casting):
+        raise TypeError(
+            f"{name}: cannot cast from {source!r} to {target!r} with casting rule {casting!r}"
+        )
+
+
+class Ufunc(FastCall):
+    """One elementwise operator, called as NumPy's ufunc of the same name is."""
+
+    nout = 1
+    signature = None
+
+    def __init__(self, op: Operator) -> None:
+        self.op = op
+        self.__name__ = op.schema.name
+        self.nin = len(op.schema.arguments)
+        self.nargs = self.nin + 1
+        self._into = get_op(f"{op.name}.out")
+        self.identity = getattr(getattr(numpy, self.__name__, None), "identity", None)
+        UFUNCS[self.__name__] = self
+
+    def __repr__(self) -> str:
+        return f"<ops.{self.__name__}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    __module__ = "ops"
+
+    def _in_dtype(self, operands: list[Any], dtype: Any, casting: Any) -> list[Any]:
+        wanted: tuple[Any, ...] = (dtype,) * self.nin
+        if isinstance(ufunc := getattr(numpy, self.__name__, None), numpy.ufunc):
+            given = [
+                type(each) if type(each) in NUMBERS[1:] else as_tensor(each).dtype
+                for each in operands
+            ]
+            fixed = (*[None] * self.nin, dtype)
+            wanted = ufunc.resolve_dtypes((*given, None), signature=fixed, casting=casting)
+        return [
+            each
+            if type(each) in NUMBERS[1:] and len(set(map(type, operands))) > 1
+            else cast(as_tensor(each), to)
+            for each, to in zip(operands, wanted, strict=False)
+        ]
+
+    def with_options(
+        self,
+        *args: Any,
+        out: Any = None,
+        where: Any = True,
+        dtype: Any = None,
+        casting: Any = "same_kind",
+        order: str = "K",
+        subok: bool = True,
+        alpha: Any = None,
+    ) -> Any:
+        name, operands = self.__name__, list(args[: self.nin])
+        if not self.nin <= len(args) <= self.nargs - (out is not None):
+            raise TypeError(
+                f"{name}: takes {self.nin} operands and an optional out, got {len(args)}"
+            )
+        if len(args) > self.nin:
+            out = args[-1]
+        if isinstance(out, tuple):
+            (out,) = out
+        if alpha is not None:
+            if name not in ("add", "subtract"):
+                raise TypeError(f"{name}: only add and subtract take alpha=")
+            operands[1] = (
+                operands[1] if type(operands[1]) in NUMBERS else as_tensor(operands[1])
+            ) * alpha
+        if dtype is not None:
+            operands = self._in_dtype(operands, as_dtype(dtype), casting)
+        if out is not None and where is True and casting == "same_kind":
+            self._into(*operands, out=writable(name, out, *operands))
+            return out
+        result: Tensor = self(*operands)
+        if out is None and where is True:
+            return (
+                result
+                if order == "K" or not result.ndim
+                else convert(result, layout_like(result, None, order))
+            )
+        mask = as_tensor(where, result)
+        _check_cast(name, mask.dtype, numpy.dtype(bool), "safe")
+        choose = UFUNCS["where"]
+        if out is None:
+            return choose(mask, result, result.dtype.type(0))
+        target = writable(name, out, result)
+        _check_cast(name, result.dtype, target.dtype, casting)
+        return deliver(name, choose(mask, cast(result, target.dtype), target), out)
+
+    def outer(self, a: Any, b: Any, /, **options: Any) -> Any:
+        b = as_tensor(b)
+        return self(as_tensor(a)[(..., *[None] * b.ndim)], b, **options)
+
+    def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
+        from ops._indexing import update_at
+
+        update_at(self.__name__, writable(f"{self.__name__}.at", a, b), indices, b)
+
+
+def ufunc(
+    name: str, derivative: Any = None, expression: str | None = None, operands: str = ""
+) -> Ufunc:
+    """Define an elementwise operator: by default, NumPy's ufunc of that name on `x` or `x, y`."""
+    operands = operands or "x, y"[: 3 * getattr(getattr(numpy, name, None), "nin", 1) - 2]
+    arguments = ", ".join(f"Tensor {each}" for each in operands.split(", "))
+    schema = f"{name}({arguments}) -> Tensor"
+    return Ufunc(
+        define(schema, expression=expression or f"{name}({operands})", derivative=derivative)
+    )

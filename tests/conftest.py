@@ -1,0 +1,30 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# The suite must neither read nor fill the user's own kernel cache.
+CACHE = os.environ["KEYFUSE_CACHE_DIR"] = tempfile.mkdtemp(prefix="keyfuse-tests-")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture
+def compile_mode(monkeypatch):
+    """Call it with "wait", "never" or "background" to choose the tier for the rest of a test."""
+    import fusers
+    from fusers.common.specialisations import forget_plans
+    from fusers.cpu.routine import routine_for
+
+    def choose(mode):
+        fusers.evaluate()
+        monkeypatch.setattr(fusers.settings.current, "compile", mode)
+        forget_plans()
+        routine_for.cache_clear()
+
+    yield choose
+    forget_plans()
+    routine_for.cache_clear()
