@@ -1,5 +1,6 @@
 """The Autograd key: it records pure operators, and runs their derivatives backward."""
 
+from dispatch.autograd.checking import GradcheckError, gradcheck
 from dispatch.autograd.functional import (
     backward,
     enable_grad,
@@ -11,9 +12,11 @@ from dispatch.autograd.functional import (
 )
 
 __all__ = [
+    "GradcheckError",
     "backward",
     "enable_grad",
     "grad",
+    "gradcheck",
     "gradients",
     "is_grad_enabled",
     "no_grad",
