@@ -1,7 +1,8 @@
 """The scalar expressions that define elementwise operators.
 
 An expression is Python syntax over the operator's arguments, numbers, NumPy's ufuncs by name,
-`where(c, a, b)` and `inexact(x)`. It is parsed into terms and never pasted anywhere.
+`where(c, a, b)`, `inexact(x)` and `astype(x, like)`. It is parsed into terms and never pasted
+anywhere.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.NotEq: ("not_equal", operator.ne),
 }
 _CONSTANTS = {"pi": numpy.pi, "e": numpy.e, "inf": numpy.inf, "nan": numpy.nan}
-_SPECIAL_ARITY = {"where": 3, "inexact": 1}
+_SPECIAL_ARITY = {"where": 3, "inexact": 1, "astype": 2}
 
 PRIMITIVES: dict[str, numpy.ufunc] = {
     name: ufunc
@@ -169,12 +170,15 @@ class Expression:
         def function(name: str) -> Callable[..., Any]:
             if name == "inexact":
                 return lambda x: namespace.asarray(x, inexact_dtype(namespace.result_type(x)))
+            if name == "astype":
+                return lambda x, like: namespace.asarray(x).astype(namespace.result_type(like))
             found: Callable[..., Any] | None = PRIMITIVES.get(name) if namespace is numpy else None
             return found or getattr(namespace, name)
 
         last = self.terms[-1]
         in_order = [Term("argument", payload=place) for place in range(len(self._names))]
-        if self.terms[:-1] == in_order and last.operands == tuple(range(len(in_order))):
+        is_one_call = self.terms[:-1] == in_order and last.operands == tuple(range(len(in_order)))
+        if is_one_call and last.name not in ("inexact", "astype"):
             return function(last.name)
 
         def evaluate(*args: Any) -> Any:

@@ -119,6 +119,10 @@ class _Builder:
     def apply(self, name: str, operands: tuple[int, ...]) -> int:
         if name == "inexact":
             return self.cast(operands[0], inexact_dtype(self.strong(operands[0])))
+        if name == "astype":
+            value = self.cast(operands[0], self.strong(operands[0]))
+            dtype = self.strong(operands[1])
+            return value if self.dtypes[value] == dtype else self.emit("cast", dtype, value)
         if name == "where":
             branches = operands[1:]
             dtype = numpy.result_type(
@@ -127,6 +131,9 @@ class _Builder:
             chosen = [self.cast(branch, dtype) for branch in branches]
             return self.emit(name, dtype, self.cast(operands[0], _BOOL), *chosen)
         *wanted, dtype = self.loop_dtypes(name, operands)
+        if name == "power" and dtype.kind == "f" and self.literals[operands[1]] == 0.5:
+            # As NumPy does. The two differ at -0.0 and -inf.
+            return self.emit("sqrt", dtype, self.cast(operands[0], dtype))
         if name == "power":
             product = self.power(operands[0], self.literals[operands[1]], dtype)
             if product is not None:
@@ -140,8 +147,14 @@ class _Builder:
                 if dtype.itemsize > 1:
                     return self.emit(name, dtype, self.cast(operands[0], dtype), count)
                 self.deferrable = False
-        casts = [self.cast(term, each) for term, each in zip(operands, wanted, strict=True)]
+        casts = [self.operand(term, each) for term, each in zip(operands, wanted, strict=True)]
         return self.emit(name, dtype, *casts)
+
+    def operand(self, term: int, dtype: DType) -> int:
+        if dtype == _BOOL and type(self.samples[term]) is int:
+            # NumPy's logical functions refuse an integer that does not fit 64 bits.
+            return self.emit("cast", dtype, self.cast(term, numpy.dtype(int)))
+        return self.cast(term, dtype)
 
     def build(self) -> Typed:
         for place, term in enumerate(self.terms):
@@ -153,15 +166,20 @@ class _Builder:
                 self.values[place] = self.apply(term.name, term.operands)
         last = len(self.terms) - 1
         result = self.cast(last, self.strong(last))
-
-        def number(value: int) -> int:
-            return -value - 1 if value < 0 else value + len(self.sources)
-
+        # A term that served only for its dtype leaves nothing in the body.
+        used = {result}
+        for value in reversed(range(len(self.instructions))):
+            used.update(self.instructions[value].operands if value in used else ())
+        inputs = sorted((value for value in used if value < 0), reverse=True)
+        computed = sorted(value for value in used if value >= 0)
+        numbers = {value: number for number, value in enumerate(inputs + computed)}
+        sources = tuple(self.sources[-value - 1] for value in inputs)
         instructions = tuple(
-            each._replace(operands=tuple(map(number, each.operands))) for each in self.instructions
+            each._replace(operands=tuple(numbers[operand] for operand in each.operands))
+            for each in [self.instructions[value] for value in computed]
         )
-        body = Body(tuple(each.dtype for each in self.sources), instructions, (number(result),))
-        return Typed(body, tuple(self.sources), self.deferrable)
+        body = Body(tuple(each.dtype for each in sources), instructions, (numbers[result],))
+        return Typed(body, sources, self.deferrable)
 
 
 def type_expression(expression: Expression, kinds: Sequence[Any]) -> Typed:

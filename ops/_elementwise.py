@@ -145,7 +145,7 @@ logaddexp = ufunc("logaddexp", {"x": lambda x, out: exp(x - out), "y": lambda y,
 erf = ufunc(
     "erf",
     lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)),
-    f"{register_primitive(_special.erf)}(x)",
+    f"astype({register_primitive(_special.erf)}(x), inexact(x))",
 )
 sigmoid = ufunc("sigmoid", lambda out: out * (1 - out), "1 / (1 + exp(-inexact(x)))")
 
