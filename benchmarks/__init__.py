@@ -1,1 +1,1 @@
-"""Benchmarks. Run them as modules from the repository's root; docs/performance.md has the results."""
+"""Benchmarks. Run them as modules from the repository's root. Results: docs/performance.md."""

@@ -62,7 +62,9 @@ def with_numexpr(workload: Workload, arrays: list[Any]) -> Step | None:
 def with_torch(workload: Workload, arrays: list[Any], compiled: bool = False) -> Step:
     import torch
 
-    xp = _namespace(torch, sigmoid=torch.sigmoid, glu=torch.nn.functional.glu, softmax=torch.softmax)
+    xp = _namespace(
+        torch, sigmoid=torch.sigmoid, glu=torch.nn.functional.glu, softmax=torch.softmax
+    )
     tensors = [torch.from_numpy(each).requires_grad_(workload.backward) for each in arrays]
 
     def forward(*inputs: Any) -> tuple[Any, ...]:
@@ -99,7 +101,9 @@ def with_jax(workload: Workload, arrays: list[Any]) -> Step:
     if workload.backward:
         inputs.insert(0, tuple(map(jax.numpy.array, _seeds(workload.function(_NUMPY, *arrays)))))
     jax.block_until_ready(inputs)
-    function = jax.jit(both if workload.backward else forward, donate_argnums=range(workload.updates))
+    function = jax.jit(
+        both if workload.backward else forward, donate_argnums=range(workload.updates)
+    )
 
     def step() -> tuple[Any, ...]:
         results = jax.block_until_ready(function(*inputs))
@@ -116,7 +120,11 @@ def with_ops(workload: Workload, arrays: list[Any]) -> Step:
     from dispatch.memory import empty_pool
 
     tensors = [ops.asarray(each, requires_grad=workload.backward) for each in arrays]
-    seeds = [ops.asarray(k) for k in _seeds(workload.function(_NUMPY, *arrays))] if workload.backward else []
+    seeds = (
+        [ops.asarray(k) for k in _seeds(workload.function(_NUMPY, *arrays))]
+        if workload.backward
+        else []
+    )
     # Memory kept from earlier workloads would flatter the first call and the peak.
     empty_pool()
 

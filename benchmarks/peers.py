@@ -1,6 +1,6 @@
 """Times NumPy, numexpr, PyTorch, torch.compile, jax.jit and ops in one run, on Linux.
 
-    python -m benchmarks.peers [SUITE ...] [--match TEXT] [--libraries NAME ...] [--chart FILE]
+python -m benchmarks.peers [SUITE ...] [--match TEXT] [--libraries NAME ...] [--chart FILE]
 """
 
 from __future__ import annotations
@@ -54,7 +54,9 @@ def measure(workload: Workload, workers: dict[str, Connection]) -> dict[str, Res
             steady[library] = min(steady[library], workers[library].recv())
     for worker in workers.values():
         worker.send("release")
-    return {name: Result(steady[name], each.seconds, each.peak_bytes) for name, each in firsts.items()}
+    return {
+        name: Result(steady[name], each.seconds, each.peak_bytes) for name, each in firsts.items()
+    }
 
 
 def figure(value: float) -> str:
@@ -66,7 +68,9 @@ def over_compilers(row: dict[str, Result]) -> float | None:
     return min(times) / row["ops"].steady if times and "ops" in row else None
 
 
-def print_table(title: str, table: Table, field: str, unit: float, extra: dict[str, list[str]]) -> None:
+def print_table(
+    title: str, table: Table, field: str, unit: float, extra: dict[str, list[str]]
+) -> None:
     libraries = [name for name in LIBRARIES if any(name in row for row in table.values())]
     print(f"\n| {title} | " + " | ".join([*libraries, *extra]) + " |")
     print("|---" + "|--:" * (len(libraries) + len(extra)) + "|")
@@ -91,10 +95,17 @@ def report(suite: list[Workload], table: Table, bytes_per_second: float) -> None
     print_table("peak memory of the first call, MB", table, "peak", 1e6, {})
     if known := [ratio for ratio in ratios if ratio]:
         mean = statistics.geometric_mean(known)
-        print(f"\nops over the faster compiler: geometric mean {mean:.2f}x, least {min(known):.2f}x")
+        print(
+            f"\nops over the faster compiler: geometric mean {mean:.2f}x, least {min(known):.2f}x"
+        )
     for name in ("ops", "ops, never compiled"):
-        if gains := [row["NumPy"].steady / row[name].steady for row in rows if {"NumPy", name} <= row.keys()]:
-            print(f"{name} over NumPy: geometric mean {statistics.geometric_mean(gains):.2f}x", flush=True)
+        if gains := [
+            row["NumPy"].steady / row[name].steady for row in rows if {"NumPy", name} <= row.keys()
+        ]:
+            print(
+                f"{name} over NumPy: geometric mean {statistics.geometric_mean(gains):.2f}x",
+                flush=True,
+            )
 
 
 def draw(table: Table, path: str) -> None:

@@ -1,6 +1,6 @@
 """Times tiny calls, loops over elements and rows, and guards, beside NumPy and PyTorch.
 
-    python -m benchmarks.small
+python -m benchmarks.small
 """
 
 from __future__ import annotations
@@ -47,7 +47,9 @@ def nanoseconds(timers: dict[str, timeit.Timer]) -> dict[str, float]:
     return best
 
 
-def compare(statement: str, shape: tuple[int, ...], modules: dict[str, Any], forced: str = "") -> None:
+def compare(
+    statement: str, shape: tuple[int, ...], modules: dict[str, Any], forced: str = ""
+) -> None:
     timers, outcomes = {}, []
     for name, module in modules.items():
         data = numpy.random.default_rng(0).random((2, *shape))

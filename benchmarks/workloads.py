@@ -41,7 +41,10 @@ def gelu(xp: Any, x: Any) -> Any:
 
 
 def haversine(xp: Any, lat1: Any, lon1: Any, lat2: Any, lon2: Any) -> Any:
-    a = xp.sin((lat2 - lat1) / 2) ** 2 + xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
+    a = (
+        xp.sin((lat2 - lat1) / 2) ** 2
+        + xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
+    )
     return 2 * 6371.0 * xp.arctan2(xp.sqrt(a), xp.sqrt(1 - a))
 
 
@@ -102,7 +105,9 @@ def long_formula(xp: Any, x: Any, y: Any) -> Any:
 
 def _advected(t: Any, u: Any, k: int) -> Any:
     level = t[1:-1, 1:-1, k]
-    across = u[1:-1, 1:-1, k] * (t[2:, 1:-1, k] - t[:-2, 1:-1, k] + t[1:-1, 2:, k] - t[1:-1, :-2, k])
+    across = u[1:-1, 1:-1, k] * (
+        t[2:, 1:-1, k] - t[:-2, 1:-1, k] + t[1:-1, 2:, k] - t[1:-1, :-2, k]
+    )
     return level - 0.01 * across + 0.1 * (t[1:-1, 1:-1, k - 1] - level)
 
 
@@ -172,7 +177,10 @@ _NORM = ((8192, 768), (768,), (768,))
 HEADLINE = [
     Workload("polynomial, 16M", polynomial, ((16 * M,),) * 3, 4, numexpr=_POLYNOMIAL),
     Workload("tanh GELU, 16M", gelu, ((16 * M,),), 2, numexpr=_GELU),
-    Workload("haversine, 4M float64", haversine, ((4 * M,),) * 4, 5, "float64", numexpr=_haversine_numexpr),
+    Workload(
+        "haversine, 4M float64", haversine, ((4 * M,),) * 4, 5, "float64",
+        numexpr=_haversine_numexpr,
+    ),
     Workload("LSTM cell, 512 x 1024", lstm_cell, _CELL, 1.75, numexpr=_lstm_numexpr),
     Workload("glu, 128 x 100,000", glu, ((128, 100_000),), 1.5, numexpr=_glu_numexpr),
     Workload("layer norm, 8192 x 768", layer_norm, _NORM, 2),

@@ -8,7 +8,7 @@ cimport numpy as cnp
 
 from dispatch.dtypes cimport code_of, dtypes, is_number
 from dispatch.layout cimport Layout, Region
-from dispatch.state cimport BACKENDS, CPU
+from dispatch.state cimport BACKENDS, CPU, CUDA
 from dispatch.storage cimport Device, cpu, get_device
 from dispatch.tensor cimport Tensor, from_array, keys_of, share_array
 
@@ -117,7 +117,9 @@ cdef class Binder:
                     found |= get_device(args[position]).key
                 elif self.kinds[position] != ANY:
                     found |= keys_in(args[position])
-        if found & BACKENDS & ((found & BACKENDS) - 1):
+        if found & BACKENDS & ((found & BACKENDS) - 1) or (
+            found & CUDA and len(set(devices_in(args))) > 1
+        ):
             names = " and ".join(sorted({device.name for device in devices_in(args)}))
             raise ValueError(f"operands are on different devices ({names}); use .to_device()")
         keys[0] = found or CPU

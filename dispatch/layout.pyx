@@ -7,6 +7,7 @@ with positive strides, in any order of axes.
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
+from libc.stdlib cimport labs
 
 from dispatch.dtypes cimport DTYPE_COUNT, code_of, dtypes, itemsizes
 
@@ -93,7 +94,7 @@ cdef class Layout:
         cdef int axis, place
         for axis in range(self.ndim):
             place = axis
-            while place and abs(self.steps[order[place - 1]]) < abs(self.steps[axis]):
+            while place and labs(self.steps[order[place - 1]]) < labs(self.steps[axis]):
                 order[place] = order[place - 1]
                 place -= 1
             order[place] = axis
@@ -135,9 +136,9 @@ cdef class Layout:
         self.sort_axes(order)
         for place in range(self.ndim - 1, -1, -1):
             axis = order[place]
-            if self.dims[axis] > 1 and abs(self.steps[axis]) < reach:
+            if self.dims[axis] > 1 and labs(self.steps[axis]) < reach:
                 break
-            reach += abs(self.steps[axis]) * (self.dims[axis] - 1)
+            reach += labs(self.steps[axis]) * (self.dims[axis] - 1)
         else:
             return False
         self.extent(&low, &high)
@@ -254,7 +255,7 @@ cdef Layout ordered(int ndim, const Py_ssize_t* dims, const int* order, int code
 
 cdef inline Py_ssize_t moving_stride(Layout layout, int axis, int ndim) noexcept:
     axis -= ndim - layout.ndim
-    return abs(layout.steps[axis]) if axis >= 0 and layout.dims[axis] != 1 else 0
+    return labs(layout.steps[axis]) if axis >= 0 and layout.dims[axis] != 1 else 0
 
 
 cdef void vote_order(PyObject** layouts, int count, int ndim, int* order) noexcept:

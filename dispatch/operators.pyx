@@ -94,7 +94,10 @@ cdef class Operator:
         """Hand a call on to the highest of `keys`, ignoring the include and exclude sets."""
         cdef Keys unused
         try:
-            args = self.binder.bind(self.binder.arrange(args, kwargs), &unused)
+            # A kernel may hand on keyword-only arguments by position.
+            if kwargs or len(args) != self.binder.count:
+                args = self.binder.arrange(args, kwargs)
+            args = self.binder.bind(args, &unused)
             return self.dispatch(bits_of((keys,)), args)
         except Exception as error:
             blame(error, self.name)

@@ -126,6 +126,13 @@ cdef class Device:
         """The module with the back end's array functions."""
         return numpy
 
+    def __enter__(self):
+        """Make this the device that its array functions run on."""
+        return self
+
+    def __exit__(self, *_):
+        pass
+
     def __reduce__(self):
         return get_device, (self.name,)
 

@@ -244,9 +244,10 @@ cdef void forget_views(Tensor base) noexcept:
 cpdef int own(Tensor base) except -1:
     """Put a base in memory that has its logical layout and that may be overwritten."""
     forget_views(current(base))
-    ready(base.value)
-    if not (same_layout(base.value.layout, base.layout) and claim(base.value, 1)):
-        base.value = copied(base.value, base.layout)
+    cdef Value value = ready(base.value)
+    # The writer's own references are `base.value` and `value`.
+    if not (same_layout(value.layout, base.layout) and claim(value, 2)):
+        base.value = copied(value, base.layout)
     return 0
 
 

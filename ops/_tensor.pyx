@@ -23,10 +23,12 @@ from dispatch.tensor cimport (
     snapshot,
 )
 from ops._geometry cimport basic_index
+from ops._shortcuts cimport read_element, write_small
 
 import numpy
 
 from dispatch import get_op
+from ops import _shortcuts
 
 cdef extern from "Python.h":
     ctypedef struct TypeWithDict "PyTypeObject":
@@ -81,6 +83,7 @@ def bind(slow_paths):
         for name in "less less_equal equal not_equal greater greater_equal".split()
     ]
     slow = slow_paths
+    _shortcuts.bind()
 
 
 cdef inline bint is_operand(object other) except -1:
@@ -276,7 +279,10 @@ cdef class Tensor(Base):
             raise
         if layout is None:
             return slow.get_item(self, key)
-        cdef Base view = view_of(self, key, layout, offset)
+        cdef Base view = read_element(self, layout, offset) if is_element else None
+        if view is not None:
+            return view
+        view = view_of(self, key, layout, offset)
         if is_element:
             view = snapshot(view)
             view.scalar = view.readonly = True
@@ -290,6 +296,8 @@ cdef class Tensor(Base):
             if self.scalar:
                 raise TypeError("a scalar does not support item assignment")
             layout = basic_index(self.layout, key, &offset, &is_element)
+            if layout is not None and write_small(self, layout, offset, value):
+                return
             if layout is not None and is_number(value):
                 value = from_number(value, layout.code, self.place)
         except Exception as error:

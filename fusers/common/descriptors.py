@@ -28,6 +28,7 @@ class Use(IntFlag):
     SKIPPED = 8  # computed once already without being stored
     DONOR = 16  # an input whose buffer nobody else can see
     ALIAS = 32  # an input at the very addresses that the scatter writes
+    HOST = 64  # a number in host memory, in work for another device
 
 
 class Reducing(NamedTuple):

@@ -12,17 +12,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dispatch.layout import Layout, Region
+from fusers.common.costs import instruction_cost
 from fusers.common.descriptors import Descriptor, Kind, Use
 
-_SIMPLE = {
-    "add", "subtract", "multiply", "negative", "positive", "cast", "where", "maximum", "minimum",
-    "absolute", "square", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
-    "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "logical_and", "logical_or",
-    "logical_not",
-}  # fmt: skip
-# Costs are counted in simple instructions.
-_COSTS = {"divide": 2, "sqrt": 3}
-_CALL_COST = 8
 _CHEAP = 3
 _WORTH_RECOMPUTING = 64
 # From this size, a store and a later load cost more than doing some arithmetic twice.
@@ -93,8 +85,8 @@ class Grouping:
                         or self.nodes[operand].layout.size == node.layout.size
                     ):
                         cost += self._costs[operand]
-                for each in node.detail.instructions if node.kind == Kind.MAP else ():
-                    cost += 1 if each.name in _SIMPLE else _COSTS.get(each.name, _CALL_COST)
+                if node.kind == Kind.MAP:
+                    cost += sum(map(instruction_cost, node.detail.instructions))
             elif node.layout.nbytes >= _BEYOND_CACHE and (node.operands or node.use & _DONOR):
                 pinned = 1 << slot
             self._costs.append(min(cost, 1 << 20))

@@ -68,13 +68,15 @@ class Launch(NamedTuple):
     """One call into a device. It is given the addresses of `slots`, in that order.
 
     `results` pairs each slot that it fills with the slot whose buffer it takes over, or with -1.
-    `last_uses` are the slots that no later launch needs.
+    `last_uses` are the slots that no later launch needs. `by_value` are numbers in host memory,
+    in a launch for another device.
     """
 
     phases: tuple[Phase, ...]
     slots: tuple[int, ...]
     results: tuple[tuple[int, int], ...]
     last_uses: tuple[int, ...]
+    by_value: tuple[int, ...] = ()
 
     @property
     def loops(self) -> list[Loop]:

@@ -10,6 +10,7 @@ from fusers.common.rows import into_phases, is_row_local
 
 # A loop this many times smaller than its neighbour is only its prologue or epilogue.
 _MINOR = 16
+_ALIAS, _DONOR, _HOST = int(Use.ALIAS), int(Use.DONOR), int(Use.HOST)
 
 
 def _size(phase: Phase) -> int:
@@ -84,7 +85,7 @@ class _Planner:
 
     def scatter_aliases(self, phase: Phase, loop: Loop, output: Operand) -> Loop:
         """Inputs at the addresses that a scatter writes become one, which it overwrites."""
-        aliased = {slot for slot in self.readers if self.nodes[slot].use & Use.ALIAS}
+        aliased = {slot for slot in self.readers if self.nodes[slot].use & _ALIAS}
         places = [place for place, each in enumerate(loop.inputs) if each.slot in aliased]
         self.is_safe = all(loop.inputs[place][1:] == output[1:] for place in places) and not any(
             within is phase and each is not loop
@@ -126,7 +127,7 @@ class _Planner:
         return loop._replace(aliases=tuple(aliases))
 
     def launches(self) -> list[Launch]:
-        donors = {slot for slot, node in enumerate(self.nodes) if node.use & Use.DONOR} - self.kept
+        donors = {slot for slot, node in enumerate(self.nodes) if node.use & _DONOR} - self.kept
         launches = []
         for bundle in self.bundles:
             results: dict[int, int] = {}
@@ -141,7 +142,9 @@ class _Planner:
                     loops.append(self.donate(phase, loop, donors, results))
                 phases.append(Phase(tuple(loops), phase.rows, tuple(private.items())))
             donors |= results.keys() - self.kept
-            launches.append(Launch(tuple(phases), tuple(sorted(used)), tuple(results.items()), ()))
+            slots = tuple(sorted(used))
+            by_value = tuple(slot for slot in slots if self.nodes[slot].use & _HOST)
+            launches.append(Launch(tuple(phases), slots, tuple(results.items()), (), by_value))
         seen: set[int] = set()
         for place in reversed(range(len(launches))):
             slots = launches[place].slots

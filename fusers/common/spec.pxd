@@ -1,7 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from dispatch.storage cimport Value
+from dispatch.storage cimport Device, Value
 
 
 @cython.final
@@ -14,6 +14,7 @@ cdef class Spec:
     cdef Py_ssize_t length, capacity
     cdef size_t digest, structure
     cdef Py_ssize_t elements
+    cdef Device device
 
     cdef int gather(self, list targets, Value place) except -1
     cdef int visit(self, PyObject* root) except -1

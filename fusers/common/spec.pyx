@@ -25,6 +25,7 @@ cdef enum:
     SKIPPED = 8
     DONOR = 16
     ALIAS = 32
+    HOST = 64
 
 cdef tuple KINDS = tuple(Kind)
 cdef dict reducer_numbers = {}
@@ -85,6 +86,9 @@ cdef class Spec:
         cdef int slot
         cdef Py_ssize_t word
         self.count = self.length = self.elements = self.structure = self.digest = 0
+        self.device = (<Value>targets[0]).device
+        self.reserve(1)[0] = <Py_ssize_t><PyObject*>self.device
+        self.length = 1
         try:
             for target in targets:
                 self.visit(<PyObject*>target)
@@ -161,11 +165,13 @@ cdef class Spec:
         cdef int use = 0, reads = self.uses[slot]
         cdef Py_ssize_t* word = self.reserve(400 + (0 if work is None else len(work.inputs)))
         if work is None:
-            if not others and value.readers == reads and value.layout.size > 1 and is_alone(value):
+            if value.device is not self.device:
+                use = HOST
+            elif not others and value.readers == reads and value.layout.size > 1 and is_alone(value):
                 use = DONOR
             elif place is not None and value.buffer is place.buffer and value.data == place.data:
                 use = ALIAS if same_layout(value.layout, place.layout) else 0
-            word[0] = use << 8 | INPUT | value.device.key << 16
+            word[0] = use << 8 | INPUT
             word = put_layout(word + 1, value.layout)
         else:
             use = TARGET if reads < 0 else (

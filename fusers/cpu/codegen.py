@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dispatch.typed import DType, Instruction
-from fusers.cpu.inner import tag
+from fusers.cpu.inner import HAS_FMA, tag
 
 if TYPE_CHECKING:
     from fusers.cpu.lowering import Lowered, Unit
@@ -50,6 +50,8 @@ _ONE_OPERAND_C = {
     "absolute": "fabs", "fabs": "fabs", "sqrt": "sqrt",
     "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint",
 }  # fmt: skip
+# The float32 functions of functions.h.
+IN_LINE_FUNCTIONS = ("exp", "tanh", "erf") if HAS_FMA else ()
 # By the kind of the last operand. {f} is the suffix of C's float functions.
 _TEMPLATES = {
     "b": _ANY | _BITS | {"add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"},
@@ -78,6 +80,8 @@ def _template(instruction: Instruction, dtypes: list[DType]) -> str | None:
         return "{0} != 0" if result.kind == "b" else "{0}"
     if len(set(given[name == "where" :])) > 1:
         return None
+    if name in IN_LINE_FUNCTIONS and tag(result) == "f4":
+        return f"kf_{name}_f4({{0}})"
     return _TEMPLATES[given[-1].kind].get(name)
 
 
@@ -91,7 +95,8 @@ def _variable_type(dtype: DType) -> str:
 
 
 def _declarations() -> list[str]:
-    lines = ["from libc.stdint cimport *", "", 'cdef extern from "scalars.h" nogil:']
+    lines = ["from libc.stdint cimport *", "", 'cdef extern from "functions.h" nogil:']
+    lines += [f"    float kf_{name}_f4(float)" for name in IN_LINE_FUNCTIONS]
     for dtype, ctype in _C_TYPES.items():
         lines.append(f'    ctypedef {ctype}* {dtype}_tile "{ctype}* __restrict__"')
         for name, first in (("where", "bint, "), ("maximum", ""), ("minimum", "")):

@@ -19,10 +19,14 @@ cdef extern from "loops.h":
         const char* dtype
         void* loop
         void* fold
+        bint fma
     const void* kf_casts[14][14]
     const void* kf_copies[5]
     const void* kf_wheres[5]
     const Named kf_named[]
+    bint kf_has_fma()
+
+HAS_FMA = kf_has_fma()
 
 
 def tag(dtype):
@@ -34,7 +38,8 @@ cdef dict named_loops = {}, named_folds = {}
 cdef int _place = 0
 while kf_named[_place].name != NULL:
     _key = (kf_named[_place].name.decode(), kf_named[_place].dtype.decode())
-    named_loops[_key] = <size_t>kf_named[_place].loop
+    if HAS_FMA or not kf_named[_place].fma:
+        named_loops[_key] = <size_t>kf_named[_place].loop
     named_folds[_key] = <size_t>kf_named[_place].fold
     _place += 1
 

@@ -1,13 +1,19 @@
-/* The first tier's inner loops that NumPy does not lend: casts, selection, fills and sums.
+/* The first tier's inner loops that NumPy does not lend: casts, selection, fills, sums, and the
+math functions that it computes slowly.
 
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
 at `steps`, may have stride 0. */
-#include "scalars.h"
+#include "functions.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__)
+#if defined(__x86_64__) && defined(__GLIBC__) && (__GNUC__ >= 12 || __clang_major__ >= 18)
 #define KF_VECTOR __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#define kf_has_fma() (__builtin_cpu_supports("fma") && __builtin_cpu_supports("avx2"))
+#elif defined(__aarch64__)
+#define KF_VECTOR
+#define kf_has_fma() 1
 #else
 #define KF_VECTOR
+#define kf_has_fma() 0
 #endif
 #define KF_PLAIN
 
@@ -182,12 +188,42 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
 KF_FLOATS(float, f4)
 KF_FLOATS(double, f8)
 
-static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; } kf_named[] = {
-    {"add", "f4", NULL, kf_fold_add_f4},
-    {"add", "f8", NULL, kf_fold_add_f8},
-    {"maximum", "f4", kf_maximum_f4, kf_fold_maximum_f4},
-    {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8},
-    {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4},
-    {"minimum", "f8", kf_minimum_f8, kf_fold_minimum_f8},
-    {NULL, NULL, NULL, NULL},
+#define KF_UNARY(name, T, function)                                                       \
+    KF_VECTOR KF_LOOP(name) {                                                             \
+        const T *x = (const T *)args[0];                                                  \
+        T *out = (T *)args[1];                                                            \
+        for (Py_ssize_t i = 0, n = *count; i < n; i++) out[i] = function(x[i]);           \
+    }
+#define KF_SINE(name, quarters, slow)                                                     \
+    KF_VECTOR KF_LOOP(name) {                                                             \
+        const double *x = (const double *)args[0];                                        \
+        double *out = (double *)args[1];                                                  \
+        const Py_ssize_t n = *count;                                                      \
+        uint64_t large = 0;                                                               \
+        for (Py_ssize_t i = 0; i < n; i++) {                                              \
+            large |= fabs(x[i]) >= KF_LARGEST_ANGLE;                                      \
+            out[i] = kf_sine_f8(x[i], quarters);                                          \
+        }                                                                                 \
+        for (Py_ssize_t i = 0; large && i < n; i++)                                       \
+            if (fabs(x[i]) >= KF_LARGEST_ANGLE) out[i] = slow(x[i]);                      \
+    }
+KF_UNARY(kf_exp_loop, float, kf_exp_f4)
+KF_UNARY(kf_tanh_loop, float, kf_tanh_f4)
+KF_UNARY(kf_erf_loop, float, kf_erf_f4)
+KF_SINE(kf_sin_loop, 0, sin)
+KF_SINE(kf_cos_loop, 1, cos)
+
+static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int fma; } kf_named[] = {
+    {"add", "f4", NULL, kf_fold_add_f4, 0},
+    {"add", "f8", NULL, kf_fold_add_f8, 0},
+    {"maximum", "f4", kf_maximum_f4, kf_fold_maximum_f4, 0},
+    {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8, 0},
+    {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4, 0},
+    {"minimum", "f8", kf_minimum_f8, kf_fold_minimum_f8, 0},
+    {"exp", "f4", kf_exp_loop, NULL, 1},
+    {"tanh", "f4", kf_tanh_loop, NULL, 1},
+    {"erf", "f4", kf_erf_loop, NULL, 1},
+    {"sin", "f8", kf_sin_loop, NULL, 1},
+    {"cos", "f8", kf_cos_loop, NULL, 1},
+    {NULL, NULL, NULL, NULL, 0},
 };

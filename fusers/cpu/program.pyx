@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, labs
 from libc.string cimport memcpy
 
 from dispatch.layout cimport MAX_RANK
@@ -61,7 +61,19 @@ cdef inline void move_rows(
     Py_ssize_t stride, bint to_memory,
 ) noexcept nogil:
     cdef Py_ssize_t index
+    cdef Py_ssize_t row
     cdef Item item
+    if rows > 3 and 0 < labs(row_stride) < labs(stride):
+        # A transposed operand: go along its own rows, so that each cache line is visited once.
+        for index in range(count):
+            if to_memory:
+                for row in range(rows):
+                    (<Item*>(memory + row * row_stride))[0] = tile[row * count + index]
+            else:
+                for row in range(rows):
+                    tile[row * count + index] = (<Item*>(memory + row * row_stride))[0]
+            memory += stride
+        return
     while rows:
         if stride == sizeof(Item) and count > 8:
             if to_memory:

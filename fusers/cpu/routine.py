@@ -6,6 +6,7 @@ import ctypes
 import functools
 
 from fusers import settings
+from fusers.common.costs import instruction_cost
 from fusers.cpu import codegen, compiler
 from fusers.cpu.inner import find_loop
 from fusers.cpu.lowering import Lowered, Signature
@@ -14,7 +15,6 @@ from fusers.cpu.program import Program
 # Work is elements times cost. This much takes a few milliseconds.
 _HOT = 1 << 25
 _LAUNCH_ELEMENTS = 1024
-_CALL_COST = 8
 # The tiles in use at once should fit the first-level cache.
 _CACHE_BYTES = 1 << 15
 
@@ -57,15 +57,11 @@ class Routine:
         lowered = Lowered(signature, generate=False)
         self.program = _program(lowered)
         self.widest = max(dtype.itemsize for dtype in lowered.dtypes)
-        inlined = [
-            codegen.is_inlined(instruction, lowered.dtypes)
-            for value, instruction in lowered.instructions.items()
-            if not lowered.uniform[value]
-        ]
+        steps = [each for k, each in lowered.instructions.items() if not lowered.uniform[k]]
         streams = lowered.operand_count - sum(signature.uniform)
-        cost = 2 * streams + sum(1 if each else _CALL_COST for each in inlined)
+        cost = 2 * streams + sum(instruction_cost(each) for each in steps)
         self.cost = max(cost * self.widest // 4, 1)
-        self._gains = sum(inlined) > 1
+        self._gains = sum(codegen.is_inlined(each, lowered.dtypes) for each in steps) > 1
         self._work = self._runs = 0
         self._requested = False
 

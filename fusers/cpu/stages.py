@@ -17,6 +17,8 @@ from fusers.cpu.tile import CpuLaunch
 
 # With shorter rows than this, a tile takes several rows and strided operands are copied into it.
 _SHORTEST_ROW = 48
+# The rows and columns of a block, where operands disagree about which axis is fastest.
+_BLOCK = (32, 32)
 
 
 class Reach(IntEnum):
@@ -104,6 +106,46 @@ def _with_partials(loop: Loop, slots: dict[int, int], sizes: dict[int, int]) -> 
     return [loop._replace(reductions=first), *_with_partials(rest, slots, sizes)]
 
 
+def _blocked(loop: Loop) -> list[Loop]:
+    """Where an operand runs across the loop's rows, walk square blocks, then the two margins."""
+    operands, (height, width) = (*loop.inputs, *loop.outputs), _BLOCK
+    across = [
+        axis
+        for operand in operands
+        for axis, stride in enumerate(operand.strides[:-1])
+        if 0 < abs(stride) <= 16 and abs(operand.strides[-1]) >= 256 and loop.shape[axis] >= height
+    ]
+    if loop.reductions or not across or loop.shape[-1] < width or loop.size < 1 << 14:
+        return [loop]
+    axis = across[0]
+    rows, columns = loop.shape[axis], loop.shape[-1]
+    others = [each for each in range(len(loop.shape) - 1) if each != axis]
+
+    def part(top: int, left: int, *axes: tuple[int, int, int]) -> Loop:
+        """`axes` are (size, step, the loop's axis that it walks along)."""
+        axes = (*[(loop.shape[each], 1, each) for each in others], *axes)
+        moved = [
+            Operand(
+                slot,
+                offset + top * strides[axis] + left * strides[-1],
+                tuple(step * strides[along] for _, step, along in axes),
+            )
+            for slot, offset, strides in operands
+        ]
+        inputs, outputs = moved[: len(loop.inputs)], moved[len(loop.inputs) :]
+        shape = tuple(size for size, _, _ in axes)
+        return loop._replace(shape=shape, inputs=tuple(inputs), outputs=tuple(outputs))
+
+    tall, wide = rows - rows % height, columns - columns % width
+    blocks = (rows // height, height, axis), (columns // width, width, -1)
+    parts = [
+        part(0, 0, *blocks, (height, 1, axis), (width, 1, -1)),
+        part(0, wide, (tall, 1, axis), (columns - wide, 1, -1)),
+        part(tall, 0, (rows - tall, 1, axis), (columns, 1, -1)),
+    ]
+    return [each for each in parts if each.size]
+
+
 def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
     """The arguments of `CpuLaunch`."""
     slots = {slot: place for place, slot in enumerate(launch.slots)}
@@ -114,6 +156,8 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
             slots[slot] = len(slots)
         partials: dict[int, int] = {}
         loops = [each for loop in phase.loops for each in _with_partials(loop, slots, partials)]
+        if not phase.rows:
+            loops = [each for loop in loops for each in _blocked(loop)]
         stages = [_stage(loop, slots) for loop in loops]
         if phase.rows:
             private = [*phase.private, *[(k, size // phase.rows) for k, size in partials.items()]]

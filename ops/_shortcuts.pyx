@@ -1,0 +1,94 @@
+"""Indexed reads and writes of a few elements, when nothing on their route could tell them apart
+from a plain memory access: no gradient, no user's key or kernel, and no other owner."""
+
+from cpython.object cimport PyObject
+from libc.string cimport memcpy
+
+from dispatch.dtypes cimport is_number, pack
+from dispatch.layout cimport same_layout, same_shape
+from dispatch.operators cimport Operator, roles
+from dispatch.state cimport BUILT_IN, CPU, Keys, routed
+from dispatch.storage cimport Value, allocate, cpu, is_alone, references, window
+from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
+
+from dispatch import get_op
+
+cdef enum:
+    SMALL = 512
+
+cdef Operator select
+
+
+def bind():
+    global select
+    select = get_op("ops::select")
+
+
+cdef inline PyObject* plain_base(Tensor tensor, Keys custom) except? NULL:
+    """The tensor's base, borrowed, if it is in host memory just as its layout says."""
+    cdef PyObject* base = <PyObject*>(tensor if tensor.parent is None else tensor.parent)
+    if (
+        tensor.place is not cpu or (<Tensor>base).parent is not None or tensor.link is not None
+        or (<Tensor>base).node is not None or (<Tensor>base).value.work is not None
+        or not same_layout((<Tensor>base).value.layout, (<Tensor>base).layout)
+        or routed(CPU) & (~<Keys>BUILT_IN | select.custom | custom)
+    ):
+        return NULL
+    return base
+
+
+cdef inline void copy_element(char* target, const char* source, Py_ssize_t itemsize) noexcept:
+    if itemsize == 8:
+        memcpy(target, source, 8)
+    else:
+        memcpy(target, source, itemsize)
+
+
+cdef Tensor read_element(Tensor tensor, Layout layout, Py_ssize_t offset):
+    """The scalar at `offset`, or None if the read must take the whole route."""
+    cdef PyObject* base = plain_base(tensor, roles.view_copy.custom)
+    if base == NULL:
+        return None
+    cdef Value value = allocate(cpu, layout)
+    copy_element(value.data, (<Tensor>base).value.data + tensor.offset + offset, layout.itemsize)
+    return wrap(value, layout, True)
+
+
+cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object source) except -1:
+    """Assign to the view with this layout and offset; False if that takes the whole route."""
+    cdef double element[2]
+    cdef Value value = None
+    if tensor.readonly or not 0 < layout.size <= SMALL:
+        return False
+    if isinstance(source, Tensor):
+        if (
+            (<Tensor>source).place is not cpu or (<Tensor>source).layout.code != layout.code
+            or needs_gradient(<Tensor>source) or (<Tensor>source).link is not None
+            or (<Tensor>source).layout.ndim and not same_shape((<Tensor>source).layout, layout)
+            or layout.ndim and ((<Tensor>source).parent is not None or layout.overlaps_itself())
+        ):
+            return False
+        value = current(<Tensor>source).value
+        if value.work is not None:
+            return False
+    elif is_number(source) and not layout.ndim:
+        pack(source, layout.code, <char*>element)
+    else:
+        return False
+    cdef PyObject* base = plain_base(tensor, roles.copy.custom | roles.scatter.custom)
+    if base == NULL:
+        return False
+    if (<Tensor>base).first_view != NULL:
+        forget_views(<Tensor>base)
+    cdef PyObject* home = <PyObject*>(<Tensor>base).value
+    if references(home) > 1 or not is_alone(<Value>home):
+        return False
+    offset += tensor.offset
+    if layout.ndim:
+        cpu.copy(window(<Value>home, layout, offset), value)
+    else:
+        copy_element(
+            (<Value>home).data + offset, <char*>element if value is None else value.data,
+            layout.itemsize,
+        )
+    return True
