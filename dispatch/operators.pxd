@@ -54,6 +54,8 @@ cdef class Roles:
 
 
 cdef Roles roles
+# Counts the changes to what built-in keys do, so that a trace can tell when it is out of date.
+cdef Py_ssize_t table_changes
 
 cdef void blame(object error, str name)
 

@@ -69,7 +69,9 @@ cdef class Operator:
 
     def set_entry(self, int slot, Kernel kernel, bint specific):
         """Fill one slot of the table. With no kernel, the key falls through."""
+        global table_changes
         cdef Keys bit = <Keys>1 << slot
+        table_changes += bit <= BUILT_IN
         self.mask &= ~bit
         self.custom &= ~bit
         self.specific &= ~bit
@@ -80,6 +82,8 @@ cdef class Operator:
             self.specific |= bit if specific else 0
 
     def set_composite(self, Kernel kernel):
+        global table_changes
+        table_changes += 1
         self.composite = kernel
 
     def __call__(self, *args, **kwargs):

@@ -19,6 +19,8 @@ cdef class Tensor:
     # Set while the Functionalize key replaces this tensor's value, so a scatter may reuse it.
     cdef bint spent
     cdef object gradient
+    # Zero, unless it was made while some thread was tracing: see watch.pyx.
+    cdef Py_ssize_t born
 
     # A view: its base, and where it lies in it. `link` stands in for strides that cannot say it.
     cdef Tensor parent

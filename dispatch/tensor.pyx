@@ -12,6 +12,7 @@ from dispatch.dtypes cimport FLOAT16, dtypes, pack
 from dispatch.layout cimport make_region, same_layout, scalar_layouts
 from dispatch.state cimport AUTOGRAD, is_excluded
 from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready, window
+from dispatch.watch cimport notice, stamp, watching
 
 import sys
 
@@ -93,17 +94,21 @@ cpdef Tensor wrap(Value value, Layout layout=None, bint scalar=False):
     tensor.place = value.device
     tensor.layout = value.layout.compact() if layout is None else layout
     tensor.scalar = tensor.readonly = scalar
+    if watching:
+        tensor.born = stamp()
     return tensor
 
 
 cpdef Tensor snapshot(Tensor tensor):
     """A new base with the same value and place in the backward graph. No write reaches it."""
+    notice("copying", tensor, None)
     cdef Value value = current(tensor).value
     cdef Layout layout = tensor.layout.compact()
     cdef Tensor result = wrap(copied(value, layout) if is_shared(value) else value, layout)
     result.value.tag = value.tag
     result.node = tensor.node
     result.output = tensor.output
+    notice("copied", result, None)
     return result
 
 
@@ -182,6 +187,7 @@ cdef int refuse_mask(object data) except -1:
 def lend(Tensor tensor not None):
     """The tensor's memory as an array that stays its alias, in both directions, from now on."""
     cdef Tensor base = base_of(tensor)
+    notice("lending", tensor, None)
     own(base)
     base.value.buffer.shared = True
     return base.place.export(window(base.value, tensor.layout, tensor.offset), not tensor.readonly)
@@ -264,10 +270,8 @@ cpdef object read(Tensor tensor):
 
 
 cdef inline Value observed(Tensor tensor):
-    cdef Value value = current(tensor).value
-    if value.tag is not None:
-        value.tag.on_read()
-    return value
+    notice("reading", tensor, None)
+    return current(tensor).value
 
 
 def value_of(Tensor tensor not None):

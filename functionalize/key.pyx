@@ -33,6 +33,7 @@ from dispatch.tensor cimport (
     set_rebuilder,
     snapshot,
 )
+from dispatch.watch cimport notice
 from dispatch.writes cimport (
     check_result,
     check_writable,
@@ -98,10 +99,12 @@ cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
     if keys & AUTOGRAD:
         base.output = new.output
         base.node = new.node
+    notice("written", base, new)
     return write_back(base)
 
 
 cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
+    notice("writing", base, None)
     forget_views(current(base))
     base.spent = unobserved(op, keys)
     try:
@@ -137,6 +140,7 @@ cdef int take(Keys keys, Tensor target, Tensor result) except -1:
         target.offset == 0 and same_layout(target.layout, base.layout)
         and same_layout(result.value.layout, base.layout)
     ):
+        notice("writing", base, None)
         return replace(keys, current(base), result)
     return assign(keys, target, result)
 

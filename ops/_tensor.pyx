@@ -22,6 +22,7 @@ from dispatch.tensor cimport (
     set_factory,
     snapshot,
 )
+from dispatch.watch cimport watching
 from ops._geometry cimport basic_index
 from ops._shortcuts cimport read_element, write_small
 
@@ -103,8 +104,10 @@ cdef Base view_of(Base tensor, object key, Layout layout, Py_ssize_t offset):
 
 
 cdef object number_in(Base tensor):
+    if watching:
+        return read(tensor).item()
     cdef Value value = ready(current(tensor).value)
-    if value.device is cpu and value.tag is None:
+    if value.device is cpu:
         return unpack(value.data, value.layout.code)
     return read(tensor).item()
 

@@ -6,6 +6,7 @@ from dispatch.autograd.node cimport Edge, Node
 from dispatch.layout cimport Layout, same_shape
 from dispatch.operators cimport roles
 from dispatch.tensor cimport Tensor, from_array, snapshot
+from dispatch.watch cimport notice
 
 from operator import attrgetter
 
@@ -126,6 +127,7 @@ def run(list nodes, list roots, list seeds, set targets, bint retain):
         sums = totals.pop(node, None)
         if sums is None:
             continue
+        notice("passing", node, None)
         gradients = [(<Total>total).take(layout) for total, layout in zip(sums, node.layouts)]
         for output, hook in list(node.hooks or ()):
             if gradients[output] is not None:

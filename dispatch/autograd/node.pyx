@@ -17,6 +17,7 @@ from dispatch.tensor cimport (
     snapshot,
     wrap,
 )
+from dispatch.watch cimport notice
 
 cdef Py_ssize_t nodes_made = 0
 
@@ -358,6 +359,7 @@ cpdef stop_being_leaf(Tensor tensor):
 
 
 cpdef gradient_holder(Tensor tensor):
+    notice("grad_access", tensor, None)
     if tensor.gradient is None:
         tensor.gradient = Gradient()
     return tensor.gradient
@@ -379,4 +381,5 @@ def cut(Tensor tensor not None):
     """A snapshot outside the backward graph."""
     cdef Tensor result = snapshot(tensor)
     result.node = None
+    notice("detached", result, None)
     return result
