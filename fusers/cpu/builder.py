@@ -1,35 +1,39 @@
 """Talks to the worker process that runs Cython and the C compiler.
 
-The worker keeps Cython warm, and keeps it out of the user's process.
+The worker keeps Cython warm, and keeps it out of the user's process. Once a Builder is made, it
+imports nothing and takes no lock but its own, so the process can fork at any moment of a build.
 """
 
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import pickle
 import platform
-import select
 import shlex
 import shutil
 import signal
-import subprocess
+import socket
 import sys
 import sysconfig
+import tempfile
+import threading
 from pathlib import Path
 
-TIMEOUT_SECONDS = 120
+from fusers import settings
+
 HEADERS = Path(__file__).parent
 # Results must not depend on the tier, so nothing here may contract or regroup arithmetic.
 FLAGS = (
     *("-O3", "-shared", "-fPIC", "-w", "-fwrapv", "-fno-strict-aliasing"),
-    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *(("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ()),
     *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
 )
 
 
-class BuildError(Exception):
+class BuildError(OSError):
     """Why a loop could not be compiled."""
 
 
@@ -40,65 +44,115 @@ def compiler_command() -> list[str]:
         candidates = [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]
     except ValueError as error:
         raise BuildError(f"CC={chosen!r} cannot be read: {error}") from None
-    for command in candidates:
-        if shutil.which(command[0]):
-            return command
+    for program, *options in candidates:
+        if found := shutil.which(program):
+            return [os.path.abspath(found), *options]
     raise BuildError(f"the C compiler {candidates[0][0]!r} was not found; install one or set CC")
 
 
 class Builder:
     def __init__(self) -> None:
-        includes = [f"-I{HEADERS}", f"-I{sysconfig.get_path('include')}"]
-        self._command = [*compiler_command(), *FLAGS, *includes]
-        self._worker: subprocess.Popen[bytes] | None = None
+        self._includes = [f"-I{HEADERS}", f"-I{sysconfig.get_path('include')}"]
+        self._cython = importlib.util.find_spec("Cython")
+        self.scratch = Path(tempfile.gettempdir(), f"keyfuse-{os.urandom(8).hex()}")
+        self._pid: int | None = None
+        self._sockets: tuple[socket.socket, ...] = ()
+        self._changing = threading.RLock()
+        self._closed = False
 
     def build(self, source: str) -> bytes:
         """The shared library for some Cython source."""
-        # subprocess uses vfork here, which works however much memory this process holds.
-        worker = self._worker = self._worker or subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        )
-        assert worker.stdin and worker.stdout
+        request = pickle.dumps((source, [*compiler_command(), *FLAGS, *self._includes]))
+        was_running = self._pid is not None
         try:
-            request = memoryview(pickle.dumps((source, self._command)))
-            while request:
-                request = request[worker.stdin.write(request) :]
-            waiting = select.poll()
-            waiting.register(worker.stdout, select.POLLIN)
-            if not waiting.poll(TIMEOUT_SECONDS * 1000):
-                raise BuildError(f"the compiler did not finish in {TIMEOUT_SECONDS} seconds")
-            with open(worker.stdout.fileno(), "rb", closefd=False) as replies:
-                reply: bytes | str = pickle.load(replies)
-        except BaseException as error:
-            self.close()
-            if isinstance(error, EOFError | OSError | ValueError | pickle.UnpicklingError):
-                raise BuildError(f"the build process ended with status {worker.poll()}") from None
+            reply = self._ask(request)
+        except TimeoutError:
+            self._stop()
+            limit = settings.current.compile_timeout
+            raise BuildError(
+                f"the compiler did not finish in {limit} s (KEYFUSE_COMPILE_TIMEOUT)"
+            ) from None
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            status = self._stop()
+            if was_running:  # it leaves when it has been idle for a while
+                return self.build(source)
+            raise BuildError(f"the build process ended with status {status}") from None
+        except BaseException:
+            self._stop()
             raise
         if isinstance(reply, str):
             raise BuildError(reply)
         return reply
 
-    def close(self) -> None:
-        """Stop the worker and any compiler. The worker removes its files as it goes."""
-        if worker := self._worker:
-            with contextlib.suppress(OSError):
-                os.killpg(worker.pid, signal.SIGTERM)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(1)
-            with contextlib.suppress(OSError):
-                os.killpg(worker.pid, signal.SIGKILL)
-            worker.wait()
+    def _ask(self, request: bytes) -> bytes | str:
+        with self._changing:
+            if self._closed:
+                raise BuildError("the interpreter is exiting")
+            if self._pid is None:
+                self._start()
+            channel = self._sockets[0]
+        channel.settimeout(settings.current.compile_timeout)
+        # A program may have made SIGPIPE fatal.
+        channel.sendall(request, getattr(socket, "MSG_NOSIGNAL", 0))
+        # Unbuffered, because a forked child cannot close a buffer that another thread had locked.
+        received = b""
+        while more := channel.recv(1 << 20):
+            received += more
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                return pickle.loads(received)
+        raise EOFError
+
+    def _start(self) -> None:
+        if not (self._cython and self._cython.origin):
+            raise BuildError("Cython is not installed")
+        if not sys.executable or getattr(sys, "frozen", False):
+            raise BuildError("there is no Python executable to run Cython with")
+        _, theirs = self._sockets = socket.socketpair()
+        theirs.setblocking(True)
+        arguments = [HEADERS / "worker.py", os.getpid(), self.scratch]
+        arguments.append(Path(self._cython.origin).parents[1])
+        with theirs:
+            # Unlike fork, this works however much memory the process holds. Without site and
+            # PYTHONPATH, no module of the user's can stand in for one that Cython imports.
+            self._pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-P", "-S", "-Wignore", *map(str, arguments)],
+                {name: text for name, text in os.environ.copy().items() if name != "PYTHONPATH"},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
+                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=(signal.SIGCHLD,),
+            )
+
+    def _stop(self) -> int | None:
+        """Kill the worker and any compiler, and remove their files. Returns its exit status."""
+        code = None
+        with self._changing:
+            if self._pid is not None:
+                # If someone else has reaped the worker, its number may be a stranger's by now.
+                with contextlib.suppress(ChildProcessError):
+                    ended, status = os.waitpid(self._pid, os.WNOHANG)
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(self._pid, signal.SIGKILL)
+                    status = status if ended else os.waitpid(self._pid, 0)[1]
+                    code = os.waitstatus_to_exitcode(status)
+                # Twice, since a dying compiler can finish making one more file.
+                for _ in range(2):
+                    shutil.rmtree(self.scratch, ignore_errors=True)
             self.disown()
+        return code
+
+    def close(self) -> None:
+        """Stop for good. Any thread may call this during a build."""
+        self._closed = True
+        self._stop()
 
     def disown(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker and worker.stdin and worker.stdout:
-            worker.stdin.close()
-            worker.stdout.close()
-            worker.returncode = worker.returncode or 0
+        """Let go of the worker without stopping it, as a forked child must."""
+        sockets, self._sockets, self._pid = self._sockets, (), None
+        for each in sockets:
+            each.close()
