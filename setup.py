@@ -1,6 +1,8 @@
 """Builds the Cython extensions. Metadata and tool settings are in pyproject.toml."""
 
 import os
+import platform
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -11,6 +13,11 @@ PACKAGES = ("dispatch", "functionalize", "fusers", "ops")
 
 # No -march: the loops that gain from vector instructions choose them at run time.
 EXACT = ["-g0", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+# GCC otherwise clears each small object with `rep stos`, which slows every call.
+IS_X86_GCC = platform.machine() == "x86_64" and "gcc" in os.getenv(
+    "CC", sysconfig.get_config_var("CC") or ""
+)
+TUNING = ["-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign"] if IS_X86_GCC else []
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -32,7 +39,7 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("CYTHON_CLINE_IN_TRACEBACK", "0"),
         ],
-        extra_compile_args=["-O3" if headers else "-O2", *EXACT],
+        extra_compile_args=["-O3" if headers else "-O2", *EXACT, *TUNING],
     )
 
 

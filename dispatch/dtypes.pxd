@@ -10,6 +10,7 @@ cpdef int code_of(object dtype) except -1
 cdef int pack(object number, int code, char* target) except -1
 cdef object unpack(const char* source, int code)
 cdef object enter_quiet()
+cdef object enter_isolated()
 cdef int leave_quiet(object token) except -1
 
 

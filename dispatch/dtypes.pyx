@@ -12,6 +12,9 @@ cnp.import_array()
 cdef extern from "Python.h":
     object PyContextVar_Set(object variable, object value)
     int PyContextVar_Reset(object variable, object token) except -1
+    bint PyContext_CheckExact(object candidate)
+    int PyContext_Enter(object context) except -1
+    int PyContext_Exit(object context) except -1
     long long PyLong_AsLongLongAndOverflow(object number, int* overflow) except? -1
 
 cdef extern from "numpy/arrayobject.h":
@@ -56,12 +59,31 @@ cdef object errstate_variable, errstate_ignore
 errstate_variable, errstate_ignore = contextvars.Context().run(_quiet_setting)
 
 
+cdef list quiet_contexts = []
+
+
 cdef object enter_quiet():
+    """Turn NumPy's floating-point warnings off. The result is for `leave_quiet`."""
     return PyContextVar_Set(errstate_variable, errstate_ignore)
 
 
+cdef object enter_isolated():
+    """A quicker `enter_quiet`, for code that needs none of the caller's context variables."""
+    if quiet_contexts:
+        context = quiet_contexts.pop()
+    else:
+        context = contextvars.Context()
+        context.run(errstate_variable.set, errstate_ignore)
+    PyContext_Enter(context)
+    return context
+
+
 cdef int leave_quiet(object token) except -1:
-    return PyContextVar_Reset(errstate_variable, token)
+    if not PyContext_CheckExact(token):
+        return PyContextVar_Reset(errstate_variable, token)
+    PyContext_Exit(token)
+    quiet_contexts.append(token)
+    return 0
 
 
 cdef int pack(object number, int code, char* target) except -1:

@@ -53,6 +53,7 @@ cdef Device cpu, meta
 cdef void set_scheduler(Scheduler chosen) noexcept
 cdef Value unfilled(Device device, Layout layout)
 cpdef Value allocate(Device device, Layout layout)
+cdef Value scalar_value(int code)
 cdef Value window(Value value, Layout layout, Py_ssize_t offset)
 cpdef Value copied(Value value, Layout layout)
 cdef Value select(Value value, Region region)

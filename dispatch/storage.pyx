@@ -7,12 +7,13 @@ write: tensors, saved values and pending work hold the value, and exported array
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memmove
 
-from dispatch.dtypes cimport code_of, dtypes, enter_quiet, leave_quiet
+from dispatch.dtypes cimport code_of, dtypes, enter_isolated, leave_quiet
 from dispatch.layout cimport MAX_RANK, blank, same_layout, scalar_layouts, translate
 from dispatch.memory cimport foreign_buffer, host_buffer
 from dispatch.state cimport CPU, META
@@ -163,7 +164,7 @@ cdef class Host(Device):
             for index in range(into.size):
                 memcpy(target.data + index * into.steps[0], source.data + index * step, 8)
             return
-        token = enter_quiet()
+        token = enter_isolated()
         try:
             cnp.PyArray_CopyInto(self.export(target, True), self.export(source, False))
         finally:
@@ -295,6 +296,26 @@ cpdef Value allocate(Device device, Layout layout):
     cdef Buffer buffer = host_buffer(nbytes) if device is cpu else device.allocate(nbytes)
     cdef Value value = unfilled(device, layout)
     value.attach(buffer, buffer.data)
+    return value
+
+
+cdef list recent_scalars = [None] * 16
+cdef unsigned int scalar_turn = 0
+
+
+cdef Value scalar_value(int code):
+    """An uninitialised 0-d value on the host. These come and go so fast that they are recycled."""
+    global scalar_turn
+    scalar_turn += 1
+    cdef PyObject* old = PyList_GET_ITEM(recent_scalars, scalar_turn % 16)
+    cdef Value value
+    if references(old) == 1 and (<Value>old).tag is None and is_alone(<Value>old):
+        value = <Value>old
+        if value.data == <char*>value.buffer.room:
+            value.layout = <Layout>scalar_layouts[code]
+            value.buffer.nbytes = value.layout.itemsize
+            return value
+    value = recent_scalars[scalar_turn % 16] = allocate(cpu, <Layout>scalar_layouts[code])
     return value
 
 

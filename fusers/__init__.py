@@ -2,11 +2,11 @@
 
 from dispatch import DispatchKey, Library
 from fusers.common.key import Fusion
+from fusers.common.scheduler import evaluate
 from fusers.control import (
     Stats,
     disabled,
     enabled,
-    evaluate,
     explain,
     get_num_threads,
     reset_stats,

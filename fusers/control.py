@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-from dispatch import DispatchKey, Tensor, exclude, include, trees
+from dispatch import DispatchKey, exclude, include
 from dispatch.state import Guard
-from dispatch.tensor import value_of
 from fusers import settings
 from fusers.common import handle, plan, scheduler
 from fusers.cpu import compiler, tile
@@ -45,26 +44,10 @@ def enabled() -> Guard:
     return _ON
 
 
-def _values(caller: str, tensors: tuple[Any, ...]) -> list[Any]:
-    leaves = [leaf for leaf in trees.flatten(tensors)[0] if leaf is not None]
-    for leaf in leaves:
-        if not isinstance(leaf, Tensor):
-            raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
-    return [value_of(leaf) for leaf in leaves]
-
-
-def evaluate(*tensors: Any) -> None:
-    """Compute these tensors now, together; with none, all pending work. They may be nested."""
-    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
-        scheduler.evaluate([value_of(tensors[0])])
-    else:
-        scheduler.evaluate(_values("evaluate", tensors) if tensors else None)
-
-
 def explain(*tensors: Any) -> str:
     """The loops that `evaluate` would run for these tensors. Nothing is computed."""
     lines = []
-    for device, launches in scheduler.plans_for(_values("explain", tensors)):
+    for device, launches in scheduler.plans_for(scheduler.values_in("explain", tensors)):
         lines.append(plan.describe(launches))
         lines += [line for launch in launches for line in get_fuser(device).describe(launch)]
     return "\n".join(lines) or "nothing is pending"

@@ -8,8 +8,9 @@ from dispatch.dtypes cimport is_number, pack
 from dispatch.layout cimport same_layout, same_shape
 from dispatch.operators cimport Operator, roles
 from dispatch.state cimport BUILT_IN, CPU, Keys, routed
-from dispatch.storage cimport Value, allocate, cpu, is_alone, references, window
+from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
 from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
+from dispatch.watch cimport watching
 
 from dispatch import get_op
 
@@ -28,7 +29,8 @@ cdef inline PyObject* plain_base(Tensor tensor, Keys custom) except? NULL:
     """The tensor's base, borrowed, if it is in host memory just as its layout says."""
     cdef PyObject* base = <PyObject*>(tensor if tensor.parent is None else tensor.parent)
     if (
-        tensor.place is not cpu or (<Tensor>base).parent is not None or tensor.link is not None
+        watching or tensor.place is not cpu
+        or (<Tensor>base).parent is not None or tensor.link is not None
         or (<Tensor>base).node is not None or (<Tensor>base).value.work is not None
         or not same_layout((<Tensor>base).value.layout, (<Tensor>base).layout)
         or routed(CPU) & (~<Keys>BUILT_IN | select.custom | custom)
@@ -49,7 +51,7 @@ cdef Tensor read_element(Tensor tensor, Layout layout, Py_ssize_t offset):
     cdef PyObject* base = plain_base(tensor, roles.view_copy.custom)
     if base == NULL:
         return None
-    cdef Value value = allocate(cpu, layout)
+    cdef Value value = scalar_value(layout.code)
     copy_element(value.data, (<Tensor>base).value.data + tensor.offset + offset, layout.itemsize)
     return wrap(value, layout, True)
 

@@ -19,7 +19,7 @@ from dispatch.pointwise cimport (
     result_layout,
 )
 from dispatch.state cimport BACKENDS, BUILT_IN, FUNCTIONALIZE, META, Keys, is_excluded
-from dispatch.storage cimport Device, Value, allocate, copied, cpu, is_shared, ready
+from dispatch.storage cimport Device, Value, allocate, copied, cpu, is_shared, ready, scalar_value
 from dispatch.tensor cimport Tensor, current, wrap
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
@@ -54,7 +54,8 @@ cdef Value run_now(Fuser fuser, Form form, tuple args, Device device, Layout lay
     cdef double numbers[2 * MAX_INPUTS]
     cdef PyObject* value
     cdef int place
-    cdef Value result = allocate(device, layout)
+    cdef bint is_scalar = not layout.ndim and device is cpu
+    cdef Value result = scalar_value(layout.code) if is_scalar else allocate(device, layout)
     for place in range(form.count):
         layouts[place] = NULL
         if form.kinds[place] == FROM_LITERAL:

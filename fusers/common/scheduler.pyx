@@ -18,6 +18,7 @@ from dispatch.storage cimport (
     set_scheduler,
     window,
 )
+from dispatch.tensor cimport Tensor, current
 from fusers.common.pending cimport (
     SCATTER,
     VIEW,
@@ -35,6 +36,7 @@ from fusers.common.pending cimport (
 from fusers.common.spec cimport resolve_view
 from fusers.common.specialisations cimport compute
 
+from dispatch import trees
 from fusers.common.borders import borders
 from fusers.common.specialisations import plan_for
 
@@ -192,7 +194,7 @@ cdef Value defer_scatter(Value base, Value source, Region region):
         unlock()
 
 
-cpdef int evaluate(list values) except -1:
+cdef int run_all(list values) except -1:
     """Compute some values, or with None all that anyone holds."""
     lock()
     try:
@@ -203,6 +205,28 @@ cpdef int evaluate(list values) except -1:
         unlock()
 
 
+def values_in(str caller, tuple tensors):
+    values = []
+    for leaf in trees.flatten(tensors)[0]:
+        if isinstance(leaf, Tensor):
+            values.append(current(<Tensor>leaf).value)
+        elif leaf is not None:
+            raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
+    return values
+
+
+def evaluate(*tensors):
+    """Compute these tensors now, together; with none, all pending work. They may be nested."""
+    for each in tensors:
+        if not isinstance(each, Tensor):
+            run_all(values_in("evaluate", tensors))
+            return
+    if len(tensors) == 1:
+        ready(current(<Tensor>tensors[0]).value)
+    else:
+        run_all([current(<Tensor>each).value for each in tensors] or None)
+
+
 cdef int keep_bounded() except -1:
     """Called before more work is deferred."""
     global last_site
@@ -211,8 +235,8 @@ cdef int keep_bounded() except -1:
         site = call_site()
         if site == last_site or not last_site or backlog.count >= HARD_LIMIT:
             last_site = site
-            return evaluate(None)
-    return evaluate(None) if holds_too_much() else 0
+            return run_all(None)
+    return run_all(None) if holds_too_much() else 0
 
 
 @cython.final

@@ -167,7 +167,7 @@ cdef class Spec:
         if work is None:
             if value.device is not self.device:
                 use = HOST
-            elif not others and value.readers == reads and value.layout.size > 1 and is_alone(value):
+            elif not others and value.readers == reads and value.layout.ndim and is_alone(value):
                 use = DONOR
             elif place is not None and value.buffer is place.buffer and value.data == place.data:
                 use = ALIAS if same_layout(value.layout, place.layout) else 0

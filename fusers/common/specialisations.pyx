@@ -20,10 +20,14 @@ cdef enum:
     # unless it is large enough to repay that.
     RESTLESS_MISSES = 24
     REPAYS_PLANNING = 1 << 16
+    RECENT = 64
+    LONE_ELEMENTS = 1 << 13
 
 cdef dict plans = {}
 cdef dict misses = {}
-cdef set missed_once = set()
+cdef size_t recent_misses[RECENT]
+cdef size_t miss_turn = 0
+cdef object current = settings.current
 cdef Spec spec = Spec()
 
 
@@ -46,7 +50,7 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
     cdef Step step
     launches = make_plan(nodes)
     counts.plans += 1
-    if settings.current.debug >= 2:
+    if current.debug >= 2:
         settings.log(describe(launches))
     touched = bytearray(len(nodes))
     prepared.key = key
@@ -158,14 +162,30 @@ cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except
 
 cdef bint is_restless() except -1:
     """Note a miss, and say whether this is small work whose sizes never seem to repeat."""
-    if len(misses) > 8 * MAX_PLANS or len(missed_once) > 8 * MAX_PLANS:
+    global miss_turn
+    cdef int place
+    if len(misses) > 8 * MAX_PLANS:
         misses.clear()
-        missed_once.clear()
     count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
-    if count <= RESTLESS_MISSES or spec.elements >= REPAYS_PLANNING or spec.digest in missed_once:
+    if count <= RESTLESS_MISSES or spec.elements >= REPAYS_PLANNING:
         return False
-    missed_once.add(spec.digest)
-    return settings.current.compile != "wait"
+    for place in range(RECENT):
+        if recent_misses[place] == spec.digest:
+            return False
+    miss_turn += 1
+    recent_misses[miss_turn % RECENT] = spec.digest
+    return current.compile != "wait"
+
+
+cdef bint is_lone_and_small(Value value) except -1:
+    """Whether this is one operator that would be done before its plan had been found."""
+    cdef Work work = <Work>value.work
+    if work.kind != MAP or value.layout.size > LONE_ELEMENTS:
+        return False
+    for each in work.inputs:
+        if (<Value>each).work is not None:
+            return False
+    return current.compile != "wait"
 
 
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
@@ -199,6 +219,10 @@ cdef int compute(list targets, Value place, Value whole) except -1:
 
     A scatter must be the only target. It writes to `place`, a window on `whole`, its new home.
     """
+    cdef Value first = <Value>targets[0]
+    if len(targets) == 1 and is_lone_and_small(first):
+        if compute_alone(first, fuser_for(first.device)):
+            return 0
     return specialise(targets, place, whole, True)
 
 
@@ -211,4 +235,3 @@ def plan_for(list targets, Value place):
 def forget_plans():
     plans.clear()
     misses.clear()
-    missed_once.clear()
