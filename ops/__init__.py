@@ -29,7 +29,15 @@ from numpy import (
 
 import functionalize  # noqa: F401
 import fusers  # noqa: F401
-from dispatch.autograd import enable_grad, grad, gradcheck, is_grad_enabled, no_grad, value_and_grad
+from dispatch.autograd import (
+    checkpoint,
+    enable_grad,
+    grad,
+    gradcheck,
+    is_grad_enabled,
+    no_grad,
+    value_and_grad,
+)
 from ops import (
     _activations,
     _convert,
@@ -62,7 +70,7 @@ __all__ = [
     "is_grad_enabled", "nan", "newaxis", "no_grad", "pi", "uint8", "uint16", "uint32", "uint64",
     "value_and_grad",
 ]  # fmt: skip
-__all__ += ["gradcheck"]
+__all__ += ["checkpoint", "gradcheck"]
 __all__ += _activations.__all__
 __all__ += _convert.__all__
 __all__ += _creation.__all__

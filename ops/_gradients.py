@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatch import autograd
+from dispatch.autograd.functional import Retainer
 from dispatch.autograd.node import cut, edge_of, gradient_holder, make_leaf, stop_being_leaf
 from dispatch.tensor import freeze, is_scalar
 from ops._convert import as_tensor, cast
@@ -57,20 +58,37 @@ class HookHandle:
         self._hooks[:] = [each for each in self._hooks if each is not self._entry]
 
 
-def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
-    """Call `hook` with the gradient of the tensor's present value. It may return a replacement."""
+def _hooks_of(caller: str, x: Tensor) -> tuple[list[Any], int]:
     edge = edge_of(x)
     if edge is None:
-        raise RuntimeError("register_hook: this tensor does not require a gradient")
-    if not callable(hook):
-        raise TypeError(f"register_hook: expected a function, got {hook!r}")
+        raise RuntimeError(f"{caller}: this tensor does not require a gradient")
     if edge.node.hooks is None:
         edge.node.hooks = []
-    edge.node.hooks.append((edge.output, hook))
-    return HookHandle(edge.node.hooks, edge.node.hooks[-1])
+    return edge.node.hooks, edge.output
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Call `hook` with the gradient of the tensor's present value. It may return a replacement."""
+    if not callable(hook):
+        raise TypeError(f"register_hook: expected a function, got {hook!r}")
+    hooks, output = _hooks_of("register_hook", x)
+    entry = (output, hook)
+    hooks.append(entry)
+    # What is retained is the gradient after every hook.
+    hooks.sort(key=lambda each: isinstance(each[1], Retainer))
+    return HookHandle(hooks, entry)
+
+
+def retain_grad(x: Tensor) -> None:
+    """Have `backward` add the gradient of the tensor's present value to `.grad`, as for a leaf."""
+    if x.requires_grad and _is_leaf(x):
+        return
+    hooks, output = _hooks_of("retain_grad", x)
+    if not any(isinstance(hook, Retainer) and hook.tensor() is x for _, hook in hooks):
+        hooks.append((output, Retainer(x)))
 
 
 extend("grad", property(_get_grad, _set_grad, doc="What `backward` has added up for this leaf."))
 extend("is_leaf", property(_is_leaf))
-for _method in (autograd.backward, detach, requires_grad_, register_hook):
+for _method in (autograd.backward, detach, requires_grad_, register_hook, retain_grad):
     extend(_method.__name__, _method)

@@ -1,6 +1,7 @@
 """The Autograd key: it records pure operators, and runs their derivatives backward."""
 
 from dispatch.autograd.checking import GradcheckError, gradcheck
+from dispatch.autograd.checkpointing import checkpoint
 from dispatch.autograd.functional import (
     backward,
     enable_grad,
@@ -14,6 +15,7 @@ from dispatch.autograd.functional import (
 __all__ = [
     "GradcheckError",
     "backward",
+    "checkpoint",
     "enable_grad",
     "grad",
     "gradcheck",

@@ -15,4 +15,5 @@ def run(
     seeds: list[Tensor],
     targets: set[Node] | None,
     retain: bool,
+    stop: bool = False,
 ) -> dict[Node, list[Tensor | None]]: ...

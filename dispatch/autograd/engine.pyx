@@ -15,6 +15,7 @@ class Sparse:
     """A gradient that is zero outside one part of its tensor, and costs only that part.
 
     A derivative may return one in place of a tensor. `size` is the number of elements it holds.
+    The derivative of a view copy may also be given one, so that a large view costs nothing.
     """
 
     size = 0
@@ -102,16 +103,46 @@ cdef int send(dict totals, Edge edge, object gradient) except -1:
     return (<Total>(<list>sums)[edge.output]).add(gradient, edge.layout)
 
 
-def run(list nodes, list roots, list seeds, set targets, bint retain):
+cdef int pass_through_view(dict totals, Node node, Total total) except -1:
+    """Send the sparse parts of a view's gradient on to its base as they are."""
+    for part in total.parts:
+        send(totals, node.edges[0], node.apply([part], node.edges)[0])
+    total.parts = None
+    return 0
+
+
+cdef int run_hooks(Node node, list gradients) except -1:
+    cdef Layout layout
+    for output, hook in list(node.hooks):
+        if gradients[output] is None:
+            continue
+        changed, layout = hook(snapshot(gradients[output])), node.layouts[output]
+        if changed is None:
+            continue
+        if not isinstance(changed, Tensor):
+            changed = from_array(changed, node.device, False)
+        if changed.shape != layout.shape:
+            raise ValueError(
+                f"backward: a hook must return None or a gradient of shape {layout.shape}, "
+                f"got shape {changed.shape}"
+            )
+        gradients[output] = snapshot(fitted(changed, layout))
+    return 0
+
+
+def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=False):
     """Map each node in `targets`, or with None each leaf, to the gradients of its results.
 
-    `nodes` is what `reachable(roots)` gave, and is used up.
+    `nodes` is what `reachable(roots)` gave, and is used up. With `stop`, the targets only collect:
+    their hooks do not run, and nothing passes through them.
     """
     cdef Node node
     cdef Edge edge
     cdef dict totals = {}, found = {}
     cdef set useful = None
-    cdef list gradients, edges
+    cdef list gradients, edges, sums
+    cdef Total total
+    cdef bint is_target
     if targets is not None:
         useful = set(targets)
         for node in reversed(nodes):
@@ -128,17 +159,22 @@ def run(list nodes, list roots, list seeds, set targets, bint retain):
         if sums is None:
             continue
         notice("passing", node, None)
-        gradients = [(<Total>total).take(layout) for total, layout in zip(sums, node.layouts)]
-        for output, hook in list(node.hooks or ()):
-            if gradients[output] is not None:
-                changed = hook(snapshot(gradients[output]))
-                if changed is not None:
-                    gradients[output] = snapshot(fitted(changed, node.layouts[output]))
-        if node.is_leaf if targets is None else node in targets:
-            found[node] = [None if each is None else snapshot(each) for each in gradients]
+        is_target = node.is_leaf if targets is None else node in targets
         edges = node.edges
         if useful is not None:
-            edges = [edge for edge in edges if edge.node in useful]
+            edges = [] if stop and is_target else [edge for edge in edges if edge.node in useful]
+        if not edges and not is_target:
+            continue
+        if node.op is roles.view_copy and not is_target and not node.hooks:
+            total = <Total>sums[0]
+            if total.dense is None:
+                pass_through_view(totals, node, total)
+                continue
+        gradients = [total.take(layout) for total, layout in zip(sums, node.layouts)]
+        if node.hooks and not (stop and is_target):
+            run_hooks(node, gradients)
+        if is_target:
+            found[node] = [None if each is None else snapshot(each) for each in gradients]
         if not edges:
             continue
         results = node.apply(gradients, edges)

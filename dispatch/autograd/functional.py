@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+import numpy
 
 from dispatch import state, trees
 from dispatch.autograd import engine
-from dispatch.autograd.node import Edge, Node, cut, edge_of, holder_of, make_leaf, zeros
+from dispatch.autograd.node import (
+    Edge,
+    Gradient,
+    Node,
+    cut,
+    edge_of,
+    gradient_holder,
+    holder_of,
+    make_leaf,
+    zeros,
+)
 from dispatch.dtypes import code_of
 from dispatch.keys import DispatchKey, local_state
+from dispatch.layout import Layout
 from dispatch.operators import ROLES
 from dispatch.storage import get_device
 from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar, snapshot
@@ -19,6 +34,11 @@ _OFF = state.exclude(DispatchKey.Autograd)
 _ON = state.allow(DispatchKey.Autograd)
 # Derivatives write to their gradients, whatever the caller has switched off.
 _WRITES = state.include(DispatchKey.Functionalize)
+
+# Where the running `backward` collects gradients for `.grad`. None while `.grad` is left alone.
+_collected: ContextVar[list[tuple[Gradient, Layout, Tensor]] | None] = ContextVar(
+    "keyfuse_gradients", default=None
+)
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
@@ -46,6 +66,10 @@ def _seed(caller: str, output: Tensor, gradient: Any) -> Tensor:
     seed = (
         gradient if isinstance(gradient, Tensor) else from_array(gradient, device_of(output), False)
     )
+    if device_of(seed) is not device_of(output):
+        raise ValueError(
+            f"{caller}: the gradient is on {seed.device}, the result on {output.device}"
+        )
     if seed.shape != output.shape:
         raise ValueError(
             f"{caller}: the gradient has shape {seed.shape}, the result {output.shape}"
@@ -62,6 +86,25 @@ def _laid_out(gradient: Tensor | None, edge: Edge | None, like: Any) -> Tensor:
     return snapshot(laid_out)
 
 
+class Retainer:
+    """The hook by which `backward` fills in the `.grad` of a tensor that is not a leaf."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = weakref.ref(tensor)
+
+    def __call__(self, gradient: Tensor) -> None:
+        if (tensor := self.tensor()) is not None and (collected := _collected.get()) is not None:
+            collected.append((gradient_holder(tensor), tensor.layout.compact(), gradient))
+
+
+def _run(collected: Any, *args: Any) -> dict[Node, list[Tensor | None]]:
+    token = _collected.set(collected)
+    try:
+        return engine.run(*args)
+    finally:
+        _collected.reset(token)
+
+
 def backward(
     output: Tensor, gradient: Any = None, retain_graph: bool = False, create_graph: bool = False
 ) -> None:
@@ -74,15 +117,16 @@ def backward(
     seed = _seed("backward", output, gradient)
     with _ON if create_graph else _OFF, _WRITES:
         retain = retain_graph or create_graph
-        found = engine.run(engine.reachable([root]), [root], [seed], None, retain)
-        updates = []
+        collected: list[tuple[Gradient, Layout, Tensor]] = []
+        found = _run(collected, engine.reachable([root]), [root], [seed], None, retain)
         for leaf, (total,) in found.items():
             if (holder := holder_of(leaf)) is not None and total is not None:
-                if holder.value is not None:
-                    total = ROLES.add(holder.value, total)
-                layout = leaf.layouts[0]
-                fitted = total if total.layout == layout else ROLES.convert(total, layout)
-                updates.append((holder, snapshot(fitted) if create_graph else cut(fitted)))
+                collected.append((holder, leaf.layouts[0], total))
+        updates = []
+        for holder, layout, total in collected:
+            summed = total if holder.value is None else ROLES.add(holder.value, total)
+            fitted = summed if summed.layout == layout else ROLES.convert(summed, layout)
+            updates.append((holder, snapshot(fitted) if create_graph else cut(fitted)))
     for holder, total in updates:
         holder.value = total
 
@@ -96,7 +140,7 @@ def _gradients(
     create_graph: bool,
 ) -> list[Tensor]:
     with _ON if create_graph else _OFF, _WRITES:
-        found = engine.run(nodes, roots, seeds, {edge.node for edge, _ in wanted if edge}, retain)
+        found = _run(None, nodes, roots, seeds, {edge.node for edge, _ in wanted if edge}, retain)
         totals = [
             _laid_out(
                 found[edge.node][edge.output] if edge and edge.node in found else None, edge, like
@@ -115,6 +159,8 @@ def gradients(
     create_graph: bool = False,
 ) -> list[Tensor]:
     """The gradient of `outputs`, weighted by `seeds`, for each input. `.grad` is left alone."""
+    if isinstance(inputs, Tensor) or isinstance(seeds, Tensor | numpy.ndarray):
+        raise TypeError("gradients: inputs and seeds are lists, even of one tensor")
     outputs = [outputs] if isinstance(outputs, Tensor) else outputs
     starts = [
         (root, _seed("gradients", output, seed))

@@ -1,0 +1,165 @@
+import numpy
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fusers
+import ops
+from tests.support.allocations import Allocations
+
+X = numpy.linspace(-1.0, 1.0, 12).reshape(3, 4)
+W = numpy.cos(numpy.arange(16.0)).reshape(4, 4)
+
+
+def leaf(array):
+    return ops.asarray(array, requires_grad=True)
+
+
+def directly(fn, *args, **kwargs):
+    return fn(*args, **kwargs)
+
+
+def layers(call, x, w):
+    def layer(h, scale):
+        h = ops.tanh(h @ w) * scale
+        h[0] = h[1] * w[2]
+        return h
+
+    for _ in range(3):
+        x = call(layer, x, scale=1.5)
+    return x.sum()
+
+
+def closes_over_a_value_and_its_source(call, x, w):
+    doubled, row = w * 2, w[1]
+    return call(lambda: (ops.sin(doubled) * w * row).sum()) + (doubled * x[0]).sum() * row.sum()
+
+
+def nested_with_several_results(call, x, w):
+    def outer(pair):
+        inner = call(lambda h: ops.exp(h @ w), pair["x"])
+        return {"used": inner * pair["x"], "unused": inner + 1, "same": pair["x"], "count": 3}
+
+    result = call(outer, {"x": x})
+    return (result["used"] * result["same"]).sum() * result["count"]
+
+
+def writes_to_its_argument(call, x, w):
+    def update(h):
+        h[1:] *= w[0]
+        return ops.sin(h)
+
+    h = x * 1.0
+    result = call(update, h)
+    h[0] = 0.5
+    result[2] *= h[2]
+    return (result * h).sum()
+
+
+PROGRAMS = [
+    layers, closes_over_a_value_and_its_source, nested_with_several_results, writes_to_its_argument
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_values_and_gradients_are_those_of_a_plain_call(program):
+    x, w = leaf(X), leaf(W)
+    loss = program(ops.checkpoint, x, w)
+    loss.backward()
+    value, (dx, dw) = ops.value_and_grad(program, (1, 2))(directly, X, W)
+    assert float(loss) == float(value)
+    assert_allclose(x.grad, dx, rtol=1e-12)
+    assert_allclose(w.grad, dw, rtol=1e-12)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_higher_derivatives_match_finite_differences(program):
+    assert ops.gradcheck(lambda x, w: program(ops.checkpoint, x, w), (X, W), order=3)
+
+
+def test_the_gradient_for_one_input_alone_does_not_pass_through_the_others_twice():
+    def program(call, w):
+        doubled = w * 2
+        return call(lambda: (doubled * w).sum())
+
+    assert_array_equal(ops.grad(program, 1)(ops.checkpoint, W), 4 * W)
+
+
+def test_only_arguments_and_results_stay_in_memory():
+    def held_after(call):
+        x, w = leaf(numpy.ones((500, 50))), leaf(numpy.eye(50))
+
+        def deep(h):
+            for _ in range(20):
+                h = ops.tanh(h @ w)
+            return h
+
+        with Allocations() as allocations:
+            result = call(deep, x)
+            fusers.evaluate(result)
+        return allocations.held / x.nbytes
+
+    assert held_after(ops.checkpoint) < 3 < 19 < held_after(directly)
+
+
+def test_backward_sees_the_arguments_as_they_were():
+    x, factor = leaf(X), numpy.full(4, 3.0)
+    loss = ops.checkpoint(lambda x, factor: (x * x * factor).sum(), x, factor)
+    factor[:] = 0
+    with ops.no_grad():
+        x += 1
+    loss.backward()
+    assert_allclose(x.grad, 6 * X)
+
+
+def test_a_change_to_what_the_function_closes_over_is_an_error():
+    w = leaf(W)
+    loss = ops.checkpoint(lambda: (w * w).sum())
+    with ops.no_grad():
+        w[0, 0] += 1e-6
+    with pytest.raises(RuntimeError, match="gave other results"):
+        loss.backward()
+    assert w.grad is None
+
+
+def test_an_equal_tensor_in_place_of_the_first_is_an_error():
+    w = leaf(W)
+    loss = ops.checkpoint(lambda: (w * w).sum())
+    w = leaf(W)
+    with pytest.raises(RuntimeError, match="gave other results"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("source", [numpy.random, numpy.random.default_rng(0)])
+def test_random_numbers_are_drawn_again_and_the_stream_goes_on(source):
+    x = leaf(numpy.ones(50))
+    dropped = ops.checkpoint(lambda x, rng: x * (rng.random(50) < 0.5), x, source)
+    first = source.random()
+    dropped.sum().backward()
+    assert_array_equal(x.grad, dropped.detach())
+    assert source.random() != first
+
+
+def test_a_hook_outside_runs_once_with_the_whole_gradient():
+    w, seen = leaf(W), []
+    w.register_hook(lambda grad: seen.append(grad) or 2 * grad)
+    (ops.checkpoint(lambda: (3 * w).sum()) + w.sum()).backward()
+    assert len(seen) == 1
+    assert_array_equal(w.grad, numpy.full((4, 4), 8.0))
+
+
+def test_a_second_backward_takes_retain_graph():
+    x = leaf(X)
+    loss = ops.checkpoint(lambda x: (x * x).sum(), x)
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert_array_equal(x.grad, 4 * X)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        loss.backward()
+
+
+def test_with_no_gradient_it_is_a_plain_call():
+    assert not ops.checkpoint(ops.sin, ops.asarray(X)).requires_grad
+    with ops.no_grad():
+        assert not ops.checkpoint(ops.sin, leaf(X)).requires_grad
+    with pytest.raises(TypeError, match="expected a function"):
+        ops.checkpoint(X)
