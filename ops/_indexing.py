@@ -7,101 +7,89 @@ from typing import Any
 
 import numpy
 
-from dispatch import Layout, Region
-from dispatch.expression import NUMBERS
-from dispatch.tensor import is_scalar
+from dispatch import Layout, Operator, Region, get_op
+from dispatch.autograd import is_grad_enabled
+from dispatch.tensor import device_of, from_array, is_scalar, read
 from ops._convert import as_tensor, asarray, cast, warn_if_imaginary_is_lost
+from ops._creation import arange, zeros
 from ops._elementwise import select_where
+from ops._index_kernels import Index, find_last_writes, take, take_meta
 from ops._library import define
-from ops._regions import Piece, copy_, overwritable, view_copy
+from ops._regions import (
+    Piece,
+    add_at_offsets,
+    check_linear,
+    copy_,
+    index_put_,
+    overlapping_axes,
+    overwritable,
+    view_copy,
+)
 from ops._tensor import Tensor
-from ops._views import strided
+from ops._views import broadcast_to, strided
 
 __all__ = ["nonzero"]
 
-Index = tuple[Any, ...]
+_LINEAR = ("add", "subtract")
 
 
-def _indexed_layout(x: Any, index: Index) -> Any:
-    """NumPy's answer, for stand-ins that take no memory and have one element per index axis."""
-    if any(isinstance(entry, Tensor) and entry.dtype == bool for entry in index):
-        raise RuntimeError(
-            "the shape of a masked result depends on values, which meta tensors lack"
-        )
-    arrays = [entry for entry in index if isinstance(entry, Tensor)]
-    try:
-        numpy.broadcast_shapes(*[entry.shape for entry in arrays])
-    except ValueError as error:
-        raise IndexError(str(error)) from None
-    stand_ins = tuple(
-        numpy.broadcast_to(numpy.intp(0), entry.shape) if isinstance(entry, Tensor) else entry
-        for entry in index
-    )
-    result = numpy.broadcast_to(numpy.empty((), "V0"), x.shape)[stand_ins]
-    return result.shape if isinstance(result, numpy.ndarray) else None, x.dtype
+def _coordinates(shape: tuple[int, ...], index: Index, device: str) -> list[Tensor]:
+    """For each axis, where on it each selected element lies."""
+    lines = [arange(size, device=device) for size in shape]
+    return [
+        gather(broadcast_to(line[(..., *[None] * (len(shape) - axis - 1))], shape), index)
+        for axis, line in enumerate(lines)
+    ]
 
 
 class _IndexPiece(Piece):
-    def __init__(self, grad: Tensor, index: Index) -> None:
-        super().__init__(grad)
-        self.index = index
+    """The gradient of what `index` picks from a tensor, or from a region of it."""
+
+    def __init__(self, grad: Tensor, index: Index, region: Region | None = None) -> None:
+        self.grad, self.size, self.index, self.region = grad, grad.size, index, region
+
+    def within(self, region: Region) -> Piece:
+        if self.region is not None:
+            return super().within(region)
+        check_linear(region)
+        return _IndexPiece(self.grad, self.index, region)
 
     def add_to(self, total: Tensor) -> Tensor:
-        total = overwritable(total, total.layout.compact()) if total.requires_grad else total
-        index_put_(total, self.index, self.grad, "add")
+        if (region := self.region) is None:
+            return index_put_(overwritable(total, total.layout), self.index, self.grad, "add")
+        view, total = region.view, overwritable(total, region.base)
+        if overlapping_axes(view):
+            lines = _coordinates(view.shape, self.index, total.device)
+            offsets = sum(line * stride for line, stride in zip(lines, view.strides, strict=True))
+            add_at_offsets(total, as_tensor(offsets + region.offset), self.grad)
+        else:
+            index_put_(strided(total, view, region.offset), self.index, self.grad, "add")
         return total
 
 
 gather = define(
     "index(Tensor x, Index index) -> Tensor",
-    kernel=lambda xp, x, index: x[index],
-    meta=_indexed_layout,
+    kernel=take,
+    meta=take_meta,
     derivative=lambda grad, index: _IndexPiece(grad, index),
 )
-
-
-def _put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None:
-    if combine is None:
-        x[index] = values
-    else:
-        getattr(xp, combine).at(x, index, *[] if values is None else [values])
-
-
-def _put_meta(x: Tensor, index: Index, values: Tensor | None, combine: str | None) -> None:
-    if values is not None and not any(isinstance(k, Tensor) and k.dtype == bool for k in index):
-        values.layout.broadcast_strides(Layout(_indexed_layout(x, index)[0] or (), bool))
-
-
-index_put_ = define(
-    "index_put_(Tensor(a!) x, Index index, Tensor? values, str? combine=None) -> Tensor(a!)",
-    kernel=_put,
-    meta=_put_meta,
-)
-
-
-def _last_writes(xp: Any, index: Index, shape: tuple[int, ...]) -> Any:
-    # Only the entries that are written are ever touched, so the size of the scratch is no cost.
-    scratch = xp.empty(shape, xp.intp)
-    marks = scratch[index]
-    marks = xp.arange(marks.size).reshape(marks.shape)
-    scratch[index] = marks
-    return scratch[index] == marks
-
-
 last_writes = define(
     "last_writes(Index index, int[] shape) -> Tensor",
-    kernel=_last_writes,
-    meta=lambda index, shape: _indexed_layout(Layout(shape, bool), index),
+    kernel=find_last_writes,
+    meta=lambda index, shape: take_meta(Layout(shape, bool), index),
 )
 
 
-def _check_differentiable(combine: str | None) -> None:
-    if combine not in (None, "add", "subtract"):
-        raise NotImplementedError(f"backward: {combine}.at has no derivative; add.at has")
+def _check_differentiable(region: Region, combine: str | None) -> None:
+    check_linear(region)
+    if combine is not None and combine not in _LINEAR:
+        raise NotImplementedError(
+            f"backward: index_put_ has no derivative for {combine!r}; use ops.{combine}.at"
+        )
 
 
 def _by_base(grad: Tensor, region: Region, index: Index, combine: str | None) -> Tensor:
-    _check_differentiable(combine)
+    _check_differentiable(region, combine)
     if combine is None:
         grad = overwritable(grad, region.base)
         strided(grad, region.view, region.offset)[index] = 0
@@ -109,11 +97,11 @@ def _by_base(grad: Tensor, region: Region, index: Index, combine: str | None) ->
 
 
 def _by_values(grad: Tensor, region: Region, index: Index, combine: str | None) -> Any:
-    _check_differentiable(combine)
+    _check_differentiable(region, combine)
     picked = gather(view_copy(grad, region), index)
     if combine is not None:
         return picked if combine == "add" else -picked
-    if all(entry.dtype == bool for entry in index if isinstance(entry, Tensor)):
+    if all(each.size == 1 or each.dtype == bool for each in index if isinstance(each, Tensor)):
         return picked
     return select_where(last_writes(index, region.view.shape), picked, 0)
 
@@ -148,7 +136,7 @@ def _entry(entry: Any, x: Tensor) -> Any:
     if is_integer:
         return operator.index(entry)
     try:
-        array = entry if isinstance(entry, Tensor) else asarray(entry, device=x.device)
+        array = entry if isinstance(entry, Tensor) else from_array(entry, device_of(x), False)
     except TypeError:
         array = None
     if array is not None and not array.size and isinstance(entry, list | tuple | range):
@@ -196,8 +184,38 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         index_put_(x, index, value)
 
 
+def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tensor]) -> None:
+    """Round k applies the operator wherever an element is selected for the kth time."""
+    if not x.ndim:
+        x, index = x[None], (0, *index)
+    selected = _coordinates(x.shape, index, x.device)
+    operands = [broadcast_to(each, selected[0].shape).reshape(-1) for each in operands]
+    places = numpy.ravel_multi_index([read(line).ravel() for line in selected], x.shape)
+    order = numpy.argsort(places, kind="stable")
+    distinct, starts, counts = numpy.unique(places[order], return_index=True, return_counts=True)
+    key = numpy.unravel_index(distinct, x.shape)
+    values, slots = x[key], numpy.arange(distinct.size)
+    for turn in range(counts.max(initial=0)):
+        slots = slots[counts[slots] > turn]
+        values[slots] = op(values[slots], *[each[order[starts[slots] + turn]] for each in operands])
+    x[key] = values
+
+
 def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
     """`ufunc.at`: apply an operator in place at some indices, once for each time they occur."""
-    if type(operand) in NUMBERS:
-        operand = asarray(operand, numpy.result_type(x.dtype, operand), x.device)
-    index_put_(x, _normalised(x, key)[0], None if operand is None else as_tensor(operand, x), name)
+    op, index = get_op(f"ops::{name}"), _normalised(x, key)[0]
+    operands = [] if operand is None else [as_tensor(operand, x)]
+    if len(operands) + 1 != len(op.schema.arguments):
+        wanted = "no second operand" if operands else "a second operand"
+        raise ValueError(f"{name}.at: takes {wanted}")
+    if name in _LINEAR:
+        if numpy.result_type(x.dtype, operands[0].dtype) == x.dtype:
+            operands = [cast(operands[0], x.dtype)]
+    elif not isinstance(getattr(numpy, name, None), numpy.ufunc) or (
+        is_grad_enabled() and any(each.requires_grad for each in (x, *operands))
+    ):
+        return _update_in_rounds(op, x, index, operands)
+    else:
+        # NumPy would find a negative integer power half way through writing.
+        op(zeros((), x.dtype, device=x.device), *operands)
+    index_put_(x, index, operands[0] if operands else None, name)

@@ -5,6 +5,8 @@ The gradient of a read is kept as a piece, so backward costs only the elements t
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,40 +15,88 @@ from dispatch.autograd.engine import Sparse
 from dispatch.operators import ROLES
 from ops._convert import asarray, convert
 from ops._creation import filled
+from ops._index_kernels import put, put_meta
 from ops._joining import join
 from ops._library import define
 from ops._tensor import Tensor
-from ops._views import reshape, strided
+from ops._views import imag, real, reshape, strided
 
 copy_ = define("copy_(Tensor(a!) x, Tensor source) -> Tensor(a!)", role="copy")
+index_put_ = define(
+    "index_put_(Tensor(a!) x, Index index, Tensor? values, str? combine=None) -> Tensor(a!)",
+    kernel=put,
+    meta=put_meta,
+)
+
+# An overlapping view is added slice by slice if it has so few slices, or slices so large.
+_FEW_SLICES = 4
+_LARGE_SLICE = 1024
 
 
 def overwritable(grad: Tensor, layout: Layout) -> Tensor:
     """A gradient that backward owns, as a base that a region of `layout` can be written in."""
-    fresh: Tensor = convert(grad, layout) if grad.requires_grad or grad.layout != layout else grad
-    return fresh
+    if grad.layout != layout or (grad.requires_grad and grad.is_leaf):
+        return convert(grad, layout)
+    return grad
 
 
-def _check_linear(region: Region) -> None:
-    kinds = {region.base.dtype.char.lower(), region.view.dtype.char.lower()}
-    if len(kinds) > 1:
+def check_linear(region: Region) -> None:
+    base, view = region.base, region.view
+    if base.code != view.code and base.dtype.char.lower() != view.dtype.char.lower():
         raise NotImplementedError(
-            f"backward: a view of {region.base.dtype} as {region.view.dtype} has no derivative"
+            f"backward: a view of {base.dtype} as {view.dtype} has no derivative"
         )
+
+
+def add_at_offsets(total: Tensor, offsets: Tensor, values: Tensor) -> None:
+    """Add each value at a distance in bytes from the start of a base."""
+    size = values.itemsize
+    # A complex view of a real base may start at any of its elements.
+    if values.dtype.kind == "c":
+        add_at_offsets(total, offsets, real(values))
+        add_at_offsets(total, offsets + size // 2, imag(values))
+        return
+    memory = strided(total, Layout((total.nbytes // size,), values.dtype), 0)
+    index_put_(memory, (offsets // size,), values, "add")
+
+
+def overlapping_axes(view: Layout) -> list[int]:
+    """Axes, short ones by choice, such that fixing them leaves no element in two places."""
+    if view.dense:
+        return []
+    shape, strides = view.shape, view.strides
+    kept: list[tuple[int, int]] = []
+    dropped = []
+    for axis in sorted(range(view.ndim), key=shape.__getitem__, reverse=True):
+        if shape[axis] == 1:
+            break
+        trial, reach = sorted([*kept, (abs(strides[axis]), shape[axis])]), view.itemsize
+        for step, size in trial:
+            if step < reach:
+                dropped.append(axis)
+                break
+            reach += step * (size - 1)
+        else:
+            kept = trial
+    return dropped
 
 
 class Piece(Sparse):
     """The gradient of part of a tensor."""
 
-    def __init__(self, grad: Tensor) -> None:
-        self.grad = grad
-        self.size = grad.size
+    grad: Tensor
 
     def add_to(self, total: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def within(self, region: Region) -> Piece:
+        """This gradient of a view, as one of its base."""
+        return RegionPiece(self.total(None, [self], region.view.compact()), region)
+
     def total(self, dense: Tensor | None, parts: Sequence[Piece], layout: Layout) -> Tensor:
-        if (whole := _assembled(parts)) is not None:
+        if 2 * sum([part.size for part in parts]) >= layout.size and (
+            (whole := _assembled(parts)) is not None
+        ):
             return whole if dense is None else dense + whole
         total = filled(layout.compact(), 0, self.grad.device) if dense is None else dense
         for part in parts:
@@ -56,32 +106,34 @@ class Piece(Sparse):
 
 class RegionPiece(Piece):
     def __init__(self, grad: Tensor, region: Region) -> None:
-        _check_linear(region)
+        check_linear(region)
         view = region.view
-        if 0 in view.strides:
+        if not view.dense and 0 in view.strides:
             repeated = tuple(
                 k for k, step in enumerate(view.strides) if not step and view.shape[k] != 1
             )
-            if repeated and view.size:
+            if repeated:
                 grad = ROLES.sum(grad, repeated, True, grad.dtype)
                 region = Region(
                     region.base, Layout(grad.shape, view.dtype, view.strides), region.offset
                 )
-        super().__init__(grad)
-        self.region = region
+        self.grad, self.size, self.region = grad, grad.size, region
 
     def add_to(self, total: Tensor) -> Tensor:
-        view, offset = self.region.view, self.region.offset
-        total = overwritable(total, self.region.base)
-        if view.overlaps_itself():
-            from ops._indexing import update_at
-
-            memory = strided(total, Layout((total.nbytes // view.itemsize,), view.dtype), 0)
-            places = asarray((view.offsets() + offset) // view.itemsize, device=total.device)
-            update_at("add", memory, places, self.grad)
-        else:
-            part = strided(total, view, offset)
+        region = self.region
+        view, total = region.view, overwritable(total, region.base)
+        part = strided(total, view, region.offset)
+        if not (axes := overlapping_axes(view)):
             part += self.grad
+            return total
+        count = math.prod(view.shape[axis] for axis in axes)
+        if count > max(_FEW_SLICES, view.size // _LARGE_SLICE):
+            offsets = asarray(view.offsets() + region.offset, device=total.device)
+            add_at_offsets(total, offsets, self.grad)
+            return total
+        choices = [range(size) if k in axes else [slice(None)] for k, size in enumerate(view.shape)]
+        for key in itertools.product(*choices, [...]):
+            part[key] += self.grad[key]
         return total
 
 
@@ -130,12 +182,9 @@ def _concatenated(grads: dict[Region, Tensor]) -> Tensor | None:
 
 
 def _assembled(parts: Sequence[Piece]) -> Tensor | None:
-    """The whole gradient with no write, if the pieces fill most of the base in a simple way."""
+    """The whole gradient with no write, if the pieces lie in the base in a simple way."""
     regions = [part for part in parts if isinstance(part, RegionPiece)]
-    if (
-        len(regions) != len(parts)
-        or 2 * sum(part.size for part in parts) < regions[0].region.base.size
-    ):
+    if len(regions) != len(parts):
         return None
     grads: dict[Region, Tensor] = {}
     for part in regions:
@@ -154,22 +203,26 @@ def _assembled(parts: Sequence[Piece]) -> Tensor | None:
     return sum(wholes[1:], wholes[0])
 
 
+def _of_view(grad: Any, region: Region) -> Sparse:
+    return RegionPiece(grad, region) if type(grad) is Tensor else grad.within(region)
+
+
 view_copy = define(
     "as_strided_copy(Tensor base, Region region) -> Tensor",
     role="view_copy",
-    derivative=lambda grad, region: RegionPiece(grad, region),
+    derivative=_of_view,
 )
 
 
 def _without_region(grad: Tensor, region: Region) -> Tensor:
-    _check_linear(region)
+    check_linear(region)
     grad = overwritable(grad, region.base)
     strided(grad, region.view, region.offset)[...] = 0
     return grad
 
 
 def _of_region(grad: Tensor, region: Region) -> Any:
-    _check_linear(region)
+    check_linear(region)
     return view_copy(grad, region)
 
 

@@ -1,0 +1,110 @@
+"""Indexing with arrays and masks, on a back end's own arrays and on shapes alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from dispatch import Layout, Tensor
+from ops._rows import add_rows
+
+Index = tuple[Any, ...]
+
+_WHOLE = slice(None)
+
+
+def has_mask(index: Index) -> bool:
+    return any(isinstance(entry, Tensor) and entry.dtype == bool for entry in index)
+
+
+def _selected_shape(shape: tuple[int, ...], index: Index) -> tuple[int, ...] | None:
+    """NumPy's answer, or its error, for a stand-in that takes no memory. None means a scalar."""
+    result = numpy.empty(shape, "V0")[index]
+    return result.shape if isinstance(result, numpy.ndarray) else None
+
+
+def take_meta(x: Tensor | Layout, index: Index) -> Any:
+    if has_mask(index):
+        raise RuntimeError(
+            "the shape of a masked result depends on values, which meta tensors lack"
+        )
+    stand_ins = tuple(
+        numpy.broadcast_to(numpy.intp(0), entry.shape) if isinstance(entry, Tensor) else entry
+        for entry in index
+    )
+    return _selected_shape(x.shape, stand_ins), x.dtype
+
+
+def put_meta(x: Tensor, index: Index, values: Tensor | None, combine: str | None) -> None:
+    if not has_mask(index):
+        shape = take_meta(x, index)[0] or ()
+        if values is not None:
+            values.layout.broadcast_strides(Layout(shape, bool))
+
+
+def _rows(x: Any, index: Index) -> Any:
+    """The array of row numbers, if that is all that the index is and `x` is stored by rows."""
+    rows = index[0] if 0 < len(index) <= x.ndim and x.flags.c_contiguous else None
+    if type(rows) is not numpy.ndarray or rows.dtype.kind != "i" or not rows.ndim:
+        return None
+    for entry in index[1:]:
+        if type(entry) is not slice or entry != _WHOLE:
+            return None
+    return rows if rows.flags.c_contiguous else None
+
+
+def take(xp: Any, x: Any, index: Index) -> Any:
+    rows = _rows(x, index)
+    return x[index] if rows is None or not x.size else x.take(rows, 0)
+
+
+def _broadcast(values: Any, shape: tuple[int, ...]) -> Any:
+    return values if values.shape == shape else numpy.broadcast_to(values, shape)
+
+
+def _added_quickly(x: Any, index: Index, values: Any) -> bool:
+    """`numpy.add.at` by a faster way with the same order of additions, if there is one."""
+    if x.dtype != values.dtype or x.dtype.char not in "fd":
+        return False
+    if (rows := _rows(x, index)) is not None:
+        add_rows(x, rows, _broadcast(values, rows.shape + x.shape[1:]))
+        return True
+    # Numbering all the elements must not cost much more than the additions do.
+    if not x.flags.forc or not 0 < x.size <= 8 * values.size:
+        return False
+    order: Any = "C" if x.flags.c_contiguous else "F"
+    places = numpy.asarray(numpy.arange(x.size).reshape(x.shape, order=order)[index])
+    add_rows(x.ravel(order), places, _broadcast(values, places.shape))
+    return True
+
+
+def _apart(x: Any, operand: Any) -> Any:
+    """Operands can overlap `x` when its memory is shared, and NumPy does not always notice."""
+    overlaps = type(operand) is numpy.ndarray and numpy.may_share_memory(x, operand)
+    return operand.copy() if overlaps else operand
+
+
+def put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None:
+    index, values = tuple([_apart(x, entry) for entry in index]), _apart(x, values)
+    if combine is None:
+        x[index] = values
+    elif values is None:
+        getattr(xp, combine).at(x, index)
+    elif xp is not numpy:
+        getattr(xp, combine).at(x, index, values)
+    elif combine != "add" or not _added_quickly(x, index, values):
+        if values.ndim:
+            # NumPy reads past the end of a 1-D operand that it should have broadcast.
+            values = _broadcast(values, _selected_shape(x.shape, index) or ())
+        getattr(numpy, combine).at(x, index, values)
+
+
+def find_last_writes(xp: Any, index: Index, shape: tuple[int, ...]) -> Any:
+    """For each selected element, whether no later one is at the same place."""
+    # Only the entries that are written are ever touched, so the size of the scratch is no cost.
+    scratch = xp.empty(shape, xp.intp)
+    marks = scratch[index]
+    marks = xp.arange(marks.size).reshape(marks.shape)
+    scratch[index] = marks
+    return scratch[index] == marks
