@@ -1,0 +1,325 @@
+"""Random lines of Python that make views and write through them, for NumPy and ops alike.
+
+A `Writer` runs each line under NumPy as it goes, so it knows the shapes that the next may use.
+Lines are text so that a failure can be printed as a program.
+"""
+
+import math
+
+import numpy
+from numpy.lib import stride_tricks
+
+# Either side of each size at which keyfuse changes its ways: 512 and 32,768 elements, and 1 MiB.
+SMALL = [(), (1,), (7,), (0, 3), (5, 6), (2, 3, 4), (4, 1, 3, 2), (16, 32)]
+MEDIUM = [(513,), (19, 27), (3000,), (40, 70), (600, 3), (3, 900), (9, 20, 12), (128, 256)]
+LARGE = [(32_769,), (260, 300), (2, 40_000), (50, 30, 28), (140_000,), (380, 400), (70_000, 4)]
+
+
+def data(seed, shape, dtype, order="C"):
+    """Small whole numbers."""
+    parts = numpy.random.default_rng(seed).integers(-9, 10, (2, *shape))
+    whole = parts[0] + 1j * parts[1] if numpy.dtype(dtype).kind == "c" else parts[0]
+    return numpy.asarray(whole).astype(dtype, order=order)
+
+
+def places(seed, length, shape):
+    return numpy.random.default_rng(seed).integers(-length, length, shape)
+
+
+def mask(seed, shape):
+    return numpy.asarray(numpy.random.default_rng(seed).random(shape) < (seed % 9 + 1) / 10)
+
+
+def namespace(xp):
+    names = {"xp": xp, "numpy": numpy, "data": data, "places": places, "mask": mask}
+    names["score"] = lambda x, seed: (xp.sin(x.real + 2 * x.imag) * data(seed, x.shape, "f8")).sum()
+    if xp is not numpy:
+        return names | {
+            "tricks": xp,
+            "apart": lambda x: x,
+            "copy_": xp.Tensor.copy_,
+            "at": lambda ufunc, *args: ufunc.at(*args),
+            "frozen": xp.Tensor.detach,
+            "snapshot": numpy.asarray,
+        }
+    return names | {
+        "tricks": stride_tricks,
+        # NumPy means to read a source before it writes, but misses some overlaps.
+        "apart": lambda x: x.copy() if isinstance(x, numpy.ndarray) else x,
+        "copy_": lambda x, source: x.__setitem__(..., source),
+        # Nor does it always broadcast the operand of ufunc.at.
+        "at": lambda ufunc, x, key, y: ufunc.at(x, key, numpy.broadcast_to(y, x[key].shape)),
+        "frozen": numpy.array,
+        "snapshot": numpy.array,
+    }
+
+
+def overlaps_itself(array):
+    if array.flags.forc or not array.size:
+        return False
+    grids = numpy.indices(array.shape, sparse=True)
+    starts = sum(grid * stride for grid, stride in zip(grids, array.strides, strict=True))
+    return bool((numpy.diff(numpy.sort(starts, axis=None)) < array.itemsize).any())
+
+
+class Writer:
+    """With `smooth`, every line is differentiable."""
+
+    def __init__(self, rng, smooth=False):
+        self.rng, self.smooth = rng, smooth
+        self.names = namespace(numpy)
+        self.live, self.lines = [], []
+
+    def value(self, text):
+        with numpy.errstate(all="ignore"):
+            return eval(text, self.names)
+
+    def run(self, line):
+        self.lines.append(line)
+        with numpy.errstate(all="ignore"):
+            exec(line, self.names)
+
+    def fresh_name(self):
+        return f"a{len(self.lines)}"
+
+    def seed(self):
+        return self.rng.randrange(1000)
+
+    def any_array(self):
+        return self.rng.choice(self.live)
+
+    def _slice(self, size):
+        rng, half = self.rng, size // 2
+        if rng.random() < 0.2:
+            ends = [rng.choice(["", rng.randint(-size - 1, size + 1)]) for _ in range(2)]
+            return f"{ends[0]}:{ends[1]}:{rng.choice([1, -1, 2, -2, 7])}"
+        return rng.choice(
+            [
+                ":",
+                ":",
+                ":",
+                "1:",
+                ":-1",
+                "1:-1",
+                "::-1",
+                "::2",
+                "-2::-3",
+                f"{half}:",
+                f":{half + 1}",
+            ]
+        )
+
+    def _entries(self, shape):
+        rng = self.rng
+        return [
+            str(rng.randrange(-size, size)) if size and rng.random() < 0.15 else self._slice(size)
+            for size in shape
+        ]
+
+    def basic_key(self, shape):
+        """A key that gives a view, never a scalar."""
+        entries = self._entries(shape)
+        start = self.rng.randint(0, len(entries))
+        entries[start : start + (self.rng.random() < 0.2)] = ["..."]
+        if self.rng.random() < 0.15 and len(shape) < 5:
+            entries.insert(self.rng.randint(0, len(entries)), "None")
+        return ", ".join(entries)
+
+    def element_key(self, shape):
+        return ", ".join(str(self.rng.randrange(-size, size)) for size in shape) or "()"
+
+    def array_key(self, x):
+        rng, shape = self.rng, self.value(x).shape
+        kind = rng.randrange(8)
+        if kind == 0 and not self.smooth:
+            return f"{x}.real > {rng.randint(-5, 5)}"
+        if kind < 3 or not shape or 0 in shape:
+            return f"mask({self.seed()}, {shape[: rng.randint(min(len(shape), 1), len(shape))]})"
+        entries = self._entries(shape)
+        axes = rng.sample(range(len(shape)), rng.randint(1, len(shape)))
+        if kind == 3:
+            entries[axes[0]] = f"mask({self.seed()}, {shape[axes[0]]})"
+            return ", ".join(entries)
+        room = min(math.prod(shape[axis] for axis in axes), 40_000)
+        count = rng.choice([(1,), (3,), (2, 2), (room // 3,), (room,)])
+        for axis in axes:
+            text = f"places({self.seed()}, {shape[axis]}, {count})"
+            entries[axis] = rng.choice([text, f"xp.asarray({text})"])
+        return ", ".join(entries)
+
+    def _reshaped(self, x, array):
+        shapes = [(-1,), array.shape[::-1], (1, *array.shape)[array.ndim > 4 :]]
+        shapes += [(k, -1) for k in (2, 3, 4, 5) if array.size and not array.size % k]
+        return f"{x}.reshape({self.rng.choice(shapes)}, order={self.rng.choice('CCCF')!r})"
+
+    def _restrided(self, x, array):
+        rng = self.rng
+        if not array.flags.c_contiguous or not array.size:
+            return f"{x}.T"
+        steps = [
+            rng.choice([0, 1, 2, 3, 5, array.shape[-1] if array.ndim else 1]) for _ in range(2)
+        ]
+        inner = min(rng.randint(1, 3), (array.size - 1) // max(steps[1], 1) + 1)
+        outer = (array.size - 1 - (inner - 1) * steps[1]) // steps[0] + 1 if steps[0] else 2
+        strides = tuple(step * array.itemsize for step in steps)
+        return f"tricks.as_strided({x}, {(min(outer, 100_000), inner)}, {strides})"
+
+    def _retyped(self, x, array):
+        rng, kind = self.rng, array.dtype.kind
+        if kind == "c" and rng.random() < 0.7:
+            return f"{x}.{rng.choice(['real', 'imag'])}"
+        if kind == "b":
+            return f"{x}.view()"
+        if kind in "iu":
+            dtype = rng.choice(["u1", "i2", "i4", "i8", f"u{array.itemsize}"])
+        else:
+            dtype = f"f{array.itemsize // 2}" if kind == "c" else f"c{array.itemsize * 2}"
+        try:
+            array.view(dtype)
+        except ValueError:
+            return f"{x}.view()"
+        return f"{x}.view({dtype!r})"
+
+    def view(self, x):
+        """A view of `x`; or a copy, where NumPy makes one."""
+        rng, array = self.rng, self.value(x)
+        ndim, kind = array.ndim, rng.randrange(22)
+        axis, other = (rng.randrange(max(ndim, 1)) for _ in range(2))
+        can_grow = ndim < 5 and array.size < 150_000
+        choices = {
+            0: f"{x}.T",
+            1: f"xp.transpose({x}, {rng.sample(range(ndim), ndim)})",
+            2: f"{x}.ravel({rng.choice('CCFK')!r})",
+            3: f"xp.squeeze({x})",
+            4: can_grow and f"xp.expand_dims({x}, {axis})",
+            5: can_grow and f"xp.broadcast_to({x}, {(2, *array.shape)})",
+        }
+        if array.size and ndim:
+            size = array.shape[axis]
+            window = f"{min(size, rng.randint(1, 3))}, {axis}, writeable={rng.random() < 0.5}"
+            choices |= {
+                6: f"xp.moveaxis({x}, {axis}, {other})",
+                7: f"xp.flip({x}, {rng.choice([None, axis])})",
+                8: f"xp.array_split({x}, 2, {axis})[{rng.randrange(2)}]",
+                9: ndim > 1
+                and size < 50
+                and f"xp.unstack({x}, axis={axis})[{rng.randrange(size)}]",
+                10: axis != other and f"{x}.diagonal({rng.randint(-1, 1)}, {axis}, {other})",
+                11: can_grow and f"tricks.sliding_window_view({x}, {window})",
+            }
+        if kind in (12, 13):
+            return self._reshaped(x, array)
+        if kind == 14:
+            return self._restrided(x, array)
+        if kind in (15, 16):
+            return self._retyped(x, array)
+        return choices.get(kind) or f"{x}[{self.basic_key(array.shape)}]"
+
+    def _can_feed(self, array, dtype):
+        if dtype.kind in "iu":
+            return numpy.can_cast(array.dtype, dtype)
+        return numpy.can_cast(array.dtype, dtype, "same_kind")
+
+    def operand(self, shape, dtype):
+        """Something that broadcasts to `shape`: most often a part of a live array."""
+        rng = self.rng
+        for x in rng.sample(self.live, len(self.live)) if rng.random() < 0.85 else ():
+            x = rng.choice([x, x, x, f"{x}.T", f"{x}.reshape(-1)"])
+            array = self.value(x)
+            if array.ndim > len(shape) or not self._can_feed(array, dtype):
+                continue
+            wanted = [1 if rng.random() < 0.05 else k for k in shape[len(shape) - array.ndim :]]
+            if all(size >= k for size, k in zip(array.shape, wanted, strict=True)):
+                starts = [
+                    rng.choice([0, size - k, min(1, size - k)])
+                    for size, k in zip(array.shape, wanted, strict=True)
+                ]
+                spans = [f"{start}:{start + k}" for start, k in zip(starts, wanted, strict=True)]
+                part = f"{x}[{', '.join([*spans, '...'])}]"
+                return f"{part}[::-1]" if spans and rng.random() < 0.15 else part
+        x = self.any_array()
+        if (array := self.value(x)).size and self._can_feed(array, dtype) and rng.random() < 0.5:
+            return f"{x}[{self.element_key(array.shape)}]"
+        if dtype.kind == "b" or rng.random() < 0.5:
+            return f"data({self.seed()}, {shape[rng.randint(0, len(shape)) :]}, '{dtype}')"
+        return str(rng.randint(1, 3))
+
+    def formula(self, x):
+        """An expression with the shape of `x`. Unless smooth, it has one right value to the bit."""
+        # No `+` between arrays: NumPy may reuse a large temporary there, and so keep its strides.
+        rng = self.rng
+        for _ in range(rng.randint(1, 3)):
+            array = self.value(x)
+            y, kind = self.operand(array.shape, array.dtype), array.dtype.kind
+            along = f"axis={rng.randrange(array.ndim)}, keepdims=True" if array.ndim else ""
+            choices = [f"xp.where(mask({self.seed()}, {array.shape}), {x}, {y})"]
+            if kind == "b":
+                choices += [f"xp.bitwise_xor({x}, {y})", f"xp.bitwise_or({x}, {y})", f"(~{x})"]
+            else:
+                choices += [f"xp.add({x}, {y})", f"xp.subtract({y}, {x})", f"(-{x})", f"({x} * 2)"]
+            if self.smooth:
+                choices += [f"(xp.multiply({x}, {y}) * 0.25)", f"({x} / (1 + xp.abs({x} + 50)))"]
+                choices += [f"({x} - {x}.mean({along}))"] * bool(array.size)
+                choices += [f"xp.sin({x})", f"xp.tanh({x})"] * (kind == "f")
+            elif kind in "if":
+                choices += [f"xp.clip(xp.multiply({x}, {y}), -9, 9)", f"xp.maximum({x}, {y})"]
+                choices += [f"({x} - {x}.max({along}))"] * bool(array.size)
+                choices += [f"({x} + ({x} > 0).sum({along}).astype('{array.dtype}'))"]
+            x = rng.choice(choices)
+        return x
+
+    def result(self):
+        """An expression whose value is a new array."""
+        rng, x = self.rng, self.any_array()
+        array, kind = self.value(x), rng.randrange(10)
+        if kind == 0:
+            return f"{x}.copy({rng.choice('CFK')!r})"
+        if kind == 1:
+            return f"{x}[{self.array_key(x)}]"
+        if kind == 2 and array.ndim and array.size < 100_000:
+            return f"xp.concatenate([{x}, {self.formula(x)}], {rng.randrange(array.ndim)})"
+        if kind == 3:
+            return f"xp.{rng.choice(['zeros', 'ones'])}_like({x})"
+        return self.formula(self.view(x) if kind == 4 else x)
+
+    def _source(self, target):
+        array = self.value(target)
+        source = self.operand(array.shape, array.dtype)
+        if self.rng.random() < 0.5 and "[" in source:
+            changed = self.formula(self.rng.choice([source, target]))
+            source = changed if self._can_feed(self.value(changed), array.dtype) else source
+        return f"apart({source})"
+
+    def target(self):
+        x = self.any_array()
+        for _ in range(self.rng.choice([0, 1, 1, 2])):
+            x = self.view(x)
+        return x
+
+    def write(self, x):
+        """A statement that writes to `x`."""
+        rng, array = self.rng, self.value(x)
+        signs = {"+": "add", "-": "subtract"}
+        if array.dtype.kind == "b":
+            signs = {"^": "bitwise_xor", "|": "bitwise_or"}
+        sign, name = rng.choice(list(signs.items()))
+        kind = rng.randrange(13)
+        if kind == 0:
+            return f"copy_({x}, {self._source(x)})"
+        if kind == 1:
+            return f"{x}.fill(apart({self.operand((), array.dtype)}))"
+        if kind in (2, 3):
+            where = f", where=mask({self.seed()}, {array.shape[-2:]})" * (kind == 3)
+            return f"xp.{name}({self._source(x)}, {x}, out={x}{where})"
+        if kind == 4 and array.size:
+            key = self.element_key(array.shape)
+        elif kind in (5, 6, 7, 8):
+            key = self.array_key(x)
+        else:
+            key = rng.choice(["...", self.basic_key(array.shape)])
+        part = f"{x}[{key}]"
+        if kind == 8:
+            return f"at(xp.{name}, {x}, numpy.s_[{key}], {self._source(part)})"
+        if self.smooth and rng.random() < 0.25:
+            return f"{part} *= 0.25 * {self._source(part)}"
+        return f"{part} {rng.choice(['', sign])}= {self._source(part)}"
