@@ -7,6 +7,8 @@ import contextvars
 
 import numpy
 
+from dispatch.numpy_memory import use_pool
+
 cnp.import_array()
 
 cdef extern from "Python.h":
@@ -68,12 +70,14 @@ cdef object enter_quiet():
 
 
 cdef object enter_isolated():
-    """A quicker `enter_quiet`, for code that needs none of the caller's context variables."""
+    """A quicker `enter_quiet`, for code that needs none of the caller's context variables.
+    NumPy then also allocates from the pool."""
     if quiet_contexts:
         context = quiet_contexts.pop()
     else:
         context = contextvars.Context()
         context.run(errstate_variable.set, errstate_ignore)
+        context.run(use_pool)
     PyContext_Enter(context)
     return context
 

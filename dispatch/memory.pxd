@@ -18,4 +18,5 @@ cdef class Buffer:
 
 
 cdef Buffer host_buffer(Py_ssize_t nbytes)
+cdef void stop_tracing(Buffer buffer) noexcept
 cpdef Buffer foreign_buffer(object owner, size_t address, Py_ssize_t nbytes, bint shared)

@@ -15,7 +15,16 @@ cdef extern from *:
     #else
     #define ask_for_huge_pages(start, length) 0
     #endif
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, length) ((void)0)
+    #define ASAN_UNPOISON_MEMORY_REGION(start, length) ((void)0)
+    #endif
     """
+    # The pool would hide overruns and late uses from AddressSanitizer.
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t length) noexcept
+    void permit "ASAN_UNPOISON_MEMORY_REGION"(void* start, size_t length) noexcept
     int ask_for_huge_pages(void* start, size_t length) noexcept
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t size) noexcept
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address) noexcept
@@ -55,6 +64,7 @@ cdef inline size_t margin_of(size_t capacity) noexcept:
 
 
 cdef void give_back(char* block, size_t capacity) noexcept:
+    permit(block, capacity + margin_of(capacity))
     if capacity >= MAPPED:
         munmap(block, capacity + margin_of(capacity))
     else:
@@ -126,11 +136,13 @@ cdef class Buffer:
         cdef size_t capacity = capacity_of(self.size_class)
         in_use -= capacity
         if capacity >= STAGGERED:
-            PyTraceMalloc_Untrack(TRACE_DOMAIN, <uintptr_t>self.block)
+            stop_tracing(self)
         if capacity > POOL_LIMIT:
             give_back(self.block, capacity)
             return
         shrink_pool(POOL_LIMIT - capacity)
+        forbid(self.data, self.nbytes)
+        permit(self.block, sizeof(char*))
         (<char**>self.block)[0] = free_blocks[self.size_class]
         free_blocks[self.size_class] = self.block
         pooled += capacity
@@ -158,7 +170,13 @@ cdef Buffer host_buffer(Py_ssize_t nbytes):
         stagger = (stagger + 9 * LINE) % PAGE
         buffer.data += stagger
         PyTraceMalloc_Track(TRACE_DOMAIN, <uintptr_t>buffer.block, nbytes)
+    forbid(buffer.block, capacity + margin_of(capacity))
+    permit(buffer.data, nbytes)
     return buffer
+
+
+cdef void stop_tracing(Buffer buffer) noexcept:
+    PyTraceMalloc_Untrack(TRACE_DOMAIN, <uintptr_t>buffer.block)
 
 
 cpdef Buffer foreign_buffer(object owner, size_t address, Py_ssize_t nbytes, bint shared):

@@ -45,6 +45,8 @@ cdef class Value:
 cdef class Scheduler:
     cdef int force(self, Value value) except -1
     cdef int run_readers(self, Value value) except -1
+    cdef int lock(self) except -1
+    cdef void unlock(self) noexcept
 
 
 cdef Scheduler scheduler

@@ -87,6 +87,13 @@ cdef class Scheduler:
         """Compute all pending work that reads the buffer of `value`."""
         return 0
 
+    cdef int lock(self) except -1:
+        """Keep other threads from evaluating, moving or writing values. It is reentrant."""
+        return 0
+
+    cdef void unlock(self) noexcept:
+        pass
+
 
 scheduler = Scheduler()
 
@@ -384,6 +391,15 @@ cdef Layout without_repeats(Layout layout):
 
 cdef int move_out(Value value) except -1:
     """Give a value a buffer of its own, keeping its order of axes and its broadcasting."""
+    # A plan that another thread is running relies on the value's strides.
+    scheduler.lock()
+    try:
+        return move_out_now(value)
+    finally:
+        scheduler.unlock()
+
+
+cdef int move_out_now(Value value) except -1:
     cdef Layout layout = value.layout
     cdef Layout distinct = layout if layout.dense else without_repeats(layout)
     cdef Value moved = copied(window(value, distinct, 0), distinct.compact())
@@ -426,7 +442,10 @@ cdef int claim(Value value, Py_ssize_t holders) except -1:
         pending = pending or (<Value>other).readers
         other = (<Value>other).next
     if pending:
-        scheduler.run_readers(value)
+        try:
+            scheduler.run_readers(value)
+        except MemoryError:
+            return False
     if references(<PyObject*>value.buffer) > value.buffer.value_count:
         return False
     windows = []

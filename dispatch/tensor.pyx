@@ -9,7 +9,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from dispatch.dtypes cimport FLOAT16, dtypes, pack
-from dispatch.layout cimport make_region, same_layout, scalar_layouts
+from dispatch.layout cimport MAX_RANK, make_region, same_layout, scalar_layouts
 from dispatch.state cimport AUTOGRAD, is_excluded
 from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready, window
 from dispatch.watch cimport notice, stamp, watching
@@ -128,7 +128,7 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
         if not isinstance(data, (list, tuple)):
             data = numpy.asarray(data)
         else:
-            if holds_gradient(data):
+            if holds_gradient(data, MAX_RANK):
                 raise TypeError(
                     "a list of tensors would lose its gradient here; join it with ops.stack"
                 )
@@ -139,12 +139,14 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
     return wrap(device.adopt(data, False) if value is None else value)
 
 
-cdef bint holds_gradient(object items) except -1:
+cdef bint holds_gradient(object items, int depth) except -1:
+    if depth == 0:
+        raise ValueError(f"a tensor has at most {MAX_RANK} dimensions; this list is nested deeper")
     for item in items:
         if isinstance(item, Tensor):
             if needs_gradient(<Tensor>item) and not is_excluded(AUTOGRAD):
                 return True
-        elif isinstance(item, (list, tuple)) and holds_gradient(item):
+        elif isinstance(item, (list, tuple)) and holds_gradient(item, depth - 1):
             return True
     return False
 

@@ -22,7 +22,7 @@ from dispatch.state cimport (
     keys_below,
     routed,
 )
-from dispatch.storage cimport is_shared, ready
+from dispatch.storage cimport is_shared, ready, scheduler
 from dispatch.tensor cimport (
     base_of,
     current,
@@ -105,13 +105,17 @@ cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
 
 cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
     notice("writing", base, None)
-    forget_views(current(base))
-    base.spent = unobserved(op, keys)
+    # Threads may write different parts of one base. Each must start from the last one's result.
+    scheduler.lock()
     try:
+        forget_views(current(base))
+        base.spent = unobserved(op, keys)
         new = op.dispatch(keys, args)
+        base.spent = False
+        return replace(keys, base, <Tensor>new)
     finally:
         base.spent = False
-    return replace(keys, base, <Tensor>new)
+        scheduler.unlock()
 
 
 cdef int assign(Keys keys, Tensor target, Tensor source) except -1:

@@ -43,8 +43,10 @@ cdef Value operand(Tensor tensor):
 
 cdef inline bint is_pending(Tensor tensor) except -1:
     cdef Value value = current(tensor).value
-    if value.work is not None and (<Work>value.work).kind == SCATTER:
+    while value.work is not None and (<Work>value.work).kind == SCATTER:
         ready(value)
+        # Another thread may have written to the base meanwhile.
+        value = current(tensor).value
     return value.work is not None
 
 
@@ -67,6 +69,8 @@ cdef Value run_now(Fuser fuser, Form form, tuple args, Device device, Layout lay
     for place in range(form.count):
         if form.kinds[place] == FROM_TENSOR:
             value = <PyObject*>(<Tensor>args[form.positions[place]]).value
+            if <object>value is None or (<Value>value).work is not None:
+                return None  # another thread has just written to its base
             data[place] = (<Value>value).data
             layouts[place] = <PyObject*>(<Value>value).layout
     cdef int outcome = fuser.run_now(form, data, layouts, result)
@@ -108,7 +112,9 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
     for place in range(form.count):
         if form.kinds[place] == FROM_TENSOR:
             arg = args[form.positions[place]]
-            value = (<Tensor>arg).value if reads_shared else operand(<Tensor>arg)
+            value = current(<Tensor>arg).value
+            if not (reads_shared and value.work is None):
+                value = operand(<Tensor>arg)
         elif form.kinds[place] == FROM_LITERAL:
             value = <Value>form.literals[place]
         else:
@@ -140,7 +146,7 @@ cdef Tensor viewed(Tensor base, Region region):
         base = converted(base, region.base)
     keep_bounded()
     cdef Layout layout = region.view.compact()
-    if base.value.work is None:
+    if not is_pending(base):
         return None
     return wrap(defer(VIEW, base.place, layout, (base.value,), region), layout)
 

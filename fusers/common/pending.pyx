@@ -92,10 +92,11 @@ cdef int fulfil(Value value, Buffer buffer, char* data) except -1:
 
 cdef list held_values(Buffer reading):
     """The pending values that someone holds; given a buffer, only those that depend on it."""
+    # Making a list can start the garbage collector, so it comes before any borrowed pointer.
+    found = []
     cdef PyObject* work = backlog.oldest
     cdef PyObject* operand
     cdef Py_ssize_t place
-    found = []
     while work != NULL:
         (<Work>work).flagged = reading is None
         for place in range(len((<Work>work).inputs) if reading is not None else 0):

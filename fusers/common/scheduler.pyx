@@ -107,18 +107,26 @@ cdef inline bint coincide(Value value, Value place) noexcept:
 
 
 cdef enum Hazard:
-    SAFE, SOURCE_OVERLAPS, SEEN_BY_OTHERS
+    SAFE, SOURCE_OVERLAPS, SEEN_BY_OTHERS, CHANGED
 
 
 cdef int hazard(Value base, Region region) except -1:
     """What stands in the way of writing into the buffer of `base`. Small windows move out."""
-    cdef PyObject* other = base.buffer.first_value
     cdef Py_ssize_t moving = 0
     cdef int found = SAFE
+    # Making a list can start the garbage collector, so it comes before any borrowed pointer.
+    windows = []
+    readers = readers_of(base)
+    if readers:
+        try:
+            run_values(readers)
+        except MemoryError:
+            return SEEN_BY_OTHERS
+        return CHANGED
+    cdef PyObject* other = base.buffer.first_value
     if references(<PyObject*>base.buffer) > base.buffer.value_count:
         return SEEN_BY_OTHERS
     cdef Value place = window(base, region.view, region.offset)
-    windows = []
     while other != NULL:
         if other != <PyObject*>base and is_held(other):
             moving += (<Value>other).layout.size * (<Value>other).layout.itemsize
@@ -131,7 +139,8 @@ cdef int hazard(Value base, Region region) except -1:
         return SEEN_BY_OTHERS
     for each in windows:
         move_out(<Value>each)
-    return found
+    # Other threads may have run, and made new readers and windows.
+    return CHANGED if windows else found
 
 
 cdef int run_scatter(Value value) except -1:
@@ -144,8 +153,9 @@ cdef int run_scatter(Value value) except -1:
     ready(base)
     # The one reference allowed beside those of pending work is `base` here.
     if references(<PyObject*>base) - base.readers == 1 and same_layout(base.layout, layout):
-        run_values(readers_of(base))
-        found = hazard(base, region)
+        found = CHANGED
+        while found == CHANGED:
+            found = hazard(base, region)
     whole = base
     if found == SEEN_BY_OTHERS or found == SOURCE_OVERLAPS and covers_most:
         if covers_most and same_layout(base.layout, layout):
@@ -235,8 +245,23 @@ cdef int keep_bounded() except -1:
         site = call_site()
         if site == last_site or not last_site or backlog.count >= HARD_LIMIT:
             last_site = site
-            return run_all(None)
-    return run_all(None) if holds_too_much() else 0
+            return run_backlog()
+    return run_backlog() if holds_too_much() else 0
+
+
+cdef int run_backlog() except -1:
+    """A value too large to store fails when it is read, and does not stop unrelated work."""
+    try:
+        return run_all(None)
+    except MemoryError:
+        for value in held_values(None):
+            try:
+                run_all([value])
+            except MemoryError:
+                pass
+        if backlog.count >= SOFT_LIMIT:
+            raise
+    return 0
 
 
 @cython.final
@@ -261,6 +286,12 @@ cdef class Deferring(Scheduler):
             return run_values(readers_of(value))
         finally:
             unlock()
+
+    cdef int lock(self) except -1:
+        return lock()
+
+    cdef void unlock(self) noexcept:
+        unlock()
 
 
 set_scheduler(Deferring())
