@@ -111,7 +111,8 @@ class _Planner:
         for number, output in enumerate(loop.outputs):
             node = self.nodes[output.slot]
             if node.kind == Kind.SCATTER:
-                return self.scatter_aliases(phase, loop, output)
+                loop = self.scatter_aliases(phase, loop, output)
+                continue
             if node.kind == Kind.CONCATENATE or output.slot not in results:
                 continue
             for place, source in enumerate(loop.inputs):
@@ -124,7 +125,7 @@ class _Planner:
                     results[output.slot] = source.slot
                     aliases.append((number, place))
                     break
-        return loop._replace(aliases=tuple(aliases))
+        return loop._replace(aliases=(*loop.aliases, *aliases))
 
     def launches(self) -> list[Launch]:
         donors = {slot for slot, node in enumerate(self.nodes) if node.use & _DONOR} - self.kept
