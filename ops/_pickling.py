@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
+import numpy
+
+from dispatch import Layout
 from dispatch.autograd.node import make_leaf
 from dispatch.tensor import freeze, is_scalar, read
 from ops._convert import asarray, copy
@@ -25,16 +29,32 @@ def restore(
     return freeze(tensor, True) if scalar else tensor
 
 
+def _values(x: Tensor) -> Any:
+    """A contiguous array, which protocol 5 can send without a copy, in the order NumPy keeps."""
+    if x.device == "meta":
+        return x.shape, x.dtype
+    is_fortran = x.ndim > 1 and x.layout == Layout(x.shape, x.dtype, order=range(x.ndim)[::-1])
+    return numpy.asarray(read(x), order="F" if is_fortran else "C")
+
+
 def _reduce(x: Tensor) -> tuple[Any, ...]:
-    values = (x.shape, x.dtype) if x.device == "meta" else read(x)
-    return restore, (FORMAT, values, x.device, is_scalar(x), x.requires_grad, x.grad)
+    return restore, (FORMAT, _values(x), x.device, is_scalar(x), x.requires_grad, x.grad)
 
 
 def _copy(x: Tensor) -> Tensor:
+    """A leaf gives a new leaf. Any other tensor's copy passes its gradient back to it."""
     if x.requires_grad and x.is_leaf:
         return asarray(x, requires_grad=True)
     return x if is_scalar(x) else copy(x)
 
 
+def _deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
+    result = memo[id(x)] = _copy(x)
+    if x.requires_grad and x.is_leaf:
+        result.grad = deepcopy(x.grad, memo)
+    return result
+
+
 extend("__reduce__", _reduce)
 extend("__copy__", _copy)
+extend("__deepcopy__", _deep_copy)

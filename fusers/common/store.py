@@ -91,9 +91,8 @@ class KernelCache:
             self.shrink(max(room, 0))
             if room >= 0:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(os.open(partial, flags, 0o644), "wb", buffering=0) as file:
-                    if file.write(binary + _seal(path, binary)) != len(binary) + _SEAL:
-                        raise OSError("the disk is full")
+                with open(os.open(partial, flags, 0o644), "wb") as file:
+                    file.write(binary + _seal(path, binary))
                 os.replace(partial, path)
         except OSError as error:
             if settings.current.debug:
