@@ -1,6 +1,6 @@
 """Times the demo's whole training step beside PyTorch eager, on the same hand-written cell.
 
-    python -m benchmarks.training
+python -m benchmarks.training
 """
 
 from __future__ import annotations
@@ -56,7 +56,9 @@ def with_torch(batch: numpy.ndarray) -> Callable[[], float]:
 
 
 def main() -> None:
-    batch = numpy.random.default_rng(0).integers(0, LETTERS, (char_lstm.WINDOW + 1, char_lstm.BATCH))
+    batch = numpy.random.default_rng(0).integers(
+        0, LETTERS, (char_lstm.WINDOW + 1, char_lstm.BATCH)
+    )
     steps = {"PyTorch eager": with_torch(batch), "ops": with_ops(batch)}
     losses = [[step() for _ in range(5)] for step in steps.values()]
     numpy.testing.assert_allclose(losses[1], losses[0], rtol=1e-3)

@@ -261,7 +261,7 @@ cdef class Shapes(Device):
         raise RuntimeError(f"a meta tensor ({value.layout}) has a shape and dtype but no values")
 
     cpdef Value adopt(self, object array, bint owned):
-        return allocate(self, Layout(array.shape, array.dtype))
+        return allocate(self, Layout(array.shape, array.dtype, array.strides).compact())
 
 
 cpu = Host("cpu", CPU)

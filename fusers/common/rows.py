@@ -31,7 +31,10 @@ def is_row_local(loop: Loop, operand: Operand, rows: int, nbytes: int) -> bool:
 
 def _can_join(nodes: list[Descriptor], run: list[Loop], loop: Loop, rows: int) -> bool:
     shared = loop.reads & set().union(*[each.writes for each in run])
-    if not shared or (loop.split[0] if loop.reductions else loop.size) % rows:
+    if (loop.split[0] if loop.reductions else loop.size) % rows:
+        return False
+    common = loop.reads & set().union(*[each.reads for each in run])
+    if not shared and not any(nodes[slot].layout.size >= loop.size > rows for slot in common):
         return False
     ends = [(loop, operand) for operand in loop.inputs]
     ends += [(each, operand) for each in run for operand in each.outputs]

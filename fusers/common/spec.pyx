@@ -224,13 +224,14 @@ cdef class Spec:
         for value, use in zip(values, uses):
             work = <Work>value.work
             if work is None:
-                nodes.append(Descriptor(Kind.INPUT, value.layout, use))
+                nodes.append((KINDS[INPUT], value.layout, use))
                 continue
-            nodes.append(Descriptor(
+            nodes.append((
                 KINDS[work.kind],
                 place.layout if work.kind == SCATTER else value.layout,
                 use,
                 tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
                 (<Form>work.detail).body if work.kind == MAP else work.detail,
             ))
-        return nodes
+        # Only now may Python code run: a signal handler could compute these values.
+        return [Descriptor(*fields) for fields in nodes]

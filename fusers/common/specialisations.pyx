@@ -220,6 +220,8 @@ cdef int compute(list targets, Value place, Value whole) except -1:
     A scatter must be the only target. It writes to `place`, a window on `whole`, its new home.
     """
     cdef Value first = <Value>targets[0]
+    if len(targets) == 1 and first.work is None:
+        return 0
     if len(targets) == 1 and is_lone_and_small(first):
         if compute_alone(first, fuser_for(first.device)):
             return 0

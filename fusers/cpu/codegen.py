@@ -5,6 +5,7 @@ Only these templates and register numbers reach the source. No name or text of a
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from dispatch.typed import DType, Instruction
@@ -12,6 +13,9 @@ from fusers.cpu.inner import HAS_FMA, tag
 
 if TYPE_CHECKING:
     from fusers.cpu.lowering import Lowered, Unit
+
+# The bits of the inputs that have had one value in every run so far.
+Constants = dict[int, bytes]
 
 _C_TYPES = {
     "b1": "uint8_t", "f4": "float", "f8": "double",
@@ -96,6 +100,7 @@ def _variable_type(dtype: DType) -> str:
 
 def _declarations() -> list[str]:
     lines = ["from libc.stdint cimport *", "", 'cdef extern from "functions.h" nogil:']
+    lines += ["    float kf_float_i4(uint32_t)", "    double kf_double_u8(uint64_t)"]
     lines += [f"    float kf_{name}_f4(float)" for name in IN_LINE_FUNCTIONS]
     for dtype, ctype in _C_TYPES.items():
         lines.append(f'    ctypedef {ctype}* {dtype}_tile "{ctype}* __restrict__"')
@@ -129,14 +134,21 @@ def _statement(lowered: Lowered, value: int) -> str:
     return f"v{value} = <{_variable_type(instruction.dtype)}>({text})"
 
 
-def _unit_source(lowered: Lowered, unit: Unit, number: int) -> list[str]:
+def _literal(dtype: DType, bits: bytes) -> tuple[str, str]:
+    """A scalar's bits as an unsigned literal, and the expression of its value."""
+    whole = f"{int.from_bytes(bits, sys.byteorder):#x}ULL"
+    reading = {"f4": "kf_float_i4", "f8": "kf_double_u8"}.get(tag(dtype))
+    return whole, f"{reading}({whole})" if reading else f"<{_C_TYPES[tag(dtype)]}>{whole}"
+
+
+def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) -> list[str]:
     dtypes, registers = lowered.dtypes, lowered.registers
     passed = unit_registers(lowered, unit)
-    types = [f"{tag(dtypes[value])}_tile" for value in passed.values()]
-    parameters = ", ".join(f"{kind} r{each}" for kind, each in zip(types, passed, strict=True))
-    arguments = ", ".join(f"<{kind}>args[{place}]" for place, kind in enumerate(types))
+    parameters = ", ".join(f"{tag(dtypes[value])}_tile r{each}" for each, value in passed.items())
 
     def load(value: int, index: str) -> str:
+        if value in constants:
+            return f"v{value} = {_literal(dtypes[value], constants[value])[1]}"
         return f"v{value} = r{registers[value]}[{index}]{' != 0' * (dtypes[value].kind == 'b')}"
 
     # Every load comes before any store, so an output may share a register with an input.
@@ -145,28 +157,55 @@ def _unit_source(lowered: Lowered, unit: Unit, number: int) -> list[str]:
     body += [f"r{registers[value]}[i] = v{value}" for value in unit.writes]
     return [
         "",
-        f"cdef inline void loop{number}(Py_ssize_t count, {parameters}) noexcept nogil:",
+        f"cdef inline void {name}(Py_ssize_t count, {parameters}) noexcept nogil:",
         "    cdef Py_ssize_t i",
         *[f"    cdef {_variable_type(dtypes[k])} v{k}" for k in (*unit.reads, *unit.values)],
         *[f"    {load(value, '0')}" for value in unit.reads if lowered.uniform[value]],
         "    for i in range(count):",
         *[f"        {line}" for line in body],
+    ]
+
+
+def _unit_source(lowered: Lowered, unit: Unit, number: int, constants: Constants) -> list[str]:
+    """The loop for any scalars; and before it, guarded by their exact bits, one with `constants`
+    written in. So a scalar that changes after all needs no new code."""
+    dtypes, passed = lowered.dtypes, list(unit_registers(lowered, unit).values())
+    arguments = ", ".join(f"<{tag(dtypes[k])}_tile>args[{place}]" for place, k in enumerate(passed))
+    guards = [
+        f"(<uint{8 * dtypes[k].itemsize}_t*>args[{place}])[0] == {_literal(dtypes[k], bits)[0]}"
+        for place, k in enumerate(passed)
+        if (bits := constants.get(k))
+    ]
+    lines = _loop_source(lowered, unit, f"loop{number}", {})
+    entry = [
         "",
         f"cdef public void {unit_symbol(number)}(",
         "    char** args, Py_ssize_t* count, Py_ssize_t* strides, void* data",
         ") noexcept nogil:",
-        f"    loop{number}(count[0], {arguments})",
     ]
+    if guards:
+        lines += _loop_source(lowered, unit, f"constant_loop{number}", constants)
+        entry += [
+            f"    if {' and '.join(guards)}:",
+            f"        constant_loop{number}(count[0], {arguments})",
+            "        return",
+        ]
+    return [*lines, *entry, f"    loop{number}(count[0], {arguments})"]
 
 
 def unit_symbol(number: int) -> str:
     return f"keyfuse_unit{number}"
 
 
-def generate(lowered: Lowered) -> str:
+def generate(lowered: Lowered, constants: Constants) -> str:
     """The loops of a lowered body, with no declarations."""
-    units = [(number, unit) for number, unit in enumerate(lowered.units) if unit.generated]
-    return "\n".join(line for number, unit in units for line in _unit_source(lowered, unit, number))
+    constants = {k: bits for k, bits in constants.items() if lowered.dtypes[k].kind != "b"}
+    return "\n".join(
+        line
+        for number, unit in enumerate(lowered.units)
+        if unit.generated
+        for line in _unit_source(lowered, unit, number, constants)
+    )
 
 
 def module_source(loops: str) -> str:

@@ -64,32 +64,38 @@ class Routine:
         self._gains = sum(codegen.is_inlined(each, lowered.dtypes) for each in steps) > 1
         self._work = self._runs = 0
         self._requested = False
+        self._first_scalars: codegen.Constants = {}
+        self._constants: codegen.Constants = {}
 
     def source(self) -> str:
-        return codegen.generate(Lowered(self.signature, generate=True))
+        return codegen.generate(Lowered(self.signature, generate=True), self._constants)
 
-    def note_run(self, elements: int) -> bool:
+    def note_run(self, elements: int, scalars: codegen.Constants) -> bool:
         """Count a run that is about to start. Returns whether further runs are worth counting."""
         mode = settings.current.compile
-        if self._requested:
-            return False
-        if mode == "wait":
+        if mode == "wait" and not self._requested:
             self.promote()
-        elif mode == "background" and self._gains:
-            self._runs += 1
-            self._work += (elements + _LAUNCH_ELEMENTS) * self.cost
-            if self._work >= _HOT:
-                # Work that runs only once is not compiled, unless someone waits for compiles.
-                self._requested = self._runs > 1
-                compiler.submit(self.promote, now=self._requested)
+        if self._requested or mode != "background" or not self._gains:
+            return False
+        self._runs += 1
+        self._work += (elements + _LAUNCH_ELEMENTS) * self.cost
+        if self._runs == 1:
+            self._first_scalars = scalars
+        else:
+            before = self._first_scalars if self._runs == 2 else self._constants
+            self._constants = {k: bits for k, bits in before.items() if scalars.get(k) == bits}
+        if self._work >= _HOT:
+            # Work that runs only once is not compiled, unless someone waits for compiles.
+            self._requested = self._runs > 1
+            compiler.submit(self.promote, now=self._requested)
         return not self._requested
 
     def promote(self) -> None:
         """Move to the second tier, if the code can be had."""
-        if not self.program.is_generated:
-            lowered = Lowered(self.signature, generate=True)
-            if library := compiler.load(codegen.module_source(codegen.generate(lowered))):
-                self.program = _program(lowered, library)
+        if not self.program.is_generated and (
+            library := compiler.load(codegen.module_source(self.source()))
+        ):
+            self.program = _program(Lowered(self.signature, generate=True), library)
         self._requested = True
 
 

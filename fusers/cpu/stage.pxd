@@ -44,6 +44,7 @@ cdef class Stage:
     cdef Shape shape
     cdef readonly object routine
 
+    cdef bint note_run(self, char** addresses, int count) except -1
     cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept
 
 

@@ -73,6 +73,17 @@ cdef class Stage:
         free(self.shape.operands)
         free(self.shape.folds)
 
+    cdef bint note_run(self, char** addresses, int count) except -1:
+        """Tell the routine how much work is coming, and with which scalars."""
+        cdef const Operand* operand
+        cdef int place
+        scalars = {}
+        for place in range(self.shape.operand_count):
+            operand = &self.shape.operands[place]
+            if operand.reach == FIXED and operand.slot < count:
+                scalars[place] = (addresses[operand.slot] + operand.offset)[:operand.itemsize]
+        return self.routine.note_run(self.shape.units * self.shape.unit_size, scalars)
+
     cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept:
         return chunks_at(&self.shape, code) + 2 * self.shape.fold_count * chunk_bytes(&self.shape)
 

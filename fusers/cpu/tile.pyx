@@ -107,7 +107,7 @@ cdef class CpuLaunch(Runnable):
     cdef Private* privates
     cdef int phase_count, slot_count
     cdef Py_ssize_t private_bytes, heaviest
-    # Routines that are not yet compiled and may turn out to be hot, with their work here.
+    # The stages whose routines are not yet compiled and may turn out to be hot.
     cdef list watched
 
     def __cinit__(self, list phases, list temporaries, int slot_count):
@@ -126,7 +126,7 @@ cdef class CpuLaunch(Runnable):
                 size = stage.shape.units * stage.shape.unit_size
                 phase.work += size * stage.routine.cost
                 longest = max(longest, size // max(phase.rows, 1))
-                self.watched.append((stage.routine, size))
+                self.watched.append(stage)
             self.stages += stages
             phase.stop = len(self.stages)
             phase.block = max(BLOCK_ELEMENTS // longest, 1)
@@ -151,7 +151,9 @@ cdef class CpuLaunch(Runnable):
         cdef Program program
         cdef Job job
         if self.watched:
-            self.watched = [each for each in self.watched if each[0].note_run(each[1])]
+            self.watched = [
+                each for each in self.watched if (<Stage>each).note_run(addresses, count)
+            ]
         programs = [(<Stage>stage).routine.program for stage in self.stages]
         for place in range(stages):
             program = <Program>programs[place]

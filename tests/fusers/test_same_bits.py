@@ -1,0 +1,146 @@
+"""CPU results do not depend on the tier, the thread count, the size, or where groups are cut."""
+
+import math
+
+import numpy
+import pytest
+import scipy.special
+
+import fusers
+import ops
+from tests.support.fusion import bits, random_tensors
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 1e-40, 1e-310, 3e38, -104.5, 88.8]
+
+
+def mixture(cut, a, b):
+    """Arithmetic, math functions, selection, casts and reductions. `cut` may end a group."""
+    c = cut(ops.tanh(a * b + 0.5) * ops.exp(-b) - a / (b * b + 1))
+    d = cut(ops.where(c > 0, ops.sin(c), ops.erf(a)) + ops.maximum(a, b) ** 3)
+    e = cut(ops.log1p(ops.abs(d)) ** 0.3 + ops.arctan2(d, 0.7) + (d * 9).astype("int16") // 4)
+    tame = cut(ops.where(ops.isfinite(e), ops.clip(e, -9, 9), 0))
+    rows = ops.softmax(tame, axis=1)
+    return e, rows, tame.sum(), tame.sum(axis=0), tame.T.mean(axis=0), tame[:, :5].sum(axis=0)
+
+
+def results(dtype, cut=lambda x: x):
+    _, (a, b) = random_tensors((301, 517), (301, 517), dtype=dtype)
+    a[0, : len(SPECIAL)] = b[1, : len(SPECIAL)] = SPECIAL
+    b[0, : len(SPECIAL)] = SPECIAL[::-1]
+    found = mixture(cut, ops.asarray(a), ops.asarray(b))
+    fusers.evaluate(found)
+    return [bits(each) for each in found]
+
+
+def evaluated(x):
+    fusers.evaluate(x)
+    return x
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tiers_threads_and_cuts_give_equal_bits(dtype, compile_mode):
+    compile_mode("never")
+    fusers.reset_stats()
+    first = results(dtype)
+    assert fusers.stats().compiled_launches == 0
+    assert results(dtype, evaluated) == first
+    threads = fusers.get_num_threads()
+    try:
+        for count in (1, 2, 5):
+            fusers.set_num_threads(count)
+            assert results(dtype) == first
+    finally:
+        fusers.set_num_threads(threads)
+    compile_mode("wait")
+    fusers.reset_stats()
+    assert results(dtype) == first
+    assert fusers.stats().compiled_launches == fusers.stats().launches > 0
+
+
+def hot_formula(x, rate):
+    return ops.tanh(x / 3.0 + 0.0) * rate - x * 0.0
+
+
+def test_hot_loop_is_compiled_in_the_background_with_its_steady_scalars(compile_mode):
+    compile_mode("background")
+    _, (array,) = random_tensors(1 << 21, dtype="float32")
+    array[: len(SPECIAL)] = SPECIAL
+    x = ops.asarray(array)
+    before = [bits(hot_formula(x, rate)) for rate in (0.125, 0.25, 0.5)]
+    fusers.wait_for_compiles()
+    source = fusers.explain(hot_formula(x, 0.125))
+    fusers.reset_stats()
+    assert [bits(hot_formula(x, rate)) for rate in (0.125, 0.25, 0.5)] == before
+    assert "kf_float_i4(0x40400000ULL)" in source, "3.0 stayed the same"
+    assert "0x3e000000" not in source, "the rate changed"
+    # The same loop with other scalars, where the written ones no longer hold.
+    other = ops.tanh(x / 5.0 + -0.0) * 2.0 - x * 1.0
+    fusers.evaluate(other)
+    fusers.wait_for_compiles()
+    assert (fusers.stats().compiled_launches, fusers.stats().compiles) == (4, 0)
+    compile_mode("never")
+    assert bits(other) == bits(ops.tanh(x / 5.0 + -0.0) * 2.0 - x * 1.0)
+
+
+def test_changing_scalars_and_sizes_compile_once(compile_mode):
+    compile_mode("wait")
+    fusers.reset_stats()
+    for size in range(3000, 3020):
+        x = numpy.arange(float(size))
+        numpy.testing.assert_array_equal(
+            numpy.asarray((ops.asarray(x) * size - 0.5) / (size + 0.25)),
+            (x * size - 0.5) / (size + 0.25),
+        )
+    assert fusers.stats().compiled_launches == 20
+    assert fusers.stats().compiles <= 1
+
+
+def ulps(got, exact):
+    with numpy.errstate(all="ignore"):
+        rounded = exact.astype(got.dtype)
+        errors = numpy.abs(got - exact) / numpy.spacing(numpy.abs(rounded))
+    return numpy.where((got == rounded) | numpy.isnan(got) & numpy.isnan(rounded), 0, errors)
+
+
+@pytest.mark.parametrize("exact", [numpy.exp, numpy.tanh, scipy.special.erf])
+def test_own_float32_functions_are_within_three_ulp_over_the_whole_range(exact):
+    x = numpy.arange(0, 1 << 32, 1021, dtype="uint64").astype("uint32").view("float32")
+    x = numpy.concatenate([x, numpy.array(SPECIAL, "float32")])
+    got = numpy.asarray(getattr(ops, exact.__name__)(x))
+    with numpy.errstate(all="ignore"):
+        wanted = exact(x.astype("float64"))
+    assert ulps(got, wanted).max() <= 3
+    assert (numpy.signbit(got) == numpy.signbit(wanted))[~numpy.isnan(x)].all()
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_own_float64_functions_are_within_two_ulp_of_the_c_library(name):
+    rng = numpy.random.default_rng(0)
+    spread = [rng.uniform(-scale, scale, 20_000) for scale in (1e-8, 1, 7, 1e4, 1e9, 1e15, 1e300)]
+    x = numpy.concatenate([*spread, numpy.arange(50_000) * (math.pi / 2), SPECIAL])
+    with numpy.errstate(all="ignore"):
+        wanted = getattr(numpy, name)(x)
+    got = numpy.asarray(getattr(ops, name)(x))
+    assert ulps(got, wanted).max() <= 2
+    assert bits(got[-len(SPECIAL) :][:2]) == bits(wanted[-len(SPECIAL) :][:2])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((5_000_000,), 0), ((1_000_000, 3), 0), ((30_000, 150), 0), ((4, 1_000_000), 1)],
+)
+def test_sums_meet_the_bound_of_pairwise_summation(shape, axis):
+    for array in (numpy.full(shape, 0.1, "f4"), numpy.random.default_rng(0).random(shape, "f4")):
+        exact = array.sum(axis, dtype="float64")
+        error = numpy.abs(numpy.asarray(ops.asarray(array).sum(axis)) - exact) / exact
+        assert error.max() <= math.log2(shape[axis]) * 2.0**-24
+
+
+def test_float16_conversions_match_numpy_for_every_value():
+    halves = numpy.arange(1 << 16, dtype="uint16").view("float16")
+    with numpy.errstate(all="ignore"):
+        wide = halves.astype("float64")
+        between = (wide[:-1] + wide[1:]) / 2
+        near = numpy.concatenate([wide, between, between * (1 + 1e-12), [65519.9, 65520, 1e300]])
+        assert bits(ops.asarray(halves).astype("float32")) == bits(halves.astype("float32"))
+        assert bits(ops.asarray(near).astype("float16")) == bits(near.astype("float16"))
