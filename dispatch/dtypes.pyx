@@ -44,8 +44,8 @@ cpdef int code_of(object dtype) except -1:
     if 0 <= descr.type_num < 32 and codes_by_number[descr.type_num] >= 0:
         return codes_by_number[descr.type_num]
     raise TypeError(
-        f"dtype {descr} ({(<object>descr).type.__name__}) is not supported; tensors hold bool, integers, "
-        "float16/32/64 and complex64/128"
+        f"dtype {descr} ({(<object>descr).type.__name__}) is not supported; tensors hold bool, "
+        "integers, float16/32/64 and complex64/128"
     )
 
 

@@ -180,13 +180,15 @@ class Grouping:
             or sum(group.size for group, _ in uses) <= node.layout.size
             or (self._costs[slot] <= _CHEAP and len(uses) <= 8)
         )
-        if not affordable or self._must_store(slot, bool(covering)):
+        must_store = self._must_store(slot, bool(covering))
+        if must_store or not affordable:
             if len(covering) != len(first) or len(first) > 2:
                 return False
-            uses = {use: uses[use] for use in first}
-            group, access = covering[0]
-            group.stores.append((access, access))
-            self.stored.add(slot)
+            if must_store or len(first) < len(uses):
+                uses = {use: uses[use] for use in first}
+                group, access = covering[0]
+                group.stores.append((access, access))
+                self.stored.add(slot)
         for (group, access), operands in uses.items():
             self._compute(group, access, operands or ())
         return True

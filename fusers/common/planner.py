@@ -63,7 +63,7 @@ class _Planner:
             slot: self.nodes[slot].layout.nbytes // phase.rows
             for loop in (phase.loops if phase.rows else ())
             for slot in sorted(loop.writes - self.kept)
-            if all(reader is phase for reader, _ in self.readers[slot])
+            if all(reader is phase for reader, _ in self.readers.get(slot, ()))
             and all(writer is phase for writer in self.writers[slot])
         }
 

@@ -54,6 +54,7 @@ ONE_LOOP = {
     "strided": (lambda xp, a, b: a[::2, ::-1] * b[1::2] + 1, [GRID, GRID]),
     "transposed": (lambda xp, a, b: a * 2 + (b - 1).T, [(170, 203), (203, 170)]),
     "permuted": (lambda xp, a, b: a.transpose(2, 0, 1) * 2 + b, [(9, 70, 45), (45, 9, 70)]),
+    "read both ways": (lambda xp, a: (lambda e: e + e[::-1])(xp.exp(a)).sum(axis=1) / 2, [GRID]),
     "reshaped": (lambda xp, a, b: (a * 2).reshape(GRID) + b, [30_000, GRID]),
     "several outputs": (lambda xp, a, b: (a + b, a * b, xp.tanh(a - b)), [N, N]),
     "where and clip": (lambda xp, a, b: xp.where(a > b, xp.clip(a, -1, 1), b * 2), [N, N]),
