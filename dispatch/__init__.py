@@ -6,6 +6,7 @@ A call goes to the highest key in `((argument keys | included) - excluded) & the
 from dispatch import autograd
 from dispatch.autograd.node import Autograd
 from dispatch.expression import ExpressionError
+from dispatch.graph import Graph
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
 from dispatch.layout import Layout, Region
 from dispatch.library import Library
@@ -21,6 +22,7 @@ __all__ = [
     "DispatchKey",
     "DispatchKeySet",
     "ExpressionError",
+    "Graph",
     "Layout",
     "Library",
     "Operator",

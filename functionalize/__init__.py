@@ -5,9 +5,10 @@ A view becomes a `*_copy` operator, and a write becomes a pure operator and a sc
 
 from dispatch import DispatchKey, Library, exclude, include, local_state
 from dispatch.state import Guard
+from functionalize.capturing import capture
 from functionalize.key import Functionalize
 
-__all__ = ["disabled", "enabled", "is_enabled"]
+__all__ = ["capture", "disabled", "enabled", "is_enabled"]
 
 _ON = include(DispatchKey.Functionalize)
 _OFF = exclude(DispatchKey.Functionalize)

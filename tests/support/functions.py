@@ -1,0 +1,53 @@
+"""Seeded random functions of several arrays, which they view and write but never read."""
+
+import random
+
+import numpy
+
+from tests.support.programs import DTYPES, SHAPES, _fitting, _formula, _view
+
+
+def random_function(xp, seed, steps=12):
+    def function(*args):
+        rng, pool = random.Random(seed), list(args)
+        for _ in range(steps):
+            x, choice = rng.choice(pool), rng.randrange(9)
+            if choice < 2:
+                pool.append(_view(xp, rng, x))
+            elif choice < 4:
+                pool.append(_formula(xp, rng, pool, x))
+            elif choice == 4:
+                target = _view(xp, rng, x)
+                target[...] = _formula(xp, rng, pool, target)
+            elif choice == 5:
+                target = _view(xp, rng, x)
+                source = _fitting(xp, rng, pool, target.shape)
+                # NumPy itself misses some overlaps of 1-D operands, so it gets a copy.
+                target[...] = numpy.array(source) if xp is numpy else source
+            elif choice == 6:
+                target = rng.choice([x, _view(xp, rng, x)])
+                target += xp.asarray(_fitting(xp, rng, pool, target.shape), dtype=target.dtype)
+                target %= 19
+            elif choice == 7:
+                rows = [rng.randrange(len(x)) for _ in range(2)]
+                x[rows] = x[rows[::-1]] + 1
+                x[tuple(rng.randrange(size) for size in x.shape)] = rng.randrange(9)
+            elif x.size < 20_000:
+                pool.append(xp.concatenate([x + 1, x], axis=rng.randrange(x.ndim)))
+        return rng.sample(pool, 3)
+
+    return function
+
+
+def random_arguments(xp, seed, draw=0):
+    """Two bases, and three arguments: those bases or views of them, which may overlap."""
+    rng, data = random.Random(-seed), numpy.random.default_rng([seed, draw])
+    shape = rng.choice(SHAPES)
+    bases = [xp.asarray(data.integers(-9, 9, shape).astype(rng.choice(DTYPES))) for _ in range(2)]
+    chosen = [*bases, rng.choice(bases)]
+    return bases, [_view(xp, rng, base) if rng.random() < 0.5 else base for base in chosen]
+
+
+def assert_all_equal(got, expected):
+    for mine, theirs in zip(got, expected, strict=True):
+        numpy.testing.assert_array_equal(numpy.asarray(mine), theirs, strict=True)
