@@ -1,6 +1,12 @@
-"""NumPy's namespace on tensors that fuse and differentiate. Importing it registers everything."""
+"""NumPy's namespace on tensors that fuse and differentiate. Importing it registers everything.
+
+Operators are defined here and now. Composites load on first use, and any other public name of
+NumPy's is served by `ops._namespace`.
+"""
 
 # ruff: noqa: F403
+
+import typing as _typing
 
 from numpy import (
     bool,
@@ -43,14 +49,16 @@ from ops import (
     _convert,
     _creation,
     _elementwise,
+    _fourier,  # noqa: F401
     _gradients,  # noqa: F401
     _indexing,
     _joining,
+    _lapack,  # noqa: F401
     _methods,  # noqa: F401
     _pickling,  # noqa: F401
     _products,
-    _protocols,  # noqa: F401
     _reductions,
+    _routines,  # noqa: F401
     _views,
 )
 from ops._activations import *
@@ -80,3 +88,37 @@ __all__ += _joining.__all__
 __all__ += _products.__all__
 __all__ += _reductions.__all__
 __all__ += _views.__all__
+
+# The whole list takes the composites, so `__getattr__` gives it when it is asked for.
+_EAGER = globals().pop("__all__")
+_SUBMODULES = ("fft", "lib", "linalg", "random", "testing", "typing")
+
+if _typing.TYPE_CHECKING:
+    from ops._calculus import *
+    from ops._contractions import *
+    from ops._diagonals import *
+    from ops._einsum import *
+    from ops._exchange import *
+    from ops._grids import *
+    from ops._inspection import *
+    from ops._numerics import *
+    from ops._ordering import *
+    from ops._rearranging import *
+    from ops._selection import *
+    from ops._statistics import *
+
+
+def __getattr__(name: str) -> _typing.Any:
+    from importlib import import_module
+
+    if name in _SUBMODULES:
+        return import_module(f"ops.{name}")
+    if name == "__all__":
+        return sorted({*_EAGER, *import_module("ops._namespace").public_names()})
+    if name.startswith("_") and not name.startswith(("__array_", "__version")):
+        raise AttributeError(f"module 'ops' has no attribute {name!r}")
+    return import_module("ops._namespace").lookup(name, globals())
+
+
+def __dir__() -> list[str]:
+    return __getattr__("__all__")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from dispatch import DispatchKey, Layout, Operator
+from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut, make_leaf
 from dispatch.dtypes import DTYPES, code_of
 from dispatch.storage import get_device
@@ -50,6 +51,11 @@ def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
     return asarray(
         data, device=None if like is None or type(data) is numpy.ndarray else like.device
     )
+
+
+def has_gradient(x: Any) -> bool:
+    """Whether what is computed from `x` here would be recorded for backward."""
+    return isinstance(x, Tensor) and x.requires_grad and is_grad_enabled()
 
 
 def layout_like(x: Tensor, dtype: Any = None, order: str | None = "K") -> Layout:
@@ -95,7 +101,10 @@ def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
 
 def copy(a: Any, order: str = "K", subok: bool = False) -> Tensor:
     a = as_tensor(a)
-    result: Tensor = convert(a, layout_like(a, None, order))
+    layout = a.layout
+    if not (layout.contiguous and order in ("C", "K")):
+        layout = layout_like(a, None, order)
+    result: Tensor = convert(a, layout)
     return result
 
 
@@ -130,8 +139,10 @@ def _conformed(x: Tensor, dtype: Any, order: str | None, device: Any, copy: bool
     return to_device(x, device) if moves else x
 
 
-def _needs_stacking(items: Any) -> bool:
+def _needs_stacking(items: Any, depth: int = 0) -> bool:
     """Whether a nested list holds tensors that NumPy should not simply read."""
+    if depth == 64:
+        raise ValueError("asarray: a tensor has at most 64 dimensions; this list is nested deeper")
     kinds = set(map(type, items))
     if Tensor in kinds and any(
         isinstance(item, Tensor) and (item.ndim or item.requires_grad or item.device != "cpu")
@@ -139,7 +150,7 @@ def _needs_stacking(items: Any) -> bool:
     ):
         return True
     return not kinds.isdisjoint((list, tuple)) and any(
-        _needs_stacking(item) for item in items if isinstance(item, list | tuple)
+        _needs_stacking(item, depth + 1) for item in items if isinstance(item, list | tuple)
     )
 
 
@@ -172,6 +183,12 @@ def asarray(
 ) -> Tensor:
     """A tensor of `data`. An array is copied unless `copy=False`, which shares its memory. A tensor
     is returned as it is unless it must be converted. `requires_grad=True` makes a new leaf."""
+    if type(data) is Tensor and data.ndim and not (device or copy or order or requires_grad):
+        if dtype is None or data.dtype == dtype:
+            return data
+    elif device in ("C", "F", "A", "K"):
+        # NumPy's third positional argument.
+        device, order = None, device
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
         warn_if_imaginary_is_lost(data, dtype or data.dtype)

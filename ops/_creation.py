@@ -14,6 +14,7 @@ from dispatch.dtypes import code_of
 from dispatch.expression import NUMBERS
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, wrap
+from dispatch.watch import watcher
 from ops._convert import as_dtype, as_tensor, asarray, convert, layout_like, new_layout
 from ops._library import define
 from ops._tensor import Tensor
@@ -87,8 +88,15 @@ def ones(
     return filled(new_layout(as_shape(shape), dtype, order), 1, device, requires_grad)
 
 
+def _unfilled(layout: Layout, device: Any) -> Tensor:
+    # A trace would keep the uninitialised memory as a constant.
+    if watcher() is not None:
+        return filled(layout, 0, device)
+    return wrap(allocate(get_device(device), layout))
+
+
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
-    return wrap(allocate(get_device(device), new_layout(as_shape(shape), dtype, order)))
+    return _unfilled(new_layout(as_shape(shape), dtype, order), device)
 
 
 def _like(a: Any, dtype: Any, order: str, shape: Any, device: Any) -> tuple[Layout, Any]:
@@ -142,7 +150,7 @@ def ones_like(
 
 
 def empty_like(
-    a: Any,
+    prototype: Any,
     dtype: Any = None,
     order: str = "K",
     subok: bool = True,
@@ -150,8 +158,7 @@ def empty_like(
     *,
     device: Any = None,
 ) -> Tensor:
-    layout, device = _like(a, dtype, order, shape, device)
-    return wrap(allocate(get_device(device), layout))
+    return _unfilled(*_like(prototype, dtype, order, shape, device))
 
 
 def arange(

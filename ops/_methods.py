@@ -11,6 +11,7 @@ from dispatch import get_op
 from dispatch.tensor import is_scalar, read
 from ops import _convert, _elementwise, _indexing, _products, _reductions, _tensor, _views
 from ops._regions import copy_
+from ops._shape import Shape
 from ops._tensor import Tensor, extend
 from ops._ufunc import UFUNCS, Ufunc
 
@@ -76,7 +77,37 @@ def _format(x: Tensor, spec: str) -> str:
     return format(read(x)[()], spec) if spec else str(x)
 
 
+class _Unloaded:
+    """Stands for one of the attributes in ops/_attributes.py, until any of them is used."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def _loaded(self) -> Any:
+        from ops._attributes import ATTRIBUTES
+
+        for name in _LOADED_LATER:
+            extend(name, ATTRIBUTES[name])
+        return ATTRIBUTES[self.name]
+
+    def __get__(self, x: Tensor | None, owner: type) -> Any:
+        return self._loaded().__get__(x, owner)
+
+    def __set__(self, x: Tensor, value: Any) -> None:
+        self._loaded()
+        setattr(x, self.name, value)
+
+
+_LOADED_LATER = """
+    __array_function__ __array_namespace__ __array_ufunc__ __ceil__ __dlpack__ __dlpack_device__
+    __floor__ __round__ __trunc__ argpartition argsort as_integer_ratio byteswap choose compress
+    ctypes cumprod cumsum data dump dumps flags flat getfield is_integer partition put repeat resize
+    round searchsorted setfield setflags sort take tobytes tofile trace
+""".split()  # noqa: SIM905
+
 _METHODS: dict[str, Any] = {
+    **{name: _Unloaded(name) for name in _LOADED_LATER},
+    "shape": Shape(),
     "T": property(_views.transpose),
     "mT": property(_views.matrix_transpose),
     "real": property(_views.real, _set_real),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
-from ops._convert import as_tensor
+from ops._convert import as_tensor, astype
 from ops._elementwise import conjugate, multiply
 from ops._library import define
 from ops._tensor import Tensor
@@ -25,7 +25,7 @@ def _product_layout(a: Tensor, b: Tensor) -> Any:
     return shape or None, numpy.result_type(a.dtype, b.dtype)
 
 
-def _conjugated(x: Tensor) -> Tensor:
+def conjugated(x: Tensor) -> Tensor:
     result: Tensor = conjugate(x) if x.dtype.kind == "c" else x
     return result
 
@@ -35,7 +35,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _by_left(grad: Tensor, a_layout: Layout, b: Tensor) -> Any:
-    b = _conjugated(b)
+    b = conjugated(b)
     if b.ndim == 1:
         return grad[..., None] * b
     if a_layout.ndim == 1:
@@ -44,7 +44,7 @@ def _by_left(grad: Tensor, a_layout: Layout, b: Tensor) -> Any:
 
 
 def _by_right(grad: Tensor, a: Tensor, b_layout: Layout) -> Any:
-    a = _conjugated(a)
+    a = conjugated(a)
     if a.ndim == 1:
         return grad * a if b_layout.ndim == 1 else a[:, None] * grad[..., None, :]
     if b_layout.ndim == 1:
@@ -63,11 +63,15 @@ product = define(
 )
 
 
-def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
+def matmul(x1: Any, x2: Any, /, out: Any = None, dtype: Any = None) -> Any:
+    if dtype is not None:
+        x1, x2 = (astype(each, dtype, casting="same_kind", copy=False) for each in (x1, x2))
     return product(x1, x2) if out is None else deliver("matmul", product(x1, x2), out)
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if type(a) is type(b) is Tensor and out is None and a.ndim and 0 < b.ndim <= 2:
+        return product(a, b)
     a, b = as_tensor(a), as_tensor(b)
     if not a.ndim or not b.ndim:
         result = multiply(a, b)

@@ -10,6 +10,7 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
+from dispatch.dtypes import DTYPES
 from ops._convert import as_dtype, as_tensor, asarray, cast
 from ops._elementwise import (
     add,
@@ -46,6 +47,13 @@ __all__ = [
 ]
 
 Axes = tuple[int, ...]
+
+_EVERY_AXIS = [tuple(range(ndim)) for ndim in range(65)]
+_TOTALS = [
+    {"b": as_dtype("i8"), "i": as_dtype("i8"), "u": as_dtype("u8")}.get(each.kind, each)
+    for each in DTYPES
+]
+_BOOL = as_dtype(bool)
 
 
 def _kept(reduced: Tensor, shape: Axes, axes: Axes) -> Tensor:
@@ -98,7 +106,7 @@ _COMBINE = {
 
 def as_axes(name: str, axis: Any, ndim: int) -> Axes:
     if axis is None:
-        return tuple(range(ndim))
+        return _EVERY_AXIS[ndim]
     if type(axis) is int:
         return () if not ndim and axis in (0, -1) else (normalize_axis_index(axis, ndim, name),)
     return normalize_axis_tuple(axis, ndim, name)
@@ -114,6 +122,9 @@ def _reduce(
     initial: Any,
     where: Any,
 ) -> Any:
+    if out is initial is None and where is True:
+        axes = _EVERY_AXIS[a.ndim] if axis is None else as_axes(op.schema.name, axis, a.ndim)
+        return op(a, axes, keepdims, dtype)
     name = op.schema.name
     axes = as_axes(name, axis, a.ndim)
     if initial is not None:
@@ -134,10 +145,10 @@ def _reduce(
     )
 
 
-def _total_dtype(a: Tensor, dtype: Any, out: Any) -> numpy.dtype[Any]:
+def total_dtype(a: Tensor, dtype: Any, out: Any) -> numpy.dtype[Any]:
     if dtype is not None or out is not None:
         return as_dtype(numpy.result_type(a.dtype, out.dtype) if dtype is None else dtype)
-    return a.dtype if a.dtype.kind in "fc" else as_dtype("u8" if a.dtype.kind == "u" else "i8")
+    return _TOTALS[a.layout.code]
 
 
 def sum(
@@ -149,8 +160,10 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
+    if axis is dtype is out is initial is None and where is True and type(a) is Tensor:
+        return _sum(a, _EVERY_AXIS[a.ndim], keepdims, _TOTALS[a.layout.code])
     a = as_tensor(a)
-    return _reduce(_sum, a, axis, _total_dtype(a, dtype, out), out, keepdims, initial, where)
+    return _reduce(_sum, a, axis, total_dtype(a, dtype, out), out, keepdims, initial, where)
 
 
 def prod(
@@ -163,7 +176,7 @@ def prod(
     where: Any = True,
 ) -> Any:
     a = as_tensor(a)
-    return _reduce(_prod, a, axis, _total_dtype(a, dtype, out), out, keepdims, initial, where)
+    return _reduce(_prod, a, axis, total_dtype(a, dtype, out), out, keepdims, initial, where)
 
 
 def max(
@@ -196,13 +209,13 @@ amax, amin = max, min
 def all(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
-    return _reduce(_all, as_tensor(a), axis, as_dtype(bool), out, keepdims, None, where)
+    return _reduce(_all, as_tensor(a), axis, _BOOL, out, keepdims, None, where)
 
 
 def any(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
-    return _reduce(_any, as_tensor(a), axis, as_dtype(bool), out, keepdims, None, where)
+    return _reduce(_any, as_tensor(a), axis, _BOOL, out, keepdims, None, where)
 
 
 def _count(name: str, a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
@@ -221,6 +234,9 @@ def mean(
     where: Any = True,
 ) -> Any:
     a = as_tensor(a)
+    if dtype is out is None and where is True and a.size and a.dtype.char in "fdFD":
+        total = _sum(a, as_axes("mean", axis, a.ndim), keepdims, a.dtype)
+        return total / (a.size // total.size)
     result_dtype = as_dtype(
         dtype if dtype is not None else a.dtype if a.dtype.kind in "fc" else "f8"
     )

@@ -10,6 +10,7 @@ from dispatch import Operator, get_op
 from dispatch.autograd import is_grad_enabled
 from dispatch.expression import NUMBERS
 from dispatch.operators import ROLES
+from dispatch.reduction import REDUCERS
 from ops._convert import as_dtype, as_tensor, asarray, cast, convert, layout_like
 from ops._library import define
 from ops._tensor import FastCall, Tensor
@@ -40,14 +41,12 @@ def deliver(name: str, result: Tensor, out: Any, casting: Any = "same_kind") -> 
     target = writable(name, out, result)
     if target.shape != result.shape:
         raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
-    _check_cast(name, result.dtype, target.dtype, casting)
+    check_cast(name, result.dtype, target.dtype, casting)
     ROLES.copy(target, result)
     return out
 
 
-def _check_cast(
-    name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], casting: Any
-) -> None:
+def check_cast(name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], casting: Any) -> None:
     if not numpy.can_cast(source, target, casting):
         raise TypeError(
             f"{name}: cannot cast from {source!r} to {target!r} with casting rule {casting!r}"
@@ -60,14 +59,17 @@ class Ufunc(FastCall):
     nout = 1
     signature = None
 
-    def __init__(self, op: Operator) -> None:
+    def __init__(self, op: Operator, original: numpy.ufunc | None = None) -> None:
         self.op = op
         self.__name__ = op.schema.name
         self.nin = len(op.schema.arguments)
         self.nargs = self.nin + 1
         self._into = get_op(f"{op.name}.out")
-        self.identity = getattr(getattr(numpy, self.__name__, None), "identity", None)
-        UFUNCS[self.__name__] = self
+        found = original or vars(numpy).get(self.__name__)
+        self.original = found if isinstance(found, numpy.ufunc) else None
+        self.identity = self.original.identity if self.original else None
+        if original is None:
+            UFUNCS[self.__name__] = self
 
     def __repr__(self) -> str:
         return f"<ops.{self.__name__}>"
@@ -79,7 +81,7 @@ class Ufunc(FastCall):
 
     def _in_dtype(self, operands: list[Any], dtype: Any, casting: Any) -> list[Any]:
         wanted: tuple[Any, ...] = (dtype,) * self.nin
-        if isinstance(ufunc := getattr(numpy, self.__name__, None), numpy.ufunc):
+        if ufunc := self.original:
             given = [
                 type(each) if type(each) in NUMBERS[1:] else as_tensor(each).dtype
                 for each in operands
@@ -113,6 +115,8 @@ class Ufunc(FastCall):
             out = args[-1]
         if isinstance(out, tuple):
             (out,) = out
+        if out is Ellipsis:
+            return asarray(self(*operands, where=where, dtype=dtype, casting=casting, order=order))
         if alpha is not None:
             if name not in ("add", "subtract"):
                 raise TypeError(f"{name}: only add and subtract take alpha=")
@@ -132,12 +136,12 @@ class Ufunc(FastCall):
                 else convert(result, layout_like(result, None, order))
             )
         mask = as_tensor(where, result)
-        _check_cast(name, mask.dtype, numpy.dtype(bool), "safe")
+        check_cast(name, mask.dtype, numpy.dtype(bool), "safe")
         choose = UFUNCS["where"]
         if out is None:
             return choose(mask, result, result.dtype.type(0))
         target = writable(name, out, result)
-        _check_cast(name, result.dtype, target.dtype, casting)
+        check_cast(name, result.dtype, target.dtype, casting)
         return deliver(name, choose(mask, cast(result, target.dtype), target), out)
 
     def outer(self, a: Any, b: Any, /, **options: Any) -> Any:
@@ -147,7 +151,45 @@ class Ufunc(FastCall):
     def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
         from ops._indexing import update_at
 
-        update_at(self.__name__, writable(f"{self.__name__}.at", a, b), indices, b)
+        target = writable(f"{self.__name__}.at", a, b)
+        if self.__name__ in UFUNCS:
+            update_at(self.__name__, target, indices, b)
+        else:
+            self._in_numpy("at", target, indices, *[b][: self.nin - 1])
+
+    def _in_numpy(self, method: str, *args: Any, **options: Any) -> Any:
+        from ops._fallback import run_in_numpy
+
+        if self.original is None:
+            raise ValueError(f"{self.__name__}: has no {method} method")
+        return run_in_numpy(getattr(self.original, method), args, options, method == "at")
+
+    def reduce(
+        self,
+        array: Any,
+        axis: Any = 0,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Any:
+        out = out[0] if isinstance(out, tuple) else out
+        method = REDUCERS.get(self.__name__)
+        if method in ("sum", "prod"):
+            return getattr(as_tensor(array), method)(axis, dtype, out, keepdims, **options)
+        if method and dtype is None and (method in ("max", "min") or "initial" not in options):
+            return getattr(as_tensor(array), method)(axis, out, keepdims, **options)
+        return self._in_numpy("reduce", array, axis, dtype, out=out, keepdims=keepdims, **options)
+
+    def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        array, out = as_tensor(array), out[0] if isinstance(out, tuple) else out
+        method = REDUCERS.get(self.__name__)
+        if method in ("sum", "prod") and array.ndim and axis is not None:
+            return getattr(array, f"cum{method}")(axis, dtype, out)
+        return self._in_numpy("accumulate", array, axis, dtype, out=out)
+
+    def reduceat(self, array: Any, indices: Any, *args: Any, **options: Any) -> Any:
+        return self._in_numpy("reduceat", array, indices, *args, **options)
 
 
 def ufunc(

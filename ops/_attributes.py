@@ -1,0 +1,204 @@
+"""The rest of ndarray's methods and attributes, attached when one of them is first used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+
+import ops
+from dispatch.tensor import freeze, is_readonly, read
+from ops import _exchange, _protocols
+from ops._convert import has_gradient, is_fortran
+from ops._creation import as_shape
+from ops._fallback import run_in_numpy
+from ops._inspection import API_VERSIONS
+from ops._selection import put, write_flat
+from ops._tensor import Tensor
+
+
+class Flags:
+    """`x.flags`."""
+
+    __slots__ = ("_tensor",)
+    aligned, writebackifcopy = True, False
+    c_contiguous = contiguous = property(lambda self: self._tensor.layout.contiguous)
+    f_contiguous = fortran = property(lambda self: is_fortran(self._tensor))
+    forc = property(lambda self: self.c_contiguous or self.f_contiguous)
+    fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)
+    owndata = property(lambda self: self._tensor.base is None)
+    writeable = property(
+        lambda self: not is_readonly(self._tensor),
+        lambda self, write: _setflags(self._tensor, write),
+    )
+    _NAMES = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE", "ALIGNED", "WRITEBACKIFCOPY")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def _attribute(self, key: str) -> str:
+        name = next((each for each in self._NAMES if each[0] == key), key).lower()
+        if not key.isupper() or not hasattr(self, name):
+            raise KeyError(f"unknown flag {key!r}")
+        return name
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, self._attribute(key))
+
+    def __setitem__(self, key: str, value: bool) -> None:
+        setattr(self, self._attribute(key), value)
+
+    def __repr__(self) -> str:
+        return "".join(f"  {name} : {self[name]}\n" for name in self._NAMES)
+
+
+def _setflags(x: Tensor, write: bool | None = None) -> None:
+    if write and is_readonly(x):
+        raise ValueError("setflags: a read-only tensor stays so; write to a .copy()")
+    if write is not None and not write:
+        freeze(x)
+
+
+class Flat:
+    """`x.flat`: the elements in C order, to iterate over, read and write."""
+
+    def __init__(self, base: Tensor) -> None:
+        self.base, self.index = base, 0
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return self
+
+    def __next__(self) -> Tensor:
+        if self.index >= self.base.size:
+            raise StopIteration
+        self.index += 1
+        return self[self.index - 1]
+
+    def _element(self, place: int) -> Any:
+        return numpy.unravel_index(range(self.base.size)[place], self.base.shape)
+
+    def _places(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return ops.arange(*key.indices(len(self)), device=self.base.device)
+        return ops.arange(len(self), device=self.base.device)[key]
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and not self.base.layout.contiguous:
+            return self.base[self._element(key)]
+        return self.base.ravel()[key].copy()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        if type(key) is int and not self.base.layout.contiguous:
+            self.base[self._element(key)] = values
+        elif not ops.ndim(values):
+            write_flat(self.base, key, values)
+        else:
+            put(self.base, self._places(key), values)
+
+    def copy(self) -> Any:
+        return self.base.flatten()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if has_gradient(self.base):
+            raise TypeError("flat: as an array this would lose the gradient; use .ravel()")
+        return numpy.array(read(self.base).ravel(), dtype, copy=copy)
+
+
+def _sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
+    x[...] = ops.sort(x, int(axis), *args, **options)
+
+
+def _resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
+    shape = as_shape(shape[0] if len(shape) == 1 else shape)
+    if math.prod(shape) != x.size or not x.layout.contiguous:
+        raise ValueError(
+            "resize: a tensor cannot change its size in place; use ops.resize or ops.pad"
+        )
+    x.shape = shape
+
+
+def _byteswap(x: Tensor, inplace: bool = False) -> Any:
+    swapped = run_in_numpy(numpy.ndarray.byteswap, (x[...],), {})
+    return x.copy_(swapped) if inplace else swapped
+
+
+def _in_numpy(name: str, writes: bool = False) -> Callable[..., Any]:
+    def method(x: Tensor, *args: Any, **options: Any) -> Any:
+        def call(array: Any, *args: Any, **options: Any) -> Any:
+            return getattr(array, name)(*args, **options)
+
+        call.__name__ = name
+        return run_in_numpy(call, (x, *args), options, writes)
+
+    return method
+
+
+def _as_number(name: str) -> Callable[..., Any]:
+    """A method of Python's numbers, which only scalars have."""
+
+    def method(x: Tensor) -> Any:
+        if x.ndim or x.dtype.kind == "c":
+            raise TypeError(f"{name}: needs a real scalar, got {x.dtype} of shape {x.shape}")
+        return getattr(float(x) if name == "is_integer" else x.item(), name)()
+
+    return method
+
+
+def _round(x: Tensor, ndigits: int | None = None) -> Any:
+    return _as_number("__round__")(x) if ndigits is None else ops.round(x, ndigits)
+
+
+def _namespace(x: Tensor, /, *, api_version: str | None = None) -> Any:
+    if api_version not in (None, *API_VERSIONS):
+        raise ValueError(f"array API version {api_version!r} is not one of {API_VERSIONS}")
+    return ops
+
+
+ATTRIBUTES: dict[str, Any] = {
+    "__array_function__": _protocols.array_function,
+    "__array_namespace__": _namespace,
+    "__array_ufunc__": _protocols.array_ufunc,
+    "__dlpack__": _exchange.to_dlpack,
+    "__dlpack_device__": _exchange.dlpack_device,
+    "__round__": _round,
+    "byteswap": _byteswap,
+    "compress": lambda x, condition, *args, **options: ops.compress(condition, x, *args, **options),
+    "ctypes": property(lambda x: _exchange.lent(x).ctypes),
+    "data": property(lambda x: read(x).data),
+    "flags": property(Flags),
+    "flat": property(Flat, lambda x, values: Flat(x).__setitem__(slice(None), values)),
+    "put": lambda x, indices, values, mode="raise": put(x, indices, values, mode),
+    "resize": _resize,
+    "setflags": _setflags,
+    "sort": _sort,
+}
+for _name in (
+    "argsort",
+    "choose",
+    "cumprod",
+    "cumsum",
+    "repeat",
+    "round",
+    "searchsorted",
+    "take",
+    "trace",
+):
+    ATTRIBUTES[_name] = getattr(ops, _name)
+for _name in (
+    "argpartition",
+    "dump",
+    "dumps",
+    "getfield",
+    "partition",
+    "setfield",
+    "tobytes",
+    "tofile",
+):
+    ATTRIBUTES[_name] = _in_numpy(_name, writes=_name in ("partition", "setfield"))
+for _name in ("__ceil__", "__floor__", "__trunc__", "as_integer_ratio", "is_integer"):
+    ATTRIBUTES[_name] = _as_number(_name)

@@ -1,0 +1,210 @@
+"""Running totals, differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from dispatch import Operator
+from dispatch.expression import NUMBERS
+from ops import _routines
+from ops._convert import as_tensor, cast
+from ops._creation import full, zeros_like
+from ops._elementwise import select_where
+from ops._fallback import run_in_numpy
+from ops._joining import as_tensors, concatenate
+from ops._products import conjugated
+from ops._rearranging import with_rank
+from ops._reductions import total_dtype
+from ops._selection import along
+from ops._tensor import Tensor
+from ops._ufunc import deliver
+from ops._views import broadcast_to, ravel
+
+__all__ = [
+    "convolve", "correlate", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff",
+    "gradient", "interp", "polyval", "trapezoid",
+]  # fmt: skip
+
+_FLOAT = numpy.dtype(float)
+
+
+def _running(op: Operator, a: Tensor, axis: Any, dtype: Any, out: Any, start: Any = None) -> Any:
+    name = op.schema.name
+    a = ravel(a) if axis is None or not a.ndim else a
+    axis = normalize_axis_index(axis or 0, a.ndim, name)
+    result = op(cast(a, total_dtype(a, dtype, out)), axis)
+    if start is not None:
+        first = full(_one_thick(a, axis), start, result.dtype, device=a.device)
+        result = concatenate((first, result), axis)
+    return deliver(name, result, out, "unsafe")
+
+
+def _one_thick(a: Tensor, axis: int) -> tuple[int, ...]:
+    return (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    return _running(_routines.cumsum, as_tensor(a), axis, dtype, out)
+
+
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    return _running(_routines.cumprod, as_tensor(a), axis, dtype, out)
+
+
+def _cumulative(op: Operator, identity: int) -> Any:
+    def function(
+        x: Any,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        x = as_tensor(x)
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"{function.__name__}: shape {x.shape} needs an axis")
+        return _running(op, x, axis, dtype, out, identity if include_initial else None)
+
+    function.__name__ = function.__qualname__ = op.schema.name.replace("cum", "cumulative_")
+    return function
+
+
+cumulative_sum, cumulative_prod = (
+    _cumulative(_routines.cumsum, 0),
+    _cumulative(_routines.cumprod, 1),
+)
+
+
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = as_tensor(a)
+    if n == 0:
+        return a
+    if n < 0 or not a.ndim:
+        raise ValueError(f"diff: needs n >= 0 and a dimension, got {n} and shape {a.shape}")
+    axis = normalize_axis_index(axis, a.ndim, "diff")
+    if prepend is not None or append is not None:
+        pieces = as_tensors([each for each in (prepend, a, append) if each is not None])
+        a = concatenate(
+            [x if x.ndim else broadcast_to(x, _one_thick(a, axis)) for x in pieces], axis
+        )
+    for _ in range(n):
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+        a = later != earlier if a.dtype.kind == "b" else later - earlier
+    return a
+
+
+def _steps(spacing: Any, f: Tensor, axis: int) -> Any:
+    """One step if the points are evenly spaced, else all of them, lying along the axis."""
+    if type(spacing) in NUMBERS or not (spacing := as_tensor(spacing, f)).ndim:
+        return spacing
+    if spacing.shape != (f.shape[axis],):
+        raise ValueError(
+            f"gradient: coordinates {spacing.shape} do not fit axis {axis} of {f.shape}"
+        )
+    steps = diff(cast(spacing, _FLOAT) if spacing.dtype.kind in "iu" else spacing)
+    if not steps.requires_grad and (steps == steps[0]).all():
+        return steps[0]
+    return steps[(..., *[None] * (f.ndim - 1 - axis))]
+
+
+def _slope(f: Tensor, dx: Any, axis: int, edge_order: int) -> Tensor:
+    def part(start: int | None, stop: int | None) -> Tensor:
+        return f[along(axis, slice(start, stop))]
+
+    before, middle, after = part(None, -2), part(1, -1), part(2, None)
+    is_even = not getattr(dx, "ndim", 0)
+    if is_even:
+        inner = (after - before) / (2.0 * dx)
+    else:
+        p, q = dx[:-1], dx[1:]
+        inner = -q / (p * (p + q)) * before + (q - p) / (p * q) * middle + p / (q * (p + q)) * after
+    if edge_order == 1:
+        first = (part(1, 2) - part(0, 1)) / (dx if is_even else dx[:1])
+        last = (part(-1, None) - part(-2, -1)) / (dx if is_even else dx[-1:])
+    else:
+        if is_even:
+            left, right = (-1.5 / dx, 2.0 / dx, -0.5 / dx), (0.5 / dx, -2.0 / dx, 1.5 / dx)
+        else:
+            p, q, r, s = dx[:1], dx[1:2], dx[-2:-1], dx[-1:]
+            left = -(2.0 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
+            right = s / (r * (r + s)), -(s + r) / (r * s), (2.0 * s + r) / (s * (r + s))
+        first = left[0] * part(0, 1) + left[1] * part(1, 2) + left[2] * part(2, 3)
+        last = right[0] * part(-3, -2) + right[1] * part(-2, -1) + right[2] * part(-1, None)
+    return cast(concatenate((first, inner, last), axis), f.dtype)
+
+
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = as_tensor(f)
+    f = f if f.dtype.kind not in "iu" else cast(f, _FLOAT)
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim, "gradient")
+    spacings = varargs or (1.0,)
+    if len(spacings) == 1 and not numpy.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"gradient: got {len(spacings)} spacings for {len(axes)} axes")
+    if edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
+        raise ValueError(f"gradient: edge_order must be 1 or 2, and below the sizes in {f.shape}")
+    slopes = [
+        _slope(f, _steps(spacing, f, each), each, edge_order)
+        for spacing, each in zip(spacings, axes, strict=True)
+    ]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = as_tensor(y)
+    axis = normalize_axis_index(axis, y.ndim, "trapezoid")
+    if x is not None:
+        x = as_tensor(x, y)
+        dx = (
+            diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
+            if x.ndim == 1
+            else diff(x, 1, axis - y.ndim)
+        )
+    return (dx * (y[along(axis, slice(1, None))] + y[along(axis, slice(-1))]) / 2.0).sum(axis)
+
+
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, knots, values = operands = as_tensors((x, xp, fp))
+    if period is not None or any(each.dtype.kind == "c" for each in operands):
+        return run_in_numpy(numpy.interp, (*operands, left, right, period), {})
+    x, knots, values = (cast(each, _FLOAT) for each in operands)
+    result = _routines.interp(x, knots, values)
+    if left is not None:
+        result = select_where(x < knots[0], left, result)
+    if right is not None:
+        result = select_where(x > knots[-1], right, result)
+    return result if result.ndim else result[()]
+
+
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    a, v = (with_rank(each, 1) for each in as_tensors((a, v)))
+    return _routines.convolve(
+        a, v, mode if isinstance(mode, str) else ("valid", "same", "full")[mode]
+    )
+
+
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = as_tensors((a, v))
+    if a.ndim != 1 or v.ndim != 1:
+        raise ValueError(f"correlate: needs vectors, got shapes {a.shape} and {v.shape}")
+    if len(a) < len(v):
+        # NumPy swaps them, which moves the centre of an even window.
+        return conjugated(correlate(v, a, mode))[::-1].copy()
+    return convolve(a, conjugated(v[::-1]), mode)
+
+
+def polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, numpy.poly1d):
+        return run_in_numpy(numpy.polyval, (p, x), {})
+    x, p = as_tensors((x, p))
+    result = zeros_like(x)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result

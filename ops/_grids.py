@@ -1,0 +1,114 @@
+"""Coordinate grids, and the objects that build tensors from an index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from dispatch.expression import NUMBERS
+from ops._convert import as_dtype, cast
+from ops._creation import arange, as_shape, zeros
+from ops._fallback import run_in_numpy
+from ops._joining import as_tensors, concatenate, stack
+from ops._rearranging import with_rank
+from ops._tensor import Tensor
+from ops._views import broadcast_to, moveaxis, reshape
+
+__all__ = ["c_", "fromfunction", "indices", "meshgrid", "mgrid", "ogrid", "r_"]
+
+
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Tensor, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grids = [
+        reshape(line, [line.size if k == axis else 1 for k in range(len(xi))])
+        for line, axis in zip(as_tensors(xi), axes, strict=True)
+    ]
+    if not sparse:
+        shape = numpy.broadcast_shapes(*[grid.shape for grid in grids])
+        grids = [broadcast_to(grid, shape) for grid in grids]
+    return tuple([grid.copy() for grid in grids] if copy else grids)
+
+
+def _lines(shape: Any, dtype: Any, device: Any) -> list[Tensor]:
+    shape = as_shape(shape)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"negative dimensions are not allowed, got {shape}")
+    return [cast(arange(size, device=device), as_dtype(dtype)) for size in shape]
+
+
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False, *, device: Any = None) -> Any:
+    grids = meshgrid(*_lines(dimensions, dtype, device), sparse=sparse, indexing="ij")
+    return grids if sparse else stack(grids) if grids else zeros(0, dtype, device=device)
+
+
+def fromfunction(
+    function: Callable[..., Any],
+    shape: Any,
+    *,
+    dtype: Any = float,
+    device: Any = None,
+    **options: Any,
+) -> Any:
+    return function(*meshgrid(*_lines(shape, dtype, device), indexing="ij"), **options)
+
+
+def _from_slices(original: Any, key: slice | tuple[slice, ...]) -> Any:
+    """`original[key]`, where the bounds of the slices may be tensors."""
+
+    def grid(*bounds: Any) -> Any:
+        slices = tuple([slice(*each) for each in bounds])
+        return original[slices if isinstance(key, tuple) else slices[0]]
+
+    spans = key if isinstance(key, tuple) else (key,)
+    return run_in_numpy(grid, tuple([(each.start, each.stop, each.step) for each in spans]), {})
+
+
+class _Grid:
+    """`mgrid` and `ogrid`."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        return _from_slices(self._original, key)
+
+
+class _Joiner:
+    """`r_` and `c_`: `axis` to join on, the least `ndim`, and where a vector's own axis goes."""
+
+    def __init__(self, axis: int, ndim: int, place: int) -> None:
+        self._settings = (axis, ndim, place)
+
+    def __getitem__(self, key: Any) -> Any:
+        items = list(key) if isinstance(key, tuple) else [key]
+        given = [int(part) for part in items.pop(0).split(",")] if type(items[0]) is str else []
+        axis, ndim, place = (*given, *self._settings[len(given) :])
+        items = [
+            _from_slices(numpy.r_, item) if isinstance(item, slice) else item for item in items
+        ]
+        pieces = as_tensors(items)
+        dtype = numpy.result_type(
+            *[
+                item if type(item) in NUMBERS else x.dtype
+                for item, x in zip(items, pieces, strict=True)
+            ]
+        )
+        for k, piece in enumerate(pieces):
+            pieces[k] = with_rank(cast(piece, dtype), ndim)
+            if 0 < piece.ndim < ndim:
+                start = place if place >= 0 else place + ndim - piece.ndim + 1
+                own = range(ndim - piece.ndim, ndim)
+                pieces[k] = moveaxis(pieces[k], own, range(start, start + piece.ndim))
+        return concatenate(pieces, axis)
+
+
+mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)
+r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)

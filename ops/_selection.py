@@ -1,0 +1,227 @@
+"""Composites that read or write chosen elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+from numpy.lib.array_utils import normalize_axis_index
+
+from dispatch.expression import NUMBERS
+from ops._convert import as_tensor, asarray, cast, copy
+from ops._creation import arange, zeros_like
+from ops._elementwise import clip, select_where
+from ops._indexing import assignable, nonzero
+from ops._joining import as_tensors, stack
+from ops._reductions import sum
+from ops._tensor import Tensor
+from ops._ufunc import check_cast, deliver, writable
+from ops._views import moveaxis, ravel, reshape
+
+__all__ = [
+    "apply_along_axis", "argwhere", "choose", "compress", "copyto", "count_nonzero", "extract",
+    "flatnonzero", "piecewise", "place", "put", "put_along_axis", "putmask", "select", "take",
+    "take_along_axis",
+]  # fmt: skip
+
+_BOOL, _INTP = numpy.dtype(bool), numpy.dtype(numpy.intp)
+
+
+def along(axis: int, entry: Any) -> tuple[Any, ...]:
+    """The key that applies `entry` to one axis."""
+    return (*(slice(None),) * axis, entry)
+
+
+def _positions(name: str, given: Any, like: Tensor, size: int, mode: str | None) -> Tensor:
+    if isinstance(given, Tensor | numpy.ndarray):
+        check_cast(name, given.dtype, _INTP, "same_kind")
+    places = cast(given, _INTP) if isinstance(given, Tensor) else asarray(given, _INTP, like.device)
+    if mode not in ("raise", "wrap", "clip", None):
+        raise ValueError(f"{name}: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
+    return (
+        places % size if mode == "wrap" else clip(places, 0, size - 1) if mode == "clip" else places
+    )
+
+
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Any:
+    a = as_tensor(a)
+    a = ravel(a) if axis is None or not a.ndim else a
+    axis = normalize_axis_index(axis or 0, a.ndim, "take")
+    result = a[along(axis, _positions("take", indices, a, a.shape[axis], mode))]
+    # Indexing may give a view, or put the indexed axis outermost in memory.
+    is_fresh = result.base is None and result.layout.contiguous
+    return deliver("take", result if is_fresh else copy(result, "C"), out)
+
+
+def _line_key(name: str, a: Tensor, indices: Any, axis: int) -> tuple[Tensor, ...]:
+    indices, axis = asarray(indices, device=a.device), normalize_axis_index(axis, a.ndim, name)
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"{name}: indices must be integers, got {indices.dtype}")
+    if indices.ndim != a.ndim:
+        raise ValueError(f"{name}: indices need {a.ndim} dimensions, got shape {indices.shape}")
+    return tuple(
+        indices if k == axis else arange(size, device=a.device)[(..., *[None] * (a.ndim - 1 - k))]
+        for k, size in enumerate(a.shape)
+    )
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    a = ravel(arr) if axis is None else as_tensor(arr)
+    return a[_line_key("take_along_axis", a, indices, axis or 0)]
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    a = writable("put_along_axis", arr, values)
+    if axis is None:
+        write_flat(a, indices, values)
+    else:
+        a[_line_key("put_along_axis", a, indices, axis)] = values
+
+
+def write_flat(a: Tensor, key: Any, values: Any) -> None:
+    """`a.ravel()[key] = values`, in `a` itself however it is laid out."""
+    if a.layout.contiguous or a.ndim == 1:
+        reshape(a, -1)[key] = values
+    else:
+        flat = ravel(a)
+        flat[key] = values
+        a[...] = reshape(flat, a.shape)
+
+
+def cycled(values: Tensor, count: int) -> Tensor:
+    """The elements, repeated or cut to a count; or just one, which broadcasts."""
+    flat = ravel(values)
+    if flat.size in (0, 1, count):
+        return flat
+    return flat[arange(count, device=flat.device) % flat.size]
+
+
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    a = writable("put", a, v)
+    places, values = ravel(_positions("put", ind, a, a.size, mode)), assignable(a, v)
+    if values.size:
+        write_flat(a, places, cycled(values, places.size))
+
+
+def _mask(name: str, given: Any, a: Tensor) -> Tensor:
+    mask = cast(as_tensor(given, a), _BOOL)
+    if mask.size != a.size:
+        raise ValueError(f"{name}: the mask has {mask.size} elements and the data {a.size}")
+    return reshape(mask, a.shape)
+
+
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    a = writable("putmask", a, values)
+    mask, values = _mask("putmask", mask, a), cycled(assignable(a, values), a.size)
+    if values.size:
+        a[...] = select_where(mask, reshape(values, a.shape if values.size > 1 else ()), a)
+
+
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    a = writable("place", arr, vals)
+    places, values = flatnonzero(_mask("place", mask, a)), assignable(a, vals)
+    if places.size and not values.size:
+        raise ValueError("place: cannot insert from an empty array")
+    put(a, places, values)
+
+
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = writable("copyto", dst, src)
+    if type(src) in NUMBERS:
+        check_cast("copyto", numpy.result_type(target.dtype, src), target.dtype, casting)
+    else:
+        src = as_tensor(src, target)
+        check_cast("copyto", src.dtype, target.dtype, casting)
+    source = assignable(target, src)
+    if where is not True:
+        mask = as_tensor(where, target)
+        check_cast("copyto", mask.dtype, _BOOL, "safe")
+        source = select_where(mask, source, target)
+    target[...] = source
+
+
+def flatnonzero(a: Any) -> Tensor:
+    return nonzero(ravel(a))[0]
+
+
+def argwhere(a: Any) -> Any:
+    a = as_tensor(a)
+    return stack(nonzero(a)).T if a.ndim else argwhere(a[None])[:, :0]
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum(cast(as_tensor(a), _BOOL), axis, _INTP, keepdims=keepdims)
+
+
+def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
+    a, condition = as_tensors((a, condition))
+    if condition.ndim != 1:
+        raise ValueError(f"compress: the condition must be a vector, got shape {condition.shape}")
+    return take(a, nonzero(condition)[0], axis, out)
+
+
+def extract(condition: Any, arr: Any) -> Any:
+    return take(arr, flatnonzero(condition))
+
+
+def _common_dtype(choices: Sequence[Any]) -> tuple[list[Any], numpy.dtype[Any]]:
+    kept = [each if type(each) in NUMBERS else as_tensor(each) for each in choices]
+    return kept, numpy.result_type(*[getattr(each, "dtype", each) for each in kept])
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions = as_tensors(condlist)
+    if len(conditions) != len(choicelist) or not conditions:
+        raise ValueError("select: needs one or more conditions, and a choice for each")
+    if any(each.dtype != _BOOL for each in conditions):
+        raise TypeError("select: the conditions must be boolean")
+    choices, dtype = _common_dtype([*choicelist, default])
+    result = asarray(choices.pop(), dtype, conditions[0].device)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = select_where(condition, choice, result)
+    return result
+
+
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    a, (options, dtype) = as_tensor(a), _common_dtype(choices)
+    which = _positions("choose", a, a, len(options), mode)
+    if mode == "raise" and ((which < 0) | (which >= len(options))).any():
+        raise ValueError("choose: invalid entry in choice array")
+    tests = [which == k for k in range(len(options))]
+    return deliver("choose", select(tests, options, dtype.type(0))[()], out)
+
+
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Tensor:
+    x = as_tensor(x)
+    is_one = not numpy.ndim(condlist) or (x.ndim and not numpy.ndim(condlist[0]))
+    masks = [cast(each, _BOOL) for each in as_tensors([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~stack(masks).any(0))
+    if len(funclist) != len(masks):
+        raise ValueError(f"piecewise: got {len(funclist)} functions for {len(masks)} conditions")
+    result = zeros_like(x)
+    for mask, function in zip(masks, funclist, strict=True):
+        if not callable(function):
+            result[mask] = function
+        elif (chosen := x[mask]).size:
+            result[mask] = function(chosen, *args, **options)
+    return result
+
+
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **options: Any
+) -> Tensor:
+    a = as_tensor(arr)
+    axis = normalize_axis_index(axis, a.ndim, "apply_along_axis")
+    lines = moveaxis(a, axis, -1)
+    batch = lines.shape[:-1]
+    if 0 in batch:
+        raise ValueError(f"apply_along_axis: there are no lines in shape {a.shape}")
+    results = [copy(func1d(lines[place], *args, **options)) for place in numpy.ndindex(batch)]
+    first = results[0]
+    joined = stack(results, dtype=first.dtype, casting="unsafe")
+    added = range(len(batch), len(batch) + first.ndim)
+    return moveaxis(reshape(joined, batch + first.shape), added, range(axis, axis + first.ndim))

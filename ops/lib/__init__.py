@@ -1,0 +1,14 @@
+"""`numpy.lib`, with `stride_tricks` on tensors."""
+
+from typing import Any
+
+import numpy
+
+from ops._fallback import counterpart
+from ops.lib import stride_tricks
+
+__all__ = ["stride_tricks"]
+
+
+def __getattr__(name: str) -> Any:
+    return counterpart(numpy.lib, name, globals())

@@ -1,0 +1,152 @@
+"""Scans, sorting, LAPACK, Fourier transforms and random draws."""
+
+import numpy
+
+from tests.ops.records import COMPLEX, INTEGERS, REAL, Record
+
+ONES = numpy.ones((2, 3))
+LAPACK = ("int16", "float32", "float64", *COMPLEX)
+NOT_SQUARE = [(numpy.linalg.LinAlgError, (ONES,))]
+
+
+def _lines(make, *rest):
+    return [(make(make.n, 2), 0, *rest), (make(2, make.n).T, 1, *rest), (make(0), 0, *rest)]
+
+
+def _factors(make):
+    x = make(3, 4)
+    x[0, 1] = x[1, 0] = 0
+    return [*_lines(make)[1:], (x, 1)]
+
+
+def _ordering(name, reference):
+    return Record(
+        name,
+        lambda x, axis, stable: reference(x, axis, stable=stable),
+        lambda make: _lines(make, True) + _lines(make, False),
+        bad=[(IndexError, (ONES, 2, True))],
+    )
+
+
+def _matrix(make, *batch):
+    """Hermitian and well conditioned, as far as its lower triangle says."""
+    return make(*batch, 3, 3, low=-1, high=1) + numpy.diag([5, 9, 14]).astype(make.dtype)
+
+
+def _matrices(make):
+    return [(_matrix(make),), (_matrix(make, 2).mT,)]
+
+
+def _square(name, reference=None, samples=_matrices, dtypes=LAPACK, **fields):
+    reference = reference or getattr(numpy.linalg, name)
+    return Record(name, reference, samples, dtypes, NOT_SQUARE, **fields)
+
+
+def _cofactors(a):
+    minors = [
+        [numpy.linalg.det(numpy.delete(numpy.delete(a, i, -2), j, -1)) for j in range(3)]
+        for i in range(3)
+    ]
+    signs = numpy.array([[1, -1, 1], [-1, 1, -1], [1, -1, 1]], "i1")
+    return numpy.moveaxis(numpy.array(minors), (0, 1), (-2, -1)) * signs
+
+
+def _with_singular(make):
+    singular = numpy.array([[1, 2, 3], [2, 4, 6], [1, 0, 1]], make.dtype)
+    return _matrices(make) + [(singular,)] * (not make.smooth)
+
+
+def _transform(name, dtypes=LAPACK):
+    return Record(
+        name,
+        getattr(numpy.fft, name),
+        lambda make: [
+            (make(make.n, 2), make.n, 0, "backward"),
+            (make(2, 3), 6, 1, "ortho"),
+            (make(5), 4, 0, "forward"),
+            (make(2), 5, 0, "backward"),
+        ],
+        dtypes,
+        bad=[(ValueError, (ONES, 0, 0, "ortho")), (ValueError, (ONES, 2, 0, "sideways"))],
+    )
+
+
+def _knots(make):
+    return [(make(make.n + 3), numpy.array([-2.0, -0.5, 1.0, 2.0]), make(4))]
+
+
+def _scaled_draw(xp, parameters):
+    return xp.asarray(numpy.random.default_rng(0).random(3)) * parameters[0]
+
+
+RECORDS = [
+    Record(
+        "cumsum", lambda x, axis: x.cumsum(axis, x.dtype), _lines, bad=[(IndexError, (ONES, 2))]
+    ),
+    Record(
+        "cumprod", lambda x, axis: x.cumprod(axis, x.dtype), _factors, bad=[(IndexError, (ONES, 2))]
+    ),
+    _ordering("sort", numpy.sort),
+    _ordering("argsort", numpy.argsort),
+    Record(
+        "searchsorted",
+        numpy.searchsorted,
+        lambda make: [(numpy.sort(make(5)), make(make.n, 2), side) for side in ("left", "right")],
+        bad=[(ValueError, (ONES, ONES, "left")), (ValueError, (ONES[0], ONES, "middle"))],
+    ),
+    Record(
+        "bincount",
+        numpy.bincount,
+        lambda make: [
+            (make(make.n, low=0, dtype="int32"), weights, 2)
+            for weights in (make(make.n), None)[: 2 - make.smooth]
+        ],
+        dtypes=("float32", "float64"),
+        bad=[(ValueError, (numpy.array([-1]), None, 0)), (TypeError, (ONES[0], None, 0))],
+        meta=False,
+    ),
+    Record(
+        "interp",
+        numpy.interp,
+        _knots,
+        dtypes=("float64",),
+        bad=[(ValueError, (ONES, ONES[0], ONES[:, 0]))],
+    ),
+    Record(
+        "convolve",
+        numpy.convolve,
+        lambda make: [
+            (make(m), make(n), mode)
+            for m, n in [(make.n + 2, 2), (2, 4), (3, 3)]
+            for mode in ("full", "same", "valid")
+        ],
+        dtypes=INTEGERS + LAPACK[1:],
+        bad=[(ValueError, (ONES, ONES, "full")), (ValueError, (ONES[0], ONES[0, :0], "full"))],
+    ),
+    Record(
+        "draw",
+        lambda call, parameters: call(numpy, parameters),
+        lambda make: [(_scaled_draw, [make(3)])],
+        dtypes=("float64",),
+        meta=False,
+        differentiable=False,
+    ),
+    Record(
+        "solve",
+        numpy.linalg.solve,
+        lambda make: [(_matrix(make), make(2, 3, 2)), (_matrix(make, 2), make(3, 1))],
+        LAPACK,
+        bad=[(numpy.linalg.LinAlgError, (ONES, ONES)), (ValueError, (numpy.eye(3), ONES))],
+    ),
+    _square("inv"),
+    _square("cholesky"),
+    _square("det"),
+    _square("slogdet", lambda a: tuple(numpy.linalg.slogdet(a))),
+    # The phase of a complex eigenvector is arbitrary, and so has no derivative to check.
+    _square("eigh", lambda a: tuple(numpy.linalg.eigh(a)), dtypes=LAPACK[:3]),
+    _square("cofactors", _cofactors, _with_singular, ulps=64, cancels=True),
+    _transform("fft"),
+    _transform("ifft"),
+    _transform("rfft", REAL),
+    _transform("irfft"),
+]
