@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from dispatch.autograd.node import Edge, Node
@@ -17,3 +18,4 @@ def run(
     retain: bool,
     stop: bool = False,
 ) -> dict[Node, list[Tensor | None]]: ...
+def accumulate(collected: list[Any], summed: Callable[..., Tensor]) -> None: ...

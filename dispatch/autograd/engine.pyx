@@ -5,6 +5,7 @@ cimport cython
 from dispatch.autograd.node cimport Edge, Node
 from dispatch.layout cimport Layout, same_shape
 from dispatch.operators cimport roles
+from dispatch.storage cimport scheduler
 from dispatch.tensor cimport Tensor, from_array, snapshot
 from dispatch.watch cimport notice
 
@@ -186,3 +187,17 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
         if not retain:
             node.release()
     return found
+
+
+def accumulate(list collected, summed):
+    """Set each holder to `summed(its value, layout, total)`: all or none, one thread at a time."""
+    cdef dict totals = {}
+    scheduler.lock()
+    try:
+        for holder, layout, total in collected:
+            totals[holder] = summed(totals.get(holder, holder.value), layout, total)
+        # No Python code runs from here on, so no interrupt can come between two holders.
+        for holder, total in totals.items():
+            holder.value = total
+    finally:
+        scheduler.unlock()

@@ -115,6 +115,12 @@ def backward(
             "backward: this tensor depends on no leaf; make one with requires_grad=True"
         )
     seed = _seed("backward", output, gradient)
+
+    def summed(old: Tensor | None, layout: Layout, total: Tensor) -> Tensor:
+        total = total if old is None else ROLES.add(old, total)
+        total = total if total.layout == layout else ROLES.convert(total, layout)
+        return snapshot(total) if create_graph else cut(total)
+
     with _ON if create_graph else _OFF, _WRITES:
         retain = retain_graph or create_graph
         collected: list[tuple[Gradient, Layout, Tensor]] = []
@@ -122,13 +128,7 @@ def backward(
         for leaf, (total,) in found.items():
             if (holder := holder_of(leaf)) is not None and total is not None:
                 collected.append((holder, leaf.layouts[0], total))
-        updates = []
-        for holder, layout, total in collected:
-            summed = total if holder.value is None else ROLES.add(holder.value, total)
-            fitted = summed if summed.layout == layout else ROLES.convert(summed, layout)
-            updates.append((holder, snapshot(fitted) if create_graph else cut(fitted)))
-    for holder, total in updates:
-        holder.value = total
+        engine.accumulate(collected, summed)
 
 
 def _gradients(
