@@ -100,11 +100,33 @@ def put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None
         getattr(numpy, combine).at(x, index, values)
 
 
+def _axes_used(entry: Any) -> int:
+    if entry is None or entry is Ellipsis:
+        return 0
+    return entry.ndim if getattr(entry, "dtype", None) == numpy.bool else 1
+
+
+def _without_slices(index: Index, shape: tuple[int, ...]) -> tuple[Index, list[int]]:
+    """The index and the shape, with one element left on each axis that no array indexes."""
+    entries, sizes, axis = list(index), [1] * len(shape), 0
+    for place, entry in enumerate(index):
+        used = len(shape) - sum(map(_axes_used, index)) if entry is Ellipsis else _axes_used(entry)
+        if type(entry) in (int, slice):
+            entries[place] = 0 if type(entry) is int else _WHOLE
+        elif entry is not Ellipsis:
+            sizes[axis : axis + used] = shape[axis : axis + used]
+        axis += used
+    return tuple(entries), sizes
+
+
 def find_last_writes(xp: Any, index: Index, shape: tuple[int, ...]) -> Any:
     """For each selected element, whether no later one is at the same place."""
-    # Only the entries that are written are ever touched, so the size of the scratch is no cost.
-    scratch = xp.empty(shape, xp.intp)
-    marks = scratch[index]
-    marks = xp.arange(marks.size).reshape(marks.shape)
+    nothing = xp.zeros((), bool)
+    selected = xp.broadcast_to(nothing, shape)[index]
+    index, sizes = _without_slices(index, shape)
+    marks = xp.broadcast_to(nothing, sizes)[index]
+    marks = xp.arange(marks.size, dtype=numpy.min_scalar_type(marks.size)).reshape(marks.shape)
+    # Only the entries that are written are ever touched, so the size of the scratch takes no time.
+    scratch = xp.empty(sizes, marks.dtype)
     scratch[index] = marks
-    return scratch[index] == marks
+    return xp.broadcast_to(scratch[index] == marks, selected.shape)

@@ -9,7 +9,8 @@ import numpy
 
 from dispatch import Layout, Operator, Region, get_op
 from dispatch.autograd import is_grad_enabled
-from dispatch.tensor import device_of, from_array, is_scalar, read
+from dispatch.expression import NUMBERS
+from dispatch.tensor import device_of, from_array, from_number, is_scalar, make_view, read
 from ops._convert import as_tensor, asarray, cast, warn_if_imaginary_is_lost
 from ops._creation import arange, zeros
 from ops._elementwise import select_where
@@ -26,7 +27,7 @@ from ops._regions import (
     view_copy,
 )
 from ops._tensor import Tensor
-from ops._views import broadcast_to, strided
+from ops._views import broadcast_to
 
 __all__ = ["nonzero"]
 
@@ -63,7 +64,7 @@ class _IndexPiece(Piece):
             offsets = sum(line * stride for line, stride in zip(lines, view.strides, strict=True))
             add_at_offsets(total, as_tensor(offsets + region.offset), self.grad)
         else:
-            index_put_(strided(total, view, region.offset), self.index, self.grad, "add")
+            index_put_(make_view(total, view, region.offset), self.index, self.grad, "add")
         return total
 
 
@@ -92,7 +93,7 @@ def _by_base(grad: Tensor, region: Region, index: Index, combine: str | None) ->
     _check_differentiable(region, combine)
     if combine is None:
         grad = overwritable(grad, region.base)
-        strided(grad, region.view, region.offset)[index] = 0
+        _assign(make_view(grad, region.view, region.offset), index, 0)
     return grad
 
 
@@ -122,45 +123,50 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
 
 def _entry(entry: Any, x: Tensor) -> Any:
     """One part of a key as an integer, a slice, None, Ellipsis or a tensor."""
-    if entry is None or entry is Ellipsis or type(entry) is int:
+    kind = type(entry)
+    if kind is int or entry is None or entry is Ellipsis:
         return entry
-    if type(entry) is slice:
+    if kind is slice:
         parts = (entry.start, entry.stop, entry.step)
         return slice(*[None if part is None else operator.index(part) for part in parts])
-    if isinstance(entry, Tensor):
-        is_integer = is_scalar(entry) and entry.dtype.kind in "iu" and entry.device != "meta"
-    else:
-        is_integer = hasattr(entry, "__index__") and not isinstance(
-            entry, bool | numpy.bool | numpy.ndarray
-        )
-    if is_integer:
-        return operator.index(entry)
-    try:
-        array = entry if isinstance(entry, Tensor) else from_array(entry, device_of(x), False)
-    except TypeError:
-        array = None
-    if array is not None and not array.size and isinstance(entry, list | tuple | range):
-        array = cast(array, numpy.intp)
-    if array is None or array.dtype.kind not in "biu":
+    if kind is Tensor:
+        if is_scalar(entry) and entry.dtype.kind in "iu" and entry.device != "meta":
+            return operator.index(entry)
+    elif not isinstance(entry, numpy.ndarray):
+        if kind is not bool and kind is not numpy.bool and hasattr(entry, "__index__"):
+            return operator.index(entry)
+        entry = numpy.asarray(entry)
+        entry = entry if entry.size else entry.astype(numpy.intp)
+    if entry.dtype.kind not in "biu":
         raise IndexError(
             "index: only integers, slices (`:`), ellipsis (`...`), newaxis (`None`) and integer "
             "or boolean arrays are valid indices"
         )
-    return array
+    return entry if kind is Tensor else from_array(entry, device_of(x), False)
 
 
 def _normalised(x: Tensor, key: Any) -> tuple[Index, bool]:
-    index = tuple([_entry(entry, x) for entry in (key if isinstance(key, tuple) else (key,))])
-    return index, not any(isinstance(entry, Tensor) for entry in index)
+    """The key as an index, and whether that is a basic one."""
+    index = (
+        tuple([_entry(each, x) for each in key]) if isinstance(key, tuple) else (_entry(key, x),)
+    )
+    return index, Tensor not in map(type, index)
 
 
 def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
     """What NumPy makes of the right side of an assignment to part of `x`."""
-    if not isinstance(value, Tensor | numpy.ndarray):
+    if type(value) in NUMBERS:
+        return from_number(value, x.layout.code, device_of(x))
+    if isinstance(value, numpy.ndarray):
+        value = as_tensor(value)
+    elif type(value) is not Tensor:
+        if is_element and x.dtype.kind in "iu" and isinstance(value, list | tuple):
+            raise TypeError(f"setitem: an integer element cannot be a {type(value).__name__}")
         value = asarray(value, x.dtype, x.device)
-    value = as_tensor(value)
     if is_element and value.ndim:
         raise ValueError("setitem: setting an array element with a sequence")
+    if value.dtype == x.dtype:
+        return value
     warn_if_imaginary_is_lost(value, x.dtype)
     return cast(value, x.dtype)
 
@@ -175,13 +181,17 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     index, is_basic = _normalised(x, key)
     if is_basic:
         x[index] = value
-        return
+    else:
+        _assign(x, index, value)
+
+
+def _assign(x: Tensor, index: Index, value: Any) -> None:
     value, mask = assignable(x, value), index[0]
-    if len(index) == 1 and mask.dtype == bool and mask.shape == x.shape and not value.ndim:
+    if len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape:
         # This form fuses with whatever made the mask.
         copy_(x, select_where(mask, value, x))
     else:
-        index_put_(x, index, value)
+        index_put_(x, index, value, None)
 
 
 def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tensor]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from dispatch import Layout, Region
 from dispatch.autograd.engine import Sparse
 from dispatch.operators import ROLES
+from dispatch.tensor import device_of, from_number, make_view
 from ops._convert import asarray, convert
 from ops._creation import filled
 from ops._index_kernels import put, put_meta
@@ -94,9 +95,8 @@ class Piece(Sparse):
         return RegionPiece(self.total(None, [self], region.view.compact()), region)
 
     def total(self, dense: Tensor | None, parts: Sequence[Piece], layout: Layout) -> Tensor:
-        if 2 * sum([part.size for part in parts]) >= layout.size and (
-            (whole := _assembled(parts)) is not None
-        ):
+        size = self.size if len(parts) == 1 else sum([part.size for part in parts])
+        if 2 * size >= layout.size and (whole := _assembled(parts)) is not None:
             return whole if dense is None else dense + whole
         total = filled(layout.compact(), 0, self.grad.device) if dense is None else dense
         for part in parts:
@@ -122,7 +122,7 @@ class RegionPiece(Piece):
     def add_to(self, total: Tensor) -> Tensor:
         region = self.region
         view, total = region.view, overwritable(total, region.base)
-        part = strided(total, view, region.offset)
+        part = make_view(total, view, region.offset)
         if not (axes := overlapping_axes(view)):
             part += self.grad
             return total
@@ -217,7 +217,10 @@ view_copy = define(
 def _without_region(grad: Tensor, region: Region) -> Tensor:
     check_linear(region)
     grad = overwritable(grad, region.base)
-    strided(grad, region.view, region.offset)[...] = 0
+    copy_(
+        make_view(grad, region.view, region.offset),
+        from_number(0, region.view.code, device_of(grad)),
+    )
     return grad
 
 

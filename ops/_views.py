@@ -99,12 +99,19 @@ def _as_given(view: Tensor, source: Tensor) -> Tensor:
     return view[()] if not view.ndim and is_scalar(source) else view
 
 
+def _is_reversed(caller: str, a: Tensor, order: str | None) -> bool:
+    """Whether an order means that the first axis moves fastest."""
+    if order not in ("C", "F", "A", "c", "f", "a", None):
+        raise ValueError(f"{caller}: cannot read the elements in order {order!r}")
+    if order in ("A", "a"):
+        return is_fortran(a) and not a.layout.contiguous
+    return order in ("F", "f")
+
+
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     a, shape = as_tensor(a), as_shape(shape)
-    if order == "F" or (order == "A" and is_fortran(a) and not a.layout.contiguous):
+    if order != "C" and _is_reversed("reshape", a, order):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
-    if order not in ("C", "A", None):
-        raise ValueError(f"reshape: order must be 'C', 'F' or 'A', got {order!r}")
     source = a
     if copy or (copy is None and _geometry.reshaped(a.layout, shape) is None):
         source = convert(a, Layout(a.shape, a.dtype))
@@ -113,12 +120,10 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 
 def ravel(a: Any, order: str = "C") -> Tensor:
     a = as_tensor(a)
-    if order == "K":
+    if order in ("K", "k"):
         a = permute(a, a.layout.order)
-    elif order == "F" or (order == "A" and is_fortran(a)):
+    elif _is_reversed("ravel", a, order):
         a = transpose(a)
-    elif order not in ("C", "A", None):
-        raise ValueError(f"ravel: order must be 'C', 'F', 'A' or 'K', got {order!r}")
     return reshape(a if a.layout.contiguous else copy(a, "C"), -1)
 
 
@@ -162,7 +167,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
 
 def squeeze(a: Any, axis: Any = None) -> Tensor:
     a = as_tensor(a)
-    if axis is None:
+    if axis is None or (not a.ndim and axis in (0, -1)):
         axes = tuple(k for k, size in enumerate(a.shape) if size == 1)
     else:
         axes = normalize_axis_tuple(axis, a.ndim, "squeeze")
