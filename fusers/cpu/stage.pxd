@@ -21,12 +21,18 @@ cdef struct Fold:
     void* data
     RowFold over_rows
 
+# Contiguous memory that a later stage or block will want, to be fetched while this one computes.
+cdef struct Ahead:
+    int slot, itemsize
+    Py_ssize_t offset
+
 cdef struct Shape:
-    int ndim, operand_count, fold_count, widest
+    int ndim, operand_count, fold_count, ahead_count, widest
     bint by_rows
     Py_ssize_t* dims
     Operand* operands
     Fold* folds
+    Ahead ahead[4]
     # A reduction takes (outer, reduced, inner) to (outer, spans, inner), `span` rows at a time.
     Py_ssize_t outer, reduced, inner, span, spans, columns
     # The independent pieces of work, and how many elements each has.

@@ -10,6 +10,9 @@ from libc.string cimport memcpy
 from dispatch.layout cimport MAX_RANK
 from fusers.cpu.program cimport move_tile, run_code, zeroed
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address, int write, int locality) noexcept nogil
+
 cdef enum:
     CHUNK_SIZE = 4096  # the most elements that are folded at once
     WIDE = 128  # from this many inner elements, rows are added up one by one
@@ -68,6 +71,11 @@ cdef class Stage:
             shape.units = shape.outer * shape.spans * shape.columns
             shape.unit_size = shape.span * min(shape.inner, WIDE_COLUMNS)
 
+    def fetch_ahead(self, int slot, Py_ssize_t offset, int itemsize):
+        if self.shape.ahead_count < 4:
+            self.shape.ahead[self.shape.ahead_count] = Ahead(slot, itemsize, offset)
+            self.shape.ahead_count += 1
+
     def __dealloc__(self):
         free(self.shape.dims)
         free(self.shape.operands)
@@ -105,6 +113,16 @@ cdef inline char* chunk_of(
     const Shape* shape, const Code* code, Lane* lane, int fold
 ) noexcept nogil:
     return lane.scratch + chunks_at(shape, code) + 2 * fold * chunk_bytes(shape)
+
+
+cdef inline void fetch(
+    const Ahead* ahead, Lane* lane, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    cdef size_t line = <size_t>lane.slots[ahead.slot] + ahead.offset + start * ahead.itemsize
+    cdef size_t stop = line + count * ahead.itemsize
+    while line < stop:
+        prefetch(<const void*>line, 0, 2)
+        line += 64
 
 
 cdef void produce(
@@ -155,6 +173,8 @@ cdef void produce(
                         lane.registers[place], address, operand.itemsize, shape.ndim, shape.dims,
                         operand.strides, start, count, False,
                     )
+        for place in range(shape.ahead_count):
+            fetch(&shape.ahead[place], lane, start, count)
         run_code(code, lane.registers, count)
         for place in range(shape.operand_count if moves else 0):
             operand = &shape.operands[place]

@@ -8,15 +8,16 @@ from enum import IntEnum
 from typing import Any
 
 from dispatch.typed import Body
-from fusers.common.plan import Launch, Loop, Operand, Reduction
+from fusers.common.plan import Launch, Loop, Operand, Phase, Reduction
 from fusers.cpu.inner import find_fold, find_loop
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for
 from fusers.cpu.stage import Stage, needs_own_chunk, reduction_span
-from fusers.cpu.tile import CpuLaunch
+from fusers.cpu.tile import BLOCK_ELEMENTS, CpuLaunch
 
 # With shorter rows than this, a tile takes several rows and strided operands are copied into it.
 _SHORTEST_ROW = 48
+_BEYOND_CACHE = 1 << 20
 # The rows and columns of a block, where operands disagree about which axis is fastest.
 _BLOCK = (32, 32)
 
@@ -146,6 +147,32 @@ def _blocked(loop: Loop) -> list[Loop]:
     return [each for each in parts if each.size]
 
 
+def _overlap_memory(phase: Phase, loops: list[Loop], stages: list[Stage], slots: dict[int, int]) -> None:
+    """In a run of stages over rows, most find their data in cache and leave the memory idle. So
+    they fetch the next block's inputs, and the lines that this block's outputs will overwrite."""
+    size = loops[0].size
+    busy = [
+        stage
+        for loop, stage in zip(loops, stages, strict=True)
+        if loop.size == size and loop.body.instructions
+    ]
+    if size < _BEYOND_CACHE or not busy:
+        return
+    block = max(BLOCK_ELEMENTS // (size // phase.rows), 1) * (size // phase.rows)
+    seen = {slot for slot, _ in phase.private}
+    for loop in loops:
+        dtypes = loop.body.dtypes
+        values = [*range(len(loop.inputs)), *loop.body.outputs]
+        for (slot, offset, strides), value in zip(loop.inputs + loop.outputs, values, strict=False):
+            itemsize = dtypes[value].itemsize
+            if slot not in seen and loop.size == size and _reach(loop.shape, strides, itemsize) == Reach.FLAT:
+                seen.add(slot)
+                if slot in loop.reads:
+                    busy[-1].fetch_ahead(slots[slot], offset + block * itemsize, itemsize)
+                else:
+                    busy[0].fetch_ahead(slots[slot], offset, itemsize)
+
+
 def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
     """The arguments of `CpuLaunch`."""
     slots = {slot: place for place, slot in enumerate(launch.slots)}
@@ -160,6 +187,7 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
             loops = [each for loop in loops for each in _blocked(loop)]
         stages = [_stage(loop, slots) for loop in loops]
         if phase.rows:
+            _overlap_memory(phase, loops, stages, slots)
             private = [*phase.private, *[(k, size // phase.rows) for k, size in partials.items()]]
             phases.append((stages, phase.rows, [(slots[slot], size) for slot, size in private]))
         else:

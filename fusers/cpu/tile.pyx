@@ -21,7 +21,10 @@ cdef enum:
     WORTH_A_THREAD = 1 << 19
     WORTH_THE_GIL = 1 << 18
     PIECE = 1 << 18
-    BLOCK_ELEMENTS = 4096
+    SMALLEST_PIECE = 4096
+
+# About this many elements go through all the stages of a phase together.
+BLOCK_ELEMENTS = 4096
 
 cdef int thread_limit = settings.current.threads
 kf_init_pool()
@@ -90,7 +93,7 @@ cdef void run_phases(Job* job, const Phase* phases, int count, int threads) noex
         total = job.phase.rows or job.shapes[job.phase.first].units
         step = job.phase.block
         if not job.phase.rows:
-            step = max(BLOCK_ELEMENTS // job.shapes[job.phase.first].unit_size, 1)
+            step = max(SMALLEST_PIECE // job.shapes[job.phase.first].unit_size, 1)
         grain = <Py_ssize_t>(<double>total * PIECE / job.phase.work / step + 1) * step
         kf_parallel(
             run_part, job, total, grain, <int>min(threads, job.phase.work // WORTH_A_THREAD)
