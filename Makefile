@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := dispatch functionalize fusers ops
 
-.PHONY: build demo test lint clean
+.PHONY: bench build demo test lint clean
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
@@ -22,6 +22,13 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest -q
+
+# The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
+bench: build
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[bench]"
+	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.small
+	$(BIN)/python -m benchmarks.training
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

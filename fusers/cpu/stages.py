@@ -147,7 +147,9 @@ def _blocked(loop: Loop) -> list[Loop]:
     return [each for each in parts if each.size]
 
 
-def _overlap_memory(phase: Phase, loops: list[Loop], stages: list[Stage], slots: dict[int, int]) -> None:
+def _overlap_memory(
+    phase: Phase, loops: list[Loop], stages: list[Stage], slots: dict[int, int]
+) -> None:
     """In a run of stages over rows, most find their data in cache and leave the memory idle. So
     they fetch the next block's inputs, and the lines that this block's outputs will overwrite."""
     size = loops[0].size
@@ -165,7 +167,11 @@ def _overlap_memory(phase: Phase, loops: list[Loop], stages: list[Stage], slots:
         values = [*range(len(loop.inputs)), *loop.body.outputs]
         for (slot, offset, strides), value in zip(loop.inputs + loop.outputs, values, strict=False):
             itemsize = dtypes[value].itemsize
-            if slot not in seen and loop.size == size and _reach(loop.shape, strides, itemsize) == Reach.FLAT:
+            if (
+                slot not in seen
+                and loop.size == size
+                and _reach(loop.shape, strides, itemsize) == Reach.FLAT
+            ):
                 seen.add(slot)
                 if slot in loop.reads:
                     busy[-1].fetch_ahead(slots[slot], offset + block * itemsize, itemsize)
