@@ -5,6 +5,7 @@ A call goes to the highest key in `((argument keys | included) - excluded) & the
 
 from dispatch import autograd
 from dispatch.autograd.node import Autograd
+from dispatch.checking import OpcheckError, opcheck
 from dispatch.expression import ExpressionError
 from dispatch.graph import Graph
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
@@ -25,6 +26,7 @@ __all__ = [
     "Graph",
     "Layout",
     "Library",
+    "OpcheckError",
     "Operator",
     "Region",
     "Schema",
@@ -38,6 +40,7 @@ __all__ = [
     "get_op",
     "include",
     "local_state",
+    "opcheck",
     "parse_schema",
     "record",
 ]

@@ -1,12 +1,15 @@
 from collections.abc import Callable
 from typing import Any
 
+from dispatch.kernels import PythonKernel
 from dispatch.operators import Kernel, Operator
+from dispatch.storage import Device
 
-class ArrayKernel(Kernel):
+class ArrayKernel(PythonKernel):
     def __init__(self, function: Callable[..., Any], portable: bool = False) -> None: ...
+    def run(self, op: Operator, device: Device, arrays: tuple[Any, ...]) -> Any: ...
 
-class ShapeKernel(Kernel):
+class ShapeKernel(PythonKernel):
     def __init__(self, function: Callable[..., Any], stock: bool = False) -> None: ...
 
 class PointwiseShape(Kernel): ...

@@ -2,11 +2,12 @@
 
 from cpython.object cimport PyObject
 
-from dispatch.dtypes cimport enter_quiet, is_number, leave_quiet
+from dispatch.dtypes cimport enter_isolated, enter_quiet, is_number, leave_quiet
+from dispatch.kernels cimport PythonKernel
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
-from dispatch.state cimport META, Keys
+from dispatch.state cimport AUTOGRAD, Keys
 from dispatch.storage cimport (
     Device,
     Value,
@@ -18,6 +19,7 @@ from dispatch.storage cimport (
     meta,
     ready,
     references,
+    scheduler,
     select,
     window,
 )
@@ -38,11 +40,16 @@ from dispatch.writes cimport (
     written_tensors,
 )
 
+from itertools import combinations
+from numbers import Integral
+
 import numpy
 
-from dispatch.kernels import invoke
+from dispatch.aliasing import overlap
+from dispatch.kernels import split_results
 
 cdef object generic = numpy.generic
+cdef dict NUMBER_RESULTS = {"int": int, "float": float, "complex": complex, "bool": bool}
 
 
 cdef Device device_of(Operator op, tuple args):
@@ -88,67 +95,86 @@ cdef object frozen(object arg):
 cdef Tensor to_tensor(object array, Device device, bint owned):
     if isinstance(array, Tensor):
         return snapshot(<Tensor>array)
-    if array is None:
-        raise TypeError("its kernel returned None where the schema has a Tensor")
+    if array is None or type(array) is tuple:
+        raise TypeError(f"its kernel returned {array!r:.60} where the schema has one Tensor")
     cdef Value value = device.adopt(array, owned)
     return wrap(value, value.layout, isinstance(array, generic) or is_number(array))
 
 
-cdef list split_results(Operator op, object result):
-    """One entry for each result in the schema."""
-    count = len(op.schema.returns)
-    if count < 2:
-        return [result][:count]
-    if not isinstance(result, (tuple, list)) or len(result) != count:
-        raise TypeError(f"its kernel must return {count} results, got {result!r:.80}")
-    return list(result)
+cdef object to_item(object declared, object item, Device device):
+    if declared.type == "Tensor":
+        return to_tensor(item, device, False)
+    return NUMBER_RESULTS[declared.type](item) if declared.type in NUMBER_RESULTS else item
 
 
 cdef object to_result(object declared, object result, Device device):
-    if declared.type != "Tensor" or result is None and declared.is_optional:
-        return result
-    if declared.is_list:
-        return [to_tensor(item, device, False) for item in result]
-    return to_tensor(result, device, False)
+    if result is None and declared.is_optional:
+        return None
+    if not declared.is_list:
+        return to_item(declared, result, device)
+    return [
+        None if item is None and declared.has_optional_items else to_item(declared, item, device)
+        for item in items_of(declared, result)
+    ]
+
+
+cdef object items_of(object declared, object result):
+    if not hasattr(result, "__iter__"):
+        raise TypeError(f"its kernel returned {result!r:.60} where the schema has {declared}")
+    return result
 
 
 cdef object joined(list results):
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-cdef class ArrayKernel(Kernel):
+cdef class ArrayKernel(PythonKernel):
     """`kernel(*args)` on the device's own arrays. If `portable`, `function(namespace)` makes the
     kernel for each device's array module."""
 
-    cdef readonly object function
     cdef dict made
 
     def __init__(self, function, bint portable=False):
-        self.function = function
+        super().__init__(
+            function,
+            "kernel= is called as kernel(xp, {}), where xp is NumPy or CuPy" if portable
+            else "a back end's kernel is called as kernel({}), on arrays",
+        )
         self.stock = portable
         self.made = {} if portable else None
 
-    cdef object run(self, Operator op, Device device, tuple arrays):
+    cpdef object run(self, Operator op, Device device, tuple arrays):
         function = self.function if self.made is None else self.made.get(device)
         if function is None:
             function = self.made[device] = self.function(device.namespace)
-        token = enter_quiet()
+        token = enter_quiet() if self.made is None else enter_isolated()
         try:
-            if self.made is not None or op.binder.positional == op.binder.count:
-                return function(*arrays)
-            return invoke(function, op, (), arrays)
+            if device is cpu:
+                return self.invoke(function, op, (), arrays)
+            with device:
+                return self.invoke(function, op, (), arrays)
         finally:
             leave_quiet(token)
 
     cdef object call(self, Operator op, Keys keys, tuple args):
         cdef Device device = device_of(op, args)
+        if op.is_mutable and self.stock:
+            scheduler.lock()
+            try:
+                return self.mutate(op, device, args)
+            finally:
+                scheduler.unlock()
         if op.is_mutable:
             return self.mutate(op, device, args)
         if op.is_view:
             return self.view(op, device, args)
         result = self.run(op, device, tuple([to_array(arg) for arg in args]))
         if op.returns_one and result is not None:
-            return to_tensor(result, device, references(<PyObject*>result) == 1)
+            tensor = to_tensor(result, device, references(<PyObject*>result) == 1)
+            if device is not cpu and not tensor.layout.ndim and not isinstance(result, Tensor):
+                # Only NumPy has scalars; other back ends give 0-d arrays in their place.
+                tensor.scalar = tensor.readonly = op.pointwise is None or op.pointwise.gives_scalars
+            return tensor
         return joined([
             to_result(declared, each, device)
             for declared, each in zip(op.schema.returns, split_results(op, result))
@@ -164,10 +190,14 @@ cdef class ArrayKernel(Kernel):
         for target in targets:
             check_writable(<Tensor>target)
             own(base_of(<Tensor>target))
-        result = self.run(op, device, tuple([
+        arrays = tuple([
             to_writable(held[position]) if op.written >> position & 1 else to_array(held[position])
             for position in range(len(args))
-        ]))
+        ])
+        result = self.run(op, device, arrays)
+        if op.returns_one and not self.stock and op.schema.returns[0].alias:
+            check_wrote(result, arrays)
+        arrays = None
         others = None
         if any([not declared.alias for declared in op.schema.returns]):
             others = [
@@ -188,14 +218,36 @@ cdef class ArrayKernel(Kernel):
         arrays = (device.export(memory, False), *[to_array(arg) for arg in args[1:]])
         result = self.run(op, device, arrays)
         if op.returns_one:
-            return located(op, args, result, memory, None)
-        return type(result)([
-            located(op, args, each, memory, place) for place, each in enumerate(result)
-        ])
+            return located(self, op, args, result, memory, ())
+        views = split_results(op, result)
+        for number, declared in enumerate(op.schema.returns):
+            place = (number,) if len(views) > 1 else ()
+            views[number] = [
+                located(self, op, args, item, memory, (*place, position))
+                for position, item in enumerate(items_of(declared, views[number]))
+            ] if declared.is_list else located(self, op, args, views[number], memory, place)
+        return joined(views)
 
 
-cdef Tensor located(Operator op, tuple args, object array, Value memory, object place):
+cdef int check_wrote(object result, tuple arrays) except -1:
+    """A kernel that returns a new array in place of writing would silently do nothing."""
+    if not isinstance(result, numpy.ndarray) or not result.size:
+        return 0
+    for array in arrays:
+        if isinstance(array, numpy.ndarray) and numpy.may_share_memory(result, array):
+            return 0
+    raise TypeError(
+        "its kernel returned a new array; it must write into its argument (x[...] = value), "
+        "and return that or None"
+    )
+
+
+cdef Tensor located(
+    ArrayKernel kernel, Operator op, tuple args, object array, Value memory, tuple place
+):
     cdef Tensor source = <Tensor>args[0], view
+    if not hasattr(array, "strides"):
+        raise TypeError(f"its kernel returned {array!r:.60} where the schema has a view")
     cdef Layout layout = Layout(array.shape, array.dtype, array.strides)
     interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
     cdef Py_ssize_t offset = interface["data"][0] - memory.address
@@ -203,54 +255,68 @@ cdef Tensor located(Operator op, tuple args, object array, Value memory, object 
         Region(base_of(source).layout, layout, source.offset + offset)
         return make_view(source, layout, offset)
     view = make_view(source, layout.compact(), -source.offset)
-    view.link = Link(op, args, place)
-    view.readonly = view.readonly or op.inverse is None or place is not None
+    view.link = Link(kernel, op, args, place)
+    view.readonly = view.readonly or op.inverse is None or len(place) > 0
     return view
 
 
 class Link:
     """Ties a view that strides cannot express to its source, by the operator and its inverse."""
 
-    def __init__(self, op, args, place):
+    def __init__(self, kernel, op, args, place):
+        self.kernel = kernel
         self.op = op
         self.source = args[0]
         self.rest = tuple([snapshot(arg) if isinstance(arg, Tensor) else arg for arg in args[1:]])
         self.place = place
 
     def read(self, Keys keys):
-        result = (<Operator>self.op).functional.dispatch(keys, (self.source, *self.rest))
-        return result if self.place is None else result[self.place]
+        cdef Operator op = self.op
+        args = (self.source, *self.rest)
+        if keys & AUTOGRAD or backend_kernel(op, keys) is self.kernel:
+            result = op.functional.dispatch(keys, args)
+        else:
+            # The view outlives the registration that made it.
+            result = (<Kernel>self.kernel).call(op.functional, keys, args)
+        for place in self.place:
+            result = result[place]
+        return result
 
     def write(self, Tensor view):
-        operands = (snapshot(self.source), snapshot(view))
-        self.source.copy_(self.op.inverse(*operands, *self.rest))
+        base = snapshot(self.source)
+        result = self.op.inverse(base, snapshot(view), *self.rest)
+        result = base if result is None else result
+        if getattr(result, "shape", None) != base.shape:
+            raise ValueError(
+                f"the inverse of {self.op.name} must return the new base, of shape {base.shape}, "
+                f"got {getattr(result, 'shape', type(result).__name__)}"
+            )
+        self.source.copy_(result)
 
 
-cdef class ShapeKernel(Kernel):
+cdef class ShapeKernel(PythonKernel):
     """A Meta kernel. It gets meta tensors, and for each result gives something with a shape and a
-    dtype, or the pair `(shape, dtype)`. For a scalar result, the shape is None."""
-
-    cdef readonly object function
+    dtype, the pair `(shape, dtype)`, or a shape. For a scalar result, the pair's shape is None."""
 
     def __init__(self, function, bint stock=False):
-        self.function = function
+        super().__init__(function, "meta is called as meta({}), and gives (shape, dtype)")
         self.stock = stock
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        result = invoke(self.function, op, (), args)
+        result = self.invoke(self.function, op, (), args)
         if op.is_mutable and all([declared.alias for declared in op.schema.returns]):
             return returned(op, args, None)
         results = [
-            each if declared.type != "Tensor" or each is None
-            else [described(item) for item in each] if declared.is_list
-            else described(each)
+            each if declared.type != "Tensor" or each is None and declared.is_optional
+            else [described(item, args) for item in items_of(declared, each)] if declared.is_list
+            else described(each, args)
             for declared, each in zip(op.schema.returns, split_results(op, result))
             if not (op.is_mutable and declared.alias)
         ]
         return returned(op, args, results) if op.is_mutable else joined(results)
 
 
-cdef Tensor described(object result):
+cdef Tensor described(object result, tuple args):
     cdef Layout layout
     cdef bint scalar = False
     if isinstance(result, Tensor):
@@ -258,9 +324,29 @@ cdef Tensor described(object result):
     elif isinstance(result, Layout):
         layout = result
     else:
-        shape, dtype = result if isinstance(result, tuple) else (result.shape, result.dtype)
+        shape, dtype = shape_and_dtype(result, args)
         layout, scalar = Layout(shape or (), dtype), shape is None
     return wrap(allocate(meta, layout.compact()), None, scalar)
+
+
+cdef bint is_shape(object shape) except -1:
+    return isinstance(shape, (tuple, list)) and all([isinstance(each, Integral) for each in shape])
+
+
+cdef tuple shape_and_dtype(object result, tuple args):
+    if hasattr(result, "shape") and hasattr(result, "dtype"):
+        return result.shape, result.dtype
+    if is_shape(result):
+        given = [each for arg in args for each in (arg if type(arg) is tuple else (arg,))]
+        dtypes = [each.dtype for each in given if isinstance(each, Tensor)]
+        return result, numpy.result_type(*dtypes or [float])
+    if isinstance(result, (tuple, list)) and len(result) == 2:
+        shape = (result[0],) if isinstance(result[0], Integral) else result[0]
+        if (shape is None or is_shape(shape)) and not isinstance(result[1], (tuple, list)):
+            return shape, result[1]
+    raise TypeError(
+        f"meta must give (shape, dtype) or a tensor for each result, got {result!r:.80}"
+    )
 
 
 cdef class Stock(Kernel):
@@ -325,9 +411,14 @@ cdef int store(Tensor target, Tensor source) except -1:
     cdef Value value = ready(current(source).value)
     check_writable(target)
     source.layout.stretch(target.layout, steps)
-    own(base_of(target))
-    target.place.copy(memory_of(target), value)
-    return write_back(base_of(target))
+    # A copy lets go of the GIL, and another thread's write to the same base must not be lost.
+    scheduler.lock()
+    try:
+        own(base_of(target))
+        target.place.copy(memory_of(target), value)
+        return write_back(base_of(target))
+    finally:
+        scheduler.unlock()
 
 
 cdef class Copy(Stock):
@@ -344,7 +435,7 @@ cdef class ThroughPure(Stock):
         cdef Tensor result = op.pure.dispatch(keys, pure_arguments(op, args))
         check_result(target.layout, result.layout)
         store(target, result)
-        return target
+        return returned(op, args, None)
 
 
 cdef Tensor overwritable(Tensor tensor, Layout layout):
@@ -392,13 +483,16 @@ cdef class OnCopies(Stock):
         cdef Operator mutator = self.mutator
         copies = list(args)
         results = []
+        for first, second in combinations(written_tensors(mutator, args), 2):
+            if overlap(first, second):
+                raise ValueError(
+                    f"{mutator.name}: two arguments that it writes overlap, and it runs on "
+                    "copies, so one write would be lost; copy one, or use functionalize.disabled()"
+                )
         for position in range(len(args)):
             if mutator.written >> position & 1:
                 copies[position] = self.copy(args[position])
                 results.append(copies[position])
-        if keys & META and not mutator.specific & META:
-            if all([declared.alias for declared in mutator.schema.returns]):
-                return joined(results)
         result = backend_kernel(mutator, keys).call(mutator, keys, tuple(copies))
         for declared, each in zip(mutator.schema.returns, split_results(mutator, result)):
             if not declared.alias:
@@ -421,4 +515,4 @@ cdef class CopyOfView(Stock):
         self.stock = True
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        return (<ArrayKernel?>backend_kernel(self.viewer, keys)).call(op, keys, args)
+        return backend_kernel(self.viewer, keys).call(op, keys, args)

@@ -1,8 +1,7 @@
 """The scalar expressions that define elementwise operators.
 
-An expression is Python syntax over the operator's arguments, numbers, NumPy's ufuncs by name,
-`where(c, a, b)`, `inexact(x)` and `astype(x, like)`. It is parsed into terms and never pasted
-anywhere.
+An expression is Python syntax over the operator's arguments, numbers, NumPy's ufuncs by name, and
+a few other functions. It is parsed into terms and never pasted anywhere.
 """
 
 from __future__ import annotations
@@ -10,13 +9,46 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 100
+MAX_INTEGER_BITS = 1024
 NUMBERS = (bool, int, float, complex)
+
+
+def _by_numpy(name: str, *numbers: Any) -> Any:
+    with numpy.errstate(all="ignore"):
+        return numpy.asarray(PRIMITIVES[name](*numbers)).item()
+
+
+def _check_size(bits: int) -> None:
+    if bits > MAX_INTEGER_BITS:
+        raise OverflowError(f"an integer of more than {MAX_INTEGER_BITS} bits")
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Unlike Python's, the type of the result depends only on the types of the operands."""
+    if not (isinstance(base, int) and isinstance(exponent, int)):
+        return _by_numpy("power", base * 1.0, exponent * 1.0)
+    if exponent < 0:
+        raise ValueError("integers to negative integer powers are not allowed")
+    _check_size((base.bit_length() - 1) * exponent)
+    return base**exponent
+
+
+def _float_power(base: Any, exponent: Any) -> Any:
+    return _power(base * 1.0, exponent)
+
+
+def _left_shift(number: Any, count: Any) -> Any:
+    _check_size(count)
+    return number << count
+
 
 _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -25,8 +57,8 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Div: ("divide", operator.truediv),
     ast.FloorDiv: ("floor_divide", operator.floordiv),
     ast.Mod: ("remainder", operator.mod),
-    ast.Pow: ("power", lambda base, exponent: _bounded("power", base, exponent)),
-    ast.LShift: ("left_shift", lambda base, count: _bounded("left_shift", base, count)),
+    ast.Pow: ("power", _power),
+    ast.LShift: ("left_shift", _left_shift),
     ast.RShift: ("right_shift", operator.rshift),
     ast.BitAnd: ("bitwise_and", operator.and_),
     ast.BitOr: ("bitwise_or", operator.or_),
@@ -41,6 +73,15 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Eq: ("equal", operator.eq),
     ast.NotEq: ("not_equal", operator.ne),
 }
+_LOGIC = {ast.And: "logical_and", ast.Or: "logical_or", ast.Not: "logical_not"}
+_MODULES = ("numpy", "np", "ops", "math")
+_SHORTHANDS = {
+    "max": ("a b", "maximum(a, b)"),
+    "min": ("a b", "minimum(a, b)"),
+    "clip": ("x low high", "minimum(maximum(x, low), high)"),
+    "relu": ("x", "maximum(x, 0)"),
+    "sigmoid": ("x", "1 / (1 + exp(-inexact(x)))"),
+}
 _CONSTANTS = {"pi": numpy.pi, "e": numpy.e, "inf": numpy.inf, "nan": numpy.nan}
 _SPECIAL_ARITY = {"where": 3, "inexact": 1, "astype": 2}
 
@@ -53,13 +94,6 @@ PRIMITIVES: dict[str, numpy.ufunc] = {
 
 class ExpressionError(ValueError):
     """An expression that cannot be parsed."""
-
-
-def _bounded(name: str, base: Any, amount: Any) -> Any:
-    """NumPy's arithmetic, as a Python number: Python's own could build an enormous integer."""
-    with numpy.errstate(all="ignore"):
-        negative = name == "power" and not isinstance(amount, complex) and amount < 0
-        return PRIMITIVES[name](base * 1.0 if negative else base, amount).item()
 
 
 def register_primitive(ufunc: numpy.ufunc) -> str:
@@ -83,86 +117,162 @@ class Term(NamedTuple):
     name: str
     operands: tuple[int, ...] = ()
     payload: Any = None
-    # For terms spelled with an operator: what Python does when every operand is a number.
+    # What it gives when every operand is a Python number: another, which is as weak as they are.
     on_numbers: Callable[..., Any] | None = None
+
+    def compute(self, *numbers: Any) -> Any:
+        assert self.on_numbers
+        try:
+            return self.on_numbers(*numbers)
+        except ZeroDivisionError:
+            return _by_numpy(self.name, *numbers)
 
 
 class Expression:
     """A parsed expression. Its last term is the result."""
 
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"an expression is a string, got {type(text).__name__}")
+    def __init__(self, text: str, names: Sequence[str], owner: str = "") -> None:
         self.text = text
         self.terms: list[Term] = []
+        self._owner = owner
         self._names = list(names)
         self._known: dict[tuple[Any, ...], int] = {}
         if len(text) > MAX_LENGTH:
             raise self._error(f"over {MAX_LENGTH} characters")
         try:
             tree = ast.parse(text.strip(), mode="eval")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise self._error(str(error) or "nested too deeply") from None
-        self._visit(tree.body, 0)
+        except (RecursionError, MemoryError):
+            raise self._error("nested too deeply") from None
+        except (SyntaxError, ValueError) as error:
+            cause = f'{getattr(error, "msg", error)}; it is Python, such as "where(x > 0, x, 0)"'
+            raise self._error(cause) from None
+        del self.terms[self._visit(tree.body, {}, 0) + 1 :]
 
     def _error(self, cause: str) -> ExpressionError:
-        return ExpressionError(f"bad expression {self.text[:80]!r}: {cause}")
+        owner = f"{self._owner}: " if self._owner else ""
+        return ExpressionError(f"{owner}bad expression {self.text[:80]!r}: {cause:.300}")
 
     def _add(self, term: Term) -> int:
-        key = (term.name, term.operands, repr(term.payload), term.on_numbers)
+        key = (term.name, term.operands, repr(term.payload), isinstance(term.on_numbers, partial))
         if key not in self._known:
             self._known[key] = len(self.terms)
             self.terms.append(term)
         return self._known[key]
 
-    def _visit(self, node: ast.expr, depth: int) -> int:
+    def _literal(self, number: Any) -> int:
+        if isinstance(number, int) and number.bit_length() > MAX_INTEGER_BITS:
+            raise self._error(f"an integer of more than {MAX_INTEGER_BITS} bits")
+        return self._add(Term("literal", payload=number))
+
+    def _apply(self, name: str, operands: Sequence[int], on_numbers: Any = None) -> int:
+        """A primitive on earlier terms; or a literal, if they are all literals."""
+        if on_numbers is None and name in PRIMITIVES:
+            on_numbers = partial(_by_numpy, name)
+        given = [self.terms[each] for each in operands]
+        literals = [term.payload for term in given if term.name == "literal"]
+        if on_numbers is _power and given[1].name == "literal" and given[1].payload.real < 0:
+            on_numbers = _float_power
+        term = Term(name, tuple(operands), on_numbers=on_numbers)
+        if on_numbers is None or len(literals) < len(given):
+            return self._add(term)
+        try:
+            number = term.compute(*literals)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise self._error(f"{name} of numbers fails: {error}") from None
+        return self._literal(number)
+
+    def _call(self, name: str, operands: list[int]) -> int:
+        if name in _SHORTHANDS:
+            parameters = _SHORTHANDS[name][0].split()
+            arity = len(parameters)
+        elif name in PRIMITIVES or name in _SPECIAL_ARITY:
+            arity = _SPECIAL_ARITY.get(name) or PRIMITIVES[name].nin
+        else:
+            others = ", ".join([*_SPECIAL_ARITY, *_SHORTHANDS])
+            raise self._error(f"unknown function {name!r}; use NumPy's ufuncs, or {others}")
+        if len(operands) != arity:
+            raise self._error(f"{name} takes {arity} operands, got {len(operands)}")
+        if name in _SHORTHANDS:
+            body = ast.parse(_SHORTHANDS[name][1], mode="eval").body
+            return self._visit(body, dict(zip(parameters, operands, strict=True)), 0)
+        if getattr(numpy, name, None) is PRIMITIVES.get(name, self):
+            name = PRIMITIVES[name].__name__
+        return self._apply(name, operands)
+
+    def _visit(self, node: ast.expr, bound: dict[str, int], depth: int) -> int:
         if depth > MAX_DEPTH:
             raise self._error(f"nested more than {MAX_DEPTH} deep")
-        on_numbers = None
+
+        def visit(*nodes: ast.expr) -> list[int]:
+            return [self._visit(each, bound, depth + 1) for each in nodes]
+
+        def operate(sign: ast.AST, operands: Sequence[int]) -> int:
+            name, on_numbers = _OPERATORS[type(sign)]
+            return self._apply(name, operands, on_numbers)
+
+        def join(name: str, operands: list[int]) -> int:
+            return reduce(lambda left, right: self._apply(name, (left, right)), operands)
+
         match node:
             case ast.Constant(value) if type(value) in NUMBERS:
-                return self._add(Term("literal", payload=value))
+                return self._literal(value)
+            case ast.Name(name) if name in bound:
+                return bound[name]
             case ast.Name(name) if name in self._names:
                 return self._add(Term("argument", payload=self._names.index(name)))
             case ast.Name(name) if name in _CONSTANTS:
-                return self._add(Term("literal", payload=_CONSTANTS[name]))
+                return self._literal(_CONSTANTS[name])
+            case ast.Attribute(ast.Name(module), name) if module in _MODULES and name in _CONSTANTS:
+                return self._literal(_CONSTANTS[name])
             case ast.Name(name):
                 raise self._error(f"{name!r} is not an argument; those are {self._names}")
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                (name, on_numbers), operands = _OPERATORS[type(sign)], [left, right]
-            case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
-                (name, on_numbers), operands = _OPERATORS[type(test)], [left, right]
-            case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
-                (name, on_numbers), operands = _OPERATORS[type(unary)], [operand]
+                return operate(sign, visit(left, right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._apply(_LOGIC[ast.Not], visit(operand))
+            case ast.UnaryOp(unary, operand):
+                return operate(unary, visit(operand))
+            case ast.Compare(left, tests, rest) if all(type(test) in _OPERATORS for test in tests):
+                pairs = zip(tests, pairwise(visit(left, *rest)), strict=True)
+                return join("logical_and", [operate(test, pair) for test, pair in pairs])
+            case ast.BoolOp(logic, values):
+                return join(_LOGIC[type(logic)], visit(*values))
             case ast.IfExp(condition, chosen, other):
-                name, operands = "where", [condition, chosen, other]
+                return self._apply("where", visit(condition, chosen, other))
             case ast.Call(ast.Name(name), operands, []):
-                if name not in PRIMITIVES and name not in _SPECIAL_ARITY:
-                    raise self._error(f"unknown function {name!r}")
-                arity = _SPECIAL_ARITY.get(name) or PRIMITIVES[name].nin
-                if len(operands) != arity:
-                    raise self._error(f"{name} takes {arity} operands, got {len(operands)}")
-                if getattr(numpy, name, None) is PRIMITIVES.get(name, self):
-                    name = PRIMITIVES[name].__name__
-            case _:
-                raise self._error(f"{type(node).__name__} is not part of a scalar expression")
-        visited = tuple(self._visit(operand, depth + 1) for operand in operands)
-        return self._add(Term(name, visited, on_numbers=on_numbers))
+                return self._call(name, visit(*operands))
+            case ast.Call(ast.Attribute(ast.Name(module), name), operands, []) if (
+                module in _MODULES
+            ):
+                return self._call(name, visit(*operands))
+        raise self._error(
+            f"this {type(node).__name__} is not part of a scalar expression, which has only "
+            "arguments, numbers, operators and calls such as exp(x)"
+        )
 
-    def numbers(self, args: Sequence[Any]) -> list[Any]:
-        """The value of each term that is a Python number for these arguments, else None."""
+    def numbers(self, args: Sequence[Any], types_only: bool = False) -> list[Any]:
+        """The value of each term that is a Python number for these arguments, else None.
+
+        With `types_only` a computed term is any number of the right type, and cannot fail by value.
+        """
         values: list[Any] = []
         for term in self.terms:
             value = args[term.payload] if term.name == "argument" else term.payload
             operands = [values[operand] for operand in term.operands]
             if term.on_numbers and None not in operands:
-                try:
-                    value = term.on_numbers(*operands)
-                except ZeroDivisionError:
-                    with numpy.errstate(all="ignore"):
-                        value = PRIMITIVES[term.name](*operands).item()
+                value = term.compute(*[type(each)(1) if types_only else each for each in operands])
             values.append(value if type(value) in NUMBERS else None)
         return values
+
+    def evaluate(self, args: Sequence[Any], function: Callable[[str], Callable[..., Any]]) -> Any:
+        """The result, where `function(name)` implements each primitive."""
+        values = self.numbers(args)
+        for place, term in enumerate(self.terms):
+            if term.name == "argument":
+                values[place] = args[term.payload]
+            elif values[place] is None:
+                values[place] = function(term.name)(*[values[each] for each in term.operands])
+        return values[-1]
 
     def kernel(self, namespace: Any = numpy) -> Callable[..., Any]:
         """The expression as a function of arrays, using the functions of NumPy or a look-alike."""
@@ -182,15 +292,9 @@ class Expression:
             return function(last.name)
 
         def evaluate(*args: Any) -> Any:
-            values = self.numbers(args)
-            for place, term in enumerate(self.terms):
-                if term.name == "argument":
-                    values[place] = args[term.payload]
-                elif values[place] is None:
-                    values[place] = function(term.name)(*[values[each] for each in term.operands])
+            result = self.evaluate(args, function)
             arrays = [arg for arg in args if type(arg) not in NUMBERS]
             shape = numpy.broadcast_shapes(*[array.shape for array in arrays])
-            result = values[-1]
             if getattr(result, "shape", None) != shape:
                 result = namespace.broadcast_to(namespace.asarray(result), shape)
             return result[()] if last.name != "where" and not shape else result

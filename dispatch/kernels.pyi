@@ -3,15 +3,17 @@ from typing import Any
 
 from dispatch.operators import Kernel, Operator
 
-class KeyKernel(Kernel):
+class PythonKernel(Kernel):
+    function: Callable[..., Any]
+
+class KeyKernel(PythonKernel):
     def __init__(self, function: Callable[..., Any], is_fallback: bool) -> None: ...
 
-class CompositeKernel(Kernel):
+class CompositeKernel(PythonKernel):
     def __init__(self, function: Callable[..., Any]) -> None: ...
+    def run(self, op: Operator, args: tuple[Any, ...]) -> Any: ...
 
 class Failing(Kernel):
     def __init__(self, make_error: Callable[[Operator], Exception]) -> None: ...
 
-def invoke(
-    function: Callable[..., Any], op: Operator, leading: tuple[Any, ...], args: tuple[Any, ...]
-) -> Any: ...
+def split_results(op: Operator, result: Any) -> list[Any]: ...

@@ -1,6 +1,6 @@
 """Table entries that call Python functions on tensors."""
 
-from dispatch.operators cimport Kernel, Operator, blame
+from dispatch.operators cimport blame
 from dispatch.state cimport (
     BUILT_IN,
     FUNCTIONALIZE_SLOT,
@@ -11,17 +11,38 @@ from dispatch.state cimport (
     routed,
 )
 from dispatch.tensor cimport Tensor, snapshot
+from dispatch.writes cimport returned
 
 from dispatch.keys import DispatchKeySet
+from dispatch.signatures import keywords_of, misfit
 
 
-def invoke(function, Operator op not None, tuple leading, tuple args):
-    """Call `function`, passing the schema's keyword-only arguments by name."""
-    cdef int positional = op.binder.positional
-    if positional == op.binder.count:
-        return function(*leading, *args)
-    names = [argument.name for argument in op.binder.arguments[positional:]]
-    return function(*leading, *args[:positional], **dict(zip(names, args[positional:])))
+cdef class PythonKernel(Kernel):
+    """An entry that calls a Python function."""
+
+    def __init__(self, function, str form):
+        self.function = function
+        self.form = form
+        self.keywords = False
+
+    cdef object invoke(self, object function, Operator op, tuple leading, tuple args):
+        """Keyword-only arguments go by name if the function has those names, else in order."""
+        cdef int positional = op.binder.positional
+        cdef dict named = None
+        if positional < op.binder.count:
+            if self.keywords is False:
+                self.keywords = keywords_of(function)
+            names = [argument.name for argument in op.binder.arguments[positional:]]
+            if self.keywords is None or self.keywords.issuperset(names):
+                args, named = args[:positional], dict(zip(names, args[positional:]))
+        args = leading + args
+        try:
+            return function(*args) if named is None else function(*args, **named)
+        except TypeError:
+            cause = misfit(function, self.form, op.schema, args, named or {})
+            if cause is None:
+                raise
+        raise TypeError(f"{op.name}: {cause}")
 
 
 cdef object detached(object result):
@@ -35,50 +56,89 @@ cdef object detached(object result):
     return result
 
 
-cdef object checked(Operator op, object result):
-    if op.returns_one and not op.is_mutable and not isinstance(result, Tensor):
-        raise TypeError(f"its kernel returned a {type(result).__name__}, not a tensor")
-    return result if op.is_view or op.is_mutable else detached(result)
+cpdef list split_results(Operator op, object result):
+    """One entry for each result in the schema."""
+    count = len(op.schema.returns)
+    if count < 2:
+        return [result][:count]
+    if not isinstance(result, (tuple, list)) or len(result) != count:
+        raise TypeError(f"its kernel must return {count} results, got {result!r:.80}")
+    return list(result)
 
 
-cdef class KeyKernel(Kernel):
+cdef bint fits(object declared, object result) except -1:
+    if declared.type != "Tensor" or result is None and declared.is_optional:
+        return True
+    if not declared.is_list:
+        return isinstance(result, Tensor)
+    return isinstance(result, (tuple, list)) and all([
+        isinstance(item, Tensor) or item is None and declared.has_optional_items for item in result
+    ])
+
+
+cdef object checked(Operator op, tuple args, object result):
+    """The result of a kernel on tensors, as the schema promises it to the keys above."""
+    if op.returns_one and isinstance(result, Tensor):
+        return result if op.is_view or op.is_mutable else detached(result)
+    declared = op.schema.returns
+    if op.is_mutable and result is None and all([each.alias for each in declared]):
+        return returned(op, args, None)
+    results = []
+    for wanted, each in zip(declared, split_results(op, result)):
+        if not fits(wanted, each):
+            raise TypeError(
+                f"its kernel returned a {type(each).__name__} where the schema has {wanted}; "
+                "only a back end's kernel works on arrays"
+            )
+        results.append(each if wanted.alias else detached(each))
+    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+cdef class KeyKernel(PythonKernel):
     """`kernel(keys, *args)`, or as a fallback `kernel(op, keys, *args)`."""
 
-    cdef readonly object function
     cdef bint is_fallback
 
     def __init__(self, function, bint is_fallback):
-        self.function = function
+        super().__init__(
+            function,
+            "a fallback is called as kernel(op, keys, *args, **kwargs)" if is_fallback
+            else "a kernel for this key is called as kernel(keys, {}), on tensors",
+        )
         self.is_fallback = is_fallback
 
     cdef object call(self, Operator op, Keys keys, tuple args):
         below = DispatchKeySet.from_bits(keys)
         try:
-            result = invoke(self.function, op, (op, below) if self.is_fallback else (below,), args)
+            result = self.invoke(
+                self.function, op, (op, below) if self.is_fallback else (below,), args
+            )
         except Exception as error:
             blame(error, None)
             raise
-        return checked(op, result)
+        return checked(op, args, result)
 
 
-cdef class CompositeKernel(Kernel):
+cdef class CompositeKernel(PythonKernel):
     """`kernel(*args)`, written in other operators."""
 
-    cdef readonly object function
-
     def __init__(self, function):
-        self.function = function
+        super().__init__(function, "a composite kernel is called as kernel({}), on tensors")
+
+    def run(self, Operator op not None, tuple args not None):
+        """The function's own result, with any aliases that it has."""
+        return self.invoke(self.function, op, (), args)
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        # Users' keys above Functionalize have seen the operator whole, so they skip its parts.
-        cdef Keys above = routed(0) & ~<Keys>BUILT_IN & ~keys_below[FUNCTIONALIZE_SLOT]
+        # Users' keys above Functionalize that have seen the operator whole skip its parts.
+        cdef Keys above = routed(0) & op.mask & ~<Keys>BUILT_IN & ~keys_below[FUNCTIONALIZE_SLOT]
         cdef Guard guard
         if not above:
-            return checked(op, invoke(self.function, op, (), args))
+            return checked(op, args, self.invoke(self.function, op, (), args))
         guard = make_guard(0, above, 0)
         guard.enter()
         try:
-            return checked(op, invoke(self.function, op, (), args))
+            return checked(op, args, self.invoke(self.function, op, (), args))
         finally:
             guard.leave()
 

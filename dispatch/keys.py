@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 from dispatch import state
 
 KEY_SLOTS = 64
 FIRST_USER_SLOT = 8
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class DispatchKey:
@@ -43,10 +44,16 @@ class DispatchKey:
         return key_named, (self.name,)
 
     def __lt__(self, other: DispatchKey) -> bool:
+        if not isinstance(other, DispatchKey):
+            return NotImplemented
+        state.bits_of((self, other))
         return _order.index(self) < _order.index(other)
 
     def __le__(self, other: DispatchKey) -> bool:
         return self is other or self < other
+
+    def __or__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
+        return DispatchKeySet(self, other)
 
 
 # Lowest first. The slots match the constants in state.pxd.
@@ -75,6 +82,11 @@ def key_named(name: str) -> DispatchKey:
     raise LookupError(f"no dispatch key is named {name!r}")
 
 
+def check_key(key: object) -> None:
+    if not isinstance(key, DispatchKey):
+        raise TypeError(f"expected a DispatchKey, such as DispatchKey.CPU, got {key!r}")
+
+
 def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) -> DispatchKey:
     """Make a key directly above or directly below another; with neither, the highest."""
     if above is not None and below is not None:
@@ -82,6 +94,7 @@ def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) 
     anchor = above if above is not None else below
     with registry_lock:
         if anchor is not None:
+            check_key(anchor)
             state.bits_of((anchor,))
         place = len(_order) if anchor is None else _order.index(anchor) + (above is not None)
         if below in BACKENDS:
@@ -111,8 +124,9 @@ class DispatchKeySet:
 
     __slots__ = ("_bits",)
 
-    def __init__(self, *keys: DispatchKey | DispatchKeySet) -> None:
-        self._bits = state.bits_of(keys)
+    def __init__(self, *keys: DispatchKey | DispatchKeySet | Collection[DispatchKey]) -> None:
+        groups: list[Any] = [each if isinstance(each, _COLLECTIONS) else [each] for each in keys]
+        self._bits = state.bits_of(tuple(key for group in groups for key in group))
 
     @classmethod
     def from_bits(cls, bits: int) -> DispatchKeySet:
@@ -144,6 +158,9 @@ class DispatchKeySet:
     def __le__(self, other: DispatchKeySet) -> bool:
         return not self - other
 
+    def __lt__(self, other: DispatchKeySet) -> bool:
+        return self <= other and self != other
+
     def __contains__(self, key: object) -> bool:
         return isinstance(key, DispatchKey) and bool(self._bits & key.bit)
 
@@ -158,6 +175,9 @@ class DispatchKeySet:
 
     def __hash__(self) -> int:
         return hash(self._bits)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return DispatchKeySet, tuple(self)
 
     def __repr__(self) -> str:
         return f"DispatchKeySet({', '.join(key.name for key in self)})"

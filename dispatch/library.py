@@ -10,7 +10,7 @@ from typing import Any, Self
 from dispatch import registry, rules
 from dispatch.backends import ArrayKernel, ShapeKernel
 from dispatch.kernels import CompositeKernel, KeyKernel
-from dispatch.keys import DispatchKey, all_keys, insert_key, registry_lock, remove_key
+from dispatch.keys import DispatchKey, all_keys, check_key, insert_key, registry_lock
 from dispatch.operators import Kernel, Operator
 from dispatch.registry import Registration, fallthrough
 from dispatch.schema import Schema, SchemaError, parse_schema
@@ -18,14 +18,12 @@ from dispatch.schema import Schema, SchemaError, parse_schema
 
 def _caller() -> str:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, rules.__name__):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool) -> Kernel | None:
-    if not isinstance(key, DispatchKey):
-        raise TypeError(f"expected a DispatchKey, got {key!r}")
     if not key.bit and (is_fallback or key is not DispatchKey.Composite):
         raise ValueError(f"{key} is not on the route of calls, so it takes no such registration")
     if function is fallthrough:
@@ -52,8 +50,9 @@ class Library:
         if not (isinstance(namespace, str) and namespace.isascii() and namespace.isidentifier()):
             raise ValueError(f"a library's name must be an identifier, got {namespace!r}")
         self.namespace = namespace
-        self._undo: list[Callable[[], None]] = []
+        self._undo: list[Callable[[], object]] = []
         self._closed = False
+        self._operators: dict[str, Operator] = {}
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -74,10 +73,15 @@ class Library:
 
     def _origin(self, function: Any) -> str:
         name = getattr(function, "__qualname__", type(function).__name__)
-        return f"{name} from {self.namespace} at {_caller()}"
+        source = f"from {self.namespace} at {_caller()}"
+        return source if function is fallthrough else f"{name} {source}"
+
+    def find(self, name: str) -> Operator | None:
+        """The operator "name" or "name.overload", if this library defined it."""
+        return self._operators.get(name)
 
     def define(self, schema: str | Schema, **rule: Any) -> Operator:
-        """Define an operator. `dispatch.rules.Rules` lists the rules it can be given."""
+        """Define an operator. The usual rules are meta, derivative, expression and inverse."""
         parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
         if parsed.namespace not in (None, self.namespace):
             raise SchemaError(f"{schema!r} does not belong in the library {self.namespace!r}")
@@ -86,15 +90,16 @@ class Library:
             op = Operator(f"{self.namespace}::{parsed.full_name}", parsed, given.takes_numbers)
             rules.attach(op, given)
             self._undo.append(registry.add_operator(op))
+            self._operators[parsed.full_name] = op
+            self._undo.append(lambda: self._operators.pop(parsed.full_name))
             self._undo += rules.derive(self, op, given)
         return op
 
     def impl(self, op: str | Operator, key: DispatchKey, kernel: Any = None) -> Any:
         """Register a kernel for one key. Without the kernel, this is a decorator."""
-        if isinstance(op, str):
-            op = registry.get_op(op if "::" in op else f"{self.namespace}::{op}")
-        if not isinstance(op, Operator):
-            raise TypeError(f"impl takes an operator or its name, got {op!r}")
+        is_short = isinstance(op, str) and "::" not in op
+        op = registry.as_operator(f"{self.namespace}::{op}" if is_short else op)
+        check_key(key)
         if kernel is None:
             return lambda function: self.impl(op, key, function)
         registration = Registration(_as_kernel(kernel, key, False), self._origin(kernel))
@@ -104,6 +109,7 @@ class Library:
 
     def fallback(self, key: DispatchKey, kernel: Any = None) -> Any:
         """Register what a key does for operators that have no kernel for it."""
+        check_key(key)
         if kernel is None:
             return lambda function: self.fallback(key, function)
         registration = Registration(_as_kernel(kernel, key, True), self._origin(kernel))
@@ -121,7 +127,7 @@ class Library:
             if name in [key.name for key in (*all_keys(), DispatchKey.Composite)]:
                 raise ValueError(f"a key named {name!r} already exists")
             key = insert_key(name, above, below)
-            self._undo.append(lambda: remove_key(key))
+            self._undo.append(lambda: registry.retire_key(key))
             registry.refresh_key(key)
         return key
 

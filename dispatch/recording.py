@@ -35,7 +35,7 @@ def record(below: DispatchKey | None = None) -> Iterator[list[Call]]:
     """Collect this thread's calls as they pass just below a key, or as they start."""
     calls: list[Call] = []
 
-    def note(op: Operator, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def note(op: Operator, keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
         calls.append(Call(op, _described((*args, *kwargs.values())), keys))
         return op.redispatch(keys, *args, **kwargs)
 

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from dispatch.backends import ShapeKernel, ThroughPure
 from dispatch.kernels import Failing
-from dispatch.keys import DispatchKey, all_keys, registry_lock
+from dispatch.keys import BACKENDS, DispatchKey, all_keys, registry_lock, remove_key
 from dispatch.operators import Kernel, Operator
 
 
@@ -33,6 +34,10 @@ class Registration:
 _operators: dict[str, Operator] = {}
 _kernels: dict[Operator, dict[DispatchKey, list[Registration]]] = {}
 _fallbacks: dict[DispatchKey, list[Registration]] = defaultdict(list)
+# Each of `f` and `f_` maps to the pair of them.
+_pairs: dict[Operator, tuple[Operator, Operator]] = {}
+_THROUGH_PURE = Registration(ThroughPure(), "its pure form, then a copy")
+_NO_NEW_RESULT = Registration(ShapeKernel(lambda *args: None, True), "it has no new result")
 
 
 def get_op(name: str) -> Operator:
@@ -47,6 +52,16 @@ def get_op(name: str) -> Operator:
         raise LookupError(f"no operator is named {name!r}{hint}") from None
 
 
+def as_operator(op: object) -> Operator:
+    """An operator, from itself, its name, or a function of `ops` that calls just that operator."""
+    found = get_op(op) if isinstance(op, str) else getattr(op, "op", op)
+    if not isinstance(found, Operator):
+        raise TypeError(f"expected an operator or its name, such as 'ops::add', got {op!r}")
+    if found not in _kernels:
+        raise _closed(found)
+    return found
+
+
 def find_op(name: str) -> Operator | None:
     return _operators.get(name)
 
@@ -57,9 +72,10 @@ def all_ops() -> list[Operator]:
 
 
 def _missing(key: DispatchKey, op: Operator) -> Exception:
+    rule = ", or define it with meta=" if key is DispatchKey.Meta else ""
     return NotImplementedError(
         f"{op.name}: no kernel for the key {key.name}, which has no fallback either; register "
-        f"one with Library.impl. The table is:\n{dump_table(op)}"
+        f"one with Library.impl{rule}. The table is:\n{dump_table(op)}"
     )
 
 
@@ -70,7 +86,11 @@ def _closed(op: Operator) -> Exception:
 def _entry(op: Operator, key: DispatchKey) -> tuple[str, Registration | None]:
     if own := _kernels[op].get(key):
         return "kernel", own[-1]
-    if key is DispatchKey.Composite or not _fallbacks[key]:
+    if key.is_backend and op.pure:
+        return "derived", _THROUGH_PURE
+    if key is DispatchKey.Composite or not _fallbacks.get(key):
+        if key is DispatchKey.Meta and op.is_mutable and all(r.alias for r in op.schema.returns):
+            return "derived", _NO_NEW_RESULT
         return "missing", None
     newest = _fallbacks[key][-1]
     if newest.kernel is not None and not newest.kernel.applies_to(op):
@@ -94,10 +114,39 @@ def refresh_key(key: DispatchKey) -> None:
         refresh(op, key)
 
 
+def retire_key(key: DispatchKey) -> None:
+    """Take a key off the route, and let go of its entries."""
+    remove_key(key)
+    for op in _kernels:
+        op.set_entry(key.index, None, False)
+
+
+def _relink(op: Operator) -> None:
+    """`f_` goes through `f`, unless it has a kernel that `f` lacks: `f` may be written in it."""
+    if op in _pairs:
+        pure, mutator = _pairs[op]
+        own = [key for key in BACKENDS if key is not DispatchKey.Meta and has_kernel(mutator, key)]
+        mutator.pure = pure if all(has_kernel(pure, key) for key in own) else None
+        refresh(mutator, *BACKENDS)
+
+
+def add_pair(pure: Operator, mutator: Operator) -> Callable[[], None]:
+    _pairs[pure] = _pairs[mutator] = pure, mutator
+    _relink(pure)
+
+    def remove() -> None:
+        del _pairs[pure], _pairs[mutator]
+        mutator.pure = None
+        refresh(mutator, *BACKENDS)
+
+    return remove
+
+
 def add_operator(op: Operator) -> Callable[[], None]:
     """Each `add_*` function returns the function that undoes it."""
-    if op.name in _operators:
-        raise ValueError(f"{op.name} is already defined, as {_operators[op.name].schema}")
+    if known := _operators.get(op.name):
+        source = f", a form of {known.pure.name}" if known.pure else ""
+        raise ValueError(f"{op.name} is already defined, as {known.schema}{source}")
     _operators[op.name] = op
     _kernels[op] = {}
     refresh(op)
@@ -116,12 +165,14 @@ def add_kernel(op: Operator, key: DispatchKey, registration: Registration) -> Ca
         raise _closed(op)
     _kernels[op].setdefault(key, []).append(registration)
     refresh(op, key)
+    _relink(op)
 
     def remove() -> None:
         if op in _kernels:
             _kernels[op][key].remove(registration)
             if key.bit or key is DispatchKey.Composite:
                 refresh(op, key)
+            _relink(op)
 
     return remove
 
@@ -144,10 +195,15 @@ def has_kernel(op: Operator, key: DispatchKey) -> bool:
     return bool(_kernels.get(op, {}).get(key))
 
 
+def kernel_for(op: Operator, key: DispatchKey) -> Kernel | None:
+    """The newest kernel registered for this very operator and key."""
+    return _kernels[op][key][-1].kernel if has_kernel(op, key) else None
+
+
 def dump_table(op: Operator | str) -> str:
     """An operator's schema and, for each key, what runs and who registered it."""
     with registry_lock:
-        op = get_op(op if isinstance(op, str) else op.name)
+        op = as_operator(op)
         lines = [f"{op.name.partition('::')[0]}::{op.schema}"]
         composite = has_kernel(op, DispatchKey.Composite)
         for key in [*all_keys(), *[DispatchKey.Composite] * composite]:

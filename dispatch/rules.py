@@ -14,7 +14,8 @@ from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.pointwise import Pointwise
 from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
-from dispatch.schema import Argument, Schema, SchemaError
+from dispatch.schema import REQUIRED, Argument, Schema, SchemaError
+from dispatch.signatures import fitted_inverse
 
 if TYPE_CHECKING:
     from dispatch.library import Library
@@ -58,7 +59,21 @@ class Rules:
                 rule is None or callable(rule)
             ):
                 raise TypeError(f"{name}: {word}= must be callable, got {rule!r}")
+            if word in ("pure", "scatter_of") and not isinstance(rule, Operator | None):
+                raise TypeError(f"{name}: {word}= must be an operator, got {rule!r}")
         rules = cls(**given)
+        if not isinstance(rules.expression, str | None):
+            raise TypeError(
+                f'{name}: expression= is a string over the arguments, such as "x * exp(-x)"; '
+                "register a function of tensors for DispatchKey.Composite instead"
+            )
+        if rules.pure and not _is_form_of(schema, rules.pure.schema):
+            raise SchemaError(
+                f"{name}: pure= needs an operator with one Tensor as its result, and the same "
+                "arguments but for the mark on the first, or for a last one that takes the result"
+            )
+        if rules.view and [each.is_list for each in schema.returns] != [False]:
+            raise SchemaError(f"{name}: view= is for an operator with one result")
         if (rules.inverse or rules.view or rules.readonly) and not schema.is_view:
             raise SchemaError(f"{name}: inverse=, view= and readonly= are for view operators")
         if rules.expression is not None and not _is_elementwise(schema):
@@ -96,6 +111,26 @@ def _unmarked(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
     return tuple(replace(each, alias=None, is_written=False) for each in entries)
 
 
+def _is_form_of(mutator: Schema, pure: Schema) -> bool:
+    """Whether `mutator` could be the in-place or the out form of `pure`."""
+    given = mutator.arguments
+    written = [place for place, each in enumerate(given) if each.is_written]
+    if len(written) != 1 or given[written[0]].is_list or given[written[0]].is_optional:
+        return False
+    is_out_form = written == [len(pure.arguments)]
+    return (
+        (is_out_form or written == [0])
+        and _anonymous(given[:-1] if is_out_form else given) == _anonymous(pure.arguments)
+        and _anonymous(pure.returns) == (_TENSOR,)
+        and not (pure.is_view or pure.is_mutable)
+        and all(result.alias for result in mutator.returns)
+    )
+
+
+def _anonymous(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
+    return tuple(replace(each, name="", default=REQUIRED) for each in _unmarked(entries))
+
+
 def _functional_schema(schema: Schema) -> Schema:
     """The pure counterpart of a view or mutating operator."""
     if schema.is_view:
@@ -115,11 +150,12 @@ def _functional_schema(schema: Schema) -> Schema:
 
 def attach(op: Operator, rules: Rules) -> None:
     """Put the rules where the keys' fallbacks read them."""
-    op.meta, op.inverse, op.view, op.pure = rules.meta, rules.inverse, rules.view, rules.pure
+    op.meta, op.view, op.pure = rules.meta, rules.view, rules.pure
+    op.inverse = rules.inverse and fitted_inverse(op.schema, rules.inverse)
     op.reduction, op.readonly_view = rules.reduction, rules.readonly
     if rules.expression is not None and not op.is_mutable:
         names = [argument.name for argument in op.schema.arguments]
-        op.pointwise = Pointwise(Expression(rules.expression, names))
+        op.pointwise = Pointwise(Expression(rules.expression, names, op.schema.full_name))
     if rules.derivative is not None:
         op.derivative = compile_derivative(op.schema, rules.derivative)
 
@@ -170,21 +206,13 @@ def _pair_by_name(library: Library, op: Operator) -> list[Callable[[], None]]:
     """`f` is the pure form of `f_` when they take the same arguments and `f_` writes the first."""
     stem = op.schema.name.removesuffix("_")
     pure, mutator = (
-        registry.find_op(f"{library.namespace}::{replace(op.schema, name=name).full_name}")
-        for name in (stem, f"{stem}_")
+        library.find(replace(op.schema, name=name).full_name) for name in (stem, f"{stem}_")
     )
     if not pure or not mutator or mutator.pure or mutator.scatter or mutator.target:
         return []
-    if (
-        not mutator.is_mutable
-        or mutator.derivative
-        or _unmarked(mutator.schema.arguments) != pure.schema.arguments
-        or pure.schema.returns != (_TENSOR,)
-        or not all(result.alias for result in mutator.schema.returns)
-    ):
+    if mutator.derivative or not _is_form_of(mutator.schema, pure.schema):
         return []
-    mutator.pure = pure
-    return [lambda: setattr(mutator, "pure", None)]
+    return [registry.add_pair(pure, mutator)]
 
 
 def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], None]]:

@@ -66,8 +66,18 @@ class Argument:
         text = f"{text}{'?' * self.is_optional} {self.name}".rstrip()
         if self.default is REQUIRED:
             return text
-        shown = list(self.default) if isinstance(self.default, tuple) else self.default
-        return f"{text}={shown!r}"
+        return f"{text}={_shown(self.default)}"
+
+
+def _shown(default: Any) -> str:
+    """A default as the parser reads it: strings have no escapes, and numbers no brackets."""
+    if isinstance(default, tuple):
+        return f"[{', '.join(map(_shown, default))}]"
+    if isinstance(default, str):
+        return f'"{default}"' if "'" in default else f"'{default}'"
+    if isinstance(default, complex):
+        return f"{default.imag!r}j".replace("inf", "1e999")
+    return repr(default)
 
 
 @dataclass(frozen=True)
@@ -116,10 +126,10 @@ class _Parser:
         self.tokens.reverse()
 
     def fail(self, cause: str) -> NoReturn:
-        raise SchemaError(f"malformed schema {self.text!r}: {cause}")
+        raise SchemaError(f"malformed schema {self.text!r:.200}: {cause:.200}")
 
-    def accept(self, mark: str) -> bool:
-        found = self.tokens[-1] == ("mark", mark)
+    def accept(self, text: str, kind: str = "mark") -> bool:
+        found = self.tokens[-1] == (kind, text)
         if found:
             self.tokens.pop()
         return found
@@ -141,9 +151,14 @@ class _Parser:
         self.expect("(")
         arguments = self.entries(named=True)
         self.expect("->")
-        returns = self.entries(named=False) if self.accept("(") else (self.entry(False, False),)
+        returns = self.results()
         self.take("end", "the end")
         return Schema(name, overload, arguments, returns, namespace)
+
+    def results(self) -> tuple[Argument, ...]:
+        if self.accept("None", "name"):
+            return ()
+        return self.entries(named=False) if self.accept("(") else (self.entry(False, False),)
 
     def entries(self, named: bool) -> tuple[Argument, ...]:
         entries: list[Argument] = []
@@ -165,6 +180,9 @@ class _Parser:
         alias, written, length = None, False, None
         if self.accept("("):
             alias, written = self.take("name", "an alias letter"), self.accept("!")
+            # PyTorch marks the source of a list of views `Tensor(a -> *)`.
+            if self.accept("->"):
+                self.expect("*")
             self.expect(")")
             if kind != "Tensor":
                 self.fail(f"only a Tensor can have an alias mark, not {kind}")
@@ -221,8 +239,8 @@ def _default_fits(argument: Argument) -> bool:
 
 
 def _contradiction(schema: Schema) -> str | None:
-    if len(schema.arguments) > MAX_ARGUMENTS:
-        return f"more than {MAX_ARGUMENTS} arguments"
+    if max(len(schema.arguments), len(schema.returns)) > MAX_ARGUMENTS:
+        return f"more than {MAX_ARGUMENTS} arguments or results"
     seen: set[str] = set()
     defaulted = False
     for argument in schema.arguments:
@@ -238,6 +256,8 @@ def _contradiction(schema: Schema) -> str | None:
         sources = [each for each in schema.arguments if each.alias == result.alias]
         if result.alias and [each.is_written for each in sources] != [result.is_written]:
             return f"the result {result} must match the alias mark of exactly one argument"
+        if result.is_written and result.is_list != sources[0].is_list:
+            return f"the result {result} must have the type of the argument {sources[0]}"
     if schema.is_view:
         first = schema.arguments[0]
         if schema.is_mutable or any(result.alias != first.alias for result in schema.returns):

@@ -58,7 +58,7 @@ class _Builder:
         self.terms = expression.terms
         self.kinds = kinds
         self.samples = expression.numbers(
-            [kind(1) if type(kind) is type else None for kind in kinds]
+            [kind(1) if type(kind) is type else None for kind in kinds], types_only=True
         )
         self.literals = expression.numbers([None] * len(kinds))
         self.sources: list[Source] = []

@@ -141,13 +141,20 @@ log: Ufunc = ufunc("log", lambda x: 1 / x)
 log2 = ufunc("log2", lambda x: (1 / math.log(2)) / x)
 log10 = ufunc("log10", lambda x: (1 / math.log(10)) / x)
 log1p = ufunc("log1p", lambda x: 1 / (1 + x))
-logaddexp = ufunc("logaddexp", {"x": lambda x, out: exp(x - out), "y": lambda y, out: exp(y - out)})
+
+
+def _weight(x: Any, y: Any, out: Tensor) -> Any:
+    """The share of `exp(x)` in `exp(x) + exp(y)`. Equal infinities tie, as in `maximum`."""
+    return sigmoid(select_where(isinf(out) & (x == y), 0, x - y))
+
+
+logaddexp = ufunc("logaddexp", {"x": _weight, "y": lambda x, y, out: _weight(y, x, out)})
 erf = ufunc(
     "erf",
     lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)),
     f"astype({register_primitive(_special.erf)}(x), inexact(x))",
 )
-sigmoid = ufunc("sigmoid", lambda out: out * (1 - out), "1 / (1 + exp(-inexact(x)))")
+sigmoid: Ufunc = ufunc("sigmoid", lambda out: out * (1 - out))
 
 # Trigonometry
 sin = ufunc("sin", lambda x: cos(x))
@@ -195,7 +202,7 @@ minimum = ufunc(
         "y": lambda grad, x, y: _share(grad, y > x, x == y),
     },
 )
-relu = ufunc("relu", lambda grad, out: select_where(out > 0, grad, 0), "maximum(x, 0)")
+relu = ufunc("relu", lambda grad, out: select_where(out > 0, grad, 0))
 
 # Comparisons, logic and bits
 equal = ufunc("equal")
@@ -205,7 +212,7 @@ less_equal = ufunc("less_equal")
 greater = ufunc("greater")
 greater_equal = ufunc("greater_equal")
 isnan = ufunc("isnan")
-isinf = ufunc("isinf")
+isinf: Ufunc = ufunc("isinf")
 isfinite = ufunc("isfinite")
 signbit = ufunc("signbit")
 logical_and = ufunc("logical_and")
