@@ -7,7 +7,7 @@ import pytest
 
 import ops
 from dispatch.operators import call_arranged
-from dispatch.tensor import is_scalar
+from dispatch.tensor import is_readonly, is_scalar
 
 REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
 
@@ -52,12 +52,13 @@ def bits(array):
     return array.view(f"u{array.itemsize}")
 
 
-def assert_close(got, want, ulps=0, cancels=False, label=""):
+def assert_close(got, want, ulps=0, cancels=False, label="", exact=False):
+    """Complex arithmetic is allowed 4 units in the last place, unless `exact`."""
     got, want = numpy.asarray(got), numpy.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype), label
     if got.tobytes() == want.tobytes():
         return
-    if want.dtype.kind == "c":
+    if want.dtype.kind == "c" and not exact:
         ulps = max(ulps, 4)
     if not ulps or want.dtype.kind not in "fc":
         assert numpy.array_equal(bits(got), bits(want)), f"{label}\n{got!r}\n{want!r}"
@@ -70,6 +71,10 @@ def assert_close(got, want, ulps=0, cancels=False, label=""):
         same = (got == want) | (numpy.isnan(got) & numpy.isnan(want))
         wrong = ~(same | (finite & (abs(got - want) <= allowed)))
     assert not wrong.any(), f"{label} at {numpy.argwhere(wrong)[:5]}\n{got[wrong]}\n{want[wrong]}"
+
+
+def is_writable(tensor):
+    return not is_readonly(tensor) and not tensor.layout.overlaps_itself()
 
 
 def moving_strides(array):

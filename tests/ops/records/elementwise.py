@@ -20,6 +20,9 @@ def _samples(arity, low, high):
             yield operands((2, 1), (n,), ())
             (x,), number = operands((n,)), high / 2
             yield from [(x, number, x)[:arity], (number, x, 1)[:arity]]
+            if make.dtype.kind == "c":
+                (real,) = operands((n,), dtype="float64")
+                yield from [(x, real, x)[:arity], (real, x, real)[:arity]]
         if make.smooth:
             return
         grids = numpy.meshgrid(*[make.special()] * min(arity, 2))
