@@ -10,7 +10,7 @@ import numpy
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, is_readonly, lend
 from ops._convert import array, asarray
-from ops._fallback import run_in_numpy
+from ops._fallback import on_memory_of, run_in_numpy
 from ops._rearranging import with_rank
 from ops._tensor import Tensor
 
@@ -64,12 +64,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Tensor:
     source = lent(buffer) if isinstance(buffer, Tensor) else buffer
-    data = numpy.frombuffer(source, dtype, count, offset)
-    can_share = data.flags.aligned and data.dtype.isnative
-    tensor = asarray(data, copy=False if can_share else None)
-    if not can_share:
-        tensor.setflags(write=False)
-    return tensor
+    return on_memory_of(numpy.frombuffer(source, dtype, count, offset))
 
 
 def asanyarray(a: Any, dtype: Any = None, order: str | None = None, **options: Any) -> Tensor:

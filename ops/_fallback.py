@@ -46,6 +46,13 @@ def _is_discrete(result: Any) -> bool:
     return isinstance(result, _WITHOUT_GRADIENT)
 
 
+def on_memory_of(array: numpy.ndarray[Any, Any]) -> Tensor:
+    """A tensor that shares the array's memory. If loops cannot read that, a read-only copy."""
+    if array.flags.aligned and array.dtype.isnative:
+        return asarray(array, copy=False)
+    return freeze(asarray(array))
+
+
 class Archive(Mapping[str, Tensor]):
     """An .npz file, whose arrays are read as tensors."""
 
@@ -76,7 +83,8 @@ class Archive(Mapping[str, Tensor]):
 class _Crossing:
     """The arguments of one call on their way to NumPy, and its results on their way back."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_raw: bool) -> None:
+        self.is_raw = is_raw
         self.device: str | None = None
         self.has_gradient = False
         self.snapshots: list[tuple[Any, Tensor]] = []
@@ -95,7 +103,7 @@ class _Crossing:
                 return read(item)[()]
             self.snapshots.append((read(item), item))
             return self.snapshots[-1][0]
-        if isinstance(item, numpy.ndarray):
+        if isinstance(item, numpy.ndarray) and not self.is_raw:
             code_of(item.dtype)
             if hasattr(item, "mask"):
                 raise TypeError(f"a {type(item).__name__} is not supported: pass its .filled()")
@@ -121,8 +129,8 @@ class _Crossing:
         if any(numpy.may_share_memory(item, array) for array, _ in self.snapshots):
             # In NumPy this is a view, so a write to the copy would be lost.
             return freeze(asarray(item, device=self.device))
-        if isinstance(item, numpy.memmap) and item.flags.writeable:
-            return asarray(item, copy=False)
+        if isinstance(item, numpy.memmap):
+            return on_memory_of(item)
         return asarray(item, device=self.device)
 
 
@@ -131,9 +139,11 @@ def run_in_numpy(
     args: tuple[Any, ...],
     options: dict[str, Any],
     writes_first: bool = False,
+    is_raw: bool = False,
 ) -> Any:
-    """Call `function` on arrays. It may write to `out=`, and with `writes_first` to `args[0]`."""
-    crossing, options = _Crossing(), dict(options)
+    """Call `function` on arrays. It may write to `out=`, and with `writes_first` to `args[0]`.
+    With `is_raw`, arrays of any kind may go in, and the results stay NumPy's."""
+    crossing, options = _Crossing(is_raw), dict(options)
     device, out = options.pop("device", None), options.pop("out", None)
     options.pop("overwrite_input", None)
     first = [crossing.lower_output(each) for each in args[:writes_first]]
@@ -151,7 +161,7 @@ def run_in_numpy(
     crossing.device = device or crossing.device
     for array, target in crossing.outputs:
         target[...] = asarray(array, device=target.device) if isinstance(target, Tensor) else array
-    return _mapped(crossing.lift, result)
+    return result if is_raw and out is None else _mapped(crossing.lift, result)
 
 
 def fallback(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Callable, Collection
 from typing import Any
@@ -64,6 +65,12 @@ def array_function(
 ) -> Any:
     if not all(issubclass(kind, Tensor | numpy.ndarray) for kind in types):
         return NotImplemented
-    if ours := _counterpart(function):
-        return ours(*args, **options)
-    return run_in_numpy(function, args, options)
+    try:
+        if ours := _counterpart(function):
+            return ours(*args, **options)
+        return run_in_numpy(function, args, options)
+    except TypeError:
+        # Libraries such as matplotlib pass a tensor along with labels, None or masked arrays.
+        with contextlib.suppress(TypeError, ValueError):
+            return run_in_numpy(function, args, options, is_raw=True)
+        raise

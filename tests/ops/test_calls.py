@@ -6,8 +6,8 @@ import numpy
 import pytest
 
 import ops
-from dispatch.tensor import is_scalar
 from tests.support import calls
+from tests.support.calls import assert_same
 from tests.support.samples import assert_close, leaves
 
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
@@ -16,17 +16,6 @@ each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:
 def in_numpy(run, given):
     with numpy.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         return leaves(run(numpy, given))
-
-
-def assert_same(got, want):
-    assert len(got) == len(want)
-    for place, (ours, theirs) in enumerate(zip(got, want, strict=True)):
-        if isinstance(theirs, numpy.ndarray | numpy.generic):
-            assert isinstance(ours, ops.Tensor), place
-            assert is_scalar(ours) == isinstance(theirs, numpy.generic), place
-            assert_close(ours, theirs, ulps=64, cancels=True, label=f"result {place}")
-        else:
-            assert (type(ours), ours) == (type(theirs), theirs), place
 
 
 @each_case

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy
 
 import ops
-from tests.support.samples import leaves
+from dispatch.tensor import is_scalar
+from tests.support.samples import assert_close, leaves
 
 
 def arrays(n):
@@ -49,6 +50,17 @@ def compiled(case):
 
 def as_tensors(given):
     return {name: ops.asarray(array) for name, array in given.items()}
+
+
+def assert_same(got, want, ulps=64):
+    assert len(got) == len(want)
+    for place, (ours, theirs) in enumerate(zip(got, want, strict=True)):
+        if isinstance(theirs, numpy.ndarray | numpy.generic):
+            assert isinstance(ours, ops.Tensor), place
+            assert is_scalar(ours) == isinstance(theirs, numpy.generic), place
+            assert_close(ours, theirs, ulps, cancels=True, label=f"result {place}")
+        else:
+            assert (type(ours), ours) == (type(theirs), theirs), place
 
 
 def differentiable_results(run, used):
