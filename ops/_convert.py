@@ -13,10 +13,13 @@ from dispatch.autograd.node import cut, make_leaf
 from dispatch.dtypes import DTYPES, code_of
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, from_array, is_scalar, share_array, wrap
+from ops import _quick
 from ops._library import define, library
 from ops._tensor import Tensor
 
 __all__ = ["array", "asarray", "astype", "copy"]
+
+_SEQUENCES = (list, tuple)
 
 convert = define(
     "convert(Tensor x, Layout layout) -> Tensor",
@@ -149,16 +152,19 @@ def _needs_stacking(items: Any, depth: int = 0) -> bool:
         for item in items
     ):
         return True
-    return not kinds.isdisjoint((list, tuple)) and any(
-        _needs_stacking(item, depth + 1) for item in items if isinstance(item, list | tuple)
+    return not kinds.isdisjoint(_SEQUENCES) and any(
+        _needs_stacking(item, depth + 1) for item in items if isinstance(item, _SEQUENCES)
     )
 
 
 def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
-    if isinstance(data, list | tuple) and _needs_stacking(data) and copy is not False:
-        from ops._joining import stack
+    if isinstance(data, _SEQUENCES) and copy is not False:
+        if dtype is device is order is None and (vector := _quick.vector(data)) is not None:
+            return vector
+        if _needs_stacking(data):
+            from ops._joining import stack
 
-        return _conformed(stack(data), dtype, order or "C", device, None)
+            return _conformed(stack(data), dtype, order or "C", device, None)
     if copy is False:
         shared = data if isinstance(data, numpy.ndarray) else numpy.asarray(data, copy=False)
         return _conformed(share_array(shared), dtype, order, device, False)

@@ -15,6 +15,7 @@ from dispatch.expression import NUMBERS
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, wrap
 from dispatch.watch import watcher
+from ops import _quick
 from ops._convert import as_dtype, as_tensor, asarray, convert, layout_like, new_layout
 from ops._library import define
 from ops._tensor import Tensor
@@ -23,6 +24,8 @@ __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace",
     "ones", "ones_like", "zeros", "zeros_like",
 ]  # fmt: skip
+
+_INTP = numpy.dtype(numpy.intp)
 
 _arange = define(
     "arange(Scalar start, Scalar stop, Scalar step, dtype dtype, Device? device) -> Tensor",
@@ -74,6 +77,10 @@ def zeros(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    if order == "C" and not (device or requires_grad):
+        result = _quick.filled(shape, dtype, 0)
+        if result is not None:
+            return result
     return filled(new_layout(as_shape(shape), dtype, order), 0, device, requires_grad)
 
 
@@ -85,6 +92,10 @@ def ones(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    if order == "C" and not (device or requires_grad):
+        result = _quick.filled(shape, dtype, 1)
+        if result is not None:
+            return result
     return filled(new_layout(as_shape(shape), dtype, order), 1, device, requires_grad)
 
 
@@ -96,7 +107,8 @@ def _unfilled(layout: Layout, device: Any) -> Tensor:
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
-    return _unfilled(new_layout(as_shape(shape), dtype, order), device)
+    layout = _quick.c_layout(shape, dtype) if order == "C" else None
+    return _unfilled(layout or new_layout(as_shape(shape), dtype, order), device)
 
 
 def _like(a: Any, dtype: Any, order: str, shape: Any, device: Any) -> tuple[Layout, Any]:
@@ -169,7 +181,9 @@ def arange(
     if stop is None:
         raise TypeError("arange: a stop value is required")
     bounds = (0 if start is None else start, stop, 1 if step is None else step)
-    if dtype is None:
+    if dtype is None and all(type(each) is int and abs(each) < 1 << 63 for each in bounds):
+        dtype = _INTP
+    elif dtype is None:
         dtype = numpy.result_type(numpy.intp, *[numpy.asarray(each).dtype for each in bounds])
     result: Tensor = _arange(*bounds, dtype, device)
     return result

@@ -16,7 +16,7 @@ from ops._joining import as_tensors
 from ops._products import product
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver
-from ops._views import reshape, strided
+from ops._views import permute, strided
 
 __all__ = ["einsum"]
 
@@ -78,6 +78,9 @@ def _arranged(term: _Term, labels: str) -> Tensor:
     """A view with these axes: repeated labels become a diagonal, and missing ones get size 1."""
     if term.labels == labels:
         return term.tensor
+    if sorted(term.labels) == sorted(labels):
+        permuted: Tensor = permute(term.tensor, tuple(map(term.labels.index, labels)))
+        return permuted
     x, shape, strides = term.tensor, dict.fromkeys(labels, 1), dict.fromkeys(labels, 0)
     for label, size, stride in zip(term.labels, x.shape, x.strides, strict=True):
         if label in shape:
@@ -85,6 +88,10 @@ def _arranged(term: _Term, labels: str) -> Tensor:
             strides[label] += stride
     view: Tensor = strided(x, Layout([*shape.values()], x.dtype, [*strides.values()]), 0)
     return view
+
+
+def _reshaped(x: Tensor, shape: list[int]) -> Any:
+    return x if x.shape == tuple(shape) else x.reshape(*shape)
 
 
 def _summed(term: _Term, needed: str) -> _Term:
@@ -109,11 +116,11 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
     def matrices(term: _Term, *groups: str) -> Tensor:
         shape = [sizes[each] for each in batch]
         shape += [math.prod([sizes[each] for each in group]) for group in groups]
-        return reshape(_arranged(term, batch + "".join(groups)), shape)
+        return _reshaped(_arranged(term, batch + "".join(groups)), shape)
 
     labels = batch + rows + columns
     flat = product(matrices(a, rows, inner), matrices(b, inner, columns))
-    return _Term(labels, reshape(flat, [sizes[each] for each in labels]))
+    return _Term(labels, _reshaped(flat, [sizes[each] for each in labels]))
 
 
 def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tuple[int, int]:
@@ -144,7 +151,8 @@ def einsum(
         dtype = numpy.result_type(*[x.dtype for x in (*tensors, out) if x is not None])
     dtype, terms = as_dtype(dtype), []
     for labels, x in zip(inputs, tensors, strict=True):
-        check_cast("einsum", x.dtype, dtype, casting)
+        if x.dtype != dtype:
+            check_cast("einsum", x.dtype, dtype, casting)
         # An axis that is broadcast has no part in the operand.
         kept = "".join(
             {each: 0 for each, n in zip(labels, x.shape, strict=True) if n == sizes[each]}

@@ -39,13 +39,21 @@ def lent(x: Tensor) -> Any:
     return lend(x)
 
 
-def to_dlpack(x: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+def to_dlpack(
+    x: Tensor,
+    /,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
     # The first version of the protocol cannot mark memory read-only.
-    is_old = (options.get("max_version") or (0, 0))[0] < 1
+    is_old = (max_version or (0, 0))[0] < 1
     if copy or (copy is None and is_old and is_readonly(x)):
         x = array(x)
     with device_of(x):
-        return lent(x).__dlpack__(**options)
+        return lent(x).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:

@@ -18,6 +18,8 @@ from ops._views import ravel
 
 __all__ = ["concat", "concatenate", "stack"]
 
+_ONLY_TENSORS = frozenset({Tensor})
+
 
 def _joined_order(pieces: Sequence[Tensor]) -> list[int] | None:
     """NumPy's choice: an axis moves outward only if every piece that spans both axes agrees."""
@@ -76,8 +78,11 @@ def as_tensors(arrays: Any) -> list[Tensor]:
     """The items of a sequence as tensors, with lists and numbers on the device of the others."""
     if not hasattr(arrays, "__getitem__"):
         raise TypeError(f"expected a sequence of arrays, got a {type(arrays).__name__}")
-    like = next((each for each in arrays if isinstance(each, Tensor)), None)
-    return [as_tensor(each, like) for each in arrays]
+    tensors = list(arrays)
+    if _ONLY_TENSORS.issuperset(map(type, tensors)):
+        return tensors
+    like = next((each for each in tensors if isinstance(each, Tensor)), None)
+    return [as_tensor(each, like) for each in tensors]
 
 
 def concatenate(
@@ -99,7 +104,7 @@ def concatenate(
         if not all(numpy.can_cast(piece.dtype, dtype, casting) for piece in pieces):
             raise TypeError(f"concatenate: cannot cast to {dtype} by the rule {casting!r}")
         pieces = [cast(piece, dtype) for piece in pieces]
-    result = join(pieces, normalize_axis_index(axis, pieces[0].ndim, "concatenate"))
+    result = join(tuple(pieces), normalize_axis_index(axis, pieces[0].ndim, "concatenate"))
     return deliver("concatenate", result, out, casting)
 
 

@@ -9,7 +9,7 @@ import numpy
 
 from dispatch import get_op
 from dispatch.tensor import is_scalar, read
-from ops import _convert, _elementwise, _indexing, _products, _reductions, _tensor, _views
+from ops import _convert, _elementwise, _indexing, _products, _quick, _reductions, _tensor, _views
 from ops._regions import copy_
 from ops._shape import Shape
 from ops._tensor import Tensor, extend
@@ -17,19 +17,31 @@ from ops._ufunc import UFUNCS, Ufunc
 
 
 def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+    if order == "C" and not copy and (view := _quick.reshaped(x, shape)) is not None:
+        return view
     return _views.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
+def _ravel(x: Tensor, order: str = "C") -> Tensor:
+    if order == "C" and (view := _quick.reshaped(x, (-1,))) is not None:
+        return view
+    return _views.ravel(x, order)
+
+
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    if not axes and (view := _quick.transposed(x)) is not None:
+        return view
     return _views.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
 def _copy(x: Tensor, order: str = "C") -> Tensor:
+    if order == "C" and x.layout.contiguous and x.ndim:
+        return _convert.convert(x, x.layout)
     return x if is_scalar(x) else _convert.copy(x, order)
 
 
 def _flatten(x: Tensor, order: str = "C") -> Tensor:
-    return _convert.copy(_views.ravel(x, order))
+    return _convert.copy(_ravel(x, order))
 
 
 def _assign(x: Tensor, source: Any) -> Tensor:
@@ -108,10 +120,11 @@ _LOADED_LATER = """
 _METHODS: dict[str, Any] = {
     **{name: _Unloaded(name) for name in _LOADED_LATER},
     "shape": Shape(),
-    "T": property(_views.transpose),
+    "T": property(_transpose),
     "mT": property(_views.matrix_transpose),
     "real": property(_views.real, _set_real),
     "imag": property(_views.imag, _set_imag),
+    "ravel": _ravel,
     "reshape": _reshape,
     "transpose": _transpose,
     "copy": _copy,
@@ -130,7 +143,7 @@ for _module, _names in (
     (_indexing, "nonzero"),
     (_products, "dot"),
     (_reductions, "all any argmax argmin max mean min prod std sum var"),
-    (_views, "diagonal ravel squeeze swapaxes view"),
+    (_views, "diagonal squeeze swapaxes view"),
 ):
     _METHODS |= {name: getattr(_module, name) for name in _names.split()}
 _METHODS |= {
@@ -145,6 +158,7 @@ _METHODS |= {
 for _name, _method in _METHODS.items():
     extend(_name, _method)
 
+_quick.bind()
 _tensor.bind(
     SimpleNamespace(
         power=_elementwise.power,

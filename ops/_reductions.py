@@ -280,9 +280,15 @@ def std(
     out: Any = None,
     ddof: float = 0,
     keepdims: bool = False,
-    **options: Any,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: float | None = None,
 ) -> Any:
-    return deliver("std", sqrt(var(a, axis, dtype, None, ddof, keepdims, **options)), out, "unsafe")
+    variance = var(
+        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
+    )
+    return deliver("std", sqrt(variance), out, "unsafe")
 
 
 def _position_layout(x: Tensor, axis: int) -> Any:
@@ -304,6 +310,8 @@ _argmin = define(
 
 
 def _position(op: Operator, a: Tensor, axis: int | None, out: Any, keepdims: bool) -> Any:
+    if a.ndim == 1 and axis is out is None and not keepdims:
+        return op(a, 0)
     axes = as_axes(op.schema.name, axis, a.ndim)
     result = op(a, axes[0]) if axis is not None and axes else op(ravel(a), 0)
     if keepdims:

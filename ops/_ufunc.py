@@ -9,7 +9,7 @@ import numpy
 from dispatch import Operator, get_op
 from dispatch.autograd import is_grad_enabled
 from dispatch.expression import NUMBERS
-from dispatch.operators import ROLES
+from dispatch.operators import ROLES, call_arranged
 from dispatch.reduction import REDUCERS
 from ops._convert import as_dtype, as_tensor, asarray, cast, convert, layout_like
 from ops._library import define
@@ -106,6 +106,10 @@ class Ufunc(FastCall):
         subok: bool = True,
         alpha: Any = None,
     ) -> Any:
+        if where is True and dtype is alpha is None and casting == "same_kind":
+            given = args if out is None else (*args, out)
+            if len(given) == self.nargs and type(given[-1]) is Tensor:
+                return call_arranged(self._into, given)
         name, operands = self.__name__, list(args[: self.nin])
         if not self.nin <= len(args) <= self.nargs - (out is not None):
             raise TypeError(

@@ -14,13 +14,16 @@ import numpy
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from dispatch.autograd.checkpointing import note_draw
-from dispatch.tensor import read
+from dispatch.storage import get_device
+from dispatch.tensor import read, wrap
 from dispatch.watch import watcher
+from ops import _quick
 from ops._convert import as_tensor, asarray
 from ops._routines import draw
 from ops._selection import take
 from ops._tensor import Tensor
 
+_NUMBERS = frozenset({int, float})
 _Source = numpy.random.Generator | numpy.random.RandomState
 
 
@@ -38,8 +41,7 @@ class _Call:
             key: (each if xp is numpy else each.get())[()]
             for key, each in zip(self.open, parameters, strict=True)
         }
-        if isinstance(self.source, _Source):
-            note_draw(self.source)
+        note_draw(self.source)
         result = getattr(self.source, self.method)(
             *[each for key, each in arguments.items() if type(key) is int],
             **{key: each for key, each in arguments.items() if type(key) is str},
@@ -55,6 +57,13 @@ class _Call:
 def _draw(source: Any, method: str, /, *args: Any, out: Any = None, **options: Any) -> Any:
     if out is not None:
         return _fill(out, source, method, args, options)
+    if _NUMBERS.issuperset(map(type, args)) and not options and _quick.is_unobserved(draw):
+        # Loops draw single numbers, and a Python number needs no tensor on the way.
+        note_draw(source)
+        result = getattr(source, method)(*args)
+        if isinstance(result, numpy.ndarray):
+            return wrap(get_device(None).adopt(result, True))
+        return asarray(result)[()] if isinstance(result, numpy.generic) else result
     arguments: dict[int | str, Any] = {**dict(enumerate(args)), **options}  # type: ignore[dict-item]
     call = _Call(source, method, arguments)
     result = draw(call, tuple([arguments[key] for key in call.open]))
@@ -181,7 +190,7 @@ class _Start:
         self.state = source.get_state(legacy=False) if is_legacy else source.bit_generator.state  # type: ignore[union-attr]
         self.is_new = True
 
-    def rewind(self) -> None:
+    def __call__(self, xp: Any, parameters: tuple[()]) -> bool:
         if self.is_new:
             self.is_new = False
         elif isinstance(self.source, numpy.random.Generator):
@@ -190,6 +199,10 @@ class _Start:
             self.source.set_state(self.state)  # type: ignore[arg-type]
         else:
             self.source.seed()
+        return True
+
+    def __repr__(self) -> str:
+        return "<random start>"
 
 
 def _as_seed(seed: Any) -> Any:
@@ -216,7 +229,7 @@ class RandomState(numpy.random.RandomState):
         self._source = numpy.random.RandomState(_as_seed(seed))
         super().__init__(self._source._bit_generator)
         if not isinstance(seed, BitGenerator):
-            _draw(_Start(self._source, seed), "rewind")
+            draw(_Start(self._source, seed), ())
 
     def __setstate__(self, state: Any) -> None:
         self._source.set_state(state)
@@ -231,7 +244,7 @@ def default_rng(seed: Any = None) -> Generator:
         return seed
     generator = Generator(numpy.random.default_rng(_as_seed(seed)).bit_generator)
     if not isinstance(seed, BitGenerator | _Source):
-        _draw(_Start(generator._source, seed), "rewind")
+        draw(_Start(generator._source, seed), ())
     return generator
 
 
