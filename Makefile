@@ -30,6 +30,10 @@ bench: build
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.training
 
+# The suite under ASan and UBSan, built apart in build/sanitize. ARGS go to pytest.
+test-sanitize: $(VENV)/installed
+	PYTHON=$(abspath $(BIN))/python tests/sanitize.sh $(ARGS)
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

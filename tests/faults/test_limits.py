@@ -1,0 +1,103 @@
+"""What is within a stated limit works, and what is past it is refused with the limit's value."""
+
+import numpy
+import pytest
+
+import dispatch
+import fusers
+import ops
+
+
+@pytest.fixture
+def library():
+    with dispatch.Library("limits") as library:
+        yield library
+
+
+def nested(depth):
+    data = 1.0
+    for _ in range(depth):
+        data = [data]
+    return data
+
+
+def test_rank_64_is_fused():
+    data = numpy.arange(2048.0).reshape((2,) * 11 + (1,) * 53)
+    x = ops.asarray(data)
+    result = (x.T * 2 + 1).sum(axis=-1)
+    assert numpy.array_equal(numpy.asarray(result), (data.T * 2 + 1).sum(axis=-1))
+    assert ops.asarray(nested(64)).ndim == 64
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: ops.zeros((1,) * 65),
+        lambda x: x.reshape((1,) * 65),
+        lambda x: x[None],
+        lambda x: ops.expand_dims(x, 0),
+        lambda x: ops.stack([x, x]),
+        lambda x: ops.broadcast_to(x, (1,) * 65),
+        lambda x: ops.asarray(nested(65)),
+        lambda x: x + nested(65),
+    ],
+)
+def test_rank_65_is_refused(make):
+    with pytest.raises((ValueError, IndexError), match="64"):
+        make(ops.ones((1,) * 64))
+
+
+def test_list_that_holds_itself_is_refused():
+    endless = []
+    endless.append(endless)
+    for use in (ops.asarray, ops.ones(1).__add__):
+        with pytest.raises(ValueError, match="64"):
+            use(endless)
+
+
+def test_shape_whose_bytes_overflow_is_refused():
+    column = ops.broadcast_to(ops.ones(1), (1 << 40, 1))
+    for make in (lambda: ops.empty((1 << 40, 1 << 40)), lambda: column + column.T):
+        with pytest.raises(ValueError, match="too big"):
+            make()
+
+
+def test_operator_takes_64_tensors_and_no_more(library):
+    def define(count):
+        names = [f"x{k}" for k in range(count)]
+        schema = f"total{count}({', '.join(f'Tensor {name}' for name in names)}) -> Tensor"
+        return library.define(schema, expression=" + ".join(names))
+
+    total = define(64)
+    for size in (3, 3000):
+        result = total(*[ops.full(size, float(k)) for k in range(64)])
+        assert (numpy.asarray(result) == sum(range(64))).all()
+    with pytest.raises(dispatch.SchemaError, match="64"):
+        define(65)
+
+
+def test_long_schema_is_refused(library):
+    with pytest.raises(dispatch.SchemaError, match="4096"):
+        library.define(f"f(Tensor {'x' * 1_000_000}) -> Tensor")
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [("x + " * 500_000 + "x", 4096), ("-" * 200 + "x", 100)],
+    ids=["long", "deep"],
+)
+def test_long_or_deep_expression_is_refused(library, text, limit):
+    with pytest.raises(dispatch.ExpressionError, match=str(limit)):
+        library.define("f(Tensor x) -> Tensor", expression=text)
+
+
+def test_running_out_of_keys_is_refused(library):
+    with pytest.raises(RuntimeError, match="at most 56"):
+        for number in range(57):
+            library.define_key(f"Key{number}", above=dispatch.DispatchKey.Functionalize)
+
+
+@pytest.mark.parametrize("count", [0, 257])
+def test_thread_count_out_of_range_is_refused(count):
+    with pytest.raises(ValueError, match="1 to 256"):
+        fusers.set_num_threads(count)

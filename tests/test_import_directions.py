@@ -1,0 +1,44 @@
+"""Each package imports only those beneath it, in Python, in Cython and by name at run time."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["dispatch", "functionalize", "fusers", "ops"]
+OUTSIDE = ["tests", "examples", "benchmarks"]
+IMPORT = re.compile(
+    r"""^\s*from\s+(\w+)[\w.]*\s+c?import\b
+      | ^\s*c?import\s+([\w., ]+)
+      | (?:import_module|__import__)\(\s*f?["'](\w+)""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+def imported(source):
+    found = [name for groups in IMPORT.findall(source) for name in "".join(groups).split(",")]
+    return {re.split(r"\W", name.strip())[0] for name in found}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import ops",
+        "import numpy, ops._views as views",
+        "    from ops._tensor cimport Tensor",
+        "cimport ops._geometry",
+        "front = importlib.import_module('ops._views')",
+    ],
+)
+def test_every_spelling_of_an_import_is_seen(line):
+    assert "ops" in imported(f"x = 1\n{line}\n")
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_package_imports_only_those_beneath_it(package):
+    forbidden = {*LAYERS[LAYERS.index(package) + 1 :], *OUTSIDE}
+    suffixes = (".py", ".pyi", ".pyx", ".pxd")
+    files = [path for path in (ROOT / package).rglob("*") if path.suffix in suffixes]
+    assert files
+    assert {path: bad for path in files if (bad := imported(path.read_text()) & forbidden)} == {}
