@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := dispatch functionalize fusers ops
 
-.PHONY: bench build demo test lint clean
+.PHONY: bench build demo test lint clean test-sanitize test-wheel test-git-install
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
@@ -33,6 +33,13 @@ bench: build
 # The suite under ASan and UBSan, built apart in build/sanitize. ARGS go to pytest.
 test-sanitize: $(VENV)/installed
 	PYTHON=$(abspath $(BIN))/python tests/sanitize.sh $(ARGS)
+
+# Each installs keyfuse into a new environment and runs the demo outside the checkout.
+test-wheel: build
+	PYTHON=$(abspath $(BIN))/python tests/packaging.sh wheel
+
+test-git-install: $(VENV)/installed
+	PYTHON=$(abspath $(BIN))/python tests/packaging.sh git
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

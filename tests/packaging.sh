@@ -42,4 +42,4 @@ assert {f"{package}/py.typed" for package in packages} <= files
 assert ops.tanh(ops.arange(5000.0) * 0 + 20).sum() == 5000
 assert fusers.stats().compiled_launches
 END
-env/bin/python examples/char_lstm.py --steps 20
+env/bin/python examples/char_lstm.py --steps 20 --seconds 10
