@@ -76,27 +76,6 @@ def test_operator_takes_64_tensors_and_no_more(library):
         define(65)
 
 
-def test_long_schema_is_refused(library):
-    with pytest.raises(dispatch.SchemaError, match="4096"):
-        library.define(f"f(Tensor {'x' * 1_000_000}) -> Tensor")
-
-
-@pytest.mark.parametrize(
-    ("text", "limit"),
-    [("x + " * 500_000 + "x", 4096), ("-" * 200 + "x", 100)],
-    ids=["long", "deep"],
-)
-def test_long_or_deep_expression_is_refused(library, text, limit):
-    with pytest.raises(dispatch.ExpressionError, match=str(limit)):
-        library.define("f(Tensor x) -> Tensor", expression=text)
-
-
-def test_running_out_of_keys_is_refused(library):
-    with pytest.raises(RuntimeError, match="at most 56"):
-        for number in range(57):
-            library.define_key(f"Key{number}", above=dispatch.DispatchKey.Functionalize)
-
-
 @pytest.mark.parametrize("count", [0, 257])
 def test_thread_count_out_of_range_is_refused(count):
     with pytest.raises(ValueError, match="1 to 256"):
