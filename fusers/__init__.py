@@ -3,6 +3,7 @@
 from dispatch import DispatchKey, Library
 from fusers.common.key import Fusion
 from fusers.common.scheduler import evaluate
+from fusers.compiled.function import JitWarning, jit
 from fusers.control import (
     Stats,
     disabled,
@@ -16,12 +17,14 @@ from fusers.control import (
 )
 
 __all__ = [
+    "JitWarning",
     "Stats",
     "disabled",
     "enabled",
     "evaluate",
     "explain",
     "get_num_threads",
+    "jit",
     "reset_stats",
     "set_num_threads",
     "stats",

@@ -39,11 +39,12 @@ def random_function(xp, seed, steps=12):
     return function
 
 
-def random_arguments(xp, seed, draw=0):
+def random_arguments(xp, seed, draw=0, bases=None):
     """Two bases, and three arguments: those bases or views of them, which may overlap."""
     rng, data = random.Random(-seed), numpy.random.default_rng([seed, draw])
     shape = rng.choice(SHAPES)
-    bases = [xp.asarray(data.integers(-9, 9, shape).astype(rng.choice(DTYPES))) for _ in range(2)]
+    made = [xp.asarray(data.integers(-9, 9, shape).astype(rng.choice(DTYPES))) for _ in range(2)]
+    bases = bases or made
     chosen = [*bases, rng.choice(bases)]
     return bases, [_view(xp, rng, base) if rng.random() < 0.5 else base for base in chosen]
 

@@ -1,0 +1,84 @@
+"""Passes other tensors in place of a call's arrays, and carries changes to containers back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy
+
+from dispatch import Tensor
+from fusers.compiled.signature import is_branch
+
+
+def _items(tree: Any) -> list[Any]:
+    return [*tree.values()] if isinstance(tree, dict) else [*tree]
+
+
+def _contents(tree: Any) -> list[Any]:
+    return [*tree, *tree.values()] if isinstance(tree, dict) else [*tree]
+
+
+def _same(a: list[Any], b: list[Any]) -> bool:
+    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
+
+
+def _like(tree: Any, items: list[Any]) -> Any:
+    """A container of the same kind with these items: `tree` itself if it has them already."""
+    if _same(items, _items(tree)):
+        return tree
+    if isinstance(tree, dict):
+        return type(tree)(zip(tree, items, strict=True))
+    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+
+
+class Passed:
+    """`args` and `kwargs`, with `tensors` in place of their tensors and arrays, in order."""
+
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: Iterable[Tensor]
+    ) -> None:
+        self._rest = iter(tensors)
+        self._copies: dict[int, Any] = {}
+        # By the id of each container that is passed: it, its original, and what it held.
+        self._passed: dict[int, tuple[Any, Any, list[Any]]] = {}
+        self.args = tuple(map(self._swapped, args))
+        self.kwargs = {name: self._swapped(value) for name, value in kwargs.items()}
+
+    def _swapped(self, tree: Any) -> Any:
+        if isinstance(tree, Tensor | numpy.ndarray):
+            return next(self._rest)
+        if not is_branch(tree):
+            return tree
+        copy = _like(tree, [self._swapped(item) for item in _items(tree)])
+        copy = self._copies.setdefault(id(tree), copy)
+        self._passed[id(copy)] = (copy, tree, _contents(copy))
+        return copy
+
+    def _changed(self) -> list[tuple[Any, Any]]:
+        return [
+            (copy, original)
+            for copy, original, before in self._passed.values()
+            if not _same(_contents(copy), before)
+        ]
+
+    def has_changed(self) -> bool:
+        return bool(self._changed())
+
+    def restored(self, tree: Any, restore: Callable[[Tensor], Any]) -> Any:
+        """A tree in the caller's terms. `restore` does that for one tensor."""
+        if id(tree) in self._passed:
+            return self._passed[id(tree)][1]
+        if is_branch(tree):
+            return _like(tree, [self.restored(item, restore) for item in _items(tree)])
+        return restore(tree) if isinstance(tree, Tensor) else tree
+
+    def copy_back(self, restore: Callable[[Tensor], Any]) -> None:
+        for copy, original in self._changed():
+            items = [self.restored(item, restore) for item in _items(copy)]
+            if isinstance(copy, dict):
+                pairs = list(zip(copy, items, strict=True))
+                original.clear()
+                original.update(pairs)
+            else:
+                original[:] = items

@@ -1,0 +1,85 @@
+"""Copies of backward nodes, and the one node that stands for a whole compiled call."""
+
+from dispatch.autograd.node cimport Edge, Formula, Node
+from dispatch.layout cimport Layout
+from dispatch.state cimport AUTOGRAD, is_excluded
+from dispatch.storage cimport Value
+from dispatch.tensor cimport Tensor, wrap
+
+
+def saved_by(Node node not None):
+    """What a node has saved, with tensors for the values; or None if that has been released."""
+    if node.saved is None:
+        return None if node.released else ()
+    everything = Formula(lambda *saved: saved, tuple(range(len(node.saved))), False)
+    return node.evaluate(everything, None, None)
+
+
+def node_like(Node model not None, list edges, saved):
+    """A new node with the derivative of `model`. With no `saved`, it has been released."""
+    cdef Node node = Node.__new__(Node)
+    node.op, node.derivative, node.single = model.op, model.derivative, model.single
+    node.layouts, node.device, node.edges = model.layouts, model.device, edges
+    node.released = saved is None
+    node.saved = None if saved is None else list(saved)
+    return node
+
+
+def end_node(Layout layout, device):
+    """A node that only collects the gradient of one tensor."""
+    cdef Node node = Node.__new__(Node)
+    node.layouts, node.device, node.edges = [layout], device, []
+    return node
+
+
+cpdef Edge make_edge(Node node, int output, int position, int item, Layout layout):
+    cdef Edge edge = Edge.__new__(Edge)
+    edge.node, edge.output, edge.position, edge.item = node, output, position, item
+    edge.layout = layout
+    return edge
+
+
+cdef class CallNode(Node):
+    """`values` are the tape's saved values, and `places` those of the call's inputs."""
+
+    cdef object tape, ran, running
+    cdef list values, places
+
+    def __init__(self, tape, list values, list places):
+        self.tape, self.values, self.places, self.ran = tape, values, places, 0
+        self.layouts, self.device = tape.layouts, tape.device
+        self.edges = [
+            make_edge(*places[number], position, -1, layout)
+            for position, (number, layout, _) in enumerate(tape.sources)
+        ]
+
+    cpdef tuple place(self, object number):
+        """Places are numbered: first the inputs', then this node's outputs."""
+        if number is None:
+            return None
+        if number < len(self.places):
+            return self.places[number]
+        return self, number - len(self.places)
+
+    cpdef list apply(self, list gradients, list edges):
+        cdef Tensor tensor
+        cdef bint is_recorded = not is_excluded(AUTOGRAD)
+        saved = []
+        for value, (_, layout, number) in zip(self.values, self.tape.saved):
+            tensor = None if value is None else wrap(<Value>value, <Layout>layout)
+            if is_recorded and tensor is not None and number is not None:
+                tensor.node, tensor.output = self.place(number)
+            saved.append(tensor)
+        given = tuple([number for number, each in enumerate(gradients) if each is not None])
+        needed = tuple([(<Edge>edge).position for edge in edges])
+        self.running = self.tape.entries_run(given, needed)
+        return list(self.tape.backward(saved, [gradients[k] for k in given], given, needed))
+
+    cpdef release(self):
+        """Drop what only the parts that have run needed. Other results can still go backward."""
+        self.ran |= self.running or 0
+        for number in self.tape.finished(self.ran):
+            self.values[number] = None
+
+    def __repr__(self):
+        return f"<backward of {self.tape.name}>"

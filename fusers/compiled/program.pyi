@@ -1,0 +1,54 @@
+from typing import Any
+
+from dispatch.layout import Layout
+from dispatch.operators import Operator
+from dispatch.storage import Device, Value
+from fusers.common.handle import Runnable
+from fusers.common.plan import Launch
+
+STAYS: int
+
+class Diverged(Exception): ...
+
+class Operand:
+    def __init__(
+        self, slot: int, offset: int, stored: Layout, layout: Layout, device: Device
+    ) -> None: ...
+
+class Step: ...
+
+class Allocate(Step):
+    def __init__(self, slot: int, device: Device, nbytes: int) -> None: ...
+
+class Free(Step):
+    def __init__(self, slots: list[int]) -> None: ...
+
+class Run(Step):
+    def __init__(
+        self, runnable: Runnable, places: list[tuple[int, int]], launches: int
+    ) -> None: ...
+
+class Call(Step):
+    def __init__(
+        self,
+        op: Operator,
+        keys: int,
+        args: tuple[Any, ...],
+        results: list[Operand],
+        in_place: bool,
+        can_fail: bool,
+    ) -> None: ...
+
+class Program:
+    notes: list[str | list[Launch]]
+    def __init__(
+        self,
+        layouts: list[Layout],
+        modes: bytes,
+        slots: int,
+        constants: list[tuple[int, Value]],
+        steps: list[Step],
+        outputs: list[Operand],
+        notes: list[str | list[Launch]],
+    ) -> None: ...
+    def run(self, values: list[Value]) -> list[Value]: ...

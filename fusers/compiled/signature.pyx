@@ -1,0 +1,161 @@
+"""A call taken apart: its arrays, and the key of the traces that might serve it."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from cpython.weakref cimport PyWeakref_NewRef
+from libc.string cimport memcpy
+
+from dispatch.operators cimport table_changes
+from dispatch.state cimport AUTOGRAD, DEFAULTS, is_excluded, routed
+from dispatch.tensor cimport Tensor
+from dispatch.watch cimport watching
+from functionalize.arguments cimport Arguments, grouped
+
+import numpy
+
+from dispatch.watch import watcher
+from fusers.compiled.arrays import Borrowed
+
+cnp.import_array()
+
+cdef enum:
+    DEEPEST = 100
+
+cdef object generic = numpy.generic, memmap = numpy.memmap
+
+
+class Unkeyable(Exception):
+    """Its arguments are the object, and what is wrong with it."""
+
+
+@cython.final
+cdef class Identity:
+    """Stands for one object in a key, without keeping it alive if that can be helped."""
+
+    cdef size_t address
+    cdef object held, reference
+
+    def __hash__(self):
+        return self.address >> 4
+
+    def __eq__(self, other):
+        if type(other) is not Identity or (<Identity>other).address != self.address:
+            return False
+        return self is other or self.is_alive() and (<Identity>other).is_alive()
+
+    cdef bint is_alive(self) except -1:
+        return self.reference is None or self.reference() is not None
+
+
+cdef Identity identity_of(object target):
+    cdef Identity identity = Identity.__new__(Identity)
+    identity.address = <size_t><PyObject*>target
+    try:
+        identity.reference = PyWeakref_NewRef(target, None)
+    except TypeError:
+        identity.held = target
+    return identity
+
+
+cpdef object token_of(object leaf):
+    """Equal only for values that act alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
+    cdef double number
+    cdef long long bits
+    kind = type(leaf)
+    if kind is str or kind is int or leaf is None:
+        return leaf
+    if kind is float:
+        number = leaf
+        memcpy(&bits, &number, sizeof(bits))
+        return kind, bits
+    if isinstance(leaf, generic):
+        return leaf.dtype, leaf.tobytes()
+    if isinstance(leaf, (float, complex)):
+        return kind, numpy.array(complex(leaf)).tobytes()
+    if kind is slice:
+        return kind, token_of(leaf.start), token_of(leaf.stop), token_of(leaf.step)
+    if kind is tuple or kind is frozenset:
+        return kind, kind([token_of(item) for item in leaf])
+    if kind.__hash__ is object.__hash__:
+        return identity_of(leaf)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise Unkeyable(leaf, f"a {kind.__name__}, which is not hashable") from None
+    return kind, leaf
+
+
+cpdef bint is_branch(object tree) except -1:
+    """Whether `dispatch.trees` takes this apart."""
+    kind = type(tree)
+    if kind is tuple or kind is list or kind is dict:
+        return True
+    if isinstance(tree, tuple):
+        return hasattr(kind, "_fields")
+    return isinstance(tree, dict) and kind.__name__ == "OrderedDict"
+
+
+@cython.final
+cdef class Call:
+    """`borrowed` is None unless there are NumPy arrays. They are among `arguments` as tensors."""
+
+    cdef readonly Arguments arguments
+    cdef readonly object borrowed
+    cdef readonly tuple key
+    cdef list tokens, leaves
+    cdef Py_ssize_t arrays
+
+    cdef int walk(self, object tree, int depth) except -1:
+        if isinstance(tree, Tensor):
+            self.leaves.append(tree)
+            self.tokens.append(Tensor)
+        elif cnp.PyArray_Check(tree):
+            if not cnp.PyArray_CheckExact(tree) and type(tree) is not memmap:
+                raise Unkeyable(tree, f"a {type(tree).__name__}, which is not a plain array")
+            if tree.dtype.kind not in "biufc" or tree.dtype.char in "gG":
+                raise Unkeyable(tree, f"an array of {tree.dtype}, which no tensor can hold")
+            self.leaves.append(tree)
+            self.tokens.append(Tensor)
+            self.arrays += 1
+        elif not is_branch(tree):
+            self.tokens.append(token_of(tree))
+        elif depth == DEEPEST:
+            raise Unkeyable(tree, f"nested more than {DEEPEST} deep")
+        else:
+            self.tokens.append(type(tree))
+            self.tokens.append(len(tree))
+            if isinstance(tree, dict):
+                self.tokens.extend([token_of(name) for name in tree])
+                tree = tree.values()
+            for item in tree:
+                self.walk(item, depth + 1)
+        return 0
+
+
+def take_apart(tuple args, dict kwargs, bint is_method):
+    cdef Call call = Call.__new__(Call)
+    call.tokens, call.leaves = [is_excluded(AUTOGRAD)], []
+    if is_method and not (isinstance(args[0], Tensor) or is_branch(args[0])):
+        call.tokens.append(identity_of(args[0]))
+        args = args[1:]
+    for arg in args:
+        call.walk(arg, 1)
+    if kwargs:
+        call.tokens.append(Call)
+        call.walk(kwargs, 0)
+    if call.arrays:
+        call.borrowed = Borrowed(call.leaves, call.arrays == len(call.leaves))
+        call.leaves = call.borrowed.tensors
+    call.arguments = grouped(call.leaves)
+    call.tokens.append(call.arguments.key)
+    call.key = tuple(call.tokens)
+    return call
+
+
+def route_version():
+    """A number that changes when a kernel does. It is -1 while a replay would bypass something:
+    a tracer, a user's key, or a built-in key that is off."""
+    if routed(0) != DEFAULTS or watching and watcher() is not None:
+        return -1
+    return table_changes
