@@ -100,7 +100,7 @@ def put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None
         getattr(numpy, combine).at(x, index, values)
 
 
-def _axes_used(entry: Any) -> int:
+def axes_used(entry: Any) -> int:
     if entry is None or entry is Ellipsis:
         return 0
     return entry.ndim if getattr(entry, "dtype", None) == numpy.bool else 1
@@ -110,7 +110,7 @@ def _without_slices(index: Index, shape: tuple[int, ...]) -> tuple[Index, list[i
     """The index and the shape, with one element left on each axis that no array indexes."""
     entries, sizes, axis = list(index), [1] * len(shape), 0
     for place, entry in enumerate(index):
-        used = len(shape) - sum(map(_axes_used, index)) if entry is Ellipsis else _axes_used(entry)
+        used = len(shape) - sum(map(axes_used, index)) if entry is Ellipsis else axes_used(entry)
         if type(entry) in (int, slice):
             entries[place] = 0 if type(entry) is int else _WHOLE
         elif entry is not Ellipsis:

@@ -14,7 +14,7 @@ from dispatch.tensor import device_of, from_array, from_number, is_scalar, make_
 from ops._convert import as_tensor, asarray, cast, warn_if_imaginary_is_lost
 from ops._creation import arange, zeros
 from ops._elementwise import select_where
-from ops._index_kernels import Index, find_last_writes, take, take_meta
+from ops._index_kernels import Index, axes_used, find_last_writes, take, take_meta
 from ops._library import define
 from ops._regions import (
     Piece,
@@ -34,12 +34,42 @@ __all__ = ["nonzero"]
 _LINEAR = ("add", "subtract")
 
 
+def _one_entry_per_axis(index: Index, ndim: int) -> list[Any]:
+    entries: list[Any] = []
+    for entry in index:
+        is_mask = type(entry) is Tensor and entry.dtype == bool and entry.ndim
+        entries += nonzero(entry) if is_mask else [entry]
+    # An ellipsis stays, since it keeps arrays apart even when it stands for no axis.
+    place = next((k for k, entry in enumerate(entries) if entry is Ellipsis), len(entries))
+    entries[place:place] = [slice(None)] * (ndim - sum(map(axes_used, entries)))
+    return entries
+
+
 def _coordinates(shape: tuple[int, ...], index: Index, device: str) -> list[Tensor]:
-    """For each axis, where on it each selected element lies."""
-    lines = [arange(size, device=device) for size in shape]
+    """For each axis, where on it the selected elements lie, in a shape that broadcasts to theirs.
+
+    Each comes from indexing a stand-in that has the selected positions on that axis and one
+    element on the others, so NumPy's rules place the axes and nothing costs the size of `shape`.
+    """
+    entries = _one_entry_per_axis(index, len(shape))
+    places = [place for place, entry in enumerate(entries) if axes_used(entry)]
+    lines, first, every = [], list(entries), list(entries)
+    for place, size in zip(places, shape, strict=True):
+        entry = entries[place]
+        if type(entry) is slice:
+            lines.append(arange(*entry.indices(size), device=device))
+            first[place] = every[place] = slice(None)
+        else:
+            entry = asarray(entry, numpy.intp, device)
+            lines.append(entry.reshape(-1) % size)
+            first[place] = zeros((1,) * entry.ndim, numpy.intp, device=device)
+            every[place] = arange(entry.size, device=device).reshape(entry.shape)
     return [
-        gather(broadcast_to(line[(..., *[None] * (len(shape) - axis - 1))], shape), index)
-        for axis, line in enumerate(lines)
+        gather(
+            line.reshape([line.size if each == place else 1 for each in places]),
+            (*first[:place], every[place], *first[place + 1 :]),
+        )
+        for place, line in zip(places, lines, strict=True)
     ]
 
 
@@ -196,11 +226,12 @@ def _assign(x: Tensor, index: Index, value: Any) -> None:
 
 def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tensor]) -> None:
     """Round k applies the operator wherever an element is selected for the kth time."""
+    shape = gather(x, index).shape
     if not x.ndim:
-        x, index = x[None], (0, *index)
-    selected = _coordinates(x.shape, index, x.device)
-    operands = [broadcast_to(each, selected[0].shape).reshape(-1) for each in operands]
-    places = numpy.ravel_multi_index([read(line).ravel() for line in selected], x.shape)
+        x, index = x[None], (zeros(shape, numpy.intp, device=x.device),)
+    operands = [broadcast_to(each, shape).reshape(-1) for each in operands]
+    lines = [read(line) for line in _coordinates(x.shape, index, x.device)]
+    places = numpy.ravel(numpy.ravel_multi_index(lines, x.shape))
     order = numpy.argsort(places, kind="stable")
     distinct, starts, counts = numpy.unique(places[order], return_index=True, return_counts=True)
     key = numpy.unravel_index(distinct, x.shape)

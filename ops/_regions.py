@@ -42,10 +42,16 @@ def overwritable(grad: Tensor, layout: Layout) -> Tensor:
 
 
 def check_linear(region: Region) -> None:
+    """Refuse a view whose elements are not whole numbers of the base, but other bits of it."""
     base, view = region.base, region.view
-    if base.code != view.code and base.dtype.char.lower() != view.dtype.char.lower():
+    if base.code == view.code and view.dense and not region.offset % base.itemsize:
+        return
+    unit = base.itemsize // 2 if base.dtype.kind == "c" else base.itemsize
+    if base.dtype.char.lower() != view.dtype.char.lower() or (
+        math.gcd(region.offset, *_moving_strides(view, view.shape)) % unit
+    ):
         raise NotImplementedError(
-            f"backward: a view of {base.dtype} as {view.dtype} has no derivative"
+            f"backward: the view {region} reinterprets the bits of {base}, so it has no derivative"
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -195,7 +196,10 @@ def value_and_grad(
     An argument may be nested tuples, lists and dicts. With several `argnums`, the gradients come
     as a tuple.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not callable(fn):
+        raise TypeError(f"grad: expected a function, got a {type(fn).__name__}")
+    several = numpy.iterable(argnums)
+    positions = [operator.index(each) for each in numpy.ravel(argnums)]
 
     @functools.wraps(fn)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
@@ -212,6 +216,10 @@ def value_and_grad(
                 passed[position] = tree
             output = fn(*passed, **kwargs)
             if not isinstance(output, Tensor):
+                if not isinstance(output, float | numpy.generic | numpy.ndarray):
+                    raise TypeError(
+                        f"grad: the function must return one real number, got {output!r:.80}"
+                    )
                 output = from_array(output, get_device(None), False)
             seed = _seed("grad", output, None)
             roots = [root] if (root := edge_of(output)) else []
@@ -225,7 +233,7 @@ def value_and_grad(
         if not nested:
             output = freeze(cut(output), True) if is_scalar(output) else cut(output)
         picked = tuple(totals[position % len(args)] for position in positions)
-        return output, picked[0] if isinstance(argnums, int) else picked
+        return output, picked if several else picked[0]
 
     return differentiated
 

@@ -44,6 +44,8 @@ SMALL_WRITES = [
     "xp.add.at(x.reshape(-1), [3, 3], x.reshape(-1)[[8, 9]] * w)", "x[4:6].fill(w)",
     "xp.multiply(x[1], w, out=x[2], where=x[3] > 5)", "x[0] = xp.sin(x[0]) * x[1] * w",
     "x[0, :2] = xp.sliding_window_view(x, 3, 1)[[1, 2], [5, 6]].sum(1) * w",
+    "x[0, :2] = xp.sliding_window_view(x.ravel(), 2)[[7]] * w",
+    "xp.maximum.at(x.ravel(), [3, 3], w)",
 ]  # fmt: skip
 LARGE_WRITES = [
     "x += w", "x[1:] *= x[1:]", "x.T[::2] = w", "xp.sin(x, out=x)", "x[x > 5] = w",

@@ -4,6 +4,7 @@ import itertools
 
 import numpy
 import pytest
+from numpy.lib import stride_tricks
 from numpy.testing import assert_array_equal
 
 import ops
@@ -121,13 +122,16 @@ def test_assigned_values_are_converted_or_refused_as_by_numpy(key, value):
     assert_array_equal(x, array)
 
 
-def test_the_gradient_of_a_read_adds_up_over_repeats():
-    places = numpy.arange(CUBE.size).reshape(CUBE.shape).T[::-1]
+@pytest.mark.parametrize(
+    "view", [lambda xp, x: x.T[::-1], lambda xp, x: xp.as_strided(x[1], (3, 4, 3), (-8, 16, 0))]
+)
+def test_the_gradient_of_a_read_adds_up_over_repeats(view):
+    places = view(stride_tricks, numpy.arange(CUBE.size).reshape(CUBE.shape))
     for key in good_keys(places):
         picked = numpy.asarray(places[key])
         weights = numpy.arange(1.0, picked.size + 1).reshape(picked.shape)
         x = ops.asarray(CUBE, requires_grad=True)
-        x.T[::-1][key].backward(weights)
+        view(ops, x)[key].backward(weights)
         wanted = numpy.bincount(picked.ravel(), weights.ravel(), CUBE.size)
         assert x.grad.ravel().tolist() == wanted.tolist(), key
 
@@ -188,6 +192,17 @@ def test_at_is_differentiable_for_any_ufunc(name, key):
     getattr(numpy, name).at(array.T, key, *operands)
     numpy.testing.assert_allclose(tracked.detach(), array, rtol=1e-14)
     numpy.testing.assert_allclose(plain, array, rtol=1e-14)
+
+
+@pytest.mark.parametrize("start", [CUBE + 1, numpy.array(3.0)])
+def test_at_selects_what_numpy_does_while_it_is_recorded(start):
+    for key in good_keys(start)[:: 1 + start.ndim]:
+        array, x = start.copy(), ops.asarray(start, requires_grad=True).copy()
+        factors = numpy.arange(array[key].size).reshape(array[key].shape) % 3 + 2.0
+        ops.multiply.at(x, key, factors)
+        places = numpy.arange(array.size).reshape(array.shape)[key]
+        numpy.multiply.at(array.reshape(-1), places.ravel(), factors.ravel())
+        assert x.tolist() == array.tolist(), key
 
 
 def test_at_works_for_operators_that_numpy_lacks():

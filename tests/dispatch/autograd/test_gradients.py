@@ -110,6 +110,9 @@ def test_bad_calls_say_what_is_wrong():
         (lambda: (x * 2).backward(ops.ones(2, device="meta")), ValueError, "meta"),
         (lambda: gradients(x.sum(), x), TypeError, "lists"),
         (lambda: x.view("f4").sum().backward(), NotImplementedError, "no derivative"),
+        (lambda: ops.as_strided(x, (2,), (4,)).sum().backward(), NotImplementedError, "bits"),
+        (lambda: ops.grad(lambda x: (x.sum(), x))(x), TypeError, "one real number"),
+        (lambda: ops.grad(x), TypeError, "expected a function"),
         (lambda: ops.ones(2).retain_grad(), RuntimeError, "does not require"),
         (lambda: x.register_hook(3), TypeError, "function"),
     ]:
