@@ -139,6 +139,14 @@ def test_random_numbers_are_drawn_again_and_the_stream_goes_on(source):
     assert source.random() != first
 
 
+@pytest.mark.parametrize("source", [ops.random, ops.random.default_rng(0)])
+def test_draws_from_a_closed_over_generator_of_ops_are_repeated(source):
+    x = leaf(numpy.ones(50))
+    scaled = ops.checkpoint(lambda: x * source.random(50) * source.normal(size=50))
+    scaled.sum().backward()
+    assert_allclose(x.grad, scaled.detach(), rtol=1e-15)
+
+
 def test_a_hook_outside_runs_once_with_the_whole_gradient():
     w, seen = leaf(W), []
     w.register_hook(lambda grad: seen.append(grad) or 2 * grad)
