@@ -281,7 +281,9 @@ class Expression:
             if name == "inexact":
                 return lambda x: namespace.asarray(x, inexact_dtype(namespace.result_type(x)))
             if name == "astype":
-                return lambda x, like: namespace.asarray(x).astype(namespace.result_type(like))
+                return lambda x, like: namespace.asarray(
+                    namespace.asarray(x), namespace.result_type(like)
+                )
             found: Callable[..., Any] | None = PRIMITIVES.get(name) if namespace is numpy else None
             return found or getattr(namespace, name)
 

@@ -17,8 +17,8 @@ from ops._views import split
 __all__ = ["glu", "log_softmax", "softmax"]
 
 glu = define("glu(Tensor x, int axis=-1) -> Tensor")
-softmax = define("softmax(Tensor x, int axis=-1) -> Tensor")
-log_softmax = define("log_softmax(Tensor x, int axis=-1) -> Tensor")
+softmax = define("softmax(Tensor x, Any axis=-1) -> Tensor")
+log_softmax = define("log_softmax(Tensor x, Any axis=-1) -> Tensor")
 
 
 @library.impl(glu, DispatchKey.Composite)
@@ -29,7 +29,7 @@ def _glu(x: Tensor, axis: int) -> Any:
     return values * sigmoid(gates)
 
 
-def _shifted(x: Tensor, axis: int) -> Any:
+def _shifted(x: Tensor, axis: Any) -> Any:
     """The shift keeps `exp` in range, and has no effect on the result or its gradient."""
     x = cast(x, inexact_dtype(x.dtype))
     with no_grad():
@@ -38,12 +38,12 @@ def _shifted(x: Tensor, axis: int) -> Any:
 
 
 @library.impl(softmax, DispatchKey.Composite)
-def _softmax(x: Tensor, axis: int) -> Any:
+def _softmax(x: Tensor, axis: Any) -> Any:
     weights = exp(_shifted(x, axis))
     return weights / sum(weights, axis, keepdims=True)
 
 
 @library.impl(log_softmax, DispatchKey.Composite)
-def _log_softmax(x: Tensor, axis: int) -> Any:
+def _log_softmax(x: Tensor, axis: Any) -> Any:
     shifted = _shifted(x, axis)
     return shifted - log(sum(exp(shifted), axis, keepdims=True))

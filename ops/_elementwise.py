@@ -31,6 +31,10 @@ def _like(operand: Any, out: Tensor) -> Tensor:
     return cast(as_tensor(operand, out), out.dtype)
 
 
+def _nonzero(x: Tensor) -> Any:
+    return select_where(x == 0, 1, x)
+
+
 def _over(y: Any) -> Any:
     return 1 / y if isinstance(y, Tensor) or y else math.copysign(math.inf, y.real)
 
@@ -81,7 +85,7 @@ reciprocal = ufunc("reciprocal", lambda out: -out * out)
 square = ufunc("square", lambda x: 2 * x)
 sqrt = ufunc("sqrt", lambda out: 0.5 / out)
 cbrt = ufunc("cbrt", lambda out: 1 / (3 * out * out))
-hypot = ufunc("hypot", {"x": lambda x, out: x / out, "y": lambda y, out: y / out})
+hypot = ufunc("hypot", {"x": lambda x, out: x / _nonzero(out), "y": lambda y, out: y / _nonzero(out)})
 absolute = ufunc("absolute", lambda grad, x: chain(grad, sign(x)))
 fabs = ufunc("fabs", lambda x: sign(x))
 copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
@@ -125,11 +129,15 @@ def _power_by_base(x: Tensor, y: Any, out: Tensor) -> Any:
     return chain(y, power(x, _like(y, out) - 1))
 
 
+def _power_by_exponent(x: Any, out: Tensor) -> Any:
+    return chain(select_where(x == 0, 0, out), log(_like(x, out)))
+
+
 power = _Power(
     define(
         "power(Tensor x, Tensor y) -> Tensor",
         expression="power(x, y)",
-        derivative={"x": _power_by_base, "y": lambda x, out: chain(out, log(_like(x, out)))},
+        derivative={"x": _power_by_base, "y": _power_by_exponent},
     )
 )
 
@@ -160,19 +168,19 @@ sigmoid: Ufunc = ufunc("sigmoid", lambda out: out * (1 - out))
 sin = ufunc("sin", lambda x: cos(x))
 cos: Ufunc = ufunc("cos", lambda x: -sin(x))
 tan = ufunc("tan", lambda out: 1 + out * out)
-arcsin = ufunc("arcsin", lambda x: 1 / sqrt(1 - x * x))
-arccos = ufunc("arccos", lambda x: -1 / sqrt(1 - x * x))
+arcsin = ufunc("arcsin", lambda x: 1 / sqrt((1 - x) * (1 + x)))
+arccos = ufunc("arccos", lambda x: -1 / sqrt((1 - x) * (1 + x)))
 arctan = ufunc("arctan", lambda x: 1 / (1 + x * x))
 arctan2 = ufunc(
     "arctan2",
-    {"x": lambda x, y: y / square(hypot(x, y)), "y": lambda x, y: -(x / square(hypot(x, y)))},
+    {"x": lambda x, y: y / hypot(x, y) / hypot(x, y), "y": lambda x, y: -(x / hypot(x, y)) / hypot(x, y)},
 )
 sinh = ufunc("sinh", lambda x: cosh(x))
 cosh: Ufunc = ufunc("cosh", lambda x: sinh(x))
 tanh = ufunc("tanh", lambda out: 1 - out * out)
-arcsinh = ufunc("arcsinh", lambda x: 1 / sqrt(1 + x * x))
+arcsinh = ufunc("arcsinh", lambda x: 1 / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1)))
 arccosh = ufunc("arccosh", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
-arctanh = ufunc("arctanh", lambda x: 1 / (1 - x * x))
+arctanh = ufunc("arctanh", lambda x: 1 / ((1 - x) * (1 + x)))
 deg2rad = ufunc("deg2rad", lambda: math.pi / 180)
 rad2deg = ufunc("rad2deg", lambda: 180 / math.pi)
 
