@@ -7,7 +7,7 @@ from dispatch.kernels cimport PythonKernel
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
-from dispatch.state cimport AUTOGRAD, Keys
+from dispatch.state cimport AUTOGRAD, BUILT_IN, Guard, Keys, make_guard, routed
 from dispatch.storage cimport (
     Device,
     Value,
@@ -303,7 +303,12 @@ cdef class ShapeKernel(PythonKernel):
         self.stock = stock
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        result = self.invoke(self.function, op, (), args)
+        # The operators that a rule calls are not part of the program, so users' keys skip them.
+        cdef Guard guard = make_guard(0, routed(0) & ~<Keys>BUILT_IN, 0)
+        with guard:
+            result = self.invoke(self.function, op, (), args)
+        if op.is_view and isinstance(result, Tensor) and result.base is base_of(<Tensor>args[0]):
+            return result
         if op.is_mutable and all([declared.alias for declared in op.schema.returns]):
             return returned(op, args, None)
         results = [

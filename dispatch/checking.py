@@ -136,6 +136,16 @@ class _Checks:
                 found.append(f"returns a copy as result {number}, marked {declared}{way_out}")
         return found
 
+    def _silent_writes(self) -> list[str]:
+        """A write that changes no value shows only in a real call, where arrays are read-only."""
+        try:
+            self.outcome()
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+            return ["writes to an argument that is not marked Tensor(a!)"]
+        return []
+
     def schema(self) -> list[str]:
         """Run the kernels themselves, with nothing to stop or repair what they do."""
         found = []
@@ -152,6 +162,7 @@ class _Checks:
                 lambda array: array if xp is numpy else array.get(),
                 lambda a, b: isinstance(b, xp.ndarray) and bool(xp.may_share_memory(a, b)),
             )
+            found = found or self._silent_writes()
         if isinstance(self.composite, CompositeKernel):
             args = self.copies()
             result = self.composite.run(self.op, args)

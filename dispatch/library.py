@@ -53,6 +53,8 @@ class Library:
         self._undo: list[Callable[[], object]] = []
         self._closed = False
         self._operators: dict[str, Operator] = {}
+        # The operator from which each derived one follows.
+        self._sources: dict[Operator, Operator] = {}
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -87,13 +89,30 @@ class Library:
             raise SchemaError(f"{schema!r} does not belong in the library {self.namespace!r}")
         given = rules.Rules.checked(parsed, rule)
         with self._changing():
+            if known := self._declared_again(parsed, rule):
+                return known
             op = Operator(f"{self.namespace}::{parsed.full_name}", parsed, given.takes_numbers)
             rules.attach(op, given)
             self._undo.append(registry.add_operator(op))
             self._operators[parsed.full_name] = op
             self._undo.append(lambda: self._operators.pop(parsed.full_name))
+            count = len(self._operators)
             self._undo += rules.derive(self, op, given)
+            self._sources |= dict.fromkeys(list(self._operators.values())[count:], op)
         return op
+
+    def _declared_again(self, schema: Schema, rule: dict[str, Any]) -> Operator | None:
+        """A derived operator, such as `f_` or `f_copy`, may be declared once as it already is."""
+        known = self.find(schema.full_name)
+        if known is None or known not in self._sources:
+            return None
+        if rule or str(known.schema) != str(schema):
+            raise ValueError(
+                f"{known.name} is already defined, as {known.schema}: it is a form of "
+                f"{self._sources[known].name}, which holds the rules of both"
+            )
+        del self._sources[known]
+        return known
 
     def impl(self, op: str | Operator, key: DispatchKey, kernel: Any = None) -> Any:
         """Register a kernel for one key. Without the kernel, this is a decorator."""

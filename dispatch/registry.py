@@ -145,8 +145,7 @@ def add_pair(pure: Operator, mutator: Operator) -> Callable[[], None]:
 def add_operator(op: Operator) -> Callable[[], None]:
     """Each `add_*` function returns the function that undoes it."""
     if known := _operators.get(op.name):
-        source = f", a form of {known.pure.name}" if known.pure else ""
-        raise ValueError(f"{op.name} is already defined, as {known.schema}{source}")
+        raise ValueError(f"{op.name} is already defined, as {known.schema}")
     _operators[op.name] = op
     _kernels[op] = {}
     refresh(op)

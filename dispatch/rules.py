@@ -14,7 +14,7 @@ from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.pointwise import Pointwise
 from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
-from dispatch.schema import REQUIRED, Argument, Schema, SchemaError
+from dispatch.schema import REQUIRED, Argument, Schema, SchemaError, parse_schema
 from dispatch.signatures import fitted_inverse
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _TENSOR = Argument("", "Tensor")
 _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
+_REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
     "view_copy": backends.ViewCopy,
     "convert": backends.Convert,
@@ -81,12 +82,17 @@ class Rules:
                 f"{name}: expression= needs tensors and numbers as arguments, a tensor first, "
                 "and one tensor as the result"
             )
-        types = [(each.type, each.is_list) for each in schema.arguments]
-        usual = [("Tensor", False), ("int", True), ("bool", False), ("dtype", False)]
-        if rules.reduction is not None and (rules.reduction not in REDUCERS or types != usual):
+        if rules.scatter_of and not _is_scatter_of(schema, rules.scatter_of.schema):
+            raise SchemaError(
+                f"{name}: scatter_of= needs an operator f_(Tensor(a!) x, ...) that writes only x, "
+                "for the schema (Tensor base, Region region, ...) -> Tensor"
+            )
+        if rules.reduction is not None and not (
+            rules.reduction in REDUCERS and _is_pure_of(schema, _REDUCTION.arguments)
+        ):
             raise SchemaError(
                 f"{name}: reduction= is one of {', '.join(REDUCERS)}, for the arguments "
-                "(Tensor x, int[] axes, bool keepdims, dtype dtype)"
+                "(Tensor x, int[] axes, bool keepdims, dtype dtype) and one Tensor as the result"
             )
         return rules
 
@@ -111,24 +117,41 @@ def _unmarked(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
     return tuple(replace(each, alias=None, is_written=False) for each in entries)
 
 
-def _is_form_of(mutator: Schema, pure: Schema) -> bool:
-    """Whether `mutator` could be the in-place or the out form of `pure`."""
-    given = mutator.arguments
-    written = [place for place, each in enumerate(given) if each.is_written]
-    if len(written) != 1 or given[written[0]].is_list or given[written[0]].is_optional:
-        return False
-    is_out_form = written == [len(pure.arguments)]
+def _is_pure_of(schema: Schema, arguments: tuple[Argument, ...]) -> bool:
+    """Whether a schema takes arguments of these types, and only gives one new tensor."""
     return (
-        (is_out_form or written == [0])
-        and _anonymous(given[:-1] if is_out_form else given) == _anonymous(pure.arguments)
-        and _anonymous(pure.returns) == (_TENSOR,)
-        and not (pure.is_view or pure.is_mutable)
-        and all(result.alias for result in mutator.returns)
+        _anonymous(schema.arguments) == _anonymous(arguments)
+        and _anonymous(schema.returns) == (_TENSOR,)
+        and not (schema.is_view or schema.is_mutable)
     )
 
 
+def _target(mutator: Schema) -> int | None:
+    """The place of the one tensor that an operator writes, if it has no other result."""
+    written = [place for place, each in enumerate(mutator.arguments) if each.is_written]
+    if len(written) != 1 or not all(result.alias for result in mutator.returns):
+        return None
+    target = mutator.arguments[written[0]]
+    return None if target.is_list or target.is_optional else written[0]
+
+
+def _is_form_of(mutator: Schema, pure: Schema) -> bool:
+    """Whether `mutator` could be the in-place or the out form of `pure`."""
+    target, given = _target(mutator), mutator.arguments
+    if target == len(pure.arguments):
+        return _is_pure_of(pure, given[:-1])
+    return target == 0 and _is_pure_of(pure, given)
+
+
+def _is_scatter_of(schema: Schema, mutator: Schema) -> bool:
+    arguments = (_TENSOR, Argument("", "Region"), *mutator.arguments[1:])
+    return _target(mutator) == 0 and _is_pure_of(schema, arguments)
+
+
 def _anonymous(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
-    return tuple(replace(each, name="", default=REQUIRED) for each in _unmarked(entries))
+    return tuple(
+        replace(each, name="", default=REQUIRED, keyword_only=False) for each in _unmarked(entries)
+    )
 
 
 def _functional_schema(schema: Schema) -> Schema:

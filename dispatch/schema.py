@@ -80,7 +80,7 @@ def _shown(default: Any) -> str:
     return repr(default)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Schema:
     name: str
     overload: str
@@ -109,6 +109,9 @@ class Schema:
         if len(self.returns) != 1:
             results = f"({results})"
         return f"{self.full_name}({', '.join(parts)}) -> {results}"
+
+    def __repr__(self) -> str:
+        return f"<schema {self}>"
 
 
 class _Parser:

@@ -85,7 +85,9 @@ reciprocal = ufunc("reciprocal", lambda out: -out * out)
 square = ufunc("square", lambda x: 2 * x)
 sqrt = ufunc("sqrt", lambda out: 0.5 / out)
 cbrt = ufunc("cbrt", lambda out: 1 / (3 * out * out))
-hypot = ufunc("hypot", {"x": lambda x, out: x / _nonzero(out), "y": lambda y, out: y / _nonzero(out)})
+hypot = ufunc(
+    "hypot", {"x": lambda x, out: x / _nonzero(out), "y": lambda y, out: y / _nonzero(out)}
+)
 absolute = ufunc("absolute", lambda grad, x: chain(grad, sign(x)))
 fabs = ufunc("fabs", lambda x: sign(x))
 copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
@@ -173,7 +175,10 @@ arccos = ufunc("arccos", lambda x: -1 / sqrt((1 - x) * (1 + x)))
 arctan = ufunc("arctan", lambda x: 1 / (1 + x * x))
 arctan2 = ufunc(
     "arctan2",
-    {"x": lambda x, y: y / hypot(x, y) / hypot(x, y), "y": lambda x, y: -(x / hypot(x, y)) / hypot(x, y)},
+    {
+        "x": lambda x, y: y / hypot(x, y) / hypot(x, y),
+        "y": lambda x, y: -(x / hypot(x, y)) / hypot(x, y),
+    },
 )
 sinh = ufunc("sinh", lambda x: cosh(x))
 cosh: Ufunc = ufunc("cosh", lambda x: sinh(x))

@@ -92,6 +92,7 @@ def test_a_failed_definition_leaves_nothing(lib):
         (TypeError, {"meta": (2, 3)}),
         (TypeError, {"pure": "ops::exp"}),
         (dispatch.SchemaError, {"pure": dispatch.get_op("ops::exp")}),
+        (dispatch.SchemaError, {"scatter_of": dispatch.get_op("ops::exp_")}),
         (dispatch.SchemaError, {"inverse": abs}),
         (dispatch.SchemaError, {"reduction": "add"}),
     ]:
@@ -116,6 +117,13 @@ def test_bad_registrations_are_refused(lib):
     ]:
         with pytest.raises(error, match=cause):
             register()
+
+
+def test_a_derived_operator_may_be_declared_once_as_it_is(lib):
+    view = lib.define("odd(Tensor(a) x) -> Tensor(a)")
+    assert lib.define("odd_copy(Tensor x) -> Tensor") is view.functional
+    with pytest.raises(ValueError, match="already defined"):
+        lib.define("odd_copy(Tensor x) -> Tensor")
 
 
 @pytest.mark.parametrize(("order", "expected"), [((2, 1), [2, 1, 0]), ((1, 2), [2, 2, 0])])

@@ -52,6 +52,7 @@ def test_a_sound_operator_passes_and_its_arguments_are_left_alone(
     ("schema", "kernel", "rules", "finding"),
     [
         (PURE, lambda x: negate(x).copy(), {}, "writes to 'x', which is not marked"),
+        (PURE, lambda x: x.sort() or -x, {}, "writes to an argument that is not marked"),
         (PURE, lambda x: x, {}, "returns an alias of 'x'"),
         (PURE, lambda x: x[::-1], {"expression": "x"}, "returns an alias of 'x'"),
         ("f(Tensor x) -> Tensor[]", lambda x: [-x, x[1:]], {}, "returns an alias of 'x'"),

@@ -1,5 +1,6 @@
 """`meta=`, `derivative=` and `expression=`, in the ways that people write them."""
 
+import contextlib
 import functools
 
 import numpy
@@ -73,6 +74,13 @@ def test_on_meta_tensors_only_a_new_result_needs_a_rule(lib, mode):
             NotImplementedError, match=r"demo::f: no kernel for the key Meta.*meta="
         ):
             define(lib, SCALED, pytest.fail)(x)
+
+
+def test_a_views_meta_rule_gives_a_view_and_no_key_sees_its_calls(lib):
+    op, x = lib.define("odd(Tensor(a) x) -> Tensor(a)", meta=lambda x: x[1::2]), on_meta(4)
+    with dispatch.record() as calls:
+        view = op(x)
+    assert (view.base is x, view.strides, [call.op for call in calls]) == (True, (8,), [op])
 
 
 def scaled_square(x, factor):
@@ -288,3 +296,53 @@ def test_a_portable_kernel_gets_the_array_namespace(lib):
     assert op([1, 2]).tolist() == [2, 6]
     with pytest.raises(TypeError, match=r"kernel\(xp, x\)"):
         lib.define("g(Tensor x) -> Tensor", kernel=lambda x: x)(1)
+
+
+@both_sizes
+def test_a_reduction_rule(lib, size):
+    schema = "total(Tensor x, int[] axes=[0], bool keepdims=False, dtype dtype='f8') -> Tensor"
+    total = lib.define(schema, reduction="add")
+    assert_equal(total(ops.ones((size, 2), "i1") * 2), numpy.full(2, 2.0 * size))
+    assert total(on_meta(size, 2), keepdims=True).shape == (1, 2)
+
+
+@pytest.mark.parametrize("readonly", [False, True])
+def test_a_view_rule(lib, readonly):
+    def last(x, count):
+        layout = dispatch.Layout((count,), x.dtype, x.strides)
+        return layout, (len(x) - count) * x.strides[0]
+
+    op = lib.define("last(Tensor(a) x, int count) -> Tensor(a)", view=last, readonly=readonly)
+    x = ops.arange(4)
+    with pytest.raises(ValueError, match="demo::last"):
+        op(x, 5)
+    with pytest.raises(ValueError, match="read-only") if readonly else contextlib.nullcontext():
+        op(x, 2).fill(9)
+    assert x.tolist() == ([0, 1, 2, 3] if readonly else [0, 1, 9, 9])
+    assert op(on_meta(4), 2).shape == (2,)
+
+
+def test_pure_and_scatter_rules_say_what_a_write_becomes(lib):
+    running = define(lib, "running(Tensor x) -> Tensor", numpy.cumsum)
+    into = lib.define("into(Tensor x, *, Tensor(a!) out) -> Tensor(a!)", pure=running)
+    sort_ = define(lib, "sort_(Tensor(a!) x) -> ()", numpy.ndarray.sort)
+    scatter = lib.define("sort_scatter(Tensor base, Region region) -> Tensor", scatter_of=sort_)
+    x = ops.arange(4)
+    before = x[...] + 0
+    with dispatch.record(below=DispatchKey.Functionalize) as calls:
+        into(before[:2], out=x[2:])
+        sort_(x[:0:-1])
+    assert (x.tolist(), before.tolist()) == ([0, 1, 1, 0], [0, 1, 2, 3])
+    assert [call.op for call in calls if call.op.name.startswith("demo")] == [running, scatter]
+
+
+def test_a_derivative_may_ask_for_layouts_and_what_is_needed(lib):
+    asked = []
+
+    def derivative(grad, y_layout, needs):
+        asked.append((y_layout.shape, needs))
+        return None, grad
+
+    op = define(lib, "f(Tensor x, Tensor y) -> Tensor", numpy.add, derivative=derivative)
+    assert ops.grad(lambda y: op(ops.ones(3), y).sum())(ops.ones(1)).tolist() == [3]
+    assert asked == [((1,), (False, True))]

@@ -1,4 +1,4 @@
-"""What the records cannot say: derivatives at special points, and the functions around operators."""
+"""What the records cannot say: derivatives at special points, and functions around operators."""
 
 import math
 

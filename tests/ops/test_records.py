@@ -113,6 +113,19 @@ def test_both_tiers_give_equal_bits(dtype, compile_mode):
         assert_close(second, first, label=f"{record.name}({', '.join(sample)})", exact=True)
 
 
+@each_record(lambda record: record.op.is_fusable and not record.op.pointwise)
+def test_both_tiers_give_equal_bits_when_fused_with_arithmetic(record, compile_mode):
+    sample, _ = next(valid_samples(record, ["float32"], large=True))
+    results = []
+    for mode in ("never", "wait"):
+        compile_mode(mode)
+        fusers.reset_stats()
+        args = mapped(lambda x: x * x + x, on_device(sample), ops.Tensor)
+        results.append(numpy.asarray(call_arranged(record.op, args)))
+    assert fusers.stats().compiled_launches
+    assert_close(*results, exact=True)
+
+
 def operands_of(letters, x, y):
     return tuple({"x": x, "y": y, "2": 2}[letter] for letter in letters)
 

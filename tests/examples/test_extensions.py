@@ -5,7 +5,7 @@ import numpy
 import pytest
 import scipy.special
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
