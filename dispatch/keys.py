@@ -16,7 +16,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 class DispatchKey:
     """One stop on the route of a call. `Library.define_key` makes new ones."""
 
-    __slots__ = ("bit", "index", "name")
+    __slots__ = ("bit", "index", "is_backend", "name")
 
     CPU: ClassVar[DispatchKey]
     CUDA: ClassVar[DispatchKey]
@@ -32,10 +32,7 @@ class DispatchKey:
         self.index = index
         # Zero marks a key that no set can hold: Composite, or one whose library was closed.
         self.bit = 1 << index
-
-    @property
-    def is_backend(self) -> bool:
-        return self in BACKENDS
+        self.is_backend = name in ("CPU", "CUDA", "Meta")
 
     def __repr__(self) -> str:
         return f"DispatchKey.{self.name}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.pointwise import Pointwise
 from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
-from dispatch.schema import REQUIRED, Argument, Schema, SchemaError, parse_schema
+from dispatch.schema import Argument, Schema, SchemaError, parse_schema
 from dispatch.signatures import fitted_inverse
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _TENSOR = Argument("", "Tensor")
 _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
+_OUT = replace(_WRITTEN, name="out", keyword_only=True)
 _REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
     "view_copy": backends.ViewCopy,
@@ -52,7 +53,7 @@ class Rules:
 
     @classmethod
     def checked(cls, schema: Schema, given: dict[str, Any]) -> Rules:
-        name, known = schema.full_name, [field.name for field in fields(cls)]
+        name, known = schema.full_name, cls.__dataclass_fields__
         for word, rule in given.items():
             if word not in known:
                 raise TypeError(f"{name}: unknown rule {word!r}; the rules are {', '.join(known)}")
@@ -120,8 +121,8 @@ def _unmarked(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
 def _is_pure_of(schema: Schema, arguments: tuple[Argument, ...]) -> bool:
     """Whether a schema takes arguments of these types, and only gives one new tensor."""
     return (
-        _anonymous(schema.arguments) == _anonymous(arguments)
-        and _anonymous(schema.returns) == (_TENSOR,)
+        _types(schema.arguments) == _types(arguments)
+        and _types(schema.returns) == _types((_TENSOR,))
         and not (schema.is_view or schema.is_mutable)
     )
 
@@ -148,10 +149,8 @@ def _is_scatter_of(schema: Schema, mutator: Schema) -> bool:
     return _target(mutator) == 0 and _is_pure_of(schema, arguments)
 
 
-def _anonymous(entries: tuple[Argument, ...]) -> tuple[Argument, ...]:
-    return tuple(
-        replace(each, name="", default=REQUIRED, keyword_only=False) for each in _unmarked(entries)
-    )
+def _types(entries: tuple[Argument, ...]) -> list[tuple[Any, ...]]:
+    return [(e.type, e.is_list, e.length, e.is_optional, e.has_optional_items) for e in entries]
 
 
 def _functional_schema(schema: Schema) -> Schema:
@@ -192,8 +191,6 @@ def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | 
         everywhere = backends.Scatter(rules.scatter_of)
     elif rules.view:
         everywhere = backends.RuleView()
-    elif op.pure:
-        everywhere = backends.ThroughPure()
     real = shapes = everywhere
     if op.pointwise:
         real, shapes = (
@@ -213,13 +210,12 @@ def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | 
 def _define_in_place_and_out(library: Library, op: Operator) -> None:
     schema = op.schema
     first = replace(schema.arguments[0], alias="a", is_written=True)
-    out = replace(_WRITTEN, name="out", keyword_only=True)
     forms = [
         Schema(f"{schema.name}_", schema.overload, (first, *schema.arguments[1:]), (_WRITTEN,))
     ]
     if all(argument.name != "out" for argument in schema.arguments):
         overload = f"{schema.overload}_out".lstrip("_")
-        forms.append(Schema(schema.name, overload, (*schema.arguments, out), (_WRITTEN,)))
+        forms.append(Schema(schema.name, overload, (*schema.arguments, _OUT), (_WRITTEN,)))
     for form in forms:
         if not registry.find_op(f"{library.namespace}::{form.full_name}"):
             library.define(form, pure=op)
@@ -227,9 +223,9 @@ def _define_in_place_and_out(library: Library, op: Operator) -> None:
 
 def _pair_by_name(library: Library, op: Operator) -> list[Callable[[], None]]:
     """`f` is the pure form of `f_` when they take the same arguments and `f_` writes the first."""
-    stem = op.schema.name.removesuffix("_")
+    name, dot, overload = op.schema.full_name.partition(".")
     pure, mutator = (
-        library.find(replace(op.schema, name=name).full_name) for name in (stem, f"{stem}_")
+        library.find(f"{name.removesuffix('_')}{end}{dot}{overload}") for end in ("", "_")
     )
     if not pure or not mutator or mutator.pure or mutator.scatter or mutator.target:
         return []
@@ -243,6 +239,7 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
     if rules.expression is not None and op.is_mutable:
         pure = replace(_functional_schema(op.schema), returns=(_TENSOR,))
         op.pure = library.define(pure, expression=rules.expression, derivative=rules.derivative)
+        registry.refresh(op)
     real, shapes = _stock_kernels(op, rules)
     for key in BACKENDS:
         if kernel := shapes if key is DispatchKey.Meta else real:

@@ -12,10 +12,10 @@ import numpy
 
 from dispatch.expression import NUMBERS, register_primitive
 from ops import _special
-from ops._convert import as_tensor, cast, copy
+from ops._convert import as_tensor, cast
 from ops._library import define
 from ops._tensor import Tensor
-from ops._ufunc import Ufunc, deliver, ufunc
+from ops._ufunc import Ufunc, ufunc
 
 
 def _zero() -> int:
@@ -259,21 +259,23 @@ def clip(
     *,
     min: Any = None,
     max: Any = None,
+    **options: Any,
 ) -> Any:
-    result = a = as_tensor(a)
+    a = as_tensor(a)
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     if a.dtype.kind in "iu":
         # A Python integer beyond the dtype's range clips nothing.
         limits = numpy.iinfo(a.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
+    if out is not None:
+        options["out"] = out
+    if high is None:
+        return positive(a, **options) if low is None else maximum(a, low, **options)
     if low is not None:
-        result = maximum(result, low)
-    if high is not None:
-        result = minimum(result, high)
-    if result is a:
-        result = copy(a) if a.ndim else a[()]
-    return deliver("clip", result, out)
+        typing = {name: options[name] for name in ("dtype", "casting") if name in options}
+        a = maximum(a, low, **typing)
+    return minimum(a, high, **options)
 
 
 __all__ = [

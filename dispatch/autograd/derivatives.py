@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,11 +22,16 @@ _SPELLINGS = {
     "grad": ("g", "grads", "gradient", "grad_out", "grad_output", "grad_outputs", "dout"),
     "out": ("output", "outputs", "result"),
 }
+_STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def _slots(schema: Schema) -> dict[str, int]:
     """Each name that a derivative may ask for, and its place as node.pyx numbers them."""
-    names = [argument.name for argument in schema.arguments] + ["out"]
+    return _slots_for((*[argument.name for argument in schema.arguments], "out"))
+
+
+@functools.lru_cache(maxsize=64)
+def _slots_for(names: tuple[str, ...]) -> dict[str, int]:
     ordered = [*names, *[f"{name}_layout" for name in names], "grad", "needs"]
     places = {"out": len(names) - 1, "grad": len(ordered) - 2}
     slots = {other: places[name] for name, others in _SPELLINGS.items() for other in others}
@@ -44,6 +51,14 @@ def _refusal(schema: Schema, cause: str) -> TypeError:
 def _from_function(schema: Schema, function: Any) -> tuple[Callable[..., Any], list[str]]:
     """A function of positional parameters only, and their names."""
     slots = _slots(schema)
+    # `inspect.signature` is slow enough to show in the time that importing `ops` takes.
+    if inspect.isfunction(function) and not (
+        function.__dict__ or function.__code__.co_flags & _STARS
+    ):
+        code = function.__code__
+        names = list(code.co_varnames[: code.co_argcount])
+        if not code.co_kwonlyargcount and slots.keys() >= set(names):
+            return function, names
     parameters = parameters_of(function) if callable(function) else None
     if parameters is None:
         raise _refusal(schema, f"cannot use {function!r} as a derivative")

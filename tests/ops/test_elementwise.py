@@ -90,6 +90,14 @@ def test_clip_is_numpys(dtype, bounds):
     assert_close(ops.clip(x, *bounds), numpy.clip(x, *bounds))
 
 
+@pytest.mark.parametrize("bounds", [(1, 4), (None, 4), (1, None), (None, None)])
+def test_clip_takes_a_ufuncs_options(bounds):
+    x, want, got = numpy.arange(6), numpy.zeros(6), ops.zeros(6)
+    assert_close(ops.clip(x, *bounds, dtype="f4"), numpy.clip(x, *bounds, dtype="f4"))
+    assert ops.clip(x, *bounds, out=got, where=x != 2) is got
+    assert_close(got, numpy.clip(x, *bounds, out=want, where=x != 2))
+
+
 @pytest.mark.parametrize("axis", [None, (0, 2), -2])
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_softmax_takes_any_axes(name, axis):
