@@ -10,6 +10,7 @@ import numpy
 
 import ops
 from dispatch.tensor import freeze, is_readonly, read
+from dispatch.watch import watcher
 from ops import _exchange, _protocols
 from ops._convert import has_gradient, is_fortran
 from ops._creation import as_shape
@@ -58,6 +59,8 @@ def _setflags(x: Tensor, write: bool | None = None) -> None:
     if write and is_readonly(x):
         raise ValueError("setflags: a read-only tensor stays so; write to a .copy()")
     if write is not None and not write:
+        if tracer := watcher():
+            tracer.give_up("it makes a tensor read-only")
         freeze(x)
 
 
@@ -200,5 +203,5 @@ for _name in (
     "tofile",
 ):
     ATTRIBUTES[_name] = _in_numpy(_name, writes=_name in ("partition", "setfield"))
-for _name in ("__ceil__", "__floor__", "__trunc__", "as_integer_ratio", "is_integer"):
+for _name in ("__ceil__", "__floor__", "__trunc__", "as_integer_ratio", "bit_count", "is_integer"):
     ATTRIBUTES[_name] = _as_number(_name)

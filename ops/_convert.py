@@ -142,26 +142,17 @@ def _conformed(x: Tensor, dtype: Any, order: str | None, device: Any, copy: bool
     return to_device(x, device) if moves else x
 
 
-def _needs_stacking(items: Any, depth: int = 0) -> bool:
-    """Whether a nested list holds tensors that NumPy should not simply read."""
-    if depth == 64:
-        raise ValueError("asarray: a tensor has at most 64 dimensions; this list is nested deeper")
-    kinds = set(map(type, items))
-    if Tensor in kinds and any(
-        isinstance(item, Tensor) and (item.ndim or item.requires_grad or item.device != "cpu")
-        for item in items
-    ):
-        return True
-    return not kinds.isdisjoint(_SEQUENCES) and any(
-        _needs_stacking(item, depth + 1) for item in items if isinstance(item, _SEQUENCES)
-    )
+def adopted(fresh: numpy.ndarray[Any, Any], device: Any = None) -> Tensor:
+    """A tensor that takes over an array which nothing else refers to."""
+    tensor: Tensor = wrap(get_device(device).adopt(fresh, True))
+    return tensor
 
 
 def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
     if isinstance(data, _SEQUENCES) and copy is not False:
         if dtype is device is order is None and (vector := _quick.vector(data)) is not None:
             return vector
-        if _needs_stacking(data):
+        if _quick.needs_stacking(data):
             from ops._joining import stack
 
             return _conformed(stack(data), dtype, order or "C", device, None)
@@ -175,7 +166,7 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
         return _conformed(tensor, dtype, order, None, None)
     with numpy.errstate(all="ignore"):
         fresh = numpy.array(data, dtype, order=order or "K")  # type: ignore[call-overload]
-    return wrap(place.adopt(fresh, True))
+    return adopted(fresh, place)
 
 
 def asarray(

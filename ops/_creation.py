@@ -16,7 +16,7 @@ from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, wrap
 from dispatch.watch import watcher
 from ops import _quick
-from ops._convert import as_dtype, as_tensor, asarray, convert, layout_like, new_layout
+from ops._convert import adopted, as_dtype, as_tensor, asarray, convert, layout_like, new_layout
 from ops._library import define
 from ops._tensor import Tensor
 
@@ -206,7 +206,7 @@ def linspace(
         points, step = numpy.linspace(
             ends[0], ends[1], num, endpoint, retstep=True, dtype=dtype, axis=axis
         )
-        result, step = asarray(points, device=device), asarray(step, device=device)[()]
+        result, step = adopted(points, device), asarray(step, device=device)[()]
         # The values are NumPy's. The gradient comes from terms that are exactly zero.
         for end, weights in ((start, (1, 0)), (stop, (0, 1))):
             if (
@@ -234,4 +234,4 @@ def eye(
     *,
     device: Any = None,
 ) -> Tensor:
-    return asarray(numpy.eye(N, M, k, as_dtype(dtype), order), device=device)
+    return adopted(numpy.eye(N, M, k, as_dtype(dtype), order), device)

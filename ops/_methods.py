@@ -9,7 +9,17 @@ import numpy
 
 from dispatch import get_op
 from dispatch.tensor import is_scalar, read
-from ops import _convert, _elementwise, _indexing, _products, _quick, _reductions, _tensor, _views
+from ops import (
+    _convert,
+    _creation,
+    _elementwise,
+    _indexing,
+    _products,
+    _quick,
+    _reductions,
+    _tensor,
+    _views,
+)
 from ops._regions import copy_
 from ops._shape import Shape
 from ops._tensor import Tensor, extend
@@ -40,6 +50,15 @@ def _copy(x: Tensor, order: str = "C") -> Tensor:
     return x if is_scalar(x) else _convert.copy(x, order)
 
 
+def _view(x: Tensor, dtype: Any = None, type: Any = None) -> Tensor:
+    """The same memory, as another dtype if one is given. A tensor is the only type of array."""
+    if getattr(dtype, "__name__", None) in ("ndarray", "Tensor"):
+        dtype, type = None, dtype
+    if type is not None and type.__name__ not in ("ndarray", "Tensor"):
+        raise TypeError(f"view: a tensor cannot be viewed as a {type.__name__}")
+    return _views.view(x, dtype)
+
+
 def _flatten(x: Tensor, order: str = "C") -> Tensor:
     return _convert.copy(_ravel(x, order))
 
@@ -65,12 +84,14 @@ def _set_imag(x: Tensor, value: Any) -> None:
 
 
 def _in_place(ufunc: Ufunc) -> Any:
-    op = get_op(f"{ufunc.op.name}_")
+    op = None
 
     def method(x: Tensor, *others: Any, **options: Any) -> Any:
+        nonlocal op
+        op = op or get_op(f"{ufunc.op.name}_")
         return ufunc(x, *others, out=x, **options) if options else op(x, *others)
 
-    method.__name__ = op.schema.name
+    method.__name__ = f"{ufunc.__name__}_"
     method.__doc__ = f"`ops.{ufunc.__name__}` in place. Returns this tensor."
     return method
 
@@ -112,9 +133,9 @@ class _Unloaded:
 
 _LOADED_LATER = """
     __array_function__ __array_namespace__ __array_ufunc__ __ceil__ __dlpack__ __dlpack_device__
-    __floor__ __round__ __trunc__ argpartition argsort as_integer_ratio byteswap choose compress
-    ctypes cumprod cumsum data dump dumps flags flat getfield is_integer partition put repeat resize
-    round searchsorted setfield setflags sort take tobytes tofile trace
+    __floor__ __round__ __trunc__ argpartition argsort as_integer_ratio bit_count byteswap choose
+    compress ctypes cumprod cumsum data dump dumps flags flat getfield is_integer partition put
+    repeat resize round searchsorted setfield setflags sort take tobytes tofile trace
 """.split()  # noqa: SIM905
 
 _METHODS: dict[str, Any] = {
@@ -125,6 +146,7 @@ _METHODS: dict[str, Any] = {
     "real": property(_views.real, _set_real),
     "imag": property(_views.imag, _set_imag),
     "ravel": _ravel,
+    "view": _view,
     "reshape": _reshape,
     "transpose": _transpose,
     "copy": _copy,
@@ -143,7 +165,7 @@ for _module, _names in (
     (_indexing, "nonzero"),
     (_products, "dot"),
     (_reductions, "all any argmax argmin max mean min prod std sum var"),
-    (_views, "diagonal squeeze swapaxes view"),
+    (_views, "diagonal squeeze swapaxes"),
 ):
     _METHODS |= {name: getattr(_module, name) for name in _names.split()}
 _METHODS |= {
@@ -167,5 +189,6 @@ _tensor.bind(
         set_item=_indexing.set_item,
         assignable=_indexing.assignable,
         represent=_represent,
+        filled_like=lambda x, value: _creation.full_like(x, value, bool),
     )
 )

@@ -63,7 +63,11 @@ product = define(
 )
 
 
-def matmul(x1: Any, x2: Any, /, out: Any = None, dtype: Any = None) -> Any:
+def matmul(x1: Any, x2: Any, /, out: Any = None, dtype: Any = None, **options: Any) -> Any:
+    if options:
+        from ops._fallback import run_in_numpy
+
+        return run_in_numpy(numpy.matmul, (x1, x2), {"out": out, "dtype": dtype, **options})
     if dtype is not None:
         x1, x2 = (astype(each, dtype, casting="same_kind", copy=False) for each in (x1, x2))
     return product(x1, x2) if out is None else deliver("matmul", product(x1, x2), out)

@@ -20,6 +20,7 @@ _MODULES = {
     "numpy.lib.stride_tricks": "ops.lib.stride_tricks",
     "numpy.linalg": "ops.linalg",
 }
+_USUAL = frozenset({Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int})
 _ours: dict[Callable[..., Any], Callable[..., Any] | None] = {}
 
 
@@ -44,10 +45,10 @@ def _has_its_own_rules(operand: Any) -> bool:
 
 
 def array_ufunc(x: Tensor, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if any(map(_has_its_own_rules, inputs)):
+    if not _USUAL.issuperset(map(type, inputs)) and any(map(_has_its_own_rules, inputs)):
         return NotImplemented
     if ours := ops.erf if is_real_erf(ufunc, inputs) else fused(ufunc):
-        return getattr(ours, method)(*inputs, **options)
+        return (ours if method == "__call__" else getattr(ours, method))(*inputs, **options)
     if method == "__call__" and (function := _counterpart(ufunc)):
         if ufunc.nout == 1 and "out" in options:
             (options["out"],) = options["out"]

@@ -1,9 +1,9 @@
-"""Short paths for the plainest calls of common functions. Each gives None for any other call."""
+"""Short paths for the plainest calls of common functions. They give None for any other call."""
 
 from libc.string cimport memcpy
 
 from dispatch.dtypes cimport FLOAT64, code_of
-from dispatch.layout cimport Layout, blank, ordered
+from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.operators cimport Operator, roles, unobserved
 from dispatch.state cimport CPU, routed
 from dispatch.storage cimport Value, allocate, cpu, ready
@@ -97,3 +97,18 @@ def vector(items):
             element = ready(current(<Tensor?>held[place]).value)
             memcpy(value.data + 8 * place, element.data, 8)
     return wrap(value, value.layout)
+
+
+cpdef bint needs_stacking(items, int depth=0) except -1:
+    """Whether a nested list holds tensors that NumPy should not simply read."""
+    if depth == MAX_RANK:
+        raise ValueError(
+            f"asarray: a tensor has at most {MAX_RANK} dimensions; this list is nested deeper"
+        )
+    for item in items:
+        if isinstance(item, Tensor):
+            if watching or (<Tensor>item).layout.ndim or keys_of(<Tensor>item) != CPU:
+                return True
+        elif isinstance(item, (list, tuple)) and needs_stacking(item, depth + 1):
+            return True
+    return False

@@ -153,7 +153,8 @@ def argwhere(a: Any) -> Any:
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return sum(cast(as_tensor(a), _BOOL), axis, _INTP, keepdims=keepdims)
+    a = as_tensor(a)
+    return sum(a if a.dtype == _BOOL else a != 0, axis, _INTP, keepdims=keepdims)
 
 
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:

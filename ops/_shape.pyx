@@ -6,6 +6,8 @@ from dispatch.layout cimport Layout
 from dispatch.storage cimport is_shared, window
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, snapshot
 
+from dispatch.watch import watcher
+
 
 @cython.final
 cdef class Shape:
@@ -15,6 +17,8 @@ cdef class Shape:
     def __set__(self, Tensor tensor, shape):
         if tensor.scalar:
             raise AttributeError("attribute 'shape' of a scalar is not writable")
+        if watcher() is not None:
+            watcher().give_up("it assigns to .shape")
         cdef Tensor wanted = tensor.reshape(shape), fresh
         cdef Layout layout = wanted.layout
         if tensor.link is not None or wanted.parent is not base_of(tensor):

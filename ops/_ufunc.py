@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy
@@ -64,12 +65,20 @@ class Ufunc(FastCall):
         self.__name__ = op.schema.name
         self.nin = len(op.schema.arguments)
         self.nargs = self.nin + 1
-        self._into = get_op(f"{op.name}.out")
         found = original or vars(numpy).get(self.__name__)
         self.original = found if isinstance(found, numpy.ufunc) else None
         self.identity = self.original.identity if self.original else None
         if original is None:
             UFUNCS[self.__name__] = self
+
+    @functools.cached_property
+    def _into(self) -> Operator:
+        return get_op(f"{self.op.name}.out")
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("ntypes", "resolve_dtypes", "types"):
+            raise AttributeError(f"a ufunc has no attribute {name!r}")
+        return getattr(self.original, name)
 
     def __repr__(self) -> str:
         return f"<ops.{self.__name__}>"

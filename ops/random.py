@@ -14,11 +14,10 @@ import numpy
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from dispatch.autograd.checkpointing import note_draw
-from dispatch.storage import get_device
-from dispatch.tensor import read, wrap
+from dispatch.tensor import read
 from dispatch.watch import watcher
 from ops import _quick
-from ops._convert import as_tensor, asarray
+from ops._convert import adopted, as_tensor, asarray
 from ops._routines import draw
 from ops._selection import take
 from ops._tensor import Tensor
@@ -62,7 +61,7 @@ def _draw(source: Any, method: str, /, *args: Any, out: Any = None, **options: A
         note_draw(source)
         result = getattr(source, method)(*args)
         if isinstance(result, numpy.ndarray):
-            return wrap(get_device(None).adopt(result, True))
+            return adopted(result)
         return asarray(result)[()] if isinstance(result, numpy.generic) else result
     arguments: dict[int | str, Any] = {**dict(enumerate(args)), **options}  # type: ignore[dict-item]
     call = _Call(source, method, arguments)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -10,6 +11,7 @@ import scipy.special
 import dispatch
 import fusers
 import ops
+from tests.support import function_table
 from tests.support.samples import assert_close
 
 
@@ -178,3 +180,10 @@ def test_a_composite_is_one_loop(function):
     got = numpy.asarray(function(ops, a))
     assert fusers.stats().launches == 1
     assert_close(got, function(numpy, data), ulps=8, cancels=True)
+
+
+def test_the_table_of_functions_is_up_to_date():
+    # The list that follows the table depends on NumPy's version.
+    written = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
+    made, heading = function_table.page(), function_table.FALLBACKS
+    assert written.partition(heading)[0] == made.partition(heading)[0]

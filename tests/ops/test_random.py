@@ -7,6 +7,7 @@ import numpy
 import pytest
 import scipy.stats
 
+import fusers
 import ops
 from tests.support.calls import assert_same
 from tests.support.samples import leaves
@@ -111,3 +112,23 @@ def test_a_parameters_gradient_is_not_lost_in_silence():
     centre = ops.asarray([1.0], requires_grad=True)
     with pytest.raises(NotImplementedError, match="draw"):
         ops.random.normal(centre).sum().backward()
+
+
+def test_a_compiled_function_draws_and_seeds_on_every_call():
+    rng, twin = ops.random.default_rng(0), numpy.random.default_rng(0)
+
+    @fusers.jit
+    def noisy(x):
+        ops.random.seed(1)
+        again = ops.random.default_rng(2).random(3) + ops.random.RandomState(3).randn(3)
+        return (
+            x + rng.normal(size=3),
+            again + ops.random.rand(3),
+            ops.random.default_rng().random(3),
+        )
+
+    results = [noisy(ops.zeros(3)) for _ in range(3)]
+    assert noisy.hits == 2
+    assert [each[0].tolist() for each in results] == twin.normal(size=(3, 3)).tolist()
+    assert len({each[1].tobytes() for each in results}) == 1
+    assert len({each[2].tobytes() for each in results}) == 3

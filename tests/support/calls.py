@@ -14,9 +14,9 @@ from dispatch.tensor import is_scalar
 from tests.support.samples import assert_close, leaves
 
 
-def arrays(n):
+def arrays(n, seed=7):
     """The names that a case may use. `n` is 4, or a length at which work is deferred."""
-    rng = numpy.random.default_rng(7)
+    rng = numpy.random.default_rng(seed)
     a, b = rng.uniform(-2, 2, (2, n, 3))
     holes = a.copy()
     holes[0, 1] = holes[2] = numpy.nan

@@ -1,0 +1,145 @@
+"""Writes docs/functions.md, by watching the calls in calls.txt.
+
+python -m tests.support.function_table > docs/functions.md
+"""
+
+import ast
+import collections
+import contextlib
+import inspect
+import textwrap
+from unittest import mock
+
+import dispatch
+import ops
+from ops import _fallback, _inspection
+from tests.support import calls
+from tests.support.samples import leaves
+
+INTRODUCTION = """\
+# Which functions fuse, differentiate or fall back
+
+This page is generated from real calls by `python -m tests.support.function_table`. Methods act as
+the functions of the same name. [numpy.md](numpy.md) lists the differences from NumPy.
+
+| Word | Meaning |
+|---|---|
+| fused | Made only of work that can join a loop with its neighbours. |
+| view | Shares the memory of its argument, or copies in a loop where NumPy copies. |
+| an operator's name | That operator runs at once in the back end; any work around it is fused. |
+| at once | Made by NumPy from numbers alone. |
+| fallback | Runs in NumPy on snapshots. |
+| gradient: none | There is no floating input, or no floating result. |
+
+Where a function has several of these words, its arguments decide between them.
+"""
+FALLBACKS = "## Functions that fall back"
+MODULES = {"": ops, "linalg.": ops.linalg, "fft.": ops.fft}
+# These compute nothing.
+LEFT_OUT = {*_inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuffer"}
+
+
+def functions():
+    """Each public function, with all its names."""
+    names = collections.defaultdict(list)
+    for prefix, module in MODULES.items():
+        for name in sorted(set(module.__all__) - LEFT_OUT):
+            found = getattr(module, name)
+            is_ours = inspect.isfunction(found) and found.__module__.split(".")[0] == "ops"
+            if is_ours or isinstance(found, ops.ufunc | dispatch.Operator):
+                names[found].append(prefix + name)
+    return names
+
+
+def sample_calls():
+    """For each function, the calls of it that need nothing from the rest of their line."""
+    found = collections.defaultdict(list)
+    for case in [*calls.CASES, "np.glu(a[:, :2]), np.softmax(a), np.log_softmax(a)"]:
+        for node in ast.walk(ast.parse(case)):
+            if isinstance(node, ast.Call) and (name := ast.unparse(node.func)).startswith("np."):
+                with contextlib.suppress(NameError):
+                    gather = ast.Call(ast.Name("gather"), node.args, node.keywords)
+                    arguments(ast.unparse(gather))
+                    found[eval(name, {"np": ops})].append(ast.unparse(gather))
+    return found
+
+
+def arguments(source, requires_grad=False):
+    given = {
+        name: ops.asarray(array, requires_grad=requires_grad and array.dtype.kind in "fc").copy()
+        for name, array in calls.arrays(4).items()
+    }
+    return eval(source, {"np": ops, "gather": lambda *args, **options: (args, options), **given})
+
+
+def tensors_in(item):
+    return [each for each in leaves(item) if isinstance(each, ops.Tensor)]
+
+
+def how_it_runs(function, source):
+    args, options = arguments(source)
+    bases = [x if x.base is None else x.base for x in tensors_in(args)]
+    with (
+        mock.patch.object(_fallback, "_Crossing", wraps=_fallback._Crossing) as crossing,
+        dispatch.record(below=dispatch.DispatchKey.Functionalize) as seen,
+    ):
+        results = tensors_in(function(*args, **options))
+    if crossing.called:
+        return {"fallback"}
+    if any(x is base or x.base is base for x in results for base in bases):
+        return {"view"}
+    # A counter, such as the numbers of a mask's rows, does not cut a loop.
+    at_once = {call.op.schema.name for call in seen if not call.op.is_fusable}
+    if len(seen) > 1:
+        at_once -= {"arange"}
+    return {f"`{name}`" for name in at_once} or {"fused"} if seen else set()
+
+
+def differentiates(function, source):
+    args, options = arguments(source, requires_grad=True)
+    try:
+        results = function(*args, **options)
+    except TypeError as error:
+        assert "lose the gradient" in str(error)
+        return False
+    tracked = [x for x in tensors_in(args[:1] if results is None else results) if x.requires_grad]
+    for x in tracked:
+        x.real.sum().backward(retain_graph=True)
+    return bool(tracked)
+
+
+def listed(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)) + ".", 100)
+
+
+def page():
+    rows, smooth, discrete, fallbacks, samples = [], [], [], [], sample_calls()
+    for function, names in functions().items():
+        if isinstance(function, ops.ufunc):
+            (smooth if function.op.derivative else discrete).extend(names)
+        elif inspect.isfunction(function) and function.__code__.co_name == "call":
+            fallbacks += names
+        else:
+            assert samples[function], f"calls.txt has no call of {names}"
+            runs = set().union(*[how_it_runs(function, each) for each in samples[function]])
+            has_gradient = any(differentiates(function, each) for each in samples[function])
+            cells = [", ".join(f"`{name}`" for name in names), ", ".join(sorted(runs)) or "at once"]
+            rows.append(f"| {' | '.join(cells)} | {'yes' if has_gradient else 'none'} |")
+    return "\n".join(
+        [
+            INTRODUCTION,
+            "## Ufuncs\n\nAll of these fuse. These differentiate:\n",
+            listed(smooth),
+            "\nThese have integer or boolean results:\n",
+            listed(discrete),
+            "\n## Other functions\n\n| Function | Runs as | Gradient |\n|---|---|---|",
+            *rows,
+            f"\n{FALLBACKS}\n",
+            "These run in NumPy on snapshots, and raise rather than lose a gradient or a write:\n",
+            listed(fallbacks),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    print(page())
