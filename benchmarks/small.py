@@ -20,6 +20,7 @@ from benchmarks.peers import figure
 ELEMENT_LOOP = "for i in range(1, 1000): a[i] = a[i - 1] * 0.5 + b[i]"
 ROW_LOOP = "for i in range(1, len(a)): a[i] = a[i - 1] * 0.5 + b[i] * b[i]"
 TRIANGLE = "for i in range(1, len(a)): a[i, :i] -= 0.5 * b[i, :i] * a[i - 1, :i]"
+PREFIXES = "for i in range(1, len(a)): b[i] = (a[:i] * a[:i]).sum()"
 STATEMENTS = [
     ("a + b", (8,)),
     ("a[3] = a[2]*0.5 + b[1]", (8,)),
@@ -32,6 +33,7 @@ STATEMENTS = [
     (ROW_LOOP, (200, 2000)),
     (ROW_LOOP, (200, 20000)),
     (TRIANGLE, (2000, 2000)),
+    (PREFIXES, (5000,)),
 ]
 SUM_SIZES = [1, 64, 512, 513, *[1 << power for power in (10, 11, 12, 14, 16, 18, 20, 22)]]
 
@@ -55,7 +57,7 @@ def compare(
         data = numpy.random.default_rng(0).random((2, *shape))
         arrays = {"a": module.asarray(data[0]), "b": module.asarray(data[1])}
         exec(statement, arrays)
-        outcomes.append(numpy.array(numpy.asarray(arrays["a"])))
+        outcomes.append(numpy.array([numpy.asarray(arrays[each]) for each in "ab"]))
         numpy.testing.assert_allclose(outcomes[-1], outcomes[0], rtol=1e-12)
         text = forced if forced and module is ops else statement
         scope = {"given": (arrays["a"], arrays["b"], fusers.evaluate)}

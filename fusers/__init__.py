@@ -8,13 +8,14 @@ from fusers.control import (
     Stats,
     disabled,
     enabled,
-    explain,
     get_num_threads,
     reset_stats,
     set_num_threads,
     stats,
     wait_for_compiles,
 )
+from fusers.explaining import explain
+from fusers.profiling import profile
 
 __all__ = [
     "JitWarning",
@@ -25,6 +26,7 @@ __all__ = [
     "explain",
     "get_num_threads",
     "jit",
+    "profile",
     "reset_stats",
     "set_num_threads",
     "stats",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dispatch import DispatchKey, exclude, include
 from dispatch.state import Guard
 from fusers import settings
-from fusers.common import handle, plan, scheduler
+from fusers.common import handle
 from fusers.cpu import compiler, tile
-from fusers.interface import get_fuser
 
 _ON = include(DispatchKey.Fusion)
 _OFF = exclude(DispatchKey.Fusion)
@@ -42,15 +41,6 @@ def disabled() -> Guard:
 def enabled() -> Guard:
     """A guard that lifts an outer `disabled`."""
     return _ON
-
-
-def explain(*tensors: Any) -> str:
-    """The loops that `evaluate` would run for these tensors. Nothing is computed."""
-    lines = []
-    for device, launches in scheduler.plans_for(scheduler.values_in("explain", tensors)):
-        lines.append(plan.describe(launches))
-        lines += [line for launch in launches for line in get_fuser(device).describe(launch)]
-    return "\n".join(lines) or "nothing is pending"
 
 
 def wait_for_compiles() -> None:

@@ -7,7 +7,14 @@ from typing import Any
 
 from dispatch import autograd
 from dispatch.autograd.functional import Retainer
-from dispatch.autograd.node import cut, edge_of, gradient_holder, make_leaf, stop_being_leaf
+from dispatch.autograd.node import (
+    cut,
+    edge_of,
+    gradient_holder,
+    hooks_of,
+    make_leaf,
+    stop_being_leaf,
+)
 from dispatch.tensor import freeze, is_scalar
 from ops._convert import as_tensor, cast
 from ops._tensor import Tensor, extend
@@ -62,9 +69,7 @@ def _hooks_of(caller: str, x: Tensor) -> tuple[list[Any], int]:
     edge = edge_of(x)
     if edge is None:
         raise RuntimeError(f"{caller}: this tensor does not require a gradient")
-    if edge.node.hooks is None:
-        edge.node.hooks = []
-    return edge.node.hooks, edge.output
+    return hooks_of(edge.node), edge.output
 
 
 def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:

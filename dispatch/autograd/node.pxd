@@ -38,7 +38,7 @@ cdef class Node:
     cdef readonly bint is_leaf
     cdef readonly object device
     cdef readonly list layouts
-    cdef public list hooks
+    cdef readonly list hooks
     cdef Derivative derivative
     cdef list saved
     cdef bint released, single

@@ -12,6 +12,7 @@ from dispatch.tensor cimport (
     Tensor,
     current,
     forget_views,
+    from_array,
     from_number,
     needs_gradient,
     snapshot,
@@ -19,7 +20,15 @@ from dispatch.tensor cimport (
 )
 from dispatch.watch cimport notice
 
+cdef extern from "Python.h":
+    void PyObject_GC_Track(void* item) noexcept
+    void PyObject_GC_UnTrack(void* item) noexcept
+    bint PyObject_GC_IsTracked(object item) noexcept
+
 cdef Py_ssize_t nodes_made = 0
+# Only a hook or a Python subclass of Node can lead from a graph back to its tensors. Until there
+# is one, graphs are hidden from the cycle collector, which would walk a long one again and again.
+cdef bint cycles_possible = False
 
 
 @cython.final
@@ -211,6 +220,9 @@ cdef object chained(object gradient, object partial):
     """The chain rule for an elementwise operator, in PyTorch's convention for complex values."""
     if partial is None:
         return None
+    if not isinstance(partial, Tensor) and not is_number(partial):
+        partial = from_array(partial, (<Tensor>gradient).place, False)
+        partial = partial if partial.ndim else partial.item()
     if is_number(partial):
         if partial == 0:
             return zeros((<Tensor>gradient).layout, (<Tensor>gradient).place)
@@ -263,10 +275,35 @@ cdef int adopt(Node node, object result) except -1:
 
 def join_graph(Node node not None, inputs, result):
     """Put a node of a Python subclass between some tensors and the fresh tensors in `result`."""
+    global cycles_possible
+    cycles_possible = True
     node.edges = []
     for position, each in enumerate(inputs):
         connect(node.edges, each, position, -1)
     adopt(node, result)
+
+
+def hooks_of(Node node not None):
+    """The node's list of `(output, hook)`, to add to."""
+    global cycles_possible
+    cycles_possible = True
+    if not PyObject_GC_IsTracked(node):
+        PyObject_GC_Track(<void*>node)
+    if node.hooks is None:
+        node.hooks = []
+    return node.hooks
+
+
+cdef void hide_from_collector(Node node) noexcept:
+    for each in node.edges:
+        PyObject_GC_UnTrack(<void*>each)
+    for each in node.saved:
+        if type(each) is Saved:
+            PyObject_GC_UnTrack(<void*>each)
+    PyObject_GC_UnTrack(<void*>node.edges)
+    PyObject_GC_UnTrack(<void*>node.saved)
+    PyObject_GC_UnTrack(<void*>node.layouts)
+    PyObject_GC_UnTrack(<void*>node)
 
 
 cdef class Autograd(Kernel):
@@ -316,6 +353,8 @@ cdef class Autograd(Kernel):
         if saves_result:
             node.saved[count] = save(result, True)
         node.saved[2 * count + 1] = layouts_of(result)
+        if not cycles_possible:
+            hide_from_collector(node)
         return result
 
 

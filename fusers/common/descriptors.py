@@ -46,3 +46,4 @@ class Descriptor(NamedTuple):
     use: int = 0
     operands: tuple[int, ...] = ()
     detail: Any = None
+    site: str | None = None  # the user's line, when debugging is on

@@ -23,6 +23,18 @@ _BEYOND_CACHE = 1 << 20
 _TARGET, _HELD, _WANTED, _SKIPPED, _DONOR = (
     int(use) for use in (Use.TARGET, Use.HELD, Use.WANTED, Use.SKIPPED, Use.DONOR)
 )
+_HOLDERS = {
+    _TARGET: "it was asked for",
+    _HELD: "a tensor holds it",
+    _WANTED: "backward or other pending work needs it",
+}
+_CUTS = {
+    Kind.MAP: "its readers would compute it many times, or reshape it across its strides",
+    Kind.VIEW: "its readers reshape it across its strides",
+    Kind.REDUCE: "a reduction must end before it is read",
+    Kind.CONCATENATE: "a concatenation must be whole before it is read",
+    Kind.SCATTER: "it is a write",
+}
 
 
 class Access(NamedTuple):
@@ -54,13 +66,14 @@ def _moving(layout: Layout, strides: tuple[int, ...] | None = None) -> tuple[int
 
 
 class Grouping:
-    """`groups` in running order; `stored`, the slots they fill; and `kept`, the slots that must
-    outlive the plan because someone refers to them or to pending work that reads them."""
+    """`groups` in running order; `reasons`, the slots they fill and why each is stored; and `kept`,
+    the slots that must outlive the plan because someone refers to them or to work that reads them.
+    """
 
     def __init__(self, nodes: list[Descriptor], store_first: frozenset[int] = frozenset()) -> None:
         self.nodes = nodes
         self.groups: list[Group] = []
-        self.stored: set[int] = set()
+        self.reasons: dict[int, str] = {}
         self.kept: set[int] = set()
         self._store_first = store_first
         self._levels: dict[tuple[int, tuple[int, ...]], list[Group]] = {}
@@ -167,6 +180,10 @@ class Grouping:
             or self._pinned[slot].bit_count() > 1
         )
 
+    def _reason(self, slot: int, otherwise: str) -> str:
+        use = self.nodes[slot].use
+        return next((reason for flag, reason in _HOLDERS.items() if use & flag), otherwise)
+
     def _inline(self, slot: int, top: int) -> bool:
         """Try to compute an elementwise value or a view inside the loops that need it."""
         node = self.nodes[slot]
@@ -188,7 +205,7 @@ class Grouping:
                 uses = {use: uses[use] for use in first}
                 group, access = covering[0]
                 group.stores.append((access, access))
-                self.stored.add(slot)
+                self.reasons[slot] = self._reason(slot, "a later loop needs it too")
         for (group, access), operands in uses.items():
             self._compute(group, access, operands or ())
         return True
@@ -201,10 +218,10 @@ class Grouping:
             return
         top = max([group.level for group, _ in self._accesses[slot]], default=-1)
         if node.kind in (Kind.MAP, Kind.VIEW) and self._inline(slot, top):
-            if slot in self.kept and slot not in self.stored:
+            if slot in self.kept and slot not in self.reasons:
                 self.kept.update(node.operands)
             return
-        self.stored.add(slot)
+        self.reasons[slot] = self._reason(slot, _CUTS[node.kind])
         whole = Access(slot, 0, self._strides[slot])
         if node.kind == Kind.REDUCE:
             (operand,) = node.operands

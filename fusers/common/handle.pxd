@@ -12,9 +12,14 @@ cdef struct Counts:
     Py_ssize_t operators, launches, compiled_launches, compiles, plans
 
 cdef Counts counts
+# Whether launches are being logged or timed, so that each must go through `Runnable.start`.
+cdef bint watched
 
 
 cdef class Runnable:
+    cdef public object plan
+
+    cdef int start(self, char** addresses, int count) except -1
     cdef int run(self, char** addresses, int count) except -1
 
 
@@ -22,6 +27,7 @@ cdef class Fuser:
     cdef public Py_ssize_t tiny
 
     cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1
+    cdef int reduce_now(self, object reducing, Value operand, Value result) except -1
 
 
 cdef Fuser fuser_for(Device device)

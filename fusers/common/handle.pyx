@@ -1,10 +1,51 @@
 """What a device's fuser must provide, and the counts that all of them keep."""
 
+from cpython.pythread cimport PyThread_get_thread_ident
+
 from dispatch.storage cimport cpu
+
+from time import monotonic_ns
+
+from fusers import settings
+from fusers.common import summary
+
+cdef list profiles = []
+watched = settings.current.debug > 0
+
+
+def watch_launches(list events):
+    """Have (plan, start, stop, compiled, thread) appended to `events` for each launch."""
+    global watched
+    profiles.append(events)
+    watched = True
+
+
+def unwatch_launches(list events):
+    global watched
+    profiles[:] = [each for each in profiles if each is not events]
+    watched = profiles or settings.current.debug > 0
 
 
 cdef class Runnable:
     """A launch made ready for one device. A Python subclass defines `launch`."""
+
+    cdef int start(self, char** addresses, int count) except -1:
+        """Run it, and count it. No Python code runs afterwards, before the caller has committed."""
+        cdef int compiled
+        if not watched or self.plan is None:
+            compiled = self.run(addresses, count)
+        else:
+            if settings.current.debug:
+                settings.log(f"launch: {summary.label(self.plan)}")
+            began = monotonic_ns()
+            compiled = self.run(addresses, count)
+            for events in profiles:
+                events.append(
+                    (self.plan, began, monotonic_ns(), compiled, PyThread_get_thread_ident())
+                )
+        counts.launches += 1
+        counts.compiled_launches += compiled
+        return 0
 
     cdef int run(self, char** addresses, int count) except -1:
         """Run all of it or, by raising, none of it. Returns whether generated code ran."""
@@ -16,6 +57,10 @@ cdef class Fuser:
 
     cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1:
         """Try to compute one operator with no plan. A NULL layout stands for one element."""
+        return DECLINED
+
+    cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:
+        """Try to compute one reduction with no plan, to the very bits that a plan would give."""
         return DECLINED
 
     def supports(self, body):

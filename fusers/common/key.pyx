@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from dispatch.dtypes cimport FLOAT16, FLOAT32, code_of
+from dispatch.dtypes cimport FLOAT16, FLOAT32, code_of, dtypes
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape, scalar_layouts
 from dispatch.operators cimport CONCATENATE as CONCATENATES
 from dispatch.operators cimport CONVERT
@@ -24,6 +24,8 @@ from dispatch.tensor cimport Tensor, current, wrap
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
 from fusers.common.scheduler cimport defer_scatter, keep_bounded
+
+from functools import lru_cache
 
 from dispatch.reduction import reduced_layout
 from fusers.common.descriptors import Reducing
@@ -171,7 +173,7 @@ cdef Tensor scattered(Tensor base, Region region, Tensor source):
     return wrap(defer_scatter(operand(base), operand(source), region), region.base)
 
 
-cdef dict reductions = {}
+cdef object remembered_layout = lru_cache(1024)(reduced_layout)
 
 
 cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object dtype):
@@ -179,22 +181,19 @@ cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object
     cdef int code = code_of(dtype)
     if given.size <= max(fuser_for(source.place).tiny, 0):
         return None
-    key = (name, given, axes, keepdims, code)
-    known = reductions.get(key)
-    if known is None:
-        if len(reductions) > 1024:
-            reductions.clear()
-        # Summed in float16 itself, a long sum would stall.
-        wide = "f4" if code == FLOAT16 and name in ("add", "multiply") else dtype
-        layout = reduced_layout(name, given, axes, keepdims, wide)
-        known = reductions[key] = (layout, Reducing(name, axes, given.order))
-    layout, reducing = known
+    # Summed in float16 itself, a long sum would stall.
+    cdef int wide = FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code
+    if not keepdims and axes == tuple(range(given.ndim)):
+        layout = <Layout>scalar_layouts[wide]
+    else:
+        layout = remembered_layout(name, given, axes, keepdims, dtypes[wide])
+    reducing = tuple.__new__(Reducing, (name, axes, given.order))
     keep_bounded()
     cdef Value value = current(source).value
     cdef bint at_once = is_shared(value)
     value = defer(REDUCE, source.place, layout, (value if at_once else operand(source),), reducing)
     cdef Tensor result = wrap(ready(value) if at_once else value, layout)
-    if layout.code == FLOAT32 and code == FLOAT16:
+    if wide != code:
         result = converted(result, layout.compact(code))
     result.scalar = result.readonly = layout.ndim == 0
     return result

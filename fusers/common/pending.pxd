@@ -16,6 +16,7 @@ cdef class Work:
     cdef tuple inputs
     # A Form, a Region, a Reducing or an axis; for a scatter, the Region written.
     cdef object detail
+    cdef str site
     cdef bint skipped, flagged
     # Borrowed: the value that this computes, and its neighbours among all pending work.
     cdef PyObject* value
@@ -36,8 +37,8 @@ cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object d
 cdef int fulfil(Value value, Buffer buffer, char* data) except -1
 cdef list held_values(Buffer reading)
 cdef bint holds_too_much() noexcept
-cdef int lock() except -1
-cdef void unlock() noexcept
+cdef int acquire() except -1
+cdef void release() noexcept
 
 
 cdef inline bint is_held(PyObject* value) noexcept:

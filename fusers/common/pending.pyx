@@ -20,11 +20,15 @@ from dispatch.storage cimport unfilled
 
 import os
 
+from fusers import settings
+from fusers.common.summary import users_line
+
 cdef enum:
     # Pending work may keep this many dead bytes alive, or a few times its largest value.
     DEAD_BYTES = 1 << 25
     DEAD_VALUES = 4
 
+cdef bint notes_sites = settings.current.debug > 0
 cdef list doomed = []
 cdef bint freeing = False
 
@@ -65,6 +69,7 @@ cdef class Work:
 cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object detail):
     cdef Value value = unfilled(device, layout)
     cdef Work work = Work.__new__(Work)
+    work.site = users_line() if notes_sites else None
     work.kind = kind
     work.inputs = inputs
     work.detail = detail
@@ -139,7 +144,7 @@ cdef int depth = 0, waiting = 0
 cdef bint gated = False
 
 
-cdef int lock() except -1:
+cdef int acquire() except -1:
     global owner, depth, waiting, gated
     cdef long me = PyThread_get_thread_ident()
     if depth and owner != me or not depth and waiting:
@@ -155,7 +160,7 @@ cdef int lock() except -1:
     return 0
 
 
-cdef void unlock() noexcept:
+cdef void release() noexcept:
     global depth, gated
     depth -= 1
     if not depth and gated:
@@ -164,11 +169,11 @@ cdef void unlock() noexcept:
 
 
 def _before_fork():
-    lock()
+    acquire()
 
 
 def _after_fork_in_parent():
-    unlock()
+    release()
 
 
 def _after_fork_in_child():

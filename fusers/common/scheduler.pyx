@@ -16,6 +16,7 @@ from dispatch.storage cimport (
     ready,
     references,
     set_scheduler,
+    unfilled,
     window,
 )
 from dispatch.tensor cimport Tensor, current
@@ -24,21 +25,21 @@ from fusers.common.pending cimport (
     VIEW,
     Kind,
     Work,
+    acquire,
     backlog,
     defer,
     fulfil,
     held_values,
     holds_too_much,
     is_held,
-    lock,
-    unlock,
+    release,
 )
 from fusers.common.spec cimport resolve_view
 from fusers.common.specialisations cimport compute
 
 from dispatch import trees
 from fusers.common.borders import borders
-from fusers.common.specialisations import plan_for
+from fusers.common.specialisations import descriptors_for
 
 cdef extern from *:
     """
@@ -178,7 +179,7 @@ cdef int settle_scatter() except -1:
     cdef PyObject* work
     if not scatter_is_open:
         return 0
-    lock()
+    acquire()
     try:
         work = backlog.newest
         while work != NULL and (<Work>work).kind != SCATTER:
@@ -188,31 +189,31 @@ cdef int settle_scatter() except -1:
             run_scatter(value)
         scatter_is_open = False
     finally:
-        unlock()
+        release()
     return 0
 
 
 cdef Value defer_scatter(Value base, Value source, Region region):
     global scatter_is_open
-    lock()
+    acquire()
     try:
         settle_scatter()
         value = defer(SCATTER, base.device, region.base, (base, source), region)
         scatter_is_open = True
         return value
     finally:
-        unlock()
+        release()
 
 
 cdef int run_all(list values) except -1:
     """Compute some values, or with None all that anyone holds."""
-    lock()
+    acquire()
     try:
         if values is None or any([is_kind(<Value?>value, SCATTER) for value in values]):
             settle_scatter()
         return run_values(held_values(None) if values is None else values)
     finally:
-        unlock()
+        release()
 
 
 def values_in(str caller, tuple tensors):
@@ -267,7 +268,7 @@ cdef int run_backlog() except -1:
 @cython.final
 cdef class Deferring(Scheduler):
     cdef int force(self, Value value) except -1:
-        lock()
+        acquire()
         try:
             if value.work is None:
                 return 0
@@ -277,43 +278,41 @@ cdef class Deferring(Scheduler):
                 return run_values([value])
             return compute([value], None, None)
         finally:
-            unlock()
+            release()
 
     cdef int run_readers(self, Value value) except -1:
-        lock()
+        acquire()
         try:
             settle_scatter()
             return run_values(readers_of(value))
         finally:
-            unlock()
+            release()
 
     cdef int lock(self) except -1:
-        return lock()
+        return acquire()
 
     cdef void unlock(self) noexcept:
-        unlock()
+        release()
 
 
 set_scheduler(Deferring())
 
 
-def plans_for(list values):
-    """For `explain`: each device's launches for these values. Nothing is computed."""
-    cdef Value value, base
-    cdef Region region
-    plans = []
-    lock()
+def describe_work(list values):
+    """For `explain`: the descriptors that these values need, by device. Nothing is computed."""
+    cdef Value value, place
+    found = []
+    acquire()
     try:
         values = [beneath_views(<Value?>each) for each in values]
         for value in values:
             if is_kind(value, SCATTER):
-                region = <Region>(<Work>value.work).detail
-                base = allocate(value.device, Layout((), region.view.dtype))
-                plans.append((value.device.name, plan_for([value], window(base, region.view, 0))))
+                place = unfilled(value.device, (<Region>(<Work>value.work).detail).view)
+                found.append((value.device.name, descriptors_for([value], place)))
         values = [each for each in values if each.work is not None and not is_kind(each, SCATTER)]
         for device in dict.fromkeys([each.device for each in values]):
             mine = [each for each in values if each.device is device]
-            plans.append((device.name, plan_for(mine, None)))
+            found.append((device.name, descriptors_for(mine, None)))
     finally:
-        unlock()
-    return plans
+        release()
+    return found

@@ -232,6 +232,7 @@ cdef class Spec:
                 use,
                 tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
                 (<Form>work.detail).body if work.kind == MAP else work.detail,
+                work.site,
             ))
         # Only now may Python code run: a signal handler could compute these values.
         return [Descriptor(*fields) for fields in nodes]

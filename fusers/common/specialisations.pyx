@@ -6,8 +6,17 @@ from cpython.object cimport PyObject
 
 from dispatch.pointwise cimport MAX_INPUTS, Form
 from dispatch.storage cimport Device, allocate
-from fusers.common.handle cimport AGAIN, DONE, Fuser, Runnable, counts, fuser_for
-from fusers.common.pending cimport MAP, SCATTER, VIEW, Work, fulfil
+from fusers.common.handle cimport (
+    AGAIN,
+    DECLINED,
+    DONE,
+    Fuser,
+    Runnable,
+    counts,
+    fuser_for,
+    watched,
+)
+from fusers.common.pending cimport MAP, REDUCE, SCATTER, VIEW, Work, fulfil
 from fusers.common.spec cimport Spec, resolve_view
 
 from fusers import settings
@@ -58,6 +67,7 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
     for launch in launches:
         step = Step()
         step.runnable = fuser.prepare(launch)
+        step.runnable.plan = launch
         step.slots, step.results, step.last_uses = launch.slots, launch.results, launch.last_uses
         prepared.steps.append(step)
         for slot in launch.slots:
@@ -94,11 +104,10 @@ cdef int launch(Step step, list values, Value place, Value whole) except -1:
             value = <Value>values[<int>step.slots[position]]
             addresses[position] = value.data
             buffers.append(value.buffer)
-        counts.compiled_launches += step.runnable.run(addresses, count)
+        step.runnable.start(addresses, count)
     finally:
         if addresses != nearby:
             PyMem_Free(addresses)
-    counts.launches += 1
     for position in range(len(homes)):
         home = <Value>homes[position]
         fulfil(<Value>values[<int>(<tuple>step.results[position])[0]], home.buffer, home.data)
@@ -125,15 +134,21 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
 
 
 cdef bint compute_alone(Value value, Fuser fuser) except -1:
+    if value.work is None:
+        return True
     cdef Work work = <Work>value.work
     cdef char* data[MAX_INPUTS]
     cdef PyObject* layouts[MAX_INPUTS]
     cdef int position
     cdef Value result = allocate(value.device, value.layout)
-    for position in range(len(work.inputs)):
-        data[position] = (<Value>work.inputs[position]).data
-        layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
-    cdef int outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
+    cdef int outcome = DECLINED
+    if work.kind == REDUCE:
+        outcome = fuser.reduce_now(work.detail, <Value>work.inputs[0], result)
+    elif work.kind == MAP:
+        for position in range(len(work.inputs)):
+            data[position] = (<Value>work.inputs[position]).data
+            layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
+        outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
     if outcome != DONE:
         return outcome == AGAIN and compute_alone(value, fuser)
     counts.launches += 1
@@ -155,7 +170,7 @@ cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except
         elif work.kind == SCATTER:
             value.device.copy(place, <Value>work.inputs[1])
             fulfil(value, whole.buffer, whole.data)
-        elif work.kind != MAP or not compute_alone(value, fuser):
+        elif not compute_alone(value, fuser):
             specialise([value], None, None, False)
     return 0
 
@@ -174,18 +189,18 @@ cdef bint is_restless() except -1:
             return False
     miss_turn += 1
     recent_misses[miss_turn % RECENT] = spec.digest
-    return current.compile != "wait"
+    return current.compile != "wait" and not watched
 
 
 cdef bint is_lone_and_small(Value value) except -1:
     """Whether this is one operator that would be done before its plan had been found."""
     cdef Work work = <Work>value.work
-    if work.kind != MAP or value.layout.size > LONE_ELEMENTS:
+    if work.kind != MAP and work.kind != REDUCE or value.layout.size > LONE_ELEMENTS:
         return False
     for each in work.inputs:
-        if (<Value>each).work is not None:
+        if (<Value>each).work is not None or (<Value>each).layout.size > LONE_ELEMENTS:
             return False
-    return current.compile != "wait"
+    return current.compile != "wait" and not watched
 
 
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
@@ -228,10 +243,10 @@ cdef int compute(list targets, Value place, Value whole) except -1:
     return specialise(targets, place, whole, True)
 
 
-def plan_for(list targets, Value place):
-    """The launches that `compute` would run."""
+def descriptors_for(list targets, Value place):
+    """What `compute` would plan."""
     spec.gather(targets, place)
-    return make_plan(spec.describe(spec.hold(), place))
+    return spec.describe(spec.hold(), place)
 
 
 def forget_plans():

@@ -30,8 +30,13 @@ class CpuFuser(Immediate):
 
     def describe(self, launch: Launch) -> list[str]:
         routines = [stage.routine for phase in stages.stages_of(launch)[0] for stage in phase[0]]
-        return [
-            f"tier {1 + routine.program.is_generated}; as generated code:{routine.source()}"
-            for routine in routines
-            if routine.source()
-        ]
+        lines = []
+        for routine in dict.fromkeys(routines):
+            if routine.program.is_generated:
+                lines.append("  tier 2, this generated code:")
+            elif routine.source():
+                lines.append("  tier 1, prebuilt loops; if it proves hot, this generated code:")
+            else:
+                lines.append("  tier 1, prebuilt loops")
+            lines += [f"    {line}" for line in routine.source().splitlines() if line]
+        return lines

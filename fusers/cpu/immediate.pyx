@@ -1,21 +1,28 @@
 """Runs one small operator at once, on the first tier's inner loops, with no plan."""
 
 from cpython.object cimport PyObject
+from libc.string cimport memcpy
 
 from dispatch.layout cimport MAX_RANK, Layout, same_shape
 from dispatch.pointwise cimport Form
 from dispatch.storage cimport Value
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
-from fusers.cpu.program cimport Program, move_tile, run_code
+from fusers.cpu.program cimport InnerLoop, Program, move_tile, run_code
+from fusers.cpu.stage cimport CHUNK_SIZE, Fold, RowFold, fold_slabs
+
+from fusers.cpu.inner import find_fold, find_loop
 
 cdef enum:
     TILE = 512
     REGISTERS = 128
+    MOST_CHUNKS = 16
     # In doubles, with a gap so that no two tiles touch.
     TILE_ROOM = 2 * TILE + 8
 
 # The GIL is held throughout, so one set of tiles is enough.
 cdef double tiles[REGISTERS][TILE_ROOM]
+cdef double chunk[2 * CHUNK_SIZE]
+cdef dict folds = {}
 
 
 cdef inline bint walks_alike(Layout layout, Layout result) noexcept:
@@ -87,4 +94,48 @@ cdef class Immediate(Fuser):
             registers[form.count] = result.data + start * layout.itemsize
             run_code(&program.code, registers, count)
             start += count
+        return DONE
+
+    cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:
+        """A whole tensor to one element, chunk by chunk and then their totals, as stages do."""
+        cdef Layout layout = operand.layout
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef double totals[2 * MOST_CHUNKS + 2]
+        cdef Py_ssize_t start = 0, count, chunks = 0
+        cdef int axis, ndim = 0
+        cdef char* source
+        if result.layout.size > 1 or layout.code != result.layout.code:
+            return DECLINED
+        if layout.size > MOST_CHUNKS * CHUNK_SIZE:
+            return DECLINED
+        name, _, order = reducing
+        known = folds.get((name, layout.code))
+        if known is None:
+            loop, data = find_loop(name, (layout.dtype,) * 3)
+            folds[name, layout.code] = loop, data, find_fold(name, layout.dtype)
+            return AGAIN
+        cdef Fold fold = Fold(
+            0, 0, layout.itemsize,
+            <InnerLoop><size_t>known[0], <void*><size_t>known[1], <RowFold><size_t>known[2],
+        )
+        cdef bint flat = layout.contiguous
+        for axis in order:
+            flat = flat and axis == ndim
+            dims[ndim], strides[ndim] = layout.dims[axis], layout.steps[axis]
+            ndim += 1
+        while start < layout.size:
+            count = min(layout.size - start, CHUNK_SIZE)
+            source = operand.data + start * layout.itemsize if flat else <char*>chunk
+            if not flat:
+                move_tile(
+                    source, operand.data, layout.itemsize, ndim, dims, strides, start, count, False
+                )
+            fold_slabs(&fold, source, 1, count, 1, <char*>totals + chunks * layout.itemsize)
+            start += count
+            chunks += 1
+        if chunks > 1:
+            fold_slabs(&fold, <char*>totals, 1, chunks, 1, result.data)
+        else:
+            memcpy(result.data, totals, layout.itemsize)
         return DONE

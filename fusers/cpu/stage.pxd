@@ -2,6 +2,9 @@ cimport cython
 
 from fusers.cpu.program cimport Code, InnerLoop
 
+cdef enum:
+    CHUNK_SIZE = 4096  # the most elements that are folded at once
+
 ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
 
 # How an operand's tile is found. The numbers match `Reach` in stages.py.
@@ -56,4 +59,8 @@ cdef class Stage:
 
 cdef void run_units(
     const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil
+cdef void fold_slabs(
+    const Fold* fold, char* source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t inner,
+    char* target,
 ) noexcept nogil

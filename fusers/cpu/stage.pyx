@@ -14,7 +14,6 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void* address, int write, int locality) noexcept nogil
 
 cdef enum:
-    CHUNK_SIZE = 4096  # the most elements that are folded at once
     WIDE = 128  # from this many inner elements, rows are added up one by one
     WIDE_COLUMNS = 2048
     RUN = 16  # rows that are added in sequence

@@ -57,6 +57,15 @@ def test_tiers_threads_and_cuts_give_equal_bits(dtype, compile_mode):
     assert fusers.stats().compiled_launches == fusers.stats().launches > 0
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(513,), (5000,), (61, 130)])
+def test_a_lone_reduction_has_the_bits_of_a_planned_one(shape, dtype):
+    (x,), _ = random_tensors(shape, dtype=dtype)
+    for view in (x, x.T, x[::-1]):
+        for name in ("sum", "prod", "max"):
+            assert bits(getattr(view, name)()) == bits(getattr(+view, name)())
+
+
 def hot_formula(x, rate):
     return ops.tanh(x / 3.0 + 0.0) * rate - x * 0.0
 

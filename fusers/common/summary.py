@@ -1,0 +1,57 @@
+"""Short descriptions of launches and of the user's lines, for `explain`, `profile` and logs."""
+
+from __future__ import annotations
+
+import linecache
+import math
+import sys
+from collections import Counter
+from types import FrameType
+
+from fusers.common.plan import Launch
+
+_OURS = ("dispatch", "functionalize", "fusers", "ops")
+
+
+def label(launch: Launch) -> str:
+    """What a launch computes, most frequent instruction first, and its largest loop."""
+    names = Counter(each.name for loop in launch.loops for each in loop.body.instructions)
+    names.update(f"{each.name}.reduce" for loop in launch.loops for each in loop.reductions)
+    shown = [name if count == 1 else f"{count} {name}" for name, count in names.most_common(6)]
+    largest = max(launch.loops, key=lambda loop: loop.size)
+    return f"{', '.join(shown + ['...'] * (len(names) > 6)) or 'copy'} over {largest.shape}"
+
+
+def bytes_moved(launch: Launch) -> int:
+    """Bytes read from and written to memory. What a phase has touched stays in cache for it."""
+    total = 0
+    for phase in launch.phases:
+        touched: dict[tuple[int, int, bool], int] = {}
+        private = dict(phase.private)
+        for loop in phase.loops:
+            dtypes = loop.body.dtypes
+            values = (*range(len(loop.inputs)), *loop.body.outputs)
+            for place, (slot, offset, strides) in enumerate(loop.inputs + loop.outputs):
+                is_write = place >= len(loop.inputs)
+                if slot not in private and (is_write or (slot, offset, True) not in touched):
+                    moving = [size for size, step in zip(loop.shape, strides, strict=True) if step]
+                    itemsize = dtypes[values[place]].itemsize
+                    touched[slot, offset, is_write] = math.prod(moving) * itemsize
+            for each, value in zip(reversed(loop.reductions), reversed(values), strict=False):
+                if each.slot not in private:
+                    touched[each.slot, 0, True] = (
+                        loop.size // loop.split[1] * dtypes[value].itemsize
+                    )
+        total += sum(touched.values())
+    return total
+
+
+def users_line() -> str:
+    """The innermost line being run that is not keyfuse's own."""
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _OURS:
+        frame = frame.f_back
+    if frame is None:
+        return "?"
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{file}:{number}: {linecache.getline(file, number).strip()}"

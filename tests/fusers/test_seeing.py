@@ -1,0 +1,104 @@
+"""`explain`, `profile` and KEYFUSE_DEBUG show what ran, and change nothing."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import graphviz
+import numpy
+import pytest
+
+import fusers
+import ops
+from tests.support.fusion import random_tensors
+
+
+def test_explain_gives_groups_reasons_bytes_tier_and_source_without_running(compile_mode):
+    compile_mode("never")
+    (x,), (array,) = random_tensors((400, 500))
+    y = (x * 2 + 1) / (x * x).sum(axis=0)
+    fusers.reset_stats()
+    text = fusers.explain(y)
+    assert fusers.stats().launches == 0
+    moved = [int(each.replace(",", "")) for each in re.findall(r"([\d,]+) bytes moved", text)]
+    assert moved == [x.nbytes + 500 * 8, 2 * x.nbytes + 500 * 8 + 2 * 8]
+    for part in ("a reduction must end", "it was asked for", "tier 1", "for i in range(count)"):
+        assert part in text
+    numpy.testing.assert_allclose(numpy.asarray(y), (array * 2 + 1) / (array * array).sum(axis=0))
+    assert fusers.explain(y) == "nothing is pending"
+
+
+def test_explain_knows_a_compiled_loop_and_a_pending_write(compile_mode):
+    compile_mode("wait")
+    (x, y), _ = random_tensors(20_000, 20_000)
+    fusers.evaluate(x * y - x)
+    again = x * y - x
+    assert "tier 2" in fusers.explain(again)
+    x[1:] = y[1:] * 3
+    assert "multiply" in fusers.explain(x)
+
+
+def test_notebook_gets_the_graph_or_falls_back_to_text(monkeypatch):
+    (x,), _ = random_tensors((400, 500))
+    explanation = fusers.explain(ops.tanh(x) - x.max(axis=0))
+    assert explanation.dot.count("subgraph cluster_") == 2
+    assert explanation.dot.count("->") == 4
+    monkeypatch.setattr(graphviz.Source, "pipe", lambda self, **_: f"<svg>{self.source}</svg>")
+    assert "tanh" in explanation._repr_svg_()
+    monkeypatch.undo()
+    monkeypatch.setenv("PATH", "")
+    assert explanation._repr_svg_() is None
+
+
+def test_explain_refuses_what_is_not_a_tensor():
+    with pytest.raises(TypeError, match="explain: expected tensors, got a str"):
+        fusers.explain("x")
+
+
+def test_profile_prints_each_loop_and_writes_a_trace(tmp_path, capsys):
+    (x, small), _ = random_tensors(100_000, 1000)
+    fusers.evaluate()
+    with fusers.profile(tmp_path / "trace.json") as profile:
+        for _ in range(3):
+            fusers.evaluate(ops.exp(x) * x)
+        fusers.evaluate(small + small)
+    fusers.evaluate(x + 1)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    names = ["exp, multiply over (100000,)"] * 3 + ["add over (1000,)"]
+    assert [each["name"] for each in events] == [each.name for each in profile.events] == names
+    assert events[0]["args"]["bytes"] == 2 * x.nbytes
+    assert all(each["ph"] == "X" and each["dur"] > 0 for each in events)
+    assert re.search(r" 3 .* exp, multiply over", capsys.readouterr().out)
+
+
+def test_profile_refuses_a_bad_path_before_the_work(tmp_path):
+    with pytest.raises(FileNotFoundError), fusers.profile(tmp_path / "missing" / "trace.json"):
+        pytest.fail("the block ran")
+
+
+PROGRAM = """\
+import fusers, ops
+x = ops.arange(5000.0)
+y = ops.tanh(x * 2) + 1
+print(fusers.explain(y))
+assert float(y[0]) == 1
+"""
+
+
+@pytest.mark.parametrize("level", range(4))
+def test_debug_levels_climb_from_launches_to_source(level, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    settings = {"KEYFUSE_DEBUG": str(level), "KEYFUSE_COMPILE": "wait" if level > 1 else "never"}
+    settings |= {"KEYFUSE_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": os.getcwd()}
+    done = subprocess.run(
+        [sys.executable, tmp_path / "program.py"],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    signs = ("launch: multiply, tanh, add", "loop over (5000,)", "cdef inline void")
+    assert [sign in done.stderr for sign in signs] == [level > k for k in range(3)]
+    assert ("program.py:3: y = ops.tanh(x * 2) + 1" in done.stdout) == (level > 0)
