@@ -15,6 +15,7 @@ cdef class Binder:
     cdef bint keeps_operands
     cdef ArgumentKind kinds[64]
     cdef bint lists[64]
+    cdef bint sized[64]
 
     cdef tuple arrange(self, tuple args, dict kwargs)
     cdef tuple bind(self, tuple args, Keys* keys)

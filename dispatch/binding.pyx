@@ -6,7 +6,7 @@ Kernels get every argument, in order. Lists arrive as tuples, and arrays as tens
 cimport cython
 cimport numpy as cnp
 
-from dispatch.dtypes cimport code_of, dtypes, is_number
+from dispatch.dtypes cimport DTYPE_COUNT, code_of, dtypes, is_number
 from dispatch.layout cimport Layout, Region
 from dispatch.state cimport BACKENDS, CPU, CUDA
 from dispatch.storage cimport Device, cpu, get_device
@@ -42,6 +42,7 @@ cdef Keys keys_in(object arg) noexcept:
 
 cdef inline bint fits(ArgumentKind kind, object item) noexcept:
     """Whether a kernel can have this item as it is."""
+    cdef int code
     if kind == TENSOR:
         return isinstance(item, Tensor)
     if kind == OPERAND:
@@ -56,11 +57,25 @@ cdef inline bint fits(ArgumentKind kind, object item) noexcept:
         return is_number(item)
     if kind == STR:
         return type(item) is str
+    if kind == DTYPE:
+        for code in range(DTYPE_COUNT - 1, -1, -1):
+            if item is dtypes[code]:
+                return True
+        return False
     if kind == LAYOUT:
         return type(item) is Layout
     if kind == REGION:
         return type(item) is Region
     return kind == ANY
+
+
+cdef bint all_fit(ArgumentKind kind, object items) noexcept:
+    if type(items) is not tuple:
+        return False
+    for item in <tuple>items:
+        if not fits(kind, item):
+            return False
+    return True
 
 
 @cython.final
@@ -75,6 +90,7 @@ cdef class Binder:
         for position, argument in enumerate(self.arguments):
             self.kinds[position] = KINDS[argument.type]
             self.lists[position] = argument.is_list
+            self.sized[position] = argument.length is not None
             self.positional += not argument.keyword_only
             if takes_numbers and argument.type == "Tensor" and not argument.is_written:
                 self.kinds[position] = OPERAND
@@ -104,11 +120,14 @@ cdef class Binder:
             raise TypeError(f"takes {self.count} arguments, got {len(args)}")
         for position in range(self.count):
             arg = args[position]
-            if self.lists[position] or not fits(self.kinds[position], arg):
-                plain = False
+            if self.lists[position]:
+                plain = not self.sized[position] and all_fit(self.kinds[position], arg)
+            else:
+                plain = fits(self.kinds[position], arg)
+            if not plain:
                 break
-            if self.kinds[position] <= OPERAND and isinstance(arg, Tensor):
-                found |= keys_of(<Tensor>arg)
+            if self.kinds[position] <= OPERAND:
+                found |= keys_of(<Tensor>arg) if isinstance(arg, Tensor) else keys_in(arg)
         if not plain or not found:
             args = self.convert(args)
             found = 0

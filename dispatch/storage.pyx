@@ -171,9 +171,13 @@ cdef class Host(Device):
             for index in range(into.size):
                 memcpy(target.data + index * into.steps[0], source.data + index * step, 8)
             return
+        written, given = self.export(target, True), self.export(source, False)
+        # NumPy takes overlapping vectors to be in step, and only picks the end to start from.
+        if into.ndim == 1 and not same_layout(into, layout):
+            given = given.copy() if numpy.may_share_memory(written, given) else given
         token = enter_isolated()
         try:
-            cnp.PyArray_CopyInto(self.export(target, True), self.export(source, False))
+            cnp.PyArray_CopyInto(written, given)
         finally:
             leave_quiet(token)
 

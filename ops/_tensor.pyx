@@ -4,6 +4,7 @@ Its other methods are ordinary functions, attached by `extend`.
 """
 
 cimport cython
+from cpython.object cimport Py_EQ, Py_NE
 from cpython.type cimport PyType_Modified
 
 from dispatch.dtypes cimport BOOL, FLOAT16, is_number, unpack
@@ -144,9 +145,13 @@ cdef class Tensor(Base):
         return subtract.update(self, other)
 
     def __mul__(self, other):
+        if self.scalar and isinstance(other, (list, tuple)):
+            return other * self.__index__()
         return multiply.apply(self, other, other)
 
     def __rmul__(self, other):
+        if self.scalar and isinstance(other, (list, tuple)):
+            return other * self.__index__()
         return multiply.apply(other, self, other)
 
     def __imul__(self, other):
@@ -261,6 +266,8 @@ cdef class Tensor(Base):
         return invert.call((self,))
 
     def __richcmp__(self, other, int test):
+        if (other is None or type(other) is str) and test in (Py_EQ, Py_NE) and not self.scalar:
+            return slow.filled_like(self, test == Py_NE)
         if not is_operand(other):
             return NotImplemented
         return (<Operator>comparisons[test]).call((self, other))

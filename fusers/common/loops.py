@@ -13,6 +13,8 @@ from fusers.common.plan import Loop, Operand, Reduction
 # Past this many arrays, results that share nothing are better off in separate loops.
 _MAX_STREAMS = 12
 
+Store, Fold = tuple[Access, Access], tuple[int, Access]
+
 
 def _reach(group: Group, roots: Iterable[Access]) -> set[Access]:
     seen = set(roots)
@@ -25,22 +27,30 @@ def _reach(group: Group, roots: Iterable[Access]) -> set[Access]:
     return seen
 
 
-def _independent_parts(group: Group) -> list[set[Access]]:
-    roots = [what for _, what in (*group.stores, *group.reductions)]
-    everything = _reach(group, roots)
-    streams = sum(each not in group.computed and any(each.strides) for each in everything)
-    if streams + len(roots) <= _MAX_STREAMS:
-        return [everything]
-    parts: list[set[Access]] = []
-    for root in sorted(set(roots), reverse=True):
-        if any(root in part for part in parts):
-            continue
-        reached = _reach(group, [root])
-        arrays = {each for each in reached if any(each.strides)}
-        touching = [part for part in parts if not part.isdisjoint(arrays)]
-        parts = [part for part in parts if part.isdisjoint(arrays)]
-        parts.append(reached.union(*touching))
-    return parts[::-1]
+def _independent_parts(group: Group) -> list[tuple[list[Store], list[Fold]]]:
+    stores, folds = sorted(group.stores), sorted(group.reductions)
+    roots = [what for _, what in (*stores, *folds)]
+    arrays = [each for each in _reach(group, roots) if any(each.strides)]
+    if len(roots) + sum(each not in group.computed for each in arrays) <= _MAX_STREAMS:
+        return [(stores, folds)]
+    leaders: dict[Access, Access] = {}
+
+    def leader(access: Access) -> Access:
+        while (above := leaders.get(access, access)) != access:
+            leaders[access] = leaders.get(above, above)
+            access = above
+        return access
+
+    for access in arrays:
+        for operand in group.computed.get(access, ()):
+            if any(operand.strides):
+                leaders[leader(access)] = leader(operand)
+    parts: dict[Access, tuple[list[Store], list[Fold]]] = {}
+    for store in stores:
+        parts.setdefault(leader(store[1]), ([], []))[0].append(store)
+    for fold in folds:
+        parts.setdefault(leader(fold[1]), ([], []))[1].append(fold)
+    return list(parts.values())
 
 
 def _axis_order(group: Group) -> tuple[list[int], tuple[int, int, int]]:
@@ -100,13 +110,8 @@ class _BodyBuilder:
 
 def build_loops(nodes: list[Descriptor], group: Group) -> list[Loop]:
     order, split = _axis_order(group)
-    stores, reductions = sorted(group.stores), sorted(group.reductions)
     loops = []
-    for part in _independent_parts(group):
-        mine = [store for store in stores if store[1] in part]
-        folds = [reduction for reduction in reductions if reduction[1] in part]
-        stores = [store for store in stores if store[1] not in part]
-        reductions = [reduction for reduction in reductions if reduction[1] not in part]
+    for mine, folds in _independent_parts(group):
         needed = sorted(_reach(group, [what for _, what in (*mine, *folds)]))
         loads = [access for access in needed if access not in group.computed]
         builder = _BodyBuilder([nodes[access.slot].layout.dtype for access in loads])
@@ -134,4 +139,4 @@ def build_loops(nodes: list[Descriptor], group: Group) -> list[Loop]:
                 split if folds else (1, 1, 1),
             )
         )
-    return [loop for loop in loops if loop.body.outputs]
+    return loops

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+
 from fusers.common.descriptors import Descriptor
 from fusers.common.plan import Loop, Operand, Phase
 
@@ -47,13 +49,14 @@ def _can_join(nodes: list[Descriptor], run: list[Loop], loop: Loop, rows: int) -
 
 def into_phases(nodes: list[Descriptor], loops: list[Loop]) -> list[Phase]:
     phases = []
-    while loops:
-        run, rest = loops[:1], loops[1:]
+    rest = deque(loops)
+    while rest:
+        run = [rest.popleft()]
         rows = run[0].split[0]
         worthwhile = rows >= _FEWEST_ROWS or run[0].size <= _LONGEST_ROW
         if run[0].reductions and run[0].size // rows <= _LONGEST_ROW and worthwhile:
             # A loop may move ahead of those that stay out, if it reads nothing that they write.
-            candidates, rest = rest, []
+            candidates, rest = rest, deque()
             later: set[int] = set()
             for loop in candidates:
                 if later.isdisjoint(loop.reads) and _can_join(nodes, run, loop, rows):
@@ -62,5 +65,4 @@ def into_phases(nodes: list[Descriptor], loops: list[Loop]) -> list[Phase]:
                     rest.append(loop)
                     later |= loop.writes
         phases.append(Phase(tuple(run), rows if len(run) > 1 else 0))
-        loops = rest
     return phases
