@@ -29,6 +29,7 @@ bench: build
 	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.jit
 
 # The suite under ASan and UBSan, built apart in build/sanitize. ARGS go to pytest.
 test-sanitize: $(VENV)/installed

@@ -3,9 +3,11 @@
 A view becomes a `*_copy` operator, and a write becomes a pure operator and a scatter into the base.
 """
 
-from dispatch import DispatchKey, Library, exclude, include, local_state
+from collections.abc import Callable
+from typing import Any
+
+from dispatch import DispatchKey, Graph, Library, exclude, include, local_state
 from dispatch.state import Guard
-from functionalize.capturing import capture
 from functionalize.key import Functionalize
 
 __all__ = ["capture", "disabled", "enabled", "is_enabled"]
@@ -26,6 +28,19 @@ def disabled() -> Guard:
 
 def is_enabled() -> bool:
     return DispatchKey.Functionalize not in local_state().excluded
+
+
+def capture(fn: Callable[..., Any], *args: Any) -> Graph:
+    """Run `fn` on private copies of `args`, and return its work as a graph of pure operators.
+
+    `graph(*args)` gives what `fn` returns and each argument's value afterwards, and changes
+    neither. Tensors that `fn` closes over are read at each call; it may not write to them.
+    """
+    # Loaded on first use, to keep `import ops` quick.
+    from functionalize.capturing import Captured
+
+    with _ON:
+        return Captured(fn, args)
 
 
 Library("functionalize").fallback(DispatchKey.Functionalize, Functionalize())

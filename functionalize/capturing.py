@@ -200,13 +200,3 @@ def _without_unread_views(graph: Graph, outputs: list[Var]) -> list[Any]:
         for node in graph.nodes
         if node.op is not ROLES.view_copy or uses[node.results[0]] or node.results[0] in outputs
     ]
-
-
-def capture(fn: Callable[..., Any], *args: Any) -> Graph:
-    """Run `fn` on private copies of `args`, and return its work as a graph of pure operators.
-
-    `graph(*args)` gives what `fn` returns and each argument's value afterwards, and changes
-    neither. Tensors that `fn` closes over are read at each call; it may not write to them.
-    """
-    with _ON:
-        return Captured(fn, args)

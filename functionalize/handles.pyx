@@ -84,6 +84,11 @@ def give_own_value(Tensor base not None):
     set_value(base, fresh)
 
 
+def reread(Tensor view not None):
+    forget_views(root_of(view))
+    return current(view).value
+
+
 def vacate(Tensor base not None, Value filler not None):
     """Let go of a base's memory for the moment, showing one element everywhere."""
     layout = Layout(base.layout.shape, base.layout.dtype, (0,) * base.layout.ndim)

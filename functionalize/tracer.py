@@ -147,8 +147,9 @@ class Tracer:
 
     def _tag(self, value: Value, var: Var) -> None:
         # A snapshot may have the very same tag, and other threads may be tracing this value too.
-        tag = {key: item for key, item in (value.tag or {}).items() if key in _Key.serials}
-        value.set_tag(tag | {self.serial: len(self._vars)})
+        with registry_lock:
+            tag = {key: item for key, item in (value.tag or {}).items() if key in _Key.serials}
+            value.set_tag(tag | {self.serial: len(self._vars)})
         self._vars.append(var)
 
     def _name(self, base: Tensor, is_live: bool, may_be_reused: bool = False) -> Var:
@@ -187,6 +188,9 @@ class Tracer:
     def var_of(self, tensor: Tensor) -> Var:
         entry = self.input_of(tensor)
         value = value_of(tensor)
+        if entry is not None and tensor is not entry.inner and not self._tagged(value):
+            # Another thread has read this view, so read it again where the trace can see.
+            value = handles.reread(tensor)
         if var := self._tagged(value):
             return var
         known = self._made.get(id(tensor))
@@ -243,6 +247,7 @@ class Tracer:
                     self.written(handles.root_of(tensor), tensor)
         if self.is_recording:
             node = Node(op, named, (), is_grad_enabled(), bool(keys & DispatchKey.Fusion.bit))
+            node.order = args[0].layout.order if op.reduction else ()
             self._record(node, trees.flatten(result)[0], is_write)
         return result
 

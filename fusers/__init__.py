@@ -1,9 +1,10 @@
 """The Fusion key: it defers work, groups it, and runs each group as one loop on its device."""
 
+from typing import TYPE_CHECKING, Any
+
 from dispatch import DispatchKey, Library
 from fusers.common.key import Fusion
 from fusers.common.scheduler import evaluate
-from fusers.compiled.function import JitWarning, jit
 from fusers.control import (
     Stats,
     disabled,
@@ -16,6 +17,9 @@ from fusers.control import (
 )
 from fusers.explaining import explain
 from fusers.profiling import profile
+
+if TYPE_CHECKING:
+    from fusers.compiled.function import JitWarning, jit
 
 __all__ = [
     "JitWarning",
@@ -34,3 +38,16 @@ __all__ = [
 ]
 
 Library("fusers").fallback(DispatchKey.Fusion, Fusion())
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, to keep `import ops` quick.
+    if name not in ("JitWarning", "jit"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from fusers.compiled import function
+
+    return getattr(function, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -217,10 +217,18 @@ class Compiled:
         is_current = route_version() in (self._version, -1)
         return trace.replay if trace and inputs is not None and is_current else None
 
-    def _graph_for(self, args: Args, kwargs: Kwargs, is_method: bool) -> Graph:
+    def _graph_for(
+        self, args: Args, kwargs: Kwargs, is_method: bool, backward: bool = False
+    ) -> Graph:
         replay = self._replay_for(args, kwargs, is_method)
         if replay is None:
             raise LookupError(f"graph_for: {self.name} has no trace for these arguments; call it")
+        if backward:
+            cache = getattr(replay.tape.backward, "_traces", {})
+            traces = [trace for kept in list(cache.values()) for trace in kept if trace.replay]
+            if not traces:
+                raise LookupError(f"backward_graph_for: no backward of {self.name} is compiled yet")
+            replay = max(traces, key=operator.attrgetter("last_used")).replay
         return replay.schedule.graph
 
     def has_trace_for(self, /, *args: Any, **kwargs: Any) -> bool:
@@ -230,6 +238,10 @@ class Compiled:
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph, after the passes, that a call with these arguments would replay."""
         return self._graph_for(args, kwargs, False)
+
+    def backward_graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph of the last backward through such a call, on saved values and gradients."""
+        return self._graph_for(args, kwargs, False, backward=True)
 
     def clear_cache(self) -> None:
         """Forget every trace. The counts of hits and misses stay."""
@@ -306,6 +318,9 @@ class Bound:
 
     def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         return self.__func__._graph_for((self.__self__, *args), kwargs, True)
+
+    def backward_graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return self.__func__._graph_for((self.__self__, *args), kwargs, True, backward=True)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__func__, name)

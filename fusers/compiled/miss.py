@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,8 +70,10 @@ class _Outline:
                 tracer.give_up("it changes whether an input requires a gradient")
             if tracer.var_of(entry.inner) is not entry.var:
                 tracer.give_up("an input changed without an operator being called")
-        kept = set(map(id, results.bases))
-        self.keeps_state = any(id(x) in tracer.rewritten - kept for x in tracer.survivors())
+        suspects = tracer.rewritten - set(map(id, results.bases))
+        if not suspects.isdisjoint(map(id, tracer.survivors())):
+            gc.collect()
+        self.keeps_state = not suspects.isdisjoint(map(id, tracer.survivors()))
 
     def values(self) -> list[Value]:
         """The graph's outputs as the traced run left them. The tape gives up its share."""

@@ -28,6 +28,9 @@ class Run(Step):
         self, runnable: Runnable, places: list[tuple[int, int]], launches: int
     ) -> None: ...
 
+class BackUp(Step):
+    def __init__(self, part: Operand, index: tuple[Any, ...]) -> None: ...
+
 class Call(Step):
     def __init__(
         self,

@@ -20,7 +20,7 @@ STAYS = <int>MUST_STAY
 
 
 class Diverged(Exception):
-    """A call did not do what it did in the trace. No input has been changed yet.
+    """A call did not do what it did in the trace. The inputs are as they were.
 
     If the call raised, that error is the cause. Otherwise the argument says what differs.
     """
@@ -131,6 +131,32 @@ cdef tuple bound(tuple args, list buffers, char** addresses):
 
 
 @cython.final
+cdef class BackUp(Step):
+    """Notes, in the last slot, the elements of an input that are about to be overwritten."""
+
+    cdef Operand part
+    cdef tuple index
+
+    def __init__(self, Operand part not None, tuple index not None):
+        self.part, self.index = part, index
+
+    cdef int run(self, list buffers, char** addresses) except -1:
+        cdef Device device = self.part.device
+        memory = device.export(self.part.value(buffers, addresses), True)
+        index = tuple([
+            device.export((<Operand>entry).value(buffers, addresses), False).copy()
+            if type(entry) is Operand else entry
+            for entry in self.index
+        ])
+        try:
+            elements = memory[index].copy()
+        except IndexError as error:
+            raise Diverged() from error
+        buffers[len(buffers) - 1] = (memory, index, elements, buffers[len(buffers) - 1])
+        return 0
+
+
+@cython.final
 cdef class Call(Step):
     """An operator that runs on its own kernel. A scatter may be `in_place`."""
 
@@ -204,8 +230,8 @@ cdef class Program:
         cdef Value value
         cdef int slot
         self.layouts, self.modes, self.steps, self.outputs = layouts, modes, steps, outputs
-        self.notes, self.buffers = notes, [None] * slots
-        self.addresses = <char**>block_of(slots)
+        self.notes, self.buffers = notes, [None] * (slots + 1)
+        self.addresses = <char**>block_of(slots + 1)
         for slot, value in constants:
             self.buffers[slot], self.addresses[slot] = value.buffer, value.data
 
@@ -234,5 +260,11 @@ cdef class Program:
                 (<Step>step).run(buffers, addresses)
                 PyErr_CheckSignals()
             return [(<Operand>each).value(buffers, addresses) for each in self.outputs]
+        except Diverged:
+            backup = buffers.pop()
+            while backup is not None:
+                memory, index, elements, backup = backup
+                memory[index] = elements
+            raise
         finally:
             PyMem_Free(addresses)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from dispatch import DispatchKey, Layout, Region, all_ops
-from dispatch.graph import Graph, Node, Var, substituted
+from dispatch.graph import Graph, Node, Var, substituted, vars_in
 from dispatch.operators import ROLES
 from fusers.common.borders import borders
 from fusers.common.descriptors import Kind
@@ -27,28 +28,29 @@ _SMALLEST_ALIAS = 512
 class Schedule:
     """Makes the programs of one graph. `finals` says which output each written input becomes.
 
-    No input changes before the last step that can fail, so a failed replay has changed nothing.
+    A write to an input before the last step that can fail is `early`. What it overwrites is backed
+    up, so a failed replay has changed nothing.
     """
 
     def __init__(self, graph: Graph, finals: dict[int, int]) -> None:
         self.graph, self.finals = graph, finals
         self.work = group(graph)
         self.scatters = {op.scatter for op in all_ops()}
-        self.fallible = {node for node, work in self.work.items() if not work and _can_fail(node)}
-        safe_from = max(
-            (k for k, node in enumerate(graph.nodes) if node in self.fallible), default=0
-        )
-        writes = {n.results[0]: n for n in graph.nodes[safe_from:] if n.op in self.scatters}
+        self.fallible = {node for node in _fallible(graph) if not self.work[node]}
+        last = max((k for k, node in enumerate(graph.nodes) if node in self.fallible), default=0)
+        self.early = set(graph.nodes[:last])
+        writes = {node.results[0]: node for node in graph.nodes if node.op in self.scatters}
         # For each input, the scatters that can update it where it lies.
         self.chains: dict[int, set[Node]] = {}
         for number, output in finals.items():
             chain, var = set(), graph.outputs[output]
-            while var in writes and not (
-                writes[var].op is ROLES.scatter and _is_whole(writes[var])
-            ):
+            while var in writes and not _replaces_all(writes[var]):
                 chain.add(writes[var])
                 var = writes[var].args[0]
-            if chain and var is graph.inputs[number]:
+            backed_up = sum(
+                node.args[1].view.size for node in chain & self.early if not _index_of(node)
+            )
+            if chain and var is graph.inputs[number] and backed_up < var.layout.size:
                 self.chains[number] = chain
 
     def program(self, layouts: Sequence[Layout], modes: bytes) -> program.Program:
@@ -56,13 +58,29 @@ class Schedule:
         return _Builder(self, layouts, modes).finish()
 
 
-def _is_whole(write: Node) -> bool:
-    return write.args[1].is_whole()
+def _replaces_all(write: Node) -> bool:
+    return write.op is ROLES.scatter and write.args[1].is_whole()
 
 
-def _can_fail(node: Node) -> bool:
-    op = node.op
-    return node.has_effects or not (is_product(op) or (op.is_fusable and not op.pointwise))
+def _index_of(write: Node) -> tuple[Any, ...]:
+    """What picks the elements that a scatter writes from its region; empty if it writes all."""
+    return write.args[2] if write.op.schema.arguments[2].type == "Index" else ()
+
+
+def _fallible(graph: Graph) -> set[Node]:
+    """The nodes that worked in the trace and yet may raise, or change shape, on other values."""
+    varying, found = set(graph.inputs), set()
+    for node in graph.nodes:
+        op = node.op
+        if not node.has_effects and varying.isdisjoint(node.operands):
+            continue
+        varying.update(node.results)
+        pairs = zip(op.schema.arguments, node.args, strict=True)
+        indices = tuple([arg for argument, arg in pairs if argument.type == "Index"])
+        is_safe = is_product(op) or (op.is_fusable and not op.pointwise)
+        if node.has_effects or not (is_safe or (indices and varying.isdisjoint(vars_in(indices)))):
+            found.add(node)
+    return found
 
 
 def _extent(spot: Spot) -> tuple[int, int]:
@@ -190,6 +208,7 @@ class _Builder(Backlog):
             self.release(copied)
         if result not in self.spots:
             self.place(result, spot)
+            self._back_up(node)
         self.release(base)
         self._store(write, Spot(self.spots[result].storage, region.offset, region.view))
         self.release(write)
@@ -207,6 +226,17 @@ class _Builder(Backlog):
             self.run([write], Spot(storage, border.offset, border.view))
             self.release(write)
 
+    def _back_up(self, write: Node) -> None:
+        base, region = write.args[:2]
+        storage = self.spots[base].storage
+        if write in self._schedule.early and not storage.owned:
+            self.steps.end_batch()
+            part = program.Operand(
+                storage.slot, region.offset, region.view, region.view, base.device
+            )
+            index = substituted(_index_of(write), self._operand)
+            self.steps.steps.append(program.BackUp(part, index))
+
     def _operand(self, var: Var) -> program.Operand:
         storage, offset, layout = self.spots[var]
         return program.Operand(storage.slot, offset, layout, var.layout, var.device)
@@ -220,7 +250,14 @@ class _Builder(Backlog):
             and self._claim(node, None)
         )
         self.steps.end_batch()
+        if in_place:
+            self._back_up(node)
         args = substituted(node.args, self._operand)
+        if node.op.reduction:
+            storage, offset, stored = self.spots[node.args[0]]
+            ordered = Layout(stored.shape, stored.dtype, order=node.order)
+            source = program.Operand(storage.slot, offset, stored, ordered, storage.device)
+            args = (source, *args[1:])
         for var in node.results:
             if in_place:
                 self.place(var, self.spots[node.args[0]])

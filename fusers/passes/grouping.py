@@ -76,7 +76,7 @@ class _Lowering:
             in_float16 = layout.dtype.char == "e" and op.reduction in ("add", "multiply")
             if in_float16 or source.layout.size <= max(get_fuser(device).tiny, 0):
                 return None
-            return Work(Kind.REDUCE, (source,), Reducing(op.reduction, axes, source.layout.order))
+            return Work(Kind.REDUCE, (source,), Reducing(op.reduction, axes, node.order))
         region = node.args[1]
         view = region.view
         if view.code != region.base.code or not view.size:

@@ -25,7 +25,8 @@ def merge_subexpressions(graph: Graph) -> Graph:
         node = first = node.renamed(names)
         if not node.has_effects:
             layouts = tuple([var.layout for var in node.results])
-            first = seen.setdefault((node.op, node.fused, _identity(node.args), layouts), node)
+            key = (node.op, node.fused, node.order, _identity(node.args), layouts)
+            first = seen.setdefault(key, node)
         if first is node:
             kept.append(node)
         else:

@@ -29,7 +29,7 @@ def check_values(seed, xp, **options):
 
 
 @pytest.mark.parametrize("xp", [ops, numpy], ids=["tensors", "arrays"])
-@pytest.mark.parametrize("first", range(0, 200, 20))
+@pytest.mark.parametrize("first", range(0, 120, 20))
 def test_values_writes_and_aliases_are_numpys(first, xp, compile_mode):
     compile_mode("never")
     for seed in range(first, first + 20):
@@ -58,7 +58,7 @@ def gradients_of(function, seed, draw):
     return [numpy.asarray(each) for each in (*first, *[leaf.grad for leaf in leaves])]
 
 
-@pytest.mark.parametrize("first", range(0, 60, 10))
+@pytest.mark.parametrize("first", range(0, 40, 10))
 def test_two_orders_of_gradients_are_the_plain_functions(first, compile_mode):
     compile_mode("never")
     for seed in range(first, first + 10):

@@ -1,0 +1,186 @@
+"""The trace cache, the attributes of a compiled function, and bad input."""
+
+import dataclasses
+import gc
+import pickle
+import weakref
+
+import cloudpickle
+import numpy
+import pytest
+
+import dispatch
+import fusers
+import ops
+from fusers.compiled import tracing
+
+
+@fusers.jit
+def doubled(x, scale=2):
+    """Twice `x`."""
+    return x * scale
+
+
+def test_a_hit_runs_no_python_and_the_cache_can_be_asked_and_cleared():
+    runs, x = [], ops.ones(3)
+    f = fusers.jit(lambda x: runs.append(1) or x + 1, name="bump")
+    assert not f.has_trace_for(x)
+    with pytest.raises(LookupError, match="bump has no trace"):
+        f.graph_for(x)
+    assert f(x).tolist() == f(x).tolist() == [2, 2, 2]
+    assert (f.hits, f.misses, len(runs), f.has_trace_for(x)) == (1, 1, 1, True)
+    assert [node.op.name for node in f.graph_for(x).nodes] == ["ops::add"]
+    for part in ("bump: 1 hits, 1 misses", "x: float64[3]", "ops::add", "loop over (3,)"):
+        assert part in f.debug_info()
+    f.clear_cache()
+    assert not f.has_trace_for(x)
+    f.enabled = False
+    assert (f(x).tolist(), f.hits, f.misses, len(runs)) == ([2, 2, 2], 1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda: ([ops.ones((2, 2))],),
+        lambda: (ops.ones((2, 3)),),
+        lambda: (ops.ones((2, 2), "f4"),),
+        lambda: (ops.ones((2, 2)).T,),
+        lambda: (ops.ones((2, 4))[:, ::2],),
+        lambda: (ops.ones((2, 2), device="meta"),),
+        lambda: (ops.ones((2, 2), requires_grad=True),),
+        lambda: (ops.ones((2, 2)), None),
+    ],
+    ids=["nesting", "shape", "dtype", "order", "strides", "device", "gradient", "count"],
+)
+def test_what_a_trace_is_keyed_on(other):
+    f = fusers.jit(lambda *args: None)
+    f(ops.ones((2, 2)))
+    assert f.has_trace_for(ops.zeros((3, 2, 2))[1].detach())
+    assert not f.has_trace_for(*other())
+
+
+def test_the_cache_is_bounded_and_warns_once_naming_the_argument():
+    f, x = fusers.jit(lambda x, options: x * options["rate"], cache_size=20), ops.ones(1)
+    with pytest.warns(fusers.JitWarning, match=r"options\['rate'\]\" was 14 and is now 15") as seen:
+        for rate in [*range(20), 0, *range(20, 30)]:
+            assert f(x, {"rate": rate}).item() == rate
+    assert [each.filename for each in seen] == [__file__]
+    assert [k for k in range(30) if f.has_trace_for(x, {"rate": k})] == [0, *range(11, 30)]
+
+
+def nested_in_itself():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    "bad", [{1}, numpy.array(["a"]), numpy.ma.zeros(2), nested_in_itself()], ids=lambda _: ""
+)
+def test_an_argument_that_cannot_be_keyed_is_named(bad):
+    f = fusers.jit(lambda x, options: x)
+    with pytest.raises(TypeError, match=r"argument \"options\['bad'\]\" of <lambda> is"):
+        f(ops.ones(1), options={"good": 1, "bad": bad})
+
+
+def test_bad_options_are_refused():
+    with pytest.raises(TypeError, match="expected a function"):
+        fusers.jit(3)
+    with pytest.raises(ValueError, match="nderivs must be at least 0"):
+        fusers.jit(abs, nderivs=-1)
+    with pytest.raises(TypeError, match="expected tensors"):
+        doubled.set_captured_vars([1.0])
+
+
+def test_a_failed_trace_leaves_no_trace_and_no_key():
+    def fn(x):
+        x[0] = 5
+        raise KeyError("stop")
+
+    f, x, table = fusers.jit(fn), numpy.zeros(2), dispatch.dump_table("ops::add")
+    with pytest.raises(KeyError, match="stop"):
+        f(x)
+    assert (x.tolist(), f.has_trace_for(x), dispatch.dump_table("ops::add")) == ([5, 0], 0, table)
+
+
+def test_a_long_trace_runs_untraced(monkeypatch):
+    def count(x):
+        for _ in range(60):
+            x += 1
+
+    monkeypatch.setattr(tracing, "LONGEST_TRACE", 50)
+    f, x = fusers.jit(count), ops.zeros(2)
+    with pytest.warns(fusers.JitWarning, match="more than 50 operators"):
+        f(x)
+    f(x)
+    assert (x.tolist(), f.hits, f.misses) == ([120, 120], 0, 2)
+
+
+def test_a_generator_runs_untraced_on_its_real_arguments():
+    def rows(x):
+        x += 1
+        yield from x
+
+    x = ops.zeros(2)
+    with pytest.warns(fusers.JitWarning, match="after it returns"):
+        assert list(fusers.jit(rows)(x)) == x.tolist() == [1, 1]
+
+
+def test_declared_tensors_are_inputs():
+    w, unused, x = ops.ones(2), ops.ones(5), ops.ones(2)
+    f = fusers.jit(lambda x: x * w)
+    f.set_captured_vars([w, unused])
+    f(x)
+    w += 1
+    assert f(x).tolist() == [2, 2]
+    assert [var.layout.shape for var in f.graph_for(x).inputs] == [(2,), (2,), (5,)]
+
+
+@dataclasses.dataclass
+class Layer:
+    weight: ops.Tensor
+
+    @fusers.jit(name="layer")
+    def forward(self, x):
+        return x * self.weight
+
+
+def test_each_object_has_its_own_trace_which_does_not_keep_it_alive():
+    first, second, x = Layer(ops.full(2, 2.0)), Layer(ops.full(2, 3.0)), ops.ones(2)
+    hits = Layer.forward.hits
+    assert [each.forward(x)[0] for each in (first, second, first, second)] == [2, 3, 2, 3]
+    assert (first.forward.hits - hits, first.forward.name) == (2, "layer")
+    assert first.forward.has_trace_for(x) and first.forward.graph_for(x).nodes
+    first.weight = ops.full(2, 4.0)
+    assert first.forward(x)[0] == 4
+    references = weakref.ref(second), weakref.ref(second.weight)
+    del second
+    gc.collect()
+    assert [each() for each in references] == [None, None]
+
+
+@pytest.mark.parametrize("dumps", [pickle.dumps, cloudpickle.dumps])
+def test_a_decorated_function_pickles_without_its_traces(dumps):
+    x = ops.ones(2)
+    doubled(x)
+    copy = pickle.loads(dumps(doubled))
+    assert (copy.misses, copy.has_trace_for(x), copy.__doc__) == (0, False, "Twice `x`.")
+    assert copy(x).tolist() == [2, 2]
+    assert pickle.loads(dumps(Layer(x * 3).forward))(x).tolist() == [3, 3]
+
+
+def test_a_closure_pickles_with_its_tensors_and_options():
+    w, x = ops.full(2, 3.0), ops.ones(2)
+    f = fusers.jit(lambda x: x * w + x * w, optimize=False, name="twice")
+    f(x)
+    copy = pickle.loads(cloudpickle.dumps(f))
+    assert (copy(x).tolist(), copy.name, len(copy.graph_for(x).nodes)) == ([6, 6], "twice", 3)
+
+
+@pytest.mark.parametrize("nderivs", [0, 1, 2])
+def test_nderivs_says_how_many_orders_are_compiled(nderivs):
+    f = fusers.jit(lambda x: x**4 * x, nderivs=nderivs, name="f")
+    third = ops.grad(ops.grad(ops.grad(f)))
+    assert [third(2.0).item(), third(3.0).item()] == [240, 540]
+    compiled = [f"\n{'backward of ' * order}f:" in f.debug_info() for order in (1, 2, 3)]
+    assert compiled == [order <= nderivs for order in (1, 2, 3)]
