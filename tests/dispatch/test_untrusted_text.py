@@ -74,7 +74,7 @@ def random_expression(rng, depth):
         return rng.choice(["x", "x", "y", "y", "k", "0", "2", "-3", "0.5", "True", "300"])
     forms = [f"({{}} {sign} {{}})" for sign in (*"+-*/%<&|", "//", "==", ">>", "and")]
     forms += ["-{}", "~{}", "abs({})", "floor({})", "({}) ** 2", "max({}, {})", "inexact({})"]
-    forms += ["where({}, {}, {})", "astype({}, {} * 1.0)"]
+    forms += ["where({}, {}, {})", "astype({}, y * 1.0)"]
     return rng.choice(forms).format(*[random_expression(rng, depth - 1) for _ in range(3)])
 
 

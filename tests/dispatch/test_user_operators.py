@@ -5,6 +5,7 @@ import pytest
 
 import dispatch
 import functionalize
+import fusers
 import ops
 from dispatch import DispatchKey, Library
 from tests.support.libraries import assert_equal, both_sizes, define
@@ -379,3 +380,18 @@ def test_devices_do_not_mix(lib):
     op = define(lib, "f(Tensor x, Tensor[] rest) -> Tensor", lambda x, rest: x)
     with pytest.raises(ValueError, match=r"demo::f: .*different devices \(cpu and meta\)"):
         op(ops.ones(1), [ops.ones(1, device="meta")])
+
+
+def test_captured_and_compiled_functions_keep_a_users_write(lib):
+    scale_ = define(lib, SCALE_, scale)
+
+    def program(x):
+        scale_(x[1:], 3.0)
+        return x + 1
+
+    graph, compiled = functionalize.capture(program, ops.zeros(3)), fusers.jit(program)
+    result, (after,) = graph(ops.ones(3))
+    assert (result.tolist(), after.tolist()) == ([2, 4, 4], [1, 3, 3])
+    assert not any(node.op.schema.is_mutable for node in graph.nodes)
+    x = ops.ones(3)
+    assert [compiled(x).tolist() for _ in range(2)] == [[2, 4, 4], [2, 10, 10]]
