@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := dispatch functionalize fusers ops
 
-.PHONY: bench build demo test lint clean test-sanitize test-wheel test-git-install
+.PHONY: bench build demo test lint clean test-interop test-sanitize test-wheel test-git-install
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
@@ -22,6 +22,11 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest -q
+
+# Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
+test-interop: build
+	$(BIN)/pip install --quiet --no-compile --no-build-isolation --editable ".[examples,gpt2,interop]"
+	$(BIN)/python -m pytest -q tests/interop
 
 # The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
 bench: build

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from dispatch import DispatchKey, Library
+from fusers import threadpools
 from fusers.common.key import Fusion
 from fusers.common.scheduler import evaluate
 from fusers.control import (
@@ -51,3 +52,4 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+threadpools.announce()

@@ -91,7 +91,7 @@ __all__ += _views.__all__
 
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _EAGER = globals().pop("__all__")
-_SUBMODULES = ("fft", "lib", "linalg", "random", "testing", "typing")
+_SUBMODULES = ("fft", "lib", "linalg", "random", "special", "testing", "typing")
 
 if _typing.TYPE_CHECKING:
     from ops._calculus import *
