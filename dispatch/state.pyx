@@ -123,6 +123,11 @@ cdef class Guard:
     def __exit__(self, kind, error, traceback, /):
         self.leave()
 
+    def __reduce__(self):
+        if self.adds | self.removes | self.lifts > BUILT_IN:
+            raise TypeError("cannot pickle a guard of a user's key, which only this process has")
+        return restore_guard, (self.adds, self.removes, self.lifts)
+
     def __call__(self, function):
         from dispatch.decorating import guarded
         return guarded(self, function)
@@ -134,6 +139,11 @@ cdef Guard make_guard(Keys adds, Keys removes, Keys lifts):
     guard.removes = removes
     guard.lifts = lifts
     return guard
+
+
+def restore_guard(Keys adds, Keys removes, Keys lifts):
+    """Pickles name this function."""
+    return make_guard(adds, removes, lifts)
 
 
 def including(*keys):

@@ -54,7 +54,7 @@ def _text(device: str, nodes: list[Descriptor], launches: list[Launch], first: i
     for number, launch in enumerate(launches, first):
         members = _members(nodes, launch)
         lines.append(
-            f"launch {number} on {device}: {len(members)} operators, "
+            f"launch {number} on {device}: {len(members)} operator{'s' * (len(members) > 1)}, "
             f"{summary.bytes_moved(launch):,} bytes moved"
         )
         sites = dict.fromkeys(nodes[slot].site for slot in members if nodes[slot].site)

@@ -13,7 +13,8 @@ from fusers.common.plan import Loop, Operand, Reduction
 # Past this many arrays, results that share nothing are better off in separate loops.
 _MAX_STREAMS = 12
 
-Store, Fold = tuple[Access, Access], tuple[int, Access]
+Store = tuple[Access, Access]
+Fold = tuple[int, Access]
 
 
 def _reach(group: Group, roots: Iterable[Access]) -> set[Access]:
