@@ -71,7 +71,9 @@ _DERIVATIVES: dict[tuple[str, str], Any] = {
 
 def _home(ufunc: numpy.ufunc) -> str:
     for home, module in (("numpy", numpy), ("scipy", sys.modules.get("scipy.special"))):
-        if getattr(module, ufunc.__name__, None) is ufunc:
+        # In its array API mode, SciPy wraps its ufuncs.
+        found = getattr(module, ufunc.__name__, None)
+        if getattr(found, "__wrapped__", found) is ufunc:
             return home
     return "other"
 

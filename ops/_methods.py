@@ -153,6 +153,8 @@ _METHODS: dict[str, Any] = {
     "flatten": _flatten,
     "copy_": _assign,
     "fill": _fill,
+    # matplotlib looks for this, and without it takes a matrix for a list of its rows.
+    "to_numpy": lambda x: read(x),
     "tolist": lambda x: read(x).tolist(),
     "conj": lambda x: _elementwise.conjugate(x) if x.dtype.kind == "c" else x,
     "__format__": _format,

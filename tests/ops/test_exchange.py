@@ -7,6 +7,7 @@ import numpy
 import pandas
 import pytest
 
+import fusers
 import ops
 from tests.support.calls import assert_same
 from tests.support.samples import leaves
@@ -146,6 +147,24 @@ def test_dlpack_keeps_gradients_and_snapshots_safe():
     assert snapshot[0] == 1
 
 
+def test_assigning_a_shape_keeps_shared_memory_shared():
+    array = numpy.zeros(6)
+    x = ops.asarray(array, copy=False)
+    x.shape = 2, 3
+    x[1, 0] = array[5] = 1
+    assert x.ravel().tolist() == array.tolist() == [0, 0, 0, 1, 0, 1]
+
+
+def test_a_shape_is_not_assigned_where_that_would_be_lost():
+    def flatten(x):
+        x.shape = -1
+
+    with pytest.raises(RuntimeError, match="traced"):
+        fusers.jit(flatten)(ops.ones((2, 2)))
+    with pytest.raises(RuntimeError, match="leaf"):
+        flatten(ops.ones((2, 2), requires_grad=True))
+
+
 def test_pandas_takes_tensors():
     x = ops.asarray(CLEAN)
     frame = pandas.DataFrame(x, columns=list("abc"))
@@ -167,7 +186,7 @@ def test_matplotlib_draws_the_same_picture():
         axes.quiver(x, x, grid, -grid)
         axes.plot(x, np.sin(x), x, grid)
         axes.scatter(x, x * 2, c=x, s=x + 1)
-        axes.hist(x, bins=3)
+        axes.hist(grid[:, :2], bins=3)
         axes.bar(x, x)
         axes.errorbar(x, x, yerr=x / 9)
         axes.fill_between(x, x, x + 1)
