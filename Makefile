@@ -56,3 +56,30 @@ lint: $(VENV)/installed
 clean:
 	rm -rf build *.egg-info $(VENV)
 	find $(PACKAGES) -name '*.so' -delete
+
+# CuPy and NVRTC go in an environment of their own, on top of the first, so that `make test` still
+# sees a machine without them. No GPU is needed: kernels are compiled, and run on an emulator.
+CUDA_VENV ?= .venv-cuda
+CUDA ?= 12
+SITE := import site; print(site.getsitepackages()[0])
+
+.PHONY: test-cuda test-gpu gpu
+
+$(CUDA_VENV)/installed: pyproject.toml | $(VENV)/installed
+	$(BIN)/python -m venv --without-pip $(CUDA_VENV)
+	$(BIN)/python -c '$(SITE)' > "$$($(CUDA_VENV)/bin/python -c '$(SITE)')/base.pth"
+	$(CUDA_VENV)/bin/python -m pip install --quiet --no-compile pytest-xdist \
+		"cupy-cuda$(CUDA)x>=14.2" "cuda-bindings==$(CUDA).*" "cuda-toolkit[nvrtc]==$(CUDA).*"
+	touch $@
+
+test-cuda: build $(CUDA_VENV)/installed
+	KEYFUSE_TEST_CUDA=emulator $(CUDA_VENV)/bin/python -m pytest -q -n 2 tests/cuda
+
+# These two need a GPU. Give CUDA=13 if the driver is for CUDA 13.
+test-gpu: build $(CUDA_VENV)/installed
+	$(CUDA_VENV)/bin/python -m pip install --quiet "cupy-cuda$(CUDA)x[ctk]"
+	KEYFUSE_TEST_CUDA=gpu $(CUDA_VENV)/bin/python -m pytest -q tests/cuda tests/ops/test_on_gpu.py
+
+gpu: test-gpu
+	$(CUDA_VENV)/bin/python -m pip install --quiet torch
+	$(CUDA_VENV)/bin/python -m benchmarks.cuda

@@ -3,10 +3,13 @@
 import functools
 import importlib
 
+from dispatch.storage import register_device
 from fusers.common.handle import Fuser
 
 # A device's package is imported when it is first needed, and provides `make_fuser(device)`.
-_PACKAGES = {"cpu": "fusers.cpu"}
+_PACKAGES = {"cpu": "fusers.cpu", "cuda": "fusers.cuda"}
+
+register_device("cuda", lambda name: importlib.import_module(_PACKAGES["cuda"]).open_device(name))
 
 
 @functools.cache

@@ -48,6 +48,7 @@ from ops import (
     _activations,
     _convert,
     _creation,
+    _cuda,  # noqa: F401
     _elementwise,
     _fourier,  # noqa: F401
     _gradients,  # noqa: F401

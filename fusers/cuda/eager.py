@@ -1,0 +1,112 @@
+"""One operation on stored values, at once, through the planner and the generated kernels.
+
+So unfused work has the same results as fused work, and neither depends on CuPy's arithmetic.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from dispatch.dtypes import code_of
+from dispatch.expression import Expression
+from dispatch.layout import Layout
+from dispatch.pointwise import result_layout
+from dispatch.reduction import reduced_layout
+from dispatch.storage import Device, Value, allocate, copied, get_device, stored
+from dispatch.tensor import from_number, value_of, wrap
+from dispatch.typed import Body, Typed, type_expression
+from fusers.common.descriptors import Descriptor, Kind, Reducing, Use
+from fusers.common.planner import make_plan
+from fusers.cuda import scalars
+from fusers.interface import get_fuser
+
+HOST = get_device("cpu")
+_NAMES = "abcdef"
+
+
+def window(value: Value, layout: Layout, offset: int = 0) -> Value:
+    assert value.buffer is not None
+    return stored(value.device, layout, value.buffer, value.address - value.buffer.address + offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepared(device: Device, nodes: tuple[Descriptor, ...]) -> tuple[Any, tuple[int, ...]]:
+    (launch,) = make_plan(list(nodes))
+    return get_fuser(device.name).prepare(launch), launch.slots
+
+
+def _run(kind: Kind, detail: Any, inputs: Sequence[Value], result: Value) -> Value:
+    if result.layout.size:
+        nodes = [
+            Descriptor(Kind.INPUT, value.layout, Use.HOST if value.device is HOST else 0)
+            for value in inputs
+        ]
+        nodes.append(Descriptor(kind, result.layout, Use.TARGET, tuple(range(len(inputs))), detail))
+        runnable, slots = _prepared(result.device, tuple(nodes))
+        values = [*inputs, result]
+        runnable.launch([values[slot].address for slot in slots])
+    return result
+
+
+def assign(target: Value, source: Value) -> Value:
+    """Broadcast and cast `source`, which may be one element on the host, into separate memory."""
+    return _run(Kind.SCATTER, None, [source], target)
+
+
+def apply(body: Body, inputs: Sequence[Value], result: Value) -> Value:
+    return _run(Kind.MAP, body, inputs, result)
+
+
+@functools.lru_cache(maxsize=4096)
+def typed(text: str, kinds: tuple[Any, ...]) -> Typed | None:
+    """An expression in a, b, c and so on; or None if a kernel cannot compute it."""
+    found = type_expression(Expression(text, _NAMES[: len(kinds)]), kinds)
+    simple = all(source.kind != "term" for source in found.sources)
+    return found if simple and scalars.supports(found.body) else None
+
+
+def kinds_of(operands: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([each.layout.dtype if type(each) is Value else type(each) for each in operands])
+
+
+def inputs_of(found: Typed, operands: Sequence[Any]) -> list[Value]:
+    """Raises OverflowError or TypeError for a number that does not fit its dtype."""
+    given = [
+        payload if kind == "literal" else operands[payload] for kind, payload, _ in found.sources
+    ]
+    return [
+        each if type(each) is Value else value_of(from_number(each, code_of(source.dtype), HOST))
+        for each, source in zip(given, found.sources, strict=True)
+    ]
+
+
+def compute(
+    device: Device, found: Typed, inputs: Sequence[Value], operands: Sequence[Any]
+) -> Value:
+    tensors = tuple([wrap(each, each.layout) for each in operands if type(each) is Value])
+    layout = result_layout(tensors, code_of(found.body.dtypes[found.body.outputs[0]]))
+    return apply(found.body, inputs, allocate(device, layout))
+
+
+def evaluate(device: Device, text: str, *operands: Any) -> Value:
+    """One of our own expressions, on values and on numbers that fit."""
+    found = typed(text, kinds_of(operands))
+    assert found is not None
+    return compute(device, found, inputs_of(found, operands), operands)
+
+
+def reduce(name: str, value: Value, axes: tuple[int, ...], keepdims: bool, dtype: Any) -> Value:
+    given, dtype = value.layout, numpy.dtype(dtype)
+    # Summed in float16 itself, a long sum would stall.
+    wide = "f4" if dtype == "f2" and name in ("add", "multiply") else dtype
+    result = allocate(value.device, reduced_layout(name, given, axes, keepdims, wide))
+    if given.size:
+        _run(Kind.REDUCE, Reducing(name, axes, given.order), [value], result)
+    elif result.layout.size:
+        identity = getattr(numpy, name).identity
+        assign(result, value_of(from_number(identity, result.layout.code, HOST)))
+    return result if wide is dtype else copied(result, result.layout.compact(code_of(dtype)))

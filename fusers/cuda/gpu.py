@@ -1,0 +1,135 @@
+"""One GPU as CuPy presents it: memory, copies, and loaded kernels."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from fusers.cuda import compiler
+from fusers.cuda.codegen import ENTRY
+from fusers.cuda.geometry import Kernel
+from fusers.cuda.queue import Allocation, Queue
+
+_NO_DRIVER = (34, 35)  # a stub library; a driver that is missing or older than the runtime
+_NO_DEVICE = 100
+_OUT_OF_MEMORY = 2
+
+
+def load_cupy() -> tuple[Any, int]:
+    """CuPy and the number of GPUs, or an error that says what is missing."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        cause = "is not installed" if missing else f"fails to load ({error})"
+        raise RuntimeError(
+            f"device 'cuda' needs CuPy, which {cause}; pip install 'keyfuse[cuda12]' or "
+            "'keyfuse[cuda13]', for the CUDA version that nvidia-smi shows"
+        ) from error
+    try:
+        return cupy, cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _NO_DEVICE:
+            return cupy, 0
+        cause = "is missing or too old" if error.status in _NO_DRIVER else "cannot be used"
+        raise RuntimeError(
+            f"device 'cuda' needs an NVIDIA driver, which {cause} ({error}); install one that "
+            f"supports the CUDA version of CuPy {cupy.__version__}, and check it with nvidia-smi"
+        ) from error
+
+
+class _Selections(threading.local):
+    def __init__(self) -> None:
+        self.previous: list[int] = []
+
+
+class Gpu:
+    """In a `with` block, this GPU is current and its current stream follows our earlier work."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.cupy, self.index = cupy, index
+        self.queue = Queue(cupy.cuda, index)
+        self._selections = _Selections()
+        device = cupy.cuda.Device(index)
+        self.processors: int = device.attributes["MultiProcessorCount"]
+        self.target = compiler.target_for(int(device.compute_capability))
+        self.function = functools.cache(self._load)
+
+    def __enter__(self) -> None:
+        self._selections.previous.append(self.queue.enter())
+
+    def __exit__(self, *_: object) -> None:
+        self.queue.leave(self._selections.previous.pop())
+
+    def _memory_errors(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Only CuPy's pool raises MemoryError; the driver and the runtime give a status."""
+        try:
+            return function(*args)
+        except RuntimeError as error:
+            if getattr(error, "status", None) == _OUT_OF_MEMORY:
+                raise MemoryError(f"cuda:{self.index} is out of memory") from error
+            raise
+
+    def allocate(self, nbytes: int) -> Allocation:
+        return self._memory_errors(self.queue.allocate, nbytes)
+
+    def holder_of(self, address: int) -> int:
+        """The number of the GPU whose memory has this address. An empty array has none."""
+        return self.cupy.cuda.runtime.pointerGetAttributes(address).device if address else 0
+
+    def _load(self, source: str) -> Any:
+        """Kernels are never unloaded, since a stream may still be about to run them."""
+        module = self.cupy.cuda.Module()
+        self._memory_errors(module.load, compiler.cached_build(source, self.target))
+        return module.get_function(ENTRY)
+
+    def move(self, target: int, source: int, nbytes: int, direction: str) -> None:
+        """Copy bytes. If either end is on the host, they have arrived when this returns."""
+        if not nbytes:
+            return
+        cuda = self.cupy.cuda
+        with self:
+            stream, kind = cuda.get_current_stream(), getattr(cuda.runtime, f"memcpy{direction}")
+            cuda.runtime.memcpyAsync(target, source, nbytes, kind, stream.ptr)
+            if "Host" in direction:
+                stream.synchronize()
+
+    def arranger(
+        self, kernels: Sequence[Kernel], slots: Sequence[int], scratch: dict[int, int]
+    ) -> Callable[[list[int]], Any]:
+        """For `Queue.submit`. All that can fail happens here, before any kernel has run."""
+        places = {slot: place for place, slot in enumerate([*slots, *scratch])}
+        with self:
+            ready = [
+                (
+                    self.function(source),
+                    (blocks,),
+                    args.packer(places),
+                    None if args.is_indirect else numpy.dtype(f"V{args.nbytes}"),
+                    shared_bytes,
+                )
+                for source, args, blocks, shared_bytes in kernels
+            ]
+
+        def arrange(addresses: list[int]) -> Any:
+            memory = [self.allocate(nbytes) for nbytes in scratch.values()]
+            addresses = addresses + [each.pointer.ptr for each in memory]
+            calls = []
+            for function, grid, pack, record, shared_bytes in ready:
+                argument: Any = numpy.frombuffer(
+                    pack(addresses), "u1" if record is None else record
+                )
+                if record is None:
+                    memory.append(self.allocate(argument.size))
+                    address = memory[-1].pointer.ptr
+                    self.move(address, argument.ctypes.data, argument.size, "HostToDevice")
+                    argument = numpy.uint64(address)
+                calls.append((function, grid, argument, shared_bytes))
+            return calls, memory
+
+        return arrange
