@@ -39,6 +39,7 @@ __all__ = [
 ]
 
 Library("fusers").fallback(DispatchKey.Fusion, Fusion())
+threadpools.announce()
 
 
 def __getattr__(name: str) -> Any:
@@ -52,4 +53,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-threadpools.announce()
