@@ -123,7 +123,7 @@ class Builder:
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
-                setsid=True,
+                setpgroup=0,  # not setsid, which many builds of Python lack
                 setsigmask=(),
                 setsigdef=(signal.SIGCHLD,),
             )

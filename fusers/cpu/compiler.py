@@ -13,6 +13,7 @@ import atexit
 import contextlib
 import ctypes
 import os
+import re
 import threading
 import warnings
 from collections import deque
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 Job = Callable[[], None]
 _MOST_QUEUED = 256
 _MOST_LATER = 64
+_EXPORTED = re.compile(r"^cdef public \w+ (\w+)", re.MULTILINE)
 _CANNOT_COMPILE = "keyfuse cannot compile loops, so they stay on the prebuilt tier"
 _CACHE_REFUSED = "keyfuse will not use its kernel cache"
 
@@ -115,6 +117,8 @@ def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
         if _process.exiting:
             return None
         library = load_library(binary, builder.scratch)
+        if not all(hasattr(library, name) for name in _EXPORTED.findall(source)):
+            raise OSError("the compiler's library does not export the loops; CC must compile C")
         cache.store(fingerprint + source, binary)
     return library
 

@@ -42,8 +42,9 @@ def test_no_compiler_is_looked_for_when_compiling_is_off(sandbox):
         ("kill -KILL $$", "killed by signal 9"),
         ("kill -KILL $PPID; exec sleep 300", "build process ended with status -9"),
         ('echo junk > "$cd_back/loops.so"; exit', "too short"),
+        (': > "$cd_back/loops.c"', "does not export"),
     ],
-    ids=["fails", "killed", "worker killed", "writes junk"],
+    ids=["fails", "killed", "worker killed", "writes junk", "builds something else"],
 )
 def test_broken_compiler_is_reported_once_with_its_cause(sandbox, shell, cause):
     sandbox.compiler(shell)
