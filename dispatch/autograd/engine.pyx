@@ -181,7 +181,12 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
         results = node.apply(gradients, edges)
         gradients = None
         for edge, gradient in zip(edges, results):
-            send(totals, edge, gradient)
+            try:
+                send(totals, edge, gradient)
+            except ValueError as error:
+                raise ValueError(
+                    f"backward: {node!r} gave a gradient that does not fit {edge.layout} ({error})"
+                ) from None
         # Whatever still holds a gradient stops the next node from updating it in place.
         results = gradient = None
         if not retain:

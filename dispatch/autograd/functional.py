@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from types import MethodType
 from typing import Any
 
 import numpy
@@ -188,23 +190,38 @@ def _private_copy(leaf: Any, outer: bool) -> tuple[Tensor, Node | None]:
     return ROLES.convert(tensor, tensor.layout.compact()), made.node if made else None
 
 
-def value_and_grad(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0
-) -> Callable[..., tuple[Tensor, Any]]:
-    """A function that gives the result of `fn`, one real number, and its gradient.
+class _Differentiated:
+    """What `grad` and `value_and_grad` give. Unlike a closure, it can be pickled."""
 
-    An argument may be nested tuples, lists and dicts. With several `argnums`, the gradients come
-    as a tuple.
-    """
-    if not callable(fn):
-        raise TypeError(f"grad: expected a function, got a {type(fn).__name__}")
-    several = numpy.iterable(argnums)
-    positions = [operator.index(each) for each in numpy.ravel(argnums)]
+    __wrapped__: Callable[..., Any]
 
-    @functools.wraps(fn)
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+    def __init__(self, fn: Callable[..., Any], argnums: Any, with_value: bool) -> None:
+        if not callable(fn):
+            raise TypeError(f"grad: expected a function, got a {type(fn).__name__}")
+        functools.update_wrapper(self, fn, updated=())
+        self._argnums, self._with_value = argnums, with_value
+        self._several = numpy.iterable(argnums)
+        self._positions = [operator.index(each) for each in numpy.ravel(argnums)]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # As a decorator it has taken the function's name, by which pickle would look for that.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, 0) is self:
+            return name
+        return _Differentiated, (self.__wrapped__, self._argnums, self._with_value)
+
+    def __repr__(self) -> str:
+        return f"{'value_and_grad' if self._with_value else 'grad'}({self.__wrapped__!r})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        positions = self._positions
         if not all(-len(args) <= position < len(args) for position in positions):
-            raise TypeError(f"grad: argnums is {argnums}, but the call has {len(args)} arguments")
+            raise TypeError(
+                f"grad: argnums is {self._argnums}, but the call has {len(args)} arguments"
+            )
         outer, passed = is_grad_enabled(), list(args)
         chosen = {position % len(args): args[position] for position in positions}
         leaves, rebuild = trees.flatten(chosen)
@@ -214,7 +231,7 @@ def value_and_grad(
             wanted = [(edge_of(copy), copy) for copy, _ in copies]
             for position, tree in rebuild([copy for copy, _ in copies]).items():
                 passed[position] = tree
-            output = fn(*passed, **kwargs)
+            output = self.__wrapped__(*passed, **kwargs)
             if not isinstance(output, Tensor):
                 if not isinstance(output, float | numpy.generic | numpy.ndarray):
                     raise TypeError(
@@ -233,17 +250,21 @@ def value_and_grad(
         if not nested:
             output = freeze(cut(output), True) if is_scalar(output) else cut(output)
         picked = tuple(totals[position % len(args)] for position in positions)
-        return output, picked if several else picked[0]
+        found = picked if self._several else picked[0]
+        return (output, found) if self._with_value else found
 
-    return differentiated
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0
+) -> Callable[..., tuple[Tensor, Any]]:
+    """A function that gives the result of `fn`, one real number, and its gradient.
+
+    An argument may be nested tuples, lists and dicts. With several `argnums`, the gradients come
+    as a tuple.
+    """
+    return _Differentiated(fn, argnums, True)
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """A function that gives the gradient of `fn`. See `value_and_grad`."""
-    both = value_and_grad(fn, argnums)
-
-    @functools.wraps(fn)
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        return both(*args, **kwargs)[1]
-
-    return differentiated
+    return _Differentiated(fn, argnums, False)

@@ -60,6 +60,11 @@ def test_a_gradient_that_is_not_finite_fails(square_with, bad):
         gradcheck(square_with(lambda x: x * bad), POINT)
 
 
+def test_a_gradient_of_the_wrong_shape_names_its_operator(square_with):
+    with pytest.raises(ValueError, match=r"checked::square.* does not fit float64\[2, 3\]"):
+        gradcheck(square_with(lambda grad: grad[:, :2]), POINT)
+
+
 def test_a_lost_gradient_fails():
     with pytest.raises(GradcheckError):
         gradcheck(lambda x: x.detach() * 2, POINT)

@@ -1,5 +1,8 @@
 """What gradients promise about writes, gradient modes, ties, hooks and repeated backward."""
 
+import functools
+import pickle
+
 import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,6 +99,23 @@ def test_grad_works_under_no_grad_and_records_nothing_there(leaf):
         gradient = ops.grad(lambda x: (x * x).sum())(leaf(1.0, 2.0))
     assert not gradient.requires_grad
     assert_rows(gradient, 2, 4)
+
+
+@ops.grad
+def slope_of_cube(x):
+    return x**3
+
+
+def test_a_gradient_function_pickles_and_binds_as_a_function_does():
+    class Model:
+        scale = 5.0
+        slope = ops.grad(lambda self, x: self.scale * x, 1)
+
+    for function, wanted in [(slope_of_cube, 12), (ops.grad(ops.grad(ops.square)), 2)]:
+        assert float(pickle.loads(pickle.dumps(function))(2.0)) == wanted
+    both = pickle.loads(pickle.dumps(ops.value_and_grad(functools.partial(pow, exp=3), [0])))
+    assert both(2.0) == (8, (12,))
+    assert float(Model().slope(2.0)) == 5 and slope_of_cube.__name__ == "slope_of_cube"
 
 
 def test_bad_calls_say_what_is_wrong():
