@@ -220,10 +220,14 @@ class Writer:
             return numpy.can_cast(array.dtype, dtype)
         return numpy.can_cast(array.dtype, dtype, "same_kind")
 
-    def operand(self, shape, dtype):
-        """Something that broadcasts to `shape`: most often a part of a live array."""
+    def operand(self, shape, dtype, near=None):
+        """Something that broadcasts to `shape`: most often a part of a live array, and by choice
+        of one that overlaps the array `near`."""
         rng = self.rng
-        for x in rng.sample(self.live, len(self.live)) if rng.random() < 0.85 else ():
+        candidates = rng.sample(self.live, len(self.live))
+        if near is not None and rng.random() < 0.5:
+            candidates.sort(key=lambda x: not numpy.may_share_memory(self.names[x], near))
+        for x in candidates if rng.random() < 0.85 else ():
             x = rng.choice([x, x, x, f"{x}.T", f"{x}.reshape(-1)"])
             array = self.value(x)
             if array.ndim > len(shape) or not self._can_feed(array, dtype):
@@ -284,7 +288,7 @@ class Writer:
 
     def _source(self, target):
         array = self.value(target)
-        source = self.operand(array.shape, array.dtype)
+        source = self.operand(array.shape, array.dtype, array)
         if self.rng.random() < 0.5 and "[" in source:
             changed = self.formula(self.rng.choice([source, target]))
             source = changed if self._can_feed(self.value(changed), array.dtype) else source
