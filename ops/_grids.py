@@ -91,8 +91,10 @@ class _Joiner:
         items = list(key) if isinstance(key, tuple) else [key]
         given = [int(part) for part in items.pop(0).split(",")] if type(items[0]) is str else []
         axis, ndim, place = (*given, *self._settings[len(given) :])
+        device = next((item.device for item in items if isinstance(item, Tensor)), "cpu")
         items = [
-            _from_slices(numpy.r_, item) if isinstance(item, slice) else item for item in items
+            _from_slices(numpy.r_, item).to_device(device) if isinstance(item, slice) else item
+            for item in items
         ]
         pieces = as_tensors(items)
         dtype = numpy.result_type(

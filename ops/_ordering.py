@@ -114,7 +114,7 @@ def quantile(
     weights: Any = None,
 ) -> Any:
     a = as_tensor(a)
-    levels = as_tensor(q, a)
+    levels = q if isinstance(q, Tensor) else asarray(q, device=a.device)
     is_native = method == "linear" and weights is None and a.size and a.dtype.kind in "iuf"
     if not is_native or levels.dtype.kind != "f":
         options = {"method": method, "keepdims": keepdims, "weights": weights, "out": out}

@@ -7,8 +7,9 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
-from ops._convert import as_tensor, astype
+from ops._convert import astype
 from ops._elementwise import conjugate, multiply
+from ops._joining import as_tensors
 from ops._library import define
 from ops._tensor import Tensor
 from ops._ufunc import deliver
@@ -76,7 +77,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, dtype: Any = None, **options: A
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     if type(a) is type(b) is Tensor and out is None and a.ndim and 0 < b.ndim <= 2:
         return product(a, b)
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = as_tensors((a, b))
     if not a.ndim or not b.ndim:
         result = multiply(a, b)
     elif b.ndim <= 2:

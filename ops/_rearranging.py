@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dispatch import trees
 from dispatch.tensor import is_scalar
 from ops._convert import as_tensor, asarray, copy, is_fortran
 from ops._creation import as_shape, full, zeros
@@ -83,15 +84,16 @@ def _nesting(blocks: Any) -> tuple[int, int]:
     return found[0][0] + 1, max(ndim for _, ndim in found)
 
 
-def _assembled(blocks: Any, depth: int, ndim: int) -> Any:
+def _assembled(blocks: Any, depth: int, ndim: int, like: Tensor | None) -> Any:
     if not depth:
-        return with_rank(as_tensor(blocks), ndim)
-    return concatenate([_assembled(each, depth - 1, ndim) for each in blocks], -depth)
+        return with_rank(as_tensor(blocks, like), ndim)
+    return concatenate([_assembled(each, depth - 1, ndim, like) for each in blocks], -depth)
 
 
 def block(arrays: Any) -> Any:
     depth, ndim = _nesting(arrays)
-    return _assembled(arrays, depth, max(depth, ndim)) if depth else copy(arrays)
+    like = next((each for each in trees.flatten(arrays)[0] if isinstance(each, Tensor)), None)
+    return _assembled(arrays, depth, max(depth, ndim), like) if depth else copy(arrays)
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:

@@ -105,6 +105,8 @@ def test_meta_gives_the_right_shapes_or_says_it_needs_values(case):
     except (RuntimeError, ValueError) as error:
         assert used
         assert "meta" in str(error).lower()
+        # Only a tensor that the case itself makes on the CPU may be on the wrong device.
+        assert "different devices" not in str(error) or re.search("fromfunction|arange", case)
         return
     for got, want in zip(leaves(results), in_numpy(run, given), strict=True):
         if isinstance(got, ops.Tensor):
