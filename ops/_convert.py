@@ -156,6 +156,10 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
             from ops._joining import stack
 
             return _conformed(stack(data), dtype, order or "C", device, None)
+    if not isinstance(data, numpy.ndarray) and hasattr(data, "__cuda_array_interface__"):
+        from ops._cuda import from_interface
+
+        return _conformed(from_interface(data), dtype, order, device, copy is not False)
     if copy is False:
         shared = data if isinstance(data, numpy.ndarray) else numpy.asarray(data, copy=False)
         return _conformed(share_array(shared), dtype, order, device, False)

@@ -112,6 +112,14 @@ class _Crossing:
             return lambda *args, **options: _mapped(self.lower, item(*args, **options))
         return item
 
+    def keep_gradient(self, function: Callable[..., Any]) -> None:
+        if self.has_gradient and is_grad_enabled():
+            raise TypeError(
+                f"{getattr(function, '__name__', 'this function')}: runs in NumPy with these "
+                "arguments, which would lose the gradient; pass x.detach(), or call it under "
+                "ops.no_grad()"
+            )
+
     def lower_output(self, item: Any) -> Any:
         if not isinstance(item, Tensor | numpy.ndarray):
             return item
@@ -150,14 +158,13 @@ def run_in_numpy(
     args, options = _mapped(crossing.lower, (args[writes_first:], options))
     if out is not None:
         options["out"] = _mapped(crossing.lower_output, out)
+    if is_raw:
+        # This may be a function that stores a tensor's values in an array and returns nothing.
+        crossing.keep_gradient(function)
     with numpy.errstate(all="ignore"):
         result = function(*first, *args, **options)
-    if crossing.has_gradient and is_grad_enabled() and not _is_discrete([result, first]):
-        raise TypeError(
-            f"{getattr(function, '__name__', 'this function')}: runs in NumPy with these "
-            "arguments, which would lose the gradient; pass x.detach(), or call it under "
-            "ops.no_grad()"
-        )
+    if crossing.has_gradient and not _is_discrete([result, first]):
+        crossing.keep_gradient(function)
     crossing.device = device or crossing.device
     for array, target in crossing.outputs:
         target[...] = asarray(array, device=target.device) if isinstance(target, Tensor) else array

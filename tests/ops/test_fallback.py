@@ -65,6 +65,8 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
         lambda x: ops.apply_over_axes(lambda a, axis: x.sum(keepdims=True), ops.ones(1), 0),
         lambda x: (x * 1).partition(1),
         lambda x: numpy.cumsum(x, out=numpy.zeros(3)),
+        lambda x: numpy.copyto(numpy.zeros(3), x),
+        lambda x: numpy.fill_diagonal(numpy.eye(3), x),
     ],
 )
 def test_a_gradient_is_never_lost(call):
@@ -148,6 +150,11 @@ def test_other_ufuncs_run_in_numpy():
     assert_close(ops.stack(scipy.special.sici(x)), scipy.special.sici([0.5, 1.0]))
     with pytest.raises(TypeError, match="object"):
         numpy.frompyfunc(abs, 1, 1)(x)
+
+
+def test_numpy_answers_for_itself_when_a_tensor_comes_with_labels():
+    numbers, labels = numpy.broadcast_arrays(ops.arange(2), "x")
+    assert (numbers.tolist(), labels.tolist()) == ([0, 1], ["x", "x"])
 
 
 def test_arrays_and_tensors_mix():
