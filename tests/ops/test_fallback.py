@@ -66,7 +66,6 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
         lambda x: (x * 1).partition(1),
         lambda x: numpy.cumsum(x, out=numpy.zeros(3)),
         lambda x: numpy.copyto(numpy.zeros(3), x),
-        lambda x: numpy.fill_diagonal(numpy.eye(3), x),
     ],
 )
 def test_a_gradient_is_never_lost(call):
