@@ -105,7 +105,7 @@ def _rates() -> Any:
 
 
 def _cell_in(namespace: Any) -> Callable[..., Any]:
-    scope: dict[str, Any] = {"np": namespace, "__builtins__": __builtins__, "__name__": "cell"}
+    scope: dict[str, Any] = {"np": namespace, "__builtins__": __builtins__}
     for function in (char_lstm.sigmoid, char_lstm.cell):
         scope[function.__name__] = FunctionType(function.__code__, scope)
     return scope["cell"]
@@ -218,10 +218,12 @@ def serve(name: str, connection: Connection) -> None:
 
 
 def training() -> None:
-    print("The demo's training step; first calls have empty caches")
+    """Caches start empty, unless TORCHINDUCTOR_CACHE_DIR names one for torch.compile."""
+    print("The demo's training step")
     context, connections, first = multiprocessing.get_context("spawn"), {}, {}
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(KEYFUSE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache)
+        os.environ["KEYFUSE_CACHE_DIR"] = cache
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", cache)
         for name in TRAINERS:
             connections[name], theirs = context.Pipe()
             context.Process(target=serve, args=(name, theirs)).start()

@@ -106,18 +106,20 @@ cdef class Run(Step):
     cdef int run(self, list buffers, char** addresses) except -1:
         cdef char* nearby[128]
         cdef char** arrays = nearby
+        cdef Py_ssize_t compiled = counts.compiled_launches
         cdef int place
         if self.count > 128:
             arrays = <char**>block_of(self.count)
         for place in range(self.count):
             arrays[place] = addresses[self.places[2 * place]] + self.places[2 * place + 1]
         try:
-            if self.runnable.run(arrays, self.count):
-                counts.compiled_launches += self.launches
+            self.runnable.start(arrays, self.count)
         finally:
             if arrays != nearby:
                 PyMem_Free(arrays)
-        counts.launches += self.launches
+        # It was counted as one launch.
+        counts.launches += self.launches - 1
+        counts.compiled_launches += (self.launches - 1) * (counts.compiled_launches > compiled)
         return 0
 
 

@@ -128,6 +128,7 @@ class Steps:
             if (key := (self._device, *map(id, batch))) not in self._prepared:
                 whole = batch[0] if len(batch) == 1 else _joined(batch)
                 self._prepared[key] = get_fuser(self._device.name).prepare(whole)
+                self._prepared[key].plan = whole
             self.steps.append(program.Run(self._prepared[key], self._addresses, len(batch)))
             self.notes.append(batch)
             self._batch, self._addresses = [], []

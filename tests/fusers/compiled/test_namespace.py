@@ -1,0 +1,62 @@
+"""No function of the namespace leaves a value frozen in a trace, forward or backward."""
+
+import re
+import warnings
+
+import numpy
+import pytest
+
+import fusers
+import ops
+from tests.support import calls
+from tests.support.samples import assert_close, leaves
+
+
+def outcome(fn, used, size, seed, differentiable):
+    given = calls.arrays(size, seed)
+    inputs = [
+        ops.asarray(given[name], requires_grad=differentiable and given[name].dtype.kind in "fc")
+        for name in used
+    ]
+    args = [each.copy() for each in inputs]
+    try:
+        results = leaves(fn(*args))
+        parts = [x for x in results if isinstance(x, ops.Tensor) and x.requires_grad]
+        if parts:
+            sum(abs(part).sum() for part in parts).backward()
+    except (TypeError, NotImplementedError) as error:
+        if not differentiable:
+            raise
+        return [type(error)], []
+    return [*results, *args], [each.grad for each in inputs]
+
+
+def exactly(value):
+    if isinstance(value, ops.Tensor):
+        return value.dtype, value.shape, value.requires_grad, numpy.asarray(value).tobytes()
+    return repr(value)
+
+
+@pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
+def test_a_second_call_on_other_values_is_the_plain_functions(case, compile_mode):
+    compile_mode("never")
+    run, used = calls.compiled(case)
+
+    def plain(*args):
+        return run(ops, dict(zip(used, args, strict=True)))
+
+    compiled = fusers.jit(plain)
+    if re.search(r"\ba\.shape = ", case):
+        with pytest.raises(RuntimeError, match="cannot reshape an argument"):
+            outcome(compiled, used, 4, 7, False)
+        return
+    for size, differentiable in ((600, False), (4, True)):
+        for seed in (7, 8):
+            with warnings.catch_warnings(action="ignore", category=fusers.JitWarning):
+                values, grads = outcome(compiled, used, size, seed, differentiable)
+            expected, expected_grads = outcome(plain, used, size, seed, differentiable)
+            assert list(map(exactly, values)) == list(map(exactly, expected))
+            for got, wanted in zip(grads, expected_grads, strict=True):
+                assert (got is None) == (wanted is None)
+                if got is not None:
+                    assert_close(got, numpy.asarray(wanted), 64, cancels=True)
