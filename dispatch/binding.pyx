@@ -86,6 +86,8 @@ cdef class Binder:
         self.schema = schema
         self.arguments = schema.arguments
         self.count = len(self.arguments)
+        if self.count > 64:
+            raise ValueError(f"an operator has at most 64 arguments, got {self.count}")
         self.keeps_operands = schema.is_view
         for position, argument in enumerate(self.arguments):
             self.kinds[position] = KINDS[argument.type]

@@ -19,6 +19,9 @@ _CHEAP = 3
 _WORTH_RECOMPUTING = 64
 # From this size, a store and a later load cost more than doing some arithmetic twice.
 _BEYOND_CACHE = 1 << 20
+# Cutting a loop at seams pays only for a large one, in a few parts.
+WORTH_SEAMS = 1 << 16
+_MOST_PARTS = 27
 
 _TARGET, _HELD, _WANTED, _SKIPPED, _DONOR = (
     int(use) for use in (Use.TARGET, Use.HELD, Use.WANTED, Use.SKIPPED, Use.DONOR)
@@ -45,6 +48,14 @@ class Access(NamedTuple):
     strides: tuple[int, ...]
 
 
+class Seams(NamedTuple):
+    """A concatenation that is never built: the loop is cut where its pieces meet, and each part
+    loads its own piece. `pieces` maps the index on `axis` where each starts to its storage."""
+
+    axis: int
+    pieces: dict[int, Access]
+
+
 @dataclass(eq=False)
 class Group:
     level: int
@@ -55,9 +66,17 @@ class Group:
     computed: dict[Access, tuple[Access, ...]] = field(default_factory=dict)
     stores: list[tuple[Access, Access]] = field(default_factory=list)  # (where, what)
     reductions: list[tuple[int, Access]] = field(default_factory=list)
+    seams: dict[int, Seams] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.size = math.prod(self.shape)
+
+    def cuts(self, *more: Seams) -> list[list[int]]:
+        """For each axis, the indices where a part of the loop starts."""
+        cuts = [{0} for _ in self.shape]
+        for seams in (*self.seams.values(), *more):
+            cuts[seams.axis].update(seams.pieces)
+        return [sorted(each) for each in cuts]
 
 
 def _moving(layout: Layout, strides: tuple[int, ...] | None = None) -> tuple[int, ...]:
@@ -78,6 +97,8 @@ class Grouping:
         self._store_first = store_first
         self._levels: dict[tuple[int, tuple[int, ...]], list[Group]] = {}
         self._accesses: list[dict[tuple[Group, Access], None]] = [{} for _ in nodes]
+        # For values loaded as pieces of a concatenation: the highest level that does so.
+        self._loaded_at: dict[int, int] = {}
         self._strides = [_moving(node.layout) for node in nodes]
         self._measure()
         for slot in reversed(range(len(nodes))):
@@ -111,6 +132,8 @@ class Grouping:
             return peers[0]
         axes, order = reducing.detail[1:] if reducing else (None, layout.order)
         for group in peers:
+            if group.seams:
+                continue
             if group.reduced_axes is None or (group.reduced_axes, group.order) == (axes, order):
                 group.reduced_axes, group.order = axes, order
                 return group
@@ -210,14 +233,53 @@ class Grouping:
             self._compute(group, access, operands or ())
         return True
 
+    def _read_in_pieces(self, slot: int) -> bool:
+        """Try to have the readers of a concatenation, such as a roll, load its pieces."""
+        node, uses = self.nodes[slot], self._accesses[slot]
+        if node.layout.size < WORTH_SEAMS or node.use & (_TARGET | _SKIPPED) or not uses:
+            return False
+        seams, start = Seams(node.detail, {}), 0
+        for operand in node.operands:
+            piece = self.nodes[operand]
+            if piece.kind not in (Kind.INPUT, Kind.VIEW) or piece.layout.code != node.layout.code:
+                return False
+            seams.pieces[start] = (
+                Access(piece.operands[0], piece.detail.offset, _moving(piece.detail.view))
+                if piece.kind == Kind.VIEW
+                else Access(operand, 0, self._strides[operand])
+            )
+            start += piece.layout.shape[seams.axis]
+        if not all(
+            (group.shape, *access[1:]) == (node.layout.shape, 0, self._strides[slot])
+            and not group.reductions
+            and all(self.nodes[where.slot].kind != Kind.SCATTER for where, _ in group.stores)
+            and math.prod(map(len, group.cuts(seams))) <= _MOST_PARTS
+            for group, access in uses
+        ):
+            return False
+        for group, _ in uses:
+            group.seams[slot] = seams
+            for source, _, _ in seams.pieces.values():
+                self._loaded_at[source] = max(self._loaded_at.get(source, -1), group.level)
+        return True
+
     def _place(self, slot: int) -> None:
         node = self.nodes[slot]
         if node.use & (_TARGET | _HELD | _WANTED):
             self.kept.add(slot)
         if node.kind == Kind.INPUT:
             return
-        top = max([group.level for group, _ in self._accesses[slot]], default=-1)
-        if node.kind in (Kind.MAP, Kind.VIEW) and self._inline(slot, top):
+        levels = [group.level for group, _ in self._accesses[slot]]
+        top = max([*levels, self._loaded_at.get(slot, -1)])
+        if slot in self._loaded_at:
+            is_stored = True
+        elif node.kind == Kind.CONCATENATE:
+            is_stored = not self._read_in_pieces(slot)
+        elif node.kind == Kind.VIEW and not levels:
+            is_stored = bool(node.use & _TARGET)
+        else:
+            is_stored = node.kind not in (Kind.MAP, Kind.VIEW) or not self._inline(slot, top)
+        if not is_stored:
             if slot in self.kept and slot not in self.reasons:
                 self.kept.update(node.operands)
             return

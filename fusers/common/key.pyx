@@ -29,6 +29,7 @@ from functools import lru_cache
 
 from dispatch.reduction import reduced_layout
 from fusers.common.descriptors import Reducing
+from fusers.common.grouping import WORTH_SEAMS
 
 cdef enum:
     # A plain copy this small is quicker than finding a plan for it.
@@ -200,7 +201,10 @@ cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object
 
 
 cdef Tensor concatenated(Operator op, tuple pieces, object axis):
-    if not any([is_pending(<Tensor>piece) for piece in pieces]):
+    # Computed pieces are worth deferring only if a reader might load them where they are.
+    if not any([is_pending(<Tensor>piece) for piece in pieces]) and (
+        len(pieces) > 4 or sum([(<Tensor>piece).layout.size for piece in pieces]) < WORTH_SEAMS
+    ):
         return None
     cdef Layout layout = op.meta(pieces, axis)
     if layout.size == 0:

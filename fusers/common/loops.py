@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product
 
 from dispatch.typed import Body, DType, Instruction
 from fusers.common.descriptors import Descriptor, Kind
@@ -64,21 +65,52 @@ def _axis_order(group: Group) -> tuple[list[int], tuple[int, int, int]]:
     return outer + reduced + inner, (sizes[0], sizes[1], sizes[2])
 
 
+def _boxes(
+    group: Group, loads: list[Access], stores: list[Access]
+) -> Iterator[tuple[Sequence[int], list[Access]]]:
+    """The shape and the accesses of each part of a group between its seams."""
+    if not any(load.slot in group.seams for load in loads):
+        yield group.shape, loads + stores
+        return
+
+    def moved(access: Access, corner: list[int]) -> Access:
+        if seams := group.seams.get(access.slot):
+            start = max(each for each in seams.pieces if each <= corner[seams.axis])
+            access, corner = seams.pieces[start], corner.copy()
+            corner[seams.axis] -= start
+        steps = zip(corner, access.strides, strict=True)
+        return access._replace(
+            offset=access.offset + sum(index * stride for index, stride in steps)
+        )
+
+    spans = [
+        list(pairwise([*cuts, size])) for cuts, size in zip(group.cuts(), group.shape, strict=True)
+    ]
+    for box in product(*spans):
+        corner = [start for start, _ in box]
+        yield (
+            [stop - start for start, stop in box],
+            [moved(each, corner) for each in loads + stores],
+        )
+
+
 def _collapse(
-    group: Group, order: list[int], accesses: list[Access]
-) -> tuple[list[int], list[int]]:
+    sizes: Sequence[int], order: list[int], accesses: list[Access]
+) -> tuple[tuple[int, ...], list[int]]:
     """The loop's shape, and the group's axis that gives the strides of each of its axes."""
     shape: list[int] = []
     axes: list[int] = []
     for axis in order:
-        size = group.shape[axis]
+        size = sizes[axis]
+        if size == 1:
+            continue
         if axes and all(each.strides[axes[-1]] == each.strides[axis] * size for each in accesses):
             shape[-1] *= size
             axes[-1] = axis
         else:
             shape.append(size)
             axes.append(axis)
-    return shape, axes
+    return tuple(shape), axes
 
 
 class _BodyBuilder:
@@ -124,20 +156,16 @@ def build_loops(nodes: list[Descriptor], group: Group) -> list[Loop]:
                 values[access] = operands[0] if is_view else builder.inline(node.detail, operands)
         results = [(where.slot, what) for where, what in mine] + folds
         outputs = [builder.cast(values[what], nodes[slot].layout.dtype) for slot, what in results]
-        accesses = loads + [where for where, _ in mine]
-        shape, axes = _collapse(group, order, accesses)
-        operands_ = [
-            Operand(slot, offset, tuple([strides[axis] for axis in axes]) or (0,))
-            for slot, offset, strides in accesses
-        ]
-        loops.append(
-            Loop(
-                tuple(shape) or (1,),
-                builder.finish(outputs),
-                tuple(operands_[: len(loads)]),
-                tuple(operands_[len(loads) :]),
-                tuple(Reduction(nodes[slot].detail.name, slot) for slot, _ in folds),
-                split if folds else (1, 1, 1),
+        body = builder.finish(outputs)
+        reductions = tuple(Reduction(nodes[slot].detail.name, slot) for slot, _ in folds)
+        for sizes, accesses in _boxes(group, loads, [where for where, _ in mine]):
+            shape, axes = _collapse(sizes, order, accesses)
+            placed = tuple(
+                Operand(slot, offset, tuple([strides[axis] for axis in axes]) or (0,))
+                for slot, offset, strides in accesses
             )
-        )
+            ends = placed[: len(loads)], placed[len(loads) :]
+            loops.append(
+                Loop(shape or (1,), body, *ends, reductions, split if folds else (1, 1, 1))
+            )
     return loops

@@ -13,11 +13,13 @@ _MINOR = 16
 _ALIAS, _DONOR, _HOST = int(Use.ALIAS), int(Use.DONOR), int(Use.HOST)
 
 
-def _size(phase: Phase) -> int:
-    return max(loop.size for loop in phase.loops)
+def _size(nodes: list[Descriptor], phase: Phase) -> int:
+    """A loop that fills only part of a value counts as the whole."""
+    written = [nodes[slot].layout.size for loop in phase.loops for slot in loop.writes]
+    return max(*written, *[loop.size for loop in phase.loops])
 
 
-def _bundle(phases: list[Phase]) -> list[list[Phase]]:
+def _bundle(nodes: list[Descriptor], phases: list[Phase]) -> list[list[Phase]]:
     """The phases of each launch. All the pieces of a concatenation are in one."""
     last_write = {
         slot: place
@@ -28,13 +30,13 @@ def _bundle(phases: list[Phase]) -> list[list[Phase]]:
     bundles: list[list[Phase]] = []
     open_until = largest = -1
     for place, phase in enumerate(phases):
-        small, large = sorted((_size(phase), largest))
+        small, large = sorted((_size(nodes, phase), largest))
         if bundles and (place <= open_until or small * _MINOR <= large):
             bundles[-1].append(phase)
             largest = large
         else:
             bundles.append([phase])
-            largest = _size(phase)
+            largest = _size(nodes, phase)
         open_until = max(open_until, *[last_write[k] for loop in phase.loops for k in loop.writes])
     return bundles
 
@@ -45,7 +47,7 @@ class _Planner:
         grouping = Grouping(nodes, store_first)
         self.kept = grouping.kept
         loops = [loop for group in grouping.groups for loop in build_loops(nodes, group)]
-        self.bundles = _bundle(into_phases(nodes, loops))
+        self.bundles = _bundle(nodes, into_phases(nodes, loops))
         phases = [phase for bundle in self.bundles for phase in bundle]
         # Each slot's readers and writers, in running order.
         self.readers: dict[int, list[tuple[Phase, Loop]]] = {}
@@ -113,7 +115,7 @@ class _Planner:
             if node.kind == Kind.SCATTER:
                 loop = self.scatter_aliases(phase, loop, output)
                 continue
-            if node.kind == Kind.CONCATENATE or output.slot not in results:
+            if loop.size < node.layout.size or output.slot not in results:
                 continue
             for place, source in enumerate(loop.inputs):
                 if (

@@ -207,6 +207,26 @@ def test_stencil_onto_its_own_base_is_one_launch():
     assert_array_equal(numpy.asarray(a), sweep(x))
 
 
+def diffuse(xp, u, steps):
+    for _ in range(steps):
+        left, right = xp.roll(u, 1, axis=1), xp.roll(u, -2, axis=1)
+        u = u + 0.1 * (left + right + xp.roll(u, 1, axis=0) + xp.roll(u, -1, axis=0) - 4 * u)
+    return u, left
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_periodic_stencil_reads_its_rolls_where_they_are(steps):
+    (u,), (array,) = random_tensors((300, 310))
+    fusers.evaluate()
+    fusers.reset_stats()
+    result, left = diffuse(ops, u, steps)
+    assert "concatenation" not in fusers.explain(result)
+    fusers.evaluate(result)
+    assert fusers.stats().launches == steps
+    for got, wanted in zip((result, left), diffuse(numpy, array, steps), strict=True):
+        assert_array_equal(numpy.asarray(got), wanted)
+
+
 def adam(xp, p, m, v, g):
     m *= 0.9
     m += 0.1 * g

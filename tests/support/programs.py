@@ -8,6 +8,7 @@ import random
 import numpy
 
 SHAPES = [(7,), (3000,), (5, 6), (40, 70), (300, 3), (3, 900), (130, 140), (9, 20, 12), (60, 2, 50)]
+LARGE_SHAPES = [(70_000,), (260, 270), (40, 41, 42)]
 DTYPES = ["float64", "float64", "float32", "int64", "int16"]
 
 
@@ -44,7 +45,7 @@ def _fitting(xp, rng, pool, shape):
 def _formula(xp, rng, pool, x):
     for _ in range(rng.randrange(1, 4)):
         y = _fitting(xp, rng, pool, x.shape)
-        choice = rng.randrange(7)
+        choice = rng.randrange(8)
         if choice < 2:
             x = x + y if choice else y - x
         elif choice == 2:
@@ -55,6 +56,10 @@ def _formula(xp, rng, pool, x):
             x = x - x.max(axis=rng.randrange(x.ndim), keepdims=True)
         elif choice == 5:
             x = x + x.sum(axis=rng.randrange(x.ndim), keepdims=True) % 5
+        elif choice == 6:
+            axis = rng.randrange(x.ndim)
+            cut = rng.randrange(x.shape[axis])
+            x = xp.concatenate(xp.split(x, [cut], axis)[::-1], axis) - x
         else:
             x = xp.abs(x).astype(rng.choice(DTYPES))
     return xp.clip(x, -20, 20)
@@ -93,11 +98,11 @@ def _step(xp, rng, pool, reads):
         pool.pop(rng.randrange(len(pool)))
 
 
-def run_program(xp, seed, steps=40):
+def run_program(xp, seed, steps=40, shapes=SHAPES):
     """The arrays that are alive at the end, and those that were read on the way."""
     rng = random.Random(seed)
     data = numpy.random.default_rng(seed)
-    shape = rng.choice(SHAPES)
+    shape = rng.choice(shapes)
     pool = [xp.asarray(data.integers(-9, 9, shape).astype(rng.choice(DTYPES))) for _ in range(3)]
     reads = []
     for _ in range(steps):
