@@ -1,4 +1,6 @@
-"""The manual's code runs."""
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
 
 import pytest
 
@@ -27,3 +29,17 @@ def test_a_wrong_block_is_reported(ending, complaint, tmp_path):
     finished = run_page(page, tmp_path)
     assert finished.returncode == 1
     assert complaint in finished.stderr
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_repository_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
