@@ -101,21 +101,27 @@ def generate(model: GPT2, prompt: list[int], count: int, temperature: float = 0)
         yield tokens[0]
 
 
-def compare(models: dict[str, GPT2], prompt: list[int], count: int = 24, rounds: int = 5) -> None:
-    """The models take turns at each token, so that other load on the machine hits them alike."""
-    seconds = numpy.zeros((len(models), rounds, count + 1))
-    for lap in range(rounds):
-        streams = [generate(model, prompt, count + 1) for model in models.values()]
-        for step in range(count + 1):
-            for place, stream in enumerate(streams):
-                start = time.perf_counter()
-                next(stream)
-                seconds[place, lap, step] = time.perf_counter() - start
+def compare(models: dict[str, GPT2], prompt: list[int], count: int = 200, reads: int = 5) -> None:
+    """Prints the median rates of reading the prompt, and of one long generation after it.
+
+    The models take turns at each token, so that other load on the machine hits them alike.
+    """
+
+    def take_turns(steps: int) -> numpy.ndarray:
+        streams = [generate(model, prompt, steps) for model in models.values()]
+        seconds = numpy.zeros((steps, len(streams)))
+        for step, place in numpy.ndindex(seconds.shape):
+            start = time.perf_counter()
+            next(streams[place])
+            seconds[step, place] = time.perf_counter() - start
         fusers.wait_for_compiles()
+        return seconds
+
+    reading = len(prompt) / numpy.median([take_turns(1)[0] for _ in range(reads)], axis=0)
+    writing = 1 / numpy.median(take_turns(count + 1)[1:], axis=0)
     print(f"\n{'tokens per second':20}{f'prompt of {len(prompt)}':>16}{'generation':>12}")
-    for name, taken in zip(models, seconds, strict=True):
-        reading, writing = len(prompt) / numpy.median(taken[:, 0]), 1 / numpy.median(taken[:, 1:])
-        print(f"{name:20}{reading:16.0f}{writing:12.1f}")
+    for name, read, written in zip(models, reading, writing, strict=True):
+        print(f"{name:20}{read:16.0f}{written:12.1f}")
 
 
 def main() -> None:

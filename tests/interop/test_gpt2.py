@@ -50,7 +50,7 @@ def test_the_script_continues_a_text_as_transformers_does(loaded, reference, mon
 
 def test_the_report_has_both_rates_of_each_model(loaded, tokens, capsys):
     models = {np.__name__: gpt2.GPT2(np, *loaded[:2]) for np in (numpy, ops)}
-    gpt2.compare(models, tokens[:4], count=2, rounds=1)
+    gpt2.compare(models, tokens[:4], count=2, reads=1)
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
     assert [(name, float(a) >= 0, float(b) > 0) for name, a, b in rows] == [
         (name, True, True) for name in models
