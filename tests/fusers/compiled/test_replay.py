@@ -35,6 +35,19 @@ def test_a_replay_has_the_bits_of_the_plain_function(shape, dtype, compile_mode)
     assert bits(compiled(x)) == bits(compiled(x)) == bits(fn(x))
 
 
+def test_a_large_concatenation_may_be_read_in_place_and_outlive_a_write(compile_mode):
+    def fn(x):
+        rolled = ops.concatenate([x[1:], x[:1]])
+        x += ops.concatenate([x[-1:], x[:-1]]) * 2
+        x[5:] -= rolled[5:]
+        return rolled * x
+
+    compile_mode("never")
+    compiled, mine, plain = fusers.jit(fn), numpy.arange(SIZE) % 7, ops.arange(SIZE) % 7
+    for _ in range(3):
+        assert bits([compiled(mine), mine]) == bits([fn(plain), plain])
+
+
 def test_a_replay_plans_nothing_and_fuses_even_tiny_work():
     f, x = fusers.jit(lambda x: ops.sqrt(x * x + 1) - x / 2), ops.ones(8)
     f(x), f(x)
