@@ -16,7 +16,7 @@ from fusers.common.handle cimport (
     fuser_for,
     watched,
 )
-from fusers.common.pending cimport MAP, REDUCE, SCATTER, VIEW, Work, fulfil
+from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
 from fusers.common.spec cimport Spec, resolve_view
 
 from fusers import settings
@@ -29,7 +29,9 @@ cdef enum:
     # unless it is large enough to repay that.
     RESTLESS_MISSES = 24
     REPAYS_PLANNING = 1 << 16
-    RECENT = 64
+    # Sizes repeat after all if they turn up this often among the recent misses.
+    RECENT = 256
+    SIGHTINGS = 8
     LONE_ELEMENTS = 1 << 13
 
 cdef dict plans = {}
@@ -178,15 +180,25 @@ cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except
 cdef bint is_restless() except -1:
     """Note a miss, and say whether this is small work whose sizes never seem to repeat."""
     global miss_turn
-    cdef int place
+    cdef int place, sightings = 0
+    cdef Work work
     if len(misses) > 8 * MAX_PLANS:
         misses.clear()
     count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
     if count <= RESTLESS_MISSES or spec.elements >= REPAYS_PLANNING:
         return False
-    for place in range(RECENT):
-        if recent_misses[place] == spec.digest:
+    for place in range(spec.count):
+        work = <Work>(<Value>spec.values[place]).work
+        # These would each need a plan of their own.
+        if work is not None and (
+            work.kind == CONCATENATE
+            or work.kind == REDUCE and (<Value>spec.values[place]).layout.size > 1
+        ):
             return False
+    for place in range(RECENT):
+        sightings += recent_misses[place] == spec.digest
+    if sightings >= SIGHTINGS:
+        return False
     miss_turn += 1
     recent_misses[miss_turn % RECENT] = spec.digest
     return current.compile != "wait" and not watched
