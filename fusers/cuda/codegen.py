@@ -101,7 +101,7 @@ class _LoopWriter:
                 continue
             place, stride = self.place(operand, dtype, reach)
             if reach in (Reach.FIXED, Reach.REPEATED):
-                loads.append(f"const {kind} {name} = *(const {kind}*)({place});")
+                loads.append(f"{kind} {name} = *(const {kind}*)({place});")
                 inputs.append(name)
                 continue
             loads.append(f"{kind} {name}[W];")

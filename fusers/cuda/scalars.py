@@ -231,7 +231,9 @@ def statements(body: Body, inputs: Sequence[str]) -> tuple[list[str], list[str]]
         if text is None:
             raise NotImplementedError(f"{name} has no CUDA version for {dtypes[operands[0]]}")
         names.append(f"v{len(names)}")
-        lines.append(f"const {type_name(dtype)} {names[-1]} = {text};")
+        # NVRTC takes exponential time over a chain of structs, each initialised from the last.
+        declared = f"{names[-1]}; " * (dtype.kind == "c")
+        lines.append(f"{type_name(dtype)} {declared}{names[-1]} = {text};")
     return lines, [names[value] for value in body.outputs]
 
 
