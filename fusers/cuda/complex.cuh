@@ -180,8 +180,9 @@ COMPLEX c_arcsin(Complex<T> z) {
 
 COMPLEX c_arctanh(Complex<T> z) {
     if (is_far(z)) {
+        Complex<T> rest = has_inf(z) ? Complex<T>{copysign((T)0, z.re), 0} : c_reciprocal(z);
         T turn = is_nan(z.im) ? z.im : copysign((T)(PI / 2), z.im);
-        return {has_inf(z) ? copysign((T)0, z.re) : c_reciprocal(z).re, turn};
+        return {rest.re, turn + rest.im};
     }
     T x = fabs(z.re), gap = hypot(1 - x, z.im);
     T size = gap < (T)0x1p-30 ? ((T)LN2 - log(gap)) / 2 : log1p(4 * x / (gap * gap)) / 4;
