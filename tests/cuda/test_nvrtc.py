@@ -14,6 +14,7 @@ from dispatch.tensor import value_of
 from dispatch.typed import Body, Instruction
 from fusers.common import scheduler
 from fusers.common.plan import Launch, Loop, Operand, Phase
+from fusers.common.planner import make_plan
 from fusers.cuda import compiler, geometry, indexing, scalars
 from fusers.cuda.compiler import cached_build
 from fusers.cuda.geometry import Geometry
@@ -25,8 +26,8 @@ PROCESSORS = 132
 
 
 def sources_for(*tensors):
-    plans = scheduler.plans_for([value_of(each) for each in tensors])
-    launches = [launch for _, launches in plans for launch in launches]
+    work = scheduler.describe_work([value_of(each) for each in tensors])
+    launches = [launch for _, nodes in work for launch in make_plan(nodes)]
     return [each.source for launch in launches for each in Geometry(launch, {}, PROCESSORS).kernels]
 
 

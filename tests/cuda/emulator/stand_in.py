@@ -235,8 +235,9 @@ def _through_numpy(function, args, options):
 
 
 def _uploaded(host):
-    array = ndarray(host.shape, host.dtype)
-    machine.copy_in(_queue(), array.data.ptr, host.tobytes())
+    dense = numpy.array(host, order="K")
+    array = ndarray(dense.shape, dense.dtype, strides=dense.strides)
+    machine.copy_in(_queue(), array.data.ptr, dense.ravel("K").tobytes())
     return array
 
 
