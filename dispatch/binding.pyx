@@ -126,6 +126,9 @@ cdef class Binder:
                 plain = not self.sized[position] and all_fit(self.kinds[position], arg)
             else:
                 plain = fits(self.kinds[position], arg)
+            if not found and self.kinds[position] == TENSOR and self.kinds[0] == OPERAND:
+                # Only numbers came before `out`, and they do not defer to it.
+                plain = False
             if not plain:
                 break
             if self.kinds[position] <= OPERAND:
@@ -153,6 +156,8 @@ cdef class Binder:
             self.convert_argument(position, args[position], device)
             for position in range(self.count)
         ]
+        if self.kinds[0] == TENSOR:
+            return tuple(converted)
         # With no tensor to defer to, Python numbers have their default dtypes.
         for position in range(self.count):
             if self.kinds[position] == OPERAND and isinstance(converted[position], Tensor):
