@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatch import DispatchKey, Layout, Region, all_ops
-from dispatch.graph import Graph, Node, Var, substituted, vars_in
+from dispatch.graph import Graph, Node, Var, substituted
 from dispatch.operators import ROLES
 from fusers.common.borders import borders
 from fusers.common.descriptors import Kind
 from fusers.compiled import program
 from fusers.compiled.backlog import Backlog
 from fusers.compiled.steps import Spot, Storage
-from fusers.passes.batching import is_product
+from fusers.passes.dead_code import value_dependent
 from fusers.passes.grouping import Work, copying, group
 
 _MOST_PENDING = 256
@@ -36,7 +36,7 @@ class Schedule:
         self.graph, self.finals = graph, finals
         self.work = group(graph)
         self.scatters = {op.scatter for op in all_ops()}
-        self.fallible = {node for node in _fallible(graph) if not self.work[node]}
+        self.fallible = {node for node in value_dependent(graph) if not self.work[node]}
         last = max((k for k, node in enumerate(graph.nodes) if node in self.fallible), default=0)
         self.early = set(graph.nodes[:last])
         writes = {node.results[0]: node for node in graph.nodes if node.op in self.scatters}
@@ -65,22 +65,6 @@ def _replaces_all(write: Node) -> bool:
 def _index_of(write: Node) -> tuple[Any, ...]:
     """What picks the elements that a scatter writes from its region; empty if it writes all."""
     return write.args[2] if write.op.schema.arguments[2].type == "Index" else ()
-
-
-def _fallible(graph: Graph) -> set[Node]:
-    """The nodes that worked in the trace and yet may raise, or change shape, on other values."""
-    varying, found = set(graph.inputs), set()
-    for node in graph.nodes:
-        op = node.op
-        if not node.has_effects and varying.isdisjoint(node.operands):
-            continue
-        varying.update(node.results)
-        pairs = zip(op.schema.arguments, node.args, strict=True)
-        indices = tuple([arg for argument, arg in pairs if argument.type == "Index"])
-        is_safe = is_product(op) or (op.is_fusable and not op.pointwise)
-        if node.has_effects or not (is_safe or (indices and varying.isdisjoint(vars_in(indices)))):
-            found.add(node)
-    return found
 
 
 def _extent(spot: Spot) -> tuple[int, int]:

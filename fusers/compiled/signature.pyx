@@ -81,7 +81,7 @@ cpdef object token_of(object leaf):
         return identity_of(leaf)
     try:
         hash(leaf)
-    except TypeError:
+    except (TypeError, ValueError):
         raise Unkeyable(leaf, f"a {kind.__name__}, which is not hashable") from None
     return kind, leaf
 

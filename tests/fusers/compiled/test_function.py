@@ -184,3 +184,29 @@ def test_nderivs_says_how_many_orders_are_compiled(nderivs):
     assert [third(2.0).item(), third(3.0).item()] == [240, 540]
     compiled = [f"\n{'backward of ' * order}f:" in f.debug_info() for order in (1, 2, 3)]
     assert compiled == [order <= nderivs for order in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("check", "error"),
+    [
+        (lambda x, k: x[k], IndexError),
+        (lambda x, k: 2**k, ValueError),
+        (lambda x, k: ops.linalg.cholesky(k[None]), numpy.linalg.LinAlgError),
+    ],
+)
+def test_a_call_whose_result_is_unused_still_raises_on_a_hit(check, error):
+    @fusers.jit
+    def double(x, k):
+        check(x, k)
+        x *= 2
+
+    x = ops.ones(3)
+    double(x, ops.asarray([1]))
+    with pytest.raises(error):
+        double(x, ops.asarray([-9]))
+    assert x.tolist() == [2, 2, 2]
+
+
+def test_a_writable_memoryview_is_named_as_unkeyable():
+    with pytest.raises(TypeError, match="'data'"):
+        fusers.jit(lambda data: 0)(memoryview(bytearray(8)))
