@@ -181,6 +181,7 @@ def asarray(
     requires_grad: bool = False,
     *,
     order: str | None = None,
+    like: Any = None,
 ) -> Tensor:
     """A tensor of `data`. An array is copied unless `copy=False`, which shares its memory. A tensor
     is returned as it is unless it must be converted. `requires_grad=True` makes a new leaf."""
@@ -211,6 +212,7 @@ def array(
     ndmin: int = 0,
     device: Any = None,
     requires_grad: bool = False,
+    like: Any = None,
 ) -> Tensor:
     tensor = asarray(object, dtype, device, copy, order=None if order == "K" else order)
     if tensor.ndim < ndmin:

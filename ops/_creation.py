@@ -61,6 +61,7 @@ def full(
     *,
     device: Any = None,
     requires_grad: bool = False,
+    like: Any = None,
 ) -> Tensor:
     if isinstance(fill_value, Tensor) and device is None:
         device = fill_value.device
@@ -76,6 +77,7 @@ def zeros(
     *,
     device: Any = None,
     requires_grad: bool = False,
+    like: Any = None,
 ) -> Tensor:
     if order == "C" and not (device or requires_grad):
         result = _quick.filled(shape, dtype, 0)
@@ -91,6 +93,7 @@ def ones(
     *,
     device: Any = None,
     requires_grad: bool = False,
+    like: Any = None,
 ) -> Tensor:
     if order == "C" and not (device or requires_grad):
         result = _quick.filled(shape, dtype, 1)
@@ -106,7 +109,9 @@ def _unfilled(layout: Layout, device: Any) -> Tensor:
     return wrap(allocate(get_device(device), layout))
 
 
-def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tensor:
+def empty(
+    shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
+) -> Tensor:
     layout = _quick.c_layout(shape, dtype) if order == "C" else None
     return _unfilled(layout or new_layout(as_shape(shape), dtype, order), device)
 
@@ -174,7 +179,13 @@ def empty_like(
 
 
 def arange(
-    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+    start: Any = None,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    like: Any = None,
 ) -> Tensor:
     if stop is None:
         start, stop = None, start
@@ -233,5 +244,6 @@ def eye(
     order: Any = "C",
     *,
     device: Any = None,
+    like: Any = None,
 ) -> Tensor:
     return adopted(numpy.eye(N, M, k, as_dtype(dtype), order), device)

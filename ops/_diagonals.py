@@ -18,12 +18,18 @@ from ops._views import diagonal, ravel, strided
 __all__ = ["diag", "diagflat", "fill_diagonal", "identity", "trace", "tri", "tril", "triu"]
 
 
-def identity(n: int, dtype: Any = None, *, device: Any = None) -> Tensor:
+def identity(n: int, dtype: Any = None, *, device: Any = None, like: Any = None) -> Tensor:
     return eye(n, dtype=dtype, device=device)
 
 
 def tri(
-    N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, device: Any = None
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = float,
+    *,
+    device: Any = None,
+    like: Any = None,
 ) -> Tensor:
     rows, columns, k = operator.index(N), operator.index(N if M is None else M), operator.index(k)
     k = max(min(k, columns), -rows)

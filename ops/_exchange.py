@@ -70,7 +70,9 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     return asarray(x[...], device=device, copy=copy)
 
 
-def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Tensor:
+def frombuffer(
+    buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0, *, like: Any = None
+) -> Tensor:
     source = lent(buffer) if isinstance(buffer, Tensor) else buffer
     return on_memory_of(numpy.frombuffer(source, dtype, count, offset))
 
@@ -79,15 +81,15 @@ def asanyarray(a: Any, dtype: Any = None, order: str | None = None, **options: A
     return asarray(a, dtype, order=order, **options)
 
 
-def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Tensor:
     return with_rank(asarray(a, dtype, order="C"), 1)
 
 
-def asfortranarray(a: Any, dtype: Any = None) -> Tensor:
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Tensor:
     return with_rank(asarray(a, dtype, order="F"), 1)
 
 
-def require(a: Any, dtype: Any = None, requirements: Any = None) -> Tensor:
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Tensor:
     wanted = {each[0].upper() for each in requirements or ()}
     if wanted >= {"C", "F"}:
         raise ValueError('require: cannot specify both "C" and "F" order')

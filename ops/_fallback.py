@@ -134,6 +134,9 @@ class _Crossing:
         for array, original in (*self.outputs, *self.snapshots):
             if item is array:
                 return original
+        if isinstance(item, numpy.matrix):
+            # As a tensor, its `*` and `**` would mean something else.
+            return item
         if any(numpy.may_share_memory(item, array) for array, _ in self.snapshots):
             # In NumPy this is a view, so a write to the copy would be lost.
             return freeze(asarray(item, device=self.device))

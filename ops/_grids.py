@@ -55,6 +55,7 @@ def fromfunction(
     *,
     dtype: Any = float,
     device: Any = None,
+    like: Any = None,
     **options: Any,
 ) -> Any:
     return function(*meshgrid(*_lines(shape, dtype, device), indexing="ij"), **options)

@@ -44,7 +44,9 @@ _UNWRAPPED = {
 
 def _with_outputs(ufunc: numpy.ufunc) -> Any:
     def call(*args: Any, **options: Any) -> Any:
-        return run_in_numpy(ufunc, args[: ufunc.nin], {"out": args[ufunc.nin :] or None, **options})
+        given = args[ufunc.nin :]
+        out = (*given, *[None] * (ufunc.nout - len(given))) if given else None
+        return run_in_numpy(ufunc, args[: ufunc.nin], {"out": out, **options})
 
     call.__name__ = call.__qualname__ = ufunc.__name__
     call.__module__, call.__doc__ = "ops", ufunc.__doc__
@@ -53,7 +55,8 @@ def _with_outputs(ufunc: numpy.ufunc) -> Any:
 
 def public_names() -> set[str]:
     """NumPy's, less the tools for building and testing NumPy itself."""
-    return {*numpy.__all__, *COMPOSITES} - {"core", "f2py", "test"}
+    names = {*numpy.__all__, *COMPOSITES} - {"core", "f2py", "test"}
+    return {name for name in names if not name.startswith("_") or name.endswith("__")}
 
 
 def lookup(name: str, namespace: dict[str, Any]) -> Any:

@@ -10,6 +10,8 @@ from dispatch.storage cimport Value, allocate, cpu, ready
 from dispatch.tensor cimport Tensor, current, from_number, keys_of, make_view, wrap
 from dispatch.watch cimport watching
 
+from numpy import ndarray
+
 from dispatch import get_op
 from ops._geometry import reshaped as reshaped_layout
 
@@ -100,7 +102,7 @@ def vector(items):
 
 
 cpdef bint needs_stacking(items, int depth=0) except -1:
-    """Whether a nested list holds tensors that NumPy should not simply read."""
+    """Whether a nested list holds tensors or arrays that NumPy should not simply read."""
     if depth == MAX_RANK:
         raise ValueError(
             f"asarray: a tensor has at most {MAX_RANK} dimensions; this list is nested deeper"
@@ -110,5 +112,8 @@ cpdef bint needs_stacking(items, int depth=0) except -1:
             if watching or (<Tensor>item).layout.ndim or keys_of(<Tensor>item) != CPU:
                 return True
         elif isinstance(item, (list, tuple)) and needs_stacking(item, depth + 1):
+            return True
+        elif type(item) is not float and isinstance(item, ndarray) and hasattr(item, "mask"):
+            # NumPy would drop the mask, where stacking refuses it.
             return True
     return False

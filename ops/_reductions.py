@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -54,6 +55,7 @@ _TOTALS = [
     for each in DTYPES
 ]
 _BOOL = as_dtype(bool)
+_COPIED_QUICKLY = 1 << 14
 
 
 def _kept(reduced: Tensor, shape: Axes, axes: Axes) -> Tensor:
@@ -297,14 +299,23 @@ def _position_layout(x: Tensor, axis: int) -> Any:
     return x.shape[:axis] + x.shape[axis + 1 :] or None, numpy.intp
 
 
+def _spared_a_copy(xp: Any, x: Any) -> Any:
+    """`x`, passed off as writable: NumPy's argmax only reads, yet copies a read-only array."""
+    if xp is not numpy or x.size < _COPIED_QUICKLY:
+        return x
+    interface = x.__array_interface__
+    interface["data"] = (interface["data"][0], False)
+    return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=x))
+
+
 _argmax = define(
     "argmax(Tensor x, int axis) -> Tensor",
-    kernel=lambda xp, x, axis: x.argmax(axis),
+    kernel=lambda xp, x, axis: _spared_a_copy(xp, x).argmax(axis),
     meta=_position_layout,
 )
 _argmin = define(
     "argmin(Tensor x, int axis) -> Tensor",
-    kernel=lambda xp, x, axis: x.argmin(axis),
+    kernel=lambda xp, x, axis: _spared_a_copy(xp, x).argmin(axis),
     meta=_position_layout,
 )
 

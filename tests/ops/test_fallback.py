@@ -193,3 +193,52 @@ def test_the_table_of_functions_is_up_to_date():
     written = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
     made, heading = function_table.page(), function_table.FALLBACKS
     assert written.partition(heading)[0] == made.partition(heading)[0]
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_matrix_that_numpy_makes_keeps_its_product():
+    x = ops.asarray([[1.0, 2.0], [3.0, 4.0]])
+    assert (ops.asmatrix(x) * ops.asmatrix(x)).tolist() == [[7, 10], [15, 22]]
+    assert (ops.bmat([[x, x]]) * numpy.ones((4, 1))).tolist() == [[6], [14]]
+
+
+def test_a_ufunc_with_two_results_takes_only_the_first_output():
+    first = ops.zeros(2)
+    fraction, whole = ops.modf(ops.asarray([1.5, -2.25]), first)
+    assert fraction is first
+    assert (first.tolist(), whole.tolist()) == ([0.5, -0.25], [1, -2])
+
+
+def test_masked_arrays_in_a_list_are_refused():
+    with pytest.raises(TypeError, match="MaskedArray"):
+        ops.array([numpy.ma.array([1.0, 2.0], mask=[0, 1])] * 2)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "arange",
+        "array",
+        "asanyarray",
+        "asarray",
+        "ascontiguousarray",
+        "asfortranarray",
+        "eye",
+        "identity",
+        "ones",
+        "require",
+        "tri",
+        "zeros",
+    ],
+)
+def test_creation_takes_like(name):
+    assert_close(getattr(ops, name)(3, like=ops.ones(1)), getattr(numpy, name)(3))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_extremes_of_a_large_view_are_found_where_numpy_finds_them(axis):
+    array = numpy.random.default_rng(0).integers(0, 999, (300, 200))
+    for key in (..., numpy.s_[::-1, 1::2]):
+        x = ops.asarray(array)[key]
+        assert_close(x.argmax(axis), array[key].argmax(axis))
+        assert_close(x.argmin(axis), array[key].argmin(axis))
