@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/pip install --quiet --no-build-isolation --editable
 PACKAGES := dispatch functionalize fusers ops
 
 .PHONY: bench build demo test lint clean test-interop test-sanitize test-wheel test-git-install
@@ -12,8 +13,7 @@ build: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.1"
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[demo,test,lint]"
+	$(INSTALL) ".[demo,test,lint]"
 	touch $@
 
 demo: build
@@ -25,12 +25,12 @@ test: build
 
 # Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
 test-interop: build
-	$(BIN)/pip install --quiet --no-compile --no-build-isolation --editable ".[examples,gpt2,interop]"
+	$(INSTALL) ".[examples,gpt2,interop]" --no-compile
 	$(BIN)/python -m pytest -q tests/interop
 
 # The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
 bench: build
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[bench]"
+	$(INSTALL) ".[bench]"
 	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.training

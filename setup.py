@@ -44,6 +44,9 @@ def extension(source: Path) -> Extension:
 
 
 sources = [source for package in PACKAGES for source in sorted(Path(package).rglob("*.pyx"))]
+# For the Makefile, which builds in place: each editable install would compile everything again.
+if os.getenv("KEYFUSE_BUILT_IN_PLACE"):
+    sources = []
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sources],
