@@ -1,5 +1,6 @@
-from dispatch.operators cimport Operator
+from dispatch.storage cimport Value
 from dispatch.tensor cimport Tensor
 
-cdef Tensor view_by_rule(Operator op, tuple args)
-cdef Tensor view_copy(Tensor base, object region)
+cdef Value memory_of(Tensor target)
+cdef object items_of(object declared, object result)
+cdef object joined(list results)

@@ -4,48 +4,25 @@ from cpython.object cimport PyObject
 
 from dispatch.dtypes cimport enter_isolated, enter_quiet, is_number, leave_quiet
 from dispatch.kernels cimport PythonKernel
-from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape
-from dispatch.operators cimport Kernel, backend_kernel, unobserved
-from dispatch.pointwise cimport result_layout
-from dispatch.state cimport AUTOGRAD, BUILT_IN, Guard, Keys, make_guard, routed
+from dispatch.layout cimport Layout, Region, same_layout
+from dispatch.operators cimport Kernel, Operator, backend_kernel
+from dispatch.state cimport AUTOGRAD, Keys
 from dispatch.storage cimport (
     Device,
     Value,
-    allocate,
     copied,
     cpu,
     get_device,
-    is_shared,
-    meta,
     ready,
     references,
     scheduler,
-    select,
     window,
 )
-from dispatch.tensor cimport (
-    base_of,
-    current,
-    make_view,
-    own,
-    snapshot,
-    wrap,
-)
-from dispatch.writes cimport (
-    check_result,
-    check_writable,
-    pure_arguments,
-    returned,
-    write_back,
-    written_tensors,
-)
-
-from itertools import combinations
-from numbers import Integral
+from dispatch.tensor cimport base_of, current, make_view, own, snapshot, wrap
+from dispatch.writes cimport check_writable, returned, write_back, written_tensors
 
 import numpy
 
-from dispatch.aliasing import overlap
 from dispatch.kernels import split_results
 
 cdef object generic = numpy.generic
@@ -292,232 +269,3 @@ class Link:
                 f"got {getattr(result, 'shape', type(result).__name__)}"
             )
         self.source.copy_(result)
-
-
-cdef class ShapeKernel(PythonKernel):
-    """A Meta kernel. It gets meta tensors, and for each result gives something with a shape and a
-    dtype, the pair `(shape, dtype)`, or a shape. For a scalar result, the pair's shape is None."""
-
-    def __init__(self, function, bint stock=False):
-        super().__init__(function, "meta is called as meta({}), and gives (shape, dtype)")
-        self.stock = stock
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        # The operators that a rule calls are not part of the program, so users' keys skip them.
-        cdef Guard guard = make_guard(0, routed(0) & ~<Keys>BUILT_IN, 0)
-        with guard:
-            result = self.invoke(self.function, op, (), args)
-        if op.is_view and isinstance(result, Tensor) and result.base is base_of(<Tensor>args[0]):
-            return result
-        if op.is_mutable and all([declared.alias for declared in op.schema.returns]):
-            return returned(op, args, None)
-        results = [
-            each if declared.type != "Tensor" or each is None and declared.is_optional
-            else [described(item, args) for item in items_of(declared, each)] if declared.is_list
-            else described(each, args)
-            for declared, each in zip(op.schema.returns, split_results(op, result))
-            if not (op.is_mutable and declared.alias)
-        ]
-        return returned(op, args, results) if op.is_mutable else joined(results)
-
-
-cdef Tensor described(object result, tuple args):
-    cdef Layout layout
-    cdef bint scalar = False
-    if isinstance(result, Tensor):
-        layout, scalar = (<Tensor>result).layout, (<Tensor>result).scalar
-    elif isinstance(result, Layout):
-        layout = result
-    else:
-        shape, dtype = shape_and_dtype(result, args)
-        layout, scalar = Layout(shape or (), dtype), shape is None
-    return wrap(allocate(meta, layout.compact()), None, scalar)
-
-
-cdef bint is_shape(object shape) except -1:
-    return isinstance(shape, (tuple, list)) and all([isinstance(each, Integral) for each in shape])
-
-
-cdef tuple shape_and_dtype(object result, tuple args):
-    if hasattr(result, "shape") and hasattr(result, "dtype"):
-        return result.shape, result.dtype
-    if is_shape(result):
-        given = [each for arg in args for each in (arg if type(arg) is tuple else (arg,))]
-        dtypes = [each.dtype for each in given if isinstance(each, Tensor)]
-        return result, numpy.result_type(*dtypes or [float])
-    if isinstance(result, (tuple, list)) and len(result) == 2:
-        shape = (result[0],) if isinstance(result[0], Integral) else result[0]
-        if (shape is None or is_shape(shape)) and not isinstance(result[1], (tuple, list)):
-            return shape, result[1]
-    raise TypeError(
-        f"meta must give (shape, dtype) or a tensor for each result, got {result!r:.80}"
-    )
-
-
-cdef class Stock(Kernel):
-    """A kernel that an operator's rules imply, the same for every device."""
-
-    def __init__(self):
-        self.stock = True
-
-
-cdef class PointwiseShape(Stock):
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef Layout layout = result_layout(args, op.pointwise.form(args).code)
-        if op.pointwise.form(args).inputs(args) is None:
-            # A number that does not fit: whether that is an error is for NumPy to say.
-            op.pointwise.expression.kernel()(*[
-                numpy.ones(1, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args
-            ])
-        return wrap(allocate(meta, layout), layout, not layout.ndim and op.pointwise.gives_scalars)
-
-
-cdef Tensor view_by_rule(Operator op, tuple args):
-    cdef Tensor source = <Tensor>args[0]
-    layout, offset = op.view(*args)
-    Region(base_of(source).layout, layout, source.offset + offset)
-    return make_view(source, layout, offset)
-
-
-cdef class RuleView(Stock):
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        return view_by_rule(op, args)
-
-
-cdef Tensor view_copy(Tensor base, object region):
-    cdef Layout expected = (<Region>region).base
-    if base.layout.code != expected.code or not same_shape(base.layout, expected):
-        raise ValueError(f"the region is for a base {expected}, got {base.layout}")
-    return wrap(select(current(base).value, <Region>region), (<Region>region).view.compact())
-
-
-cdef class ViewCopy(Stock):
-    """Values are immutable, so the copy can be a window on the same memory."""
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        return view_copy(<Tensor>args[0], args[1])
-
-
-cdef class Convert(Stock):
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef Tensor source = current(<Tensor>args[0])
-        cdef Layout layout = (<Layout>args[1]).compact()
-        cdef Py_ssize_t steps[MAX_RANK]
-        source.layout.stretch(layout, steps)
-        cdef Value value = ready(source.value)
-        if source.dtype.kind == "c" and layout.dtype.kind in "iuf":
-            part = Layout(value.layout.shape, source.dtype.type().real.dtype, value.layout.strides)
-            value = window(value, part, 0)
-        return wrap(copied(value, layout), layout)
-
-
-cdef int store(Tensor target, Tensor source) except -1:
-    cdef Py_ssize_t steps[MAX_RANK]
-    cdef Value value = ready(current(source).value)
-    check_writable(target)
-    source.layout.stretch(target.layout, steps)
-    # A copy lets go of the GIL, and another thread's write to the same base must not be lost.
-    scheduler.lock()
-    try:
-        own(base_of(target))
-        target.place.copy(memory_of(target), value)
-        return write_back(base_of(target))
-    finally:
-        scheduler.unlock()
-
-
-cdef class Copy(Stock):
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        store(<Tensor>args[0], <Tensor>args[1])
-        return args[0]
-
-
-cdef class ThroughPure(Stock):
-    """An in-place or out form: its pure operator, then a copy."""
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef Tensor target = <Tensor>args[op.target]
-        cdef Tensor result = op.pure.dispatch(keys, pure_arguments(op, args))
-        check_result(target.layout, result.layout)
-        store(target, result)
-        return returned(op, args, None)
-
-
-cdef Tensor overwritable(Tensor tensor, Layout layout):
-    """A new base in `layout` with the tensor's value, which a first write will copy."""
-    cdef Value value = current(tensor).value
-    return wrap(copied(value, layout) if is_shared(value) else value, layout)
-
-
-cdef class Scatter(Stock):
-    """`scatter(base, region, *rest)`: the base, after `mutator(view, *rest)` on that region.
-
-    The mutator writes all or nothing, so a spent base can take the write itself.
-    """
-
-    cdef Operator mutator
-
-    def __init__(self, Operator mutator not None):
-        self.stock = True
-        self.mutator = mutator
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef Tensor base = <Tensor>args[0]
-        cdef Region region = <Region>args[1]
-        if base.layout.code != region.base.code or not same_shape(base.layout, region.base):
-            raise ValueError(f"the region is for a base {region.base}, got {base.layout}")
-        if not (base.spent and base.link is None and unobserved(self.mutator, keys)):
-            base = overwritable(base, region.base)
-        target = make_view(base, region.view, region.offset)
-        backend_kernel(self.mutator, keys).call(self.mutator, keys, (target,) + args[2:])
-        return wrap(base.value, base.layout)
-
-
-cdef class OnCopies(Stock):
-    """The pure form of any mutating operator: the new value of each tensor that it writes, then
-    its other results."""
-
-    cdef Operator mutator
-
-    def __init__(self, Operator mutator not None):
-        self.mutator = mutator
-        self.stock = True
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef int position
-        cdef Operator mutator = self.mutator
-        copies = list(args)
-        results = []
-        for first, second in combinations(written_tensors(mutator, args), 2):
-            if overlap(first, second):
-                raise ValueError(
-                    f"{mutator.name}: two arguments that it writes overlap, and it runs on "
-                    "copies, so one write would be lost; copy one, or use functionalize.disabled()"
-                )
-        for position in range(len(args)):
-            if mutator.written >> position & 1:
-                copies[position] = self.copy(args[position])
-                results.append(copies[position])
-        result = backend_kernel(mutator, keys).call(mutator, keys, tuple(copies))
-        for declared, each in zip(mutator.schema.returns, split_results(mutator, result)):
-            if not declared.alias:
-                results.append(each)
-        return joined(results)
-
-    cdef object copy(self, object arg):
-        if type(arg) is tuple:
-            return tuple([self.copy(item) for item in arg])
-        return None if arg is None else overwritable(<Tensor>arg, (<Tensor>arg).layout.compact())
-
-
-cdef class CopyOfView(Stock):
-    """The `*_copy` form of a view operator that has only a kernel."""
-
-    cdef Operator viewer
-
-    def __init__(self, Operator viewer not None):
-        self.viewer = viewer
-        self.stock = True
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        return backend_kernel(self.viewer, keys).call(op, keys, args)

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from dispatch import registry, rules
-from dispatch.backends import ArrayKernel, ShapeKernel
+from dispatch.backends import ArrayKernel
 from dispatch.kernels import CompositeKernel, KeyKernel
 from dispatch.keys import DispatchKey, all_keys, check_key, insert_key, registry_lock
 from dispatch.operators import Kernel, Operator
 from dispatch.registry import Registration, fallthrough
 from dispatch.schema import Schema, SchemaError, parse_schema
+from dispatch.shapes import ShapeKernel
 
 
 def _caller() -> str:

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from dispatch.backends import ShapeKernel, ThroughPure
 from dispatch.kernels import Failing
 from dispatch.keys import BACKENDS, DispatchKey, all_keys, registry_lock, remove_key
 from dispatch.operators import Kernel, Operator
+from dispatch.shapes import ShapeKernel
+from dispatch.stock import ThroughPure
 
 
 class _Fallthrough:

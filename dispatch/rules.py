@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dispatch import backends, registry
+from dispatch import registry, stock
 from dispatch.autograd.derivatives import compile_derivative
+from dispatch.backends import ArrayKernel
 from dispatch.expression import Expression
 from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.pointwise import Pointwise
 from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
-from dispatch.schema import Argument, Schema, SchemaError, parse_schema
+from dispatch.schema import MAX_ARGUMENTS, Argument, Schema, SchemaError, parse_schema
+from dispatch.shapes import ShapeKernel
 from dispatch.signatures import fitted_inverse
 
 if TYPE_CHECKING:
@@ -25,9 +27,9 @@ _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
 _OUT = replace(_WRITTEN, name="out", keyword_only=True)
 _REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
-    "view_copy": backends.ViewCopy,
-    "convert": backends.Convert,
-    "copy": backends.Copy,
+    "view_copy": stock.ViewCopy,
+    "convert": stock.Convert,
+    "copy": stock.Copy,
 }
 
 
@@ -188,22 +190,22 @@ def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | 
     if rules.role in _ROLE_KERNELS:
         everywhere = _ROLE_KERNELS[rules.role]()
     elif rules.scatter_of:
-        everywhere = backends.Scatter(rules.scatter_of)
+        everywhere = stock.Scatter(rules.scatter_of)
     elif rules.view:
-        everywhere = backends.RuleView()
+        everywhere = stock.RuleView()
     real = shapes = everywhere
     if op.pointwise:
         real, shapes = (
-            backends.ArrayKernel(op.pointwise.expression.kernel, True),
-            backends.PointwiseShape(),
+            ArrayKernel(op.pointwise.expression.kernel, True),
+            stock.PointwiseShape(),
         )
     elif rules.reduction:
-        real = backends.ArrayKernel(partial(reduction_kernel, rules.reduction), True)
-        shapes = backends.ShapeKernel(partial(reduction_meta, rules.reduction), True)
+        real = ArrayKernel(partial(reduction_kernel, rules.reduction), True)
+        shapes = ShapeKernel(partial(reduction_meta, rules.reduction), True)
     if kernel := rules.kernel:
-        real = backends.ArrayKernel(lambda namespace: partial(kernel, namespace), True)
+        real = ArrayKernel(lambda namespace: partial(kernel, namespace), True)
     if rules.meta:
-        shapes = backends.ShapeKernel(rules.meta, True)
+        shapes = ShapeKernel(rules.meta, True)
     return real, shapes
 
 
@@ -213,7 +215,8 @@ def _define_in_place_and_out(library: Library, op: Operator) -> None:
     forms = [
         Schema(f"{schema.name}_", schema.overload, (first, *schema.arguments[1:]), (_WRITTEN,))
     ]
-    if all(argument.name != "out" for argument in schema.arguments):
+    names = [argument.name for argument in schema.arguments]
+    if len(names) < MAX_ARGUMENTS and "out" not in names:
         overload = f"{schema.overload}_out".lstrip("_")
         forms.append(Schema(schema.name, overload, (*schema.arguments, _OUT), (_WRITTEN,)))
     for form in forms:
@@ -257,7 +260,7 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
         while registry.find_op(f"{library.namespace}::{schema.full_name}"):
             schema = replace(schema, overload=f"{schema.overload}_derived".lstrip("_"))
         op.functional = library.define(schema, derivative=rules.derivative)
-        kernel = backends.CopyOfView(op) if op.is_view else backends.OnCopies(op)
+        kernel = stock.CopyOfView(op) if op.is_view else stock.OnCopies(op)
         for key in BACKENDS:
             library.impl(op.functional, key, kernel)
     return _pair_by_name(library, op)

@@ -9,7 +9,6 @@ A change travels to the base by that scatter, and from the base to every view wh
 next read.
 """
 
-from dispatch.backends cimport view_by_rule
 from dispatch.layout cimport MAX_RANK, same_layout
 from dispatch.operators cimport Kernel, Operator, backend_kernel, roles, unobserved
 from dispatch.state cimport (
@@ -22,6 +21,7 @@ from dispatch.state cimport (
     keys_below,
     routed,
 )
+from dispatch.stock cimport view_by_rule
 from dispatch.storage cimport is_shared, ready, scheduler
 from dispatch.tensor cimport (
     base_of,
@@ -143,6 +143,8 @@ cdef int take(Keys keys, Tensor target, Tensor result) except -1:
     if (
         target.offset == 0 and same_layout(target.layout, base.layout)
         and same_layout(result.value.layout, base.layout)
+        # A constant result would take the base out of the graph; a scatter keeps it in.
+        and not (keys & AUTOGRAD and needs_gradient(base) and not needs_gradient(result))
     ):
         notice("writing", base, None)
         return replace(keys, current(base), result)

@@ -274,6 +274,9 @@ def clip(
         return positive(a, **options) if low is None else maximum(a, low, **options)
     if low is not None:
         typing = {name: options[name] for name in ("dtype", "casting") if name in options}
+        if a.dtype.kind == "f" and type(low) in NUMBERS and type(high) in NUMBERS:
+            # Between constant bounds NumPy keeps the sign of a zero; a tie gives the last operand.
+            return minimum(high, maximum(low, a, **typing), **options)
         a = maximum(a, low, **typing)
     return minimum(a, high, **options)
 
