@@ -242,9 +242,12 @@ class _Differentiated:
             roots = [root] if (root := edge_of(output)) else []
         nodes = engine.reachable(roots, oldest)
         # The results can be differentiated again exactly when something outside takes part.
+        # The leaves of inner calls are no part of it: nothing holds them any more.
         ours = {leaf for _, leaf in copies}
         nested = outer and any(
-            node.sequence < oldest or (node.is_leaf and node not in ours) for node in nodes
+            node.sequence < oldest
+            or (node.is_leaf and node not in ours and holder_of(node) is not None)
+            for node in nodes
         )
         totals = rebuild(_gradients(roots, [seed], wanted, nodes, nested, nested))
         if not nested:

@@ -347,3 +347,10 @@ def test_retain_grad_fills_grad_after_the_hooks_but_only_in_backward(leaf):
     loss.backward()
     assert_rows(y.grad, 40, 80)
     assert_rows(x.grad, 80, 160)
+
+
+def test_the_leaves_of_an_inner_grad_do_not_make_the_result_need_a_gradient():
+    x, y = ops.asarray(3.0), ops.asarray(5.0)
+    mixed = ops.grad(lambda a: ops.grad(lambda b: (a * b) ** 2)(y))(x)
+    assert mixed.item() == 60
+    assert not mixed.requires_grad
