@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from types import SimpleNamespace
 from typing import Any
 
@@ -182,11 +183,20 @@ _METHODS |= {
 for _name, _method in _METHODS.items():
     extend(_name, _method)
 
+
+def _times_matrix(left: Any, right: Any) -> Any:
+    """`*` beside a `numpy.matrix` is that class's own product."""
+    from ops._fallback import run_in_numpy
+
+    return run_in_numpy(operator.mul, (left, right), {}, is_raw=True)
+
+
 _quick.bind()
 _tensor.bind(
     SimpleNamespace(
         power=_elementwise.power,
         matmul=_products.matmul,
+        times_matrix=_times_matrix,
         get_item=_indexing.get_item,
         set_item=_indexing.set_item,
         assignable=_indexing.assignable,

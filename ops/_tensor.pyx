@@ -56,7 +56,7 @@ cdef Arithmetic add, subtract, multiply, divide, floor_divide, remainder
 cdef Arithmetic bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
 cdef Operator negative, positive, absolute, invert, select
 cdef list comparisons = [None] * 6
-cdef object slow
+cdef object slow, matrix = numpy.matrix
 
 
 cdef Arithmetic arithmetic(str name):
@@ -147,11 +147,15 @@ cdef class Tensor(Base):
     def __mul__(self, other):
         if self.scalar and isinstance(other, (list, tuple)):
             return other * self.__index__()
+        if type(other) is matrix:
+            return slow.times_matrix(self, other)
         return multiply.apply(self, other, other)
 
     def __rmul__(self, other):
         if self.scalar and isinstance(other, (list, tuple)):
             return other * self.__index__()
+        if type(other) is matrix:
+            return slow.times_matrix(other, self)
         return multiply.apply(other, self, other)
 
     def __imul__(self, other):

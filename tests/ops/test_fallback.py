@@ -199,6 +199,8 @@ def test_the_table_of_functions_is_up_to_date():
 def test_a_matrix_that_numpy_makes_keeps_its_product():
     x = ops.asarray([[1.0, 2.0], [3.0, 4.0]])
     assert (ops.asmatrix(x) * ops.asmatrix(x)).tolist() == [[7, 10], [15, 22]]
+    swap = numpy.matrix([[0, 1], [1, 0]])
+    assert ((swap * x).tolist(), (x * swap).tolist()) == ([[3, 4], [1, 2]], [[2, 1], [4, 3]])
     assert (ops.bmat([[x, x]]) * numpy.ones((4, 1))).tolist() == [[6], [14]]
 
 
