@@ -26,7 +26,7 @@ test: build
 # Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
 test-interop: build
 	$(INSTALL) ".[examples,gpt2,interop]" --no-compile
-	$(BIN)/python -m pytest -q tests/interop
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q tests/interop
 
 # The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
 bench: build
