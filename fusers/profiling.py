@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from fusers.common import handle, summary
@@ -47,6 +45,8 @@ class Profile:
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events in Chrome's trace format, for chrome://tracing or Perfetto."""
+        import json  # here, to keep `import ops` quick
+
         events = [
             {
                 "name": event.name,
@@ -59,7 +59,8 @@ class Profile:
             }
             for event in self.events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events}, file)
 
 
 @contextmanager

@@ -124,6 +124,12 @@ class _Power(Ufunc):
                 return table[y](x, **options)
         return super().__call__(*args, **options)
 
+    def as_operator(self, x: Any, y: Any, **options: Any) -> Any:
+        """`x ** y`. NumPy squares an array of booleans to int8, where `power` gives int64."""
+        if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
+            return square(x, **options)
+        return self(x, y, **options)
+
 
 def _power_by_base(x: Tensor, y: Any, out: Tensor) -> Any:
     if type(y) in NUMBERS:

@@ -194,7 +194,7 @@ def _times_matrix(left: Any, right: Any) -> Any:
 _quick.bind()
 _tensor.bind(
     SimpleNamespace(
-        power=_elementwise.power,
+        power=_elementwise.power.as_operator,
         matmul=_products.matmul,
         times_matrix=_times_matrix,
         get_item=_indexing.get_item,

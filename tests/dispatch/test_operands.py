@@ -44,6 +44,15 @@ def test_clip_between_numbers_keeps_the_sign_of_zero(size):
         assert_equal(ops.signbit(actual), numpy.signbit(numpy.clip(zeros, *bounds)))
 
 
+@both_sizes
+def test_booleans_squared_have_numpys_dtypes(size):
+    mask = numpy.arange(size) % 2 == 0
+    assert_equal(ops.asarray(mask) ** 2, mask**2)
+    assert_equal(ops.asarray(mask)[0] ** 2, mask[0] ** 2)
+    assert_equal(ops.power(ops.asarray(mask), 2), numpy.power(mask, 2))
+    assert_equal(3 ** ops.asarray(mask), 3**mask)
+
+
 def test_an_operator_with_no_room_for_out_has_only_its_in_place_form(lib):
     arguments = ", ".join(f"Tensor x{number}" for number in range(64))
     op = lib.define(f"f({arguments}) -> Tensor", expression="x0 + x63")
