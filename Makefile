@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/pip install --quiet --no-build-isolation --editable
 PACKAGES := dispatch functionalize fusers ops
+# The tests start many processes, each of which would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench build demo test lint clean test-interop test-sanitize test-wheel test-git-install
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q $(PACKAGES)
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -26,7 +29,7 @@ test: build
 # Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
 test-interop: build
 	$(INSTALL) ".[examples,gpt2,interop]" --no-compile
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q tests/interop
+	$(BIN)/python -m pytest -q tests/interop
 
 # The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
 bench: build

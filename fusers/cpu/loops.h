@@ -178,11 +178,16 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
         }                                                                                 \
     }
 #define kf_add(a, b) ((a) + (b))
+/* NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
+#define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : (b))
+#define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : (b))
 
 #define KF_FLOATS(T, tag)                                                                 \
     KF_FOLD(kf_fold_add_##tag, T, (T)0, kf_add)                                           \
     KF_FOLD(kf_fold_maximum_##tag, T, (T)-INFINITY, kf_maximum)                           \
     KF_FOLD(kf_fold_minimum_##tag, T, (T)INFINITY, kf_minimum)                            \
+    KF_VECTOR KF_LOOP(kf_fmax_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmax(x, y)) }       \
+    KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
     KF_VECTOR KF_LOOP(kf_minimum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_minimum(x, y)) }
 KF_FLOATS(float, f4)
@@ -220,6 +225,10 @@ static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int 
     {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8, 0},
     {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4, 0},
     {"minimum", "f8", kf_minimum_f8, kf_fold_minimum_f8, 0},
+    {"fmax", "f4", kf_fmax_f4, NULL, 0},
+    {"fmax", "f8", kf_fmax_f8, NULL, 0},
+    {"fmin", "f4", kf_fmin_f4, NULL, 0},
+    {"fmin", "f8", kf_fmin_f8, NULL, 0},
     {"exp", "f4", kf_exp_loop, NULL, 1},
     {"tanh", "f4", kf_tanh_loop, NULL, 1},
     {"erf", "f4", kf_erf_loop, NULL, 1},

@@ -66,6 +66,16 @@ def test_a_lone_reduction_has_the_bits_of_a_planned_one(shape, dtype):
             assert bits(getattr(view, name)()) == bits(getattr(+view, name)())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["maximum", "minimum", "fmax", "fmin"])
+def test_extremes_choose_the_same_zero_wherever_it_lies(name, dtype):
+    pairs = numpy.array([(a, b) for a in SPECIAL[:7] for b in SPECIAL[:7]] * 3, dtype)
+    a, b = ops.asarray(pairs.T, order="C")
+    whole = getattr(ops, name)(a, b)
+    numpy.testing.assert_array_equal(numpy.asarray(whole), getattr(numpy, name)(*pairs.T))
+    assert bits(whole) == bits([getattr(ops, name)(x, y) for x, y in zip(a, b, strict=True)])
+
+
 def hot_formula(x, rate):
     return ops.tanh(x / 3.0 + 0.0) * rate - x * 0.0
 
