@@ -42,7 +42,9 @@ def _script(scenario, args):
     ]
     source = textwrap.dedent(inspect.getsource(scenario))
     call = f"if __name__ == '__main__':\n    {scenario.__name__}(*{args!r})\n"
-    return "\n".join([*kept, source, call])
+    # A suite that was started in the background would pass on an ignored SIGINT.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    return "\n".join([listen, *kept, source, call])
 
 
 class Sandbox:
