@@ -16,13 +16,14 @@ case $how in
 wheel)
     # With no option, `build` makes the sdist, and then the wheel from that alone.
     "$python" -m build --outdir dist "$checkout" >build.log 2>&1 || { cat build.log; exit 1; }
-    requirement="$(echo dist/*.whl)[demo]"
+    requirements=("$(echo dist/*.whl)[demo]")
     ;;
-git) requirement="keyfuse[demo] @ git+file://$checkout" ;;
+# Older pips refuse a name and extras before a URL with no host.
+git) requirements=("git+file://$checkout" tqdm) ;;
 *) echo "usage: $0 wheel|git [pip arguments]" >&2 && exit 2 ;;
 esac
 "$python" -m venv --without-pip env
-"$python" -m pip --python env/bin/python install --quiet --no-compile "$requirement" "${@:2}"
+"$python" -m pip --python env/bin/python install --quiet --no-compile "${requirements[@]}" "${@:2}"
 cp -r "$checkout/examples" .
 
 export KEYFUSE_CACHE_DIR=$work/cache
