@@ -20,7 +20,7 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 demo: build
-	$(BIN)/python examples/char_lstm.py $(TEXT)
+	$(BIN)/python examples/char_lstm.py $(if $(TEXT),"$(TEXT)")
 	$(BIN)/python examples/versus_numpy.py
 
 test: build

@@ -8,6 +8,7 @@ There is no decorator. Without a file it reads the reference text that ships wit
 
 import argparse
 import codecs
+import sys
 import time
 from pathlib import Path
 
@@ -28,18 +29,35 @@ MARKS = [
 ]
 
 
+def encoding_of(data: bytes) -> str | None:
+    """None if the bytes leave it in doubt."""
+    for mark, name in MARKS:
+        if data.startswith(mark):
+            return name
+    if 0 not in data:
+        return "utf-8"
+    # With no mark, only the right reading has ASCII in it, if only spaces, and leaves no zeros.
+    for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
+        text = data.decode(name, "replace")
+        if "\0" not in text and 20 * len(text.encode("ascii", "ignore")) > len(text):
+            return name
+    return None
+
+
 def read_text(path: Path | None, encoding: str | None = None) -> str:
     if path is None:
         from pydoc_data.topics import topics
 
         return "\n".join(topics.values())
     data = path.read_bytes()
-    chosen = encoding or next((name for mark, name in MARKS if data.startswith(mark)), None)
-    if chosen is None and 0 in data:
-        # UTF-16 with no mark: the zero bytes of spaces and line ends tell the byte order.
-        chosen = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+    chosen = encoding or encoding_of(data)
+    if chosen is None:
+        raise ValueError(
+            f"{path} has a zero at byte {data.index(0)}; if it is text, name its encoding with "
+            "--encoding, for example --encoding utf-8 or --encoding utf-16-le"
+        )
     try:
-        text = data.decode(chosen or "utf-8")
+        text = data.decode(chosen)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not {error.encoding} (byte {error.start}); name its encoding with "
@@ -174,6 +192,7 @@ def main() -> None:
         parser.error(f"{options.file} {cause}; name another file, or none for the default text")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
+    sys.stdout.reconfigure(errors="replace")  # the terminal may lack some of the text's letters
     train(text, options.steps, options.seconds)
 
 

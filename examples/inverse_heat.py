@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy
 import scipy.optimize
+from matplotlib.figure import Figure
 
 import ops as np
 
@@ -63,8 +64,6 @@ def experiment(size: int, steps: int) -> tuple[numpy.ndarray, numpy.ndarray]:
 
 
 def plot(fields: dict[str, numpy.ndarray], path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for axes, (title, field) in zip(figure.subplots(1, len(fields)), fields.items(), strict=True):
         image = axes.imshow(field, vmin=0, vmax=1, cmap="inferno")
@@ -85,6 +84,9 @@ def main() -> None:
         parser.error("--size must be at least 8, and --steps at least 1")
     if not options.plot.parent.is_dir():
         parser.error(f"--plot: there is no folder {options.plot.parent}")
+    formats = Figure().canvas.get_supported_filetypes()
+    if options.plot.suffix[1:].lower() not in formats:
+        parser.error(f"--plot: {options.plot} must end in one of .{', .'.join(formats)}")
 
     truth, observed = experiment(options.size, options.steps)
     fields = {"observed": observed, "recovered": recover(observed, options.steps)}

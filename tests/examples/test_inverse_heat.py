@@ -34,8 +34,12 @@ def test_the_script_recovers_the_start_and_plots_it(tmp_path, monkeypatch, capsy
     assert matplotlib.image.imread(picture).std() > 0.1
 
 
-def test_a_missing_folder_is_reported_before_the_work(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["heat", f"--plot={tmp_path / 'absent' / 'heat.png'}"])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("absent/heat.png", "there is no folder"), ("heat.txt", ".png"), ("heat", ".png")],
+)
+def test_a_bad_path_is_reported_before_the_work(name, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["heat", f"--plot={tmp_path / name}"])
     with pytest.raises(SystemExit):
         inverse_heat.main()
-    assert "there is no folder" in capsys.readouterr().err
+    assert cause in capsys.readouterr().err
