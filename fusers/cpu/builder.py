@@ -31,6 +31,7 @@ FLAGS = (
     *(("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ()),
     *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
 )
+_NICENESS = 10
 
 
 class BuildError(OSError):
@@ -60,12 +61,16 @@ class Builder:
         self._changing = threading.RLock()
         self._closed = False
 
-    def build(self, source: str) -> bytes:
-        """The shared library for some Cython source."""
+    def build(self, source: str, in_background: bool = False) -> bytes:
+        """The shared library for some Cython source.
+
+        A worker that is started in the background gives way to the program. One that somebody is
+        waiting for must not, or a busy machine would starve it past the time limit.
+        """
         request = pickle.dumps((source, [*compiler_command(), *FLAGS, *self._includes]))
         was_running = self._pid is not None
         try:
-            reply = self._ask(request)
+            reply = self._ask(request, _NICENESS if in_background else 0)
         except TimeoutError:
             self._stop()
             limit = settings.current.compile_timeout
@@ -75,7 +80,7 @@ class Builder:
         except (EOFError, ConnectionError, pickle.UnpicklingError):
             status = self._stop()
             if was_running:  # it leaves when it has been idle for a while
-                return self.build(source)
+                return self.build(source, in_background)
             raise BuildError(f"the build process ended with status {status}") from None
         except BaseException:
             self._stop()
@@ -84,12 +89,12 @@ class Builder:
             raise BuildError(reply)
         return reply
 
-    def _ask(self, request: bytes) -> bytes | str:
+    def _ask(self, request: bytes, niceness: int) -> bytes | str:
         with self._changing:
             if self._closed:
                 raise BuildError("the interpreter is exiting")
             if self._pid is None:
-                self._start()
+                self._start(niceness)
             channel = self._sockets[0]
         channel.settimeout(settings.current.compile_timeout)
         # A program may have made SIGPIPE fatal.
@@ -102,14 +107,14 @@ class Builder:
                 return pickle.loads(received)
         raise EOFError
 
-    def _start(self) -> None:
+    def _start(self, niceness: int) -> None:
         if not (self._cython and self._cython.origin):
             raise BuildError("Cython is not installed")
         if not sys.executable or getattr(sys, "frozen", False):
             raise BuildError("there is no Python executable to run Cython with")
         _, theirs = self._sockets = socket.socketpair()
         theirs.setblocking(True)
-        arguments = [HEADERS / "worker.py", os.getpid(), self.scratch]
+        arguments = [HEADERS / "worker.py", os.getpid(), niceness, self.scratch]
         arguments.append(Path(self._cython.origin).parents[1])
         with theirs:
             # Unlike fork, this works however much memory the process holds. Without site and

@@ -111,7 +111,7 @@ def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
         return None
     if settings.current.debug >= 3:
         settings.log(f"compiling\n{source}")
-    binary = builder.build(source)
+    binary = builder.build(source, threading.get_ident() == _process.background)
     count_compile()
     with _process.writing:
         if _process.exiting:

@@ -53,7 +53,7 @@ def _build(folder: str, source: str, command: list[str]) -> bytes | str:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def main(parent: str, folder: str, cython_home: str) -> None:
+def main(parent: str, niceness: str, folder: str, cython_home: str) -> None:
     def watch(*_: object) -> None:
         """A parent that was killed, or left by `os._exit`, could not clear up after us."""
         if os.getppid() != int(parent) or select.select([0], [], [], 0)[0]:
@@ -63,7 +63,7 @@ def main(parent: str, folder: str, cython_home: str) -> None:
 
     # Holding a pipe of the user's open would keep its reader waiting.
     os.closerange(3, 1024)
-    os.nice(10)
+    os.nice(int(niceness))
     sys.path.append(cython_home)
     signal.signal(signal.SIGALRM, watch)
     signal.signal(signal.SIGTERM, lambda *_: None)

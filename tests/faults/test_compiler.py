@@ -69,6 +69,17 @@ def test_hanging_compiler_is_stopped_at_the_time_limit(sandbox):
     sandbox.assert_nothing_is_left()
 
 
+@pytest.mark.parametrize(("mode", "niceness"), [("background", 10), ("wait", 0)])
+def test_compiler_gives_way_to_other_work_unless_it_is_waited_for(sandbox, mode, niceness):
+    def scenario():
+        make_hot()
+        wait_until(lambda: os.path.exists("niceness") and os.path.getsize("niceness"))
+
+    sandbox.compiler("nice > niceness")
+    sandbox.run(scenario, KEYFUSE_COMPILE=mode)
+    assert int((sandbox.folder / "niceness").read_text()) == min(os.nice(0) + niceness, 19)
+
+
 def test_warning_made_an_error_is_shown_and_loses_no_work(sandbox):
     def scenario():
         warnings.simplefilter("error")
