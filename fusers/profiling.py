@@ -59,7 +59,7 @@ class Profile:
             }
             for event in self.events
         ]
-        with open(path, "w", encoding="utf-8") as file:
+        with open(os.fspath(path), "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events}, file)
 
 
@@ -73,6 +73,7 @@ def profile(
     """
     result = Profile()
     if trace is not None:
+        trace = os.path.abspath(trace)  # the block may change directory
         result.write_trace(trace)  # a bad path fails now, before the work
     raw: list[tuple[Launch, int, int, int, int]] = []
     handle.watch_launches(raw)

@@ -76,6 +76,18 @@ def test_profile_prints_each_loop_and_writes_a_trace(tmp_path, capsys):
 def test_profile_refuses_a_bad_path_before_the_work(tmp_path):
     with pytest.raises(FileNotFoundError), fusers.profile(tmp_path / "missing" / "trace.json"):
         pytest.fail("the block ran")
+    with pytest.raises(TypeError, match="bool"), fusers.profile(True):
+        pytest.fail("True was taken for the descriptor of standard output")
+
+
+def test_trace_stays_where_it_was_asked_for_when_the_block_changes_directory(tmp_path, monkeypatch):
+    (x,), _ = random_tensors(1000)
+    (tmp_path / "inner").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with fusers.profile("trace.json"):
+        monkeypatch.chdir("inner")
+        fusers.evaluate(x + x)
+    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 1
 
 
 PROGRAM = """\
