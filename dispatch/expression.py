@@ -50,6 +50,11 @@ def _left_shift(number: Any, count: Any) -> Any:
     return number << count
 
 
+def _invert(number: Any) -> Any:
+    """A boolean is negated, as in a tensor. Python's ~True is -2, which is true too."""
+    return not number if isinstance(number, bool) else ~number
+
+
 _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
     ast.Sub: ("subtract", operator.sub),
@@ -65,7 +70,7 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.BitXor: ("bitwise_xor", operator.xor),
     ast.USub: ("negative", operator.neg),
     ast.UAdd: ("positive", operator.pos),
-    ast.Invert: ("invert", operator.invert),
+    ast.Invert: ("invert", _invert),
     ast.Lt: ("less", operator.lt),
     ast.LtE: ("less_equal", operator.le),
     ast.Gt: ("greater", operator.gt),

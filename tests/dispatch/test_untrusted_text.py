@@ -69,6 +69,16 @@ def test_any_expression_is_parsed_or_refused():
     assert ROUNDS / 50 < parsed < ROUNDS / 2
 
 
+@pytest.mark.parametrize("text", ["where(~(k > 0), x, -x)", "x * ~(k > 0)", "x * ~k", "x * ~True"])
+@pytest.mark.parametrize("k", [False, True, -2, 3])
+def test_inverting_a_number_gives_what_inverting_a_numpy_scalar_does(text, k):
+    data = numpy.arange(1.0, 700)
+    names = {"where": numpy.where, "x": data, "k": numpy.asarray(k), "yes": numpy.True_}
+    with dispatch.Library("demo") as lib:
+        op = lib.define("f(Tensor x, Scalar k) -> Tensor", expression=text)
+        assert_close(op(ops.asarray(data), k), eval(text.replace("True", "yes"), names))
+
+
 def random_expression(rng, depth):
     if not depth or rng.random() < 0.15:
         return rng.choice(["x", "x", "y", "y", "k", "0", "2", "-3", "0.5", "True", "300"])
