@@ -11,11 +11,13 @@ import contextlib
 import ctypes
 import itertools
 import os
-import sys
 import weakref
 from pathlib import Path
 
 _serials = itertools.count()
+# Builds of Python for old systems, such as conda's, lack os.memfd_create even where libc has it.
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+_CLOSE_ON_EXEC = 1
 
 
 def _open(path: str) -> ctypes.CDLL:
@@ -26,12 +28,12 @@ def _open(path: str) -> ctypes.CDLL:
 
 
 def _from_memory(binary: bytes) -> ctypes.CDLL:
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+    if not _memfd_create or (descriptor := _memfd_create(b"keyfuse", _CLOSE_ON_EXEC)) < 0:
         raise OSError("no anonymous files")
     # The dynamic loader hands back whatever it has loaded under the same name, and descriptors
     # are reused. So each path is made unique by spelling a serial number in "./" and "/".
     spelling = f"{next(_serials):b}".replace("1", "./").replace("0", "/")
-    with open(os.memfd_create("keyfuse"), "wb", buffering=0) as file:
+    with open(descriptor, "wb", buffering=0) as file:
         if file.write(binary) != len(binary):
             raise OSError("out of memory")
         return _open(f"{os.path.realpath('/proc/self')}/fd/{spelling}{file.fileno()}")

@@ -167,10 +167,15 @@ def test_read_only_noexec_folders_still_serve_their_entries(warm, mounted):
     assert warm.run(one_loop, under=mount) == "0 tier 2"
 
 
-def test_loops_load_where_there_are_no_anonymous_files(warm):
+def test_loops_load_where_anonymous_files_cannot_be_run(warm):
     def scenario():
-        del os.memfd_create
+        def refuse(event, args):
+            if event == "ctypes.dlopen" and str(args[0]).startswith("/proc/"):
+                raise PermissionError(args[0])
+
+        sys.addaudithook(refuse)
         print_tier()
+        assert "/tmp/keyfuse-" in Path("/proc/self/maps").read_text()
 
     assert warm.run(scenario) == "0 tier 2"
     assert not list(warm.temporary.iterdir())
