@@ -17,14 +17,14 @@ from tests.support.manual import ROOT
 TEXT = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
 ENTRIES = re.findall(r"`((?:dispatch|functionalize|fusers|ops|Tensor)\.[\w.]+)(\(.*?\))?`", TEXT)
 LISTED = {name for name, _ in ENTRIES}
-# NumPy gained these after the oldest version that we support.
-RECENT = {"matvec", "vecmat"}
+# NumPy has these in only some of the versions that we support.
+DROPPED = {"row_stack"}
 
 
 def own_names(module):
     if module is dispatch.autograd:
         return set(module.__all__) - set(ops.__all__)
-    return set(module.__all__) - ({*dir(numpy), *RECENT} if module is ops else set())
+    return set(module.__all__) - ({*dir(numpy), *DROPPED} if module is ops else set())
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from dispatch.tensor import value_of
 from fusers.common.pending import pending_count
 
 ROUNDS = 200
+# The interpreter's cache of attributes keeps up to 4,096 names alive, and fills at random.
+clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 WORKING = [
     "x + y",
     "x * number + array",
@@ -86,6 +88,7 @@ def check(statement, names, outcome):
         for _ in range(ROUNDS):
             with outcome():
                 exec(code, dict(names))
+        clear_caches()
         gc.collect()
         exact = [*map(sys.getrefcount, watched), pool_usage()[0], pending_count()]
         return exact, [*map(sys.getrefcount, shared), sys.getallocatedblocks()]

@@ -23,6 +23,7 @@ def programs(path, module):
     ("path", "name"),
     [pytest.param(path, name, id=name) for path in SOURCES for name in programs(path, "numpy")],
 )
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")  # from NumPy 2.5
 def test_a_program_gives_numpys_arrays(path, name, compile_mode):
     compile_mode("never")
     expected, results = programs(path, "numpy")[name](), programs(path, "ops")[name]()
