@@ -27,7 +27,7 @@ MODEL = "distilbert/distilgpt2"
 PROMPT = "The lighthouse keeper opened the door and"
 
 
-def load(name: str) -> tuple[dict[str, Any], dict[str, numpy.ndarray], Tokenizer]:
+def load(name: str) -> tuple[dict[str, Any], dict[str, numpy.ndarray], Any]:
     """The settings, weights and tokenizer in a folder, or else of that model on the hub."""
 
     def locate(file: str) -> Path:
@@ -38,7 +38,9 @@ def load(name: str) -> tuple[dict[str, Any], dict[str, numpy.ndarray], Tokenizer
         raise ValueError(f"expected a model of type 'gpt2', got {config.get('model_type')!r}")
     stored = load_file(locate("model.safetensors"))
     weights = {key.removeprefix("transformer."): value for key, value in stored.items()}
-    return config, weights, Tokenizer.from_str(locate("tokenizer.json").read_text("utf-8"))
+    tokenizer = Tokenizer.from_str(locate("tokenizer.json").read_text("utf-8"))
+    # From tokenizers 1.0, only a compiled tokenizer encodes. transformers needs an older release.
+    return config, weights, tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 class GPT2:
