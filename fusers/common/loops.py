@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product
@@ -14,6 +15,7 @@ from fusers.common.plan import Loop, Operand, Reduction
 # Past this many arrays, results that share nothing are better off in separate loops.
 _MAX_STREAMS = 12
 
+Axes = tuple[int, ...]
 Store = tuple[Access, Access]
 Fold = tuple[int, Access]
 
@@ -55,14 +57,22 @@ def _independent_parts(group: Group) -> list[tuple[list[Store], list[Fold]]]:
     return list(parts.values())
 
 
+@functools.lru_cache(maxsize=256)
+def split_axes(order: Axes, reduced_axes: Axes) -> tuple[Axes, Axes, Axes]:
+    """The outer, reduced and inner axes among `order`, which has no axis of length 1.
+
+    Reduced axes go together, after every kept axis but those that are innermost in memory.
+    """
+    reduced = tuple(axis for axis in order if axis in reduced_axes)
+    inner = order[order.index(reduced[-1]) + 1 :] if reduced else ()
+    return tuple(axis for axis in order if axis not in reduced + inner), reduced, inner
+
+
 def _axis_order(group: Group) -> tuple[list[int], tuple[int, int, int]]:
-    """Reduced axes go together, after every kept axis but those that are innermost in memory."""
-    order = [axis for axis in group.order if group.shape[axis] > 1]
-    reduced = [axis for axis in order if axis in (group.reduced_axes or ())]
-    inner = order[order.index(reduced[-1]) + 1 :] if reduced else []
-    outer = [axis for axis in order if axis not in reduced and axis not in inner]
-    sizes = [math.prod(group.shape[axis] for axis in axes) for axes in (outer, reduced, inner)]
-    return outer + reduced + inner, (sizes[0], sizes[1], sizes[2])
+    moving = tuple(axis for axis in group.order if group.shape[axis] > 1)
+    parts = split_axes(moving, group.reduced_axes or ())
+    outer, reduced, inner = (math.prod(group.shape[axis] for axis in axes) for axes in parts)
+    return [axis for axes in parts for axis in axes], (outer, reduced, inner)
 
 
 def _boxes(

@@ -4,8 +4,9 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 
+from dispatch.layout cimport Layout
 from dispatch.pointwise cimport MAX_INPUTS, Form
-from dispatch.storage cimport Device, allocate
+from dispatch.storage cimport Device, allocate, window
 from fusers.common.handle cimport (
     AGAIN,
     DECLINED,
@@ -25,19 +26,22 @@ from fusers.common.planner import make_plan
 
 cdef enum:
     MAX_PLANS = 512
-    # Work that keeps coming back with new sizes, as in a triangular loop, is not planned for each
-    # unless it is large enough to repay that.
+    # Work that keeps coming back with new sizes, as in a triangular loop, runs one operator at a
+    # time. Each size is planned once its runs have cost about as much as planning does. Costs are
+    # in elements of one operator.
     RESTLESS_MISSES = 24
-    REPAYS_PLANNING = 1 << 16
-    # Sizes repeat after all if they turn up this often among the recent misses.
-    RECENT = 256
-    SIGHTINGS = 8
+    PLANNING_COST = 1 << 17
+    CALL_COST = 1 << 11
+    ACCOUNTS = 1024
     LONE_ELEMENTS = 1 << 13
+
+cdef struct Account:
+    size_t digest
+    Py_ssize_t spent
 
 cdef dict plans = {}
 cdef dict misses = {}
-cdef size_t recent_misses[RECENT]
-cdef size_t miss_turn = 0
+cdef Account accounts[ACCOUNTS]
 cdef object current = settings.current
 cdef Spec spec = Spec()
 
@@ -135,6 +139,17 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     return 0
 
 
+cdef int copy_pieces(tuple pieces, int axis, Value result) except -1:
+    cdef Layout whole = result.layout
+    cdef Py_ssize_t offset = 0
+    cdef Value piece
+    for piece in pieces:
+        part = Layout(piece.layout.shape, whole.dtype, whole.strides)
+        result.device.copy(window(result, part, offset), piece)
+        offset += piece.layout.dims[axis] * whole.steps[axis]
+    return DONE
+
+
 cdef bint compute_alone(Value value, Fuser fuser) except -1:
     if value.work is None:
         return True
@@ -151,6 +166,8 @@ cdef bint compute_alone(Value value, Fuser fuser) except -1:
             data[position] = (<Value>work.inputs[position]).data
             layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
         outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
+    elif work.kind == CONCATENATE:
+        outcome = copy_pieces(work.inputs, work.detail, result)
     if outcome != DONE:
         return outcome == AGAIN and compute_alone(value, fuser)
     counts.launches += 1
@@ -178,29 +195,19 @@ cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except
 
 
 cdef bint is_restless() except -1:
-    """Note a miss, and say whether this is small work whose sizes never seem to repeat."""
-    global miss_turn
-    cdef int place, sightings = 0
-    cdef Work work
+    """Note a miss, and say whether this is small work whose sizes hardly repeat."""
+    cdef Account* account = &accounts[spec.digest % ACCOUNTS]
     if len(misses) > 8 * MAX_PLANS:
         misses.clear()
     count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
-    if count <= RESTLESS_MISSES or spec.elements >= REPAYS_PLANNING:
+    if count <= RESTLESS_MISSES:
         return False
-    for place in range(spec.count):
-        work = <Work>(<Value>spec.values[place]).work
-        # These would each need a plan of their own.
-        if work is not None and (
-            work.kind == CONCATENATE
-            or work.kind == REDUCE and (<Value>spec.values[place]).layout.size > 1
-        ):
-            return False
-    for place in range(RECENT):
-        sightings += recent_misses[place] == spec.digest
-    if sightings >= SIGHTINGS:
+    if account.digest != spec.digest:
+        account[0] = Account(spec.digest, 0)
+    account.spent += spec.elements + CALL_COST
+    if account.spent >= PLANNING_COST:
+        account.spent = 0
         return False
-    miss_turn += 1
-    recent_misses[miss_turn % RECENT] = spec.digest
     return current.compile != "wait" and not watched
 
 
@@ -225,7 +232,7 @@ cdef int specialise(list targets, Value place, Value whole, bint may_step) excep
             return run(prepared, place, whole)
         values = spec.hold()
         digest, key = spec.digest, spec.key()
-        if may_step and is_restless():
+        if may_step and is_restless() and fuser_for(device).tiny:
             return step_by_step(values, place, whole, fuser_for(device))
         nodes = spec.describe(values, place)
         values = None

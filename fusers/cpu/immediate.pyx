@@ -1,27 +1,38 @@
 """Runs one small operator at once, on the first tier's inner loops, with no plan."""
 
 from cpython.object cimport PyObject
-from libc.string cimport memcpy
+from libc.string cimport memset
 
-from dispatch.layout cimport MAX_RANK, Layout, same_shape
+from dispatch.layout cimport MAX_RANK, Layout, ordered, same_layout, same_shape
 from dispatch.pointwise cimport Form
-from dispatch.storage cimport Value
+from dispatch.storage cimport Value, allocate, copied
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
-from fusers.cpu.program cimport InnerLoop, Program, move_tile, run_code
-from fusers.cpu.stage cimport CHUNK_SIZE, Fold, RowFold, fold_slabs
+from fusers.cpu.program cimport Code, InnerLoop, Program, move_tile, run_code
+from fusers.cpu.stage cimport (
+    FLAT,
+    Fold,
+    Lane,
+    Operand,
+    RowFold,
+    Shape,
+    needs_own_chunk,
+    run_units,
+    set_split,
+)
 
+from numpy import can_cast
+
+from fusers.common.loops import split_axes
 from fusers.cpu.inner import find_fold, find_loop
 
 cdef enum:
     TILE = 512
     REGISTERS = 128
-    MOST_CHUNKS = 16
     # In doubles, with a gap so that no two tiles touch.
     TILE_ROOM = 2 * TILE + 8
 
-# The GIL is held throughout, so one set of tiles is enough.
+# The GIL is held throughout, so one set of tiles is enough. It is also a fold's scratch.
 cdef double tiles[REGISTERS][TILE_ROOM]
-cdef double chunk[2 * CHUNK_SIZE]
 cdef dict folds = {}
 
 
@@ -97,45 +108,65 @@ cdef class Immediate(Fuser):
         return DONE
 
     cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:
-        """A whole tensor to one element, chunk by chunk and then their totals, as stages do."""
+        """Runs the stages that a plan would have, with no program, on data in their order."""
         cdef Layout layout = operand.layout
-        cdef Py_ssize_t dims[MAX_RANK]
-        cdef Py_ssize_t strides[MAX_RANK]
-        cdef double totals[2 * MOST_CHUNKS + 2]
-        cdef Py_ssize_t start = 0, count, chunks = 0
-        cdef int axis, ndim = 0
-        cdef char* source
-        if result.layout.size > 1 or layout.code != result.layout.code:
-            return DECLINED
-        if layout.size > MOST_CHUNKS * CHUNK_SIZE:
-            return DECLINED
-        name, _, order = reducing
-        known = folds.get((name, layout.code))
+        cdef int order[MAX_RANK]
+        cdef Py_ssize_t split[3]
+        cdef int axis, part, ndim = 0, code = result.layout.code
+        name, axes, walk = reducing
+        known = folds.get((name, layout.code, code))
         if known is None:
-            loop, data = find_loop(name, (layout.dtype,) * 3)
-            folds[name, layout.code] = loop, data, find_fold(name, layout.dtype)
+            folds[name, layout.code, code] = fold_for(name, layout.dtype, result.layout.dtype)
             return AGAIN
+        if not known:
+            return DECLINED
+        parts = split_axes(tuple([each for each in walk if layout.dims[<int>each] > 1]), axes)
+        for part in range(3):
+            split[part] = 1
+            for axis in <tuple>parts[part]:
+                split[part] *= layout.dims[axis]
+                order[ndim] = axis
+                ndim += 1
+        for axis in range(layout.ndim):
+            if layout.dims[axis] == 1:
+                order[ndim] = axis
+                ndim += 1
+        cdef Layout in_order = ordered(ndim, layout.dims, order, code)
+        if needs_own_chunk(split[2]) or not same_layout(layout, in_order):
+            operand = copied(operand, in_order)
         cdef Fold fold = Fold(
-            0, 0, layout.itemsize,
+            0, 1, in_order.itemsize,
             <InnerLoop><size_t>known[0], <void*><size_t>known[1], <RowFold><size_t>known[2],
         )
-        cdef bint flat = layout.contiguous
-        for axis in order:
-            flat = flat and axis == ndim
-            dims[ndim], strides[ndim] = layout.dims[axis], layout.steps[axis]
-            ndim += 1
-        while start < layout.size:
-            count = min(layout.size - start, CHUNK_SIZE)
-            source = operand.data + start * layout.itemsize if flat else <char*>chunk
-            if not flat:
-                move_tile(
-                    source, operand.data, layout.itemsize, ndim, dims, strides, start, count, False
-                )
-            fold_slabs(&fold, source, 1, count, 1, <char*>totals + chunks * layout.itemsize)
-            start += count
-            chunks += 1
-        if chunks > 1:
-            fold_slabs(&fold, <char*>totals, 1, chunks, 1, result.data)
-        else:
-            memcpy(result.data, totals, layout.itemsize)
+        fold_in_stages(&fold, operand, split, result)
         return DONE
+
+
+cdef tuple fold_for(str name, object source, object target):
+    """Empty if NumPy's cast might differ from that of a loop."""
+    if target.kind != "b" and not can_cast(source, target):
+        return ()
+    return (*find_loop(name, (target,) * 3), find_fold(name, target))
+
+
+cdef int fold_in_stages(Fold* fold, Value source, const Py_ssize_t* split, Value result) except -1:
+    cdef Operand flat = Operand(0, fold.itemsize, FLAT, True, False, 0, NULL)
+    cdef Code nothing = Code(NULL, 0, 0, 0, 0)
+    cdef char* slots[2]
+    cdef Lane lane = Lane(&slots[0], NULL, <char*>tiles)
+    cdef Py_ssize_t size
+    cdef Value target = None
+    cdef Shape shape
+    memset(&shape, 0, sizeof(Shape))
+    shape.operands, shape.operand_count, shape.folds, shape.fold_count = &flat, 1, fold, 1
+    shape.widest, shape.spans = fold.itemsize, split[1]
+    while target is not result:
+        set_split(&shape, split[0], shape.spans, split[2])
+        size = shape.outer * shape.spans * shape.inner
+        target = result
+        if shape.spans > 1:
+            target = allocate(result.device, ordered(1, &size, NULL, result.layout.code))
+        slots[0], slots[1] = source.data, target.data
+        run_units(&shape, &nothing, &lane, 0, shape.units)
+        source = target
+    return 0

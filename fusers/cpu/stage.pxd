@@ -57,10 +57,9 @@ cdef class Stage:
     cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept
 
 
+cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept
+cpdef bint needs_own_chunk(Py_ssize_t inner) noexcept
+cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept
 cdef void run_units(
     const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t stop
-) noexcept nogil
-cdef void fold_slabs(
-    const Fold* fold, char* source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t inner,
-    char* target,
 ) noexcept nogil

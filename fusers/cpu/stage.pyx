@@ -21,14 +21,23 @@ cdef enum:
     GAP = 64
 
 
-def reduction_span(Py_ssize_t reduced, Py_ssize_t inner):
+cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
     """How many rows one stage folds into each partial result."""
     return min(reduced, WIDE_SPAN if inner >= WIDE else CHUNK_SIZE // inner)
 
 
-def needs_own_chunk(Py_ssize_t inner):
+cpdef bint needs_own_chunk(Py_ssize_t inner) noexcept:
     """Whether folding overwrites its source."""
     return 1 < inner < WIDE
+
+
+cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept:
+    shape.outer, shape.reduced, shape.inner = outer, reduced, inner
+    shape.span = reduction_span(reduced, inner)
+    shape.spans = (reduced + shape.span - 1) // shape.span
+    shape.columns = (inner + WIDE_COLUMNS - 1) // WIDE_COLUMNS
+    shape.units = outer * shape.spans * shape.columns
+    shape.unit_size = shape.span * min(inner, WIDE_COLUMNS)
 
 
 @cython.final
@@ -63,12 +72,7 @@ cdef class Stage:
                 <InnerLoop><size_t>loop, <void*><size_t>data, <RowFold><size_t>over_rows,
             )
         if folds:
-            shape.outer, shape.reduced, shape.inner = split
-            shape.span = reduction_span(shape.reduced, shape.inner)
-            shape.spans = (shape.reduced + shape.span - 1) // shape.span
-            shape.columns = (shape.inner + WIDE_COLUMNS - 1) // WIDE_COLUMNS
-            shape.units = shape.outer * shape.spans * shape.columns
-            shape.unit_size = shape.span * min(shape.inner, WIDE_COLUMNS)
+            set_split(shape, split[0], split[1], split[2])
 
     def fetch_ahead(self, int slot, Py_ssize_t offset, int itemsize):
         if self.shape.ahead_count < 4:

@@ -1,5 +1,6 @@
 """CPU results do not depend on the tier, the thread count, the size, or where groups are cut."""
 
+import itertools
 import math
 
 import numpy
@@ -57,13 +58,44 @@ def test_tiers_threads_and_cuts_give_equal_bits(dtype, compile_mode):
     assert fusers.stats().compiled_launches == fusers.stats().launches > 0
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
-@pytest.mark.parametrize("shape", [(513,), (5000,), (61, 130)])
-def test_a_lone_reduction_has_the_bits_of_a_planned_one(shape, dtype):
-    (x,), _ = random_tensors(shape, dtype=dtype)
-    for view in (x, x.T, x[::-1]):
-        for name in ("sum", "prod", "max"):
-            assert bits(getattr(view, name)()) == bits(getattr(+view, name)())
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int8"])
+@pytest.mark.parametrize("shape", [(513,), (5000,), (61, 130), (2700, 3), (5, 1, 9, 140)])
+def test_a_lone_reduction_needs_no_plan_and_has_the_bits_of_a_planned_one(
+    shape, dtype, compile_mode
+):
+    compile_mode("never")
+    (x,), (array,) = random_tensors(shape, dtype=dtype)
+    every = range(len(shape))
+    choices = [axes for count in every for axes in itertools.combinations(every, count + 1)]
+    for view, axes, name in itertools.product(
+        (x, x.T, x[::-1]), choices, ("sum", "prod", "max", "any")
+    ):
+        fusers.reset_stats()
+        alone = bits(getattr(view, name)(axes))
+        assert fusers.stats().plans == 0 or dtype == "float16"
+        assert alone == bits(getattr(+view, name)(axes))
+    assert bits(x) == bits(array)
+
+
+def test_work_of_growing_size_needs_no_plans_and_has_the_bits_of_planned_work(compile_mode):
+    (scores, extra), _ = random_tensors((12, 400), (12, 1), dtype="float32")
+
+    def step(length):
+        odds = ops.exp(ops.concatenate([scores[:, :length] * 0.125, extra], axis=1))
+        return bits(odds / odds.sum(axis=1, keepdims=True) - (odds > 1).mean(axis=0))
+
+    compile_mode("never")
+    for length in range(50, 100):
+        step(length)
+    fusers.reset_stats()
+    stepped = [step(length) for length in range(100, 110) for _ in range(12)]
+    assert fusers.stats().plans == 0
+    for _ in range(100):
+        step(100)
+    assert fusers.stats().plans == 1, "a size that keeps coming back is planned after all"
+    compile_mode("never")
+    assert [step(length) for length in range(100, 110) for _ in range(12)] == stepped
+    assert fusers.stats().plans == 11
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
