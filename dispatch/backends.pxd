@@ -3,4 +3,3 @@ from dispatch.tensor cimport Tensor
 
 cdef Value memory_of(Tensor target)
 cdef object items_of(object declared, object result)
-cdef object joined(list results)

@@ -19,7 +19,7 @@ from dispatch.storage cimport (
     window,
 )
 from dispatch.tensor cimport base_of, current, make_view, own, snapshot, wrap
-from dispatch.writes cimport check_writable, returned, write_back, written_tensors
+from dispatch.writes cimport check_writable, joined, returned, write_back, written_tensors
 
 import numpy
 
@@ -99,10 +99,6 @@ cdef object items_of(object declared, object result):
     if not hasattr(result, "__iter__"):
         raise TypeError(f"its kernel returned {result!r:.60} where the schema has {declared}")
     return result
-
-
-cdef object joined(list results):
-    return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
 cdef class ArrayKernel(PythonKernel):

@@ -11,7 +11,7 @@ from dispatch.state cimport (
     routed,
 )
 from dispatch.tensor cimport Tensor, snapshot
-from dispatch.writes cimport returned
+from dispatch.writes cimport joined, returned
 
 from dispatch.keys import DispatchKeySet
 from dispatch.signatures import keywords_of, misfit
@@ -91,7 +91,7 @@ cdef object checked(Operator op, tuple args, object result):
                 "only a back end's kernel works on arrays"
             )
         results.append(each if wanted.alias else detached(each))
-    return tuple(results) if len(results) > 1 else results[0] if results else None
+    return joined(results)
 
 
 cdef class KeyKernel(PythonKernel):

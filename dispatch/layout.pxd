@@ -67,3 +67,13 @@ cdef inline bint same_layout(Layout a, Layout b) noexcept:
         if a.steps[axis] != b.steps[axis] and a.dims[axis] > 1:
             return a.size == 0
     return True
+
+
+cdef inline Py_ssize_t* put_layout(Py_ssize_t* word, Layout layout) noexcept:
+    """Write words that are equal for the same layouts, and return where they end."""
+    cdef int axis
+    word[0] = layout.ndim << 8 | layout.code
+    for axis in range(layout.ndim):
+        word[1 + 2 * axis] = layout.dims[axis]
+        word[2 + 2 * axis] = layout.steps[axis] if layout.dims[axis] > 1 else 0
+    return word + 1 + 2 * layout.ndim

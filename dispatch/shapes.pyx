@@ -1,13 +1,13 @@
 """Meta kernels written by hand: what a `meta` rule may give, as tensors with no values."""
 
-from dispatch.backends cimport items_of, joined
+from dispatch.backends cimport items_of
 from dispatch.kernels cimport PythonKernel
 from dispatch.layout cimport Layout
 from dispatch.operators cimport Operator
 from dispatch.state cimport BUILT_IN, Guard, Keys, make_guard, routed
 from dispatch.storage cimport allocate, meta
 from dispatch.tensor cimport Tensor, base_of, wrap
-from dispatch.writes cimport returned
+from dispatch.writes cimport joined, returned
 
 from numbers import Integral
 

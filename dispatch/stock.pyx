@@ -1,6 +1,6 @@
 """The kernels that operators' rules imply: views, copies, scatters and derived forms."""
 
-from dispatch.backends cimport joined, memory_of
+from dispatch.backends cimport memory_of
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_shape
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
@@ -20,6 +20,7 @@ from dispatch.tensor cimport base_of, current, make_view, own, wrap
 from dispatch.writes cimport (
     check_result,
     check_writable,
+    joined,
     pure_arguments,
     returned,
     write_back,

@@ -8,3 +8,8 @@ cdef int check_result(Layout target, Layout result) except -1
 cdef tuple pure_arguments(Operator op, tuple args)
 cdef object returned(Operator op, tuple args, object others)
 cdef int write_back(Tensor base) except -1
+
+
+cdef inline object joined(list results):
+    """A call's results as it returns them: None, the only one, or a tuple."""
+    return tuple(results) if len(results) > 1 else results[0] if results else None

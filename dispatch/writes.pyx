@@ -65,7 +65,7 @@ cdef object returned(Operator op, tuple args, object others):
     by_alias = {argument.alias: arg for argument, arg in zip(op.binder.arguments, args)}
     rest = iter(others or ())
     results = [by_alias[each.alias] if each.alias else next(rest) for each in op.schema.returns]
-    return tuple(results) if len(results) > 1 else results[0] if results else None
+    return joined(results)
 
 
 cdef int write_back(Tensor base) except -1:

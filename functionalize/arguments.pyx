@@ -7,7 +7,7 @@ that spans their part of the base. Where that part begins is of no concern to th
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
-from dispatch.layout cimport Layout
+from dispatch.layout cimport Layout, put_layout
 from dispatch.tensor cimport Tensor, base_of, make_view, needs_gradient
 from functionalize.handles cimport is_linked
 
@@ -25,15 +25,6 @@ cdef Tensor spanning(list members, Py_ssize_t low, Py_ssize_t high):
     member = make_view(base, span, low)
     member.follows_gradient = any([(<Tensor>each).follows_gradient for each in members])
     return member
-
-
-cdef inline Py_ssize_t* put(Py_ssize_t* word, Layout layout) noexcept:
-    cdef int axis
-    word[0] = layout.ndim << 8 | layout.code
-    for axis in range(layout.ndim):
-        word[1 + 2 * axis] = layout.dims[axis]
-        word[2 + 2 * axis] = layout.steps[axis] if layout.dims[axis] > 1 else 0
-    return word + 1 + 2 * layout.ndim
 
 
 @cython.final
@@ -80,7 +71,7 @@ cdef class Arguments:
             tensor = <Tensor>self.tensors[position]
             word[0] = <Py_ssize_t><void*>tensor.place
             word[1] = tensor.scalar | needs_gradient(tensor) << 1
-            word = put(word + 2, tensor.layout)
+            word = put_layout(word + 2, tensor.layout)
         if self.owners is not None:
             firsts, relations = {}, []
             for position, tensor in enumerate(self.tensors):

@@ -177,13 +177,19 @@ cdef Tensor scattered(Tensor base, Region region, Tensor source):
 cdef object remembered_layout = lru_cache(1024)(reduced_layout)
 
 
+cpdef int folding_code(str name, Layout source, Device device, int code) except -2:
+    """The dtype in which a loop reduces to `code`, or -1 if the back end should do it."""
+    if source.size <= fuser_for(device).tiny:
+        return -1
+    # Summed in float16 itself, a long sum would stall.
+    return FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code
+
+
 cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object dtype):
     cdef Layout layout, given = source.layout
-    cdef int code = code_of(dtype)
-    if given.size <= max(fuser_for(source.place).tiny, 0):
+    cdef int code = code_of(dtype), wide = folding_code(name, given, source.place, code)
+    if wide < 0:
         return None
-    # Summed in float16 itself, a long sum would stall.
-    cdef int wide = FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code
     if not keepdims and axes == tuple(range(given.ndim)):
         layout = <Layout>scalar_layouts[wide]
     else:

@@ -11,7 +11,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp
 
-from dispatch.layout cimport Layout, Region, same_layout
+from dispatch.layout cimport Region, put_layout, same_layout
 from dispatch.pointwise cimport Form
 from dispatch.storage cimport is_alone, references, select
 from fusers.common.pending cimport CONCATENATE, INPUT, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
@@ -54,15 +54,6 @@ cdef int resolve_view(Value value) except -1:
 cdef inline Py_ssize_t first_input(Work work) noexcept:
     """A scatter's base is not part of the work: the caller has dealt with it."""
     return work.kind == SCATTER
-
-
-cdef inline Py_ssize_t* put_layout(Py_ssize_t* word, Layout layout) noexcept:
-    cdef int axis
-    word[0] = layout.ndim << 8 | layout.code
-    for axis in range(layout.ndim):
-        word[1 + 2 * axis] = layout.dims[axis]
-        word[2 + 2 * axis] = layout.steps[axis] if layout.dims[axis] > 1 else 0
-    return word + 1 + 2 * layout.ndim
 
 
 cdef inline size_t mix(size_t digest, size_t word) noexcept:

@@ -14,6 +14,7 @@ from dispatch.pointwise import cast_form
 from dispatch.storage import Value, allocate, get_device
 from dispatch.tensor import wrap
 from fusers.common.descriptors import Kind, Reducing
+from fusers.common.key import folding_code
 from fusers.interface import get_fuser
 
 
@@ -73,8 +74,7 @@ class _Lowering:
             return Work(Kind.CONCATENATE, pieces, node.args[1])
         if op.reduction:
             source, axes = node.args[:2]
-            in_float16 = layout.dtype.char == "e" and op.reduction in ("add", "multiply")
-            if in_float16 or source.layout.size <= max(get_fuser(device).tiny, 0):
+            if folding_code(op.reduction, source.layout, source.device, layout.code) != layout.code:
                 return None
             return Work(Kind.REDUCE, (source,), Reducing(op.reduction, axes, node.order))
         region = node.args[1]

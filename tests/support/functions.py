@@ -4,7 +4,7 @@ import random
 
 import numpy
 
-from tests.support.programs import DTYPES, SHAPES, _fitting, _formula, _view
+from tests.support.programs import DTYPES, SHAPES, _formula, _view, _write
 
 
 def random_function(xp, seed, steps=12):
@@ -16,18 +16,8 @@ def random_function(xp, seed, steps=12):
                 pool.append(_view(xp, rng, x))
             elif choice < 4:
                 pool.append(_formula(xp, rng, pool, x))
-            elif choice == 4:
-                target = _view(xp, rng, x)
-                target[...] = _formula(xp, rng, pool, target)
-            elif choice == 5:
-                target = _view(xp, rng, x)
-                source = _fitting(xp, rng, pool, target.shape)
-                # NumPy itself misses some overlaps of 1-D operands, so it gets a copy.
-                target[...] = numpy.array(source) if xp is numpy else source
-            elif choice == 6:
-                target = rng.choice([x, _view(xp, rng, x)])
-                target += xp.asarray(_fitting(xp, rng, pool, target.shape), dtype=target.dtype)
-                target %= 19
+            elif choice < 7:
+                _write(xp, rng, pool, x, choice - 4)
             elif choice == 7:
                 rows = [rng.randrange(len(x)) for _ in range(2)]
                 x[rows] = x[rows[::-1]] + 1

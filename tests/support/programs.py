@@ -65,6 +65,20 @@ def _formula(xp, rng, pool, x):
     return xp.clip(x, -20, 20)
 
 
+def _write(xp, rng, pool, x, way):
+    target = _view(xp, rng, x)
+    if way == 0:
+        target[...] = _formula(xp, rng, pool, target)
+    elif way == 1:
+        source = _fitting(xp, rng, pool, target.shape)
+        # NumPy itself misses some overlaps of 1-D operands, so it gets a copy.
+        target[...] = numpy.array(source) if xp is numpy else source
+    else:
+        target = x if rng.random() < 0.3 else target
+        target += xp.asarray(_fitting(xp, rng, pool, target.shape), dtype=target.dtype)
+        target %= 19
+
+
 def _step(xp, rng, pool, reads):
     x = rng.choice(pool)
     choice = rng.randrange(14)
@@ -72,18 +86,8 @@ def _step(xp, rng, pool, reads):
         pool.append(_view(xp, rng, x))
     elif choice < 6:
         pool.append(_formula(xp, rng, pool, x))
-    elif choice == 6:
-        target = _view(xp, rng, x)
-        target[...] = _formula(xp, rng, pool, target)
-    elif choice == 7:
-        target = _view(xp, rng, x)
-        source = _fitting(xp, rng, pool, target.shape)
-        # NumPy itself misses some overlaps of 1-D operands, so it gets a copy.
-        target[...] = numpy.array(source) if xp is numpy else source
-    elif choice == 8:
-        target = _view(xp, rng, x)
-        target += xp.asarray(_fitting(xp, rng, pool, target.shape), dtype=target.dtype)
-        target %= 19
+    elif choice < 9:
+        _write(xp, rng, pool, x, choice - 6)
     elif choice == 9:
         x[tuple(rng.randrange(size) for size in x.shape)] = rng.randrange(9)
     elif choice == 10 and x.size < 20_000:
