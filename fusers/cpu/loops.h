@@ -4,18 +4,7 @@ math functions that it computes slowly.
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
 at `steps`, may have stride 0. */
 #include "functions.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__) && (__GNUC__ >= 12 || __clang_major__ >= 18)
-#define KF_VECTOR __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#define kf_has_fma() (__builtin_cpu_supports("fma") && __builtin_cpu_supports("avx2"))
-#elif defined(__aarch64__)
-#define KF_VECTOR
-#define kf_has_fma() 1
-#else
-#define KF_VECTOR
-#define kf_has_fma() 0
-#endif
-#define KF_PLAIN
+#include "vectors.h"
 
 typedef void (*kf_loop)(char **, const Py_ssize_t *, const Py_ssize_t *, void *);
 #define KF_LOOP(name) \
@@ -166,8 +155,16 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
         for (; i < n; i++) total = combine(total, x[i]);                                  \
         return total;                                                                     \
     }                                                                                     \
+    KF_INLINE void name##_short(const T *x, Py_ssize_t rows, Py_ssize_t n, T *restrict totals) { \
+        for (Py_ssize_t row = 0; row < rows; row++) totals[row] = name##_block(x + row * n, n);  \
+    }                                                                                     \
     KF_VECTOR static void name(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target) { \
-        for (Py_ssize_t row = 0; row < rows; row++) {                                     \
+        /* With a length that it knows, the compiler sums a vector of rows at once. */    \
+        const Py_ssize_t terms = start == 0 ? n : 0;                                      \
+        if (terms == 2) name##_short((const T *)source, rows, 2, (T *)target);            \
+        else if (terms == 3) name##_short((const T *)source, rows, 3, (T *)target);       \
+        else if (terms == 4) name##_short((const T *)source, rows, 4, (T *)target);       \
+        else for (Py_ssize_t row = 0; row < rows; row++) {                                     \
             const T *x = (const T *)source + row * n;                                     \
             T total = 0;                                                                  \
             for (Py_ssize_t done = 0; done < n; done += 1024) {                           \

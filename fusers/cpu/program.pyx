@@ -1,21 +1,15 @@
 """A program: the inner loops that compute one tile. Also, moving strided data to and from tiles."""
 
 cimport cython
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, labs
-from libc.string cimport memcpy
+from libc.stdlib cimport calloc, free
 
 from dispatch.layout cimport MAX_RANK
 
-cdef struct Wide:
-    uint64_t low, high
-
-ctypedef fused Item:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-    Wide
+cdef extern from "moves.h":
+    void kf_move_rows(
+        void* tile, char* memory, int itemsize, Py_ssize_t rows, Py_ssize_t row_stride,
+        Py_ssize_t count, Py_ssize_t stride, bint to_memory,
+    ) noexcept nogil
 
 
 cdef void* zeroed(size_t nbytes) except NULL:
@@ -56,45 +50,6 @@ cdef class Program:
         free(self.code.steps)
 
 
-cdef inline void move_rows(
-    Item* tile, char* memory, Py_ssize_t rows, Py_ssize_t row_stride, Py_ssize_t count,
-    Py_ssize_t stride, bint to_memory,
-) noexcept nogil:
-    cdef Py_ssize_t index
-    cdef Py_ssize_t row
-    cdef Item item
-    if rows > 3 and 0 < labs(row_stride) < labs(stride):
-        # A transposed operand: go along its own rows, so that each cache line is visited once.
-        for index in range(count):
-            if to_memory:
-                for row in range(rows):
-                    (<Item*>(memory + row * row_stride))[0] = tile[row * count + index]
-            else:
-                for row in range(rows):
-                    tile[row * count + index] = (<Item*>(memory + row * row_stride))[0]
-            memory += stride
-        return
-    while rows:
-        if stride == sizeof(Item) and count > 8:
-            if to_memory:
-                memcpy(memory, tile, count * sizeof(Item))
-            else:
-                memcpy(tile, memory, count * sizeof(Item))
-        elif to_memory:
-            for index in range(count):
-                (<Item*>(memory + index * stride))[0] = tile[index]
-        elif stride == 0:
-            item = (<Item*>memory)[0]
-            for index in range(count):
-                tile[index] = item
-        else:
-            for index in range(count):
-                tile[index] = (<Item*>(memory + index * stride))[0]
-        tile += count
-        memory += row_stride
-        rows -= 1
-
-
 cdef void move_tile(
     char* tile, char* memory, int itemsize, int ndim, const Py_ssize_t* dims,
     const Py_ssize_t* strides, Py_ssize_t start, Py_ssize_t count, bint to_memory,
@@ -115,16 +70,7 @@ cdef void move_tile(
         run, rows = min(count, dims[last] - index[last]), 1
         if ndim > 1 and run == dims[last]:
             rows = min(count // run, dims[last - 1] - index[last - 1])
-        if itemsize == 8:
-            move_rows(<uint64_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
-        elif itemsize == 4:
-            move_rows(<uint32_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
-        elif itemsize == 1:
-            move_rows(<uint8_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
-        elif itemsize == 2:
-            move_rows(<uint16_t*>tile, row, rows, row_stride, run, strides[last], to_memory)
-        else:
-            move_rows(<Wide*>tile, row, rows, row_stride, run, strides[last], to_memory)
+        kf_move_rows(tile, row, itemsize, rows, row_stride, run, strides[last], to_memory)
         tile += rows * run * itemsize
         start += rows * run
         count -= rows * run
