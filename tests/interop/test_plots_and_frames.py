@@ -58,6 +58,8 @@ TABLES = {
     "new column": lambda x: frame().assign(d=x[:, 4]),
     "mask": lambda x: frame()[pandas.Series(x[:, 4] > 0)],
     "iloc": lambda x: frame().iloc[x[:, 4].argsort()],
+    "iloc of one row": lambda x: frame().iloc[int(x[:, 4].argmax())],
+    "scalar results": lambda x: pandas.Series([float(row.max()) for row in x]),
     "arithmetic": lambda x: frame()["a"] * x[:, 4],
     "arithmetic with a scalar": lambda x: frame() - x.max(),
     "groupby": lambda x: frame().groupby(pandas.Series(x[:, 4] > 0)).sum(),
