@@ -49,12 +49,12 @@ from ops import (
     _convert,
     _creation,
     _cuda,  # noqa: F401
+    _decompositions,  # noqa: F401
     _elementwise,
     _fourier,  # noqa: F401
     _gradients,  # noqa: F401
     _indexing,
     _joining,
-    _lapack,  # noqa: F401
     _methods,  # noqa: F401
     _pickling,  # noqa: F401
     _products,

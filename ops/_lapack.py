@@ -8,40 +8,44 @@ import numpy
 
 from dispatch import Operator
 from ops._convert import asarray
-from ops._creation import eye
-from ops._elementwise import select_where
 from ops._library import define
 from ops._products import conjugated
 from ops._tensor import Tensor
 
 
-def _dtype(*matrices: Tensor) -> numpy.dtype[Any]:
-    """Checks the arguments, of which the first must be square, and gives LAPACK's dtype."""
-    shape = matrices[0].shape
-    if any(each.ndim < 2 for each in matrices) or shape[-1] != shape[-2]:
-        raise numpy.linalg.LinAlgError(f"expected square matrices, got shape {shape}")
+def lapack_dtype(*matrices: Tensor) -> numpy.dtype[Any]:
+    """Checks that the arguments are matrices, and gives the dtype of results."""
+    if any(each.ndim < 2 for each in matrices):
+        shapes = [each.shape for each in matrices]
+        raise numpy.linalg.LinAlgError(f"expected matrices, got shapes {shapes}")
     if any(each.dtype == "f2" for each in matrices):
         raise TypeError("array type float16 is unsupported in linalg")
     return numpy.result_type(*[a.dtype if a.dtype.kind in "fc" else "f8" for a in matrices])
 
 
-def _square(a: Tensor) -> Any:
+def _dtype(a: Tensor, *others: Tensor) -> numpy.dtype[Any]:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise numpy.linalg.LinAlgError(f"expected square matrices, got shape {a.shape}")
+    return lapack_dtype(a, *others)
+
+
+def square_layout(a: Tensor) -> Any:
     return a.shape, _dtype(a)
 
 
-def _adjoint(a: Tensor) -> Tensor:
+def adjoint(a: Tensor) -> Tensor:
     return conjugated(a.mT)
 
 
-def _halved_lower(a: Tensor) -> Any:
+def halved_lower(a: Tensor) -> Any:
     size = a.shape[-1]
     below = numpy.tri(size, k=-1) + 0.5 * numpy.eye(size)
     return a * asarray(below, a.real.dtype, a.device)
 
 
-def _to_lower(grad: Tensor) -> Any:
+def to_lower(grad: Tensor) -> Any:
     """From the gradient of a Hermitian matrix, that of the triangle which LAPACK reads."""
-    return _halved_lower(grad + _adjoint(grad))
+    return halved_lower(grad + adjoint(grad))
 
 
 def _solution_layout(a: Tensor, b: Tensor) -> Any:
@@ -52,8 +56,8 @@ def _solution_layout(a: Tensor, b: Tensor) -> Any:
 
 
 def _by_system(grad: Tensor, a: Tensor, out: Tensor, needs: tuple[bool, bool]) -> Any:
-    by_b = solve(_adjoint(a), grad)
-    return -(by_b @ _adjoint(out)) if needs[0] else None, by_b
+    by_b = solve(adjoint(a), grad)
+    return -(by_b @ adjoint(out)) if needs[0] else None, by_b
 
 
 solve: Operator = define(
@@ -65,20 +69,20 @@ solve: Operator = define(
 inv = define(
     "inv(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.inv(a),
-    meta=_square,
-    derivative=lambda grad, out: -(_adjoint(out) @ grad @ _adjoint(out)),
+    meta=square_layout,
+    derivative=lambda grad, out: -(adjoint(out) @ grad @ adjoint(out)),
 )
 
 
 def _by_factor(grad: Tensor, out: Tensor) -> Any:
-    upper = _adjoint(out)
-    return _to_lower(solve(upper, _adjoint(solve(upper, _halved_lower(upper @ grad)))))
+    upper = adjoint(out)
+    return to_lower(solve(upper, adjoint(solve(upper, halved_lower(upper @ grad)))))
 
 
 cholesky = define(
     "cholesky(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.cholesky(a),
-    meta=_square,
+    meta=square_layout,
     derivative=_by_factor,
 )
 
@@ -94,13 +98,13 @@ def _cofactors(xp: Any, a: Any) -> Any:
 
 
 def _by_cofactors(grad: Tensor, a: Tensor, out: Tensor) -> Any:
-    inverse, out = _adjoint(inv(a)), conjugated(out)
+    inverse, out = adjoint(inv(a)), conjugated(out)
     return (grad * out).sum((-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
 
 
 # The determinant's derivative, which a singular matrix has too.
 cofactors = define(
-    "cofactors(Tensor a) -> Tensor", kernel=_cofactors, meta=_square, derivative=_by_cofactors
+    "cofactors(Tensor a) -> Tensor", kernel=_cofactors, meta=square_layout, derivative=_by_cofactors
 )
 det = define(
     "det(Tensor a) -> Tensor",
@@ -114,7 +118,7 @@ def _by_logarithm(grad: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Ten
     scale = grad[1]
     if a.dtype.kind == "c":
         scale = scale + 1j * (grad[0] * conjugated(out[0])).imag
-    return scale[..., None, None] * _adjoint(inv(a))
+    return scale[..., None, None] * adjoint(inv(a))
 
 
 slogdet = define(
@@ -122,22 +126,4 @@ slogdet = define(
     kernel=lambda xp, a: tuple(xp.linalg.slogdet(a)),
     meta=lambda a: [(a.shape[:-2] or None, each) for each in (_dtype(a), _dtype(a).char.lower())],
     derivative=_by_logarithm,
-)
-
-
-def _by_spectrum(grad: tuple[Tensor, Tensor], out: tuple[Tensor, Tensor]) -> Any:
-    values, vectors = out
-    on_diagonal = eye(values.shape[-1], dtype=bool, device=values.device)
-    gaps, turns = values[..., None, :] - values[..., None], _adjoint(vectors) @ grad[1]
-    # Equal eigenvalues do no harm to a function of the eigenvalues alone.
-    mixing = turns / select_where(on_diagonal | ((gaps == 0) & (turns == 0)), 1, gaps)
-    inner = select_where(on_diagonal, grad[0][..., None], mixing)
-    return _to_lower(vectors @ inner @ _adjoint(vectors))
-
-
-eigh = define(
-    "eigh(Tensor a) -> (Tensor, Tensor)",
-    kernel=lambda xp, a: tuple(xp.linalg.eigh(a)),
-    meta=lambda a: ((a.shape[:-1], _dtype(a).char.lower()), _square(a)),
-    derivative=_by_spectrum,
 )

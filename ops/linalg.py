@@ -12,7 +12,7 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from ops import _contractions, _diagonals, _lapack, _views
+from ops import _contractions, _decompositions, _diagonals, _lapack, _views
 from ops._contractions import tensordot, vecdot
 from ops._convert import as_tensor, cast, copy, has_gradient
 from ops._creation import eye
@@ -25,9 +25,10 @@ from ops._ufunc import deliver
 from ops._views import matrix_transpose
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "matmul",
-    "matrix_norm", "matrix_power", "matrix_transpose", "multi_dot", "norm", "outer", "slogdet",
-    "solve", "tensordot", "trace", "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",
+    "inv", "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_transpose", "multi_dot",
+    "norm", "outer", "pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "trace",
+    "vecdot", "vector_norm",
 ]  # fmt: skip
 __all__ += [name for name in numpy.linalg.__all__ if name not in __all__]
 
@@ -48,6 +49,22 @@ class SlogdetResult(NamedTuple):
 class EighResult(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
 
 
 def solve(a: Any, b: Any) -> Any:
@@ -75,7 +92,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     a = as_tensor(a)
     if UPLO.upper() == "L" or (UPLO.upper() == "U" and has_gradient(a)):
-        return EighResult(*_lapack.eigh(a if UPLO.upper() == "L" else conjugated(a.mT)))
+        return EighResult(*_decompositions.eigh(a if UPLO.upper() == "L" else conjugated(a.mT)))
     # The other triangle gives other signs to the vectors.
     return EighResult(*run_in_numpy(numpy.linalg.eigh, (a, UPLO), {}))
 
@@ -84,6 +101,54 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     if has_gradient(a):
         return eigh(a, UPLO).eigenvalues
     return run_in_numpy(numpy.linalg.eigvalsh, (a, UPLO), {})
+
+
+def eig(a: Any) -> EigResult:
+    return EigResult(*_decompositions.eig(a))
+
+
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues if has_gradient(a) else run_in_numpy(numpy.linalg.eigvals, (a,), {})
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode in ("reduced", "complete"):
+        return QRResult(*_decompositions.qr(a, mode == "complete"))
+    if mode == "r" and has_gradient(a):
+        return qr(a).R
+    return run_in_numpy(numpy.linalg.qr, (a, mode), {})
+
+
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian:
+        return run_in_numpy(numpy.linalg.svd, (a, full_matrices, compute_uv, True), {})
+    return SVDResult(*_decompositions.svd(a, bool(full_matrices))) if compute_uv else svdvals(a)
+
+
+def svdvals(x: Any, /) -> Any:
+    return _decompositions.svdvals(x)
+
+
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> Any:
+    a = as_tensor(a)
+    cutoff = options.get("rtol", 1e-15) if rcond is None else rcond
+    is_plain = options.keys() <= ({"rtol"} if rcond is None else set())
+    if hermitian or not is_plain or not a.size or numpy.ndim(cutoff):
+        return run_in_numpy(numpy.linalg.pinv, (a, rcond, hermitian), options)
+    if cutoff is None:
+        cutoff = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps
+    return _decompositions.pinv(a, float(cutoff))
+
+
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    a, b = as_tensors((a, b))
+    eps = math.ulp(1.0)
+    # As in LAPACK, a cutoff that is no fraction stands for the unit of rounding.
+    cutoff = eps * max(a.shape, default=1) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
+    x, *rest = _decompositions.lstsq(a, b[:, None] if b.ndim == 1 else b, float(cutoff))
+    return x[:, 0] if b.ndim == 1 else x, *rest
 
 
 def matrix_power(a: Any, n: int) -> Any:
@@ -166,8 +231,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         raise ValueError(f"norm: takes one or two axes, got {len(axes)}")
     if ord in (None, "fro", "f"):
         return _of_vectors(x, 2, axes, keepdims)
+    if ord in (2, -2, "nuc"):
+        values = svdvals(_views.moveaxis(x, axes, (-2, -1)))
+        result = _of_vectors(values, 1 if ord == "nuc" else ord * math.inf, (-1,), False)
+        return _views.expand_dims(result, axes) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
-        return run_in_numpy(numpy.linalg.norm, (x, ord, axes, keepdims), {})
+        raise ValueError(f"norm: invalid order {ord!r} for matrices")
     sums = absolute(x).sum(axes[abs(ord) != 1], keepdims=True)
     return _of_vectors(sums, math.copysign(math.inf, ord), axes, keepdims)
 

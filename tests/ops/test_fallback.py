@@ -58,7 +58,7 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
         lambda x: numpy.unwrap(x),
         lambda x: ops.histogram([1, 2, 3], weights=x),
         lambda x: ops.poly([x[0], 1]),
-        lambda x: ops.linalg.svd(x[None]),
+        lambda x: ops.linalg.cond(x[None]),
         lambda x: ops.modf(x),
         lambda x: ops.maximum.accumulate(x),
         lambda x: ops.vectorize(lambda y: y * x[0])([1.0]),
