@@ -15,6 +15,7 @@ from ops._creation import full, zeros_like
 from ops._elementwise import select_where
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate
+from ops._library import named
 from ops._products import conjugated
 from ops._rearranging import with_rank
 from ops._reductions import total_dtype
@@ -69,8 +70,7 @@ def _cumulative(op: Operator, identity: int) -> Any:
             raise ValueError(f"{function.__name__}: shape {x.shape} needs an axis")
         return _running(op, x, axis, dtype, out, identity if include_initial else None)
 
-    function.__name__ = function.__qualname__ = op.schema.name.replace("cum", "cumulative_")
-    return function
+    return named(op.schema.name.replace("cum", "cumulative_"), function)
 
 
 cumulative_sum, cumulative_prod = (

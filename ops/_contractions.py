@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ops._convert import asarray
 from ops._elementwise import multiply
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, join
@@ -27,7 +28,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 def vdot(a: Any, b: Any, /) -> Any:
     a, b = as_tensors((a, b))
-    return product(conjugated(ravel(a)), ravel(b))
+    return product(conjugated(a.ravel()), b.ravel())
 
 
 def inner(a: Any, b: Any, /) -> Any:
@@ -99,7 +100,7 @@ def cross(
     a, b = as_tensors((a, b))
     u, v = (x if k == -1 and x.ndim else moveaxis(x, k, -1) for x, k in ((a, axisa), (b, axisb)))
     if u.shape[-1] == v.shape[-1] == 2:
-        return u[..., 0] * v[..., 1] - u[..., 1] * v[..., 0]
+        return asarray(u[..., 0] * v[..., 1] - u[..., 1] * v[..., 0])
     if not u.shape[-1] == v.shape[-1] == 3:
         return run_in_numpy(numpy.cross, (a, b, axisa, axisb, axisc), {})
     p, q = [u[..., k : k + 1] for k in range(3)], [v[..., k : k + 1] for k in range(3)]

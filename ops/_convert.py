@@ -19,7 +19,9 @@ from ops._tensor import Tensor
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
+ARRAYS = (Tensor, numpy.ndarray)
 _SEQUENCES = (list, tuple)
+_array_without_warnings = numpy.errstate(all="ignore")(numpy.array)
 
 convert = define(
     "convert(Tensor x, Layout layout) -> Tensor",
@@ -51,9 +53,8 @@ def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
     """`data` itself if it is a tensor. Anything but an array goes to the device of `like`."""
     if isinstance(data, Tensor):
         return data
-    return asarray(
-        data, device=None if like is None or type(data) is numpy.ndarray else like.device
-    )
+    device = None if like is None or type(data) is numpy.ndarray else like.device
+    return _from_data(data, None, device, None, None)
 
 
 def has_gradient(x: Any) -> bool:
@@ -64,21 +65,27 @@ def has_gradient(x: Any) -> bool:
 def layout_like(x: Tensor, dtype: Any = None, order: str | None = "K") -> Layout:
     """The layout of a copy of `x` in NumPy's order "C", "F", "A" or "K"."""
     layout, order = x.layout, (order or "K").upper()
-    if order == "K":
+    if order == "K" or (order == "C" and layout.ndim < 2):
         return layout.compact(-1 if dtype is None else code_of(dtype))
     if order == "A":
-        order = "F" if is_fortran(x) and not layout.contiguous else "C"
+        order = "F" if is_only_fortran(x) else "C"
     return new_layout(layout.shape, layout.dtype if dtype is None else dtype, order)
 
 
 def new_layout(shape: tuple[int, ...], dtype: Any, order: str | None = "C") -> Layout:
     if order not in ("C", "F", "c", "f", None):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    return Layout(shape, dtype, order=range(len(shape))[::-1] if order in ("F", "f") else None)
+    if order in ("F", "f"):
+        return Layout(shape, dtype, order=range(len(shape))[::-1])
+    return _quick.c_layout(shape, dtype) or Layout(shape, dtype)
 
 
 def is_fortran(x: Tensor) -> bool:
     return x.layout == new_layout(x.shape, x.dtype, "F")
+
+
+def is_only_fortran(x: Tensor) -> bool:
+    return not x.layout.contiguous and is_fortran(x)
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
@@ -132,6 +139,8 @@ def astype(
 
 
 def _conformed(x: Tensor, dtype: Any, order: str | None, device: Any, copy: bool | None) -> Tensor:
+    if dtype is order is device is None and not (copy or is_scalar(x)):
+        return x
     layout = layout_like(x, dtype, order)
     fits = x.dtype == layout.dtype and (order in (None, "K", "A") or x.layout == layout)
     moves = device is not None and get_device(device) is not device_of(x)
@@ -150,7 +159,11 @@ def adopted(fresh: numpy.ndarray[Any, Any], device: Any = None) -> Tensor:
 
 def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
     if isinstance(data, _SEQUENCES) and copy is not False:
-        if dtype is device is order is None and (vector := _quick.vector(data)) is not None:
+        if (
+            dtype is order is None
+            and device in (None, "cpu")
+            and (vector := _quick.vector(data)) is not None
+        ):
             return vector
         if _quick.needs_stacking(data):
             from ops._joining import stack
@@ -168,9 +181,8 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
         tensor = from_array(data, place, False)
         warn_if_imaginary_is_lost(tensor, dtype or tensor.dtype)
         return _conformed(tensor, dtype, order, None, None)
-    with numpy.errstate(all="ignore"):
-        fresh = numpy.array(data, dtype, order=order or "K")  # type: ignore[call-overload]
-    return adopted(fresh, place)
+    make = numpy.array if dtype is None else _array_without_warnings
+    return adopted(make(data, dtype, order=order or "K"), place)  # type: ignore[call-overload]
 
 
 def asarray(

@@ -1,22 +1,28 @@
-"""`einsum`, two operands at a time: a matrix product where there is one, else a fused sum."""
+"""`einsum`, two operands at a time: a matrix product where there is one, else a fused sum.
+
+Subscripts and shapes settle every step, so the steps are worked out once and kept as a function.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
 from dispatch import Layout
+from dispatch.operators import ROLES
+from dispatch.tensor import is_scalar
 from ops._convert import as_dtype, cast
 from ops._joining import as_tensors
 from ops._products import product
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver
-from ops._views import permute, strided
+from ops._views import permute, reshape, strided
 
 __all__ = ["einsum"]
 
@@ -26,11 +32,17 @@ _UNNAMED = "".join(chr(0x100 + k) for k in range(64))
 
 
 class _Term(NamedTuple):
+    """An operand or an intermediate result: its axes, and how to make it from the operands."""
+
     labels: str
-    tensor: Tensor
+    make: Callable[[list[Tensor]], Tensor]
+
+    def then(self, labels: str, step: Callable[..., Tensor], *args: Any) -> _Term:
+        make = self.make
+        return _Term(labels, lambda operands: step(make(operands), *args))
 
 
-class _Plan(NamedTuple):
+class _Parsed(NamedTuple):
     inputs: tuple[str, ...]
     output: str
     sizes: dict[str, int]
@@ -50,8 +62,7 @@ def _expanded(labels: str, ndim: int) -> str:
     return before + _UNNAMED[:extra][::-1] + after
 
 
-@functools.lru_cache(maxsize=1024)
-def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
+def _parsed(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Parsed:
     given, arrow, output = subscripts.replace(" ", "").partition("->")
     if given.count(",") + 1 != len(shapes):
         raise ValueError(f"einsum: {subscripts!r} does not fit {len(shapes)} operands")
@@ -71,35 +82,37 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
         raise ValueError(
             f"einsum: each output subscript in {subscripts!r} must be an input's, once"
         )
-    return _Plan(inputs, output, sizes)
+    return _Parsed(inputs, output, sizes)
 
 
-def _arranged(term: _Term, labels: str) -> Tensor:
-    """A view with these axes: repeated labels become a diagonal, and missing ones get size 1."""
-    if term.labels == labels:
-        return term.tensor
-    if sorted(term.labels) == sorted(labels):
-        permuted: Tensor = permute(term.tensor, tuple(map(term.labels.index, labels)))
-        return permuted
-    x, shape, strides = term.tensor, dict.fromkeys(labels, 1), dict.fromkeys(labels, 0)
-    for label, size, stride in zip(term.labels, x.shape, x.strides, strict=True):
-        if label in shape:
-            shape[label] = size
-            strides[label] += stride
-    view: Tensor = strided(x, Layout([*shape.values()], x.dtype, [*strides.values()]), 0)
-    return view
+def _diagonals(x: Tensor, own: str, kept: str) -> Any:
+    """A view with one axis for each kept label, however many it has in `x`."""
+    shape = [x.shape[own.index(label)] for label in kept]
+    steps = list(zip(own, x.strides, strict=True))
+    strides = [sum(step for each, step in steps if each == label) for label in kept]
+    return strided(x, Layout(shape, x.dtype, strides), 0)
 
 
-def _reshaped(x: Tensor, shape: list[int]) -> Any:
-    return x if x.shape == tuple(shape) else x.reshape(*shape)
+def _arranged(term: _Term, labels: str) -> _Term:
+    """A view with these axes, of which those that the term lacks have size 1."""
+    present = "".join([label for label in labels if label in term.labels])
+    if present != term.labels:
+        term = term.then(present, permute, tuple(map(term.labels.index, present)))
+    if present != labels:
+        key = tuple([slice(None) if label in present else None for label in labels])
+        term = term.then(labels, operator.getitem, key)
+    return term
 
 
 def _summed(term: _Term, needed: str) -> _Term:
     axes = tuple([k for k, label in enumerate(term.labels) if label not in needed])
-    if not axes:
-        return term
     labels = "".join([label for label in term.labels if label in needed])
-    return _Term(labels, term.tensor.sum(axes, term.tensor.dtype))
+    return term.then(labels, lambda x: ROLES.sum(x, axes, False, x.dtype)) if axes else term
+
+
+def _combined(labels: str, op: Callable[..., Tensor], a: _Term, b: _Term) -> _Term:
+    left, right = a.make, b.make
+    return _Term(labels, lambda operands: op(left(operands), right(operands)))
 
 
 def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term:
@@ -111,16 +124,20 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
     if not inner or not ((rows and columns) if batch else (rows or columns)):
         longer, shorter = (a, b) if len(a.labels) >= len(b.labels) else (b, a)
         labels = "".join(dict.fromkeys(longer.labels + shorter.labels))
-        return _summed(_Term(labels, _arranged(a, labels) * _arranged(b, labels)), needed)
+        a, b = _arranged(a, labels), _arranged(b, labels)
+        return _summed(_combined(labels, operator.mul, a, b), needed)
 
-    def matrices(term: _Term, *groups: str) -> Tensor:
-        shape = [sizes[each] for each in batch]
-        shape += [math.prod([sizes[each] for each in group]) for group in groups]
-        return _reshaped(_arranged(term, batch + "".join(groups)), shape)
+    def matrices(term: _Term, *groups: str) -> _Term:
+        """One axis for each group. Without rows or without columns, this is a vector."""
+        term = _arranged(term, batch + "".join(groups))
+        shape = [math.prod(map(sizes.__getitem__, each)) for each in (*batch, *groups) if each]
+        return term if len(shape) == len(term.labels) else term.then("", reshape, tuple(shape))
 
     labels = batch + rows + columns
-    flat = product(matrices(a, rows, inner), matrices(b, inner, columns))
-    return _Term(labels, _reshaped(flat, [sizes[each] for each in labels]))
+    flat = _combined(labels, product, matrices(a, rows, inner), matrices(b, inner, columns))
+    if len(rows) < 2 and len(columns) < 2:
+        return flat
+    return flat.then(labels, reshape, tuple([sizes[each] for each in labels]))
 
 
 def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tuple[int, int]:
@@ -131,6 +148,22 @@ def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tu
         return math.prod(map(sizes.__getitem__, labels)), math.prod(map(sizes.__getitem__, kept))
 
     return min([(j, k) for k in range(len(terms)) for j in range(k)], key=cost)
+
+
+@functools.lru_cache(maxsize=1024)
+def _planned(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Term:
+    inputs, output, sizes = _parsed(subscripts, shapes)
+    terms = []
+    for place, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
+        # An axis that is broadcast has no part in the operand.
+        kept = "".join({each: 0 for each, n in zip(labels, shape, strict=True) if n == sizes[each]})
+        term = _Term(labels, operator.itemgetter(place))
+        terms.append(term if kept == labels else term.then(kept, _diagonals, labels, kept))
+    while len(terms) > 1:
+        first, second = _cheapest_pair(terms, output, sizes)
+        b, a = terms.pop(second), terms.pop(first)
+        terms.append(_contracted(a, b, output + "".join([term.labels for term in terms]), sizes))
+    return _arranged(_summed(terms[0], output), output)
 
 
 def einsum(
@@ -146,23 +179,16 @@ def einsum(
     else:
         subscripts, tensors = ",".join(map(_spelled, operands[1::2])), as_tensors(operands[:-1:2])
         subscripts += f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
-    inputs, output, sizes = _plan(subscripts, tuple([each.shape for each in tensors]))
-    if dtype is None:
-        dtype = numpy.result_type(*[x.dtype for x in (*tensors, out) if x is not None])
-    dtype, terms = as_dtype(dtype), []
-    for labels, x in zip(inputs, tensors, strict=True):
-        if x.dtype != dtype:
+    plan = _planned(subscripts, tuple([each.shape for each in tensors]))
+    dtypes = {x.dtype for x in (*tensors, out) if x is not None}
+    if dtype is not None or len(dtypes) > 1:
+        dtype = numpy.result_type(*dtypes) if dtype is None else as_dtype(dtype)
+        for x in tensors:
             check_cast("einsum", x.dtype, dtype, casting)
-        # An axis that is broadcast has no part in the operand.
-        kept = "".join(
-            {each: 0 for each, n in zip(labels, x.shape, strict=True) if n == sizes[each]}
-        )
-        terms.append(_Term(kept, _arranged(_Term(labels, cast(x, dtype)), kept)))
-    while len(terms) > 1:
-        first, second = _cheapest_pair(terms, output, sizes) if len(terms) > 2 else (0, 1)
-        b, a = terms.pop(second), terms.pop(first)
-        terms.append(_contracted(a, b, output + "".join([term.labels for term in terms]), sizes))
-    result = _arranged(_summed(terms[0], output), output)
+        tensors = [cast(x, dtype) for x in tensors]
+    result = plan.make(tensors)
     if order in ("C", "F") and len(tensors) > 1:
-        result = result.astype(dtype, order, copy=False)
-    return deliver("einsum", result if result.ndim else result[()], out, casting)
+        result = result.astype(result.dtype, order, copy=False)
+    return deliver(
+        "einsum", result if result.ndim or is_scalar(result) else result[()], out, casting
+    )

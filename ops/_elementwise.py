@@ -106,7 +106,7 @@ _SMALL_POWERS: dict[float, Ufunc] = {
     3: ufunc("cube", lambda x: 3 * square(x), "x ** 3"),
     4: ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4"),
 }
-_INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
+INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
 class _Power(Ufunc):
@@ -119,7 +119,7 @@ class _Power(Ufunc):
             and type(y := args[1]) in (int, float)
         ):
             kind = x.dtype.kind
-            table = _INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
+            table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
             if y in table and (kind in "fc" or (kind in "iu" and type(y) is int)):
                 return table[y](x, **options)
         return super().__call__(*args, **options)
@@ -280,8 +280,11 @@ def clip(
         return positive(a, **options) if low is None else maximum(a, low, **options)
     if low is not None:
         typing = {name: options[name] for name in ("dtype", "casting") if name in options}
-        if a.dtype.kind == "f" and type(low) in NUMBERS and type(high) in NUMBERS:
-            # Between constant bounds NumPy keeps the sign of a zero; a tie gives the last operand.
+        # Zeros of two signs tie. NumPy keeps a real value between constant bounds, and otherwise
+        # gives the bound. `maximum` gives its last operand if real, and its first if complex.
+        if a.dtype.kind == "c" or (
+            a.dtype.kind == "f" and type(low) in NUMBERS and type(high) in NUMBERS
+        ):
             return minimum(high, maximum(low, a, **typing), **options)
         a = maximum(a, low, **typing)
     return minimum(a, high, **options)

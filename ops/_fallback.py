@@ -17,10 +17,12 @@ from dispatch.autograd import is_grad_enabled
 from dispatch.dtypes import code_of
 from dispatch.expression import NUMBERS
 from dispatch.tensor import freeze, is_scalar, read
-from ops._convert import asarray
+from ops._convert import ARRAYS, adopted, asarray
 from ops._tensor import Tensor
 from ops._ufunc import Ufunc
 
+_NUMPY_VALUES, _NUMPY_NUMBERS = (numpy.ndarray, numpy.generic), (numpy.number, numpy.bool)
+_CALLBACKS = (FunctionType, MethodType, functools.partial, Ufunc)
 _PLAIN = frozenset({*NUMBERS, str, type(None)})
 _WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
 
@@ -39,7 +41,7 @@ def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
 
 
 def _is_discrete(result: Any) -> bool:
-    if isinstance(result, numpy.ndarray | numpy.generic):
+    if isinstance(result, _NUMPY_VALUES):
         return result.dtype.kind in "biu"
     if isinstance(result, list | tuple):
         return all(map(_is_discrete, result))
@@ -107,7 +109,7 @@ class _Crossing:
             code_of(item.dtype)
             if hasattr(item, "mask"):
                 raise TypeError(f"a {type(item).__name__} is not supported: pass its .filled()")
-        elif isinstance(item, FunctionType | MethodType | functools.partial | Ufunc):
+        elif isinstance(item, _CALLBACKS):
             # A callback may bring in tensors of its own.
             return lambda *args, **options: _mapped(self.lower, item(*args, **options))
         return item
@@ -121,14 +123,14 @@ class _Crossing:
             )
 
     def lower_output(self, item: Any) -> Any:
-        if not isinstance(item, Tensor | numpy.ndarray):
+        if not isinstance(item, ARRAYS):
             return item
         self.outputs.append((numpy.array(self.lower(item)), item))
         return self.outputs[-1][0]
 
     def lift(self, item: Any) -> Any:
-        if isinstance(item, numpy.number | numpy.bool):
-            return asarray(item, device=self.device)[()]
+        if isinstance(item, _NUMPY_NUMBERS):
+            return adopted(numpy.array(item), self.device)[()]
         if not isinstance(item, numpy.ndarray):
             return Archive(item) if type(item).__name__ == "NpzFile" else item
         for array, original in (*self.outputs, *self.snapshots):
@@ -137,7 +139,9 @@ class _Crossing:
         if isinstance(item, numpy.matrix):
             # As a tensor, its `*` and `**` would mean something else.
             return item
-        if any(numpy.may_share_memory(item, array) for array, _ in self.snapshots):
+        if not item.flags.owndata and any(
+            numpy.may_share_memory(item, array) for array, _ in self.snapshots
+        ):
             # In NumPy this is a view, so a write to the copy would be lost.
             return freeze(asarray(item, device=self.device))
         if isinstance(item, numpy.memmap):
@@ -158,7 +162,8 @@ def run_in_numpy(
     device, out = options.pop("device", None), options.pop("out", None)
     options.pop("overwrite_input", None)
     first = [crossing.lower_output(each) for each in args[:writes_first]]
-    args, options = _mapped(crossing.lower, (args[writes_first:], options))
+    args = _mapped(crossing.lower, tuple(args[writes_first:]))
+    options = options and _mapped(crossing.lower, options)
     if out is not None:
         options["out"] = _mapped(crossing.lower_output, out)
     if is_raw:

@@ -1,22 +1,89 @@
-"""Coordinate grids, and the objects that build tensors from an index."""
+"""Evenly spaced points, coordinate grids, and the objects that build tensors from an index."""
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 from dispatch.expression import NUMBERS
-from ops._convert import as_dtype, cast
+from ops._convert import adopted, as_dtype, as_tensor, asarray, cast
 from ops._creation import arange, as_shape, zeros
+from ops._elementwise import floor, power, select_where
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate, stack
 from ops._rearranging import with_rank
 from ops._tensor import Tensor
-from ops._views import broadcast_to, moveaxis, reshape
+from ops._views import broadcast_to, expand_dims, moveaxis, reshape
 
-__all__ = ["c_", "fromfunction", "indices", "meshgrid", "mgrid", "ogrid", "r_"]
+__all__ = [
+    "c_", "fromfunction", "indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid", "r_",
+]  # fmt: skip
+
+
+def _spaced(start: Any, stop: Any, num: int, endpoint: Any, device: Any) -> tuple[Tensor, Any]:
+    """Points along the first axis, and their step, by the same arithmetic as NumPy's."""
+    if type(start) in NUMBERS and type(stop) in NUMBERS:
+        with numpy.errstate(all="ignore"):
+            fresh, size = numpy.linspace(start, stop, num, endpoint, retstep=True)
+        size = size if type(size) is float else asarray(size, device=device)[()]
+        return adopted(fresh, device), size
+    ends = [end if type(end) in NUMBERS else as_tensor(end) for end in (start, stop)]
+    device = device or next((x.device for x in ends if getattr(x, "device", "cpu") != "cpu"), None)
+    dtype = numpy.result_type(*[getattr(end, "dtype", end) for end in ends])
+    dtype = dtype if dtype.kind in "fc" else numpy.dtype(float)
+    start, stop = (asarray(end, dtype, device) for end in ends)
+    span, gaps = stop - start, num - 1 if endpoint else num
+    counts = arange(num, dtype=dtype, device=span.device)[(..., *[None] * span.ndim)]
+    if gaps <= 0:
+        return counts * span + start, math.nan
+    step = span / gaps
+    # A step that underflows would put every point at the start.
+    points = select_where((step == 0).any(), counts / gaps * span, counts * step) + start
+    if endpoint:
+        points[-1] = stop
+    return points, step
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: Any = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    if (num := operator.index(num)) < 0:
+        raise ValueError(f"linspace: the number of samples must not be negative, got {num}")
+    points, step = _spaced(start, stop, num, endpoint, device)
+    points = moveaxis(points, 0, axis) if axis else points
+    if dtype is not None:
+        dtype = as_dtype(dtype)
+        points = cast(floor(points) if dtype.kind in "iu" else points, dtype)
+    return (points, step) if retstep else points
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if type(base) not in NUMBERS and (base := as_tensor(base)).ndim:
+        given = as_tensors((start, stop, base))
+        start, stop, base = (with_rank(x, max(each.ndim for each in given)) for x in given)
+        base = expand_dims(base, axis)
+    points = power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return points if dtype is None else cast(points, as_dtype(dtype))
 
 
 def meshgrid(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Tensor
-from ops._rows import add_rows
+from ops._host import add_rows, uncopied
 
 Index = tuple[Any, ...]
 
@@ -55,8 +55,8 @@ def _rows(x: Any, index: Index) -> Any:
 
 
 def take(xp: Any, x: Any, index: Index) -> Any:
-    rows = _rows(x, index)
-    return x[index] if rows is None or not x.size else x.take(rows, 0)
+    rows = _rows(x, index) if x.ndim > 1 and x.size else None
+    return x[index] if rows is None else x.take(uncopied(rows), 0)
 
 
 def _broadcast(values: Any, shape: tuple[int, ...]) -> Any:
@@ -79,6 +79,12 @@ def _added_quickly(x: Any, index: Index, values: Any) -> bool:
     return True
 
 
+def _is_paired(x: Any, index: Index, values: Any) -> bool:
+    """Whether this is one value for each place in a vector, which NumPy's `at` is quick at."""
+    places = index[0] if len(index) == x.ndim == values.ndim == 1 else None
+    return type(places) is numpy.ndarray and places.dtype != bool and places.shape == values.shape
+
+
 def _apart(x: Any, operand: Any) -> Any:
     """Operands can overlap `x` when its memory is shared, and NumPy does not always notice."""
     overlaps = type(operand) is numpy.ndarray and numpy.may_share_memory(x, operand)
@@ -91,7 +97,7 @@ def put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None
         x[index] = values
     elif values is None:
         getattr(xp, combine).at(x, index)
-    elif xp is not numpy:
+    elif xp is not numpy or _is_paired(x, index, values):
         getattr(xp, combine).at(x, index, values)
     elif combine != "add" or not _added_quickly(x, index, values):
         if values.ndim:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy
 
 from dispatch import Layout, Operator, Region, get_op
-from dispatch.autograd import is_grad_enabled
 from dispatch.expression import NUMBERS
-from dispatch.tensor import device_of, from_array, from_number, is_scalar, make_view, read
-from ops._convert import as_tensor, asarray, cast, warn_if_imaginary_is_lost
+from dispatch.tensor import device_of, from_number, make_view, read
+from ops._convert import as_tensor, asarray, cast, has_gradient, warn_if_imaginary_is_lost
 from ops._creation import arange, zeros
 from ops._elementwise import select_where
 from ops._index_kernels import Index, axes_used, find_last_writes, take, take_meta
+from ops._keys import as_index
 from ops._library import define
 from ops._regions import (
     Piece,
@@ -123,7 +122,7 @@ def _by_base(grad: Tensor, region: Region, index: Index, combine: str | None) ->
     _check_differentiable(region, combine)
     if combine is None:
         grad = overwritable(grad, region.base)
-        _assign(make_view(grad, region.view, region.offset), index, 0)
+        assign_at(make_view(grad, region.view, region.offset), index, 0)
     return grad
 
 
@@ -151,38 +150,6 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     return tuple(_nonzero(a))
 
 
-def _entry(entry: Any, x: Tensor) -> Any:
-    """One part of a key as an integer, a slice, None, Ellipsis or a tensor."""
-    kind = type(entry)
-    if kind is int or entry is None or entry is Ellipsis:
-        return entry
-    if kind is slice:
-        parts = (entry.start, entry.stop, entry.step)
-        return slice(*[None if part is None else operator.index(part) for part in parts])
-    if kind is Tensor:
-        if is_scalar(entry) and entry.dtype.kind in "iu" and entry.device != "meta":
-            return operator.index(entry)
-    elif not isinstance(entry, numpy.ndarray):
-        if kind is not bool and kind is not numpy.bool and hasattr(entry, "__index__"):
-            return operator.index(entry)
-        entry = numpy.asarray(entry)
-        entry = entry if entry.size else entry.astype(numpy.intp)
-    if entry.dtype.kind not in "biu":
-        raise IndexError(
-            "index: only integers, slices (`:`), ellipsis (`...`), newaxis (`None`) and integer "
-            "or boolean arrays are valid indices"
-        )
-    return entry if kind is Tensor else from_array(entry, device_of(x), False)
-
-
-def _normalised(x: Tensor, key: Any) -> tuple[Index, bool]:
-    """The key as an index, and whether that is a basic one."""
-    index = (
-        tuple([_entry(each, x) for each in key]) if isinstance(key, tuple) else (_entry(key, x),)
-    )
-    return index, Tensor not in map(type, index)
-
-
 def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
     """What NumPy makes of the right side of an assignment to part of `x`."""
     if type(value) in NUMBERS:
@@ -201,21 +168,7 @@ def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
     return cast(value, x.dtype)
 
 
-def get_item(x: Tensor, key: Any) -> Tensor:
-    index, is_basic = _normalised(x, key)
-    result: Tensor = x[index] if is_basic else gather(x, index)
-    return result
-
-
-def set_item(x: Tensor, key: Any, value: Any) -> None:
-    index, is_basic = _normalised(x, key)
-    if is_basic:
-        x[index] = value
-    else:
-        _assign(x, index, value)
-
-
-def _assign(x: Tensor, index: Index, value: Any) -> None:
+def assign_at(x: Tensor, index: Index, value: Any) -> None:
     value, mask = assignable(x, value), index[0]
     if len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape:
         # This form fuses with whatever made the mask.
@@ -244,7 +197,7 @@ def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tens
 
 def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
     """`ufunc.at`: apply an operator in place at some indices, once for each time they occur."""
-    op, index = get_op(f"ops::{name}"), _normalised(x, key)[0]
+    op, index = get_op(f"ops::{name}"), as_index(x, key)
     operands = [] if operand is None else [as_tensor(operand, x)]
     if len(operands) + 1 != len(op.schema.arguments):
         wanted = "no second operand" if operands else "a second operand"
@@ -252,8 +205,8 @@ def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
     if name in _LINEAR:
         if numpy.result_type(x.dtype, operands[0].dtype) == x.dtype:
             operands = [cast(operands[0], x.dtype)]
-    elif not isinstance(getattr(numpy, name, None), numpy.ufunc) or (
-        is_grad_enabled() and any(each.requires_grad for each in (x, *operands))
+    elif not isinstance(getattr(numpy, name, None), numpy.ufunc) or any(
+        map(has_gradient, (x, *operands))
     ):
         return _update_in_rounds(op, x, index, operands)
     else:

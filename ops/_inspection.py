@@ -10,7 +10,7 @@ import numpy
 
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar, region_of, value_of
-from ops._convert import asarray, is_fortran
+from ops._convert import asarray, is_only_fortran
 from ops._creation import empty
 from ops._tensor import Tensor
 
@@ -82,11 +82,15 @@ common_type = _without_values(numpy.common_type)
 iscomplexobj = _without_values(numpy.iscomplexobj)
 isrealobj = _without_values(numpy.isrealobj)
 result_type = _without_values(numpy.result_type)
-size = _without_values(numpy.size)
+_size_along = _without_values(numpy.size)
 
 
 def shape(a: Any) -> tuple[int, ...]:
     return a.shape if isinstance(a, Tensor) else numpy.shape(_stand_in(a))
+
+
+def size(a: Any, axis: Any = None) -> Any:
+    return a.size if axis is None and isinstance(a, Tensor) else _size_along(a, axis)
 
 
 def ndim(a: Any) -> int:
@@ -98,9 +102,7 @@ def isscalar(element: Any) -> bool:
 
 
 def isfortran(a: Any) -> bool:
-    return (
-        is_fortran(a) and not a.layout.contiguous if isinstance(a, Tensor) else numpy.isfortran(a)
-    )
+    return is_only_fortran(a) if isinstance(a, Tensor) else numpy.isfortran(a)
 
 
 def finfo(dtype: Any) -> Any:

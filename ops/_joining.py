@@ -10,11 +10,11 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index
 
 from dispatch import Layout
+from dispatch.expression import NUMBERS
 from ops._convert import as_dtype, as_tensor, cast
 from ops._library import define
 from ops._tensor import Tensor
-from ops._ufunc import deliver
-from ops._views import ravel
+from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["concat", "concatenate", "stack"]
 
@@ -85,6 +85,25 @@ def as_tensors(arrays: Any) -> list[Tensor]:
     return [as_tensor(each, like) for each in tensors]
 
 
+def _weak_dtype(given: Any, pieces: list[Tensor]) -> Any:
+    """The common dtype, if it must be fixed since some pieces were Python numbers."""
+    items = [x if type(x) in NUMBERS else each.dtype for x, each in zip(given, pieces, strict=True)]
+    return numpy.result_type(*items) if any(type(item) in NUMBERS for item in items) else None
+
+
+def _written_in_turn(out: Tensor, pieces: list[Tensor], result: Tensor, axis: int) -> bool:
+    """If `out` overlaps a piece, does as NumPy does: later pieces see the earlier ones' writes."""
+    from ops._inspection import may_share_memory
+
+    if out.shape != result.shape or not any(may_share_memory(out, each) for each in pieces[1:]):
+        return False
+    for part, piece in zip(
+        _parted(out, [each.layout for each in pieces], axis), pieces, strict=True
+    ):
+        part[...] = piece
+    return True
+
+
 def concatenate(
     arrays: Any,
     /,
@@ -95,17 +114,26 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Any:
     pieces = as_tensors(arrays)
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("concatenate: takes out or dtype, not both")
+        dtype = writable("concatenate", out, *pieces).dtype
     if axis is None:
-        pieces, axis = [ravel(piece) for piece in pieces], 0
+        if dtype is None and (weak := _weak_dtype(arrays, pieces)) is not None:
+            pieces = [cast(piece, weak) for piece in pieces]
+        pieces, axis = [piece.ravel() for piece in pieces], 0
     if not pieces or not pieces[0].ndim:
         raise ValueError("concatenate: needs at least one array, of at least one dimension")
+    axis, given = normalize_axis_index(axis, pieces[0].ndim, "concatenate"), pieces
     if dtype is not None:
         dtype = as_dtype(dtype)
-        if not all(numpy.can_cast(piece.dtype, dtype, casting) for piece in pieces):
-            raise TypeError(f"concatenate: cannot cast to {dtype} by the rule {casting!r}")
+        for piece in pieces:
+            check_cast("concatenate", piece.dtype, dtype, casting)
         pieces = [cast(piece, dtype) for piece in pieces]
-    result = join(tuple(pieces), normalize_axis_index(axis, pieces[0].ndim, "concatenate"))
-    return deliver("concatenate", result, out, casting)
+    result = join(tuple(pieces), axis)
+    if out is None or not _written_in_turn(writable("concatenate", out), given, result, axis):
+        return deliver("concatenate", result, out)
+    return out
 
 
 concat = concatenate

@@ -108,7 +108,12 @@ def _represent(x: Tensor) -> str:
 
 
 def _format(x: Tensor, spec: str) -> str:
-    return format(read(x)[()], spec) if spec else str(x)
+    return format(read(x)[()], spec) if spec or x.device != "meta" else str(x)
+
+
+def _as_bytes(x: Tensor) -> bytes:
+    """Without this, `bytes` would take each element for one byte."""
+    return bytes(read(x)[()])
 
 
 class _Unloaded:
@@ -158,6 +163,7 @@ _METHODS: dict[str, Any] = {
     "to_numpy": lambda x: read(x),
     "tolist": lambda x: read(x).tolist(),
     "conj": lambda x: _elementwise.conjugate(x) if x.dtype.kind == "c" else x,
+    "__bytes__": _as_bytes,
     "__format__": _format,
     "__array_priority__": 100.0,
 }
@@ -197,8 +203,8 @@ _tensor.bind(
         power=_elementwise.power.as_operator,
         matmul=_products.matmul,
         times_matrix=_times_matrix,
-        get_item=_indexing.get_item,
-        set_item=_indexing.set_item,
+        inexact_powers={y: each.op for y, each in _elementwise.INEXACT_POWERS.items()},
+        assign_at=_indexing.assign_at,
         assignable=_indexing.assignable,
         represent=_represent,
         filled_like=lambda x, value: _creation.full_like(x, value, bool),

@@ -32,9 +32,11 @@ def _ordered(op: Operator, a: Any, axis: Any, kind: Any, order: Any, stable: Any
     if order is not None:
         raise ValueError(f"{name}: order= is for structured arrays, and tensors have no fields")
     if kind is not None:
-        if stable is not None or kind not in ("quicksort", "heapsort", "mergesort", "stable"):
+        # NumPy reads only the first letter.
+        letter = kind[:1].lower()
+        if stable is not None or letter not in ("q", "h", "m", "s"):
             raise ValueError(f"{name}: takes either stable= or one of NumPy's kinds, got {kind!r}")
-        stable = kind in ("mergesort", "stable")
+        stable = letter in "ms"
     if not down:
         return op(a, axis, bool(stable))
     result = flip(op(flip(a, axis), axis, stable is not False), axis)

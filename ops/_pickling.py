@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy
 
-from dispatch import Layout
 from dispatch.autograd.node import make_leaf
 from dispatch.tensor import freeze, is_scalar, read
-from ops._convert import asarray, copy
+from ops._convert import asarray, copy, is_only_fortran
 from ops._creation import empty
 from ops._tensor import Tensor, extend
 
@@ -33,8 +32,7 @@ def _values(x: Tensor) -> Any:
     """A contiguous array, which protocol 5 can send without a copy, in the order NumPy keeps."""
     if x.device == "meta":
         return x.shape, x.dtype
-    is_fortran = x.ndim > 1 and x.layout == Layout(x.shape, x.dtype, order=range(x.ndim)[::-1])
-    return numpy.asarray(read(x), order="F" if is_fortran else "C")
+    return numpy.asarray(read(x), order="F" if is_only_fortran(x) else "C")
 
 
 def _reduce(x: Tensor) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import trees
 from dispatch.tensor import is_scalar
-from ops._convert import as_tensor, asarray, copy, is_fortran
+from ops._convert import as_tensor, asarray, copy, is_only_fortran
 from ops._creation import as_shape, full, zeros
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate, join
@@ -97,7 +98,7 @@ def block(arrays: Any) -> Any:
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return concatenate((arr, values), axis)
+    return concatenate(as_tensors((arr, values)), axis)
 
 
 def _of_rank(name: str, x: Any, ndim: int) -> Tensor:
@@ -205,7 +206,10 @@ def resize(a: Any, new_shape: Any) -> Tensor:
     a, shape = ravel(a), as_shape(new_shape)
     if not a.size:
         return zeros(shape, a.dtype, device=a.device)
-    return take(a, numpy.resize(numpy.arange(a.size), shape))
+    if min(shape, default=0) < 0:
+        raise ValueError(f"resize: sizes cannot be negative, got {shape}")
+    size = math.prod(shape)
+    return reshape(tile(a, -(-size // a.size))[:size], shape)
 
 
 def _on_host(positions: Any) -> Any:
@@ -214,25 +218,42 @@ def _on_host(positions: Any) -> Any:
     return positions.item() if is_scalar(positions) else numpy.asarray(positions)
 
 
+def _is_integer(place: Any) -> bool:
+    return type(place) is int or isinstance(place, numpy.integer)
+
+
+def _spliced(x: Tensor, axis: int, start: int, dropped: int, *added: Tensor) -> Tensor:
+    """`x` with a run of slices along the axis replaced by others."""
+    before, after = x[along(axis, slice(start))], x[along(axis, slice(start + dropped, None))]
+    joined: Tensor = join((before, *added, after), axis)
+    return joined
+
+
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
     arr = ravel(arr) if axis is None else as_tensor(arr)
     axis = normalize_axis_index(axis or 0, arr.ndim, "delete")
-    return take(arr, numpy.delete(numpy.arange(arr.shape[axis]), _on_host(obj)), axis)
+    obj, size = _on_host(obj), arr.shape[axis]
+    if _is_integer(obj) and -size <= obj < size:
+        return _spliced(arr, axis, int(obj) % size, 1)
+    return take(arr, numpy.delete(numpy.arange(size), obj), axis)
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     arr, obj = ravel(arr) if axis is None else as_tensor(arr), _on_host(obj)
     axis = normalize_axis_index(axis or 0, arr.ndim, "insert")
     values, size = asarray(values, arr.dtype, arr.device), arr.shape[axis]
-    count = numpy.insert(numpy.zeros(size, bool), obj, True).size - size
+    is_one = _is_integer(obj) and -size <= obj <= size
+    count = 1 if is_one else numpy.insert(numpy.zeros(size, bool), obj, True).size - size
     if count == 1:
         # At one place, any number of slices can go in.
         values = with_rank(values, arr.ndim)
-        if not isinstance(obj, slice) and not numpy.ndim(obj):
+        if axis and (is_one or not (isinstance(obj, slice) or numpy.ndim(obj))):
             values = moveaxis(values, 0, axis)
         count = values.shape[axis]
     added = zeros((*arr.shape[:axis], count, *arr.shape[axis + 1 :]), arr.dtype, device=arr.device)
     added[...] = values
+    if is_one:
+        return _spliced(arr, axis, int(obj) + size if obj < 0 else int(obj), 0, added)
     order = numpy.insert(numpy.arange(size), obj, numpy.arange(size, size + count))
     return take(join((arr, added), axis), order, axis)
 
@@ -240,6 +261,18 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
 def _per_axis(given: Any, ndim: int) -> list[list[Any]]:
     pairs: list[list[Any]] = numpy.broadcast_to(given, (ndim, 2)).tolist()
     return pairs
+
+
+def _border(x: Tensor, axis: int, span: slice, widths: list[int], side: int, mode: str) -> Any:
+    """What goes before the part `span` of an axis, or for side 1, after it."""
+    inside, width = x[along(axis, span)], 1 if mode == "edge" else widths[side]
+    size, skipped = inside.shape[axis], int(mode == "reflect")
+    if width + skipped > size:
+        places = numpy.pad(numpy.arange(size), widths, mode)  # type: ignore[call-overload]
+        return take(inside, places[-width:] if side else places[:width], axis)
+    start = size - skipped - width if side == (mode != "wrap") else skipped
+    near = inside[along(axis, slice(start, start + width))]
+    return near[along(axis, slice(None, None, -1))] if mode in ("reflect", "symmetric") else near
 
 
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
@@ -259,7 +292,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     shape = [span.stop + after for span, (_, after) in zip(inside, widths, strict=True)]
     values = options.get("constant_values", 0)
     is_uniform = mode == "constant" and not numpy.ndim(values)
-    order = "F" if is_fortran(a) and not a.layout.contiguous else "C"
+    if type(values) is float and a.dtype.kind == "i":
+        values = int(values)
+    order = "F" if is_only_fortran(a) else "C"
     result = full(shape, as_tensor(values, a) if is_uniform else 0, a.dtype, order, device=a.device)
     result[tuple(inside)] = a
     for axis, span in enumerate([] if is_uniform else inside):
@@ -268,11 +303,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
                 continue
             if mode == "constant":
                 source = broadcast_to(as_tensor(values, a), (a.ndim, 2))[axis, side]
-            elif mode == "edge":
-                place = span.stop - 1 if side else span.start
-                source = result[along(axis, slice(place, place + 1))]
             else:
-                places = numpy.pad(numpy.arange(span.start, span.stop), widths[axis], mode)
-                source = take(result, places[border], axis)
+                source = _border(result, axis, span, widths[axis], side, mode)
             result[along(axis, border)] = source
     return result

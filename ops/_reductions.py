@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import math
-from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -13,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Layout, Operator
 from dispatch.dtypes import DTYPES
 from ops._convert import as_dtype, as_tensor, asarray, cast
+from ops._creation import empty_like
 from ops._elementwise import (
     add,
     chain,
@@ -26,26 +26,16 @@ from ops._elementwise import (
     sqrt,
     square,
 )
+from ops._host import uncopied
 from ops._library import define
 from ops._tensor import Tensor
 from ops._ufunc import deliver
 from ops._views import broadcast_to, ravel, reshape
 
 __all__ = [
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "max",
-    "mean",
-    "min",
-    "prod",
-    "std",
-    "sum",
-    "var",
-]
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
+    "std", "sum", "var",
+]  # fmt: skip
 
 Axes = tuple[int, ...]
 
@@ -55,7 +45,8 @@ _TOTALS = [
     for each in DTYPES
 ]
 _BOOL = as_dtype(bool)
-_COPIED_QUICKLY = 1 << 14
+# NumPy counts floats one by one, so a fused loop is quicker for more than this many.
+_COUNTED_AT_ONCE = 4096
 
 
 def _kept(reduced: Tensor, shape: Axes, axes: Axes) -> Tensor:
@@ -70,7 +61,8 @@ def _spread(grad: Tensor, x_layout: Layout, axes: Axes) -> Tensor:
 
 
 def _to_extremes(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
-    chosen = (x == _kept(out, x.shape, axes)) | (x != x)
+    extreme = _kept(out, x.shape, axes)
+    chosen = (x == extreme) | ((x != x) & (extreme != extreme))
     share = _kept(grad, x.shape, axes) / cast(_sum(chosen, axes, True, numpy.intp), grad.dtype)
     return select_where(chosen, share, 0)
 
@@ -104,6 +96,26 @@ _COMBINE = {
     _all: logical_and,
     _any: logical_or,
 }
+
+
+def _skipping_nan(xp: Any, x: Any, axes: Axes, keepdims: bool, largest: bool) -> Any:
+    if xp is not numpy:
+        return (xp.nanmax if largest else xp.nanmin)(x, axes, keepdims=keepdims)
+    return (xp.fmax if largest else xp.fmin).reduce(x, axes, keepdims=keepdims)
+
+
+# These two run at once, since NumPy's one pass is several times quicker than a fused loop.
+nan_extreme = define(
+    "nan_extreme(Tensor x, int[] axes, bool keepdims, bool largest) -> Tensor",
+    kernel=_skipping_nan,
+    meta=lambda x, axes, keepdims, largest: _max(x, axes, keepdims, x.dtype),
+    derivative=_to_extremes,
+)
+_count_true = define(
+    "count_nonzero(Tensor x) -> Tensor",
+    kernel=lambda xp, x: xp.asarray(xp.count_nonzero(x), numpy.intp)[()],
+    meta=lambda x: (None, numpy.intp),
+)
 
 
 def as_axes(name: str, axis: Any, ndim: int) -> Axes:
@@ -220,6 +232,13 @@ def any(
     return _reduce(_any, as_tensor(a), axis, _BOOL, out, keepdims, None, where)
 
 
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_tensor(a)
+    if axis is None and not keepdims and (a.dtype.kind != "f" or a.size < _COUNTED_AT_ONCE):
+        return _count_true(a)
+    return sum(a if a.dtype == _BOOL else a != 0, axis, numpy.intp, keepdims=keepdims)
+
+
 def _count(name: str, a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
         return math.prod([a.shape[each] for each in as_axes(name, axis, a.ndim)])
@@ -239,9 +258,10 @@ def mean(
     if dtype is out is None and where is True and a.size and a.dtype.char in "fdFD":
         total = _sum(a, as_axes("mean", axis, a.ndim), keepdims, a.dtype)
         return total / (a.size // total.size)
-    result_dtype = as_dtype(
-        dtype if dtype is not None else a.dtype if a.dtype.kind in "fc" else "f8"
-    )
+    if dtype is not None:
+        result_dtype = as_dtype(dtype)
+    else:
+        result_dtype = total_dtype(a, None, out) if a.dtype.kind in "fc" else as_dtype("f8")
     wide = "f4" if dtype is None and result_dtype == "f2" else result_dtype
     total = sum(a, axis, wide, keepdims=keepdims, where=where)
     result = cast(total / _count("mean", a, axis, keepdims, where), result_dtype)
@@ -269,7 +289,7 @@ def var(
     deviation = a - (_mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean)
     is_complex = deviation.dtype.kind == "c"
     squares = square(deviation.real) + square(deviation.imag) if is_complex else square(deviation)
-    total = sum(squares, axis, dtype, keepdims=keepdims, where=where)
+    total = sum(squares, axis, total_dtype(squares, dtype, out), keepdims=keepdims, where=where)
     freedom = _count("var", a, axis, keepdims, where) - (correction or ddof)
     freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else builtins.max(freedom, 0)
     return deliver("var", cast(total / freedom, total.dtype), out, "unsafe")
@@ -287,10 +307,12 @@ def std(
     mean: Any = None,
     correction: float | None = None,
 ) -> Any:
+    # With `out`, the variance is found in its dtype; a call that fails must not have written to it.
+    scratch = None if out is None else empty_like(out)
     variance = var(
-        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
+        a, axis, dtype, scratch, ddof, keepdims, where=where, mean=mean, correction=correction
     )
-    return deliver("std", sqrt(variance), out, "unsafe")
+    return deliver("std", sqrt(variance), out)
 
 
 def _position_layout(x: Tensor, axis: int) -> Any:
@@ -299,30 +321,21 @@ def _position_layout(x: Tensor, axis: int) -> Any:
     return x.shape[:axis] + x.shape[axis + 1 :] or None, numpy.intp
 
 
-def _spared_a_copy(xp: Any, x: Any) -> Any:
-    """`x`, passed off as writable: NumPy's argmax only reads, yet copies a read-only array."""
-    if xp is not numpy or x.size < _COPIED_QUICKLY:
-        return x
-    interface = x.__array_interface__
-    interface["data"] = (interface["data"][0], False)
-    return numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=x))
-
-
 _argmax = define(
     "argmax(Tensor x, int axis) -> Tensor",
-    kernel=lambda xp, x, axis: _spared_a_copy(xp, x).argmax(axis),
+    kernel=lambda xp, x, axis: uncopied(x).argmax(axis),
     meta=_position_layout,
 )
 _argmin = define(
     "argmin(Tensor x, int axis) -> Tensor",
-    kernel=lambda xp, x, axis: _spared_a_copy(xp, x).argmin(axis),
+    kernel=lambda xp, x, axis: uncopied(x).argmin(axis),
     meta=_position_layout,
 )
 
 
 def _position(op: Operator, a: Tensor, axis: int | None, out: Any, keepdims: bool) -> Any:
-    if a.ndim == 1 and axis is out is None and not keepdims:
-        return op(a, 0)
+    if axis is out is None and not keepdims:
+        return op(a if a.ndim == 1 else a.ravel(), 0)
     axes = as_axes(op.schema.name, axis, a.ndim)
     result = op(a, axes[0]) if axis is not None and axes else op(ravel(a), 0)
     if keepdims:

@@ -10,6 +10,7 @@ from dispatch import Layout, Operator
 from ops._convert import cast
 from ops._creation import zeros
 from ops._elementwise import clip, select_where
+from ops._host import uncopied
 from ops._indexing import update_at
 from ops._library import define
 from ops._products import conjugated
@@ -83,12 +84,12 @@ def _places_layout(ordered: Tensor, x: Tensor, side: str) -> Any:
 
 searchsorted = define(
     "searchsorted(Tensor ordered, Tensor x, str side) -> Tensor",
-    kernel=lambda xp, ordered, x, side: xp.searchsorted(ordered, x, side),
+    kernel=lambda xp, ordered, x, side: xp.searchsorted(uncopied(ordered), uncopied(x), side),
     meta=_places_layout,
 )
 bincount = define(
     "bincount(Tensor x, Tensor? weights, int minlength) -> Tensor",
-    kernel=lambda xp, x, weights, minlength: xp.bincount(x, weights, minlength),
+    kernel=lambda xp, x, weights, minlength: xp.bincount(uncopied(x), uncopied(weights), minlength),
     derivative={"weights": lambda grad, x: grad[cast(x, numpy.intp)]},
 )
 
@@ -119,7 +120,7 @@ def _by_segments(grad: Tensor, x: Tensor, knots: Tensor, values: Tensor) -> Any:
 
 interp = define(
     "interp(Tensor x, Tensor knots, Tensor values) -> Tensor",
-    kernel=lambda xp, x, knots, values: xp.interp(x, knots, values),
+    kernel=lambda xp, x, knots, values: xp.interp(*map(uncopied, (x, knots, values))),
     meta=_interpolated_layout,
     derivative=_by_segments,
 )
@@ -143,7 +144,7 @@ def _deconvolved(grad: Tensor, layout: Layout, other: Tensor) -> Any:
 
 convolve: Operator = define(
     "convolve(Tensor a, Tensor v, str mode) -> Tensor",
-    kernel=lambda xp, a, v, mode: xp.convolve(a, v, mode),
+    kernel=lambda xp, a, v, mode: xp.convolve(uncopied(a), uncopied(v), mode),
     meta=_convolved_layout,
     derivative={
         "a": lambda grad, a_layout, v: _deconvolved(grad, a_layout, v),

@@ -6,23 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch.expression import NUMBERS
-from ops._convert import as_tensor, asarray, cast, copy
+from ops._convert import ARRAYS, as_tensor, asarray, cast, copy
 from ops._creation import arange, zeros_like
 from ops._elementwise import clip, select_where
 from ops._indexing import assignable, nonzero
 from ops._joining import as_tensors, stack
-from ops._reductions import sum
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 from ops._views import moveaxis, ravel, reshape
 
 __all__ = [
-    "apply_along_axis", "argwhere", "choose", "compress", "copyto", "count_nonzero", "extract",
-    "flatnonzero", "piecewise", "place", "put", "put_along_axis", "putmask", "select", "take",
-    "take_along_axis",
+    "apply_along_axis", "apply_over_axes", "argwhere", "choose", "compress", "copyto", "extract",
+    "flatnonzero", "ix_", "piecewise", "place", "put", "put_along_axis", "putmask", "select",
+    "take", "take_along_axis",
 ]  # fmt: skip
 
 _BOOL, _INTP = numpy.dtype(bool), numpy.dtype(numpy.intp)
@@ -34,7 +33,7 @@ def along(axis: int, entry: Any) -> tuple[Any, ...]:
 
 
 def _positions(name: str, given: Any, like: Tensor, size: int, mode: str | None) -> Tensor:
-    if isinstance(given, Tensor | numpy.ndarray):
+    if isinstance(given, ARRAYS) and given.dtype != _INTP:
         check_cast(name, given.dtype, _INTP, "same_kind")
     places = cast(given, _INTP) if isinstance(given, Tensor) else asarray(given, _INTP, like.device)
     if mode not in ("raise", "wrap", "clip", None):
@@ -143,6 +142,17 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target[...] = source
 
 
+def ix_(*args: Any) -> tuple[Tensor, ...]:
+    lines = []
+    for axis, (given, line) in enumerate(zip(args, as_tensors(args), strict=True)):
+        if line.ndim != 1:
+            raise ValueError(f"ix_: each index must be a vector, got shape {line.shape}")
+        if line.dtype == _BOOL or not (line.size or isinstance(given, ARRAYS)):
+            line = flatnonzero(line)
+        lines.append(line[(*[None] * axis, ..., *[None] * (len(args) - 1 - axis))])
+    return tuple(lines)
+
+
 def flatnonzero(a: Any) -> Tensor:
     return nonzero(ravel(a))[0]
 
@@ -150,11 +160,6 @@ def flatnonzero(a: Any) -> Tensor:
 def argwhere(a: Any) -> Any:
     a = as_tensor(a)
     return stack(nonzero(a)).T if a.ndim else argwhere(a[None])[:, :0]
-
-
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_tensor(a)
-    return sum(a if a.dtype == _BOOL else a != 0, axis, _INTP, keepdims=keepdims)
 
 
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
@@ -226,3 +231,13 @@ def apply_along_axis(
     joined = stack(results, dtype=first.dtype, casting="unsafe")
     added = range(len(batch), len(batch) + first.ndim)
     return moveaxis(reshape(joined, batch + first.shape), added, range(axis, axis + first.ndim))
+
+
+def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Tensor:
+    a = as_tensor(a)
+    for axis in normalize_axis_tuple(axes, a.ndim, "apply_over_axes", allow_duplicate=True):
+        result = as_tensor(func(a, axis), a)
+        if a.ndim - result.ndim not in (0, 1):
+            raise ValueError(f"apply_over_axes: the function made {a.shape} into {result.shape}")
+        a = result if result.ndim == a.ndim else result[along(axis, None)]
+    return a

@@ -9,10 +9,10 @@ import numpy
 
 from ops import _reductions as plain
 from ops._calculus import cumprod, cumsum
-from ops._convert import as_dtype, as_tensor, cast, copy
-from ops._elementwise import clip, isnan, select_where, sqrt
-from ops._fallback import run_in_numpy
+from ops._convert import as_dtype, as_tensor, asarray, cast, copy
+from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt
 from ops._joining import concatenate
+from ops._library import named
 from ops._products import conjugated
 from ops._rearranging import with_rank
 from ops._tensor import Tensor
@@ -56,13 +56,12 @@ def _skipping_nan(name: str, reduce: Any, worst: float) -> Any:
         where: Any = True,
     ) -> Any:
         a = as_tensor(a)
-        result = reduce(_filled(a, worst), axis, None, keepdims, initial, where)
-        if a.dtype.kind in "fc" and initial is None:
-            result = select_where(plain.all(isnan(a), axis, None, keepdims), math.nan, result)
-        return deliver(name, result if result.ndim else result[()], out, "unsafe")
+        if initial is not None or where is not True or a.dtype.kind not in "fc":
+            return reduce(_filled(a, worst), axis, out, keepdims, initial, where)
+        result = plain.nan_extreme(a, plain.as_axes(name, axis, a.ndim), keepdims, worst < 0)
+        return deliver(name, result, out, "unsafe")
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return named(name, function)
 
 
 nanmax = _skipping_nan("nanmax", plain.max, -math.inf)
@@ -153,6 +152,19 @@ def average(
     return result, copy(broadcast_to(total, result.shape)) if result.ndim else total[()]
 
 
+def _weights(x: Tensor, given: Any, are_counts: bool) -> Any:
+    if given is None:
+        return 1.0
+    weights = asarray(given, float, x.device)
+    if are_counts and (weights != rint(weights)).any():
+        raise TypeError("cov: fweights must be whole numbers")
+    if weights.shape != x.shape[1:]:
+        raise RuntimeError(f"cov: weights {weights.shape} do not fit {x.shape[1]} observations")
+    if (weights < 0).any():
+        raise ValueError("cov: weights cannot be negative")
+    return weights
+
+
 def cov(
     m: Any,
     y: Any = None,
@@ -164,19 +176,22 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Any:
-    if fweights is not None or aweights is not None:
-        return run_in_numpy(
-            numpy.cov, (m, y, rowvar, bias, ddof, fweights, aweights), {"dtype": dtype}
-        )
     given = [as_tensor(each) for each in (m, y) if each is not None]
     if any(each.ndim > 2 for each in given) or (ddof is not None and ddof != int(ddof)):
         raise ValueError("cov: takes at most two dimensions, and a whole number for ddof")
     dtype = numpy.result_type("f8", *[x.dtype for x in given]) if dtype is None else as_dtype(dtype)
     rows = [with_rank(each, 2) if rowvar or each.ndim < 2 else each.T for each in given]
     x = cast(concatenate(rows) if len(rows) > 1 else rows[0], dtype)
-    freedom = x.shape[1] - int(not bias if ddof is None else ddof)
-    x = x - x.mean(1, keepdims=True)
-    return squeeze((x @ conjugated(x.T)) * (1 / freedom if freedom > 0 else math.inf))
+    lost = int(not bias if ddof is None else ddof)
+    if fweights is None and aweights is None:
+        x, freedom = x - x.mean(1, keepdims=True), x.shape[1] - lost
+        return squeeze((x @ conjugated(x.T)) * (1 / freedom if freedom > 0 else math.inf))
+    counts, trust = _weights(x, fweights, True), _weights(x, aweights, False)
+    weights = counts * trust
+    total = weights.sum()
+    x = cast(x - average(x, 1, weights, keepdims=True), dtype)
+    freedom = total - lost * (weights * trust).sum() / total
+    return squeeze((x @ conjugated((x * weights).T)) * (1 / maximum(freedom, 0)))
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:

@@ -25,6 +25,7 @@ from dispatch.tensor cimport (
 )
 from dispatch.watch cimport watching
 from ops._geometry cimport basic_index
+from ops._keys cimport as_index, has_tensor
 from ops._shortcuts cimport read_element, write_small
 
 import numpy
@@ -54,7 +55,8 @@ cdef class Arithmetic:
 
 cdef Arithmetic add, subtract, multiply, divide, floor_divide, remainder
 cdef Arithmetic bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-cdef Operator negative, positive, absolute, invert, select
+cdef Operator negative, positive, absolute, invert, power, select, gather
+cdef dict inexact_powers
 cdef list comparisons = [None] * 6
 cdef object slow, matrix = numpy.matrix
 
@@ -69,7 +71,7 @@ def bind(slow_paths):
     """Look up the operators, once they are defined. `slow_paths` has the rest, in Python."""
     global add, subtract, multiply, divide, floor_divide, remainder, slow, select
     global bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-    global negative, positive, absolute, invert
+    global negative, positive, absolute, invert, power, gather, inexact_powers
     add, subtract, multiply, divide, floor_divide, remainder = [
         arithmetic(name) for name in "add subtract multiply divide floor_divide remainder".split()
     ]
@@ -77,14 +79,15 @@ def bind(slow_paths):
         arithmetic(name)
         for name in "bitwise_and bitwise_or bitwise_xor left_shift right_shift".split()
     ]
-    negative, positive, absolute, invert, select = [
-        get_op(f"ops::{name}") for name in "negative positive absolute invert select".split()
+    negative, positive, absolute, invert, power, select, gather = [
+        get_op(f"ops::{name}")
+        for name in "negative positive absolute invert power select index".split()
     ]
     comparisons[:] = [
         get_op(f"ops::{name}")
         for name in "less less_equal equal not_equal greater greater_equal".split()
     ]
-    slow = slow_paths
+    slow, inexact_powers = slow_paths, slow_paths.inexact_powers
     _shortcuts.bind()
 
 
@@ -240,10 +243,13 @@ cdef class Tensor(Base):
         return right_shift.update(self, other)
 
     def __pow__(self, other, modulo):
+        if self.layout.code >= FLOAT16 and type(other) in (int, float) and modulo is None:
+            op = inexact_powers.get(other)
+            return power.call((self, other)) if op is None else (<Operator>op).call((self,))
         return slow.power(self, other) if modulo is None and is_operand(other) else NotImplemented
 
     def __rpow__(self, other, modulo):
-        return slow.power(other, self) if modulo is None and is_operand(other) else NotImplemented
+        return power.call((other, self)) if modulo is None and is_operand(other) else NotImplemented
 
     def __ipow__(self, other):
         return slow.power(self, other, out=None if self.scalar else self)
@@ -292,7 +298,8 @@ cdef class Tensor(Base):
             blame(error, "getitem")
             raise
         if layout is None:
-            return slow.get_item(self, key)
+            index = as_index(self, key)
+            return gather.call((self, index)) if has_tensor(index) else self[index]
         cdef Base view = read_element(self, layout, offset) if is_element else None
         if view is not None:
             return view
@@ -318,7 +325,11 @@ cdef class Tensor(Base):
             blame(error, "setitem")
             raise
         if layout is None:
-            slow.set_item(self, key, value)
+            index = as_index(self, key)
+            if has_tensor(index):
+                slow.assign_at(self, index, value)
+            else:
+                self[index] = value
             return
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim

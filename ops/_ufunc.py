@@ -8,11 +8,10 @@ from typing import Any
 import numpy
 
 from dispatch import Operator, get_op
-from dispatch.autograd import is_grad_enabled
 from dispatch.expression import NUMBERS
 from dispatch.operators import ROLES, call_arranged
 from dispatch.reduction import REDUCERS
-from ops._convert import as_dtype, as_tensor, asarray, cast, convert, layout_like
+from ops._convert import as_dtype, as_tensor, asarray, cast, convert, has_gradient, layout_like
 from ops._library import define
 from ops._tensor import FastCall, Tensor
 
@@ -25,9 +24,7 @@ def writable(name: str, out: Any, *sources: Any) -> Tensor:
         return out
     if not isinstance(out, numpy.ndarray):
         raise TypeError(f"{name}: out must be a tensor or an array, got a {type(out).__name__}")
-    if is_grad_enabled() and any(
-        isinstance(each, Tensor) and each.requires_grad for each in sources
-    ):
+    if any(map(has_gradient, sources)):
         raise TypeError(
             f"{name}: writing to a NumPy array would lose the gradient; write to a tensor, "
             "or use .detach()"
@@ -177,6 +174,11 @@ class Ufunc(FastCall):
             raise ValueError(f"{self.__name__}: has no {method} method")
         return run_in_numpy(getattr(self.original, method), args, options, method == "at")
 
+    def _needs_folding(self, array: Any, dtype: Any) -> bool:
+        """Whether a method has a gradient to keep, and so cannot run in NumPy."""
+        is_plain = self.nin == 2 and dtype is None and self.op.derivative is not None
+        return is_plain and has_gradient(array) and array.ndim > 0 and array.size > 0
+
     def reduce(
         self,
         array: Any,
@@ -192,6 +194,10 @@ class Ufunc(FastCall):
             return getattr(as_tensor(array), method)(axis, dtype, out, keepdims, **options)
         if method and dtype is None and (method in ("max", "min") or "initial" not in options):
             return getattr(as_tensor(array), method)(axis, out, keepdims, **options)
+        if self._needs_folding(array, dtype) and not options:
+            from ops._folding import reduce
+
+            return deliver("reduce", reduce(self, array, axis, keepdims), out, "unsafe")
         return self._in_numpy("reduce", array, axis, dtype, out=out, keepdims=keepdims, **options)
 
     def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
@@ -199,10 +205,21 @@ class Ufunc(FastCall):
         method = REDUCERS.get(self.__name__)
         if method in ("sum", "prod") and array.ndim and axis is not None:
             return getattr(array, f"cum{method}")(axis, dtype, out)
+        if self._needs_folding(array, dtype):
+            from ops._folding import accumulate
+
+            return deliver("accumulate", accumulate(self, array, axis), out, "unsafe")
         return self._in_numpy("accumulate", array, axis, dtype, out=out)
 
-    def reduceat(self, array: Any, indices: Any, *args: Any, **options: Any) -> Any:
-        return self._in_numpy("reduceat", array, indices, *args, **options)
+    def reduceat(
+        self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+    ) -> Any:
+        out = out[0] if isinstance(out, tuple) else out
+        if self._needs_folding(array, dtype) and len(indices):
+            from ops._folding import reduce_at
+
+            return deliver("reduceat", reduce_at(self, array, indices, axis), out, "unsafe")
+        return self._in_numpy("reduceat", array, indices, axis, dtype, out=out)
 
 
 def ufunc(

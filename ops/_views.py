@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Layout
 from dispatch.tensor import freeze, is_scalar
 from ops import _geometry
-from ops._convert import as_dtype, as_tensor, convert, copy, is_fortran
+from ops._convert import as_dtype, as_tensor, convert, copy, is_only_fortran
 from ops._creation import as_shape, zeros_like
 from ops._library import define
 from ops._tensor import Tensor
@@ -104,7 +104,7 @@ def _is_reversed(caller: str, a: Tensor, order: str | None) -> bool:
     if order not in ("C", "F", "A", "c", "f", "a", None):
         raise ValueError(f"{caller}: cannot read the elements in order {order!r}")
     if order in ("A", "a"):
-        return is_fortran(a) and not a.layout.contiguous
+        return is_only_fortran(a)
     return order in ("F", "f")
 
 

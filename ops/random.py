@@ -22,7 +22,6 @@ from ops._routines import draw
 from ops._selection import take
 from ops._tensor import Tensor
 
-_NUMBERS = frozenset({int, float})
 _Source = numpy.random.Generator | numpy.random.RandomState
 
 
@@ -56,10 +55,10 @@ class _Call:
 def _draw(source: Any, method: str, /, *args: Any, out: Any = None, **options: Any) -> Any:
     if out is not None:
         return _fill(out, source, method, args, options)
-    if _NUMBERS.issuperset(map(type, args)) and not options and _quick.is_unobserved(draw):
-        # Loops draw single numbers, and a Python number needs no tensor on the way.
+    if Tensor not in map(type, (*args, *options.values())) and _quick.is_unobserved(draw):
+        # Loops draw a few numbers at a time, and a Python number needs no tensor on the way.
         note_draw(source)
-        result = getattr(source, method)(*args)
+        result = getattr(source, method)(*args, **options)
         if isinstance(result, numpy.ndarray):
             return adopted(result)
         return asarray(result)[()] if isinstance(result, numpy.generic) else result

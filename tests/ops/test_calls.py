@@ -135,6 +135,10 @@ BAD_CALLS = """
     np.linalg.matrix_power(a, 2); np.fft.fft(a, norm='x'); np.fft.rfft(z); np.fft.fft2(v)
     np.add.reduce(a, 2); np.sin.reduce(a); np.random.normal(0, -1); np.random.choice(a)
     setattr(a.T, 'shape', -1); setattr(a, 'shape', 5); a.flat[99]; round(a); np.ptp(a[:0])
+    np.linalg.svd(v); np.linalg.qr(a, 'x'); np.linalg.lstsq(a, u); np.linalg.eig(a); np.ix_(i)
+    np.linalg.svd(h); np.pad(i, 1, constant_values=np.inf); np.resize(v, -1); np.linspace(0, 1, -1)
+    np.concatenate([v[1:], v], out=v); np.concatenate([a], out=i); np.cov(a.T, aweights=-w)
+    np.cov(a.T, fweights=w); np.cov(a.T, aweights=u); np.nanmax(a[:0])
 """
 
 

@@ -104,3 +104,13 @@ def test_softmax_takes_any_axes(name, axis):
     x = Maker("float64")(2, 3, 4)
     want = getattr(scipy.special, name)(x, axis=axis)
     assert_close(getattr(ops, name)(x, axis=axis), want, ulps=16, cancels=True)
+
+
+@pytest.mark.parametrize("length", [8, 800])
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_clip_gives_numpys_sign_of_zero(length, dtype):
+    x = numpy.resize(numpy.array([0.0, -0.0, 1, -1], dtype), length)
+    for low in (0.0, -0.0, -1.0, x[::-1], -x):
+        for high in (0.0, -0.0, 1.0, x[::-1], -x):
+            got = numpy.asarray(ops.clip(ops.asarray(x), low, high))
+            assert got.tobytes() == numpy.clip(x, low, high).tobytes(), (low, high)

@@ -66,7 +66,33 @@ def _normalising(name):
     return Record(name, reference, samples, INTEGERS + FLOATS, bad, ulps=32, cancels=True)
 
 
+def _with_holes(make):
+    x = make(make.n, 3)
+    if not make.smooth:
+        x[1, 1] = x[2] = numpy.nan
+    for largest in (False, True):
+        yield from [
+            (x, (0,), False, largest),
+            (x, (1,), True, largest),
+            (x, (0, 1), False, largest),
+        ]
+
+
 RECORDS = [
+    Record(
+        "nan_extreme",
+        lambda x, axes, keepdims, largest: (numpy.fmax if largest else numpy.fmin).reduce(
+            x, axes, keepdims=keepdims
+        ),
+        _with_holes,
+        FLOATS,
+        [(ValueError, (ONES[:0], (0,), False, True))],
+    ),
+    Record(
+        "count_nonzero",
+        lambda x: (x != 0).sum(),
+        lambda make: [(make(make.n, 2).T,), (make(),), (make(0),), (make.special(),)],
+    ),
     _reduction("sum", numpy.add, ulps=64, cancels=True),
     _reduction("prod", numpy.multiply, low=-1, high=1.5, ulps=256, cancels=True),
     _reduction("max", numpy.maximum, ulps=1),

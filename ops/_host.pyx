@@ -1,4 +1,4 @@
-"""The inner loop of an embedding's gradient, which `numpy.add.at` runs an element at a time."""
+"""Ways round the slow spots of NumPy's own routines, for kernels on the CPU."""
 
 cimport numpy as cnp
 
@@ -7,6 +7,16 @@ cnp.import_array()
 ctypedef fused Real:
     float
     double
+
+
+def uncopied(array):
+    """The array, passed off as writable. Routines such as `argmax`, `take` and `bincount` only
+    read their argument, yet copy it first if it is read-only. Give this to no other kind."""
+    if not cnp.PyArray_CheckExact(array):
+        return array
+    cdef cnp.ndarray view = array.view()
+    cnp.PyArray_ENABLEFLAGS(view, cnp.NPY_ARRAY_WRITEABLE)
+    return view
 
 
 cdef void add_each(
@@ -31,7 +41,7 @@ cdef void add_each(
 
 def add_rows(cnp.ndarray table not None, cnp.ndarray rows not None, cnp.ndarray values not None):
     """`numpy.add.at(table, rows, values)`, to the bit, for a contiguous float32 or float64 table
-    and one row of values for each index."""
+    and one row of values for each index. NumPy adds rows an element at a time."""
     cdef int kind = cnp.PyArray_TYPE(table)
     if not (table.ndim and cnp.PyArray_ISCARRAY(table) and kind in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)):
         raise TypeError("add_rows: the table must be a writable, contiguous array of floats")
