@@ -61,8 +61,14 @@ def with_arrays(xp: Any, case: Case, x: Any, upstream: Any, fuse: Any = None) ->
         return weights / weights.sum(axis, keepdims=True)
 
     forward, backward = decorate(gated), decorate(gated_backward)
-    activation = decorate(lambda x: gelu(xp, x))
-    squares = decorate(lambda x: xp.sum(x * x, axis=axis))
+
+    @decorate
+    def activation(x: Any) -> Any:
+        return gelu(xp, x)
+
+    @decorate
+    def squares(x: Any) -> Any:
+        return xp.sum(x * x, axis=axis)
 
     def gradient() -> Any:
         result = xp.empty_like(x)
