@@ -8,27 +8,57 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dispatch import DispatchKey, Layout
+from dispatch import DispatchKey, Layout, get_op
 from dispatch.backends import ArrayKernel
 from dispatch.storage import allocate, get_device, stored
 from dispatch.tensor import device_of, is_readonly, lend, wrap
-from ops import _indexing  # noqa: F401
+from ops import _creation, _fourier, _indexing, _lapack, _products, _reductions, _routines  # noqa: F401
 from ops._joining import join
 from ops._library import library
 from ops._tensor import Tensor, extend
 
+_CHECKED = {
+    "routines": (
+        "argmax", "argmin", "argsort", "convolve", "cumprod", "cumsum", "interp", "searchsorted",
+        "sort",
+    ),
+    "libraries": (
+        "cholesky", "det", "eigh", "inv", "slogdet", "solve", "fft", "ifft", "rfft", "irfft",
+    ),
+}  # fmt: skip
 
-def _register(name: str, kernel: Callable[..., Any]) -> None:
-    """`kernel(device, *args)`, as a stock kernel: one that fusion may stand in for."""
-    library.impl(name, DispatchKey.CUDA, ArrayKernel(lambda xp: partial(kernel, xp.device), True))
+
+def _register(name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+    """`make(namespace)` gives a stock kernel: one that fusion may stand in for."""
+    library.impl(name, DispatchKey.CUDA, ArrayKernel(make, True))
 
 
-def _on_gpu(name: str, *args: Any) -> Any:
-    return getattr(importlib.import_module("fusers.cuda.indexing"), name)(*args)
+def _imported(module: str, name: str, xp: Any) -> Callable[..., Any]:
+    return partial(getattr(importlib.import_module(f"fusers.cuda.{module}"), name), xp.device)
+
+
+def _checked(module: str, name: str, xp: Any) -> Callable[..., Any]:
+    """CuPy lets bad arguments pass that NumPy refuses, so the shape rule sees them first."""
+    kernel, meta = _imported(module, name, xp), get_op(f"ops::{name}").meta
+    assert meta is not None
+
+    def run(*args: Any) -> Any:
+        meta(*[wrap(xp.device.view(arg)) if isinstance(arg, xp.ndarray) else arg for arg in args])
+        return kernel(*args)
+
+    return run
+
+
+def _reduction(name: str, xp: Any) -> Callable[..., Any]:
+    """The kernel of `reduction=` has CuPy make a cast copy, in which denormal numbers are false."""
+    return lambda x, axes, keepdims, dtype: getattr(xp, name)(x, axes, dtype, keepdims)
 
 
 def _transfer(gpu: Any, x: Any, device: str, source: str) -> Any:
-    return wrap(get_device(device).adopt(gpu.to_host(gpu.view(x)), False))
+    target, value = get_device(device), gpu.download(gpu.view(x))
+    if target is not value.device:
+        value = target.adopt(value.device.to_host(value), False)
+    return wrap(value)
 
 
 def _concatenate(gpu: Any, pieces: tuple[Any, ...], axis: int) -> Any:
@@ -45,11 +75,19 @@ def _concatenate(gpu: Any, pieces: tuple[Any, ...], axis: int) -> Any:
     return wrap(result)
 
 
-_register("to_device", _transfer)
-_register("concatenate", _concatenate)
-_register("index", partial(_on_gpu, "take"))
-_register("index_put_", partial(_on_gpu, "put"))
-_register("last_writes", partial(_on_gpu, "last_writes"))
+_register("to_device", lambda xp: partial(_transfer, xp.device))
+_register("concatenate", lambda xp: partial(_concatenate, xp.device))
+_register("index", partial(_imported, "indexing", "take"))
+_register("index_put_", partial(_imported, "indexing", "put"))
+_register("last_writes", partial(_imported, "indexing", "last_writes"))
+_register("matmul", partial(_imported, "libraries", "matmul"))
+for _name in ("arange", "bincount", "nonzero"):
+    _register(_name, partial(_imported, "routines", _name))
+for _module, _names in _CHECKED.items():
+    for _name in _names:
+        _register(_name, partial(_checked, _module, _name))
+for _name in ("all", "any", "max", "min"):
+    _register(_name, partial(_reduction, _name))
 
 
 def _get_interface(x: Tensor) -> dict[str, Any]:

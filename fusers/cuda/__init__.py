@@ -2,6 +2,7 @@
 
 geometry.py fits a plan's loops to the GPU, codegen.py writes each as CUDA C++, and compiler.py
 builds it with NVRTC. Work that is not deferred runs on the same kernels, through eager.py.
+indexing.py, routines.py and libraries.py have the operators that do not fuse.
 """
 
 from dispatch.storage import get_device

@@ -5,6 +5,7 @@ Sizes, strides, addresses and numbers are all arguments, so the source depends o
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from fusers.cuda.arguments import Arguments
 from fusers.cuda.scalars import type_name
 
 ENTRY = "fused"
+_COMPLEX_TYPE = re.compile(r"\bc(8|16)\b")
 
 
 class Reach(Enum):
@@ -178,19 +180,18 @@ class _LoopWriter:
         return block(f"struct {name}", lines, "};")
 
 
-def kernel_source(
-    args: Arguments, dtypes: Iterable[DType], definitions: list[str], lines: list[str]
-) -> str:
+def kernel_source(args: Arguments, definitions: list[str], lines: list[str]) -> str:
     """A whole translation unit, whose entry runs `lines` with the arguments as `a`."""
     if args.is_indirect:
         parameter, lines = "const Args* __restrict__ all", ["const Args& a = *all;", *lines]
     else:
         parameter = "const Args a"
     head = f'extern "C" __global__ void __launch_bounds__(BLOCK) {ENTRY}({parameter})'
+    has_complex = any(map(_COMPLEX_TYPE.search, [*args.declarations(), *definitions, *lines]))
     return "\n".join(
         [
             '#include "real.cuh"',
-            *['#include "complex.cuh"'] * any(dtype.kind == "c" for dtype in dtypes),
+            *['#include "complex.cuh"'] * has_complex,
             f"typedef {'i8' if args.is_wide else 'i4'} Index;",
             '#include "loops.cuh"',
             *block("struct alignas(8) Args", args.declarations(), "};"),
@@ -221,5 +222,4 @@ def loops_source(
         lines = ["extern __shared__ Word<16> row_memory[];", f"{call}(a, (char*)row_memory);"]
     else:
         lines = [f"{call}(a);"]
-    dtypes = {dtype for walk in walks for dtype in walk.loop.body.dtypes}
-    return kernel_source(args, dtypes, definitions, lines)
+    return kernel_source(args, definitions, lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from typing import Any
@@ -27,6 +28,10 @@ def _extent(layout: Layout) -> tuple[int, int]:
     return sum(min(k, 0) for k in reaches), sum(max(k, 0) for k in reaches) + layout.itemsize
 
 
+def _is_aligned(address: int, layout: Layout, alignment: int) -> bool:
+    return not (layout.size and math.gcd(address, *layout.strides) % alignment)
+
+
 def _overlap(first: Value, second: Value) -> bool:
     (low, high), (start, stop) = _extent(first.layout), _extent(second.layout)
     distance = second.address - first.address
@@ -47,8 +52,8 @@ class CudaDevice(Device):
         self.gpu.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.gpu.__exit__()
+    def __exit__(self, *raised: Any) -> None:
+        self.gpu.__exit__(*raised)
 
     def allocate(self, nbytes: int) -> Buffer:
         allocation = self.gpu.allocate(nbytes)
@@ -66,9 +71,15 @@ class CudaDevice(Device):
 
     def export(self, value: Value, writable: bool) -> Any:
         """CuPy has no read-only arrays, so `writable` cannot be enforced."""
-        if value.address % value.layout.itemsize and not writable:
-            # CuPy's kernels load a complex128 whole, where ours need only its halves aligned.
-            value = copied(value, value.layout.compact())
+        # CuPy's kernels load a complex128 whole, where ours need only its halves aligned.
+        if not _is_aligned(value.address, value.layout, value.layout.itemsize):
+            if not writable:
+                value = copied(value, value.layout.compact())
+            elif value.buffer is not None and value.buffer.shared:
+                raise BufferError(
+                    f"cannot share GPU memory whose elements are not aligned ({value.layout}); "
+                    "call .copy() first"
+                )
         buffer, layout, cuda = value.buffer, value.layout, self.cupy.cuda
         assert buffer is not None
         with self:
@@ -87,11 +98,11 @@ class CudaDevice(Device):
         layout, address = Layout(array.shape, array.dtype, array.strides), array.data.ptr
         if array.size and array.data.device_id != self.index:
             raise ValueError(f"expected an array on {self.name}, got cuda:{array.data.device_id}")
-        alignment = min(layout.itemsize, 8)
-        if array.size and any(each % alignment for each in (address, *layout.strides)):
+        if not _is_aligned(address, layout, min(layout.itemsize, 8)):
             raise ValueError(f"cannot use a CUDA array whose elements are not aligned ({layout})")
         low, high = _extent(layout)
-        return stored(self, layout, foreign_buffer(array, address + low, high - low, shared), -low)
+        owner = self.gpu.queue.keep(array) if shared else array
+        return stored(self, layout, foreign_buffer(owner, address + low, high - low, shared), -low)
 
     def adopt(self, array: Any, owned: bool) -> Value:
         if not isinstance(array, self.cupy.ndarray):
@@ -104,11 +115,18 @@ class CudaDevice(Device):
         return copied(value, value.layout.compact())
 
     def _holds_memory_alone(self, array: Any) -> bool:
+        """Many of CuPy's results are views of a new array, which has the same pointer."""
+        is_view = array.base is not None
         # Of each count, one reference is the holder's and one is the call's.
+        if is_view and not (
+            array.base.data is array.data
+            and array.base.nbytes == array.nbytes
+            and sys.getrefcount(array.base) <= 2
+        ):
+            return False
         return (
-            array.base is None
-            and not isinstance(array.data.mem, self.cupy.cuda.UnownedMemory)
-            and sys.getrefcount(array.data) <= 2
+            isinstance(array.data.mem, self.cupy.cuda.memory.PooledMemory)
+            and sys.getrefcount(array.data) <= 2 + is_view
             and sys.getrefcount(array.data.mem) <= 2
         )
 
@@ -124,12 +142,15 @@ class CudaDevice(Device):
         self.gpu.move(value.address, source.address, layout.nbytes, "HostToDevice")
         return value
 
-    def to_host(self, value: Value) -> numpy.ndarray[Any, Any]:
+    def download(self, value: Value) -> Value:
         layout = value.layout.compact()
         dense = value if value.layout.dense else copied(value, layout)
         result = allocate(HOST, layout)
         self.gpu.move(result.address, dense.address, layout.nbytes, "DeviceToHost")
-        return HOST.to_host(result)
+        return result
+
+    def to_host(self, value: Value) -> numpy.ndarray[Any, Any]:
+        return HOST.to_host(self.download(value))
 
     def share_array(self, array: Any, writable: bool = True) -> Any:
         """A tensor that stays on the memory of a CuPy array."""

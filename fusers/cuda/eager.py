@@ -33,32 +33,42 @@ def window(value: Value, layout: Layout, offset: int = 0) -> Value:
     return stored(value.device, layout, value.buffer, value.address - value.buffer.address + offset)
 
 
+def on_host(number: Any, dtype: Any) -> Value:
+    """A number as an operand, which a kernel gets among its arguments."""
+    return HOST.adopt(numpy.array(number, dtype), False)
+
+
 @functools.lru_cache(maxsize=1024)
 def _prepared(device: Device, nodes: tuple[Descriptor, ...]) -> tuple[Any, tuple[int, ...]]:
     (launch,) = make_plan(list(nodes))
     return get_fuser(device.name).prepare(launch), launch.slots
 
 
-def _run(kind: Kind, detail: Any, inputs: Sequence[Value], result: Value) -> Value:
+def _run(inputs: Sequence[Value], result: Value, *steps: tuple[Kind, Any, Layout]) -> Value:
+    """The first step takes the inputs, and each other the one before. The last gives `result`."""
     if result.layout.size:
         nodes = [
             Descriptor(Kind.INPUT, value.layout, Use.HOST if value.device is HOST else 0)
             for value in inputs
         ]
-        nodes.append(Descriptor(kind, result.layout, Use.TARGET, tuple(range(len(inputs))), detail))
+        operands = tuple(range(len(inputs)))
+        for number, (kind, detail, layout) in enumerate(steps, 1):
+            use = Use.TARGET if number == len(steps) else 0
+            nodes.append(Descriptor(kind, layout, use, operands, detail))
+            operands = (len(nodes) - 1,)
         runnable, slots = _prepared(result.device, tuple(nodes))
-        values = [*inputs, result]
+        values = {**dict(enumerate(inputs)), operands[0]: result}
         runnable.launch([values[slot].address for slot in slots])
     return result
 
 
 def assign(target: Value, source: Value) -> Value:
     """Broadcast and cast `source`, which may be one element on the host, into separate memory."""
-    return _run(Kind.SCATTER, None, [source], target)
+    return _run([source], target, (Kind.SCATTER, None, target.layout))
 
 
 def apply(body: Body, inputs: Sequence[Value], result: Value) -> Value:
-    return _run(Kind.MAP, body, inputs, result)
+    return _run(inputs, result, (Kind.MAP, body, result.layout))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -99,14 +109,23 @@ def evaluate(device: Device, text: str, *operands: Any) -> Value:
     return compute(device, found, inputs_of(found, operands), operands)
 
 
+def sum_of(text: str, operands: Sequence[Value], terms: Layout, axis: int) -> Value:
+    """The sums along one axis of an expression, whose `terms` are never stored."""
+    found = typed(text, kinds_of(operands))
+    assert found is not None
+    layout = reduced_layout("add", terms, (axis,), False, terms.dtype)
+    adding = Reducing("add", (axis,), terms.order)
+    steps = (Kind.MAP, found.body, terms), (Kind.REDUCE, adding, layout)
+    return _run(inputs_of(found, operands), allocate(operands[0].device, layout), *steps)
+
+
 def reduce(name: str, value: Value, axes: tuple[int, ...], keepdims: bool, dtype: Any) -> Value:
     given, dtype = value.layout, numpy.dtype(dtype)
     # Summed in float16 itself, a long sum would stall.
     wide = "f4" if dtype == "f2" and name in ("add", "multiply") else dtype
     result = allocate(value.device, reduced_layout(name, given, axes, keepdims, wide))
     if given.size:
-        _run(Kind.REDUCE, Reducing(name, axes, given.order), [value], result)
+        _run([value], result, (Kind.REDUCE, Reducing(name, axes, given.order), result.layout))
     elif result.layout.size:
-        identity = getattr(numpy, name).identity
-        assign(result, value_of(from_number(identity, result.layout.code, HOST)))
+        assign(result, on_host(getattr(numpy, name).identity, wide))
     return result if wide is dtype else copied(result, result.layout.compact(code_of(dtype)))

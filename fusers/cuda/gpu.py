@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,10 @@ from fusers.cuda.queue import Allocation, Queue
 
 _NO_DRIVER = (34, 35)  # a stub library; a driver that is missing or older than the runtime
 _NO_DEVICE = 100
-_OUT_OF_MEMORY = 2
+# Only CuPy's pool raises MemoryError. The runtime, the driver and each library name a status.
+_OUT_OF_MEMORY = re.compile(
+    "cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CU\\w+_ALLOC_FAILED"
+)
 
 
 def load_cupy() -> tuple[Any, int]:
@@ -43,6 +47,10 @@ def load_cupy() -> tuple[Any, int]:
         ) from error
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.match(str(error)))
+
+
 class _Selections(threading.local):
     def __init__(self) -> None:
         self.previous: list[int] = []
@@ -63,20 +71,21 @@ class Gpu:
     def __enter__(self) -> None:
         self._selections.previous.append(self.queue.enter())
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.queue.leave(self._selections.previous.pop())
+        if error is not None and _is_out_of_memory(error):
+            raise self._memory_error() from error
 
-    def _memory_errors(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Only CuPy's pool raises MemoryError; the driver and the runtime give a status."""
-        try:
-            return function(*args)
-        except RuntimeError as error:
-            if getattr(error, "status", None) == _OUT_OF_MEMORY:
-                raise MemoryError(f"cuda:{self.index} is out of memory") from error
-            raise
+    def _memory_error(self) -> MemoryError:
+        return MemoryError(f"cuda:{self.index} is out of memory")
 
     def allocate(self, nbytes: int) -> Allocation:
-        return self._memory_errors(self.queue.allocate, nbytes)
+        try:
+            return self.queue.allocate(nbytes)
+        except RuntimeError as error:
+            if _is_out_of_memory(error):
+                raise self._memory_error() from error
+            raise
 
     def holder_of(self, address: int) -> int:
         """The number of the GPU whose memory has this address. An empty array has none."""
@@ -84,9 +93,21 @@ class Gpu:
 
     def _load(self, source: str) -> Any:
         """Kernels are never unloaded, since a stream may still be about to run them."""
-        module = self.cupy.cuda.Module()
-        self._memory_errors(module.load, compiler.cached_build(source, self.target))
-        return module.get_function(ENTRY)
+        code = compiler.cached_build(source, self.target)
+
+        def load() -> Any:
+            module = self.cupy.cuda.Module()
+            module.load(code)
+            return module.get_function(ENTRY)
+
+        try:
+            return load()
+        except RuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
+        # The driver cannot take the free blocks of CuPy's pool, which may be all the memory left.
+        self.cupy.get_default_memory_pool().free_all_blocks()
+        return load()
 
     def move(self, target: int, source: int, nbytes: int, direction: str) -> None:
         """Copy bytes. If either end is on the host, they have arrived when this returns."""

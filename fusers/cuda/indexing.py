@@ -18,10 +18,9 @@ from dispatch.layout import Layout
 from dispatch.storage import Value, allocate, copied
 from dispatch.typed import Body, DType, Instruction, Typed
 from fusers.cuda import eager, scalars
-from fusers.cuda.arguments import Arguments
-from fusers.cuda.codegen import block, kernel_source
+from fusers.cuda.codegen import block
 from fusers.cuda.device import CudaDevice
-from fusers.cuda.geometry import Kernel, grid
+from fusers.cuda.handwritten import for_each_item
 from fusers.cuda.scalars import type_name
 
 Index = tuple[Any, ...]
@@ -124,7 +123,7 @@ class Selection:
             raise IndexError(
                 f"shape mismatch: indexing arrays could not be broadcast together with {shapes}"
             ) from None
-        starts = eager.HOST.adopt(numpy.int64(self._address), False)
+        starts = eager.on_host(self._address, _I8)
         for positions, _, size, stride in self._arrays:
             starts = eager.evaluate(device, _ADVANCE, starts, positions, size, stride)
         if starts.device is not device or not starts.layout.contiguous:
@@ -206,15 +205,7 @@ def _writer(
     varies: bool,
 ) -> Callable[[list[int]], Any]:
     """A kernel with a thread for each selected element. Of those at one address, one writes."""
-    args, kind = Arguments(is_wide=True), type_name(dtype)
-    names = {"starts": "i8", "order": "i8", "offsets": "i8", "values": type_name(given)}
-    lines = [
-        f"const {element}* {name} = (const {element}*){args.address(slot)};"
-        for slot, (name, element) in enumerate(names.items())
-    ]
-    args.index(count, "count")
-    args.index(width, "width")
-    value = f"values[(order[n] * a.width + column) * {args.index(varies)}]"
+    kind, value = type_name(dtype), "values[(order[n] * a.width + column) * a.varies]"
     each = [
         "Index n = i / a.width, column = i % a.width;",
         "const i8 start = starts[order[n]];",
@@ -233,11 +224,9 @@ def _writer(
             ),
             "*target = x;",
         ]
-    first, stride = "blockIdx.x * BLOCK + threadIdx.x", "gridDim.x * BLOCK"
-    lines += block(f"for (Index i = {first}; i < a.count * a.width; i += {stride})", each)
-    source = kernel_source(args, (dtype, given), [], lines)
-    kernel = Kernel(source, args, grid(count * width, device.gpu.processors))
-    return device.gpu.arranger([kernel], range(len(names)), {})
+    arrays = {"starts": _I8, "order": _I8, "offsets": _I8, "values": given}
+    sizes = {"count": count, "width": width, "varies": varies}
+    return for_each_item(device.gpu, count * width, arrays, sizes, each)
 
 
 def take(device: CudaDevice, x: Any, index: Index) -> Any:

@@ -108,7 +108,7 @@ cdef class Queue:
             self.restore(previous)
 
     def keep(self, pointer):
-        """An owner for memory that CuPy has just allocated on the current stream."""
+        """An owner for memory that was allocated on the current stream, by what keeps it alive."""
         cdef size_t stream = self.cuda.get_current_stream(self.index).ptr
         cdef Allocation allocation = Allocation.__new__(Allocation)
         allocation.pointer = pointer

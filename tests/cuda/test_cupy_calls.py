@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import cupy as installed
+import cupyx
 import numpy
 import pytest
 
@@ -44,6 +45,7 @@ def test_the_stand_in_has_no_attribute_that_cupy_lacks(machine, cupy):
         "cuda.Event": stream.record(),
         "cuda.Module": cupy.cuda.Module(),
         "cuda.runtime": cupy.cuda.runtime,
+        "cuda.memory": cupy.cuda.memory,
         "cuda": cupy.cuda,
     }
     for path, instance in instances.items():
@@ -74,6 +76,21 @@ def test_cupy_can_put_an_array_on_our_memory_and_holds_its_owner():
     # `adopt` relies on these counts.
     counts = sys.getrefcount(array.data), sys.getrefcount(array.data.mem), sys.getrefcount(owner)
     assert counts == (2, 2, references + 1)
+    view = array.T
+    del array
+    counts = sys.getrefcount(view.base), sys.getrefcount(view.data), sys.getrefcount(view.data.mem)
+    assert view.data is view.base.data and counts == (2, 3, 2)
+
+
+def test_cupy_refuses_what_the_stand_in_refuses():
+    def empty(*shape):
+        memory = installed.cuda.UnownedMemory(4096, 4096, None, 0)
+        return installed.ndarray(shape, "f8", installed.cuda.MemoryPointer(memory, 0))
+
+    with pytest.raises(NotImplementedError):
+        installed.interp(empty(2, 2).T, empty(2), empty(2))
+    assert cupyx.geterr()["linalg"] == "ignore"
+    assert not installed.cuda.compiler.is_valid_kernel_name("<lambda>")
 
 
 @needs_no_driver

@@ -9,6 +9,7 @@ import pytest
 import fusers
 import ops
 from dispatch import DispatchKey, Library
+from dispatch.storage import get_device
 from dispatch.tensor import value_of
 from tests.ops.records import ALL
 from tests.support.samples import assert_close, moving_strides
@@ -210,6 +211,75 @@ def test_a_fresh_result_of_cupy_is_taken_without_a_copy(cupy):
         op = library.define("running(Tensor x) -> Tensor")
         library.impl(op, DispatchKey.CUDA, kernel)
         assert [value_of(op(on_gpu())).address] == addresses
+
+
+def test_a_result_on_another_librarys_memory_is_copied(cupy):
+    foreign = cupy.asarray(X)
+    with Library("user") as library:
+        op = library.define("foreign(Tensor x) -> Tensor")
+        library.impl(op, DispatchKey.CUDA, lambda x: cupy.from_dlpack(foreign))
+        y = op(on_gpu())
+    foreign[...] = 0
+    assert_close(y, X)
+
+
+def test_a_result_whose_base_is_kept_is_copied(cupy):
+    kept = []
+
+    def kernel(x):
+        result = cupy.cumsum(x)
+        kept.append(result.base)
+        return result
+
+    with Library("user") as library:
+        op = library.define("running(Tensor x) -> Tensor")
+        library.impl(op, DispatchKey.CUDA, kernel)
+        y = op(on_gpu())
+    kept[0][...] = 0
+    assert_close(y, X.cumsum())
+
+
+def test_shared_memory_is_not_reused_while_another_stream_reads_it(cupy):
+    x = ops.asarray(cupy.asarray(X), copy=False)
+    with cupy.cuda.Stream(non_blocking=True):
+        total = x.sum()
+    del x
+    assert_close(cupy.asnumpy(cupy.asarray(X)), X)
+    assert float(total) == X.sum()
+
+
+def test_empty_arrays_pass_both_ways(cupy):
+    x = on_gpu(numpy.empty((0, 5)))[:, ::-2]
+    for shared in (ops.asarray(cupy.asarray(x), copy=False), ops.from_dlpack(cupy.from_dlpack(x))):
+        assert_close(shared[:, [2, 0]] + 1, numpy.empty((0, 2)))
+
+
+def test_cupy_gets_complex_numbers_aligned_or_not_at_all(cupy):
+    x = X.reshape(-1, 3)
+    for part in (slice(2), slice(1, 3)):
+        z, wanted = on_gpu(x)[:, part].view("c16"), x[:, part].view("c16")
+        assert_close(z.T @ z, wanted.T @ wanted)
+        for share in (cupy.from_dlpack, cupy.asarray):
+            with pytest.raises(BufferError, match="not aligned"):
+                share(z)
+
+
+def test_a_kernel_is_loaded_though_cupys_pool_holds_all_free_memory(machine, kernels, monkeypatch):
+    x = on_gpu()
+    get_device("cuda").gpu.function.cache_clear()
+    monkeypatch.setattr(machine, "pool_holds_all", True)
+    assert_close(x + 1, X + 1)
+
+
+@pytest.mark.parametrize("status", ["CUBLAS_STATUS_ALLOC_FAILED", "CUFFT_ALLOC_FAILED"])
+def test_a_library_that_runs_out_of_memory_raises_memory_error(status):
+    def kernel(x):
+        raise RuntimeError(status)
+
+    with Library("user") as library, pytest.raises(MemoryError, match="out of memory"):
+        op = library.define("hungry(Tensor x) -> Tensor")
+        library.impl(op, DispatchKey.CUDA, kernel)
+        op(on_gpu())
 
 
 def test_an_allocation_too_large_for_any_gpu_is_a_memory_error():

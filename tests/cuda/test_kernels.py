@@ -6,6 +6,7 @@ import pytest
 import fusers
 import ops
 from fusers.cuda import geometry
+from tests.support.gpu import agree
 from tests.support.samples import assert_close
 
 RANDOM = numpy.random.default_rng(7)
@@ -14,17 +15,6 @@ RANDOM = numpy.random.default_rng(7)
 def whole(*shape, dtype="f4"):
     """Small whole numbers, whose sums are exact in any order."""
     return RANDOM.integers(-4, 5, shape).astype(dtype)
-
-
-def agree(program, *arrays, ulps=0):
-    """Run `program(xp, *arrays)` both ways, and compare its results and its arguments."""
-    tensors = [ops.asarray(each, device="cuda") for each in arrays]
-    arrays = [each.copy("K") for each in arrays]
-    results, expected = program(ops, *tensors), program(numpy, *arrays)
-    fusers.evaluate(results)
-    for got, wanted in zip([*results, *tensors], [*expected, *arrays], strict=True):
-        assert got.device == "cuda"
-        assert_close(got, wanted, ulps)
 
 
 def widths(sources):

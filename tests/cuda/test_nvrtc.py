@@ -15,7 +15,7 @@ from dispatch.typed import Body, Instruction
 from fusers.common import scheduler
 from fusers.common.plan import Launch, Loop, Operand, Phase
 from fusers.common.planner import make_plan
-from fusers.cuda import compiler, geometry, indexing, scalars
+from fusers.cuda import compiler, geometry, indexing, routines, scalars
 from fusers.cuda.compiler import cached_build
 from fusers.cuda.geometry import Geometry
 from tests.ops.records import ALL, all_records
@@ -100,14 +100,16 @@ def test_every_reduction_compiles(dtype, target):
 def test_wide_indices_and_indexing_kernels_compile(target, kernels, monkeypatch):
     monkeypatch.setattr(geometry, "NARROW_LIMIT", 0)
     indexing._writer.cache_clear()
+    routines._scanner.cache_clear()
     x, rows = ops.ones((16, 64), "f2", device="cuda"), ops.asarray([1, 1], device="cuda")
     x[rows] = x[rows - 1]
     ops.add.at(x, rows, 2)
     y = ops.asarray(0j, device="cuda")
     for step in range(270):
         y = y + step
-    fusers.evaluate(ops.softmax(x), x.T.sum(1), y)
-    for mark in ("rows<", "fold<", "map<", "starts[order", "const Args* "):
+    fusers.evaluate(ops.softmax(x), x.T.sum(1), y, x.cumsum(1), (x * 1j).cumprod(0))
+    fusers.evaluate(ops.convolve(x[0], x[1]), x.argmax(1), ops.arange(0.5, 9, device="cuda"))
+    for mark in ("rows<", "fold<", "map<", "starts[order", "running[at]", "const Args* "):
         assert any(mark in source for source in kernels), mark
     for source in set(kernels):
         built(source, target)
@@ -174,5 +176,5 @@ def test_a_compile_error_carries_the_log():
 
 
 def test_the_benchmark_runs_and_checks_its_results(capsys):
-    benchmark.main(["--columns", "24", "--repeats", "1", "--libraries", "keyfuse", "cupy"])
+    benchmark.main(["--columns", "24", "--repeats", "1", "--libraries", *benchmark.LIBRARIES[:3]])
     assert len(capsys.readouterr().out.splitlines()) == 3 + len(benchmark.CASES)

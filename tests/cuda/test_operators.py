@@ -5,11 +5,12 @@ import pytest
 
 import fusers
 import ops
-from dispatch import Library
+from dispatch import Library, opcheck
 from dispatch.expression import PRIMITIVES, register_primitive
 from tests.ops.records import ALL, Maker, all_records
-from tests.support.gpu import DTYPE_CLASSES, check_records
-from tests.support.samples import assert_close
+from tests.support import gpu
+from tests.support.gpu import BY_LIBRARIES, DTYPE_CLASSES, check_records, check_refusals
+from tests.support.samples import assert_close, on_device
 
 ELEMENTWISE = [record for record in all_records() if record.op.pointwise]
 OTHERS = [record for record in all_records() if not record.op.pointwise]
@@ -33,6 +34,28 @@ def test_elementwise_values_are_numpys(record):
 def test_other_values_are_numpys(record):
     check_records([record], some_dtypes(record, "float32"))
     check_records([record], some_dtypes(record, "int16", "complex128"), large=True)
+
+
+@each([record for record in all_records() if record.bad])
+def test_bad_input_is_refused_as_on_the_cpu(record):
+    check_refusals(record)
+
+
+@each([NAMED[name] for name in ("cumsum", "solve", "any")])
+def test_opcheck_runs_on_a_gpu(record):
+    opcheck(record.op, on_device(record.make("float64", smooth=True)[0], "cuda"))
+
+
+def test_random_draws_take_parameters_from_a_gpu():
+    centres = numpy.arange(5.0)
+    drawn = ops.random.default_rng(0).normal(ops.asarray(centres, device="cuda"))
+    assert drawn.device == "cuda"
+    assert_close(drawn, numpy.random.default_rng(0).normal(centres))
+
+
+def test_the_comparisons_that_are_meant_for_a_gpu_can_pass(machine, monkeypatch):
+    monkeypatch.setattr(gpu, "is_emulated", lambda: False)
+    assert check_records([NAMED[name] for name in (*BY_LIBRARIES, "eigh")], ["float32", "float64"])
 
 
 @each([NAMED[name] for name in ("add", "less", "power", "where", "sigmoid", "logical_and")])
@@ -132,4 +155,5 @@ def test_results_that_are_scalars_in_numpy_act_as_scalars():
     with fusers.disabled():
         unfused = [x.sum(), x[0] + 1]
     results = [x.sum(), x.argmax(), x @ x, x[ops.asarray(2, device="cuda")], *unfused]
-    assert [hash(each) for each in results] == [12, 1, 50, 4, 12, 4]
+    results += ops.linalg.slogdet(ops.eye(2, device="cuda"))
+    assert [hash(each) for each in results] == [12, 1, 50, 4, 12, 4, 1, 0]

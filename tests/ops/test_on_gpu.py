@@ -4,7 +4,7 @@ import pytest
 
 from dispatch.storage import get_device
 from tests.ops.records import all_records
-from tests.support.gpu import check_records
+from tests.support.gpu import check_records, check_refusals
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -19,3 +19,4 @@ def gpu():
 def test_values_are_numpys(record):
     for large in (False, True):
         check_records([record], record.dtypes, large)
+    check_refusals(record)

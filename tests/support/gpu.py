@@ -1,8 +1,14 @@
-"""Runs the operator records on "cuda", with many samples to a kernel."""
+"""Compares results on "cuda" with NumPy's, with many samples to a kernel."""
+
+import dataclasses
 
 import numpy
+import pytest
 
 import fusers
+import ops
+from dispatch.operators import call_arranged
+from dispatch.storage import get_device
 from tests.support import samples
 
 # One of each way in which the generated code treats a dtype.
@@ -10,6 +16,24 @@ DTYPE_CLASSES = (
     "bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64",
     "complex64", "complex128",
 )  # fmt: skip
+# These add up in an order of their own, and are allowed the error of a matrix product. The emulator
+# has NumPy's routines in place of the libraries, so there they are held to the record.
+BY_LIBRARIES = (
+    "bincount", "interp", "solve", "inv", "cholesky", "det", "slogdet", "fft", "ifft", "rfft",
+    "irfft",
+)  # fmt: skip
+
+
+def is_emulated():
+    return hasattr(get_device("cuda").cupy, "machine")
+
+
+def on_gpu(record):
+    if record.name == "argsort":
+        return dataclasses.replace(record, reference=lambda x, axis, _: x.argsort(axis, "stable"))
+    if record.name == "convolve" or (record.name in BY_LIBRARIES and not is_emulated()):
+        return dataclasses.replace(record, ulps=64, cancels=True)
+    return record
 
 
 def tolerance(record, dtype):
@@ -19,11 +43,26 @@ def tolerance(record, dtype):
     return record.ulps and max(record.ulps, 8)
 
 
+def start(record, sample, ulps):
+    if record.name != "eigh" or is_emulated():
+        return samples.start(record, sample, "cuda", ulps)
+    values, vectors = results = call_arranged(record.op, samples.on_device(sample, "cuda"))
+
+    def check():
+        """Each library picks the sign of an eigenvector for itself."""
+        wanted, wanted_vectors = record.reference(*sample)
+        signs = numpy.sign((numpy.asarray(vectors) * wanted_vectors).sum(-2, keepdims=True))
+        samples.assert_close(values, wanted, 64, cancels=True)
+        samples.assert_close(numpy.asarray(vectors) * signs, wanted_vectors, 64, cancels=True)
+
+    return results, check
+
+
 def check_records(records, dtypes, large=False):
     """Returns how many results were compared. All are queued before the first is read."""
     started = [
-        samples.start(record, sample, "cuda", tolerance(record, dtype))
-        for record in records
+        start(record, sample, tolerance(record, dtype))
+        for record in map(on_gpu, records)
         for dtype in dtypes
         if dtype in record.dtypes
         for sample in record.make(dtype, large)
@@ -32,3 +71,24 @@ def check_records(records, dtypes, large=False):
     for _, check in started:
         check()
     return sum(len(results) for results, _ in started)
+
+
+def check_refusals(record):
+    for kind, sample in record.bad:
+        if record.name == "arange":
+            sample = (*sample[:-1], "cuda")
+        with pytest.raises(kind, match=record.op.schema.name):
+            call_arranged(record.op, samples.on_device(sample, "cuda"))
+
+
+def agree(program, *arrays, ulps=0):
+    """Run `program(xp, *arrays)` both ways, and compare its results and its arguments."""
+    tensors = [ops.asarray(each, device="cuda") for each in arrays]
+    arrays = [each.copy("K") for each in arrays]
+    results = program(ops, *tensors)
+    with numpy.errstate(all="ignore"):
+        expected = program(numpy, *arrays)
+    fusers.evaluate(results)
+    for got, wanted in zip([*results, *tensors], [*expected, *arrays], strict=True):
+        assert got.device == "cuda"
+        samples.assert_close(got, wanted, ulps)

@@ -89,6 +89,8 @@ class Machine:
         self.commands = []
         self.top = self.base + RED_ZONE
         self.limit, self.in_use = CAPACITY, 0
+        # Whether the free blocks of CuPy's pool have left the driver no memory.
+        self.pool_holds_all = False
         self.names, self.uncompiled = {}, {}
         self.pending, self.clocks, self.host_clock = [], {}, {}
         self.launches = []

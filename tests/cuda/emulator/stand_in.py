@@ -1,10 +1,11 @@
 """The part of CuPy that keyfuse calls, on an emulated machine with two GPUs.
 
-Every call is first checked against the installed CuPy. Array functions are NumPy's. A "cubin" is
-a kernel's source, which the machine compiles for the host.
+Every call is first checked against the installed CuPy. Array functions are NumPy's, apart from
+those in quirks.py. A "cubin" is a kernel's source, which the machine compiles for the host.
 """
 
 import ctypes
+import math
 import operator
 import threading
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ import cupy
 import numpy
 
 from tests.cuda.emulator.machine import Machine
+from tests.cuda.emulator.quirks import QUIRKS
 from tests.cuda.emulator.signatures import check, like, real
 
 __version__ = cupy.__version__
@@ -95,15 +97,17 @@ class Device:
 _holders = {}
 
 
-class Memory:
+class PooledMemory:
     def __init__(self, size):
         self.size, self.device_id, self._stream = size, _current.device, _queue()
-        self.ptr = machine.allocate(size)
-        _holders[self.ptr] = (size, self.device_id)
+        self.ptr = machine.allocate(size) if size else 0
+        if size:
+            _holders[self.ptr] = (size, self.device_id)
 
     def __del__(self):
-        del _holders[self.ptr]
-        machine.free(self._stream, self.ptr, self.size)
+        if self.size:
+            del _holders[self.ptr]
+            machine.free(self._stream, self.ptr, self.size)
 
 
 def _holder_of(address):
@@ -118,9 +122,15 @@ class UnownedMemory:
         self.ptr, self.size, self._owner, self.device_id = ptr, size, owner, device_id
 
 
+class DLPackMemory:
+    def __init__(self, array):
+        self.ptr, self.device_id, self._owner = array.data.ptr, array.data.device_id, array
+
+
 class MemoryPointer:
     @like("cuda.MemoryPointer")
     def __init__(self, mem, offset):
+        assert mem.ptr or not offset
         self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
@@ -128,7 +138,12 @@ class MemoryPointer:
 def alloc(size):
     if machine.in_use + size > machine.limit:
         raise real("cuda.memory.OutOfMemoryError")(size, machine.in_use, machine.limit)
-    return MemoryPointer(Memory(size), 0)
+    return MemoryPointer(PooledMemory(size), 0)
+
+
+@like("get_default_memory_pool")
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: setattr(machine, "pool_holds_all", False))
 
 
 class Function:
@@ -149,6 +164,8 @@ class Module:
 
     @like("cuda.Module.load")
     def load(self, cubin):
+        if machine.pool_holds_all:
+            raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY: out of memory")
         self._source = cubin.decode()
 
     @like("cuda.Module.get_function")
@@ -186,6 +203,7 @@ runtime = SimpleNamespace(
 )  # fmt: skip
 cuda = SimpleNamespace(
     runtime=runtime,
+    memory=SimpleNamespace(PooledMemory=PooledMemory),
     **{
         each.__name__: each
         for each in (
@@ -212,6 +230,7 @@ def _through_numpy(function, args, options):
         if not isinstance(item, ndarray):
             return item
         assert item.data.device_id == _current.device, "an array must be on the current GPU"
+        assert not item.size or not math.gcd(item.data.ptr, *item.strides) % item.dtype.itemsize
         given.append((item, machine.host_view(item.data.ptr, item.shape, item.dtype, item.strides)))
         return given[-1][1]
 
@@ -223,7 +242,7 @@ def _through_numpy(function, args, options):
                 offset = array.data.ptr - array.data.mem.ptr + item.ctypes.data - host.ctypes.data
                 pointer = MemoryPointer(array.data.mem, offset)
                 view = ndarray(item.shape, item.dtype, pointer, item.strides)
-                view.base = array
+                view.base = array if array.base is None else array.base
                 return view
         return _uploaded(item)
 
@@ -248,7 +267,8 @@ class ndarray:
     def __init__(self, shape, dtype, memptr=None, strides=None):
         self.shape, self.dtype = tuple(shape), numpy.dtype(dtype)
         self.ndim, self.size = len(shape), int(numpy.prod(shape))
-        self.data = alloc(self.size * self.dtype.itemsize) if memptr is None else memptr
+        self.nbytes = self.size * self.dtype.itemsize
+        self.data = alloc(self.nbytes) if memptr is None else memptr
         self.strides = numpy.empty(shape, dtype).strides if strides is None else tuple(strides)
 
     def __array__(self, *_, **__):
@@ -268,7 +288,12 @@ class ndarray:
     def __cuda_array_interface__(self):
         stream = get_current_stream().ptr or 1
         described = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
-        return described | {"data": (self.data.ptr, False), "version": 3, "stream": stream}
+        address = self.data.ptr if self.size else 0
+        return described | {"data": (address, False), "version": 3, "stream": stream}
+
+    @like("ndarray.get")
+    def get(self):
+        return asnumpy(self)
 
     @like("ndarray.__dlpack__")
     def __dlpack__(self, *, stream=None, **options):
@@ -290,36 +315,37 @@ def _delegate(name):
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or"):
     for _prefix in ("", "r", "i"):
         _delegate(f"__{_prefix}{_name}__")
-for _name in [
-    "getitem",
-    "setitem",
-    "matmul",
-    "neg",
-    "abs",
-    "invert",
-    "bool",
-    "int",
-    "float",
-    "index",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]:
+for _name in (
+    "getitem", "setitem", "matmul", "neg", "abs", "invert", "bool", "int", "float", "index", "eq",
+    "ne", "lt", "le", "gt", "ge",
+):  # fmt: skip
     if hasattr(cupy.ndarray, f"__{_name}__"):
         _delegate(f"__{_name}__")
 
 
 def _call(path, args, options):
     check(path, args, options)
-    return _through_numpy(operator.attrgetter(path)(numpy), args, options)
+    with numpy.errstate(all="ignore"):
+        result = _through_numpy(QUIRKS.get(path) or operator.attrgetter(path)(numpy), args, options)
+    if path != "cumsum":
+        return result
+    # As many of CuPy's results are, this one is a view of a new array.
+    view = ndarray(result.shape, result.dtype, result.data, result.strides)
+    view.base = result
+    return view
+
+
+@like("fuse")
+def fuse(function):
+    assert cupy.cuda.compiler.is_valid_kernel_name(function.__name__)
+    return function
 
 
 @like("from_dlpack")
 def from_dlpack(producer):
-    return producer.__dlpack__(stream=get_current_stream().ptr or 1, max_version=(1, 0))
+    stream = get_current_stream().ptr or 1
+    array = producer.__dlpack__(stream=stream, max_version=(1, 0), copy=None)
+    return ndarray(array.shape, array.dtype, MemoryPointer(DLPackMemory(array), 0), array.strides)
 
 
 @like("asarray")
@@ -332,8 +358,14 @@ def asarray(data, dtype=None):
     address, stream = interface["data"][0], interface.get("stream")
     if stream:
         machine.synchronize(_queue(0 if stream == 1 else stream))
-    pointer = MemoryPointer(UnownedMemory(address, 0, data, _holder_of(address)), 0)
+    holder = _holder_of(address) if address else _current.device
+    pointer = MemoryPointer(UnownedMemory(address, 0, data, holder), 0)
     return ndarray(interface["shape"], interface["typestr"], pointer, interface["strides"])
+
+
+@like("array")
+def array(data):
+    return data.copy() if isinstance(data, ndarray) else _uploaded(data)
 
 
 @like("asnumpy")
