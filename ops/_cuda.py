@@ -12,7 +12,16 @@ from dispatch import DispatchKey, Layout, get_op
 from dispatch.backends import ArrayKernel
 from dispatch.storage import allocate, get_device, stored
 from dispatch.tensor import device_of, is_readonly, lend, wrap
-from ops import _creation, _fourier, _indexing, _lapack, _products, _reductions, _routines  # noqa: F401
+from ops import (  # noqa: F401
+    _creation,
+    _decompositions,
+    _fourier,
+    _indexing,
+    _lapack,
+    _products,
+    _reductions,
+    _routines,
+)
 from ops._joining import join
 from ops._library import library
 from ops._tensor import Tensor, extend
