@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Operator
 from dispatch.expression import NUMBERS
 from ops import _routines
-from ops._convert import as_tensor, cast
+from ops._convert import as_tensor, cast, unboxed
 from ops._creation import full, zeros_like
 from ops._elementwise import select_where
 from ops._fallback import run_in_numpy
@@ -26,7 +26,7 @@ from ops._views import broadcast_to, ravel
 
 __all__ = [
     "convolve", "correlate", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff",
-    "gradient", "interp", "polyval", "trapezoid",
+    "ediff1d", "gradient", "interp", "polyval", "trapezoid", "vander",
 ]  # fmt: skip
 
 _FLOAT = numpy.dtype(float)
@@ -95,6 +95,12 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype.kind == "b" else later - earlier
     return a
+
+
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = ravel(ary)
+    pieces = [each for each in (to_begin, flat[1:] - flat[:-1], to_end) if each is not None]
+    return concatenate(as_tensors(pieces), None, dtype=flat.dtype)
 
 
 def _steps(spacing: Any, f: Tensor, axis: int) -> Any:
@@ -180,7 +186,7 @@ def interp(
         result = select_where(x < knots[0], left, result)
     if right is not None:
         result = select_where(x > knots[-1], right, result)
-    return result if result.ndim else result[()]
+    return unboxed(result)
 
 
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
@@ -207,4 +213,15 @@ def polyval(p: Any, x: Any) -> Any:
     result = zeros_like(x)
     for coefficient in p:
         result = result * x + coefficient
+    return result
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = as_tensor(x)
+    if x.ndim != 1:
+        raise ValueError(f"vander: needs a vector, got shape {x.shape}")
+    dtype = numpy.promote_types(x.dtype, int)
+    result = full((len(x), len(x) if N is None else N), 1, dtype, device=x.device)
+    powers = (result if increasing else result[:, ::-1])[:, 1:]
+    powers[...] = cumprod(broadcast_to(x[:, None], powers.shape), 1, dtype)
     return result

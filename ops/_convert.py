@@ -96,6 +96,11 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     return result[()] if is_scalar(x) else result
 
 
+def unboxed(x: Tensor) -> Tensor:
+    """A scalar in place of a 0-d array, as most of NumPy's functions give."""
+    return x if x.ndim or is_scalar(x) else x[()]
+
+
 def warn_if_imaginary_is_lost(x: Tensor, dtype: numpy.dtype[Any]) -> None:
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         message = "Casting complex values to real discards the imaginary part"

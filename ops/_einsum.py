@@ -16,8 +16,7 @@ import numpy
 
 from dispatch import Layout
 from dispatch.operators import ROLES
-from dispatch.tensor import is_scalar
-from ops._convert import as_dtype, cast
+from ops._convert import as_dtype, cast, unboxed
 from ops._joining import as_tensors
 from ops._products import product
 from ops._tensor import Tensor
@@ -189,6 +188,4 @@ def einsum(
     result = plan.make(tensors)
     if order in ("C", "F") and len(tensors) > 1:
         result = result.astype(result.dtype, order, copy=False)
-    return deliver(
-        "einsum", result if result.ndim or is_scalar(result) else result[()], out, casting
-    )
+    return deliver("einsum", unboxed(result), out, casting)

@@ -11,7 +11,7 @@ import numpy
 from dispatch.expression import NUMBERS
 from dispatch.tensor import is_scalar
 from ops import _elementwise as e
-from ops._convert import array, as_tensor, cast
+from ops._convert import array, as_tensor, cast, unboxed
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors
 from ops._tensor import Tensor
@@ -23,15 +23,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _result(x: Tensor) -> Tensor:
-    """Where `where` gives a 0-d array, these functions give a scalar."""
-    return x if x.ndim else x[()]
-
-
 def _by_parts(x: Tensor, function: Any) -> Tensor:
     result: Any = array(x)
     result.real, result.imag = function(x.real), function(x.imag)
-    return _result(result)
+    return unboxed(result)
 
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
@@ -81,7 +76,7 @@ def nan_to_num(
         ):
             result = cast(e.select_where(is_odd, value, result), tensor.dtype)
     if copy or not isinstance(x, Tensor | numpy.ndarray) or is_scalar(tensor):
-        return _result(result)
+        return unboxed(result)
     return deliver("nan_to_num", result, x)
 
 
@@ -133,4 +128,4 @@ def angle(z: Any, deg: bool = False) -> Any:
 def sinc(x: Any) -> Any:
     y = math.pi * as_tensor(x)
     # The series keeps the first two derivatives right at zero.
-    return _result(e.select_where(y == 0, 1 - y * y / 6, e.sin(y) / y))
+    return unboxed(e.select_where(y == 0, 1 - y * y / 6, e.sin(y) / y))

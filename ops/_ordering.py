@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 from numpy.lib.array_utils import normalize_axis_index
 
 from dispatch import Operator
+from dispatch.autograd import no_grad
 from dispatch.expression import NUMBERS
 from ops import _routines
-from ops._convert import as_tensor, asarray, cast, copy
+from ops._convert import as_tensor, asarray, cast, copy, has_gradient, unboxed
 from ops._elementwise import clip, floor, isnan, select_where
 from ops._fallback import run_in_numpy
-from ops._joining import as_tensors
+from ops._joining import as_tensors, stack
+from ops._library import named
 from ops._reductions import as_axes
-from ops._selection import take
+from ops._selection import take, take_along_axis
 from ops._tensor import Tensor
 from ops._ufunc import deliver
 from ops._views import flip, moveaxis, ravel, reshape
 
-__all__ = ["argsort", "bincount", "median", "percentile", "quantile", "searchsorted", "sort"]
+__all__ = [
+    "argsort", "bincount", "median", "nanmedian", "nanpercentile", "nanquantile", "partition",
+    "percentile", "quantile", "searchsorted", "sort",
+]  # fmt: skip
+
+_INTP = numpy.dtype(numpy.intp)
 
 
 def _ordered(op: Operator, a: Any, axis: Any, kind: Any, order: Any, stable: Any, down: Any) -> Any:
@@ -67,6 +75,18 @@ def argsort(
     return _ordered(_routines.argsort, a, axis, kind, order, stable, descending)
 
 
+def partition(
+    a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+) -> Any:
+    a = as_tensor(a)
+    with no_grad():
+        result = run_in_numpy(numpy.partition, (a, kth, axis, kind, order), {})
+    if not has_gradient(a):
+        return result
+    # The same elements in the same places, picked by rank.
+    return take_along_axis(sort(a, axis), argsort(argsort(result, axis), axis), axis)
+
+
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, v = as_tensors((a, v))
     if sorter is not None and numpy.shape(sorter) != a.shape:
@@ -93,7 +113,7 @@ def _unless_nan(result: Tensor, lines: Tensor) -> Any:
     """NaN sorts last, and spoils its line."""
     if lines.dtype.kind in "fc":
         result = select_where(isnan(lines[-1]), lines[-1], result)
-    return result if result.ndim else result[()]
+    return unboxed(result)
 
 
 def median(
@@ -104,39 +124,91 @@ def median(
     return deliver("median", _unless_nan(middle, lines) if len(lines) else middle, out, "unsafe")
 
 
-def quantile(
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-    *,
-    weights: Any = None,
-) -> Any:
-    a = as_tensor(a)
-    levels = q if isinstance(q, Tensor) else asarray(q, device=a.device)
-    is_native = method == "linear" and weights is None and a.size and a.dtype.kind in "iuf"
-    if not is_native or levels.dtype.kind != "f":
-        options = {"method": method, "keepdims": keepdims, "weights": weights, "out": out}
-        return run_in_numpy(numpy.quantile, (a, q, axis), options)
+def _levels(name: str, q: Any, like: Tensor) -> Tensor:
+    levels = q if isinstance(q, Tensor) else asarray(q, device=like.device)
     given = levels if isinstance(q, Tensor) else numpy.asarray(q)
     if not ((given >= 0) & (given <= 1)).all():
-        raise ValueError("quantile: quantiles must be in the range [0, 1]")
-    lines = _sorted_lines("quantile", a, axis, keepdims)
+        raise ValueError(f"{name}: quantiles must be in the range [0, 1]")
+    return levels
+
+
+def _between(low: Tensor, high: Tensor, part: Tensor, is_weak: bool) -> Any:
+    rest = 1 - part
+    if is_weak and low.dtype.kind == "f":
+        part, rest = cast(part, low.dtype), cast(rest, low.dtype)
+    # Measured from the nearer end, the result is monotonic and exact at both.
+    return select_where(part >= 0.5, high - (high - low) * rest, low + (high - low) * part)
+
+
+def _of_all(lines: Tensor, levels: Tensor, is_weak: bool) -> Any:
     places = levels * (len(lines) - 1)
-    below = cast(floor(places), numpy.dtype(numpy.intp))
+    below = cast(floor(places), _INTP)
     low, high = take(lines, below, 0), take(lines, clip(below + 1, None, len(lines) - 1), 0)
     part = reshape(places - floor(places), levels.shape + (1,) * (lines.ndim - 1))
-    rest = 1 - part
-    if type(q) in NUMBERS and a.dtype.kind == "f":
-        part, rest = cast(part, a.dtype), cast(rest, a.dtype)
-    # Measured from the nearer end, the result is monotonic and exact at both.
-    result = select_where(part >= 0.5, high - (high - low) * rest, low + (high - low) * part)
-    return deliver("quantile", _unless_nan(result, lines), out, "unsafe")
+    return _unless_nan(_between(low, high, part, is_weak), lines)
+
+
+def _of_numbers(lines: Tensor, levels: Tensor, is_weak: bool) -> Any:
+    """NaN sorts last, so each line has its own end."""
+    last = clip((~isnan(lines)).sum(0) - 1, 0)
+    places = reshape(levels, (-1, *[1] * last.ndim)) * cast(last, levels.dtype)
+    below = cast(floor(places), _INTP)
+    low, high = (take_along_axis(lines, each, 0) for each in (below, clip(below + 1, None, last)))
+    result = _between(low, high, places - floor(places), is_weak)
+    result = reshape(result, levels.shape + last.shape)
+    return unboxed(result)
+
+
+def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) -> Any:
+    def function(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        *,
+        weights: Any = None,
+    ) -> Any:
+        a = as_tensor(a)
+        levels = _levels(name, q, a)
+        is_native = method == "linear" and weights is None and a.size and a.dtype.kind in "iuf"
+        if not is_native or levels.dtype.kind != "f":
+            options = {"method": method, "keepdims": keepdims, "weights": weights, "out": out}
+            return run_in_numpy(original, (a, q, axis), options)
+        result = of_lines(_sorted_lines(name, a, axis, keepdims), levels, type(q) in NUMBERS)
+        return deliver(name, result, out, "unsafe")
+
+    name = original.__name__
+    return named(name, function)
+
+
+quantile = _quantile(numpy.quantile, _of_all)
+nanquantile = _quantile(numpy.nanquantile, _of_numbers)
+
+
+def _as_fraction(q: Any) -> Any:
+    return (q if isinstance(q, Tensor) or type(q) in NUMBERS else numpy.asarray(q)) / 100
 
 
 def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-    q = q if isinstance(q, Tensor) or type(q) in NUMBERS else numpy.asarray(q)
-    return quantile(a, q / 100, *args, **options)
+    return quantile(a, _as_fraction(q), *args, **options)
+
+
+def nanpercentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
+    return nanquantile(a, _as_fraction(q), *args, **options)
+
+
+def nanmedian(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Any:
+    a = as_tensor(a)
+    if a.dtype.kind not in "fc" or not a.size:
+        return median(a, axis, out, keepdims=keepdims)
+    lines = _sorted_lines("nanmedian", a, axis, keepdims)
+    count = (~isnan(lines)).sum(0)
+    middle = take_along_axis(lines, stack([(count - 1) // 2, count // 2]), 0)
+    # A lone middle element is not doubled, which could overflow.
+    result = select_where(count % 2, middle[0], middle.mean(0))
+    return deliver("nanmedian", unboxed(result), out, "unsafe")

@@ -9,7 +9,7 @@ import numpy
 
 from ops import _reductions as plain
 from ops._calculus import cumprod, cumsum
-from ops._convert import as_dtype, as_tensor, asarray, cast, copy
+from ops._convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt
 from ops._joining import concatenate
 from ops._library import named
@@ -113,7 +113,7 @@ def nanvar(
     if a.dtype.kind in "fc":
         count = plain.sum(where, axis, keepdims=keepdims)
         result = select_where(count > (options.get("correction") or ddof), result, math.nan)
-    return deliver("nanvar", result if result.ndim else result[()], out, "unsafe")
+    return deliver("nanvar", unboxed(result), out, "unsafe")
 
 
 def nanstd(

@@ -32,6 +32,8 @@ __all__ = [
 ]  # fmt: skip
 __all__ += [name for name in numpy.linalg.__all__ if name not in __all__]
 
+_NOT_GIVEN = object()
+
 
 def __getattr__(name: str) -> Any:
     return counterpart(numpy.linalg, name, globals())
@@ -131,12 +133,12 @@ def svdvals(x: Any, /) -> Any:
     return _decompositions.svdvals(x)
 
 
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, **options: Any) -> Any:
-    a = as_tensor(a)
-    cutoff = options.get("rtol", 1e-15) if rcond is None else rcond
-    is_plain = options.keys() <= ({"rtol"} if rcond is None else set())
-    if hermitian or not is_plain or not a.size or numpy.ndim(cutoff):
-        return run_in_numpy(numpy.linalg.pinv, (a, rcond, hermitian), options)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Any:
+    if rcond is not None and rtol is not _NOT_GIVEN:
+        raise ValueError("pinv: rcond and rtol cannot both be given")
+    a, cutoff = as_tensor(a), rtol if rtol is not _NOT_GIVEN else 1e-15 if rcond is None else rcond
+    if hermitian or not a.size or numpy.ndim(cutoff):
+        return run_in_numpy(numpy.linalg.pinv, (a, None, hermitian), {"rtol": cutoff})
     if cutoff is None:
         cutoff = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps
     return _decompositions.pinv(a, float(cutoff))

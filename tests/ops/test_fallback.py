@@ -11,6 +11,7 @@ import scipy.special
 import dispatch
 import fusers
 import ops
+from ops._fallback import fallback
 from tests.support import function_table
 from tests.support.samples import assert_close
 
@@ -83,12 +84,12 @@ def test_discrete_results_need_no_gradient():
 def test_a_write_arrives_or_is_refused():
     x, out = ops.asarray([[1.5, 2.25]]), ops.zeros(3)
     view = out[1:]
-    assert ops.nanmedian(x, 0, out=view) is view
+    assert ops.quantile(x, 0.5, 0, method="lower", out=view) is view
     assert out.tolist() == [0, 1.5, 2.25]
     assert ops.modf(x[0], view, None)[0] is view
     assert out.tolist() == [0, 0.5, 0.25]
     with pytest.raises(ValueError, match="read-only"):
-        ops.nanmedian(x, 0, view)
+        fallback(numpy.negative)(x[0], view)
     with pytest.raises(ValueError, match="read-only"):
         ops.real_if_close(x + 0j)[0] = 1
     assert ops.real_if_close(x) is x
