@@ -32,7 +32,8 @@ _CHECKED = {
         "sort",
     ),
     "libraries": (
-        "cholesky", "det", "eigh", "inv", "slogdet", "solve", "fft", "ifft", "rfft", "irfft",
+        "cholesky", "det", "eigh", "inv", "pinv", "qr", "slogdet", "solve", "svd", "svdvals",
+        "fft", "ifft", "rfft", "irfft",
     ),
 }  # fmt: skip
 
@@ -89,8 +90,9 @@ _register("concatenate", lambda xp: partial(_concatenate, xp.device))
 _register("index", partial(_imported, "indexing", "take"))
 _register("index_put_", partial(_imported, "indexing", "put"))
 _register("last_writes", partial(_imported, "indexing", "last_writes"))
-_register("matmul", partial(_imported, "libraries", "matmul"))
-for _name in ("arange", "bincount", "nonzero"):
+for _name in ("eig", "lstsq", "matmul"):
+    _register(_name, partial(_imported, "libraries", _name))
+for _name in ("arange", "bincount", "count_nonzero", "nan_extreme", "nonzero"):
     _register(_name, partial(_imported, "routines", _name))
 for _module, _names in _CHECKED.items():
     for _name in _names:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -16,7 +17,11 @@ from dispatch.storage import copied
 from fusers.cuda import eager
 from fusers.cuda.device import CudaDevice
 
-_FAILURES = {"cholesky": "Matrix is not positive definite", "eigh": "Eigenvalues did not converge"}
+_FAILURES = {
+    "solve": "Singular matrix",
+    "inv": "Singular matrix",
+    "cholesky": "Matrix is not positive definite",
+}
 
 
 def matmul(device: CudaDevice, a: Any, b: Any) -> Any:
@@ -28,7 +33,7 @@ def matmul(device: CudaDevice, a: Any, b: Any) -> Any:
     return device.cupy.matmul(a, b)
 
 
-def _lapack(name: str, device: CudaDevice, *matrices: Any) -> Any:
+def _lapack(name: str, device: CudaDevice, matrices: Sequence[Any], *options: Any) -> Any:
     """As in NumPy, the work is in double precision, batches broadcast, and a failure raises."""
     dtype = numpy.result_type(*[a.dtype if a.dtype.kind in "fc" else "f8" for a in matrices])
     batch = numpy.broadcast_shapes(*[a.shape[:-2] for a in matrices])
@@ -41,12 +46,12 @@ def _lapack(name: str, device: CudaDevice, *matrices: Any) -> Any:
     ]
     try:
         with importlib.import_module("cupyx").errstate(linalg="raise"):
-            results = getattr(device.cupy.linalg, name)(*operands)
+            results = getattr(device.cupy.linalg, name)(*operands, *options)
     except numpy.linalg.LinAlgError as error:
-        raise numpy.linalg.LinAlgError(_FAILURES.get(name, "Singular matrix")) from error
+        raise numpy.linalg.LinAlgError(_FAILURES.get(name, "did not converge")) from error
 
     def narrowed(result: Any) -> Any:
-        wanted = dtype if result.dtype.kind == dtype.kind else dtype.char.lower()
+        wanted = {"c": dtype, "f": dtype.char.lower()}.get(result.dtype.kind)
         return device.namespace.asarray(result, wanted)
 
     if not isinstance(results, tuple):
@@ -57,10 +62,50 @@ def _lapack(name: str, device: CudaDevice, *matrices: Any) -> Any:
     )
 
 
-solve, inv, cholesky, det, slogdet, eigh = (
-    functools.partial(_lapack, name)
-    for name in ("solve", "inv", "cholesky", "det", "slogdet", "eigh")
+def _of_one_matrix(name: str, device: CudaDevice, a: Any, *options: Any) -> Any:
+    return _lapack(name, device, [a], *options)
+
+
+inv, cholesky, det, slogdet, eigh, svd = (
+    functools.partial(_of_one_matrix, name)
+    for name in ("inv", "cholesky", "det", "slogdet", "eigh", "svd")
 )
+
+
+def solve(device: CudaDevice, a: Any, b: Any) -> Any:
+    return _lapack("solve", device, [a, b])
+
+
+def qr(device: CudaDevice, a: Any, is_full: bool) -> Any:
+    return _lapack("qr", device, [a], "complete" if is_full else "reduced")
+
+
+def svdvals(device: CudaDevice, a: Any) -> Any:
+    return _lapack("svd", device, [a], False, False)
+
+
+def pinv(device: CudaDevice, a: Any, cutoff: float) -> Any:
+    """Only the factors are found in double precision, as in NumPy."""
+    if not a.size:
+        return numpy.linalg.pinv(device.cupy.asnumpy(a))
+    xp = device.namespace
+    u, values, vh = svd(device, xp.conjugate(a) if a.dtype.kind == "c" else a, False)
+    least = xp.multiply(xp.max(values, -1, keepdims=True), numpy.float64(cutoff))
+    inverses = xp.where(xp.greater(values, least), xp.divide(1, values), 0)
+    return xp.matmul(vh.swapaxes(-2, -1), xp.multiply(inverses[..., None], u.swapaxes(-2, -1)))
+
+
+def lstsq(device: CudaDevice, a: Any, b: Any, cutoff: float) -> Any:
+    is_system = a.ndim == b.ndim == 2 and a.shape[0] == b.shape[0]
+    if is_system and a.size and b.size and "f2" not in (a.dtype, b.dtype):
+        return _lapack("lstsq", device, [a, b], cutoff)
+    # NumPy raises, or knows the results for no elements.
+    return numpy.linalg.lstsq(device.cupy.asnumpy(a), device.cupy.asnumpy(b), cutoff)
+
+
+def eig(device: CudaDevice, a: Any) -> Any:
+    """CuPy's results are always complex, and the derivative needs LAPACK's choice of phase."""
+    return tuple(numpy.linalg.eig(device.cupy.asnumpy(a)))
 
 
 def _transform(name: str, device: CudaDevice, x: Any, *options: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 
 from dispatch.layout import Layout
+from dispatch.reduction import reduced_layout
 from dispatch.storage import Value, allocate, copied
 from dispatch.typed import DType
 from fusers.cuda import eager, scalars
@@ -114,6 +115,21 @@ def argmax(device: CudaDevice, x: Any, axis: int) -> Any:
 
 def argmin(device: CudaDevice, x: Any, axis: int) -> Any:
     return _first_extreme(device, "minimum", x, axis) if x.dtype.kind in "fc" else x.argmin(axis)
+
+
+def nan_extreme(
+    device: CudaDevice, x: Any, axes: tuple[int, ...], keepdims: bool, largest: bool
+) -> Any:
+    """CuPy's `nanmax` waits for the stream, and warns of its own accord."""
+    value = device.view(x)
+    # This refuses to reduce no elements.
+    reduced_layout("maximum" if largest else "minimum", value.layout, axes, keepdims, x.dtype)
+    name = "fmax" if largest else "fmin"
+    return device.release(eager.reduce(name, value, axes, keepdims, x.dtype))
+
+
+def count_nonzero(device: CudaDevice, x: Any) -> Any:
+    return device.namespace.sum(device.namespace.asarray(x, bool))
 
 
 def nonzero(device: CudaDevice, x: Any) -> Any:

@@ -239,6 +239,10 @@ def statements(body: Body, inputs: Sequence[str]) -> tuple[list[str], list[str]]
 
 def identity(name: str, dtype: DType) -> str:
     """The value that changes nothing when the reduction `name` folds it in."""
+    if name in ("fmax", "fmin"):
+        if dtype.kind in "fc":
+            return cast("NOT_A_NUMBER", _F4, dtype)
+        name = "maximum" if name == "fmax" else "minimum"
     if name not in ("maximum", "minimum") or dtype.kind == "b":
         return cast(
             str(int(name in ("multiply", "logical_and", "minimum"))), numpy.dtype("i4"), dtype

@@ -108,7 +108,9 @@ def test_wide_indices_and_indexing_kernels_compile(target, kernels, monkeypatch)
     for step in range(270):
         y = y + step
     fusers.evaluate(ops.softmax(x), x.T.sum(1), y, x.cumsum(1), (x * 1j).cumprod(0))
-    fusers.evaluate(ops.convolve(x[0], x[1]), x.argmax(1), ops.arange(0.5, 9, device="cuda"))
+    fusers.evaluate(
+        ops.convolve(x[0], x[1]), x.argmax(1), ops.nanmax(x), ops.arange(0.5, 9, device="cuda")
+    )
     for mark in ("rows<", "fold<", "map<", "starts[order", "running[at]", "const Args* "):
         assert any(mark in source for source in kernels), mark
     for source in set(kernels):

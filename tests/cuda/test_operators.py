@@ -55,7 +55,9 @@ def test_random_draws_take_parameters_from_a_gpu():
 
 def test_the_comparisons_that_are_meant_for_a_gpu_can_pass(machine, monkeypatch):
     monkeypatch.setattr(gpu, "is_emulated", lambda: False)
-    assert check_records([NAMED[name] for name in (*BY_LIBRARIES, "eigh")], ["float32", "float64"])
+    assert check_records(
+        [NAMED[name] for name in (*BY_LIBRARIES, *gpu.PRODUCTS)], ["float32", "float64"]
+    )
 
 
 @each([NAMED[name] for name in ("add", "less", "power", "where", "sigmoid", "logical_and")])

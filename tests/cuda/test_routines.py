@@ -77,9 +77,17 @@ def test_the_first_nan_or_extreme_is_the_one_found(dtype):
     agree(lambda xp, x: [f(x, k) for f in (xp.argmax, xp.argmin) for k in (None, 0, 1)], x)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c8"])
+def test_nanmax_passes_over_nans_in_every_part_of_a_long_line(dtype):
+    x = whole(3, 9000, dtype=dtype)
+    x[0, 1:] = x[1, :-1] = NAN
+    agree(lambda xp, x: [f(x, k) for f in (xp.nanmax, xp.nanmin) for k in (None, 0, 1)], x)
+
+
 def test_denormal_numbers_are_not_zero():
     def program(xp, x):
         found = [x.argmax(), x.argmin(), *x.nonzero(), xp.searchsorted(x[:3], x), x.cumsum()]
+        found += [xp.count_nonzero(x), xp.nanmax(x), xp.nanmin(x)]
         return [*found, x.any(), x[1:4].all(), x.max(), x.min()]
 
     agree(program, DENORMALS)

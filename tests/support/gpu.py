@@ -19,9 +19,17 @@ DTYPE_CLASSES = (
 # These add up in an order of their own, and are allowed the error of a matrix product. The emulator
 # has NumPy's routines in place of the libraries, so there they are held to the record.
 BY_LIBRARIES = (
-    "bincount", "interp", "solve", "inv", "cholesky", "det", "slogdet", "fft", "ifft", "rfft",
-    "irfft",
+    "bincount", "interp", "solve", "inv", "cholesky", "det", "slogdet", "svdvals", "pinv", "lstsq",
+    "fft", "ifft", "rfft", "irfft",
 )  # fmt: skip
+# Each library picks the signs of these factors for itself, but their product is the same.
+PRODUCTS = {
+    "eigh": lambda values, vectors: vectors * values[..., None, :] @ vectors.mT,
+    "qr": numpy.matmul,
+    "svd": lambda u, values, vh: (
+        u[..., : values.shape[-1]] * values[..., None, :] @ vh[..., : values.shape[-1], :]
+    ),
+}
 
 
 def is_emulated():
@@ -44,16 +52,15 @@ def tolerance(record, dtype):
 
 
 def start(record, sample, ulps):
-    if record.name != "eigh" or is_emulated():
+    if record.name not in PRODUCTS or is_emulated():
         return samples.start(record, sample, "cuda", ulps)
-    values, vectors = results = call_arranged(record.op, samples.on_device(sample, "cuda"))
+    results = call_arranged(record.op, samples.on_device(sample, "cuda"))
 
     def check():
-        """Each library picks the sign of an eigenvector for itself."""
-        wanted, wanted_vectors = record.reference(*sample)
-        signs = numpy.sign((numpy.asarray(vectors) * wanted_vectors).sum(-2, keepdims=True))
-        samples.assert_close(values, wanted, 64, cancels=True)
-        samples.assert_close(numpy.asarray(vectors) * signs, wanted_vectors, 64, cancels=True)
+        both = list(map(numpy.asarray, results)), record.reference(*sample)
+        unsigned = [[*map(abs, factors), PRODUCTS[record.name](*factors)] for factors in both]
+        for got, wanted in zip(*unsigned, strict=True):
+            samples.assert_close(got, wanted, 64, cancels=True)
 
     return results, check
 

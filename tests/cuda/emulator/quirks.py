@@ -113,12 +113,19 @@ def _lapack(name):
     return compute
 
 
+def _nan_extreme(function):
+    return lambda x, *args, **options: function(flushed(x), *args, **options)
+
+
 QUIRKS = {
     "arange": arange,
     "argsort": argsort,
     "sort": lambda x, axis=-1, kind=None: numpy.take_along_axis(x, argsort(x, axis), axis),
     "searchsorted": searchsorted,
     "nonzero": lambda x: flushed(x).nonzero(),
+    "count_nonzero": lambda x: numpy.intp(numpy.count_nonzero(flushed(x))),
+    "nanmax": _nan_extreme(numpy.nanmax),
+    "nanmin": _nan_extreme(numpy.nanmin),
     "cumsum": _scan(numpy.add),
     "cumprod": _scan(numpy.multiply),
     "interp": interp,
@@ -127,6 +134,7 @@ QUIRKS = {
     "ndarray.astype": astype,
     "ndarray.argmax": _position(numpy.argmax),
     "ndarray.argmin": _position(numpy.argmin),
+    "linalg.eig": lambda a: [each + 0j for each in numpy.linalg.eig(a)],
     "fft.rfft": rfft,
     "fft.irfft": irfft,
     **{f"linalg.{name}": _lapack(name) for name in ("solve", "inv", "cholesky")},
