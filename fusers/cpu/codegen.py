@@ -49,14 +49,20 @@ _ARITHMETIC = {
     "conjugate": "{0}",
 }
 _BITS = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
-_INTEGERS = _ANY | _ARITHMETIC | _BITS | {"invert": "~{0}"}
+# A shift by the whole width or more, or by a negative count, moves every bit out.
+_SHIFTS = {
+    "left_shift": "kf_where(<uint64_t>{1} <= {top}, {0} << ({1} & {top}), 0)",
+    "right_shift": "kf_where(<uint64_t>{1} <= {top}, {0} >> ({1} & {top}), -({0} < 0))",
+}
+_SIGN = "<int>({0} > 0) - <int>({0} < 0)"
+_INTEGERS = _ANY | _ARITHMETIC | _BITS | _SHIFTS | {"invert": "~{0}", "sign": _SIGN}
 _ONE_OPERAND_C = {
     "absolute": "fabs", "fabs": "fabs", "sqrt": "sqrt",
     "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint",
 }  # fmt: skip
 # The float32 functions of functions.h.
 IN_LINE_FUNCTIONS = ("exp", "tanh", "erf") if HAS_FMA else ()
-# By the kind of the last operand. {f} is the suffix of C's float functions.
+# By the last operand's kind. {f} is the suffix of C's float functions, {top} the highest bit.
 _TEMPLATES = {
     "b": _ANY | _BITS | {"add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"},
     "i": _INTEGERS | {"absolute": "kf_where({0} < 0, -{0}, {0})"},
@@ -69,6 +75,9 @@ _TEMPLATES = {
         "reciprocal": "<{type}>1 / {0}",
         "copysign": "copysign{f}({0}, {1})",
         "isnan": "{0} != {0}",
+        "isfinite": "{0} - {0} == 0",
+        "isinf": "({0} == {0}) & ({0} - {0} != 0)",
+        "sign": f"kf_where({{0}} != {{0}}, {{0}}, {_SIGN})",
     },
 }
 
@@ -130,7 +139,8 @@ def _statement(lowered: Lowered, value: int) -> str:
     for name in ("where", "maximum", "minimum"):
         template = template.replace(f"kf_{name}(", f"kf_{name}_{tag(dtype)}(")
     names = [f"v{operand}" for operand in instruction.operands]
-    text = template.format(*names, f="f" * (tag(dtype) == "f4"), type=_C_TYPES[tag(dtype)])
+    suffix, top = "f" * (tag(dtype) == "f4"), 8 * dtype.itemsize - 1
+    text = template.format(*names, f=suffix, type=_C_TYPES[tag(dtype)], top=top)
     return f"v{value} = <{_variable_type(instruction.dtype)}>({text})"
 
 

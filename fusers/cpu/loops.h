@@ -215,6 +215,8 @@ KF_UNARY(kf_erf_loop, float, kf_erf_f4)
 KF_SINE(kf_sin_loop, 0, sin)
 KF_SINE(kf_cos_loop, 1, cos)
 
+#include "remainders.h"
+
 static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int fma; } kf_named[] = {
     {"add", "f4", NULL, kf_fold_add_f4, 0},
     {"add", "f8", NULL, kf_fold_add_f8, 0},
@@ -231,5 +233,13 @@ static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int 
     {"erf", "f4", kf_erf_loop, NULL, 1},
     {"sin", "f8", kf_sin_loop, NULL, 1},
     {"cos", "f8", kf_cos_loop, NULL, 1},
+    {"fmod", "f4", kf_fmod_loop_f4, NULL, 1},
+    {"fmod", "f8", kf_fmod_loop_f8, NULL, 1},
+    {"floor_divide", "f4", kf_floor_divide_loop_f4, NULL, 1},
+    {"floor_divide", "f8", kf_floor_divide_loop_f8, NULL, 1},
+    {"remainder", "f4", kf_remainder_loop_f4, NULL, 1},
+    {"remainder", "f8", kf_remainder_loop_f8, NULL, 1},
+    {"remainder", "i4", kf_remainder_loop_i4, NULL, 1},
+    {"remainder", "i8", kf_remainder_loop_i8, NULL, 1},
     {NULL, NULL, NULL, NULL, 0},
 };

@@ -195,3 +195,51 @@ def test_float16_conversions_match_numpy_for_every_value():
         near = numpy.concatenate([wide, between, between * (1 + 1e-12), [65519.9, 65520, 1e300]])
         assert bits(ops.asarray(halves).astype("float32")) == bits(halves.astype("float32"))
         assert bits(ops.asarray(near).astype("float16")) == bits(near.astype("float16"))
+
+
+def awkward_pairs(dtype):
+    """Every pair of edge values, then pairs of all sizes, then quotients near whole numbers."""
+    rng, dtype, count = numpy.random.default_rng(0), numpy.dtype(dtype), 40_000
+    if dtype.kind == "f":
+        info = numpy.finfo(dtype)
+        edges = [*SPECIAL, info.max, -info.max, info.smallest_subnormal, 0.1, -0.3, 2.0**52]
+        y = (rng.normal(size=count) * 2.0 ** rng.integers(-40, 40, count)).astype(dtype)
+        x = y * numpy.round(rng.normal(size=count) * 2.0 ** rng.integers(0, 56, count))
+        near = numpy.nextafter(x.astype(dtype), rng.choice([-9e9, 9e9], count).astype(dtype))
+    else:
+        info = numpy.iinfo(dtype)
+        edges = [info.min, info.max, info.min + 1, 0, 1, 7, info.bits - 1, info.bits, -1, -7]
+        edges = [each for each in edges if each >= info.min]
+        y = rng.integers(2, 2**25, count) * rng.choice([-1, 1], count)
+        x = y * rng.integers(-(2**26), 2**26, count)
+        near = x + rng.integers(-1, 2, count)
+    grid = numpy.array(list(itertools.product(edges, repeat=2)), dtype).T
+    anything = rng.integers(0, 256, (2, count * dtype.itemsize), "uint8").view(dtype)
+    small = rng.uniform(-70, 70, (2, count)).astype("float32").astype("int64")
+    parts = [grid, anything, small, [x, y], [near, y]]
+    return numpy.concatenate([numpy.asarray(part).astype(dtype) for part in parts], axis=1)
+
+
+EXACT = {
+    "f": [
+        lambda xp, x, y: (x % y, x // y, xp.fmod(x, y), x % 0.3, x % -2, 7 % y),
+        lambda xp, x, y: (xp.sign(x), xp.isfinite(x), xp.isinf(y)),
+    ],
+    "i": [
+        lambda xp, x, y: (x % y, x % 7, x % (y | 2), 100 % y),
+        lambda xp, x, y: (x << y, x >> y, x >> 3, 1 << y, xp.sign(x)),
+    ],
+}
+
+
+@pytest.mark.parametrize("mode", ["never", "wait"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i4", "i8", "u1", "u4", "u8"])
+def test_remainders_shifts_and_signs_have_the_bits_of_numpy(dtype, mode, compile_mode):
+    compile_mode(mode)
+    for formulas in EXACT["f" if dtype[0] == "f" else "i"]:
+        with numpy.errstate(all="ignore"):
+            pairs = awkward_pairs(dtype)
+            expected = formulas(numpy, *pairs)
+        got = formulas(ops, *ops.asarray(pairs))
+        fusers.evaluate(got)
+        assert [bits(each) for each in got] == [bits(each) for each in expected]
