@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Constants = dict[int, bytes]
 
 _C_TYPES = {
-    "b1": "uint8_t", "f4": "float", "f8": "double",
+    "b1": "uint8_t", "f2": "uint16_t", "f4": "float", "f8": "double",
     "i1": "int8_t", "i2": "int16_t", "i4": "int32_t", "i8": "int64_t",
     "u1": "uint8_t", "u2": "uint16_t", "u4": "uint32_t", "u8": "uint64_t",
 }  # fmt: skip
@@ -60,6 +60,7 @@ _ONE_OPERAND_C = {
     "absolute": "fabs", "fabs": "fabs", "sqrt": "sqrt",
     "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint",
 }  # fmt: skip
+_HALF_CASTS = ("f2_to_f4", "f4_to_f2", "f8_to_f2")
 # The float32 functions of functions.h.
 IN_LINE_FUNCTIONS = ("exp", "tanh", "erf") if HAS_FMA else ()
 # By the last operand's kind. {f} is the suffix of C's float functions, {top} the highest bit.
@@ -87,6 +88,9 @@ def _template(instruction: Instruction, dtypes: list[DType]) -> str | None:
     given = [dtypes[operand] for operand in operands]
     if not all(tag(dtype) in _C_TYPES for dtype in (*given, result)):
         return None
+    if "f2" in map(tag, (*given, result)) and name not in ("copy", "where"):
+        ends = f"{tag(given[0])}_to_{tag(result)}"
+        return f"kf_{ends}({{0}})" if name == "cast" and ends in _HALF_CASTS else None
     if name == "cast":
         if given[0].kind == "f" and result.kind in "iu":
             return f"kf_{tag(given[0])}_to_{tag(result)}({{0}})"
@@ -111,6 +115,7 @@ def _declarations() -> list[str]:
     lines = ["from libc.stdint cimport *", "", 'cdef extern from "functions.h" nogil:']
     lines += ["    float kf_float_i4(uint32_t)", "    double kf_double_u8(uint64_t)"]
     lines += [f"    float kf_{name}_f4(float)" for name in IN_LINE_FUNCTIONS]
+    lines += [f"    {_C_TYPES[ends[-2:]]} kf_{ends}({_C_TYPES[ends[:2]]})" for ends in _HALF_CASTS]
     for dtype, ctype in _C_TYPES.items():
         lines.append(f'    ctypedef {ctype}* {dtype}_tile "{ctype}* __restrict__"')
         for name, first in (("where", "bint, "), ("maximum", ""), ("minimum", "")):

@@ -6,17 +6,6 @@ are not used on a processor without one. The polynomials are minimax fits. */
 
 #include "scalars.h"
 
-#define KF_BITS(name, From, To)     \
-    KF_INLINE To name(From value) { \
-        To result;                  \
-        memcpy(&result, &value, sizeof result); \
-        return result;              \
-    }
-KF_BITS(kf_bits_f4, float, int32_t)
-KF_BITS(kf_float_i4, uint32_t, float)
-KF_BITS(kf_bits_f8, double, uint64_t)
-KF_BITS(kf_double_u8, uint64_t, double)
-
 KF_INLINE float kf_power_of_two(int32_t n) { return kf_float_i4((uint32_t)(n + 127) << 23); }
 
 /* Splits x into n ln 2 + r, and gives exp(r) - 1. Adding 1.5 * 2^23 rounds to a whole number. */

@@ -27,6 +27,7 @@ typedef struct { double re, im; } kf_c16;
 #define KF_WHOLE(to, re) (kf_##to)(re)
 #define KF_FROM_F4(to, re) kf_f4_to_##to(re)
 #define KF_FROM_F8(to, re) kf_f8_to_##to(re)
+#define KF_HALF(re) _Generic(re, float: kf_f4_to_f2, default: kf_f8_to_f2)(re)
 #define KF_CAST(speed, from, to, real, imaginary, result)     \
     speed KF_LOOP(kf_cast_##from##_##to) {                    \
         const kf_##from *source = (const kf_##from *)args[0]; \
@@ -48,7 +49,7 @@ typedef struct { double re, im; } kf_c16;
     KF_CAST(KF_PLAIN, from, u2, real, imaginary, integer(u2, re))          \
     KF_CAST(KF_PLAIN, from, u4, real, imaginary, integer(u4, re))          \
     KF_CAST(KF_PLAIN, from, u8, real, imaginary, integer(u8, re))          \
-    KF_CAST(KF_PLAIN, from, f2, real, imaginary, kf_to_half((double)re))   \
+    KF_CAST(speed, from, f2, real, imaginary, KF_HALF(re))                 \
     KF_CAST(speed, from, f4, real, imaginary, (float)re)                   \
     KF_CAST(speed, from, f8, real, imaginary, (double)re)                  \
     KF_CAST(KF_PLAIN, from, c8, real, imaginary, ((kf_c8){re, im}))        \
@@ -63,7 +64,7 @@ KF_CASTS(KF_VECTOR, u1, x, 0, KF_WHOLE)
 KF_CASTS(KF_PLAIN, u2, x, 0, KF_WHOLE)
 KF_CASTS(KF_PLAIN, u4, x, 0, KF_WHOLE)
 KF_CASTS(KF_PLAIN, u8, x, 0, KF_WHOLE)
-KF_CASTS(KF_PLAIN, f2, kf_from_half(x), 0, KF_FROM_F4)
+KF_CASTS(KF_VECTOR, f2, kf_f2_to_f4(x), 0, KF_FROM_F4)
 KF_CASTS(KF_VECTOR, f4, x, 0, KF_FROM_F4)
 KF_CASTS(KF_VECTOR, f8, x, 0, KF_FROM_F8)
 KF_CASTS(KF_PLAIN, c8, x.re, x.im, KF_FROM_F4)

@@ -8,11 +8,19 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy
+
 from dispatch.typed import Body, DType, Instruction
 from fusers.cpu.codegen import is_inlined
 
 # More than this in one generated loop would spill registers and slow the compiler.
 _LONGEST_UNIT = 48
+_FLOAT16, _FLOAT32 = numpy.dtype("float16"), numpy.dtype("float32")
+# NumPy computes these on float16 through float32, an element at a time. Here that vectorises.
+_WIDENED = {
+    "add", "subtract", "multiply", "divide", "square", "reciprocal", "sqrt", "negative", "absolute",
+    "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "exp", "tanh",
+}  # fmt: skip
 
 
 class Signature(NamedTuple):
@@ -53,6 +61,7 @@ class Lowered:
         self.instructions: dict[int, Instruction] = {}
         self.registers = {value: value for value in range(len(body.inputs))}
         self.operand_count = len(body.inputs)
+        self._widened: dict[int, int] = {}
         self._aliases = dict(signature.aliases)
         renamed = list(range(len(body.inputs)))
         for name, dtype, operands in body.instructions:
@@ -71,7 +80,21 @@ class Lowered:
     def _copy(self, value: int) -> int:
         return self._emit(Instruction("copy", self.dtypes[value], (value,)), False)
 
+    def _in_float32(self, instruction: Instruction) -> int:
+        name, dtype, operands = instruction
+        for operand in operands:
+            if operand not in self._widened:
+                self._widened[operand] = self._add(Instruction("cast", _FLOAT32, (operand,)))
+        wide = tuple(self._widened[operand] for operand in operands)
+        if dtype != _FLOAT16:
+            return self._add(Instruction(name, dtype, wide))
+        return self._add(
+            Instruction("cast", dtype, (self._add(Instruction(name, _FLOAT32, wide)),))
+        )
+
     def _add(self, instruction: Instruction) -> int:
+        if instruction.name in _WIDENED and self.dtypes[instruction.operands[0]] == _FLOAT16:
+            return self._in_float32(instruction)
         if all(self.uniform[operand] for operand in instruction.operands):
             return self._emit(instruction, True)
         if not _takes_uniform(instruction, self.dtypes):

@@ -34,34 +34,38 @@ KF_TRUNCATIONS(double, f8)
 #define kf_minimum(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
 #define kf_where(c, a, b) ((c) ? (a) : (b))
 
-KF_INLINE float kf_from_half(uint16_t half) {
-    uint32_t bits = (uint32_t)(half & 0x7fff) << 13, sign = (uint32_t)(half & 0x8000) << 16;
-    float value;
-    if ((half & 0x7c00) == 0) {
-        value = (float)(half & 0x3ff) * 0x1p-24f;
-        memcpy(&bits, &value, 4);
-    } else {
-        bits += (half & 0x7c00) == 0x7c00 ? 224u << 23 : 112u << 23;
+#define KF_BITS(name, From, To)     \
+    KF_INLINE To name(From value) { \
+        To result;                  \
+        memcpy(&result, &value, sizeof result); \
+        return result;              \
     }
-    bits |= sign;
-    memcpy(&value, &bits, 4);
-    return value;
+KF_BITS(kf_bits_f4, float, int32_t)
+KF_BITS(kf_float_i4, uint32_t, float)
+KF_BITS(kf_bits_f8, double, uint64_t)
+KF_BITS(kf_double_u8, uint64_t, double)
+
+/* float16 is held as its bits. The conversions have no branches, so that they vectorise. */
+KF_INLINE float kf_f2_to_f4(uint16_t half) {
+    const uint32_t exponent = half & 0x7c00, sign = (uint32_t)(half & 0x8000) << 16;
+    const uint32_t normal = ((uint32_t)(half & 0x7fff) << 13) + ((exponent == 0x7c00 ? 224u : 112u) << 23);
+    const uint32_t subnormal = kf_bits_f4((float)(half & 0x3ff) * 0x1p-24f);
+    return kf_float_i4((exponent ? normal : subnormal) | sign);
 }
 
 /* Adding a power of two whose last place is the half's last place rounds once, to nearest even. */
-KF_INLINE uint16_t kf_to_half(double value) {
-    uint64_t bits, sum_bits;
-    double size = fabs(value), anchor;
-    memcpy(&bits, &value, 8);
-    uint16_t sign = (uint16_t)(bits >> 48) & 0x8000;
-    if (!(size < 65520.0)) return sign | (size != size ? 0x7e00 : 0x7c00);
-    uint64_t exponent = bits >> 52 & 0x7ff;
-    exponent = exponent < 1009 ? 1009 : exponent;
-    bits = (exponent + 42) << 52;
-    memcpy(&anchor, &bits, 8);
-    anchor += size;
-    memcpy(&sum_bits, &anchor, 8);
-    return sign | (uint16_t)(((exponent - 1009) << 10) + (sum_bits - bits));
-}
+#define KF_TO_HALF(T, tag, Bits, from_bits, places, least)                                     \
+    KF_INLINE uint16_t kf_##tag##_to_f2(T value) {                                             \
+        const Bits bits = kf_bits_##tag(value), unsigned_bits = bits << 1 >> 1;                \
+        const Bits given = unsigned_bits >> places, exponent = given < least ? least : given;  \
+        const Bits anchor = (exponent + places - 10) << places;                                \
+        const T size = from_bits(unsigned_bits);                                               \
+        const Bits steps = (Bits)kf_bits_##tag(from_bits(anchor) + size) - anchor;             \
+        const Bits beyond = size != size ? 0x7e00 : 0x7c00;                                    \
+        const Bits half = size < 65520 ? ((exponent - least) << 10) + steps : beyond;          \
+        return half | (bits >> (8 * sizeof(T) - 16) & 0x8000);                                 \
+    }
+KF_TO_HALF(float, f4, uint32_t, kf_float_i4, 23, 113)
+KF_TO_HALF(double, f8, uint64_t, kf_double_u8, 52, 1009)
 
 #endif

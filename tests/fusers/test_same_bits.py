@@ -194,7 +194,8 @@ def test_float16_conversions_match_numpy_for_every_value():
         between = (wide[:-1] + wide[1:]) / 2
         near = numpy.concatenate([wide, between, between * (1 + 1e-12), [65519.9, 65520, 1e300]])
         assert bits(ops.asarray(halves).astype("float32")) == bits(halves.astype("float32"))
-        assert bits(ops.asarray(near).astype("float16")) == bits(near.astype("float16"))
+        for source in (near, near.astype("float32"), numpy.nextafter(near.astype("float32"), 0)):
+            assert bits(ops.asarray(source).astype("float16")) == bits(source.astype("float16"))
 
 
 def awkward_pairs(dtype):
@@ -243,3 +244,24 @@ def test_remainders_shifts_and_signs_have_the_bits_of_numpy(dtype, mode, compile
         got = formulas(ops, *ops.asarray(pairs))
         fusers.evaluate(got)
         assert [bits(each) for each in got] == [bits(each) for each in expected]
+
+
+@pytest.mark.parametrize("mode", ["never", "wait"])
+def test_float16_arithmetic_rounds_after_each_operator_as_numpy_does(mode, compile_mode):
+    compile_mode(mode)
+
+    def formulas(xp, x, y, wide):
+        chain = xp.where(x < y, (x * y + 0.1) / y, xp.sqrt(abs(x - y)) - xp.square(-x))
+        return chain, xp.reciprocal(y), x >= y, (wide * 0.75).astype("float16") + x, x * wide
+
+    halves = numpy.arange(1 << 16, dtype="uint16").view("float16")
+    with numpy.errstate(all="ignore"):
+        arrays = halves, numpy.random.default_rng(0).permutation(halves), halves.astype("float32")
+        expected = formulas(numpy, *arrays)
+        exact = numpy.exp(halves.astype("float64")), numpy.tanh(halves.astype("float64"))
+    tensors = [ops.asarray(each) for each in arrays]
+    got = formulas(ops, *tensors)
+    fusers.evaluate(got)
+    assert [bits(each) for each in got] == [bits(each) for each in expected]
+    for function, wanted in zip((ops.exp, ops.tanh), exact, strict=True):
+        assert ulps(numpy.asarray(function(tensors[0])), wanted).max() <= 0.51
