@@ -17,7 +17,9 @@ cdef class Work:
     # A Form, a Region, a Reducing or an axis; for a scatter, the Region written.
     cdef object detail
     cdef str site
-    cdef bint skipped, flagged
+    cdef bint skipped
+    # The last search for the readers of a buffer that reached this.
+    cdef size_t found_by
     # Borrowed: the value that this computes, and its neighbours among all pending work.
     cdef PyObject* value
     cdef PyObject* older
@@ -30,6 +32,8 @@ cdef struct Backlog:
     Py_ssize_t count
     # Bytes of computed inputs taken on since they were last added up.
     Py_ssize_t taken
+    # Whether they were then found to include many dead ones.
+    bint has_many_terms
 
 cdef Backlog backlog
 

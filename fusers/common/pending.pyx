@@ -27,10 +27,15 @@ cdef enum:
     # Pending work may keep this many dead bytes alive, or a few times its largest value.
     DEAD_BYTES = 1 << 25
     DEAD_VALUES = 4
+    # A running total that is never read keeps one dead term for each step. This many of them
+    # are added up while they are still in cache, by a plan that is quick to make.
+    DEAD_TERMS = 24
+    CACHED_BYTES = 1 << 19
 
 cdef bint notes_sites = settings.current.debug > 0
 cdef list doomed = []
 cdef bint freeing = False
+cdef size_t searches = 0
 
 
 @cython.final
@@ -52,6 +57,7 @@ cdef class Work:
         else:
             (<Work>self.newer).older = self.older
         backlog.count -= 1
+        backlog.has_many_terms &= backlog.count > DEAD_TERMS
         for value in self.inputs:
             (<Value>value).readers -= 1
         value = None
@@ -95,23 +101,51 @@ cdef int fulfil(Value value, Buffer buffer, char* data) except -1:
     return 0
 
 
+cdef inline bint is_on(PyObject* value, Buffer buffer) noexcept:
+    return (<Value>value).work is None and (<Value>value).buffer is buffer
+
+
+cdef PyObject* first_reader(Buffer buffer) noexcept:
+    """The oldest work that reads a buffer, or NULL. It is usually among the newest."""
+    cdef PyObject* value = buffer.first_value
+    cdef PyObject* work = backlog.newest
+    cdef Py_ssize_t place, reads = 0
+    while value != NULL:
+        reads += (<Value>value).readers
+        value = (<Value>value).next
+    if not reads:
+        return NULL
+    while work != NULL:
+        for place in range(len((<Work>work).inputs)):
+            reads -= is_on(PyTuple_GET_ITEM((<Work>work).inputs, place), buffer)
+        if not reads:
+            return work
+        work = (<Work>work).older
+    return backlog.oldest
+
+
 cdef list held_values(Buffer reading):
     """The pending values that someone holds; given a buffer, only those that depend on it."""
+    global searches
     # Making a list can start the garbage collector, so it comes before any borrowed pointer.
     found = []
-    cdef PyObject* work = backlog.oldest
+    cdef PyObject* work = backlog.oldest if reading is None else first_reader(reading)
     cdef PyObject* operand
     cdef Py_ssize_t place
+    cdef bint depends
+    searches += 1
     while work != NULL:
-        (<Work>work).flagged = reading is None
-        for place in range(len((<Work>work).inputs) if reading is not None else 0):
+        depends = reading is None
+        for place in range(0 if depends else len((<Work>work).inputs)):
             operand = PyTuple_GET_ITEM((<Work>work).inputs, place)
             if (<Value>operand).work is None:
-                (<Work>work).flagged |= (<Value>operand).buffer is reading
+                depends |= is_on(operand, reading)
             else:
-                (<Work>work).flagged |= (<Work>(<Value>operand).work).flagged
-        if (<Work>work).flagged and is_held((<Work>work).value):
-            found.append(<Value>(<Work>work).value)
+                depends |= (<Work>(<Value>operand).work).found_by == searches
+        if depends:
+            (<Work>work).found_by = searches
+            if is_held((<Work>work).value):
+                found.append(<Value>(<Work>work).value)
         work = (<Work>work).newer
     return found
 
@@ -121,7 +155,7 @@ cdef bint holds_too_much() noexcept:
     cdef PyObject* work = backlog.oldest
     cdef PyObject* operand
     cdef Py_ssize_t place, dead = 0, largest = 0
-    if backlog.taken < DEAD_BYTES // 8:
+    if backlog.taken < CACHED_BYTES:
         return False
     backlog.taken = 0
     while work != NULL:
@@ -133,6 +167,7 @@ cdef bint holds_too_much() noexcept:
                     (<Value>operand).readers * (<Value>operand).buffer.value_count
                 )
         work = (<Work>work).newer
+    backlog.has_many_terms = dead > CACHED_BYTES and dead > DEAD_TERMS * largest
     return dead > DEAD_BYTES and dead > DEAD_VALUES * largest
 
 

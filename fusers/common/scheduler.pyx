@@ -54,8 +54,9 @@ cdef extern from *:
     size_t call_site() noexcept
 
 cdef enum:
-    # Past the first limit the backlog runs at the line where it last ran, so that a time-stepping
-    # loop is always cut at the same place and reuses one plan. Past the second it runs anywhere.
+    # Past the first limit, or with many dead terms, the backlog runs at the line where it last ran,
+    # so that a time-stepping loop is always cut at the same place and reuses one plan. Past the
+    # second it runs anywhere.
     SOFT_LIMIT = 384
     HARD_LIMIT = 1024
 
@@ -242,10 +243,10 @@ cdef int keep_bounded() except -1:
     """Called before more work is deferred."""
     global last_site
     cdef size_t site
-    if backlog.count >= SOFT_LIMIT:
+    if backlog.count >= SOFT_LIMIT or backlog.has_many_terms:
         site = call_site()
         if site == last_site or not last_site or backlog.count >= HARD_LIMIT:
-            last_site = site
+            last_site, backlog.has_many_terms = site, False
             return run_backlog()
     return run_backlog() if holds_too_much() else 0
 

@@ -8,6 +8,7 @@ import fusers
 import ops
 from dispatch.autograd import gradients
 from dispatch.tensor import value_of
+from fusers.common.pending import pending_count
 from tests.support.fusion import launches_of, random_tensors
 
 N = 20_000
@@ -271,3 +272,19 @@ def test_sizes_that_never_repeat_are_not_each_planned():
     _, result = launches_of(eliminate, *tensors)
     assert_array_equal(numpy.asarray(result), eliminate(*arrays))
     assert fusers.stats().plans < 50
+
+
+def test_a_running_total_is_added_up_before_its_terms_pile_up():
+    def total_of_squares(xp, x):
+        total, most = xp.zeros_like(x), 0
+        for step in range(800):
+            term = x + step
+            float(term[0] + term.sum())
+            total += term * term
+            most = max(most, pending_count()) if step > 600 else 0
+        return total, most
+
+    (x,), (array,) = random_tensors(8000)
+    total, most = total_of_squares(ops, x)
+    assert_array_equal(numpy.asarray(total), total_of_squares(numpy, array)[0])
+    assert 20 < most < 100
