@@ -60,6 +60,7 @@ _ONE_OPERAND_C = {
     "absolute": "fabs", "fabs": "fabs", "sqrt": "sqrt",
     "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint",
 }  # fmt: skip
+_VECTOR_BYTES = 64
 _HALF_CASTS = ("f2_to_f4", "f4_to_f2", "f8_to_f2")
 # The float32 functions of functions.h.
 IN_LINE_FUNCTIONS = ("exp", "tanh", "erf") if HAS_FMA else ()
@@ -170,14 +171,28 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
     body = [load(value, "i") for value in unit.reads if not lowered.uniform[value]]
     body += [_statement(lowered, value) for value in unit.values]
     body += [f"r{registers[value]}[i] = v{value}" for value in unit.writes]
+    loop = ["for i in range(count):", *[f"    {line}" for line in body]]
+    if len(passed) == len(unit.reads) + len(unit.writes):
+        # Nothing is overwritten, so the last few elements can be done by one more whole vector.
+        lanes = _VECTOR_BYTES // min(
+            dtypes[value].itemsize for value in passed.values() if not lowered.uniform[value]
+        )
+        loop = [
+            f"start, stop = 0, (count if count < {lanes} else count & -{lanes})",
+            "while True:",
+            "    for i in range(start, stop):",
+            *[f"        {line}" for line in body],
+            "    if stop == count:",
+            "        return",
+            f"    start, stop = count - {lanes}, count",
+        ]
     return [
         "",
         f"cdef inline void {name}(Py_ssize_t count, {parameters}) noexcept nogil:",
-        "    cdef Py_ssize_t i",
+        "    cdef Py_ssize_t i, start, stop",
         *[f"    cdef {_variable_type(dtypes[k])} v{k}" for k in (*unit.reads, *unit.values)],
         *[f"    {load(value, '0')}" for value in unit.reads if lowered.uniform[value]],
-        "    for i in range(count):",
-        *[f"        {line}" for line in body],
+        *[f"    {line}" for line in loop],
     ]
 
 
