@@ -24,7 +24,7 @@ def test_explain_gives_groups_reasons_bytes_tier_and_source_without_running(comp
     assert fusers.stats().launches == 0
     moved = [int(each.replace(",", "")) for each in re.findall(r"([\d,]+) bytes moved", text)]
     assert moved == [x.nbytes + 500 * 8, 2 * x.nbytes + 500 * 8 + 2 * 8]
-    for part in ("a reduction must end", "it was asked for", "tier 1", "for i in range(count)"):
+    for part in ("a reduction must end", "it was asked for", "tier 1", "for i in range("):
         assert part in text
     numpy.testing.assert_allclose(numpy.asarray(y), (array * 2 + 1) / (array * array).sum(axis=0))
     assert fusers.explain(y) == "nothing is pending"
