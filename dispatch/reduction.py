@@ -18,13 +18,12 @@ _WITHOUT_IDENTITY = ("maximum", "minimum")
 
 
 def reduction_kernel(name: str, namespace: Any) -> Callable[..., Any]:
+    """Another device's namespace gives each of the `REDUCERS` a `dtype`, as `sum` has."""
     if namespace.__name__ == "numpy":
         reduce = getattr(namespace, name).reduce
         return lambda x, axes, keepdims, dtype: reduce(x, axes, dtype, None, keepdims)
     function = getattr(namespace, REDUCERS[name])
-    if name in ("add", "multiply"):
-        return lambda x, axes, keepdims, dtype: function(x, axes, dtype, keepdims=keepdims)
-    return lambda x, axes, keepdims, dtype: function(x.astype(dtype), axes, keepdims=keepdims)
+    return lambda x, axes, keepdims, dtype: function(x, axes, dtype, keepdims)
 
 
 def reduced_layout(

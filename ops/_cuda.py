@@ -59,11 +59,6 @@ def _checked(module: str, name: str, xp: Any) -> Callable[..., Any]:
     return run
 
 
-def _reduction(name: str, xp: Any) -> Callable[..., Any]:
-    """The kernel of `reduction=` has CuPy make a cast copy, in which denormal numbers are false."""
-    return lambda x, axes, keepdims, dtype: getattr(xp, name)(x, axes, dtype, keepdims)
-
-
 def _transfer(gpu: Any, x: Any, device: str, source: str) -> Any:
     target, value = get_device(device), gpu.download(gpu.view(x))
     if target is not value.device:
@@ -97,8 +92,6 @@ for _name in ("arange", "bincount", "count_nonzero", "nan_extreme", "nonzero"):
 for _module, _names in _CHECKED.items():
     for _name in _names:
         _register(_name, partial(_checked, _module, _name))
-for _name in ("all", "any", "max", "min"):
-    _register(_name, partial(_reduction, _name))
 
 
 def _get_interface(x: Tensor) -> dict[str, Any]:
