@@ -3,13 +3,14 @@
 A call goes to the highest key in `((argument keys | included) - excluded) & the operator's mask`.
 """
 
+from typing import TYPE_CHECKING
+
 from dispatch import autograd
 from dispatch.autograd.node import Autograd
-from dispatch.checking import OpcheckError, opcheck
 from dispatch.expression import ExpressionError
-from dispatch.graph import Graph
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
 from dispatch.layout import Layout, Region
+from dispatch.lazy import on_first_use
 from dispatch.library import Library
 from dispatch.operators import Operator
 from dispatch.recording import record
@@ -18,6 +19,17 @@ from dispatch.schema import Schema, SchemaError, parse_schema
 from dispatch.state import exclude, include
 from dispatch.tensor import Tensor
 from dispatch.writes import InplaceOrView
+
+if TYPE_CHECKING:
+    from dispatch.checking import OpcheckError, opcheck
+    from dispatch.graph import Graph
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        OpcheckError="dispatch.checking",
+        opcheck="dispatch.checking",
+        Graph="dispatch.graph",
+    )
 
 __all__ = [
     "DispatchKey",

@@ -4,8 +4,6 @@ An expression is Python syntax over the operator's arguments, numbers, NumPy's u
 a few other functions. It is parsed into terms and never pasted anywhere.
 """
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable, Sequence

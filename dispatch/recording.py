@@ -1,7 +1,5 @@
 """`record`: see the calls that pass one point of the route."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager

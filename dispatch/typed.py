@@ -1,7 +1,5 @@
 """Gives an expression its dtypes, by NumPy's own rules, for one combination of operands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

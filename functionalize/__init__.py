@@ -4,11 +4,14 @@ A view becomes a `*_copy` operator, and a write becomes a pure operator and a sc
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dispatch import DispatchKey, Graph, Library, exclude, include, local_state
+from dispatch import DispatchKey, Library, exclude, include, local_state
 from dispatch.state import Guard
 from functionalize.key import Functionalize
+
+if TYPE_CHECKING:
+    from dispatch import Graph
 
 __all__ = ["capture", "disabled", "enabled", "is_enabled"]
 
@@ -30,7 +33,7 @@ def is_enabled() -> bool:
     return DispatchKey.Functionalize not in local_state().excluded
 
 
-def capture(fn: Callable[..., Any], *args: Any) -> Graph:
+def capture(fn: Callable[..., Any], *args: Any) -> "Graph":
     """Run `fn` on private copies of `args`, and return its work as a graph of pure operators.
 
     `graph(*args)` gives what `fn` returns and each argument's value afterwards, and changes

@@ -1,8 +1,9 @@
 """The Fusion key: it defers work, groups it, and runs each group as one loop on its device."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dispatch import DispatchKey, Library
+from dispatch.lazy import on_first_use
 from fusers import threadpools
 from fusers.common.key import Fusion
 from fusers.common.scheduler import evaluate
@@ -16,11 +17,19 @@ from fusers.control import (
     stats,
     wait_for_compiles,
 )
-from fusers.explaining import explain
-from fusers.profiling import profile
 
 if TYPE_CHECKING:
     from fusers.compiled.function import JitWarning, jit
+    from fusers.explaining import explain
+    from fusers.profiling import profile
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        JitWarning="fusers.compiled.function",
+        jit="fusers.compiled.function",
+        explain="fusers.explaining",
+        profile="fusers.profiling",
+    )
 
 __all__ = [
     "JitWarning",
@@ -40,16 +49,3 @@ __all__ = [
 
 Library("fusers").fallback(DispatchKey.Fusion, Fusion())
 threadpools.announce()
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, to keep `import ops` quick.
-    if name not in ("JitWarning", "jit"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from fusers.compiled import function
-
-    return getattr(function, name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

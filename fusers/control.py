@@ -1,7 +1,5 @@
 """Steering and watching the Fusion key."""
 
-from __future__ import annotations
-
 import operator
 from typing import NamedTuple
 

@@ -39,7 +39,6 @@ from dispatch.autograd import (
     checkpoint,
     enable_grad,
     grad,
-    gradcheck,
     is_grad_enabled,
     no_grad,
     value_and_grad,
@@ -95,6 +94,7 @@ _EAGER = globals().pop("__all__")
 _SUBMODULES = ("fft", "lib", "linalg", "random", "special", "testing", "typing")
 
 if _typing.TYPE_CHECKING:
+    from dispatch.autograd import gradcheck
     from ops._calculus import *
     from ops._contractions import *
     from ops._diagonals import *
@@ -114,6 +114,8 @@ def __getattr__(name: str) -> _typing.Any:
 
     if name in _SUBMODULES:
         return import_module(f"ops.{name}")
+    if name == "gradcheck":
+        return import_module("dispatch.autograd").gradcheck
     if name == "__all__":
         return sorted({*_EAGER, *import_module("ops._namespace").public_names()})
     if name.startswith("_") and not name.startswith(("__array_", "__version")):

@@ -1,6 +1,7 @@
 """The Autograd key: it records pure operators, and runs their derivatives backward."""
 
-from dispatch.autograd.checking import GradcheckError, gradcheck
+from typing import TYPE_CHECKING
+
 from dispatch.autograd.checkpointing import checkpoint
 from dispatch.autograd.functional import (
     backward,
@@ -11,6 +12,16 @@ from dispatch.autograd.functional import (
     no_grad,
     value_and_grad,
 )
+from dispatch.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from dispatch.autograd.checking import GradcheckError, gradcheck
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        GradcheckError="dispatch.autograd.checking",
+        gradcheck="dispatch.autograd.checking",
+    )
 
 __all__ = [
     "GradcheckError",

@@ -1,7 +1,5 @@
 """Pending work as plain data: what the planner is given. No descriptor holds memory."""
 
-from __future__ import annotations
-
 from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ maps by which the loops that need it index it. It is then computed inside those 
 one of them, or given a loop of its own at a higher level. Higher levels run first.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple

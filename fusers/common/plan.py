@@ -3,8 +3,6 @@
 A slot is the place of a value among the descriptors. Offsets and strides are in bytes.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

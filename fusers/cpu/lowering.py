@@ -3,8 +3,6 @@
 A unit is one prebuilt inner loop or, on the second tier, a run of arithmetic in one generated loop.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
