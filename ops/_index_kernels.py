@@ -97,7 +97,7 @@ def put(xp: Any, x: Any, index: Index, values: Any, combine: str | None) -> None
         x[index] = values
     elif values is None:
         getattr(xp, combine).at(x, index)
-    elif xp is not numpy or _is_paired(x, index, values):
+    elif _is_paired(x, index, values):
         getattr(xp, combine).at(x, index, values)
     elif combine != "add" or not _added_quickly(x, index, values):
         if values.ndim:

@@ -99,8 +99,6 @@ _COMBINE = {
 
 
 def _skipping_nan(xp: Any, x: Any, axes: Axes, keepdims: bool, largest: bool) -> Any:
-    if xp is not numpy:
-        return (xp.nanmax if largest else xp.nanmin)(x, axes, keepdims=keepdims)
     return (xp.fmax if largest else xp.fmin).reduce(x, axes, keepdims=keepdims)
 
 

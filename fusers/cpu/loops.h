@@ -147,49 +147,54 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
         lane[1] = combine(lane[1], lane[3]);                                              \
         total = combine(lane[0], lane[1]);                                                \
     }
-#define KF_FOLD(name, T, start, combine)                                                  \
+#define KF_FOLD(name, T, Bits, start, combine)                                            \
     KF_INLINE T name##_block(const T *x, Py_ssize_t n) {                                  \
         Py_ssize_t i = 1;                                                                 \
         T total = combine(start, x[0]);                                                   \
         if (n >= 64) KF_LANES(T, 64, start, combine)                                      \
         else if (n >= 8) KF_LANES(T, 8, start, combine)                                   \
         for (; i < n; i++) total = combine(total, x[i]);                                  \
-        return total;                                                                     \
+        if (start == 0) return total;                                                     \
+        Bits unordered = 0;                                                               \
+        for (i = 0; i < n; i++) unordered |= -(Bits)(x[i] != x[i]);                       \
+        return unordered ? (T)NAN : total;                                                \
     }                                                                                     \
     KF_INLINE void name##_short(const T *x, Py_ssize_t rows, Py_ssize_t n, T *restrict totals) { \
         for (Py_ssize_t row = 0; row < rows; row++) totals[row] = name##_block(x + row * n, n);  \
     }                                                                                     \
     KF_VECTOR static void name(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target) { \
-        /* With a length that it knows, the compiler sums a vector of rows at once. */    \
-        const Py_ssize_t terms = start == 0 ? n : 0;                                      \
-        if (terms == 2) name##_short((const T *)source, rows, 2, (T *)target);            \
-        else if (terms == 3) name##_short((const T *)source, rows, 3, (T *)target);       \
-        else if (terms == 4) name##_short((const T *)source, rows, 4, (T *)target);       \
+        /* With a length that it knows, the compiler folds a vector of rows at once. */   \
+        if (n == 2) name##_short((const T *)source, rows, 2, (T *)target);                \
+        else if (n == 3) name##_short((const T *)source, rows, 3, (T *)target);           \
+        else if (n == 4) name##_short((const T *)source, rows, 4, (T *)target);           \
         else for (Py_ssize_t row = 0; row < rows; row++) {                                     \
             const T *x = (const T *)source + row * n;                                     \
             T total = 0;                                                                  \
             for (Py_ssize_t done = 0; done < n; done += 1024) {                           \
                 T part = name##_block(x + done, n - done < 1024 ? n - done : 1024);       \
-                total = done ? combine(total, part) : part;                               \
+                total = !done ? part : total != total ? total : combine(total, part);     \
             }                                                                             \
             ((T *)target)[row] = total;                                                   \
         }                                                                                 \
     }
 #define kf_add(a, b) ((a) + (b))
+/* One instruction each, which can lose a NaN in `a`. So their folds look for NaN apart. */
+#define kf_larger(a, b) ((a) > (b) ? (a) : (b))
+#define kf_smaller(a, b) ((a) < (b) ? (a) : (b))
 /* NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
 #define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : (b))
 #define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : (b))
 
-#define KF_FLOATS(T, tag)                                                                 \
-    KF_FOLD(kf_fold_add_##tag, T, (T)0, kf_add)                                           \
-    KF_FOLD(kf_fold_maximum_##tag, T, (T)-INFINITY, kf_maximum)                           \
-    KF_FOLD(kf_fold_minimum_##tag, T, (T)INFINITY, kf_minimum)                            \
+#define KF_FLOATS(T, tag, Bits)                                                           \
+    KF_FOLD(kf_fold_add_##tag, T, Bits, (T)0, kf_add)                                     \
+    KF_FOLD(kf_fold_maximum_##tag, T, Bits, (T)-INFINITY, kf_larger)                      \
+    KF_FOLD(kf_fold_minimum_##tag, T, Bits, (T)INFINITY, kf_smaller)                      \
     KF_VECTOR KF_LOOP(kf_fmax_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmax(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
     KF_VECTOR KF_LOOP(kf_minimum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_minimum(x, y)) }
-KF_FLOATS(float, f4)
-KF_FLOATS(double, f8)
+KF_FLOATS(float, f4, uint32_t)
+KF_FLOATS(double, f8, uint64_t)
 
 #define KF_UNARY(name, T, function)                                                       \
     KF_VECTOR KF_LOOP(name) {                                                             \
