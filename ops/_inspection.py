@@ -144,6 +144,12 @@ def shares_memory(a: Any, b: Any, /, **options: Any) -> bool:
 
 
 def may_share_memory(a: Any, b: Any, /, **options: Any) -> bool:
+    """A snapshot counts: libraries ask this to learn whether `numpy.asarray(x)` was a copy."""
+    x, array = (a, b) if isinstance(a, Tensor) else (b, a)
+    if isinstance(x, Tensor) and isinstance(array, numpy.ndarray) and not array.flags.writeable:
+        value = value_of(x)
+        if x.device == "cpu" and value.buffer is not None and value.work is None:
+            return bool(numpy.may_share_memory(array, value.device.to_host(value), **options))
     return _overlap(numpy.may_share_memory, a, b, options)
 
 

@@ -27,7 +27,7 @@ from ops._views import flip, moveaxis, ravel, reshape
 
 __all__ = [
     "argsort", "bincount", "median", "nanmedian", "nanpercentile", "nanquantile", "partition",
-    "percentile", "quantile", "searchsorted", "sort",
+    "percentile", "quantile", "searchsorted", "sort", "unique_values",
 ]  # fmt: skip
 
 _INTP = numpy.dtype(numpy.intp)
@@ -212,3 +212,8 @@ def nanmedian(
     # A lone middle element is not doubled, which could overflow.
     result = select_where(count % 2, middle[0], middle.mean(0))
     return deliver("nanmedian", unboxed(result), out, "unsafe")
+
+
+def unique_values(x: Any, /) -> Any:
+    """Sorted. NumPy promises no order, but scikit-learn would otherwise swap its classes."""
+    return run_in_numpy(numpy.unique, (x,), {"equal_nan": False})

@@ -10,13 +10,15 @@ import scipy.signal
 import scipy.special
 import scipy.stats
 import sklearn
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import Ridge
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 import fusers
 import ops
@@ -109,6 +111,29 @@ def test_without_the_switch_scikit_learn_reads_snapshots():
         for function in SCIKIT_LEARN.values():
             result = numpy.asarray(function(ops.asarray(DATA)))
             numpy.testing.assert_allclose(result, function(DATA), 1e-9, 1e-12)
+
+
+CLASSES = {
+    "LogisticRegression": lambda x: LogisticRegression().fit(x, labels(x)).predict_proba(x),
+    "GaussianNB": lambda x: GaussianNB().fit(x, labels(x)).predict_proba(x),
+    "OneHotEncoder": lambda x: OneHotEncoder().fit_transform(labels(x)[:, None]).toarray(),
+    "roc_auc_score": lambda x: roc_auc_score(labels(x), x[:, 1]),
+}
+
+
+@pytest.mark.parametrize("function", CLASSES.values(), ids=CLASSES)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_classes_keep_their_order_whichever_comes_first(function, sign):
+    result = numpy.asarray(function(ops.asarray(sign * DATA)))
+    numpy.testing.assert_allclose(result, function(sign * DATA), 1e-9, 1e-12)
+
+
+def test_an_estimator_that_writes_to_its_data_copies_a_snapshot_first():
+    x = ops.asarray(DATA) + 0
+    with sklearn.config_context(array_api_dispatch=False):
+        ours, theirs = (KMeans(3, random_state=0).fit_predict(each) for each in (x, DATA))
+    numpy.testing.assert_array_equal(ours, theirs)
+    numpy.testing.assert_array_equal(numpy.asarray(x), DATA)
 
 
 def test_a_librarys_code_fuses():
