@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import importlib.util
 import math
+import subprocess
+import sys
 import timeit
 from typing import Any
 
@@ -68,6 +70,16 @@ def compare(
     print(f"| `{statement}` | {' x '.join(map(str, shape))} | {' | '.join(cells)} | {ratio} |")
 
 
+def import_ratio(runs: int = 15) -> float:
+    """The time of `import ops`, NumPy included, over that of `import numpy`: a median."""
+    script = (
+        "from time import perf_counter as now; start = now(); import numpy; middle = now(); "
+        "import ops; print((now() - start) / (middle - start))"
+    )
+    outputs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(runs)]
+    return float(numpy.median([float(each) for each in outputs]))
+
+
 def main() -> None:
     modules: dict[str, Any] = {"NumPy": numpy, "ops": ops}
     scope = {"ops": ops, "dispatch": dispatch, "key": dispatch.DispatchKey.Fusion}
@@ -85,6 +97,7 @@ def main() -> None:
     print()
     for guard, time in nanoseconds(timers).items():
         print(f"with {guard}: {time:.0f} ns")
+    print(f"import ops takes {import_ratio():.2f}x as long as import numpy")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,16 @@ A call goes to the highest key in `((argument keys | included) - excluded) & the
 
 from typing import TYPE_CHECKING
 
+try:
+    from dispatch.state import exclude, include
+except ModuleNotFoundError as error:
+    if error.name != "dispatch.state":
+        raise
+    raise ImportError(
+        f"keyfuse's extensions are not built for this Python in {__path__[0]}; run `make build` in "
+        "the clone, or start Python in another folder to use an installed keyfuse"
+    ) from None
+
 from dispatch import autograd
 from dispatch.autograd.node import Autograd
 from dispatch.expression import ExpressionError
@@ -16,7 +26,6 @@ from dispatch.operators import Operator
 from dispatch.recording import record
 from dispatch.registry import all_ops, dump_table, fallthrough, get_op
 from dispatch.schema import Schema, SchemaError, parse_schema
-from dispatch.state import exclude, include
 from dispatch.tensor import Tensor
 from dispatch.writes import InplaceOrView
 

@@ -1,6 +1,9 @@
 """Each package imports only those beneath it, in Python, in Cython and by name at run time."""
 
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,3 +45,10 @@ def test_package_imports_only_those_beneath_it(package):
     files = [path for path in (ROOT / package).rglob("*") if path.suffix in suffixes]
     assert files
     assert {path: bad for path in files if (bad := imported(path.read_text()) & forbidden)} == {}
+
+
+def test_a_clone_that_is_not_built_says_so(tmp_path):
+    shutil.copytree(ROOT / "dispatch", tmp_path / "dispatch", ignore=shutil.ignore_patterns("*.so"))
+    command = [sys.executable, "-S", "-c", "import dispatch"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "not built" in done.stderr and "make build" in done.stderr

@@ -301,13 +301,16 @@ set_scheduler(Deferring())
 
 def describe_work(list values):
     """For `explain`: the descriptors that these values need, by device. Nothing is computed."""
-    cdef Value value, place
+    cdef Value value, base, place
     found = []
     acquire()
     try:
         values = [beneath_views(<Value?>each) for each in values]
         for value in values:
             if is_kind(value, SCATTER):
+                base = beneath_views(<Value>(<Work>value.work).inputs[0])
+                if base.work is not None:
+                    found.append((value.device.name, descriptors_for([base], None)))
                 place = unfilled(value.device, (<Region>(<Work>value.work).detail).view)
                 found.append((value.device.name, descriptors_for([value], place)))
         values = [each for each in values if each.work is not None and not is_kind(each, SCATTER)]

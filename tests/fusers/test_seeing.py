@@ -114,3 +114,13 @@ def test_debug_levels_climb_from_launches_to_source(level, tmp_path):
     signs = ("launch: multiply, tanh, add", "loop over (5000,)", "cdef inline void")
     assert [sign in done.stderr for sign in signs] == [level > k for k in range(3)]
     assert ("program.py:3: y = ops.tanh(x * 2) + 1" in done.stdout) == (level > 0)
+
+
+def test_explain_shows_the_pending_base_of_a_write():
+    (x,), _ = random_tensors(50_000)
+    y = x + 1
+    y[1:] = x[:-1] * 2
+    shown = re.findall(r"^launch", fusers.explain(y), re.MULTILINE)
+    fusers.reset_stats()
+    fusers.evaluate(y)
+    assert len(shown) == fusers.stats().launches == 2
