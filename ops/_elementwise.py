@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from dispatch.expression import NUMBERS, register_primitive
+from dispatch.operators import Operator
 from ops import _special
 from ops._convert import as_tensor, cast
 from ops._library import define
@@ -44,7 +45,19 @@ chain = define(
     "chain(Tensor gradient, Tensor factor) -> Tensor",
     role="chain",
     expression="where(gradient == 0, 0, gradient * factor)",
-    derivative={"gradient": lambda factor: factor, "factor": lambda gradient: gradient},
+    derivative={
+        "gradient": lambda factor: factor,
+        "factor": lambda grad, gradient: _chain_both(grad, gradient.conjugate()),
+    },
+)
+# At higher orders both operands are gradients, and either may be that of such a branch.
+_chain_both: Operator = define(
+    "chain_both(Tensor x, Tensor y) -> Tensor",
+    expression="where(x == 0 or y == 0, 0, x * y)",
+    derivative={
+        "x": lambda grad, y: _chain_both(grad, y.conjugate()),
+        "y": lambda grad, x: _chain_both(grad, x.conjugate()),
+    },
 )
 add = Ufunc(
     define(

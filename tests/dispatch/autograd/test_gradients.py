@@ -209,11 +209,25 @@ def test_detach_is_a_read_only_snapshot(leaf):
     assert_rows(detached, 1, 2)
 
 
-@pytest.mark.parametrize("branch", [ops.sqrt, ops.log, lambda x: 1 / x, lambda x: x**0.3])
-def test_an_unselected_branch_does_no_harm_at_first_or_second_order(leaf, branch):
+@pytest.mark.parametrize(
+    "branch",
+    [
+        ops.sqrt,
+        ops.log,
+        lambda x: 1 / x,
+        lambda x: x**0.3,
+        lambda x: x * ops.log(x),
+        lambda x: ops.log(x) / x,
+        lambda x: ops.exp(-1 / x),
+        lambda x: ops.sin(ops.sqrt(x)) * x**x,
+    ],
+)
+def test_an_unselected_branch_does_no_harm_at_any_order(leaf, branch):
     gradient = ops.grad(lambda x: ops.where(x > 0, branch(x), x**3).sum())
     assert_rows(gradient(leaf(-1.0, 0.0)), 3, 0)
-    assert_rows(ops.grad(lambda x: gradient(x).sum())(leaf(-1.0, 0.0)), -6, 0)
+    second = ops.grad(lambda x: gradient(x).sum())
+    assert_rows(second(leaf(-1.0, 0.0)), -6, 0)
+    assert_rows(ops.grad(lambda x: second(x).sum())(leaf(-1.0, 0.0)), 6, 6)
 
 
 def test_a_zero_gradient_still_has_the_product_rule(leaf):

@@ -91,4 +91,5 @@ RECORDS = [
     elementwise("relu", lambda x: numpy.maximum(x, 0)),
     elementwise("where", numpy.where, 3),
     elementwise("chain", lambda grad, factor: numpy.where(grad == 0, 0, grad * factor), 2),
+    elementwise("chain_both", lambda x, y: numpy.where((x == 0) | (y == 0), 0, x * y), 2),
 ]
