@@ -11,6 +11,8 @@ from dispatch.watch cimport notice
 
 from operator import attrgetter
 
+from dispatch.autograd.node import misfit
+
 
 class Sparse:
     """A gradient that is zero outside one part of its tensor, and costs only that part.
@@ -183,10 +185,8 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
         for edge, gradient in zip(edges, results):
             try:
                 send(totals, edge, gradient)
-            except ValueError as error:
-                raise ValueError(
-                    f"backward: {node!r} gave a gradient that does not fit {edge.layout} ({error})"
-                ) from None
+            except (TypeError, ValueError) as error:
+                raise misfit(node, gradient, edge.layout, error) from error
         # Whatever still holds a gradient stops the next node from updating it in place.
         results = gradient = None
         if not retain:

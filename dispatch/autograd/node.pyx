@@ -164,7 +164,10 @@ cdef class Node:
                 if formula not in shared:
                     shared[formula] = self.evaluate(formula, gradient, edges)
                 result = pick(self, formula, shared[formula], edge)
-            results.append(chained(gradient, result) if formula.is_partial else result)
+            try:
+                results.append(chained(gradient, result) if formula.is_partial else result)
+            except (TypeError, ValueError) as error:
+                raise misfit(self, result, self.layouts[0], error) from error
         return results
 
     cdef object evaluate(self, Formula formula, object gradient, list edges):
@@ -195,6 +198,15 @@ cdef class Node:
 
     def __repr__(self):
         return "<leaf>" if self.is_leaf else f"<backward of {self.op and self.op.name}>"
+
+
+def misfit(Node node not None, given, layout, error):
+    """What to raise in place of the error that came of using a derivative's result."""
+    is_shaped = isinstance(error, ValueError) and hasattr(given, "shape")
+    found = f"shape {given.shape}" if is_shaped else f"a {type(given).__name__}"
+    name = repr(node) if node.op is None else f"the derivative of {node.op.name}"
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"backward: {name} gave {found}, which does not fit {layout}")
 
 
 cdef inline Formula formula_for(Derivative derivative, int position):

@@ -60,9 +60,19 @@ def test_a_gradient_that_is_not_finite_fails(square_with, bad):
         gradcheck(square_with(lambda x: x * bad), POINT)
 
 
-def test_a_gradient_of_the_wrong_shape_names_its_operator(square_with):
-    with pytest.raises(ValueError, match=r"checked::square.* does not fit float64\[2, 3\]"):
-        gradcheck(square_with(lambda grad: grad[:, :2]), POINT)
+@pytest.mark.parametrize(
+    ("derivative", "kind", "found"),
+    [
+        (lambda grad: grad[:, :2], ValueError, r"shape \(2, 2\)"),
+        (lambda x: x[:, :2], ValueError, r"shape \(2, 2\)"),
+        (lambda grad: "grad", TypeError, "a str"),
+        (lambda x: "x", TypeError, "a str"),
+    ],
+)
+def test_a_gradient_that_does_not_fit_names_its_operator(square_with, derivative, kind, found):
+    message = rf"of checked::square gave {found}, which does not fit float64\[2, 3\]$"
+    with pytest.raises(kind, match=message):
+        gradcheck(square_with(derivative), POINT)
 
 
 def test_a_lost_gradient_fails():
