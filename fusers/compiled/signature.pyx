@@ -12,6 +12,8 @@ from dispatch.tensor cimport Tensor
 from dispatch.watch cimport watching
 from functionalize.arguments cimport Arguments, grouped
 
+from dataclasses import fields
+
 import numpy
 
 from dispatch.watch import watcher
@@ -83,7 +85,20 @@ cpdef object token_of(object leaf):
         hash(leaf)
     except (TypeError, ValueError):
         raise Unkeyable(leaf, f"a {kind.__name__}, which is not hashable") from None
+    if isinstance(leaf, tuple):
+        return kind, leaf, tuple([field_token(item) for item in leaf])
+    if hasattr(kind, "__dataclass_fields__"):
+        names = [each.name for each in fields(leaf) if each.compare]
+        return kind, leaf, tuple([field_token(getattr(leaf, name, None)) for name in names])
     return kind, leaf
+
+
+cdef object field_token(object part):
+    """For a part of a hashable object, whose own equality has the last word on the rest."""
+    try:
+        return token_of(part)
+    except Unkeyable:
+        return None
 
 
 cpdef bint is_branch(object tree) except -1:

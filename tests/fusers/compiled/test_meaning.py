@@ -4,6 +4,7 @@ Each scenario runs once plain and once compiled, and everything that it yields m
 """
 
 import collections
+import dataclasses
 
 import numpy
 import pytest
@@ -170,6 +171,21 @@ def values_that_compare_equal_are_told_apart(jit):
     for k in (1, 1.0, True, 0.0, -0.0, numpy.float32(1), numpy.int8(1), 1j):
         result = f(ops.ones(2, "int8"), k)
         yield result, ops.signbit(result.real * 1.0)
+
+
+@scenario(hits=4)
+def so_are_those_in_a_frozen_dataclass(jit):
+    Inner = collections.namedtuple("Inner", "k")
+
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        inner: Inner
+        notes: list = dataclasses.field(default_factory=list, hash=False)
+
+    f = jit(lambda x, settings: x * settings.inner.k)
+    for k in (1, 1.0, 0.0, -0.0) * 2:
+        result = f(ops.ones(2, "int8"), Settings(Inner(k)))
+        yield result, ops.signbit(result * 1.0)
 
 
 @scenario(hits=2)
