@@ -100,6 +100,8 @@ class _Builder(Backlog):
             if modes[number]
             for node in chain
         }
+        # Values that have left their input's buffer, and differ from it in one region only.
+        self._departed: dict[Var, Region] = {}
         for node, work in schedule.work.items():
             self.references.update(node.results)
             if work is None:
@@ -185,7 +187,7 @@ class _Builder(Backlog):
         spot = self.spots[base]
         if 2 * region.view.size > region.base.size and spot.layout == region.base:
             if not in_place or self._hazards(Spot(spot.storage, region.offset, region.view))[1]:
-                self._copy_borders(spot, region, result)
+                self._write_beside(node, spot)
         elif not in_place:
             copied = self.copy(base, region.base)
             self.place(result, self.spots[copied])
@@ -197,6 +199,19 @@ class _Builder(Backlog):
         self._store(write, Spot(self.spots[result].storage, region.offset, region.view))
         self.release(write)
         self.resolve_views()
+
+    def _write_beside(self, node: Node, old: Spot) -> None:
+        """Find another buffer for a scatter's result. Sweeps of a stencil over an input take turns
+        between its buffer and one more."""
+        (base, region, _), (result,) = node.args, node.results
+        home = self._may_write.get(node)
+        is_free = home and not (home.members or home.is_seen or node in self._schedule.early)
+        if home and is_free and self._departed.get(base) == region:
+            self.place(result, Spot(home, 0, region.base))
+            return
+        if old.storage is home and old.layout.nbytes == home.nbytes:
+            self._departed[result] = region
+        self._copy_borders(old, region, result)
 
     def _copy_borders(self, old: Spot, region: Region, result: Var) -> None:
         """Put `result` in a new buffer that has what a write to `region` would leave of `old`."""

@@ -82,6 +82,45 @@ def count(x):
         x[x[:4].astype(int)] += 1
 
 
+def sweep(x):
+    for _ in range(6):
+        x[1:-1] = (x[2:] + x[:-2]) / 2
+
+
+@pytest.mark.parametrize("between", ["nothing", "edge", "reader", "failure"])
+@pytest.mark.parametrize("xp", [ops, numpy], ids=["tensor", "array"])
+def test_sweeps_that_reuse_the_buffer_of_their_input_spoil_nothing(between, xp):
+    def fn(x, index):
+        seen = [x[:3] * 1]
+        for step in range(5):
+            x[1:-1] = (x[2:] + x[:-2]) / 2
+            if between == "edge":
+                x[0] = step
+            elif between == "reader":
+                seen.append(x.copy() if step % 2 else x[::-1] * 2)
+            elif between == "failure" and step == 2:
+                seen.append(x[index])
+        return seen
+
+    compiled, expected = fusers.jit(fn), numpy.random.default_rng(0).random(2000)
+    x = xp.array(expected)
+    for _ in range(3):
+        assert bits(compiled(x, xp.array([1]))) == bits(fn(expected, [1]))
+        assert bits([x]) == bits([expected])
+    if between == "failure":
+        for run, array in ((compiled, x), (fn, expected)):
+            with pytest.raises(IndexError):
+                run(array, numpy.array([2000]))
+        assert bits([x]) == bits([expected])
+
+
+def test_a_replayed_stencil_needs_one_more_buffer(compile_mode):
+    compile_mode("never")
+    compiled, x = fusers.jit(sweep), numpy.arange(SIZE, dtype=float)
+    compiled(x)
+    assert peak_of(compiled, x) < 1.5 * NBYTES
+
+
 @pytest.mark.parametrize("fn", [chain, fill, count])
 @pytest.mark.parametrize("xp", [ops, numpy], ids=["tensor", "array"])
 def test_neither_a_miss_nor_a_hit_needs_more_memory_than_the_plain_function(fn, xp, compile_mode):
