@@ -109,7 +109,8 @@ copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zer
 def _sign_derivative(grad: Tensor, x: Tensor, out: Tensor) -> Any:
     if x.dtype.kind != "c":
         return chain(0, grad)
-    return select_where(x == 0, 0, (grad - out * out * conjugate(grad)) / (2 * absolute(x)))
+    across = grad - chain(conjugate(grad), out * out)
+    return select_where(x == 0, 0, chain(across, 0.5 / absolute(x)))
 
 
 sign: Ufunc = ufunc("sign", _sign_derivative)

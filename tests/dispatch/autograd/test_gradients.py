@@ -219,6 +219,8 @@ def test_detach_is_a_read_only_snapshot(leaf):
         lambda x: x * ops.log(x),
         lambda x: ops.log(x) / x,
         lambda x: ops.exp(-1 / x),
+        lambda x: abs(1j * ops.log(x)),
+        lambda x: ops.sign(1 + 1j * ops.log(x)).real,
         lambda x: ops.sin(ops.sqrt(x)) * x**x,
     ],
 )
