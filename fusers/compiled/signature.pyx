@@ -75,7 +75,7 @@ cpdef object token_of(object leaf):
         return leaf.dtype, leaf.tobytes()
     if isinstance(leaf, (float, complex)):
         return kind, numpy.array(complex(leaf)).tobytes()
-    if kind is slice:
+    if kind is slice or kind is range:
         return kind, token_of(leaf.start), token_of(leaf.stop), token_of(leaf.step)
     if kind is tuple or kind is frozenset:
         return kind, kind([token_of(item) for item in leaf])

@@ -173,6 +173,13 @@ def values_that_compare_equal_are_told_apart(jit):
         yield result, ops.signbit(result.real * 1.0)
 
 
+@scenario(hits=0)
+def so_are_ranges_with_the_same_items(jit):
+    f = jit(lambda x, steps: x * steps.start)
+    for steps in (range(0), range(3, 3)):
+        yield f(data(2), steps)
+
+
 @scenario(hits=4)
 def so_are_those_in_a_frozen_dataclass(jit):
     Inner = collections.namedtuple("Inner", "k")
