@@ -11,6 +11,7 @@ from setuptools import Extension, setup
 
 PACKAGES = ("dispatch", "functionalize", "fusers", "ops")
 
+LOOP_MODULES = ("fusers/cpu/inner.pyx", "fusers/cpu/program.pyx")
 # No -march: the loops that gain from vector instructions choose them at run time.
 EXACT = ["-g0", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 # GCC otherwise clears each small object with `rep stos`, which slows every call.
@@ -29,17 +30,19 @@ DIRECTIVES = {
 
 def extension(source: Path) -> Extension:
     headers = [str(header) for header in source.parent.glob("*.h")]
+    # Elsewhere GCC would pack pointers into vectors through memory, which stalls on earlier stores.
+    speed = ["-O3"] if source.as_posix() in LOOP_MODULES else ["-O2", "-fno-tree-vectorize"]
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        depends=headers,
+        depends=[*headers, "setup.py"],
         include_dirs=[numpy.get_include(), str(source.parent)],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("CYTHON_CLINE_IN_TRACEBACK", "0"),
         ],
-        extra_compile_args=["-O3" if headers else "-O2", *EXACT, *TUNING],
+        extra_compile_args=[*speed, *EXACT, *TUNING],
     )
 
 

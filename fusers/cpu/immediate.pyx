@@ -150,7 +150,7 @@ cdef tuple fold_for(str name, object source, object target):
 
 
 cdef int fold_in_stages(Fold* fold, Value source, const Py_ssize_t* split, Value result) except -1:
-    cdef Operand flat = Operand(0, fold.itemsize, FLAT, True, False, 0, NULL)
+    cdef Operand flat = Operand(0, fold.itemsize, FLAT, True, False, 0, 0, NULL)
     cdef Code nothing = Code(NULL, 0, 0, 0, 0)
     cdef char* slots[2]
     cdef Lane lane = Lane(&slots[0], NULL, <char*>tiles)

@@ -15,7 +15,7 @@ cdef struct Operand:
     int slot, itemsize
     Reach reach
     bint reads, writes
-    Py_ssize_t offset
+    Py_ssize_t offset, row_step
     Py_ssize_t* strides
 
 cdef struct Fold:
@@ -31,7 +31,8 @@ cdef struct Ahead:
 
 cdef struct Shape:
     int ndim, operand_count, fold_count, ahead_count, widest
-    bint by_rows
+    # Whether a tile stays within one row, and whether also no operand is moved.
+    bint by_rows, in_place
     Py_ssize_t* dims
     Operand* operands
     Fold* folds

@@ -55,6 +55,7 @@ cdef class Stage:
         shape.folds = <Fold*>zeroed(len(folds) * sizeof(Fold))
         shape.ndim, shape.operand_count, shape.fold_count = ndim, len(operands), len(folds)
         shape.by_rows, shape.widest = by_rows and ndim > 1, routine.widest
+        shape.in_place = shape.by_rows
         shape.units = shape.unit_size = 1
         for axis in range(ndim):
             shape.dims[axis] = dims[axis]
@@ -62,10 +63,15 @@ cdef class Stage:
         for place, (slot, offset, strides, itemsize, reach, reads, writes) in enumerate(operands):
             operand = &shape.operands[place]
             operand[0] = Operand(
-                slot, itemsize, reach, reads, writes, offset, shape.dims + (place + 1) * ndim
+                slot, itemsize, reach, reads, writes, offset, 0, shape.dims + (place + 1) * ndim
             )
             for axis in range(ndim):
                 operand.strides[axis] = strides[axis]
+            if operand.reach == ROW:
+                operand.row_step = operand.strides[ndim - 2]
+            elif operand.reach != FIXED:
+                operand.row_step = shape.dims[ndim - 1] * operand.itemsize
+            shape.in_place &= operand.reach != MOVED
         for place, (source, slot, (loop, data), over_rows) in enumerate(folds):
             shape.folds[place] = Fold(
                 source, slot, shape.operands[<int>source].itemsize,
@@ -128,6 +134,20 @@ cdef inline void fetch(
         line += 64
 
 
+cdef inline void next_rows(
+    const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t rows
+) noexcept nogil:
+    """Go on from a whole row to those below it, by stepping each register."""
+    cdef Py_ssize_t row, count = shape.dims[shape.ndim - 1]
+    cdef int place
+    for row in range(rows):
+        for place in range(shape.operand_count):
+            lane.registers[place] += shape.operands[place].row_step
+        for place in range(shape.ahead_count):
+            fetch(&shape.ahead[place], lane, start + row * count, count)
+        run_code(code, lane.registers, count)
+
+
 cdef void produce(
     const Shape* shape, const Code* code, Lane* lane, Py_ssize_t first, Py_ssize_t stop
 ) noexcept nogil:
@@ -187,6 +207,10 @@ cdef void produce(
                     operand.itemsize, shape.ndim, shape.dims, operand.strides, start, count, True,
                 )
         start += count
+        if shape.in_place and count == shape.dims[last]:
+            rest = min((stop - start) // count, shape.dims[last - 1] - index[last - 1] - 1)
+            next_rows(shape, code, lane, start, rest)
+            start += rest * count
 
 
 cdef inline char* source_of(
