@@ -7,6 +7,7 @@ one of them, or given a loop of its own at a higher level. Higher levels run fir
 
 import math
 from dataclasses import dataclass, field
+from enum import IntFlag
 from typing import NamedTuple
 
 from dispatch.layout import Layout, Region
@@ -38,6 +39,15 @@ _CUTS = {
 }
 
 
+class Sweep(IntFlag):
+    """What a loop needs of the order in which it runs. One that reduces columns cannot go row by
+    row with the loops before it, so work that could is kept out of its group."""
+
+    ANY = 0
+    ROWS = 1
+    COLUMNS = 2
+
+
 class Access(NamedTuple):
     """A value, indexed by the axes of a group."""
 
@@ -65,6 +75,7 @@ class Group:
     stores: list[tuple[Access, Access]] = field(default_factory=list)  # (where, what)
     reductions: list[tuple[int, Access]] = field(default_factory=list)
     seams: dict[int, Seams] = field(default_factory=dict)
+    sweep: Sweep = Sweep.ANY
 
     def __post_init__(self) -> None:
         self.size = math.prod(self.shape)
@@ -104,9 +115,11 @@ class Grouping:
         self.groups.sort(key=lambda group: -group.level)
 
     def _measure(self) -> None:
-        """For each value, what recomputing it costs, and the large inputs that only it keeps."""
+        """For each value: what recomputing it costs, the large inputs that only it keeps, and
+        whether it follows from a large reduction of rows."""
         self._costs: list[int] = []
         self._pinned: list[int] = []
+        self._after_rows: list[bool] = []
         for slot, node in enumerate(self.nodes):
             cost = pinned = 0
             if node.kind in (Kind.MAP, Kind.VIEW):
@@ -123,19 +136,39 @@ class Grouping:
                 pinned = 1 << slot
             self._costs.append(min(cost, 1 << 20))
             self._pinned.append(pinned)
+            self._after_rows.append(
+                self._sweep_of(node) == Sweep.ROWS
+                if node.kind == Kind.REDUCE
+                else any(self._after_rows[operand] for operand in node.operands)
+            )
 
-    def _group(self, level: int, layout: Layout, reducing: Descriptor | None = None) -> Group:
-        peers = self._levels.setdefault((level, layout.shape), [])
-        if reducing is None and peers:
-            return peers[0]
-        axes, order = reducing.detail[1:] if reducing else (None, layout.order)
+    def _sweep_of(self, reducing: Descriptor) -> Sweep:
+        layout = self.nodes[reducing.operands[0]].layout
+        _, axes, order = reducing.detail
+        if layout.nbytes < _BEYOND_CACHE or reducing.layout.size == 1:
+            return Sweep.ANY
+        return Sweep.COLUMNS if order[0] in axes else Sweep.ROWS
+
+    def _group(self, level: int, layout: Layout, slot: int) -> Group:
+        """The group in which to make a value, by a loop over `layout`."""
+        node, peers = self.nodes[slot], self._levels.setdefault((level, layout.shape), [])
+        if node.kind == Kind.REDUCE:
+            axes, order, sweep = node.detail.axes, node.detail.order, self._sweep_of(node)
+        else:
+            axes, order, sweep = None, layout.order, Sweep(self._after_rows[slot])
         for group in peers:
-            if group.seams:
+            if group.sweep | sweep == Sweep.ROWS | Sweep.COLUMNS:
                 continue
-            if group.reduced_axes is None or (group.reduced_axes, group.order) == (axes, order):
+            if axes is not None:
+                is_free = group.reduced_axes is None
+                if group.seams or not (
+                    is_free or (group.reduced_axes, group.order) == (axes, order)
+                ):
+                    continue
                 group.reduced_axes, group.order = axes, order
-                return group
-        peers.append(Group(level, layout.shape, order, axes))
+            group.sweep |= sweep
+            return group
+        peers.append(Group(level, layout.shape, order, axes, sweep=sweep))
         self.groups.append(peers[-1])
         return peers[-1]
 
@@ -286,7 +319,7 @@ class Grouping:
         if node.kind == Kind.REDUCE:
             (operand,) = node.operands
             layout = self.nodes[operand].layout
-            group = self._group(top + 1, layout, node)
+            group = self._group(top + 1, layout, slot)
             group.reductions.append((slot, self._ask(group, operand, layout)))
         elif node.kind == Kind.CONCATENATE:
             offset = 0
@@ -294,14 +327,14 @@ class Grouping:
                 piece = Layout(
                     self.nodes[operand].layout.shape, node.layout.dtype, node.layout.strides
                 )
-                group = self._group(top + 1, piece)
+                group = self._group(top + 1, piece, slot)
                 where = Access(slot, offset, _moving(piece))
                 group.stores.append((where, self._ask(group, operand, piece)))
                 offset += piece.shape[node.detail] * piece.strides[node.detail]
         elif node.kind == Kind.SCATTER:
-            group = self._group(top + 1, node.layout)
+            group = self._group(top + 1, node.layout, slot)
             group.stores.append((whole, self._ask(group, node.operands[0], node.layout)))
         else:
-            group = self._group(top + 1, node.layout)
+            group = self._group(top + 1, node.layout, slot)
             self._compute(group, whole, self._operands(group, whole) or ())
             group.stores.append((whole, whole))

@@ -172,11 +172,10 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
     body += [_statement(lowered, value) for value in unit.values]
     body += [f"r{registers[value]}[i] = v{value}" for value in unit.writes]
     loop = ["for i in range(count):", *[f"    {line}" for line in body]]
-    if len(passed) == len(unit.reads) + len(unit.writes):
+    widths = [dtypes[value].itemsize for value in passed.values() if not lowered.uniform[value]]
+    if widths and len(passed) == len(unit.reads) + len(unit.writes):
         # Nothing is overwritten, so the last few elements can be done by one more whole vector.
-        lanes = _VECTOR_BYTES // min(
-            dtypes[value].itemsize for value in passed.values() if not lowered.uniform[value]
-        )
+        lanes = _VECTOR_BYTES // min(widths)
         loop = [
             f"start, stop = 0, (count if count < {lanes} else count & -{lanes})",
             "while True:",

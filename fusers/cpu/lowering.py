@@ -113,20 +113,19 @@ class Lowered:
     def _divide(self, outputs: list[int], generate: bool) -> list[Unit]:
         runs: list[tuple[list[int], bool]] = []
         if generate:
-            # Arithmetic goes at even depths and calls at odd ones, each as early as it can.
+            # Arithmetic goes at even depths and calls at odd ones, each as early as it can. What
+            # is uniform comes first, in units of its own.
             depths = [0] * len(self.dtypes)
-            layers: dict[int, list[int]] = {}
+            layers: dict[tuple[bool, int], list[int]] = {}
             for value, instruction in self.instructions.items():
-                depth = max(depths[operand] for operand in instruction.operands)
-                is_call = not is_inlined(instruction, self.dtypes)
-                depths[value] = 0 if self.uniform[value] else depth + (depth % 2 != is_call)
-                layers.setdefault(-1 if self.uniform[value] else depths[value], []).append(value)
-            for depth, layer in sorted(layers.items()):
-                length = (
-                    1
-                    if depth % 2
-                    else math.ceil(len(layer) / math.ceil(len(layer) / _LONGEST_UNIT))
-                )
+                uniform = self.uniform[value]
+                alike = [k for k in instruction.operands if self.uniform[k] == uniform]
+                depth = max([depths[operand] for operand in alike], default=0)
+                depths[value] = depth + (depth % 2 == is_inlined(instruction, self.dtypes))
+                layers.setdefault((not uniform, depths[value]), []).append(value)
+            for (_, depth), layer in sorted(layers.items()):
+                parts = len(layer) if depth % 2 else math.ceil(len(layer) / _LONGEST_UNIT)
+                length = math.ceil(len(layer) / parts)
                 runs += [
                     (layer[k : k + length], not depth % 2) for k in range(0, len(layer), length)
                 ]

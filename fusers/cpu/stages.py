@@ -16,8 +16,11 @@ from fusers.cpu.stage import Stage, needs_own_chunk, reduction_span
 from fusers.cpu.tile import BLOCK_ELEMENTS, CpuLaunch
 
 # With shorter rows than this, a tile takes several rows and strided operands are copied into it.
-_SHORTEST_ROW = 48
-_BEYOND_CACHE = 1 << 20
+# A stencil has so many to copy that it goes by rows sooner.
+_SHORTEST_ROW, _SHORTEST_STENCIL_ROW = 48, 32
+_STENCIL_INPUTS = 4
+# From this many elements, a run of stages fetches its memory ahead.
+_WORTH_FETCHING = 1 << 20
 # The rows and columns of a block, where operands disagree about which axis is fastest.
 _BLOCK = (32, 32)
 
@@ -30,8 +33,8 @@ class Reach(IntEnum):
     CHUNK = 4  # exists only to be reduced
 
 
-def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Reach:
-    step = itemsize
+def _reach(loop: Loop, strides: tuple[int, ...], itemsize: int) -> Reach:
+    shape, step = loop.shape, itemsize
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         if stride != step and size > 1:
             break
@@ -40,7 +43,10 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> R
         return Reach.FLAT
     if not any(strides):
         return Reach.FIXED
-    by_rows = shape[-1] >= _SHORTEST_ROW and len(shape) > 1
+    is_stencil = sum(each.strides == strides for each in loop.inputs) >= _STENCIL_INPUTS
+    by_rows = len(shape) > 1 and shape[-1] >= (
+        _SHORTEST_STENCIL_ROW if is_stencil else _SHORTEST_ROW
+    )
     return Reach.ROW if by_rows and strides[-1] in (0, itemsize) else Reach.MOVED
 
 
@@ -51,7 +57,7 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
 
     def add(operand: Operand, value: int, reads: bool) -> None:
         itemsize = dtypes[value].itemsize
-        reach = _reach(loop.shape, operand.strides, itemsize)
+        reach = _reach(loop, operand.strides, itemsize)
         if reach == Reach.FLAT:
             flat[value] = len(operands)
         operands.append([slots[operand.slot], *operand[1:], itemsize, reach, reads, not reads])
@@ -158,7 +164,7 @@ def _overlap_memory(
         for loop, stage in zip(loops, stages, strict=True)
         if loop.size == size and loop.body.instructions
     ]
-    if size < _BEYOND_CACHE or not busy:
+    if size < _WORTH_FETCHING or not busy:
         return
     block = max(BLOCK_ELEMENTS // (size // phase.rows), 1) * (size // phase.rows)
     seen = {slot for slot, _ in phase.private}
@@ -170,7 +176,7 @@ def _overlap_memory(
             if (
                 slot not in seen
                 and loop.size == size
-                and _reach(loop.shape, strides, itemsize) == Reach.FLAT
+                and _reach(loop, strides, itemsize) == Reach.FLAT
             ):
                 seen.add(slot)
                 if slot in loop.reads:

@@ -1,5 +1,7 @@
 """What must fuse: each program takes a known number of loops, and gives NumPy's values."""
 
+import re
+
 import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -288,3 +290,18 @@ def test_a_running_total_is_added_up_before_its_terms_pile_up():
     total, most = total_of_squares(ops, x)
     assert_array_equal(numpy.asarray(total), total_of_squares(numpy, array)[0])
     assert 20 < most < 100
+
+
+def test_sums_of_columns_do_not_hold_back_work_that_goes_row_by_row():
+    def program(xp, x):
+        centred = x - x.mean(axis=1, keepdims=True)
+        return centred - centred.max(axis=1, keepdims=True), (x * x).sum(axis=0)
+
+    (x,), (array,) = random_tensors((600, 500))
+    results = program(ops, x)
+    stored = re.findall(r"stores %\d+, float64\[600, 500\]", fusers.explain(results))
+    launches = fusers.explain(results).split("launch ")
+    assert len(stored) == 1
+    assert all("for each of 600 rows" in each for each in launches if stored[0] in each)
+    for got, wanted in zip(results, program(numpy, array), strict=True):
+        assert_allclose(numpy.asarray(got), wanted, rtol=1e-12, atol=1e-14)
