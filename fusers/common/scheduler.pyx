@@ -61,6 +61,8 @@ cdef enum:
     HARD_LIMIT = 1024
 
 cdef size_t last_site = 0
+# The operators deferred since the backlog was due to run.
+cdef int waited = 0
 cdef bint scatter_is_open = False
 
 
@@ -241,13 +243,17 @@ def evaluate(*tensors):
 
 cdef int keep_bounded() except -1:
     """Called before more work is deferred."""
-    global last_site
+    global last_site, waited
     cdef size_t site
     if backlog.count >= SOFT_LIMIT or backlog.has_many_terms:
         site = call_site()
-        if site == last_site or not last_site or backlog.count >= HARD_LIMIT:
-            last_site, backlog.has_many_terms = site, False
+        waited += 1
+        is_overdue = backlog.count >= HARD_LIMIT or waited > HARD_LIMIT - SOFT_LIMIT
+        if site == last_site or not last_site or is_overdue:
+            last_site, waited, backlog.has_many_terms = site, 0, False
             return run_backlog()
+    else:
+        waited = 0
     return run_backlog() if holds_too_much() else 0
 
 

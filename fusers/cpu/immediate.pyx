@@ -23,7 +23,7 @@ from fusers.cpu.stage cimport (
 from numpy import can_cast
 
 from fusers.common.loops import split_axes
-from fusers.cpu.inner import find_fold, find_loop
+from fusers.cpu.inner import find_fold
 
 cdef enum:
     TILE = 512
@@ -146,7 +146,7 @@ cdef tuple fold_for(str name, object source, object target):
     """Empty if NumPy's cast might differ from that of a loop."""
     if target.kind != "b" and not can_cast(source, target):
         return ()
-    return (*find_loop(name, (target,) * 3), find_fold(name, target))
+    return find_fold(name, target)
 
 
 cdef int fold_in_stages(Fold* fold, Value source, const Py_ssize_t* split, Value result) except -1:

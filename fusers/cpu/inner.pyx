@@ -47,9 +47,7 @@ while kf_named[_place].name != NULL:
 @functools.cache
 def find_loop(str name, tuple dtypes):
     """The addresses of the loop and its data, for operand dtypes then the result's; or None."""
-    cdef cnp.ufunc ufunc
-    cdef int place, count = len(dtypes)
-    result = dtypes[count - 1]
+    result = dtypes[len(dtypes) - 1]
     cdef int width = result.itemsize.bit_length() - 1
     if name == "cast":
         return <size_t>kf_casts[code_of(dtypes[0])][code_of(result)], 0
@@ -57,9 +55,14 @@ def find_loop(str name, tuple dtypes):
         return <size_t>kf_copies[width], 0
     if name == "where":
         return <size_t>kf_wheres[width], 0
-    if named_loops.get((name, tag(result))):
+    if named_loops.get((name, tag(result))) and len(set(dtypes)) == 1:
         return named_loops[name, tag(result)], 0
-    ufunc = PRIMITIVES[name]
+    return ufunc_loop(name, dtypes)
+
+
+cdef tuple ufunc_loop(str name, tuple dtypes):
+    cdef cnp.ufunc ufunc = PRIMITIVES[name]
+    cdef int place
     for place, signature in enumerate(PRIMITIVES[name].types):
         if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == dtypes:
             if ufunc.functions == NULL or ufunc.functions[place] == NULL:
@@ -68,6 +71,10 @@ def find_loop(str name, tuple dtypes):
     return None
 
 
+@functools.cache
 def find_fold(str name, dtype):
-    """The address of our own reduction over rows, or 0 to use the ufunc's loop."""
-    return named_folds.get((name, tag(dtype)), 0)
+    """The addresses of a reduction's loop, its data, and our own reduction over rows. Where that
+    is 0 the loop is NumPy's, which reduces a row when its result has stride 0."""
+    over_rows = named_folds.get((name, tag(dtype)), 0)
+    dtypes = (dtype,) * 3
+    return *(find_loop(name, dtypes) if over_rows else ufunc_loop(name, dtypes)), over_rows

@@ -1,5 +1,5 @@
-/* The first tier's inner loops that NumPy does not lend: casts, selection, fills, sums, and the
-math functions that it computes slowly.
+/* The first tier's inner loops that NumPy does not lend: casts, selection, fills and sums. Also the
+math functions that it computes slowly, and real arithmetic, whose checks cost it much on a tile.
 
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
 at `steps`, may have stride 0. */
@@ -189,6 +189,10 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
     KF_FOLD(kf_fold_add_##tag, T, Bits, (T)0, kf_add)                                     \
     KF_FOLD(kf_fold_maximum_##tag, T, Bits, (T)-INFINITY, kf_larger)                      \
     KF_FOLD(kf_fold_minimum_##tag, T, Bits, (T)INFINITY, kf_smaller)                      \
+    KF_VECTOR KF_LOOP(kf_add_##tag) { KF_EACH_PAIR(T, 0, out[i] = x + y) }                \
+    KF_VECTOR KF_LOOP(kf_subtract_##tag) { KF_EACH_PAIR(T, 0, out[i] = x - y) }           \
+    KF_VECTOR KF_LOOP(kf_multiply_##tag) { KF_EACH_PAIR(T, 0, out[i] = x * y) }           \
+    KF_VECTOR KF_LOOP(kf_divide_##tag) { KF_EACH_PAIR(T, 0, out[i] = x / y) }             \
     KF_VECTOR KF_LOOP(kf_fmax_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmax(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
@@ -224,8 +228,14 @@ KF_SINE(kf_cos_loop, 1, cos)
 #include "remainders.h"
 
 static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int fma; } kf_named[] = {
-    {"add", "f4", NULL, kf_fold_add_f4, 0},
-    {"add", "f8", NULL, kf_fold_add_f8, 0},
+    {"add", "f4", kf_add_f4, kf_fold_add_f4, 0},
+    {"add", "f8", kf_add_f8, kf_fold_add_f8, 0},
+    {"subtract", "f4", kf_subtract_f4, NULL, 0},
+    {"subtract", "f8", kf_subtract_f8, NULL, 0},
+    {"multiply", "f4", kf_multiply_f4, NULL, 0},
+    {"multiply", "f8", kf_multiply_f8, NULL, 0},
+    {"divide", "f4", kf_divide_f4, NULL, 0},
+    {"divide", "f8", kf_divide_f8, NULL, 0},
     {"maximum", "f4", kf_maximum_f4, kf_fold_maximum_f4, 0},
     {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8, 0},
     {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4, 0},

@@ -43,7 +43,7 @@ cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize
 @cython.final
 cdef class Stage:
     """`operands` are (slot, offset, strides, itemsize, reach, reads, writes), in register order.
-    `folds` are (operand, slot, (loop, data), row fold)."""
+    `folds` are (operand, slot, loop, data, row fold)."""
 
     def __cinit__(self, routine, tuple dims, list operands, list folds, tuple split, bint by_rows):
         cdef Shape* shape = &self.shape
@@ -72,7 +72,7 @@ cdef class Stage:
             elif operand.reach != FIXED:
                 operand.row_step = shape.dims[ndim - 1] * operand.itemsize
             shape.in_place &= operand.reach != MOVED
-        for place, (source, slot, (loop, data), over_rows) in enumerate(folds):
+        for place, (source, slot, loop, data, over_rows) in enumerate(folds):
             shape.folds[place] = Fold(
                 source, slot, shape.operands[<int>source].itemsize,
                 <InnerLoop><size_t>loop, <void*><size_t>data, <RowFold><size_t>over_rows,
@@ -292,18 +292,23 @@ cdef void reduce_wide(
     cdef Py_ssize_t column = unit % shape.columns * WIDE_COLUMNS, slab = unit // shape.columns
     cdef Py_ssize_t width = min(WIDE_COLUMNS, shape.inner - column)
     cdef Py_ssize_t top = slab % shape.spans * shape.span
-    cdef Py_ssize_t row, first, rows = min(shape.span, shape.reduced - top)
+    cdef Py_ssize_t row, first = 0, rows = min(shape.span, shape.reduced - top)
+    # Whole rows follow each other, so as many as fit a chunk are produced together.
+    cdef Py_ssize_t made = 0, ahead = 0, together = CHUNK_SIZE // width if shape.columns == 1 else 1
     cdef const Fold* fold
     cdef char* source
     cdef char* total
     cdef char* subtotal
     cdef int place
     for row in range(rows):
-        first = (slab // shape.spans * shape.reduced + top + row) * shape.inner + column
-        produce(shape, code, lane, first, first + width)
+        if row == ahead:
+            made, ahead = row, min(row + together, rows)
+            first = (slab // shape.spans * shape.reduced + top + row) * shape.inner + column
+            produce(shape, code, lane, first, first + (ahead - made) * width)
         for place in range(shape.fold_count):
             fold = &shape.folds[place]
             source = source_of(shape, code, lane, place, first)
+            source += (row - made) * width * fold.itemsize
             total = lane.slots[fold.slot] + (slab * shape.inner + column) * fold.itemsize
             subtotal = total
             if row >= RUN:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dispatch.typed import Body
 from fusers.common.plan import Launch, Loop, Operand, Phase, Reduction
-from fusers.cpu.inner import find_fold, find_loop
+from fusers.cpu.inner import find_fold
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for
 from fusers.cpu.stage import Stage, needs_own_chunk, reduction_span
@@ -85,7 +85,7 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
             outputs.append(value)
             no_strides = (0,) * len(loop.shape)
             operands.append([len(folds), 0, no_strides, dtype.itemsize, Reach.CHUNK, False, True])
-        folds.append((source, slots[slot], find_loop(name, (dtype,) * 3), find_fold(name, dtype)))
+        folds.append((source, slots[slot], *find_fold(name, dtype)))
     routine = routine_for(Signature(body._replace(outputs=tuple(outputs)), uniform, loop.aliases))
     by_rows = any(operand[4] == Reach.ROW for operand in operands)
     return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)
