@@ -5,6 +5,7 @@ The gradient of a read is kept as a piece, so backward costs only the elements t
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ index_put_ = define(
 # An overlapping view is added slice by slice if it has so few slices, or slices so large.
 _FEW_SLICES = 4
 _LARGE_SLICE = 1024
+# A loop over elements has too many regions to keep.
+_MOST_REMEMBERED = 64
 
 
 def overwritable(grad: Tensor, layout: Layout) -> Tensor:
@@ -157,33 +160,52 @@ def _moving_strides(layout: Layout, shape: Sequence[int]) -> list[int]:
     return [stride for stride, size in zip(layout.strides, shape, strict=True) if size > 1]
 
 
-def _concatenated(grads: dict[Region, Tensor]) -> Tensor | None:
-    """Slabs along one axis, side by side, so that one loop writes them all with no zero-fill."""
-    slabs, axes = [], set()
-    for region, grad in grads.items():
-        base, box = region.base, region.box()
-        if box is None:
+def _as_slabs(regions: tuple[Region, ...]) -> tuple[int, list[tuple[int | None, Layout]]] | None:
+    """The axis along which the regions lie side by side, if they do; and the slabs in order. Each
+    is the number of a region, or None for a gap, with its layout."""
+    base, boxes = regions[0].base, []
+    for region in regions:
+        if (box := region.box()) is None:
             return None
         shape = tuple(map(len, box))
         if _moving_strides(base, shape) != _moving_strides(region.view, region.view.shape):
             return None
-        axes |= {axis for axis in range(base.ndim) if shape[axis] != base.shape[axis]}
-        slabs.append((box, grad if grad.shape == shape else reshape(grad, shape)))
+        boxes.append(box)
+    axes = {axis for box in boxes for axis, size in enumerate(base.shape) if len(box[axis]) != size}
     if len(axes) != 1:
         return None
     (axis,) = axes
-    slabs.sort(key=lambda slab: slab[0][axis].start)
-    pieces: list[Tensor | None] = []
+
+    def slab(length: int) -> Layout:
+        shape = (*base.shape[:axis], length, *base.shape[axis + 1 :])
+        return Layout(shape, base.dtype, order=base.order)
+
+    slabs: list[tuple[int | None, Layout]] = []
     done = 0
-    for box, piece in [*slabs, ([range(base.shape[axis], 0)] * base.ndim, None)]:
-        if box[axis].start < done:
+    for number in sorted(range(len(boxes)), key=lambda each: boxes[each][axis].start):
+        span = boxes[number][axis]
+        if span.start < done:
             return None
-        if box[axis].start > done:
-            gap = (*base.shape[:axis], box[axis].start - done, *base.shape[axis + 1 :])
-            pieces.append(filled(Layout(gap, base.dtype, order=base.order), 0, slabs[0][1].device))
-        pieces.append(piece)
-        done = box[axis].stop
-    joined: Tensor = join(pieces[:-1], axis)
+        slabs += [(None, slab(span.start - done)), (number, slab(len(span)))]
+        done = span.stop
+    slabs.append((None, slab(base.shape[axis] - done)))
+    return axis, [(number, layout) for number, layout in slabs if layout.size or number is not None]
+
+
+_remembered_slabs = functools.lru_cache(maxsize=256)(_as_slabs)
+
+
+def _concatenated(grads: dict[Region, Tensor]) -> Tensor | None:
+    """Slabs along one axis, side by side, so that one loop writes them all with no zero-fill."""
+    arrange = _remembered_slabs if len(grads) <= _MOST_REMEMBERED else _as_slabs
+    if (found := arrange(tuple(grads))) is None:
+        return None
+    axis, slabs = found
+    given, pieces = list(grads.values()), []
+    for number, layout in slabs:
+        piece = filled(layout, 0, given[0].device) if number is None else given[number]
+        pieces.append(piece if piece.shape == layout.shape else reshape(piece, layout.shape))
+    joined: Tensor = join(pieces, axis)
     return joined
 
 
