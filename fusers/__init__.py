@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from dispatch import DispatchKey, Library
 from dispatch.lazy import on_first_use
-from fusers import threadpools
+from fusers import interface, threadpools  # noqa: F401 (interface registers the devices)
 from fusers.common.key import Fusion
 from fusers.common.scheduler import evaluate
 from fusers.control import (

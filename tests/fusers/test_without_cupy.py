@@ -9,13 +9,12 @@ import sys
 sys.modules["cupy"] = None
 import ops
 assert "fusers.cuda" not in sys.modules
-x = ops.ones(2)
-for ask in (lambda: ops.zeros(3, device="cuda"), lambda: x.to_device("cuda:1")):
+for ask in (lambda: ops.zeros(3, device="cuda"), lambda: ops.ones(2).to_device("cuda:1")):
     try:
         ask()
     except RuntimeError as error:
         print(error)
-print(x + 1)
+print(ops.ones(2) + 1)
 """
 
 
