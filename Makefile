@@ -15,7 +15,7 @@ build: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.4.1"
+	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.4.2"
 	$(INSTALL) ".[demo,test,lint]"
 	touch $@
 

@@ -2,7 +2,7 @@
 # Installs keyfuse into a new environment as a user would, and runs it outside the checkout.
 #   tests/packaging.sh wheel     a wheel built from the sdist
 #   tests/packaging.sh git       the last commit, from a git URL
-# PYTHON chooses the interpreter and must have `build`. Further arguments go to pip: "numpy==2.4.1".
+# PYTHON chooses the interpreter and must have `build`. Further arguments go to pip: "numpy==2.4.2".
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
