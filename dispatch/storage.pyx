@@ -344,6 +344,17 @@ cpdef Value copied(Value value, Layout layout):
     return result
 
 
+def copy_pieces(pieces, int axis, Value result not None):
+    """Fill a new value with computed ones, side by side along an axis."""
+    cdef Layout whole = result.layout
+    cdef Py_ssize_t offset = 0
+    cdef Value piece
+    for piece in pieces:
+        part = Layout(piece.layout.shape, whole.dtype, whole.strides)
+        result.device.copy(window(result, part, offset), piece)
+        offset += piece.layout.dims[axis] * whole.steps[axis]
+
+
 cdef Value select(Value value, Region region):
     """The elements of `region`: a window on the same buffer wherever strides can express it."""
     cdef Layout view = region.view

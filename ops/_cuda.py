@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dispatch import DispatchKey, Layout, get_op
+from dispatch import DispatchKey, get_op
 from dispatch.backends import ArrayKernel
-from dispatch.storage import allocate, get_device, stored
+from dispatch.storage import allocate, copy_pieces, get_device
 from dispatch.tensor import device_of, is_readonly, lend, wrap
 from ops import (  # noqa: F401
     _creation,
@@ -71,12 +71,8 @@ def _concatenate(gpu: Any, pieces: tuple[Any, ...], axis: int) -> Any:
     values = [gpu.view(piece) for piece in pieces]
     assert join.meta is not None
     layout = join.meta([wrap(value, value.layout) for value in values], axis)
-    result, offset = allocate(gpu, layout), 0
-    assert result.buffer is not None
-    for value in values:
-        part = Layout(value.layout.shape, layout.dtype, layout.strides)
-        gpu.copy(stored(gpu, part, result.buffer, offset), value)
-        offset += part.shape[axis] * part.strides[axis]
+    result = allocate(gpu, layout)
+    copy_pieces(values, axis, result)
     return wrap(result)
 
 

@@ -4,9 +4,8 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 
-from dispatch.layout cimport Layout
 from dispatch.pointwise cimport MAX_INPUTS, Form
-from dispatch.storage cimport Device, allocate, window
+from dispatch.storage cimport Device, allocate
 from fusers.common.handle cimport (
     AGAIN,
     DECLINED,
@@ -20,6 +19,7 @@ from fusers.common.handle cimport (
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
 from fusers.common.spec cimport Spec, resolve_view
 
+from dispatch.storage import copy_pieces
 from fusers import settings
 from fusers.common.plan import describe
 from fusers.common.planner import make_plan
@@ -139,17 +139,6 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     return 0
 
 
-cdef int copy_pieces(tuple pieces, int axis, Value result) except -1:
-    cdef Layout whole = result.layout
-    cdef Py_ssize_t offset = 0
-    cdef Value piece
-    for piece in pieces:
-        part = Layout(piece.layout.shape, whole.dtype, whole.strides)
-        result.device.copy(window(result, part, offset), piece)
-        offset += piece.layout.dims[axis] * whole.steps[axis]
-    return DONE
-
-
 cdef bint compute_alone(Value value, Fuser fuser) except -1:
     if value.work is None:
         return True
@@ -167,7 +156,8 @@ cdef bint compute_alone(Value value, Fuser fuser) except -1:
             layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
         outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
     elif work.kind == CONCATENATE:
-        outcome = copy_pieces(work.inputs, work.detail, result)
+        copy_pieces(work.inputs, work.detail, result)
+        outcome = DONE
     if outcome != DONE:
         return outcome == AGAIN and compute_alone(value, fuser)
     counts.launches += 1
