@@ -14,6 +14,7 @@ MAX_THREADS = 256
 
 @dataclass
 class Settings:
+    check: bool
     compile: str
     compile_timeout: int  # seconds
     debug: int
@@ -37,6 +38,7 @@ def _from_environment() -> Settings:
         raise ValueError(f"KEYFUSE_COMPILE must be one of {', '.join(COMPILE_MODES)}, got {mode!r}")
     folder = os.environ.get("KEYFUSE_CACHE_DIR")
     return Settings(
+        check=bool(_integer("KEYFUSE_CHECK", 0, 1, 0)),
         compile=mode,
         compile_timeout=_integer("KEYFUSE_COMPILE_TIMEOUT", 1, 86_400, 60),
         debug=_integer("KEYFUSE_DEBUG", 0, 3, 0),

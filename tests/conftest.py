@@ -6,6 +6,7 @@ import pytest
 
 # The suite must neither read nor fill the user's own kernel cache.
 CACHE = os.environ["KEYFUSE_CACHE_DIR"] = tempfile.mkdtemp(prefix="keyfuse-tests-")
+os.environ["KEYFUSE_CHECK"] = "1"
 
 
 def pytest_unconfigure():

@@ -45,3 +45,16 @@ class Descriptor(NamedTuple):
     operands: tuple[int, ...] = ()
     detail: Any = None
     site: str | None = None  # the user's line, when debugging is on
+
+
+def check_same_work(planned: list[Descriptor], given: list[Descriptor]) -> None:
+    """Raise unless a plan for the first serves the second. See `KEYFUSE_CHECK`."""
+    if len(planned) != len(given):
+        raise AssertionError(f"a plan for {len(planned)} values was found for {len(given)}")
+    for old, new in zip(planned, given, strict=True):
+        if old._replace(site=None) != new._replace(site=None):
+            raise AssertionError(f"a plan for {old} was found for {new}")
+        if new.kind == Kind.VIEW and given[new.operands[0]].layout != new.detail.base:
+            raise AssertionError(
+                f"{new} reads {given[new.operands[0]]}, which is laid out otherwise"
+            )

@@ -17,6 +17,7 @@ cdef class Spec:
     cdef Device device
 
     cdef int gather(self, list targets, Value place) except -1
+    cdef bint read(self, list targets, Value place) except -1
     cdef int visit(self, PyObject* root) except -1
     cdef int add(self, PyObject* value) except -1
     cdef int encode(self, int slot, Value place) except -1

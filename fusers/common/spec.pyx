@@ -2,6 +2,14 @@
 
 It has the operators, wiring, layouts and owners of some pending work. It has no addresses and no
 scalar values, so a plan serves every call with the same spec.
+
+The spec is a pure function of the work, which is first brought to a normal form: no pending view
+reads a computed value. A pending view counts on its operand being dense. In
+
+    y = x[::2][1:]
+
+with `x` computed meanwhile, the inner view becomes a strided window, so the outer one must become
+a window too, before any word is written.
 """
 
 cimport cython
@@ -51,9 +59,24 @@ cdef int resolve_view(Value value) except -1:
     return fulfil(value, result.buffer, result.data)
 
 
+cdef inline bint is_resolvable(PyObject* value) noexcept:
+    cdef PyObject* work = <PyObject*>(<Value>value).work
+    return (
+        <object>work is not None and (<Work>work).kind == VIEW
+        and (<Value>PyTuple_GET_ITEM((<Work>work).inputs, 0)).work is None
+    )
+
+
 cdef inline Py_ssize_t first_input(Work work) noexcept:
     """A scatter's base is not part of the work: the caller has dealt with it."""
     return work.kind == SCATTER
+
+
+cdef object planned_detail(Work work):
+    """The planner is told nothing that the spec leaves out, such as where a scatter lands."""
+    if work.kind == MAP:
+        return (<Form>work.detail).body
+    return None if work.kind == SCATTER else work.detail
 
 
 cdef inline size_t mix(size_t digest, size_t word) noexcept:
@@ -74,6 +97,15 @@ cdef class Spec:
 
     cdef int gather(self, list targets, Value place) except -1:
         """Describe what `targets` need. A scatter among them writes to `place`."""
+        while not self.read(targets, place):
+            for value in self.hold():
+                if is_resolvable(<PyObject*>value):
+                    resolve_view(<Value>value)
+            value = None
+        return 0
+
+    cdef bint read(self, list targets, Value place) except -1:
+        """Write the words, changing nothing. False if the work is not in normal form."""
         cdef int slot
         cdef Py_ssize_t word
         self.count = self.length = self.elements = self.structure = self.digest = 0
@@ -87,13 +119,15 @@ cdef class Spec:
                 self.uses[(<Value>target).mark - 1] = -1
             target = None
             for slot in range(self.count):
+                if is_resolvable(self.values[slot]):
+                    return False
                 self.encode(slot, place)
         finally:
             for slot in range(self.count):
                 (<Value>self.values[slot]).mark = 0
         for word in range(self.length):
             self.digest = mix(self.digest, self.words[word])
-        return 0
+        return True
 
     cdef int add(self, PyObject* value) except -1:
         if self.count == self.room:
@@ -115,10 +149,6 @@ cdef class Spec:
         while True:
             work = <PyObject*>(<Value>value).work
             if not (<Value>value).mark:
-                if <object>work is not None and (<Work>work).kind == VIEW:
-                    if (<Value>PyTuple_GET_ITEM((<Work>work).inputs, 0)).work is None:
-                        resolve_view(<Value>value)
-                        continue
                 if <object>work is None:
                     self.add(value)
                 else:
@@ -222,7 +252,7 @@ cdef class Spec:
                 place.layout if work.kind == SCATTER else value.layout,
                 use,
                 tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
-                (<Form>work.detail).body if work.kind == MAP else work.detail,
+                planned_detail(work),
                 work.site,
             ))
         # Only now may Python code run: a signal handler could compute these values.

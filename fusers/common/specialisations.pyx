@@ -21,6 +21,7 @@ from fusers.common.spec cimport Spec, resolve_view
 
 from dispatch.storage import copy_pieces
 from fusers import settings
+from fusers.common.descriptors import check_same_work
 from fusers.common.plan import describe
 from fusers.common.planner import make_plan
 
@@ -58,6 +59,8 @@ cdef class Prepared:
     cdef list steps
     # For each slot, whether any launch reads or fills it.
     cdef bytes touched
+    # In the checked mode, what was planned.
+    cdef list nodes
 
 
 cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
@@ -69,6 +72,7 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
         settings.log(describe(launches))
     touched = bytearray(len(nodes))
     prepared.key = key
+    prepared.nodes = nodes if current.check else None
     prepared.steps = []
     for launch in launches:
         step = Step()
@@ -212,25 +216,37 @@ cdef bint is_lone_and_small(Value value) except -1:
     return current.compile != "wait" and not watched
 
 
+cdef int check_hit(Prepared prepared, list targets, Value place) except -1:
+    """Assert that the spec is a pure function of the work, and says all that the plan rests on."""
+    if not (spec.read(targets, place) and spec.matches(prepared.key)):
+        raise AssertionError("the same work gave two specs")
+    check_same_work(prepared.nodes, spec.describe(spec.hold(), place))
+    return 0
+
+
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
-    cdef Prepared prepared
+    cdef Prepared prepared, checked = None
     cdef Device device = (<Value>targets[0]).device
     while True:
         spec.gather(targets, place)
         prepared = plans.get(spec.digest)
         if prepared is not None and spec.matches(prepared.key):
-            return run(prepared, place, whole)
-        values = spec.hold()
-        digest, key = spec.digest, spec.key()
-        if may_step and is_restless() and fuser_for(device).tiny:
-            return step_by_step(values, place, whole, fuser_for(device))
-        nodes = spec.describe(values, place)
-        values = None
-        prepared = prepare(key, nodes, fuser_for(device))
-        if len(plans) >= MAX_PLANS:
-            for old in list(plans)[:MAX_PLANS // 4]:
-                del plans[old]
-        plans[digest] = prepared
+            if prepared.nodes is None or prepared is checked:
+                return run(prepared, place, whole)
+            check_hit(prepared, targets, place)
+            checked = prepared
+        else:
+            values = spec.hold()
+            digest, key = spec.digest, spec.key()
+            if may_step and is_restless() and fuser_for(device).tiny:
+                return step_by_step(values, place, whole, fuser_for(device))
+            nodes = spec.describe(values, place)
+            values = None
+            prepared = prepare(key, nodes, fuser_for(device))
+            if len(plans) >= MAX_PLANS:
+                for old in list(plans)[:MAX_PLANS // 4]:
+                    del plans[old]
+            plans[digest] = prepared
         # Other code has run meanwhile and may have dropped references, so look again.
         targets = [target for target in targets if (<Value>target).work is not None]
         may_step = False
