@@ -19,13 +19,8 @@ IS_X86_GCC = platform.machine() == "x86_64" and "gcc" in os.getenv(
     "CC", sysconfig.get_config_var("CC") or ""
 )
 TUNING = ["-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign"] if IS_X86_GCC else []
-DIRECTIVES = {
-    "language_level": 3,
-    "auto_pickle": False,
-    "boundscheck": False,
-    "cdivision": True,
-    "wraparound": False,
-}
+# Indices are checked everywhere but in the hot loops that say otherwise.
+DIRECTIVES = {"language_level": 3, "auto_pickle": False, "cdivision": True}
 
 
 def extension(source: Path) -> Extension:
