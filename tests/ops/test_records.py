@@ -236,6 +236,18 @@ def test_first_and_second_derivatives_match_finite_differences(record):
                 ops.gradcheck(call, on_device(sample))
 
 
+@pytest.mark.parametrize(
+    ("record", "point"),
+    [
+        pytest.param(record, point, id=f"{record.name}-{place}")
+        for record in all_records()
+        for place, point in enumerate(record.points)
+    ],
+)
+def test_derivatives_are_right_at_special_points(record, point):
+    point.check(lambda *args: call_arranged(record.op, args), record.reference)
+
+
 @each_record(lambda record: record.bad)
 def test_bad_input_raises_at_the_call_names_the_operator_and_writes_nothing(record):
     for kind, sample in record.bad:

@@ -23,6 +23,7 @@ import numpy
 
 import dispatch
 import ops  # noqa: F401
+from tests.support.points import Point
 
 BOOL = ("bool",)
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -98,6 +99,8 @@ class Record:
     meta: bool = True
     # False if backward is meant to raise. Integer and boolean results need no mention.
     differentiable: bool = True
+    # Zeros, ties and the like, at which derivatives go wrong. See tests/support/points.py.
+    points: Sequence[Point] = ()
 
     @property
     def op(self):
