@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -12,11 +12,12 @@ import ops
 from dispatch.tensor import freeze, is_readonly, read
 from dispatch.watch import watcher
 from ops import _exchange, _protocols
-from ops._convert import has_gradient, is_fortran
+from ops._convert import is_fortran
 from ops._creation import as_shape
 from ops._fallback import run_in_numpy
+from ops._flat import flatiter
 from ops._inspection import API_VERSIONS
-from ops._selection import put, write_flat
+from ops._selection import put
 from ops._tensor import Tensor
 
 
@@ -62,54 +63,6 @@ def _setflags(x: Tensor, write: bool | None = None) -> None:
         if tracer := watcher():
             tracer.give_up("it makes a tensor read-only")
         freeze(x)
-
-
-class Flat:
-    """`x.flat`: the elements in C order, to iterate over, read and write."""
-
-    def __init__(self, base: Tensor) -> None:
-        self.base, self.index = base, 0
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return self
-
-    def __next__(self) -> Tensor:
-        if self.index >= self.base.size:
-            raise StopIteration
-        self.index += 1
-        return self[self.index - 1]
-
-    def _element(self, place: int) -> Any:
-        return numpy.unravel_index(range(self.base.size)[place], self.base.shape)
-
-    def _places(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return ops.arange(*key.indices(len(self)), device=self.base.device)
-        return ops.arange(len(self), device=self.base.device)[key]
-
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is int and not self.base.layout.contiguous:
-            return self.base[self._element(key)]
-        return self.base.ravel()[key].copy()
-
-    def __setitem__(self, key: Any, values: Any) -> None:
-        if type(key) is int and not self.base.layout.contiguous:
-            self.base[self._element(key)] = values
-        elif not ops.ndim(values):
-            write_flat(self.base, key, values)
-        else:
-            put(self.base, self._places(key), values)
-
-    def copy(self) -> Any:
-        return self.base.flatten()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if has_gradient(self.base):
-            raise TypeError("flat: as an array this would lose the gradient; use .ravel()")
-        return numpy.array(read(self.base).ravel(), dtype, copy=copy)
 
 
 def _sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
@@ -174,7 +127,7 @@ ATTRIBUTES: dict[str, Any] = {
     "ctypes": property(lambda x: _exchange.lent(x).ctypes),
     "data": property(lambda x: read(x).data),
     "flags": property(Flags),
-    "flat": property(Flat, lambda x, values: Flat(x).__setitem__(slice(None), values)),
+    "flat": property(flatiter, lambda x, values: flatiter(x).__setitem__(..., values)),
     "put": lambda x, indices, values, mode="raise": put(x, indices, values, mode),
     "resize": _resize,
     "setflags": _setflags,

@@ -82,4 +82,4 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         put(a, arange(0, a.size, a.shape[1] + 1, device=a.device), val)
     elif (values := assignable(a, val)).size:
         line = strided(a, Layout((min(a.shape),), a.dtype, (sum(a.strides),)), 0)
-        line[...] = cycled(values, line.size) if values.ndim else values
+        line[...] = cycled(values, line.shape) if values.ndim else values

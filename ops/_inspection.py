@@ -12,12 +12,13 @@ from dispatch.storage import get_device
 from dispatch.tensor import is_scalar, region_of, value_of
 from ops._convert import asarray, is_only_fortran
 from ops._creation import empty
+from ops._flat import flatiter
 from ops._tensor import Tensor
 
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "can_cast", "common_type", "finfo",
-    "iinfo", "iscomplexobj", "isfortran", "isrealobj", "isscalar", "may_share_memory", "ndarray",
-    "ndim", "result_type", "shape", "shares_memory", "size",
+    "flatiter", "iinfo", "iscomplexobj", "isfortran", "isrealobj", "isscalar", "may_share_memory",
+    "ndarray", "ndim", "result_type", "shape", "shares_memory", "size",
 ]  # fmt: skip
 
 __array_api_version__ = "2025.12"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from ops._indexing import assignable, nonzero
 from ops._joining import as_tensors, stack
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
-from ops._views import moveaxis, ravel, reshape
+from ops._views import broadcast_to, moveaxis, ravel, reshape
 
 __all__ = [
     "apply_along_axis", "apply_over_axes", "argwhere", "choose", "compress", "copyto", "extract",
@@ -75,34 +76,44 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     a = writable("put_along_axis", arr, values)
     if axis is None:
-        write_flat(a, indices, values)
+        write_flat(a, as_tensor(indices, a), values)
     else:
         a[_line_key("put_along_axis", a, indices, axis)] = values
 
 
-def write_flat(a: Tensor, key: Any, values: Any) -> None:
-    """`a.ravel()[key] = values`, in `a` itself however it is laid out."""
-    if a.layout.contiguous or a.ndim == 1:
-        reshape(a, -1)[key] = values
+def unravelled(places: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Places in C order as an index on each axis. One out of range is so on the first axis."""
+    key = []
+    for size in shape[:0:-1]:
+        places, rest = divmod(places, size)
+        key.append(rest)
+    return (places, *key[::-1]) if shape else ()
+
+
+def write_flat(a: Tensor, places: Tensor, values: Any) -> None:
+    """`a.ravel()[places] = values`, in `a` itself however it is laid out."""
+    if a.layout.contiguous:
+        reshape(a, -1)[places] = values
     else:
-        flat = ravel(a)
-        flat[key] = values
-        a[...] = reshape(flat, a.shape)
+        a = a.squeeze()
+        a[unravelled(places, a.shape)] = values
 
 
-def cycled(values: Tensor, count: int) -> Tensor:
-    """The elements, repeated or cut to a count; or just one, which broadcasts."""
-    flat = ravel(values)
-    if flat.size in (0, 1, count):
-        return flat
-    return flat[arange(count, device=flat.device) % flat.size]
+def cycled(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The elements, repeated or cut to fill a shape; or just one, which broadcasts."""
+    if values.size == 1:
+        return reshape(values, ())
+    flat, count = ravel(values), math.prod(shape)
+    if flat.size < count:
+        flat = ravel(broadcast_to(flat, (-(-count // flat.size), flat.size)))
+    return reshape(flat[:count], shape)
 
 
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     a = writable("put", a, v)
     places, values = ravel(_positions("put", ind, a, a.size, mode)), assignable(a, v)
     if values.size:
-        write_flat(a, places, cycled(values, places.size))
+        write_flat(a, places, cycled(values, places.shape))
 
 
 def _mask(name: str, given: Any, a: Tensor) -> Tensor:
@@ -114,9 +125,9 @@ def _mask(name: str, given: Any, a: Tensor) -> Tensor:
 
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     a = writable("putmask", a, values)
-    mask, values = _mask("putmask", mask, a), cycled(assignable(a, values), a.size)
+    mask, values = _mask("putmask", mask, a), assignable(a, values)
     if values.size:
-        a[...] = select_where(mask, reshape(values, a.shape if values.size > 1 else ()), a)
+        a[...] = select_where(mask, cycled(values, a.shape), a)
 
 
 def place(arr: Any, mask: Any, vals: Any) -> None:
