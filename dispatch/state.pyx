@@ -133,11 +133,41 @@ cdef class Guard:
         return guarded(self, function)
 
 
+# For each slot, how many live guards name it.
+cdef Py_ssize_t guards_of_slot[64]
+
+
+@cython.final
+cdef class UserKeyGuard(Guard):
+    """A guard that may outlive its key. Until it goes, no new key gets that key's slot."""
+
+    cdef void count(self, int change) noexcept:
+        cdef int slot
+        for slot in range(64):
+            if (self.adds | self.removes | self.lifts) >> slot & 1:
+                guards_of_slot[slot] += change
+
+    def __dealloc__(self):
+        self.count(-1)
+
+
+def guarded_bits():
+    """The slots that live guards of users' keys name."""
+    cdef Keys bits = 0
+    cdef int slot
+    for slot in range(64):
+        bits |= <Keys>(guards_of_slot[slot] > 0) << slot
+    return bits
+
+
 cdef Guard make_guard(Keys adds, Keys removes, Keys lifts):
-    cdef Guard guard = Guard.__new__(Guard)
+    cdef bint is_users = adds | removes | lifts > BUILT_IN
+    cdef Guard guard = UserKeyGuard.__new__(UserKeyGuard) if is_users else Guard.__new__(Guard)
     guard.adds = adds
     guard.removes = removes
     guard.lifts = lifts
+    if is_users:
+        (<UserKeyGuard>guard).count(1)
     return guard
 
 
