@@ -6,6 +6,13 @@ from dispatch.state cimport AUTOGRAD, Keys
 from dispatch.storage cimport Device, Value
 
 
+@cython.final
+@cython.trashcan(True)
+cdef class Lineage:
+    cdef readonly Lineage source
+    cdef readonly object junction
+
+
 @cython.no_gc_clear
 cdef class Tensor:
     cdef readonly Layout layout
@@ -27,6 +34,13 @@ cdef class Tensor:
     cdef Py_ssize_t offset
     cdef object link
     cdef bint follows_gradient
+    # Set if the link has another argument that needs a gradient.
+    cdef bint link_needs_gradient
+    # Zero if the value holds until the base is written. Else the keys that it was read under, and
+    # the revision of their table, or -1 if it is a copy of shared memory and holds for one use.
+    cdef Keys read_under
+    cdef Py_ssize_t read_at
+    cdef Lineage lineage
     # The views that hold a value, as a list of borrowed pointers.
     cdef PyObject* first_view
     cdef PyObject* previous_view
@@ -50,13 +64,15 @@ cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset)
 cpdef Region region_of(Tensor tensor)
 cpdef object read(Tensor tensor)
 cpdef int own(Tensor base) except -1
+cdef Tensor twin_view(Tensor view)
+cdef Lineage lineage_of(Tensor view)
 cdef void remember(Tensor view, Tensor source) noexcept
 cdef void forget_views(Tensor base) noexcept
 
 
 cdef inline Tensor current(Tensor tensor):
     """The tensor, with its value and its node up to date."""
-    if tensor.value is None:
+    if tensor.value is None or tensor.read_under:
         rebuild(tensor, 0)
     return tensor
 
@@ -68,7 +84,9 @@ cdef inline Tensor base_of(Tensor tensor):
 
 cdef inline bint needs_gradient(Tensor tensor) noexcept:
     cdef PyObject* step = <PyObject*>tensor
-    while (<Tensor>step).value is None:
+    while (<Tensor>step).value is None or (<Tensor>step).read_under:
+        if (<Tensor>step).link_needs_gradient:
+            return True
         if not (<Tensor>step).follows_gradient:
             return False
         step = <PyObject*>(<Tensor>step).parent

@@ -2,6 +2,7 @@
 
 A write gives the handle a new value. A base always has a dense logical layout. A view keeps its
 base and a layout within it, and its value is only a cache, which a write to the base drops.
+Whatever makes a base's memory shared must drop those caches too.
 """
 
 cimport cython
@@ -21,6 +22,18 @@ import numpy
 from dispatch.storage import borrow
 
 cnp.import_array()
+
+cdef extern from "Python.h":
+    void PyObject_GC_Track(void* item) noexcept
+    void PyObject_GC_UnTrack(void* item) noexcept
+    bint PyObject_GC_IsTracked(object item) noexcept
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Lineage:
+    """Stands for a differentiable view in the backward graph, and names the view that it was made
+    from. See autograd/junctions.py."""
 
 
 @cython.no_gc_clear
@@ -210,7 +223,54 @@ cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset):
         and (tensor.parent is None or tensor.follows_gradient)
         and not is_excluded(AUTOGRAD)
     )
+    if view.parent is not tensor and view.follows_gradient and needs_gradient(tensor):
+        lineage_of(view).source = lineage_of(tensor)
     return view
+
+
+cdef Tensor twin_view(Tensor view):
+    """Another handle on a view, with the value that it has now."""
+    cdef Tensor twin = factory()
+    twin.layout, twin.place, twin.readonly = view.layout, view.place, view.readonly
+    twin.parent, twin.offset, twin.link = view.parent, view.offset, view.link
+    twin.follows_gradient = view.follows_gradient
+    twin.link_needs_gradient = view.link_needs_gradient
+    twin.lineage = view.lineage
+    if view.value is not None:
+        remember(twin, view)
+    return twin
+
+
+cdef Lineage lineage_of(Tensor view):
+    if view.lineage is None:
+        view.lineage = Lineage.__new__(Lineage)
+        # Without a junction it is in no cycle, so the collector need not walk it.
+        PyObject_GC_UnTrack(<void*>view.lineage)
+    return view.lineage
+
+
+def set_junction(Tensor view not None, junction):
+    """Give a view's lineage its junction. If it has one, that stays with the older graph."""
+    cdef Lineage old = lineage_of(view)
+    if old.junction is not None:
+        view.lineage = None
+        lineage_of(view).source = old.source
+    view.lineage.junction = junction
+    if not PyObject_GC_IsTracked(view.lineage):
+        PyObject_GC_Track(<void*>view.lineage)
+
+
+def junction_of(Tensor view not None):
+    return None if view.lineage is None else view.lineage.junction
+
+
+def base_view_of(Tensor tensor not None):
+    """The tensor that `region_of` refers to: the base, or a view that strides cannot express."""
+    return base_of(tensor)
+
+
+def link_of(Tensor tensor not None):
+    return tensor.link
 
 
 cpdef Region region_of(Tensor tensor):
@@ -227,6 +287,7 @@ cdef void remember(Tensor view, Tensor source) noexcept:
         view.parent.first_view = <PyObject*>view
     view.value = source.value
     view.output = source.output
+    view.read_under = 0
     view.node = source.node
 
 
@@ -240,13 +301,18 @@ cdef inline void unlink(Tensor view) noexcept:
 
 
 cdef void forget_views(Tensor base) noexcept:
-    cdef Tensor view
-    while base.first_view != NULL:
-        view = <Tensor>base.first_view
+    if base.first_view == NULL:
+        return
+    # Depth first, in a loop: views that strides cannot express make chains of any length.
+    cdef Tensor view, step = base
+    while step is not base or step.first_view != NULL:
+        if step.first_view != NULL:
+            step = <Tensor>step.first_view
+            continue
+        view, step = step, step.parent
         unlink(view)
         view.value = None
         view.node = None
-        forget_views(view)
 
 
 cpdef int own(Tensor base) except -1:

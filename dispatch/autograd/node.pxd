@@ -27,6 +27,8 @@ cdef class Edge:
     cdef readonly int output
     # Which argument this is, and which item of it if the argument is a list; else -1.
     cdef readonly int position, item
+    # The length of that list.
+    cdef int length
     cdef readonly Layout layout
 
 
@@ -39,6 +41,8 @@ cdef class Node:
     cdef readonly object device
     cdef readonly list layouts
     cdef readonly list hooks
+    # If this is the read of a view: which view.
+    cdef readonly object lineage
     cdef Derivative derivative
     cdef list saved
     cdef bint released, single

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 from dispatch.layout import Layout
 from dispatch.operators import Kernel, Operator
 from dispatch.storage import Device
-from dispatch.tensor import Tensor
+from dispatch.tensor import Lineage, Tensor
 
 _T = TypeVar("_T", bound=Tensor)
 
@@ -30,6 +30,7 @@ class Node:
     sequence: int
     edges: list[Edge]
     is_leaf: bool
+    lineage: Lineage | None
     device: Device
     layouts: list[Any]
     hooks: list[tuple[int, Callable[..., Any]]] | None
