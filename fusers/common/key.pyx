@@ -181,6 +181,9 @@ cpdef int folding_code(str name, Layout source, Device device, int code) except 
     """The dtype in which a loop reduces to `code`, or -1 if the back end should do it."""
     if source.size <= fuser_for(device).tiny:
         return -1
+    # A regrouped product can overflow or vanish where NumPy's running product does not.
+    if name == "multiply" and code >= FLOAT16 and device is cpu:
+        return -1
     # Summed in float16 itself, a long sum would stall.
     return FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code
 
