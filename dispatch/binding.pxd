@@ -3,7 +3,7 @@ cimport cython
 from dispatch.state cimport Keys
 
 cdef enum ArgumentKind:
-    TENSOR, OPERAND, SCALAR, INT, FLOAT, COMPLEX, BOOL, STR
+    TENSOR, OPERAND, SCALAR, INT, AXIS, FLOAT, COMPLEX, BOOL, STR
     DTYPE, DEVICE, INDEX, LAYOUT, REGION, ANY
 
 

@@ -16,6 +16,7 @@ import numbers
 from operator import index
 
 import numpy
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from dispatch.schema import REQUIRED
 
@@ -49,6 +50,8 @@ cdef inline bint fits(ArgumentKind kind, object item) noexcept:
         return isinstance(item, Tensor) or is_number(item)
     if kind == INT:
         return type(item) is int
+    if kind == AXIS:
+        return type(item) is int and item >= 0
     if kind == BOOL:
         return type(item) is bool
     if kind == FLOAT:
@@ -80,9 +83,10 @@ cdef bint all_fit(ArgumentKind kind, object items) noexcept:
 
 @cython.final
 cdef class Binder:
-    """With `takes_numbers`, Python numbers stay as they are in place of tensors to read."""
+    """With `takes_numbers`, Python numbers stay as they are in place of tensors to read. With
+    `reduces`, the second argument lists axes of the first, and kernels get them counted from 0."""
 
-    def __init__(self, schema, bint takes_numbers):
+    def __init__(self, schema, bint takes_numbers, bint reduces):
         self.schema = schema
         self.arguments = schema.arguments
         self.count = len(self.arguments)
@@ -96,6 +100,8 @@ cdef class Binder:
             self.positional += not argument.keyword_only
             if takes_numbers and argument.type == "Tensor" and not argument.is_written:
                 self.kinds[position] = OPERAND
+        if reduces:
+            self.kinds[1] = AXIS
 
     cdef tuple arrange(self, tuple args, dict kwargs):
         """All the arguments in order, from a Python call."""
@@ -156,6 +162,8 @@ cdef class Binder:
             self.convert_argument(position, args[position], device)
             for position in range(self.count)
         ]
+        if self.kinds[1] == AXIS:
+            converted[1] = normalize_axis_tuple(converted[1], converted[0].ndim)
         if self.kinds[0] == TENSOR:
             return tuple(converted)
         # With no tensor to defer to, Python numbers have their default dtypes.
@@ -216,7 +224,7 @@ cdef class Binder:
                     "gradient of this tensor would be lost; pass .item()"
                 )
             item = item.item()
-        if kind == INT and isinstance(item, numbers.Integral):
+        if kind in (INT, AXIS) and isinstance(item, numbers.Integral):
             return index(item)
         if kind == FLOAT and isinstance(item, numbers.Real):
             return float(item)

@@ -45,12 +45,17 @@ def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool) -> Kernel | N
 
 
 class Library:
-    """A namespace's registrations, which `close` removes together."""
+    """A namespace's registrations, which `close` removes together.
 
-    def __init__(self, namespace: str) -> None:
+    A `trusted` library vouches that its composites and derivatives keep to their schemas, and that
+    no mutating kernel of its rules fails after its first write. Its calls skip those safeguards.
+    """
+
+    def __init__(self, namespace: str, *, trusted: bool = False) -> None:
         if not (isinstance(namespace, str) and namespace.isascii() and namespace.isidentifier()):
             raise ValueError(f"a library's name must be an identifier, got {namespace!r}")
         self.namespace = namespace
+        self._trusted = trusted
         self._undo: list[Callable[[], object]] = []
         self._closed = False
         self._operators: dict[str, Operator] = {}
@@ -92,7 +97,8 @@ class Library:
         with self._changing():
             if known := self._declared_again(parsed, rule):
                 return known
-            op = Operator(f"{self.namespace}::{parsed.full_name}", parsed, given.takes_numbers)
+            name = f"{self.namespace}::{parsed.full_name}"
+            op = Operator(name, parsed, given.takes_numbers, bool(given.reduction), self._trusted)
             rules.attach(op, given)
             self._undo.append(registry.add_operator(op))
             self._operators[parsed.full_name] = op

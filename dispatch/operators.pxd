@@ -24,15 +24,19 @@ cdef class Operator:
     cdef readonly str name
     cdef readonly object schema
     cdef readonly bint is_view, is_mutable
+    # Its library vouches for its rules, so what they give is not checked.
+    cdef readonly bint trusted
     cdef Binder binder
     cdef uint64_t written
-    cdef bint returns_one
+    cdef bint returns_one, returns_inexact_number, takes_any
 
     # The table: a kernel for each key's slot. `mask` leaves out the keys that fall through,
     # `custom` has those whose kernel is not stock, and `specific` those with a kernel of their own.
     cdef list table
     cdef Keys mask, custom, specific
     cdef Kernel composite
+    # Counts the changes to the table.
+    cdef Py_ssize_t revision
 
     cdef public Pointwise pointwise
     cdef public str reduction
@@ -40,11 +44,14 @@ cdef class Operator:
     cdef public object meta, derivative, view, inverse
     cdef public bint readonly_view
     cdef public Operator pure, scatter, functional
+    # Set if `pure` was found by its name, and not declared.
+    cdef public bint is_paired
     cdef readonly int target
 
     cdef object call(self, tuple args)
     cdef object dispatch(self, Keys keys, tuple args)
     cdef bint decomposes(self, Keys keys, int slot) noexcept
+    cdef object decompose(self, Keys keys, tuple args)
 
 
 @cython.final

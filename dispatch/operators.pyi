@@ -16,6 +16,8 @@ class Operator:
     is_view: bool
     is_mutable: bool
     is_fusable: bool
+    is_paired: bool
+    trusted: bool
     target: int
     pointwise: Pointwise | None
     reduction: str | None
@@ -27,7 +29,9 @@ class Operator:
     pure: Operator | None
     scatter: Operator | None
     functional: Operator | None
-    def __init__(self, name: str, schema: Schema, takes_numbers: bool) -> None: ...
+    def __init__(
+        self, name: str, schema: Schema, takes_numbers: bool, reduces: bool, trusted: bool
+    ) -> None: ...
     def take_role(self, role: str) -> None: ...
     def set_entry(self, slot: int, kernel: Kernel | None, specific: bool) -> None: ...
     def set_composite(self, kernel: Kernel | None) -> None: ...

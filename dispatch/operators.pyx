@@ -42,12 +42,13 @@ ROLES = roles
 cdef class Operator:
     """A schema, its rules and a kernel for each key. `Library.define` makes one."""
 
-    def __init__(self, str name, schema, bint takes_numbers):
+    def __init__(self, str name, schema, bint takes_numbers, bint reduces, bint trusted):
         self.name = name
+        self.trusted = trusted
         self.schema = schema
         self.is_view = schema.is_view
         self.is_mutable = schema.is_mutable
-        self.binder = Binder(schema, takes_numbers)
+        self.binder = Binder(schema, takes_numbers, reduces)
         self.table = [None] * 64
         for position, argument in enumerate(schema.arguments):
             if argument.is_written:
@@ -56,6 +57,8 @@ cdef class Operator:
         self.returns_one = [(each.type, each.is_list) for each in schema.returns] == [
             ("Tensor", False)
         ]
+        self.returns_inexact_number = any([each.is_inexact_number for each in schema.returns])
+        self.takes_any = any([each.type == "Any" for each in schema.arguments])
 
     def take_role(self, str role):
         if not hasattr(roles, role) or getattr(roles, role) is not None:
@@ -72,6 +75,7 @@ cdef class Operator:
         global table_changes
         cdef Keys bit = <Keys>1 << slot
         table_changes += bit <= BUILT_IN
+        self.revision += 1
         self.mask &= ~bit
         self.custom &= ~bit
         self.specific &= ~bit
@@ -122,7 +126,7 @@ cdef class Operator:
             raise RuntimeError("no back end is left on the route: its key was excluded or dropped")
         cdef int slot = highest(live)
         if self.composite is not None and self.decomposes(keys, slot):
-            return self.composite.call(self, keys, args)
+            return self.decompose(keys, args)
         # A back end is told which it is, since nothing lies below it.
         keys = keys & keys_below[slot] if slot > 2 else <Keys>1 << slot
         return (<Kernel>self.table[slot]).call(self, keys, args)
@@ -137,6 +141,16 @@ cdef class Operator:
         if not keys & BACKENDS & self.specific:
             return True
         return keys & AUTOGRAD & ~self.specific and self.derivative is None
+
+    cdef object decompose(self, Keys keys, tuple args):
+        """Lower keys get only the parts, but for those with a kernel for this very operator."""
+        cdef Keys waiting = keys & self.specific & ~<Keys>BACKENDS
+        if not waiting:
+            return self.composite.call(self, keys, args)
+        cdef int slot = highest(waiting)
+        # Autograd has not had its turn, and must get the parts once the call is handed on.
+        keys &= keys_below[slot] | AUTOGRAD & ~waiting
+        return (<Kernel>self.table[slot]).call(self, keys, args)
 
     def __reduce__(self):
         from dispatch.registry import get_op

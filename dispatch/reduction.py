@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from dispatch.layout import Layout
 
 # Each ufunc that can be a `reduction=`, and the array function that reduces with it.
@@ -30,8 +32,7 @@ def reduced_layout(
     name: str, layout: Layout, axes: tuple[int, ...], keepdims: bool, dtype: Any
 ) -> Layout:
     shape = layout.shape
-    if len(set(axes)) != len(axes) or not all(0 <= axis < len(shape) for axis in axes):
-        raise ValueError(f"axes must be distinct and from 0 to {len(shape) - 1}, got {axes}")
+    axes = normalize_axis_tuple(axes, len(shape))
     if name in _WITHOUT_IDENTITY and not all(shape[axis] for axis in axes):
         raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
     if keepdims:

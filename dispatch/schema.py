@@ -57,6 +57,10 @@ class Argument:
     keyword_only: bool = False
     default: Any = REQUIRED
 
+    @property
+    def is_inexact_number(self) -> bool:
+        return self.type in ("float", "complex", "Scalar")
+
     def __str__(self) -> str:
         text = self.type
         if self.alias:

@@ -16,7 +16,7 @@ from ops import _elementwise as e
 from ops._tensor import Tensor
 from ops._ufunc import UFUNCS, Ufunc
 
-_library = Library("ufuncs")
+_library = Library("ufuncs", trusted=True)
 _known: dict[numpy.ufunc, Ufunc | None] = {}
 
 

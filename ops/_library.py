@@ -7,7 +7,7 @@ from dispatch import Library
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-library = Library("ops")
+library = Library("ops", trusted=True)
 define = library.define
 
 
