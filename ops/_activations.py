@@ -37,13 +37,18 @@ def _shifted(x: Tensor, axis: Any) -> Any:
     return x - peak
 
 
+def _total(weights: Tensor, axis: Any) -> Any:
+    """A sum of more than 65,504 ones is infinite in float16."""
+    return sum(weights, axis, "f4" if weights.dtype == "f2" else None, keepdims=True)
+
+
 @library.impl(softmax, DispatchKey.Composite)
 def _softmax(x: Tensor, axis: Any) -> Any:
     weights = exp(_shifted(x, axis))
-    return weights / sum(weights, axis, keepdims=True)
+    return cast(weights / _total(weights, axis), weights.dtype)
 
 
 @library.impl(log_softmax, DispatchKey.Composite)
 def _log_softmax(x: Tensor, axis: Any) -> Any:
     shifted = _shifted(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+    return cast(shifted - log(_total(exp(shifted), axis)), shifted.dtype)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Operator
+from dispatch.autograd import no_grad
 from dispatch.expression import NUMBERS
 from ops import _routines
-from ops._convert import as_tensor, cast, unboxed
+from ops._convert import as_tensor, cast, convert, has_gradient, layout_like, unboxed
 from ops._creation import full, zeros_like
 from ops._elementwise import select_where
 from ops._fallback import run_in_numpy
@@ -21,7 +23,7 @@ from ops._rearranging import with_rank
 from ops._reductions import total_dtype
 from ops._selection import along
 from ops._tensor import Tensor
-from ops._ufunc import deliver
+from ops._ufunc import deliver, single, with_value
 from ops._views import broadcast_to, ravel
 
 __all__ = [
@@ -30,17 +32,18 @@ __all__ = [
 ]  # fmt: skip
 
 _FLOAT = numpy.dtype(float)
+_MODES = dict(enumerate(("valid", "same", "full")))
 
 
 def _running(op: Operator, a: Tensor, axis: Any, dtype: Any, out: Any, start: Any = None) -> Any:
     name = op.schema.name
     a = ravel(a) if axis is None or not a.ndim else a
-    axis = normalize_axis_index(axis or 0, a.ndim, name)
+    axis = normalize_axis_index(0 if axis is None else axis, a.ndim, name)
     result = op(cast(a, total_dtype(a, dtype, out)), axis)
     if start is not None:
         first = full(_one_thick(a, axis), start, result.dtype, device=a.device)
         result = concatenate((first, result), axis)
-    return deliver(name, result, out, "unsafe")
+    return deliver(name, result, single(name, out), "unsafe")
 
 
 def _one_thick(a: Tensor, axis: int) -> tuple[int, ...]:
@@ -80,9 +83,9 @@ cumulative_sum, cumulative_prod = (
 
 
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a = as_tensor(a)
     if n == 0:
-        return a
+        return a if type(a) is not numpy.ndarray else as_tensor(a)
+    a = as_tensor(a)
     if n < 0 or not a.ndim:
         raise ValueError(f"diff: needs n >= 0 and a dimension, got {n} and shape {a.shape}")
     axis = normalize_axis_index(axis, a.ndim, "diff")
@@ -103,18 +106,25 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return concatenate(as_tensors(pieces), None, dtype=flat.dtype)
 
 
-def _steps(spacing: Any, f: Tensor, axis: int) -> Any:
-    """One step if the points are evenly spaced, else all of them, lying along the axis."""
+def _slope_by(f: Tensor, spacing: Any, axis: int, edge_order: int) -> Tensor:
+    """`spacing` is one step, or the coordinates along the axis."""
     if type(spacing) in NUMBERS or not (spacing := as_tensor(spacing, f)).ndim:
-        return spacing
+        return _slope(f, spacing, axis, edge_order)
     if spacing.shape != (f.shape[axis],):
         raise ValueError(
             f"gradient: coordinates {spacing.shape} do not fit axis {axis} of {f.shape}"
         )
     steps = diff(cast(spacing, _FLOAT) if spacing.dtype.kind in "iu" else spacing)
-    if not steps.requires_grad and (steps == steps[0]).all():
-        return steps[0]
-    return steps[(..., *[None] * (f.ndim - 1 - axis))]
+    is_even = bool((steps == steps[0]).all())
+    if is_even and not has_gradient(steps):
+        return _slope(f, steps[0], axis, edge_order)
+    slope = _slope(f, steps[(..., *[None] * (f.ndim - 1 - axis))], axis, edge_order)
+    if not is_even:
+        return slope
+    # The formula for even steps gives the value, but cannot say how each coordinate affects it.
+    with no_grad():
+        value = _slope(f, steps[0], axis, edge_order)
+    return with_value(slope, value)
 
 
 def _slope(f: Tensor, dx: Any, axis: int, edge_order: int) -> Tensor:
@@ -140,7 +150,8 @@ def _slope(f: Tensor, dx: Any, axis: int, edge_order: int) -> Tensor:
             right = s / (r * (r + s)), -(s + r) / (r * s), (2.0 * s + r) / (s * (r + s))
         first = left[0] * part(0, 1) + left[1] * part(1, 2) + left[2] * part(2, 3)
         last = right[0] * part(-3, -2) + right[1] * part(-2, -1) + right[2] * part(-1, None)
-    return cast(concatenate((first, inner, last), axis), f.dtype)
+    joined, layout = concatenate((first, inner, last), axis), layout_like(f)
+    return joined if joined.layout == layout else convert(joined, layout)
 
 
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
@@ -155,7 +166,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     if edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
         raise ValueError(f"gradient: edge_order must be 1 or 2, and below the sizes in {f.shape}")
     slopes = [
-        _slope(f, _steps(spacing, f, each), each, edge_order)
+        _slope_by(f, spacing, each, edge_order)
         for spacing, each in zip(spacings, axes, strict=True)
     ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
@@ -163,15 +174,11 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = as_tensor(y)
-    axis = normalize_axis_index(axis, y.ndim, "trapezoid")
+    place = normalize_axis_index(axis, y.ndim, "trapezoid")
     if x is not None:
         x = as_tensor(x, y)
-        dx = (
-            diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
-            if x.ndim == 1
-            else diff(x, 1, axis - y.ndim)
-        )
-    return (dx * (y[along(axis, slice(1, None))] + y[along(axis, slice(-1))]) / 2.0).sum(axis)
+        dx = diff(x)[(..., *[None] * (y.ndim - 1 - place))] if x.ndim == 1 else diff(x, 1, axis)
+    return (dx * (y[along(place, slice(1, None))] + y[along(place, slice(-1))]) / 2.0).sum(axis)
 
 
 def interp(
@@ -191,9 +198,9 @@ def interp(
 
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = (with_rank(each, 1) for each in as_tensors((a, v)))
-    return _routines.convolve(
-        a, v, mode if isinstance(mode, str) else ("valid", "same", "full")[mode]
-    )
+    if not isinstance(mode, str):
+        mode = _MODES.get(operator.index(mode), str(mode))
+    return _routines.convolve(a, v, mode)
 
 
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:

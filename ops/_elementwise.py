@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from dispatch import Layout
 from dispatch.expression import NUMBERS, register_primitive
 from dispatch.operators import Operator
 from ops import _special
@@ -17,6 +18,8 @@ from ops._convert import as_tensor, cast
 from ops._library import define
 from ops._tensor import Tensor
 from ops._ufunc import Ufunc, ufunc
+
+_CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip
 
 
 def _zero() -> int:
@@ -27,17 +30,19 @@ def _one() -> int:
     return 1
 
 
-def _like(operand: Any, out: Tensor) -> Tensor:
+def as_operand(operand: Any, out: Tensor) -> Tensor:
     """An operand, which may be a number or of a narrower dtype, as the operator saw it."""
     return cast(as_tensor(operand, out), out.dtype)
 
 
-def _nonzero(x: Tensor) -> Any:
-    return select_where(x == 0, 1, x)
+def _over(y: Any, out_layout: Layout) -> Any:
+    if isinstance(y, Tensor):
+        return 1 / cast(y, out_layout.dtype)
+    return 1 / y if y else math.copysign(math.inf, y.real)
 
 
-def _over(y: Any) -> Any:
-    return 1 / y if isinstance(y, Tensor) or y else math.copysign(math.inf, y.real)
+def _share_of_length(x: Any, length: Tensor) -> Any:
+    return select_where(length == 0, 0, x / length)
 
 
 # A zero gradient times NaN or infinity is zero, so a branch that was not selected does no harm.
@@ -47,16 +52,16 @@ chain = define(
     expression="where(gradient == 0, 0, gradient * factor)",
     derivative={
         "gradient": lambda factor: factor,
-        "factor": lambda grad, gradient: _chain_both(grad, gradient.conjugate()),
+        "factor": lambda grad, gradient: chain_both(grad, gradient.conjugate()),
     },
 )
 # At higher orders both operands are gradients, and either may be that of such a branch.
-_chain_both: Operator = define(
+chain_both: Operator = define(
     "chain_both(Tensor x, Tensor y) -> Tensor",
     expression="where(x == 0 or y == 0, 0, x * y)",
     derivative={
-        "x": lambda grad, y: _chain_both(grad, y.conjugate()),
-        "y": lambda grad, x: _chain_both(grad, x.conjugate()),
+        "x": lambda grad, y: chain_both(grad, y.conjugate()),
+        "y": lambda grad, x: chain_both(grad, x.conjugate()),
     },
 )
 add = Ufunc(
@@ -88,7 +93,7 @@ select_where: Ufunc = ufunc(
 # Arithmetic
 subtract = ufunc("subtract", {"x": _one, "y": lambda grad: -grad})
 multiply = ufunc("multiply", {"x": lambda y: y, "y": lambda x: x})
-divide = ufunc("divide", {"x": lambda y: _over(y), "y": lambda y, out: -out / y})
+divide = ufunc("divide", {"x": _over, "y": lambda y, out: -out / y})
 floor_divide = ufunc("floor_divide", {"x": _zero, "y": _zero})
 remainder = ufunc("remainder", {"x": _one, "y": lambda x, y: -floor_divide(x, y)})
 fmod = ufunc("fmod", {"x": _one, "y": lambda x, y, out: -rint((x - out) / y)})
@@ -99,8 +104,11 @@ square = ufunc("square", lambda x: 2 * x)
 sqrt = ufunc("sqrt", lambda out: 0.5 / out)
 cbrt = ufunc("cbrt", lambda out: 1 / (3 * out * out))
 hypot = ufunc(
-    "hypot", {"x": lambda x, out: x / _nonzero(out), "y": lambda y, out: y / _nonzero(out)}
+    "hypot",
+    {"x": lambda x, out: _share_of_length(x, out), "y": lambda y, out: _share_of_length(y, out)},
 )
+# The root of a sum of squares, which has a kink at zero as `absolute` has.
+root_of_squares = ufunc("root_of_squares", lambda out: _share_of_length(0.5, out), "sqrt(x)")
 absolute = ufunc("absolute", lambda grad, x: chain(grad, sign(x)))
 fabs = ufunc("fabs", lambda x: sign(x))
 copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
@@ -129,6 +137,7 @@ class _Power(Ufunc):
     def __call__(self, *args: Any, **options: Any) -> Any:
         if (
             len(args) == 2
+            and (not options or options.keys() <= {"out", "where"})
             and isinstance(x := args[0], Tensor)
             and type(y := args[1]) in (int, float)
         ):
@@ -138,6 +147,14 @@ class _Power(Ufunc):
                 return table[y](x, **options)
         return super().__call__(*args, **options)
 
+    def selected(self, operands: list[Any], mask: Tensor) -> list[Any]:
+        """A negative power of an integer raises, but not one that `where` leaves out."""
+        x, y = operands
+        exponents = as_tensor(y, mask) if type(y) not in NUMBERS else None
+        if exponents is None or exponents.dtype.kind != "i":
+            return operands
+        return [x, select_where(mask, exponents, 0)]
+
     def as_operator(self, x: Any, y: Any, **options: Any) -> Any:
         """`x ** y`. NumPy squares an array of booleans to int8, where `power` gives int64."""
         if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
@@ -145,21 +162,21 @@ class _Power(Ufunc):
         return self(x, y, **options)
 
 
-def _power_by_base(x: Tensor, y: Any, out: Tensor) -> Any:
+def power_by_base(x: Tensor, y: Any, out: Tensor) -> Any:
     if type(y) in NUMBERS:
-        return y and y * power(x, y - 1)
-    return chain(y, power(x, _like(y, out) - 1))
+        return y and y * power(as_operand(x, out), y - 1)
+    return chain(y, power(x, as_operand(y, out) - 1))
 
 
-def _power_by_exponent(x: Any, out: Tensor) -> Any:
-    return chain(select_where(x == 0, 0, out), log(_like(x, out)))
+def power_by_exponent(x: Any, out: Tensor) -> Any:
+    return chain(select_where((x == 0) & isfinite(out), 0, out), log(as_operand(x, out)))
 
 
 power = _Power(
     define(
         "power(Tensor x, Tensor y) -> Tensor",
         expression="power(x, y)",
-        derivative={"x": _power_by_base, "y": _power_by_exponent},
+        derivative={"x": power_by_base, "y": power_by_exponent},
     )
 )
 
@@ -173,12 +190,18 @@ log10 = ufunc("log10", lambda x: (1 / math.log(10)) / x)
 log1p = ufunc("log1p", lambda x: 1 / (1 + x))
 
 
-def _weight(x: Any, y: Any, out: Tensor) -> Any:
-    """The share of `exp(x)` in `exp(x) + exp(y)`. Equal infinities tie, as in `maximum`."""
-    return sigmoid(select_where(isinf(out) & (x == y), 0, x - y))
+def lead(x: Any, y: Any, out: Tensor) -> Any:
+    """`x - y` for `logaddexp`, where equal infinities tie as in `maximum`."""
+    return select_where(isinf(out) & (x == y), 0, x - y)
 
 
-logaddexp = ufunc("logaddexp", {"x": _weight, "y": lambda x, y, out: _weight(y, x, out)})
+logaddexp = ufunc(
+    "logaddexp",
+    {
+        "x": lambda x, y, out: sigmoid(lead(x, y, out)),
+        "y": lambda x, y, out: sigmoid(lead(y, x, out)),
+    },
+)
 erf = ufunc(
     "erf",
     lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)),
@@ -193,13 +216,26 @@ tan = ufunc("tan", lambda out: 1 + out * out)
 arcsin = ufunc("arcsin", lambda x: 1 / sqrt((1 - x) * (1 + x)))
 arccos = ufunc("arccos", lambda x: -1 / sqrt((1 - x) * (1 + x)))
 arctan = ufunc("arctan", lambda x: 1 / (1 + x * x))
-arctan2 = ufunc(
-    "arctan2",
-    {
-        "x": lambda x, y: y / hypot(x, y) / hypot(x, y),
-        "y": lambda x, y: -(x / hypot(x, y)) / hypot(x, y),
-    },
-)
+
+
+def _turning(x: Any, y: Any) -> Any:
+    """`y / (x * x + y * y)` with no overflow. It vanishes at infinity, and is 0 at the origin."""
+    length = hypot(x, y)
+    return select_where((length == 0) | isinf(length), 0, y / length / length)
+
+
+def _slope_of_sine_ratio(x: Tensor, out: Tensor) -> Any:
+    """Near zero the closed form cancels, and more at each order, so a series takes over."""
+    squared = x * x
+    series: Any = 1.0
+    for k in range(_SERIES_TERMS, 0, -1):
+        series = 1 - squared * series * (1 / (2 * k * (2 * k + 3)))
+    return select_where(absolute(x) < 1, x * series * (-1 / 3), (cos(x) - out) / x)
+
+
+_SERIES_TERMS = 10
+arctan2 = ufunc("arctan2", {"x": _turning, "y": lambda x, y: -_turning(y, x)})
+sine_ratio = ufunc("sine_ratio", _slope_of_sine_ratio, "where(x == 0, 1, sin(x) / x)")
 sinh = ufunc("sinh", lambda x: cosh(x))
 cosh: Ufunc = ufunc("cosh", lambda x: sinh(x))
 tanh = ufunc("tanh", lambda out: 1 - out * out)
@@ -235,7 +271,45 @@ minimum = ufunc(
         "y": lambda grad, x, y: _share(grad, y > x, x == y),
     },
 )
-relu = ufunc("relu", lambda grad, out: select_where(out > 0, grad, 0))
+relu = ufunc("relu", lambda grad, out: select_where(out <= 0, 0, grad))
+
+
+def _clipping(name: str, expression: str, original: numpy.ufunc, **derivative: Any) -> Ufunc:
+    schema = f"{name}({', '.join(f'Tensor {each}' for each in derivative)}) -> Tensor"
+    return Ufunc(define(schema, expression=expression, derivative=derivative), original)
+
+
+# Unlike in `maximum`, a value that ties with its bound keeps the whole gradient.
+_clip_below = _clipping(
+    "clip_below",
+    "maximum(x, low)",
+    numpy.maximum,
+    x=lambda grad, x, low: select_where(x >= low, grad, 0),
+    low=lambda grad, x, low: select_where(x < low, grad, 0),
+)
+_clip_above = _clipping(
+    "clip_above",
+    "minimum(x, high)",
+    numpy.minimum,
+    x=lambda grad, x, high: select_where(x <= high, grad, 0),
+    high=lambda grad, x, high: select_where(x > high, grad, 0),
+)
+# Zeros of two signs tie. NumPy keeps a real value between constant bounds, and otherwise gives the
+# bound. `maximum` gives its last operand if real, and its first if complex.
+_clip_between, _clip_between_swapped = (
+    _clipping(
+        name,
+        expression,
+        _CLIP,
+        x=lambda grad, x, low, high: select_where((x >= low) & (x <= high), grad, 0),
+        low=lambda grad, x, low, high: select_where((x < low) & (low <= high), grad, 0),
+        high=lambda grad, x, low, high: select_where((x > high) | (low > high), grad, 0),
+    )
+    for name, expression in (
+        ("clip_between", "minimum(maximum(x, low), high)"),
+        ("clip_between_swapped", "minimum(high, maximum(low, x))"),
+    )
+)
 
 # Comparisons, logic and bits
 equal = ufunc("equal")
@@ -281,6 +355,8 @@ def clip(
     max: Any = None,
     **options: Any,
 ) -> Any:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip: a bound is given twice, by position and as min= or max=")
     a = as_tensor(a)
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     if a.dtype.kind in "iu":
@@ -291,17 +367,18 @@ def clip(
     if out is not None:
         options["out"] = out
     if high is None:
-        return positive(a, **options) if low is None else maximum(a, low, **options)
-    if low is not None:
-        typing = {name: options[name] for name in ("dtype", "casting") if name in options}
-        # Zeros of two signs tie. NumPy keeps a real value between constant bounds, and otherwise
-        # gives the bound. `maximum` gives its last operand if real, and its first if complex.
-        if a.dtype.kind == "c" or (
-            a.dtype.kind == "f" and type(low) in NUMBERS and type(high) in NUMBERS
-        ):
-            return minimum(high, maximum(low, a, **typing), **options)
-        a = maximum(a, low, **typing)
-    return minimum(a, high, **options)
+        return positive(a, **options) if low is None else _clip_below(a, low, **options)
+    if low is None:
+        return _clip_above(a, high, **options)
+    if a.dtype.kind == "f" and type(low) in (int, float) and type(high) in (int, float):
+        return _clip_between_swapped(a, low, high, **options)
+    bounds = [each if type(each) in NUMBERS else as_tensor(each, a) for each in (low, high)]
+    if options.keys() <= {"out", "where", "order"}:
+        # The three are promoted together, not two by two.
+        a = cast(a, numpy.result_type(a.dtype, *[getattr(x, "dtype", x) for x in bounds]))
+    is_constant = not any(getattr(each, "ndim", 0) for each in bounds)
+    is_swapped = a.dtype.kind == "c" or (a.dtype.kind == "f" and is_constant)
+    return (_clip_between_swapped if is_swapped else _clip_between)(a, *bounds, **options)
 
 
 __all__ = [

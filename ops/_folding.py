@@ -5,35 +5,73 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index
+import numpy
 
+from dispatch.reduction import REDUCERS
+from ops._convert import as_tensor, asarray, unboxed
+from ops._elementwise import select_where
 from ops._joining import stack
-from ops._reductions import as_axes
+from ops._reductions import ufunc_axes
 from ops._tensor import Tensor
-from ops._views import expand_dims, moveaxis
+from ops._views import broadcast_to, expand_dims, moveaxis, reshape
 
 
-def reduce(ufunc: Any, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    axes = as_axes("reduce", axis, x.ndim)
+def _one_axis(name: str, x: Tensor, axis: Any) -> int:
+    axes = ufunc_axes(name, axis, x.ndim)
+    if len(axes) != 1:
+        raise ValueError(f"{name}: takes one axis, got {axis} for shape {x.shape}")
+    return axes[0]
+
+
+def _slices(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    moved = moveaxis(x, axes, range(len(axes)))
+    return reshape(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
+
+
+def reduce(
+    ufunc: Any, x: Tensor, axis: Any, keepdims: bool, where: Any = True, **options: Any
+) -> Tensor:
+    axes = ufunc_axes("reduce", axis, x.ndim)
     if len(axes) > 1:
         # NumPy refuses this if the order matters.
-        ufunc.original.reduce([[1.0]], (0, 1))
-    for each in sorted(axes, reverse=True):
-        x = functools.reduce(ufunc, moveaxis(x, each, 0))
-    return expand_dims(x, axes).copy() if keepdims else x.copy()
+        ufunc.original.reduce(numpy.ones((1, 1)), (0, 1))
+    slices, initial = _slices(x, axes), options.get("initial", ufunc.identity)
+    if initial is not None:
+        total = broadcast_to(asarray(initial, x.dtype, x.device), slices.shape[1:])
+    elif len(slices) and where is True:
+        total, slices = slices[0], slices[1:]
+    else:
+        raise ValueError(f"{ufunc.__name__}.reduce: has no identity, so this call needs initial=")
+    if where is True:
+        total = functools.reduce(ufunc, slices, total)
+    else:
+        masks = _slices(broadcast_to(as_tensor(where, x), x.shape), axes)
+        for each, mask in zip(slices, masks, strict=True):
+            total = select_where(mask, ufunc(total, each), total)
+    return unboxed((expand_dims(total, axes) if keepdims else total).copy())
 
 
-def accumulate(ufunc: Any, x: Tensor, axis: int) -> Any:
+def accumulate(ufunc: Any, x: Tensor, axis: Any) -> Any:
+    axis = _one_axis("accumulate", x, axis)
+    if not x.size:
+        return x.copy()
     return stack(list(itertools.accumulate(moveaxis(x, axis, 0), ufunc)), axis)
 
 
-def reduce_at(ufunc: Any, x: Tensor, indices: Any, axis: int) -> Any:
-    lines = moveaxis(x, normalize_axis_index(axis, x.ndim, "reduceat"), 0)
-    starts = list(map(operator.index, indices))
+def reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:
+    axis = _one_axis("reduceat", x, axis)
+    lines, starts = moveaxis(x, axis, 0), list(map(operator.index, indices))
     if not all(0 <= start < len(lines) for start in starts):
         raise IndexError(f"reduceat: an index is out of bounds for {len(lines)} elements")
+    if not starts:
+        return moveaxis(lines[:0], 0, axis).copy()
     spans = itertools.pairwise([*starts, len(lines)])
-    return stack([ufunc.reduce(lines[start : max(stop, start + 1)]) for start, stop in spans], axis)
+    pieces = [lines[start : max(stop, start + 1)] for start, stop in spans]
+    if ufunc.__name__ in REDUCERS:
+        return stack([ufunc.reduce(piece) for piece in pieces], axis)
+    # Unlike `reduce`, this starts from the first element even if there is an identity.
+    return stack([functools.reduce(ufunc, piece) for piece in pieces], axis)

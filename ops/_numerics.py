@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import numpy
 
 from dispatch.expression import NUMBERS
-from dispatch.tensor import is_scalar
+from dispatch.tensor import is_readonly, is_scalar
 from ops import _elementwise as e
-from ops._convert import array, as_tensor, cast, unboxed
+from ops._convert import array, as_tensor, cast, copy, unboxed
+from ops._creation import zeros
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors
 from ops._tensor import Tensor
-from ops._ufunc import deliver
+from ops._ufunc import as_mask, check_cast, deliver, writable
+from ops._views import broadcast_to
 
 __all__ = [
     "allclose", "angle", "around", "array_equal", "divmod", "fix", "isclose", "iscomplex",
@@ -41,8 +44,14 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         result = run_in_numpy(numpy.round, (a, decimals), {})
     else:
         scale = 10.0 ** abs(decimals)
-        result = e.rint(a * scale) / scale if decimals > 0 else e.rint(a / scale) * scale
-        result = cast(result, a.dtype)
+        scaled = a * scale if decimals > 0 else a / scale
+        if out is not None:
+            # NumPy takes the later steps in `out`.
+            dtype = writable("round", out, a).dtype
+            check_cast("round", scaled.dtype, dtype, "same_kind")
+            scaled = cast(scaled, dtype)
+        result = e.rint(scaled) / scale if decimals > 0 else e.rint(scaled) * scale
+        result = result if out is not None else cast(result, a.dtype)
     return deliver("round", result, out)
 
 
@@ -53,10 +62,35 @@ def fix(x: Any, out: Any = None) -> Any:
     return e.trunc(x, out=out)
 
 
-def divmod(x1: Any, x2: Any, /, *outputs: Any, **options: Any) -> Any:
-    if outputs or options:
-        return run_in_numpy(numpy.divmod, (x1, x2), {"out": outputs or None, **options})
-    return e.floor_divide(x1, x2), e.remainder(x1, x2)
+def divmod(x1: Any, x2: Any, /, *outputs: Any, out: Any = None, **options: Any) -> Any:
+    if len(outputs) > 2 or (outputs and out is not None):
+        raise TypeError("divmod: takes two outputs, by position or as out=")
+    if out is None or out is Ellipsis:
+        out = (*outputs, out, out)[:2]
+    if not isinstance(out, tuple):
+        raise TypeError(f"divmod: out must be a tuple, got a {type(out).__name__}")
+    if len(out) != 2:
+        raise ValueError(f"divmod: the out tuple must have two entries, got {len(out)}")
+    if "signature" in options:
+        return run_in_numpy(numpy.divmod, (x1, x2), {"out": out, **options})
+    targets = [None if x is None or x is Ellipsis else writable("divmod", x, x1, x2) for x in out]
+    if given := [each for each in targets if each is not None]:
+        if any(map(is_readonly, given)):
+            raise ValueError("divmod: cannot write to a read-only output")
+        # An output's shape counts for both results.
+        shape = numpy.broadcast_shapes(*[each.shape for each in given])
+        options["where"] = broadcast_to(
+            as_mask("divmod", options.get("where", True), given[0]), shape
+        )
+    # Neither output is written until both are known, as one may be an operand.
+    results = [
+        ufunc(x1, x2, out=each if target is None else copy(target), **options)
+        for ufunc, each, target in zip((e.floor_divide, e.remainder), out, targets, strict=True)
+    ]
+    return tuple(
+        result if target is None else deliver("divmod", result, each)
+        for result, each, target in zip(results, out, targets, strict=True)
+    )
 
 
 def nan_to_num(
@@ -74,10 +108,15 @@ def nan_to_num(
             (tensor == math.inf, largest if posinf is None else posinf),
             (tensor == -math.inf, -largest if neginf is None else neginf),
         ):
+            if type(value) not in (int, float):
+                value = broadcast_to(as_tensor(value, tensor), tensor.shape)
+                check_cast("nan_to_num", value.dtype, tensor.dtype, "same_kind")
             result = cast(e.select_where(is_odd, value, result), tensor.dtype)
     if copy or not isinstance(x, Tensor | numpy.ndarray) or is_scalar(tensor):
         return unboxed(result)
-    return deliver("nan_to_num", result, x)
+    if tensor.dtype.kind in "fc":
+        deliver("nan_to_num", result, x)
+    return x if tensor.ndim else unboxed(result)
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
@@ -86,7 +125,10 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
         y = b + 0.0
     else:
         x, y = a if type(a) in NUMBERS else x, cast(y, numpy.result_type(y.dtype, 1.0))
-    close = (e.less_equal(abs(x - y), atol + rtol * abs(y)) & (abs(y) < math.inf)) | (x == y)
+    like = x if isinstance(x, Tensor) else y
+    rtol, atol = (each if type(each) in NUMBERS else as_tensor(each, like) for each in (rtol, atol))
+    is_finite = e.isfinite(y) if isinstance(y, Tensor) else cmath.isfinite(y)
+    close = (e.less_equal(abs(x - y), atol + rtol * abs(y)) & is_finite) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
@@ -112,7 +154,8 @@ def isneginf(x: Any, out: Any = None) -> Any:
 
 
 def iscomplex(x: Any) -> Any:
-    return as_tensor(x).imag != 0
+    x = as_tensor(x)
+    return x.imag != 0 if x.dtype.kind == "c" else unboxed(zeros(x.shape, bool, device=x.device))
 
 
 def isreal(x: Any) -> Any:
@@ -126,6 +169,4 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 
 def sinc(x: Any) -> Any:
-    y = math.pi * as_tensor(x)
-    # The series keeps the first two derivatives right at zero.
-    return unboxed(e.select_where(y == 0, 1 - y * y / 6, e.sin(y) / y))
+    return unboxed(e.sine_ratio(math.pi * as_tensor(x)))

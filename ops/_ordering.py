@@ -8,22 +8,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Operator
 from dispatch.autograd import no_grad
 from dispatch.expression import NUMBERS
 from ops import _routines
 from ops._convert import as_tensor, asarray, cast, copy, has_gradient, unboxed
-from ops._elementwise import clip, floor, isnan, select_where
+from ops._creation import empty
+from ops._elementwise import clip, floor, invert, isnan, negative, select_where
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, stack
 from ops._library import named
-from ops._reductions import as_axes
+from ops._reductions import dtype_of_out
 from ops._selection import take, take_along_axis
 from ops._tensor import Tensor
-from ops._ufunc import deliver
-from ops._views import flip, moveaxis, ravel, reshape
+from ops._ufunc import deliver, with_value
+from ops._views import moveaxis, ravel, reshape
 
 __all__ = [
     "argsort", "bincount", "median", "nanmedian", "nanpercentile", "nanquantile", "partition",
@@ -36,10 +37,12 @@ _INTP = numpy.dtype(numpy.intp)
 def _ordered(op: Operator, a: Any, axis: Any, kind: Any, order: Any, stable: Any, down: Any) -> Any:
     name, a = op.schema.name, as_tensor(a)
     a = ravel(a) if axis is None or (not a.ndim and op is _routines.argsort) else a
-    axis = normalize_axis_index(axis or 0, a.ndim, name)
+    axis = normalize_axis_index(0 if axis is None else axis, a.ndim, name)
     if order is not None:
         raise ValueError(f"{name}: order= is for structured arrays, and tensors have no fields")
     if kind is not None:
+        if not isinstance(kind, str):
+            raise TypeError(f"{name}: kind must be a string, got {kind!r}")
         # NumPy reads only the first letter.
         letter = kind[:1].lower()
         if stable is not None or letter not in ("q", "h", "m", "s"):
@@ -47,8 +50,10 @@ def _ordered(op: Operator, a: Any, axis: Any, kind: Any, order: Any, stable: Any
         stable = letter in "ms"
     if not down:
         return op(a, axis, bool(stable))
-    result = flip(op(flip(a, axis), axis, stable is not False), axis)
-    return copy(result) if op is _routines.sort else a.shape[axis] - 1 - result
+    # This reverses the order of the numbers, and leaves NaN last and ties as they were.
+    reverse = negative if a.dtype.kind in "fc" else invert
+    result = op(reverse(a), axis, stable is not False)
+    return reverse(result) if op is _routines.sort else result
 
 
 def sort(
@@ -84,14 +89,26 @@ def partition(
     if not has_gradient(a):
         return result
     # The same elements in the same places, picked by rank.
-    return take_along_axis(sort(a, axis), argsort(argsort(result, axis), axis), axis)
+    picked = take_along_axis(sort(a, axis), argsort(argsort(result, axis), axis), axis)
+    return with_value(picked, result)
 
 
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, v = as_tensors((a, v))
-    if sorter is not None and numpy.shape(sorter) != a.shape:
+    if sorter is None or a.ndim != 1:
+        return _routines.searchsorted(a, v, side)
+    sorter = as_tensor(sorter, a)
+    if sorter.dtype.kind not in "iu" or sorter.ndim != 1:
+        raise TypeError(
+            f"searchsorted: the sorter must be a vector of integers, got {sorter.layout}"
+        )
+    if sorter.shape != a.shape:
         raise ValueError(f"searchsorted: the sorter must have shape {a.shape}")
-    return _routines.searchsorted(a if sorter is None else take(a, sorter), v, side)
+    try:
+        ordered = take(a, select_where(sorter < 0, len(a), cast(sorter, _INTP)))
+    except IndexError:
+        raise ValueError(f"searchsorted: the sorter must index {len(a)} elements") from None
+    return _routines.searchsorted(ordered, v, side)
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
@@ -102,7 +119,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 
 def _sorted_lines(name: str, a: Tensor, axis: Any, keepdims: bool) -> Tensor:
     """The reduced axes as one, in order and in front."""
-    axes = as_axes(name, axis, a.ndim)
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim, name)
     rest = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
     lines = moveaxis(a, axes, range(-len(axes), 0))
     lines = reshape(lines, (*rest, math.prod(a.shape[k] for k in axes)))
@@ -120,13 +137,22 @@ def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
     lines = _sorted_lines("median", as_tensor(a), axis, keepdims)
-    middle = lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1].mean(0)
-    return deliver("median", _unless_nan(middle, lines) if len(lines) else middle, out, "unsafe")
+    middle = lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1]
+    # NumPy finds the mean in `out`, whose dtype may be wider.
+    scratch = (
+        None
+        if out is None
+        else empty(lines.shape[1:], dtype_of_out("median", out), device=lines.device)
+    )
+    result = middle.mean(0, out=scratch)
+    return deliver("median", _unless_nan(result, lines) if len(lines) else result, out, "unsafe")
 
 
 def _levels(name: str, q: Any, like: Tensor) -> Tensor:
     levels = q if isinstance(q, Tensor) else asarray(q, device=like.device)
     given = levels if isinstance(q, Tensor) else numpy.asarray(q)
+    if levels.ndim > 2:
+        raise ValueError(f"{name}: q has at most two dimensions, got shape {levels.shape}")
     if not ((given >= 0) & (given <= 1)).all():
         raise ValueError(f"{name}: quantiles must be in the range [0, 1]")
     return levels
@@ -155,8 +181,9 @@ def _of_numbers(lines: Tensor, levels: Tensor, is_weak: bool) -> Any:
     below = cast(floor(places), _INTP)
     low, high = (take_along_axis(lines, each, 0) for each in (below, clip(below + 1, None, last)))
     result = _between(low, high, places - floor(places), is_weak)
-    result = reshape(result, levels.shape + last.shape)
-    return unboxed(result)
+    # NumPy stores the quantiles of each line side by side.
+    result = moveaxis(copy(moveaxis(result, 0, -1), "C"), -1, 0)
+    return unboxed(reshape(result, levels.shape + last.shape))
 
 
 def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) -> Any:
@@ -172,8 +199,14 @@ def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) ->
         weights: Any = None,
     ) -> Any:
         a = as_tensor(a)
+        if a.dtype.kind == "c":
+            raise TypeError(f"{name}: complex numbers have no quantiles")
         levels = _levels(name, q, a)
         is_native = method == "linear" and weights is None and a.size and a.dtype.kind in "iuf"
+        if is_native and levels.dtype.kind in "iu" and of_lines is _of_all and out is None:
+            # The ends are taken as they are, so integers stay integers.
+            lines = _sorted_lines(name, a, axis, keepdims)
+            return _unless_nan(take(lines, cast(levels, _INTP) * (len(lines) - 1), 0), lines)
         if not is_native or levels.dtype.kind != "f":
             options = {"method": method, "keepdims": keepdims, "weights": weights, "out": out}
             return run_in_numpy(original, (a, q, axis), options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from typing import Any
 
 import numpy
@@ -11,25 +12,23 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
 from dispatch.dtypes import DTYPES
-from ops._convert import as_dtype, as_tensor, asarray, cast
-from ops._creation import empty_like
+from ops._convert import as_dtype, as_tensor, asarray, cast, convert, copy, unboxed
 from ops._elementwise import (
     add,
-    chain,
-    conjugate,
     logical_and,
     logical_or,
     maximum,
     minimum,
     multiply,
+    root_of_squares,
     select_where,
-    sqrt,
     square,
 )
+from ops._factors import to_factors
 from ops._host import uncopied
 from ops._library import define
 from ops._tensor import Tensor
-from ops._ufunc import deliver
+from ops._ufunc import as_mask, check_cast, deliver, single
 from ops._views import broadcast_to, ravel, reshape
 
 __all__ = [
@@ -44,7 +43,7 @@ _TOTALS = [
     {"b": as_dtype("i8"), "i": as_dtype("i8"), "u": as_dtype("u8")}.get(each.kind, each)
     for each in DTYPES
 ]
-_BOOL = as_dtype(bool)
+_BOOL, _SINGLE, _DOUBLE, _INTP = map(as_dtype, (bool, "f4", "f8", numpy.intp))
 # NumPy counts floats one by one, so a fused loop is quicker for more than this many.
 _COUNTED_AT_ONCE = 4096
 
@@ -63,18 +62,22 @@ def _spread(grad: Tensor, x_layout: Layout, axes: Axes) -> Tensor:
 def _to_extremes(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
     extreme = _kept(out, x.shape, axes)
     chosen = (x == extreme) | ((x != x) & (extreme != extreme))
-    share = _kept(grad, x.shape, axes) / cast(_sum(chosen, axes, True, numpy.intp), grad.dtype)
+    share = divided(_kept(grad, x.shape, axes), _sum(chosen, axes, True, numpy.intp))
     return select_where(chosen, share, 0)
 
 
-def _to_factors(grad: Tensor, x: Tensor, axes: Axes) -> Any:
-    """The product of the other factors, with no division by zero. It is exact to second order."""
-    is_zero = x == 0
-    safe, zeros = select_where(is_zero, 1, x), select_where(is_zero, x, 0)
-    other_zeros = _sum(is_zero, axes, True, numpy.intp) - is_zero
-    lone_zero = select_where(other_zeros == 1, _sum(zeros, axes, True, x.dtype) - zeros, 0)
-    others = _prod(safe, axes, True, x.dtype) / safe * select_where(other_zeros == 0, 1, lone_zero)
-    return chain(_kept(grad, x.shape, axes), conjugate(others))
+def divided(total: Tensor, count: Any) -> Tensor:
+    """`total / count` in the dtype of `total`, which may be too narrow to hold the count."""
+    wide = cast(total, _SINGLE) if total.dtype.char == "e" else total
+    if not isinstance(count, Tensor):
+        return cast(wide / float(count), total.dtype)
+    quotient = wide / (cast(count, wide.dtype.char.lower()) if wide.dtype.kind in "fc" else count)
+    layout = total.layout.compact()
+    return (
+        convert(quotient, layout)
+        if quotient.ndim and quotient.layout != layout
+        else cast(quotient, total.dtype)
+    )
 
 
 def _reduction(name: str, ufunc: str, **rules: Any) -> Operator:
@@ -83,7 +86,7 @@ def _reduction(name: str, ufunc: str, **rules: Any) -> Operator:
 
 
 _sum = _reduction("sum", "add", derivative=_spread, role="sum")
-_prod = _reduction("prod", "multiply", derivative=_to_factors)
+_prod = _reduction("prod", "multiply", derivative=to_factors)
 _max = _reduction("max", "maximum", derivative=_to_extremes)
 _min = _reduction("min", "minimum", derivative=_to_extremes)
 _all = _reduction("all", "logical_and")
@@ -124,6 +127,49 @@ def as_axes(name: str, axis: Any, ndim: int) -> Axes:
     return normalize_axis_tuple(axis, ndim, name)
 
 
+def ufunc_axes(name: str, axis: Any, ndim: int) -> Axes:
+    """A ufunc takes integers and tuples of them, but no lists or booleans."""
+    if axis is None or type(axis) is int:
+        return as_axes(name, axis, ndim)
+    entries = axis if isinstance(axis, tuple) else (axis,)
+    if builtins.any(isinstance(each, bool | list) for each in entries):
+        raise TypeError(f"{name}: axis must be an integer or a tuple of integers, got {axis!r}")
+    return as_axes(name, axis if isinstance(axis, tuple) else operator.index(axis), ndim)
+
+
+def dtype_of_out(name: str, out: Any) -> numpy.dtype[Any]:
+    out = single(name, out)
+    if not isinstance(out, Tensor | numpy.ndarray):
+        raise TypeError(f"{name}: out must be a tensor or an array, got a {type(out).__name__}")
+    return out.dtype
+
+
+def _neutral(op: Operator, dtype: numpy.dtype[Any]) -> Any:
+    """What stands for an element that is left out."""
+    if op not in (_max, _min):
+        return dtype.type(_COMBINE[op].identity)
+    if dtype.kind in "iu":
+        return dtype.type(numpy.iinfo(dtype).min if op is _max else numpy.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return dtype.type(op is _min)
+    worst = -math.inf if op is _max else math.inf
+    return dtype.type(complex(worst, worst) if dtype.kind == "c" else worst)
+
+
+def _starting_from(op: Operator, a: Tensor, axes: Axes, keepdims: bool, initial: Tensor) -> Any:
+    dtype = initial.dtype
+    if not builtins.all(a.shape[each] for each in axes):
+        shape = _sum(a, axes, keepdims, dtype).shape
+        return unboxed(copy(broadcast_to(initial, shape), "C"))
+    if op is not _prod or dtype.kind not in "fc":
+        return _COMBINE[op](initial, op(a, axes, keepdims, dtype))
+    # The first factor decides whether a later one overflows.
+    factors = copy(cast(a, dtype))
+    first = (*[0 if axis in axes else slice(None) for axis in range(a.ndim)], ...)
+    factors[first] = initial * factors[first]
+    return op(factors, axes, keepdims, dtype)
+
+
 def _reduce(
     op: Operator,
     a: Tensor,
@@ -135,32 +181,35 @@ def _reduce(
     where: Any,
 ) -> Any:
     if out is initial is None and where is True:
-        axes = _EVERY_AXIS[a.ndim] if axis is None else as_axes(op.schema.name, axis, a.ndim)
-        return op(a, axes, keepdims, dtype)
+        axes = _EVERY_AXIS[a.ndim] if axis is None else ufunc_axes(op.schema.name, axis, a.ndim)
+        return op(a, axes, keepdims if type(keepdims) is bool else bool(keepdims), dtype)
     name = op.schema.name
-    axes = as_axes(name, axis, a.ndim)
-    if initial is not None:
-        initial = asarray(initial, dtype, a.device)
+    axes, out = ufunc_axes(name, axis, a.ndim), single(name, out)
     if where is not True:
-        neutral = initial if op in (_max, _min) else dtype.type(_COMBINE[op].identity)
-        if neutral is None:
+        mask = broadcast_to(as_mask(name, where, a), a.shape)
+        if initial is None and op in (_max, _min):
             raise ValueError(f"{name}: has no identity, so where= needs initial=")
-        a = select_where(broadcast_to(as_tensor(where, a), a.shape), cast(a, dtype), neutral)
-    if initial is not None and not builtins.all(a.shape[each] for each in axes):
-        op = _sum if op in (_max, _min) else op
-        return deliver(
-            name, _COMBINE[op](op(a, axes, bool(keepdims), dtype), initial), out, "unsafe"
-        )
-    result = op(a, axes, bool(keepdims), dtype)
-    return deliver(
-        name, result if initial is None else _COMBINE[op](result, initial), out, "unsafe"
-    )
+        a = select_where(mask, cast(a, dtype), _neutral(op, dtype))
+    if initial is None:
+        result = op(a, axes, bool(keepdims), dtype)
+    elif (initial := asarray(initial, dtype, device=a.device)).ndim:
+        raise ValueError(f"{name}: initial must be one number, got shape {initial.shape}")
+    else:
+        result = _starting_from(op, a, axes, bool(keepdims), initial)
+    return asarray(result) if out is Ellipsis else deliver(name, result, out, "unsafe")
+
+
+def promoted(name: str, a: Tensor, out: Any) -> numpy.dtype[Any]:
+    """NumPy reduces in a dtype that holds both the elements and `out`."""
+    if out is None or out is Ellipsis:
+        return a.dtype
+    return as_dtype(numpy.result_type(a.dtype, dtype_of_out(name, out)))
 
 
 def total_dtype(a: Tensor, dtype: Any, out: Any) -> numpy.dtype[Any]:
-    if dtype is not None or out is not None:
-        return as_dtype(numpy.result_type(a.dtype, out.dtype) if dtype is None else dtype)
-    return _TOTALS[a.layout.code]
+    if dtype is not None:
+        return as_dtype(dtype)
+    return _TOTALS[a.layout.code] if out is None or out is Ellipsis else promoted("sum", a, out)
 
 
 def sum(
@@ -200,7 +249,7 @@ def max(
     where: Any = True,
 ) -> Any:
     a = as_tensor(a)
-    return _reduce(_max, a, axis, a.dtype, out, keepdims, initial, where)
+    return _reduce(_max, a, axis, promoted("max", a, out), out, keepdims, initial, where)
 
 
 def min(
@@ -212,7 +261,7 @@ def min(
     where: Any = True,
 ) -> Any:
     a = as_tensor(a)
-    return _reduce(_min, a, axis, a.dtype, out, keepdims, initial, where)
+    return _reduce(_min, a, axis, promoted("min", a, out), out, keepdims, initial, where)
 
 
 amax, amin = max, min
@@ -238,9 +287,19 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _count(name: str, a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
-    if where is True:
-        return math.prod([a.shape[each] for each in as_axes(name, axis, a.ndim)])
-    return sum(broadcast_to(as_tensor(where, a), a.shape), axis, keepdims=keepdims)
+    if where is not True:
+        return sum(broadcast_to(as_mask(name, where, a), a.shape), axis, keepdims=keepdims)
+    entries = () if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    sizes = [a.shape[normalize_axis_index(each, a.ndim, name)] for each in entries]
+    return a.size if axis is None else math.prod(sizes)
+
+
+def total_for(
+    name: str, a: Tensor, axis: Any, dtype: Any, out: Any, keepdims: bool, where: Any
+) -> Tensor:
+    """The sum as it would stand in `out`, where NumPy goes on to divide it. Nothing is written."""
+    total: Tensor = sum(a, axis, total_dtype(a, dtype, out), keepdims=keepdims, where=where)
+    return total if out is None else cast(total, dtype_of_out(name, out))
 
 
 def mean(
@@ -253,20 +312,56 @@ def mean(
     where: Any = True,
 ) -> Any:
     a = as_tensor(a)
-    if dtype is out is None and where is True and a.size and a.dtype.char in "fdFD":
-        total = _sum(a, as_axes("mean", axis, a.ndim), keepdims, a.dtype)
+    if dtype is out is None and where is True and a.size and a.ndim and a.dtype.char in "fdFD":
+        total = _sum(a, ufunc_axes("mean", axis, a.ndim), bool(keepdims), a.dtype)
         return total / (a.size // total.size)
-    if dtype is not None:
-        result_dtype = as_dtype(dtype)
-    else:
-        result_dtype = total_dtype(a, None, out) if a.dtype.kind in "fc" else as_dtype("f8")
-    wide = "f4" if dtype is None and result_dtype == "f2" else result_dtype
-    total = sum(a, axis, wide, keepdims=keepdims, where=where)
-    result = cast(total / _count("mean", a, axis, keepdims, where), result_dtype)
-    return deliver("mean", result, out, "unsafe")
+    count, is_half = _count("mean", a, axis, keepdims, where), dtype is None and a.dtype == "f2"
+    if is_half or (dtype is None and a.dtype.kind in "biu"):
+        dtype = _SINGLE if is_half else _DOUBLE
+    result = divided(total_for("mean", a, axis, dtype, out, keepdims, where), count)
+    if out is None:
+        return cast(result, a.dtype) if is_half else result
+    return deliver("mean", result, single("mean", out))
 
 
-_mean = mean
+def squared_size(x: Tensor) -> Any:
+    return square(x.real) + square(x.imag) if x.dtype.kind == "c" else square(x)
+
+
+def lost_freedom(name: str, ddof: Any, correction: Any) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError(f"{name}: ddof and correction cannot both be given")
+    return ddof if correction is None else correction
+
+
+def _variance(
+    name: str,
+    a: Tensor,
+    axis: Any,
+    dtype: Any,
+    out: Any,
+    lost: Any,
+    keepdims: bool,
+    where: Any,
+    mean: Any,
+) -> Tensor:
+    freedom = _count(name, a, axis, keepdims, where) - lost
+    if dtype is None and a.dtype.kind in "biu":
+        dtype = _DOUBLE
+    if mean is None:
+        total = sum(a, axis, dtype, keepdims=True, where=where)
+        mean = divided(total, _count(name, a, axis, True, where))
+    total = total_for(name, squared_size(a - mean), axis, dtype, out, keepdims, where)
+    is_tensor = isinstance(freedom, Tensor)
+    return divided(total, maximum(freedom, 0) if is_tensor else builtins.max(freedom, 0))
+
+
+def deviation(name: str, variance: Tensor, out: Any) -> Any:
+    """NumPy takes the root of an array in place, so only a scalar may be of an integer dtype."""
+    root = root_of_squares(variance)
+    if variance.ndim or out is not None:
+        check_cast(name, root.dtype, variance.dtype, "same_kind")
+    return deliver(name, cast(root, variance.dtype), single(name, out))
 
 
 def var(
@@ -281,16 +376,9 @@ def var(
     mean: Any = None,
     correction: float | None = None,
 ) -> Any:
-    a = as_tensor(a)
-    if correction is not None and ddof:
-        raise ValueError("var: ddof and correction cannot both be given")
-    deviation = a - (_mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean)
-    is_complex = deviation.dtype.kind == "c"
-    squares = square(deviation.real) + square(deviation.imag) if is_complex else square(deviation)
-    total = sum(squares, axis, total_dtype(squares, dtype, out), keepdims=keepdims, where=where)
-    freedom = _count("var", a, axis, keepdims, where) - (correction or ddof)
-    freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else builtins.max(freedom, 0)
-    return deliver("var", cast(total / freedom, total.dtype), out, "unsafe")
+    lost = lost_freedom("var", ddof, correction)
+    variance = _variance("var", as_tensor(a), axis, dtype, out, lost, keepdims, where, mean)
+    return deliver("var", variance, single("var", out))
 
 
 def std(
@@ -305,12 +393,9 @@ def std(
     mean: Any = None,
     correction: float | None = None,
 ) -> Any:
-    # With `out`, the variance is found in its dtype; a call that fails must not have written to it.
-    scratch = None if out is None else empty_like(out)
-    variance = var(
-        a, axis, dtype, scratch, ddof, keepdims, where=where, mean=mean, correction=correction
-    )
-    return deliver("std", sqrt(variance), out)
+    lost = lost_freedom("std", ddof, correction)
+    variance = _variance("std", as_tensor(a), axis, dtype, out, lost, keepdims, where, mean)
+    return deviation("std", variance, out)
 
 
 def _position_layout(x: Tensor, axis: int) -> Any:
@@ -334,11 +419,16 @@ _argmin = define(
 def _position(op: Operator, a: Tensor, axis: int | None, out: Any, keepdims: bool) -> Any:
     if axis is out is None and not keepdims:
         return op(a if a.ndim == 1 else a.ravel(), 0)
-    axes = as_axes(op.schema.name, axis, a.ndim)
+    name = op.schema.name
+    if isinstance(axis, tuple):
+        raise TypeError(f"{name}: takes one axis, got {axis}")
+    axes = ufunc_axes(name, axis, a.ndim)
     result = op(a, axes[0]) if axis is not None and axes else op(ravel(a), 0)
-    if keepdims:
+    if keepdims and a.ndim:
         result = reshape(result, [1 if k in axes else size for k, size in enumerate(a.shape)])
-    return deliver(op.schema.name, result, out)
+    if getattr(out, "shape", None) == result.shape:
+        check_cast(name, dtype_of_out(name, out), _INTP, "safe")
+    return deliver(name, result, out, "unsafe")
 
 
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:

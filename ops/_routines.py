@@ -9,7 +9,8 @@ import numpy
 from dispatch import Layout, Operator
 from ops._convert import cast
 from ops._creation import zeros
-from ops._elementwise import clip, select_where
+from ops._elementwise import chain, clip, isfinite, select_where
+from ops._factors import to_running_factors
 from ops._host import uncopied
 from ops._indexing import update_at
 from ops._library import define
@@ -28,15 +29,6 @@ def _from_the_end(x: Tensor, axis: int) -> Tensor:
     return flip(cumsum(flip(x, axis), axis), axis)
 
 
-def _to_running_factors(grad: Tensor, x: Tensor, out: Tensor, axis: int) -> Any:
-    """Only the first zero on a line has a gradient that dividing by the factor cannot give."""
-    is_zero = x == 0
-    is_first = is_zero & (cumsum(cast(is_zero, numpy.intp), axis) == 1)
-    products = cumprod(select_where(is_first, 1, x), axis)
-    usual = _from_the_end(grad * conjugated(out), axis) / conjugated(select_where(is_zero, 1, x))
-    return select_where(is_first, _from_the_end(grad * conjugated(products), axis), usual)
-
-
 cumsum: Operator = define(
     "cumsum(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumsum(x, axis, x.dtype),
@@ -47,7 +39,7 @@ cumprod: Operator = define(
     "cumprod(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumprod(x, axis, x.dtype),
     meta=_along,
-    derivative=_to_running_factors,
+    derivative=to_running_factors,
 )
 
 
@@ -107,12 +99,12 @@ def _by_segments(grad: Tensor, x: Tensor, knots: Tensor, values: Tensor) -> Any:
     is_inside = (x >= knots[0]) & (x <= knots[-1]) & (knots[high] > knots[low])
     width = select_where(is_inside, knots[high] - knots[low], 1)
     part = select_where(is_inside, (x - knots[low]) / width, x >= knots[-1])
-    by_x = select_where(is_inside, grad * (values[high] - values[low]) / width, 0)
+    by_x = select_where(is_inside, chain(grad, (values[high] - values[low]) / width), 0)
 
     def shared(amount: Tensor) -> Tensor:
         total = zeros(knots.shape, grad.dtype, device=grad.device)
-        update_at("add", total, low, amount * (1 - part))
-        update_at("add", total, high, amount * part)
+        update_at("add", total, low, chain(amount, 1 - part))
+        update_at("add", total, high, chain(amount, part))
         return total
 
     return by_x, shared(-by_x), shared(grad)
@@ -139,6 +131,12 @@ def _deconvolved(grad: Tensor, layout: Layout, other: Tensor) -> Any:
     full = zeros(layout.size + other.size - 1, grad.dtype, device=grad.device)
     start = (full.size - grad.size) // 2
     full[start : start + grad.size] = grad
+    if other.dtype.kind in "fc":
+        # An element that reaches only results with no gradient must do no harm, even if it is NaN.
+        counts = zeros(full.size + 1, numpy.intp, device=grad.device)
+        counts[1:] = cumsum(cast(full != 0, numpy.intp), 0)
+        is_reached = counts[layout.size :] != counts[: other.size]
+        other = select_where(is_reached | isfinite(other), other, 0)
     return convolve(full, conjugated(other[::-1]), "valid")
 
 

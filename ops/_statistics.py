@@ -6,17 +6,20 @@ import math
 from typing import Any
 
 import numpy
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from dispatch.autograd import no_grad
 from ops import _reductions as plain
 from ops._calculus import cumprod, cumsum
 from ops._convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
-from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt
+from ops._creation import zeros
+from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt, subtract
 from ops._joining import concatenate
 from ops._library import named
 from ops._products import conjugated
 from ops._rearranging import with_rank
 from ops._tensor import Tensor
-from ops._ufunc import deliver
+from ops._ufunc import as_mask, deliver, single
 from ops._views import broadcast_to, diagonal, moveaxis, squeeze
 
 __all__ = [
@@ -56,10 +59,26 @@ def _skipping_nan(name: str, reduce: Any, worst: float) -> Any:
         where: Any = True,
     ) -> Any:
         a = as_tensor(a)
-        if initial is not None or where is not True or a.dtype.kind not in "fc":
-            return reduce(_filled(a, worst), axis, out, keepdims, initial, where)
-        result = plain.nan_extreme(a, plain.as_axes(name, axis, a.ndim), keepdims, worst < 0)
-        return deliver(name, result, out, "unsafe")
+        if a.dtype.kind not in "fc":
+            return reduce(a, axis, out, keepdims, initial, where)
+        if initial is None and where is True:
+            axes = plain.ufunc_axes(name, axis, a.ndim)
+            result = plain.nan_extreme(a, axes, bool(keepdims), worst < 0)
+            return deliver(name, result, single(name, out), "unsafe")
+        if initial is None:
+            raise ValueError(f"{name}: has no identity, so where= needs initial=")
+        dtype = plain.promoted(name, a, out)
+        a, initial, where = (
+            cast(a, dtype),
+            asarray(initial, dtype, device=a.device),
+            _numbers(a, where),
+        )
+        start = select_where(
+            isnan(initial), complex(worst, worst) if dtype.kind == "c" else worst, initial
+        )
+        result = reduce(a, axis, None, keepdims, start, where)
+        result = select_where(plain.any(where, axis, keepdims=keepdims), result, initial)
+        return deliver(name, unboxed(result), single(name, out), "unsafe")
 
     return named(name, function)
 
@@ -86,51 +105,94 @@ def nanargmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: boo
 
 
 def _numbers(a: Tensor, where: Any) -> Any:
-    if a.dtype.kind not in "fc":
-        return where
-    return ~isnan(a) if where is True else ~isnan(a) & as_tensor(where, a)
+    if where is True:
+        return ~isnan(a)
+    return ~isnan(a) & broadcast_to(as_mask("where", where, a), a.shape)
 
 
-def nanmean(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
-    a = as_tensor(a)
-    return plain.mean(a, *args, where=_numbers(a, where), **options)
+def _check_inexact(name: str, dtype: Any, out: Any) -> None:
+    for each in (dtype, None if out is None else plain.dtype_of_out(name, out)):
+        if each is not None and as_dtype(each).kind not in "fc":
+            raise TypeError(f"{name}: floating data needs a floating dtype and out, got {each}")
 
 
-def nanvar(
+def _mean_of_numbers(
+    name: str,
+    a: Tensor,
+    axis: Any,
+    dtype: Any,
+    out: Any,
+    keepdims: bool,
+    mask: Tensor,
+    lost: Any = 0,
+) -> Tensor:
+    total = plain.total_for(name, a, axis, dtype, out, keepdims, mask)
+    freedom = plain.sum(mask, axis, keepdims=keepdims) - lost
+    return plain.divided(total, select_where(freedom > 0, freedom, math.nan)[()])
+
+
+def nanmean(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
     out: Any = None,
-    ddof: float = 0,
     keepdims: bool = False,
     *,
     where: Any = True,
-    **options: Any,
 ) -> Any:
     a = as_tensor(a)
-    where = _numbers(a, where)
-    result = plain.var(a, axis, dtype, None, ddof, keepdims, where=where, **options)
-    if a.dtype.kind in "fc":
-        count = plain.sum(where, axis, keepdims=keepdims)
-        result = select_where(count > (options.get("correction") or ddof), result, math.nan)
-    return deliver("nanvar", unboxed(result), out, "unsafe")
+    if a.dtype.kind not in "fc":
+        return plain.mean(a, axis, dtype, out, keepdims, where=where)
+    _check_inexact("nanmean", dtype, out)
+    result = _mean_of_numbers("nanmean", a, axis, dtype, out, keepdims, _numbers(a, where))
+    return deliver("nanmean", result, out)
 
 
-def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
-) -> Any:
-    return deliver("nanstd", sqrt(nanvar(a, axis, dtype, None, *args, **options)), out, "unsafe")
+def _spread(name: str, of_integers: Any, finish: Any) -> Any:
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: float | None = None,
+    ) -> Any:
+        a, lost = as_tensor(a), plain.lost_freedom(name, ddof, correction)
+        if a.dtype.kind not in "fc":
+            return of_integers(a, axis, dtype, out, lost, keepdims, where=where, mean=mean)
+        _check_inexact(name, dtype, out)
+        mask = _numbers(a, where)
+        if mean is None:
+            mean = _mean_of_numbers(name, a, axis, dtype, None, True, mask)
+        squares = plain.squared_size(cast(broadcast_to(a - mean, a.shape), a.dtype))
+        variance = _mean_of_numbers(name, squares, axis, dtype, out, keepdims, mask, lost)
+        return finish(name, variance, out)
+
+    return named(name, function)
+
+
+nanvar = _spread("nanvar", plain.var, deliver)
+nanstd = _spread("nanstd", plain.std, plain.deviation)
 
 
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     a = as_tensor(a)
-    return deliver("ptp", a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
+    high, low = a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims)
+    if out is None:
+        return subtract(high, low)
+    # NumPy stores the maximum in `out` first, so a wide `out` widens the subtraction.
+    return deliver("ptp", subtract(cast(high, plain.dtype_of_out("ptp", out)), low), out)
 
 
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
     a = as_tensor(a)
+    axis = None if axis is None else normalize_axis_tuple(axis, a.ndim, "average")
     if weights is None:
         result = plain.mean(a, axis, keepdims=keepdims)
         total = as_tensor(result.dtype.type(a.size / max(result.size, 1)), a)
@@ -180,12 +242,20 @@ def cov(
     if any(each.ndim > 2 for each in given) or (ddof is not None and ddof != int(ddof)):
         raise ValueError("cov: takes at most two dimensions, and a whole number for ddof")
     dtype = numpy.result_type("f8", *[x.dtype for x in given]) if dtype is None else as_dtype(dtype)
-    rows = [with_rank(each, 2) if rowvar or each.ndim < 2 else each.T for each in given]
-    x = cast(concatenate(rows) if len(rows) > 1 else rows[0], dtype)
-    lost = int(not bias if ddof is None else ddof)
+    x = with_rank(given[0], 2) if rowvar or given[0].ndim < 2 else given[0].T
+    if not len(x):
+        return zeros((0, 0), device=x.device)
+    if y is not None:
+        # Unlike the first, a second operand of one row is one variable whatever `rowvar` says.
+        more = with_rank(given[1], 2)
+        x = concatenate([cast(x, dtype), cast(more if rowvar or len(more) == 1 else more.T, dtype)])
+    x, lost = cast(x, dtype), int(not bias if ddof is None else ddof)
+    if dtype.kind not in "fc":
+        raise TypeError(f"cov: cannot subtract the mean in {dtype}; give a floating dtype")
     if fweights is None and aweights is None:
         x, freedom = x - x.mean(1, keepdims=True), x.shape[1] - lost
-        return squeeze((x @ conjugated(x.T)) * (1 / freedom if freedom > 0 else math.inf))
+        products = x @ conjugated(x.T)
+        return squeeze(plain.divided(products, max(freedom, 0)))
     counts, trust = _weights(x, fweights, True), _weights(x, aweights, False)
     weights = counts * trust
     total = weights.sum()
@@ -200,4 +270,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
         return c / c
     spread = sqrt(diagonal(c).real)
     c = c / spread[:, None] / spread
-    return clip(c, -1, 1) if c.dtype.kind != "c" else clip(c.real, -1, 1) + 1j * clip(c.imag, -1, 1)
+    # This only mends rounding, so it has no part in the derivatives.
+    with no_grad():
+        for part in (c.real, c.imag) if c.dtype.kind == "c" else (c,):
+            clip(part, -1, 1, out=part)
+    return c

@@ -8,10 +8,24 @@ from typing import Any
 import numpy
 
 from dispatch import Operator, get_op
+from dispatch.autograd import no_grad
+from dispatch.autograd.node import cut
 from dispatch.expression import NUMBERS
 from dispatch.operators import ROLES, call_arranged
 from dispatch.reduction import REDUCERS
-from ops._convert import as_dtype, as_tensor, asarray, cast, convert, has_gradient, layout_like
+from dispatch.tensor import is_scalar, read
+from dispatch.watch import watcher
+from ops._convert import (
+    as_dtype,
+    as_tensor,
+    asarray,
+    cast,
+    convert,
+    has_gradient,
+    is_fortran,
+    layout_like,
+    unboxed,
+)
 from ops._library import define
 from ops._tensor import FastCall, Tensor
 
@@ -51,6 +65,57 @@ def check_cast(name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], ca
         )
 
 
+def single(name: str, out: Any) -> Any:
+    """A ufunc's `out`, which may come in a tuple."""
+    if not isinstance(out, tuple):
+        return out
+    if len(out) != 1:
+        raise ValueError(f"{name}: the out tuple must have one entry, got {len(out)}")
+    return out[0]
+
+
+def as_mask(name: str, where: Any, like: Tensor | None) -> Tensor:
+    """A `where=` argument. An array must be boolean already."""
+    if not isinstance(where, Tensor | numpy.ndarray):
+        return asarray(where, bool, None if like is None else like.device)
+    check_cast(name, where.dtype, numpy.dtype(bool), "safe")
+    return as_tensor(where)
+
+
+def with_value(tracked: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the gradient of `tracked`: the same up to rounding, but found another way."""
+    result: Tensor = convert(tracked, value.layout.compact())
+    with no_grad():
+        ROLES.copy(result, value)
+    return unboxed(result) if is_scalar(value) else result
+
+
+def _agree(value: Tensor, folded: Tensor) -> bool:
+    """With AVX-512, NumPy's `power.reduce` and `arctan2.reduce` skip elements."""
+    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5 if value.dtype.kind in "fc" else 0
+    with numpy.errstate(all="ignore"):
+        arrays = read(value), read(cut(folded))
+        return numpy.allclose(*arrays, tolerance, tolerance, equal_nan=True)
+
+
+def _as_order(name: str, order: Any) -> str:
+    if not isinstance(order, str | None):
+        raise TypeError(f"{name}: order must be a string, got {order!r}")
+    letter = "K" if order is None else order.upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"{name}: order must be one of 'C', 'F', 'A' or 'K', got {order!r}")
+    return letter
+
+
+def _in_order(result: Tensor, order: str, operands: list[Any]) -> Tensor:
+    if order == "K" or result.ndim < 2:
+        return result
+    if order == "A":
+        arrays = [as_tensor(each) for each in operands if type(each) not in NUMBERS]
+        order = "F" if all(map(is_fortran, arrays)) else "C"
+    return convert(result, layout_like(result, None, order))
+
+
 class Ufunc(FastCall):
     """One elementwise operator, called as NumPy's ufunc of the same name is."""
 
@@ -85,21 +150,44 @@ class Ufunc(FastCall):
 
     __module__ = "ops"
 
-    def _in_dtype(self, operands: list[Any], dtype: Any, casting: Any) -> list[Any]:
-        wanted: tuple[Any, ...] = (dtype,) * self.nin
-        if ufunc := self.original:
-            given = [
-                type(each) if type(each) in NUMBERS[1:] else as_tensor(each).dtype
-                for each in operands
-            ]
-            fixed = (*[None] * self.nin, dtype)
-            wanted = ufunc.resolve_dtypes((*given, None), signature=fixed, casting=casting)
-        return [
-            each
-            if type(each) in NUMBERS[1:] and len(set(map(type, operands))) > 1
-            else cast(as_tensor(each), to)
-            for each, to in zip(operands, wanted, strict=False)
-        ]
+    def _for_loop(self, operands: list[Any], dtype: Any, signature: Any, casting: Any) -> list[Any]:
+        """The operands in the dtypes of the loop that NumPy chooses for these options."""
+        if dtype is not None and signature is not None:
+            raise TypeError(f"{self.__name__}: takes dtype= or signature=, not both")
+        like = next((each for each in operands if isinstance(each, Tensor)), None)
+        operands = [x if type(x) in NUMBERS[1:] else as_tensor(x, like) for x in operands]
+        if dtype is not None:
+            # A class such as `numpy.dtypes.Float32DType` serves too.
+            dtype = as_dtype(dtype.type if isinstance(dtype, type(numpy.dtype)) else dtype)
+        if self.original is not None:
+            fixed = signature if dtype is None else (*[None] * self.nin, dtype)
+            given = [getattr(each, "dtype", type(each)) for each in operands]
+            chosen: dict[str, Any] = {} if fixed is None else {"signature": fixed}
+            # A trial call judges the casts: `resolve_dtypes` crashes on "equiv" with a number.
+            trial = [x(1) if type(x) is type else numpy.empty(0, x) for x in given]
+            with numpy.errstate(all="ignore"):
+                self.original(*trial, casting=casting, **chosen)
+            wanted = self.original.resolve_dtypes((*given, None), casting="unsafe", **chosen)
+        elif signature is not None:
+            raise TypeError(f"{self.__name__}: has no loops for signature= to name; use dtype=")
+        else:
+            wanted = (dtype,) * self.nin
+        if dtype is signature is None:
+            return operands
+        pairs = list(zip(operands, wanted, strict=False))
+        strong = [to for each, to in pairs if isinstance(each, Tensor)]
+
+        def converted(x: Any, to: numpy.dtype[Any]) -> Any:
+            if isinstance(x, Tensor):
+                return cast(x, to)
+            is_absorbed = to in strong and numpy.result_type(to, x) == to
+            return x if is_absorbed else asarray(x, to, None if like is None else like.device)
+
+        return [converted(each, to) for each, to in pairs]
+
+    def selected(self, operands: list[Any], mask: Tensor) -> list[Any]:
+        """The operands to compute on, given that only the results under `mask` are kept."""
+        return operands
 
     def with_options(
         self,
@@ -108,11 +196,13 @@ class Ufunc(FastCall):
         where: Any = True,
         dtype: Any = None,
         casting: Any = "same_kind",
-        order: str = "K",
+        order: Any = "K",
         subok: bool = True,
+        signature: Any = None,
         alpha: Any = None,
     ) -> Any:
-        if where is True and dtype is alpha is None and casting == "same_kind":
+        is_usual = dtype is signature is None and casting == "same_kind"
+        if is_usual and where is True and alpha is None and order == "K":
             given = args if out is None else (*args, out)
             if len(given) == self.nargs and type(given[-1]) is Tensor:
                 return call_arranged(self._into, given)
@@ -121,42 +211,46 @@ class Ufunc(FastCall):
             raise TypeError(
                 f"{name}: takes {self.nin} operands and an optional out, got {len(args)}"
             )
-        if len(args) > self.nin:
-            out = args[-1]
-        if isinstance(out, tuple):
-            (out,) = out
-        if out is Ellipsis:
-            return asarray(self(*operands, where=where, dtype=dtype, casting=casting, order=order))
+        out = args[-1] if len(args) > self.nin else single(name, out)
+        order = order if order == "K" else _as_order(name, order)
         if alpha is not None:
             if name not in ("add", "subtract"):
                 raise TypeError(f"{name}: only add and subtract take alpha=")
             operands[1] = (
                 operands[1] if type(operands[1]) in NUMBERS else as_tensor(operands[1])
             ) * alpha
-        if dtype is not None:
-            operands = self._in_dtype(operands, as_dtype(dtype), casting)
-        if out is not None and where is True and casting == "same_kind":
-            self._into(*operands, out=writable(name, out, *operands))
+        given_operands = operands
+        if not is_usual:
+            operands = self._for_loop(operands, dtype, signature, casting)
+        mask = None
+        if where is not True:
+            mask = as_mask(name, where, next((x for x in operands if type(x) is Tensor), None))
+            operands = self.selected(operands, mask)
+        if out is None or out is Ellipsis:
+            result: Tensor = self(*operands)
+            if mask is not None:
+                result = unboxed(UFUNCS["where"](mask, result, result.dtype.type(0)))
+            result = _in_order(result, order, given_operands)
+            return result if out is None else asarray(result)
+        target = writable(name, out, *operands)
+        if mask is None and casting == "same_kind":
+            self._into(*operands, out=target)
             return out
-        result: Tensor = self(*operands)
-        if out is None and where is True:
-            return (
-                result
-                if order == "K" or not result.ndim
-                else convert(result, layout_like(result, None, order))
-            )
-        mask = as_tensor(where, result)
-        check_cast(name, mask.dtype, numpy.dtype(bool), "safe")
-        choose = UFUNCS["where"]
-        if out is None:
-            return choose(mask, result, result.dtype.type(0))
-        target = writable(name, out, result)
+        result = self(*operands)
         check_cast(name, result.dtype, target.dtype, casting)
-        return deliver(name, choose(mask, cast(result, target.dtype), target), out)
+        if mask is not None:
+            result = UFUNCS["where"](mask, cast(result, target.dtype), target)
+        if result.shape != target.shape != numpy.broadcast_shapes(result.shape, target.shape):
+            raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
+        ROLES.copy(target, result)
+        return out
 
     def outer(self, a: Any, b: Any, /, **options: Any) -> Any:
-        b = as_tensor(b)
-        return self(as_tensor(a)[(..., *[None] * b.ndim)], b, **options)
+        if self.nin != 2:
+            raise ValueError(f"{self.__name__}: outer is only for functions of two operands")
+        like = a if isinstance(a, Tensor) else b if isinstance(b, Tensor) else None
+        a, b = as_tensor(a, like), as_tensor(b, like)
+        return self(a[(..., *[None] * b.ndim)], b, **options)
 
     def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
         from ops._indexing import update_at
@@ -174,10 +268,27 @@ class Ufunc(FastCall):
             raise ValueError(f"{self.__name__}: has no {method} method")
         return run_in_numpy(getattr(self.original, method), args, options, method == "at")
 
-    def _needs_folding(self, array: Any, dtype: Any) -> bool:
-        """Whether a method has a gradient to keep, and so cannot run in NumPy."""
-        is_plain = self.nin == 2 and dtype is None and self.op.derivative is not None
-        return is_plain and has_gradient(array) and array.ndim > 0 and array.size > 0
+    def _method(self, method: str, array: Any, *args: Any, out: Any, **options: Any) -> Any:
+        """A method that NumPy runs, unless it has a gradient to keep."""
+        sources = (array, options.get("initial"))
+        is_folded = self.nin == 2 and self.op.derivative is not None and self.original is not None
+        if not (is_folded and any(map(has_gradient, sources))):
+            return self._in_numpy(method, array, *args, out=out, **options)
+        from ops import _folding
+
+        array, dtype = as_tensor(array), options.pop("dtype")
+        if dtype is None and out is not None:
+            dtype = numpy.result_type(array.dtype, writable(method, out).dtype)
+        array = array if dtype is None else cast(array, as_dtype(dtype))
+        value = None
+        # NumPy's loop may round otherwise. A trace or another device cannot wait for it.
+        if array.device == "cpu" and watcher() is None:
+            with no_grad():
+                value = self._in_numpy(method, array, *args, **options)
+        result = getattr(_folding, method)(self, array, *args, **options)
+        if value is not None and _agree(value := as_tensor(value), result):
+            result = with_value(result, value)
+        return deliver(method, result, out, "unsafe")
 
     def reduce(
         self,
@@ -186,40 +297,37 @@ class Ufunc(FastCall):
         dtype: Any = None,
         out: Any = None,
         keepdims: bool = False,
+        *args: Any,
         **options: Any,
     ) -> Any:
-        out = out[0] if isinstance(out, tuple) else out
+        options |= dict(zip(("initial", "where")[: len(args)], args, strict=True))
+        if (out := single("reduce", out)) is Ellipsis:
+            return asarray(self.reduce(array, axis, dtype, None, keepdims, **options))
         method = REDUCERS.get(self.__name__)
-        if method in ("sum", "prod"):
+        # NumPy takes `initial=None` to mean the first element.
+        if options.get("initial", 0) is not None and method in ("sum", "prod"):
             return getattr(as_tensor(array), method)(axis, dtype, out, keepdims, **options)
-        if method and dtype is None and (method in ("max", "min") or "initial" not in options):
+        if dtype is None and (
+            method in ("max", "min") or (method in ("all", "any") and "initial" not in options)
+        ):
             return getattr(as_tensor(array), method)(axis, out, keepdims, **options)
-        if self._needs_folding(array, dtype) and not options:
-            from ops._folding import reduce
+        options |= {"dtype": dtype, "keepdims": keepdims}
+        return self._method("reduce", array, axis, out=out, **options)
 
-            return deliver("reduce", reduce(self, array, axis, keepdims), out, "unsafe")
-        return self._in_numpy("reduce", array, axis, dtype, out=out, keepdims=keepdims, **options)
-
-    def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
-        array, out = as_tensor(array), out[0] if isinstance(out, tuple) else out
+    def accumulate(self, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+        array, out = as_tensor(array), single("accumulate", out)
+        out = None if out is Ellipsis else out
         method = REDUCERS.get(self.__name__)
-        if method in ("sum", "prod") and array.ndim and axis is not None:
+        if method in ("sum", "prod") and array.ndim and type(axis) is int:
             return getattr(array, f"cum{method}")(axis, dtype, out)
-        if self._needs_folding(array, dtype):
-            from ops._folding import accumulate
-
-            return deliver("accumulate", accumulate(self, array, axis), out, "unsafe")
-        return self._in_numpy("accumulate", array, axis, dtype, out=out)
+        return self._method("accumulate", array, axis, dtype=dtype, out=out)
 
     def reduceat(
-        self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+        self, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
     ) -> Any:
-        out = out[0] if isinstance(out, tuple) else out
-        if self._needs_folding(array, dtype) and len(indices):
-            from ops._folding import reduce_at
-
-            return deliver("reduceat", reduce_at(self, array, indices, axis), out, "unsafe")
-        return self._in_numpy("reduceat", array, indices, axis, dtype, out=out)
+        out = single("reduceat", out)
+        out = None if out is Ellipsis else out
+        return self._method("reduceat", array, indices, axis, dtype=dtype, out=out)
 
 
 def ufunc(

@@ -4,9 +4,54 @@ import numpy
 import scipy.special
 
 from tests.ops.records import ALL, FLOATS, INTEGERS, Record
+from tests.support.points import Known, Smooth
 
 ONES = numpy.ones((2, 3))
 BAD_AXES = [(ValueError, (ONES, (2,), False, float)), (ValueError, (ONES, (0, 0), False, float))]
+
+
+INF, NAN = numpy.inf, numpy.nan
+
+
+def _whole(values, dtype="f8"):
+    return numpy.array(values, dtype), (0,), False, numpy.dtype(dtype)
+
+
+FACTORS = [
+    *[
+        Smooth(*_whole(x), order=3)
+        for x in ([0], [0, 2, 3], [0, 2, 0], [0, 0, 0, 2], [0] * 4, [1e-20, 2, -1e-17])
+    ],
+    Smooth(*_whole([0, 1j, 0, 2 - 1j], "c16")),
+    Smooth(numpy.arange(12.0).reshape(2, 3, 2) % 3, (2, 0), True, numpy.dtype("f8")),
+    Known(
+        *_whole([1e-30, 1e-20, 2], "f4"), gradients=[[2e-20, 2e-30, 0]], curvatures=[[2, 2, 1e-20]]
+    ),
+    Known(*_whole([1e200, 1e200, 1e-300]), gradients=[[1e-100, 1e-100, INF]]),
+    Known(*_whole([1e-200, 1e-100, 1e300, 1e200]), gradients=[[INF, 1e300, 1e-100, 1]]),
+    Known(*_whole([1e-200, 1e-200, 1e300, 2]), gradients=[[2e100, 2e100, 0, 1e-100]]),
+    Known(*_whole([1e-200j, 1e-200, 1e300, 2], "c16"), gradients=[[2e100, -2e100j, 0, -1e-100j]]),
+    Known(*_whole(range(600)), gradients=[[INF] + [0] * 599]),
+    Known(
+        numpy.array([[2, NAN], [0, 3]]),
+        (1,),
+        False,
+        numpy.dtype("f8"),
+        through=lambda np, products: np.where(np.isnan(products), 0, products),
+        gradients=[[[0, 0], [3, 0]]],
+        curvatures=[[[0, 0], [1, 1]]],
+    ),
+]
+TIES = [
+    Known(*_whole([2, 2, 2, 2]), gradients=[0.25], curvatures=[0]),
+    Known(*_whole([NAN, 2, NAN]), gradients=[[0.5, 0, 0.5]]),
+    Known(*_whole(numpy.ones(2**16), "f2"), gradients=[2**-16], ulps=0),
+]
+LEFT_OUT = [
+    Smooth(numpy.zeros(3), 0),
+    Smooth(numpy.array([0, -INF, 1]), 0, through=lambda np, result: result[::2]),
+    Smooth(numpy.array([[0, 1], [-INF, -INF], [NAN, 0]]), 1, through=lambda np, result: result[0]),
+]
 
 
 def _reduction(name, ufunc, low=-3, high=3, dtype=None, **fields):
@@ -63,7 +108,9 @@ def _normalising(name):
             yield numpy.array([[1000, 1001, -numpy.inf]], make.dtype), -1
 
     bad = [(numpy.exceptions.AxisError, (ONES, 2))]
-    return Record(name, reference, samples, INTEGERS + FLOATS, bad, ulps=32, cancels=True)
+    return Record(
+        name, reference, samples, INTEGERS + FLOATS, bad, ulps=32, cancels=True, points=LEFT_OUT
+    )
 
 
 def _with_holes(make):
@@ -78,7 +125,29 @@ def _with_holes(make):
         ]
 
 
+def _product_gradient(weights, x):
+    """From the definition: each running product, with one factor left out."""
+    wide = x.astype(numpy.promote_types(x.dtype, numpy.longdouble))
+    result, first = numpy.zeros_like(wide), x.shape[-1] - weights.shape[-1]
+    for place in range(x.shape[-1]):
+        others = wide.copy()
+        others[..., place] = 1
+        terms = weights * others.cumprod(-1)[..., first:]
+        result[..., place] = terms[..., max(place - first, 0) :].sum(-1)
+    return result.astype(x.dtype)
+
+
 RECORDS = [
+    Record(
+        "product_gradient",
+        _product_gradient,
+        lambda make: [(make(2, count), make(2, 5)) for count in (1, 3, 5)] + [(make(0), make(0))],
+        ("float32", "float64", "complex128"),
+        [(ValueError, (ONES, ONES[:, :2])), (ValueError, (ONES, ONES[0]))],
+        ulps=16,
+        cancels=True,
+        points=[Smooth(numpy.array([1.0, 0]), numpy.array([0.0, 2, 0, 0]))],
+    ),
     Record(
         "nan_extreme",
         lambda x, axes, keepdims, largest: (numpy.fmax if largest else numpy.fmin).reduce(
@@ -87,6 +156,9 @@ RECORDS = [
         _with_holes,
         FLOATS,
         [(ValueError, (ONES[:0], (0,), False, True))],
+        points=[
+            Known(numpy.array([2, NAN, 2, 1]), (0,), False, True, gradients=[[0.5, 0, 0.5, 0]])
+        ],
     ),
     Record(
         "count_nonzero",
@@ -94,9 +166,9 @@ RECORDS = [
         lambda make: [(make(make.n, 2).T,), (make(),), (make(0),), (make.special(),)],
     ),
     _reduction("sum", numpy.add, ulps=64, cancels=True),
-    _reduction("prod", numpy.multiply, low=-1, high=1.5, ulps=256, cancels=True),
-    _reduction("max", numpy.maximum, ulps=1),
-    _reduction("min", numpy.minimum, ulps=1),
+    _reduction("prod", numpy.multiply, low=-1, high=1.5, ulps=256, cancels=True, points=FACTORS),
+    _reduction("max", numpy.maximum, ulps=1, points=TIES),
+    _reduction("min", numpy.minimum, ulps=1, points=TIES),
     _reduction("all", numpy.logical_and, dtype=bool),
     _reduction("any", numpy.logical_or, dtype=bool),
     *[

@@ -3,10 +3,52 @@
 import numpy
 
 from tests.ops.records import COMPLEX, INTEGERS, REAL, Record
+from tests.support.points import Known, Smooth
 
 ONES = numpy.ones((2, 3))
 LAPACK = ("int16", "float32", "float64", *COMPLEX)
 NOT_SQUARE = [(numpy.linalg.LinAlgError, (ONES,))]
+
+
+def _only(key):
+    return lambda np, result: result[key]
+
+
+RUNNING_FACTORS = [
+    *[
+        Smooth(numpy.array(x), 0, order=3)
+        for x in ([0.0], [0.0, 0], [2.0, 0, 3, 0, 0, 1], [1e-20, 2, 1e-17], [0, 1j, 0, 2 - 1j])
+    ],
+    Smooth(numpy.arange(6.0).reshape(3, 2) % 3, 0),
+    Smooth(numpy.array([2, 0, numpy.nan, numpy.inf]), 0, through=_only(slice(2))),
+    Known(
+        numpy.array([1e-30, 1e-20, 2], "f4"), 0, through=_only(-1), gradients=[[2e-20, 2e-30, 0]]
+    ),
+    Known(
+        numpy.array([1e-200, 1e-200, 1e300, 1e300]), 0, gradients=[[numpy.inf] * 2 + [1e-100] * 2]
+    ),
+]
+SORTED_TIES = [
+    Known(
+        numpy.array([1.0, 0, 1]), 0, False, through=_only(1), gradients=[[1, 0, 0]], curvatures=[0]
+    )
+]
+_CORNER = numpy.array([0.0, 1, 2]), numpy.array([0.0, 1, 4])
+KNOTS = [
+    Known(1.0, *_CORNER, gradients=[3, [0, -3, 0], [0, 1, 0]]),
+    Known(2.0, *_CORNER, gradients=[3, [0, 0, -3], [0, 0, 1]]),
+    Known(numpy.inf, *_CORNER, gradients=[0, 0, [0, 0, 1]], curvatures=[0, 0, 0]),
+    Smooth(
+        numpy.array([0.5, 1.5, numpy.nan]),
+        _CORNER[0],
+        numpy.array([0, 1, numpy.nan]),
+        through=_only(0),
+    ),
+]
+GAPS = [
+    Smooth(numpy.array([1, 0, 2, numpy.nan]), numpy.array([2.0, 0]), mode, through=_only(slice(2)))
+    for mode in ("full", "same", "valid")
+]
 
 
 def _lines(make, *rest):
@@ -19,12 +61,13 @@ def _factors(make):
     return [*_lines(make)[1:], (x, 1)]
 
 
-def _ordering(name, reference):
+def _ordering(name, reference, **fields):
     return Record(
         name,
         lambda x, axis, stable: reference(x, axis, stable=stable),
         lambda make: _lines(make, True) + _lines(make, False),
         bad=[(IndexError, (ONES, 2, True))],
+        **fields,
     )
 
 
@@ -109,9 +152,13 @@ RECORDS = [
         "cumsum", lambda x, axis: x.cumsum(axis, x.dtype), _lines, bad=[(IndexError, (ONES, 2))]
     ),
     Record(
-        "cumprod", lambda x, axis: x.cumprod(axis, x.dtype), _factors, bad=[(IndexError, (ONES, 2))]
+        "cumprod",
+        lambda x, axis: x.cumprod(axis, x.dtype),
+        _factors,
+        bad=[(IndexError, (ONES, 2))],
+        points=RUNNING_FACTORS,
     ),
-    _ordering("sort", numpy.sort),
+    _ordering("sort", numpy.sort, points=SORTED_TIES),
     _ordering("argsort", numpy.argsort),
     Record(
         "searchsorted",
@@ -136,6 +183,7 @@ RECORDS = [
         _knots,
         dtypes=("float64",),
         bad=[(ValueError, (ONES, ONES[0], ONES[:, 0]))],
+        points=KNOTS,
     ),
     Record(
         "convolve",
@@ -147,6 +195,7 @@ RECORDS = [
         ],
         dtypes=INTEGERS + LAPACK[1:],
         bad=[(ValueError, (ONES, ONES, "full")), (ValueError, (ONES[0], ONES[0, :0], "full"))],
+        points=GAPS,
     ),
     Record(
         "draw",

@@ -1,0 +1,88 @@
+"""Derivatives at special points, for the functions that are written in operators."""
+
+import numpy
+import pytest
+
+import dispatch
+import ops
+from ops._factors import product_gradient
+from tests.support.points import Known, Smooth
+
+INF, NAN = numpy.inf, numpy.nan
+CONSTANT = numpy.array([[2.0, 2, 2], [1, 2, 4]])
+HOLES = numpy.array([[1, NAN, 3, 4], [NAN] * 4, [0, 2, INF, 5]])
+
+
+def first(np, result):
+    return result[0]
+
+
+def without_nan(np, result):
+    return np.where(np.isnan(result), 0, result)
+
+
+POINTS = {
+    "np.sinc(x)": [Smooth(x, order=3) for x in (0.0, -2e-16, 1e-6, 1 / numpy.pi, 1.0, 1e-9j)],
+    "np.angle(x)": [Known(x, gradients=[0], curvatures=[0]) for x in (0.0, 0j)] + [Smooth(1j)],
+    "np.vander(x, 4)": [Smooth(numpy.array([0, 1e-20, 2]), order=3)],
+    "np.nanprod(x)": [Smooth(numpy.array([0, NAN, 0, 2]), order=3)],
+    "np.prod(x, 1, initial=y)": [Smooth(CONSTANT - 2, y, order=3) for y in (0.0, 2.0)],
+    "np.prod(x, where=[True, False, True, True])": [Smooth(numpy.array([0, NAN, 0, 2]))],
+    "np.max(x, initial=y, where=[True, False, False])": [
+        Known(numpy.ones(3), 1.0, gradients=[[0.5, 0, 0], 0.5])
+    ],
+    "np.var(x, 1)": [Smooth(CONSTANT), Smooth(CONSTANT * 1j)],
+    **{
+        f"np.{name}(x, 1)": [
+            Known(CONSTANT, through=first, gradients=[0], curvatures=[0]),
+            Smooth(CONSTANT, through=lambda np, result: result[1]),
+        ]
+        for name in ("std", "nanstd")
+    },
+    **{
+        f"np.{name}(x, axis=1)": [Smooth(HOLES, through=first)]
+        for name in ("nanmean", "nanvar", "nanmax", "nanmedian", "nancumprod", "nansum")
+    },
+    "np.std(x, 1, where=np.isfinite(x))": [Smooth(HOLES, through=without_nan)],
+    "np.ptp(x)": [Known(CONSTANT[0], gradients=[0])],
+    "np.average(x, weights=y)": [Smooth(CONSTANT[1], numpy.array([0.0, 1, 0]))],
+    "np.cov(x)": [Smooth(CONSTANT)],
+    # Rounding takes this correlation past 1, where it is clipped.
+    "np.corrcoef(x, y)": [Smooth(CONSTANT[1] * k, CONSTANT[1] * 0.7) for k in (1, 3, -1.1)],
+    "np.corrcoef(x)[1:, 1:]": [Smooth(numpy.vstack([CONSTANT, [3, 1, 0]]))],
+    "np.median(x)": [Known(numpy.array([1.0, 1, 1, 0, 2]), gradients=[[0, 1, 0, 0, 0]])],
+    "np.quantile(x, [0, 1])": [Smooth(CONSTANT[1])],
+    "np.partition(x, 1)": [Known(numpy.array([0.0, -0.0, 0.0, -0.0, -1]), gradients=[1])],
+    "np.gradient(x, y)": [Smooth(numpy.array([0.1, 0.7, 0.3, 0.9]), numpy.arange(4.0) * 3)],
+    "np.clip(x, 0, None), np.clip(x, None, 0), x.clip(0, 1)": [Known(0.0, gradients=[3])],
+    "np.divmod(x, y, out=(x * 0, x * 0))": [Smooth(CONSTANT, 0.7)],
+    "np.hypot.reduce(x), np.hypot.reduce(x[:1]), np.hypot.reduceat(x, [0, 1])": [
+        Smooth(-CONSTANT[1])
+    ],
+    "np.logaddexp.reduce(x, None, where=x < 3, initial=y)": [Smooth(CONSTANT, 0.5)],
+    "np.add.reduceat(x, [0, 9]), np.subtract.accumulate(x)": [Smooth(1 / numpy.arange(1.0, 30))],
+}
+
+
+@pytest.mark.parametrize(
+    ("call", "point"), [(call, point) for call, points in POINTS.items() for point in points]
+)
+def test_derivatives_are_right_at_special_points(call, point):
+    def under(np):
+        return lambda x, y=None: eval(call, {"np": np, "x": x, "y": y})
+
+    point.check(under(ops), under(numpy))
+
+
+def test_a_fold_has_the_gradient_of_the_value_that_it_gives():
+    """Some of NumPy's builds skip the middle element here."""
+    x = ops.array([2.0, 3, 2], requires_grad=True)
+    result = ops.power.reduce(x)
+    result.backward()
+    assert (result.item(), x.grad[0].item()) == (64, 6 * 2**5)
+
+
+def test_the_gradient_of_a_product_has_a_form_for_every_device():
+    weights, x = ops.array([[1.0, 0, 2]]), ops.array([[3.0, 0, 5, 0, 7]])
+    assert product_gradient(weights, x).tolist() == [[0, 15, 0, 0, 0]]
+    dispatch.opcheck(product_gradient, (weights, x), checks=["kernels"])
