@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -12,61 +10,11 @@ import numpy
 from dispatch import Library
 from dispatch.expression import register_primitive
 from dispatch.keys import registry_lock
-from ops import _elementwise as e
-from ops._tensor import Tensor
+from ops._foreign_derivatives import DERIVATIVES
 from ops._ufunc import UFUNCS, Ufunc
 
 _library = Library("ufuncs", trusted=True)
 _known: dict[numpy.ufunc, Ufunc | None] = {}
-
-
-def _zero() -> int:
-    return 0
-
-
-def _if_chosen(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
-    return e.select_where(x == out, e.select_where(y == out, 0.5 * grad, grad), 0)
-
-
-def _special(name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = getattr(sys.modules["scipy.special"], name)
-    return function
-
-
-def _density(x: Tensor) -> Any:
-    return e.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-
-
-_SELECTION = {"x": _if_chosen, "y": lambda grad, x, y, out: _if_chosen(grad, y, x, out)}
-_DERIVATIVES: dict[tuple[str, str], Any] = {
-    ("numpy", "fmax"): _SELECTION,
-    ("numpy", "fmin"): _SELECTION,
-    ("numpy", "float_power"): {
-        "x": lambda x, y: e.chain(y, numpy.float_power(x, y - 1)),
-        "y": lambda x, out: e.chain(out, e.log(x, dtype=out.dtype)),
-    },
-    ("numpy", "heaviside"): {"x": _zero, "y": lambda grad, x: e.select_where(x == 0, grad, 0)},
-    ("numpy", "ldexp"): {"x": lambda grad, y: numpy.ldexp(grad, y)},
-    ("numpy", "logaddexp2"): {
-        "x": lambda x, out: e.exp2(x - out),
-        "y": lambda y, out: e.exp2(y - out),
-    },
-    ("numpy", "nextafter"): {"x": lambda grad: grad, "y": _zero},
-    ("numpy", "spacing"): _zero,
-    ("scipy", "erf"): lambda x: e.exp(-x * x) * (2 / math.sqrt(math.pi)),
-    ("scipy", "erfc"): lambda x: e.exp(-x * x) * (-2 / math.sqrt(math.pi)),
-    ("scipy", "erfinv"): lambda out: e.exp(out * out) * (math.sqrt(math.pi) / 2),
-    ("scipy", "expit"): lambda out: out * (1 - out),
-    ("scipy", "gamma"): lambda x, out: out * _special("psi")(x),
-    ("scipy", "gammaln"): lambda x: _special("psi")(x),
-    ("scipy", "i0"): lambda x: _special("i1")(x),
-    ("scipy", "j0"): lambda x: -_special("j1")(x),
-    ("scipy", "log_expit"): lambda x: e.sigmoid(-x),
-    ("scipy", "logit"): lambda x: 1 / (x * (1 - x)),
-    ("scipy", "ndtr"): _density,
-    ("scipy", "ndtri"): lambda out: 1 / _density(out),
-    ("scipy", "xlogy"): {"x": lambda y: e.log(y), "y": lambda x, y: e.chain(x, e.divide(1, y))},
-}
 
 
 def _home(ufunc: numpy.ufunc) -> str:
@@ -86,7 +34,7 @@ def _define(ufunc: numpy.ufunc) -> Ufunc | None:
     is_named = name.isascii() and name.isidentifier()
     if ufunc.nout != 1 or ufunc.signature or ufunc.nin > 6 or not (is_numeric and is_named):
         return None
-    derivative, operands = _DERIVATIVES.get((home, name)), "xyzuvw"[: ufunc.nin]
+    derivative, operands = DERIVATIVES.get((home, name)), "xyzuvw"[: ufunc.nin]
     if home != "numpy":
         name = f"scipy_{name}" if home == "scipy" else f"{name}_{len(_known)}"
     op = _library.define(

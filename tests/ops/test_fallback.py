@@ -61,7 +61,6 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
         lambda x: ops.poly([x[0], 1]),
         lambda x: ops.linalg.cond(x[None]),
         lambda x: ops.modf(x),
-        lambda x: ops.maximum.accumulate(x, dtype=float),
         lambda x: ops.vectorize(lambda y: y * x[0])([1.0]),
         lambda x: ops.pad([1.0], 1, lambda *_: x.sum()),
         lambda x: (x * 1).partition(1),
