@@ -23,6 +23,9 @@ _STENCIL_INPUTS = 4
 _WORTH_FETCHING = 1 << 20
 # The rows and columns of a block, where operands disagree about which axis is fastest.
 _BLOCK = (32, 32)
+# Blocks pay from this many elements, if neighbours in a row lie this many bytes apart.
+_WORTH_BLOCKS = 1 << 14
+_FAR_STRIDE = 256
 
 
 class Reach(IntEnum):
@@ -120,9 +123,11 @@ def _blocked(loop: Loop) -> list[Loop]:
         axis
         for operand in operands
         for axis, stride in enumerate(operand.strides[:-1])
-        if 0 < abs(stride) <= 16 and abs(operand.strides[-1]) >= 256 and loop.shape[axis] >= height
+        if 0 < abs(stride) <= 16
+        and abs(operand.strides[-1]) >= _FAR_STRIDE
+        and loop.shape[axis] >= height
     ]
-    if loop.reductions or not across or loop.shape[-1] < width or loop.size < 1 << 14:
+    if loop.reductions or not across or loop.shape[-1] < width or loop.size < _WORTH_BLOCKS:
         return [loop]
     axis = across[0]
     rows, columns = loop.shape[axis], loop.shape[-1]

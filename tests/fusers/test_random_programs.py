@@ -1,41 +1,43 @@
-"""Random programs of views, writes, reductions and reads give NumPy's values and strides."""
+"""A seeded slice of the fuzzer: random time loops give NumPy's values, and right gradients."""
 
-import numpy
 import pytest
 
 import fusers
-import ops
-from tests.support.programs import LARGE_SHAPES, run_program
+from tests.fusers import fuzz
 
 
-def moving_strides(x):
-    return [stride for stride, size in zip(x.strides, x.shape, strict=True) if size > 1]
+def check(seed, way):
+    script = fuzz.script_for(seed, way)
+    try:
+        fuzz.check(script)
+    except Exception as error:
+        error.add_note(script)
+        raise
 
 
-def check(seed, **options):
-    expected, expected_reads = run_program(numpy, seed, **options)
-    live, reads = run_program(ops, seed, **options)
-    if seed % 2:
-        fusers.evaluate(live)
-    for got, wanted in zip(live + reads, expected + expected_reads, strict=True):
-        numpy.testing.assert_array_equal(numpy.asarray(got), wanted, strict=True)
-    assert list(map(moving_strides, live)) == list(map(moving_strides, expected))
+@pytest.mark.parametrize(("way", "count"), [("plain", 100), ("jit", 40), ("gradients", 120)])
+def test_time_loops_agree_with_numpy(way, count):
+    fusers.reset_stats()
+    for seed in range(count):
+        check(seed, way)
+    assert fusers.stats().launches > 2 * fusers.stats().plans > 0, "plans are reused"
 
 
-@pytest.mark.parametrize("first", range(0, 600, 50))
-def test_first_tier_matches_numpy(first, compile_mode):
-    compile_mode("never")
-    for seed in range(first, first + 50):
-        check(seed)
+@pytest.mark.parametrize("seed", range(2))
+def test_compiled_time_loops_agree_with_numpy(seed):
+    fusers.reset_stats()
+    check(seed, "compiled")
+    assert fusers.stats().compiled_launches
 
 
-def test_large_arrays_match_numpy(compile_mode):
-    compile_mode("never")
-    for seed in range(100):
-        check(seed, shapes=LARGE_SHAPES)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_second_tier_matches_numpy(seed, compile_mode):
-    compile_mode("wait")
-    check(seed)
+@pytest.mark.parametrize(
+    "script",
+    [
+        "see(xp.ones(3) + (xp is numpy))",
+        "keep(xp.ones(3, 'f4' if xp is numpy else 'f8'))",
+        "descend(lambda x: score(x + (xp is numpy), 0), [data(0, (5,), 'f8')], 1, 'backward', 0)",
+    ],
+)
+def test_the_fuzzer_notices_a_difference(script):
+    with pytest.raises(AssertionError):
+        fuzz.check(script)

@@ -4,6 +4,7 @@ A `Writer` runs each line under NumPy as it goes, so it knows the shapes that th
 Lines are text so that a failure can be printed as a program.
 """
 
+import functools
 import math
 
 import numpy
@@ -15,11 +16,17 @@ MEDIUM = [(513,), (19, 27), (3000,), (40, 70), (600, 3), (3, 900), (9, 20, 12), 
 LARGE = [(32_769,), (260, 300), (2, 40_000), (50, 30, 28), (140_000,), (380, 400), (70_000, 4)]
 
 
+@functools.lru_cache(64)
+def _whole_numbers(seed, shape):
+    return numpy.random.default_rng(seed).integers(-9, 10, shape, "i1")
+
+
 def data(seed, shape, dtype, order="C"):
     """Small whole numbers."""
-    parts = numpy.random.default_rng(seed).integers(-9, 10, (2, *shape))
-    whole = parts[0] + 1j * parts[1] if numpy.dtype(dtype).kind == "c" else parts[0]
-    return numpy.asarray(whole).astype(dtype, order=order)
+    array = _whole_numbers(seed, shape).astype(dtype, order=order)
+    if array.dtype.kind == "c":
+        array.imag = _whole_numbers(seed + 1000, shape)
+    return array
 
 
 def places(seed, length, shape):
@@ -27,7 +34,7 @@ def places(seed, length, shape):
 
 
 def mask(seed, shape):
-    return numpy.asarray(numpy.random.default_rng(seed).random(shape) < (seed % 9 + 1) / 10)
+    return numpy.asarray(_whole_numbers(seed + 2000, shape) < 2 * (seed % 9) - 7)
 
 
 def namespace(xp):
@@ -54,6 +61,11 @@ def namespace(xp):
     }
 
 
+@functools.lru_cache(4096)
+def _compiled(expression):
+    return compile(expression, "<expression>", "eval")
+
+
 def overlaps_itself(array):
     if array.flags.forc or not array.size:
         return False
@@ -63,16 +75,17 @@ def overlaps_itself(array):
 
 
 class Writer:
-    """With `smooth`, every line is differentiable."""
+    """With `smooth`, every line is differentiable. With `steady`, no shape depends on values.
+    `shift` moves every slice, index and roll along its axis, and changes no size."""
 
-    def __init__(self, rng, smooth=False):
-        self.rng, self.smooth = rng, smooth
+    def __init__(self, rng, smooth=False, steady=False, shift=0):
+        self.rng, self.smooth, self.steady, self.shift = rng, smooth, steady or smooth, shift
         self.names = namespace(numpy)
         self.live, self.lines = [], []
 
     def value(self, text):
         with numpy.errstate(all="ignore"):
-            return eval(text, self.names)
+            return eval(_compiled(text), self.names)
 
     def run(self, line):
         self.lines.append(line)
@@ -109,10 +122,22 @@ class Writer:
             ]
         )
 
+    def _shifted_slice(self, size):
+        text = self._slice(size)
+        span = self.shift and range(size)[self.value(f"numpy.s_[{text}]")]
+        if not span:
+            return text
+        low, high = sorted((span[0], span[-1]))
+        move = (low + self.shift) % (size - high + low) - low
+        stop = span[-1] + move + (1 if span.step > 0 else -1)
+        return f"{span.start + move}:{stop if stop >= 0 else ''}:{span.step}"
+
+    def _index(self, size):
+        return str((self.rng.randrange(2 * size) + self.shift) % (2 * size) - size)
+
     def _entries(self, shape):
-        rng = self.rng
         return [
-            str(rng.randrange(-size, size)) if size and rng.random() < 0.15 else self._slice(size)
+            self._index(size) if self.rng.random() < 0.15 and size else self._shifted_slice(size)
             for size in shape
         ]
 
@@ -126,12 +151,12 @@ class Writer:
         return ", ".join(entries)
 
     def element_key(self, shape):
-        return ", ".join(str(self.rng.randrange(-size, size)) for size in shape) or "()"
+        return ", ".join(map(self._index, shape)) or "()"
 
     def array_key(self, x):
         rng, shape = self.rng, self.value(x).shape
         kind = rng.randrange(8)
-        if kind == 0 and not self.smooth:
+        if kind == 0 and not self.steady:
             return f"{x}.real > {rng.randint(-5, 5)}"
         if kind < 3 or not shape or 0 in shape:
             return f"mask({self.seed()}, {shape[: rng.randint(min(len(shape), 1), len(shape))]})"
@@ -172,6 +197,8 @@ class Writer:
             return f"{x}.view()"
         if kind in "iu":
             dtype = rng.choice(["u1", "i2", "i4", "i8", f"u{array.itemsize}"])
+        elif array.itemsize == 2:
+            return f"{x}.view()"
         else:
             dtype = f"f{array.itemsize // 2}" if kind == "c" else f"c{array.itemsize * 2}"
         try:
@@ -235,7 +262,7 @@ class Writer:
             wanted = [1 if rng.random() < 0.05 else k for k in shape[len(shape) - array.ndim :]]
             if all(size >= k for size, k in zip(array.shape, wanted, strict=True)):
                 starts = [
-                    rng.choice([0, size - k, min(1, size - k)])
+                    (rng.choice([0, size - k, min(1, size - k)]) + self.shift) % (size - k + 1)
                     for size, k in zip(array.shape, wanted, strict=True)
                 ]
                 spans = [f"{start}:{start + k}" for start, k in zip(starts, wanted, strict=True)]
@@ -257,6 +284,9 @@ class Writer:
             y, kind = self.operand(array.shape, array.dtype), array.dtype.kind
             along = f"axis={rng.randrange(array.ndim)}, keepdims=True" if array.ndim else ""
             choices = [f"xp.where(mask({self.seed()}, {array.shape}), {x}, {y})"]
+            if array.ndim:
+                steps = rng.choice([1, -1, 3]) + self.shift
+                choices += [f"xp.roll({x}, {steps}, {rng.randrange(array.ndim)})"]
             if kind == "b":
                 choices += [f"xp.bitwise_xor({x}, {y})", f"xp.bitwise_or({x}, {y})", f"(~{x})"]
             else:
@@ -272,19 +302,58 @@ class Writer:
             x = rng.choice(choices)
         return x
 
-    def result(self):
-        """An expression whose value is a new array."""
-        rng, x = self.rng, self.any_array()
-        array, kind = self.value(x), rng.randrange(10)
+    def _joined(self, x):
+        """A stack or a concatenation of `x`, of its like, and of formulas of it."""
+        rng, array = self.rng, self.value(x)
+        if array.size > 100_000 or array.ndim > 4:
+            return self.formula(x)
+        pieces = [x]
+        for _ in range(rng.randint(1, 2)):
+            like = self.operand(array.shape, array.dtype)
+            fits = numpy.shape(self.value(like)) == array.shape and "[" in like
+            pieces.append(like if rng.random() < 0.6 and fits else self.formula(x))
+        rng.shuffle(pieces)
+        name = "concatenate" if rng.random() < 0.5 and array.ndim else "stack"
+        return f"xp.{name}([{', '.join(pieces)}], {rng.randrange(array.ndim + (name == 'stack'))})"
+
+    def _reduced(self, x):
+        """Unless smooth, the terms of a sum are so small that every order gives the same."""
+        rng, array = self.rng, self.value(x)
+        if not (array.size and array.ndim):
+            return self.formula(x)
+        axes = tuple(rng.sample(range(array.ndim), rng.randint(1, array.ndim)))
+        along = f"axis={axes}, keepdims={rng.random() < 0.5 or len(axes) == array.ndim}"
+        if self.smooth:
+            return f"{x}.mean({along})"
+        choices = [f"{x}.any({along})", f"({x} != 1).all({along})"]
+        if array.dtype.kind == "c":
+            return rng.choice([*choices, f"{x}.sum({along}, dtype='c16')"])
+        choices += [f"{x}.max({along})", f"{x}.min({along})"]
+        choices += [f"xp.where({x} > 0, -1, 1).prod({along})", f"({x} > 0).sum({along})"]
+        return rng.choice([*choices, *[f"xp.clip({x}, 0, 9).sum({along}, dtype='f8')"] * 2])
+
+    def result(self, x=None):
+        """An expression whose value is a new array, or a view of one."""
+        rng, x = self.rng, x or self.any_array()
+        array, kind = self.value(x), rng.randrange(16)
         if kind == 0:
             return f"{x}.copy({rng.choice('CFK')!r})"
         if kind == 1:
             return f"{x}[{self.array_key(x)}]"
-        if kind == 2 and array.ndim and array.size < 100_000:
-            return f"xp.concatenate([{x}, {self.formula(x)}], {rng.randrange(array.ndim)})"
-        if kind == 3:
+        if kind == 2:
             return f"xp.{rng.choice(['zeros', 'ones'])}_like({x})"
-        return self.formula(self.view(x) if kind == 4 else x)
+        if kind in (3, 4, 5):
+            return self._joined(x)
+        if kind in (6, 7):
+            return self._reduced(self.formula(x) if kind == 6 else x)
+        if kind == 8 and array.dtype.kind != "c" and not self.smooth:
+            return f"xp.clip({x}, 0, 9).astype({rng.choice(['f8', 'f4', 'f2', 'i4', 'u1', '?'])!r})"
+        if kind in (9, 10, 11):
+            x = self.result(x)
+            for _ in range(rng.randint(1, 2)):
+                x = self.view(x) if isinstance(self.value(x), numpy.ndarray) else x
+            return x
+        return self.formula(self.view(x) if kind == 12 else x)
 
     def _source(self, target):
         array = self.value(target)
