@@ -108,10 +108,6 @@ def is_inlined(instruction: Instruction, dtypes: list[DType]) -> bool:
     return _template(instruction, dtypes) is not None
 
 
-def _variable_type(dtype: DType) -> str:
-    return "bint" if dtype.kind == "b" else _C_TYPES[tag(dtype)]
-
-
 def _declarations() -> list[str]:
     lines = ["from libc.stdint cimport *", "", 'cdef extern from "functions.h" nogil:']
     lines += ["    float kf_float_i4(uint32_t)", "    double kf_double_u8(uint64_t)"]
@@ -144,10 +140,15 @@ def _statement(lowered: Lowered, value: int) -> str:
     template = _template(instruction, lowered.dtypes) or ""
     for name in ("where", "maximum", "minimum"):
         template = template.replace(f"kf_{name}(", f"kf_{name}_{tag(dtype)}(")
-    names = [f"v{operand}" for operand in instruction.operands]
+    # A view can make a boolean of any byte. Moving one keeps the byte, and any other use tests it.
+    tested = {"copy": 0, "where": 1}.get(instruction.name, len(instruction.operands))
+    names = [
+        f"<uint8_t>(v{k} != 0)" if place < tested and lowered.dtypes[k].kind == "b" else f"v{k}"
+        for place, k in enumerate(instruction.operands)
+    ]
     suffix, top = "f" * (tag(dtype) == "f4"), 8 * dtype.itemsize - 1
     text = template.format(*names, f=suffix, type=_C_TYPES[tag(dtype)], top=top)
-    return f"v{value} = <{_variable_type(instruction.dtype)}>({text})"
+    return f"v{value} = <{_C_TYPES[tag(instruction.dtype)]}>({text})"
 
 
 def _literal(dtype: DType, bits: bytes) -> tuple[str, str]:
@@ -165,7 +166,7 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
     def load(value: int, index: str) -> str:
         if value in constants:
             return f"v{value} = {_literal(dtypes[value], constants[value])[1]}"
-        return f"v{value} = r{registers[value]}[{index}]{' != 0' * (dtypes[value].kind == 'b')}"
+        return f"v{value} = r{registers[value]}[{index}]"
 
     # Every load comes before any store, so an output may share a register with an input.
     body = [load(value, "i") for value in unit.reads if not lowered.uniform[value]]
@@ -189,7 +190,7 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
         "",
         f"cdef inline void {name}(Py_ssize_t count, {parameters}) noexcept nogil:",
         "    cdef Py_ssize_t i, start, stop",
-        *[f"    cdef {_variable_type(dtypes[k])} v{k}" for k in (*unit.reads, *unit.values)],
+        *[f"    cdef {_C_TYPES[tag(dtypes[k])]} v{k}" for k in (*unit.reads, *unit.values)],
         *[f"    {load(value, '0')}" for value in unit.reads if lowered.uniform[value]],
         *[f"    {line}" for line in loop],
     ]
