@@ -7,18 +7,8 @@ from dispatch.layout cimport MAX_RANK, Layout, ordered, same_layout, same_shape
 from dispatch.pointwise cimport Form
 from dispatch.storage cimport Value, allocate, copied
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
-from fusers.cpu.program cimport Code, InnerLoop, Program, move_tile, run_code
-from fusers.cpu.stage cimport (
-    FLAT,
-    Fold,
-    Lane,
-    Operand,
-    RowFold,
-    Shape,
-    needs_own_chunk,
-    run_units,
-    set_split,
-)
+from fusers.cpu.program cimport Code, Program, move_tile, run_code
+from fusers.cpu.stage cimport FLAT, Fold, Lane, Operand, Shape, make_fold, run_units, set_split
 
 from numpy import can_cast
 
@@ -132,17 +122,14 @@ cdef class Immediate(Fuser):
                 order[ndim] = axis
                 ndim += 1
         cdef Layout in_order = ordered(ndim, layout.dims, order, code)
-        if needs_own_chunk(split[2]) or not same_layout(layout, in_order):
+        if not same_layout(layout, in_order):
             operand = copied(operand, in_order)
-        cdef Fold fold = Fold(
-            0, 1, in_order.itemsize,
-            <InnerLoop><size_t>known[0], <void*><size_t>known[1], <RowFold><size_t>known[2],
-        )
+        cdef Fold fold = make_fold(0, 1, in_order.itemsize, known)
         fold_in_stages(&fold, operand, split, result)
         return DONE
 
 
-cdef tuple fold_for(str name, object source, object target):
+cdef object fold_for(str name, object source, object target):
     """Empty if NumPy's cast might differ from that of a loop."""
     if target.kind != "b" and not can_cast(source, target):
         return ()
@@ -154,15 +141,16 @@ cdef int fold_in_stages(Fold* fold, Value source, const Py_ssize_t* split, Value
     cdef Code nothing = Code(NULL, 0, 0, 0, 0)
     cdef char* slots[2]
     cdef Lane lane = Lane(&slots[0], NULL, <char*>tiles)
-    cdef Py_ssize_t size
+    cdef Py_ssize_t size, rows = split[1]
     cdef Value target = None
     cdef Shape shape
     memset(&shape, 0, sizeof(Shape))
     shape.operands, shape.operand_count, shape.folds, shape.fold_count = &flat, 1, fold, 1
-    shape.widest, shape.spans = fold.itemsize, split[1]
+    shape.widest = fold.itemsize
     while target is not result:
-        set_split(&shape, split[0], shape.spans, split[2])
-        size = shape.outer * shape.spans * shape.inner
+        set_split(&shape, split[0], rows, split[2])
+        rows = shape.spans * fold.parts
+        size = shape.outer * rows * shape.inner
         target = result
         if shape.spans > 1:
             target = allocate(result.device, ordered(1, &size, NULL, result.layout.code))

@@ -9,6 +9,7 @@ import functools
 import numpy
 
 from dispatch.expression import PRIMITIVES
+from fusers.cpu.folding import Folding
 
 cnp.import_array()
 cnp.import_ufunc()
@@ -18,13 +19,22 @@ cdef extern from "loops.h":
         const char* name
         const char* dtype
         void* loop
-        void* fold
         bint fma
     const void* kf_casts[14][14]
     const void* kf_copies[5]
     const void* kf_wheres[5]
     const Named kf_named[]
     bint kf_has_fma()
+
+cdef extern from "folds.h":
+    ctypedef struct Folds "__typeof__(kf_folds[0])":
+        const char* name
+        const char* dtype
+        void* over_rows
+        void* mend
+        void* add_row
+        void* join
+    const Folds kf_folds[]
 
 HAS_FMA = kf_has_fma()
 
@@ -40,8 +50,13 @@ while kf_named[_place].name != NULL:
     _key = (kf_named[_place].name.decode(), kf_named[_place].dtype.decode())
     if HAS_FMA or not kf_named[_place].fma:
         named_loops[_key] = <size_t>kf_named[_place].loop
-    named_folds[_key] = <size_t>kf_named[_place].fold
     _place += 1
+cdef const Folds* _folds = kf_folds
+while _folds.name != NULL:
+    named_folds[_folds.name.decode(), _folds.dtype.decode()] = (
+        <size_t>_folds.over_rows, <size_t>_folds.mend, <size_t>_folds.add_row, <size_t>_folds.join
+    )
+    _folds += 1
 
 
 @functools.cache
@@ -73,8 +88,9 @@ cdef tuple ufunc_loop(str name, tuple dtypes):
 
 @functools.cache
 def find_fold(str name, dtype):
-    """The addresses of a reduction's loop, its data, and our own reduction over rows. Where that
-    is 0 the loop is NumPy's, which reduces a row when its result has stride 0."""
-    over_rows = named_folds.get((name, tag(dtype)), 0)
+    """The routines of the reduction `name`, in `dtype`."""
+    over_rows, mend, add_row, join = named_folds.get((name, tag(dtype)), (0, 0, 0, 0))
     dtypes = (dtype,) * 3
-    return *(find_loop(name, dtypes) if over_rows else ufunc_loop(name, dtypes)), over_rows
+    combine, data = find_loop(name, dtypes) if over_rows else ufunc_loop(name, dtypes)
+    in_order = dtype.kind in "fc" and not mend
+    return Folding(combine, data, over_rows, mend, add_row, join, in_order, 2 if add_row else 1)

@@ -1,4 +1,4 @@
-/* The first tier's inner loops that NumPy does not lend: casts, selection, fills and sums. Also the
+/* The first tier's inner loops that NumPy does not lend: casts, selection and fills. Also the
 math functions that it computes slowly, and real arithmetic, whose checks cost it much on a tile.
 
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
@@ -125,70 +125,11 @@ KF_MOVES(kf_u16, 16)
 static const kf_loop kf_copies[5] = {kf_copy_1, kf_copy_2, kf_copy_4, kf_copy_8, kf_copy_16};
 static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_where_8, kf_where_16};
 
-/* Folds each of `rows` rows of `n` elements to one. The tree depends on `n` alone: no lane takes
-   more than 16 terms in a row, as in NumPy's pairwise sum, whatever the width of the vectors. */
-typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target);
-
-#define KF_LANES(T, lanes, start, combine)                                                \
-    {                                                                                     \
-        T lane[lanes];                                                                    \
-        for (int k = 0; k < lanes; k++) lane[k] = combine(start, x[k]);                   \
-        for (i = lanes; i + lanes <= n; i += lanes)                                       \
-            for (int k = 0; k < lanes; k++) lane[k] = combine(lane[k], x[i + k]);         \
-        for (; i + 8 <= n; i += 8)                                                        \
-            for (int k = 0; k < 8; k++) lane[k] = combine(lane[k], x[i + k]);             \
-        if (lanes == 64) {                                                                \
-            for (int k = 0; k < lanes / 2; k++) lane[k] = combine(lane[k], lane[k + lanes / 2]); \
-            for (int k = 0; k < lanes / 4; k++) lane[k] = combine(lane[k], lane[k + lanes / 4]); \
-            for (int k = 0; k < lanes / 8; k++) lane[k] = combine(lane[k], lane[k + lanes / 8]); \
-        }                                                                                 \
-        for (int k = 0; k < 4; k++) lane[k] = combine(lane[k], lane[k + 4]);              \
-        lane[0] = combine(lane[0], lane[2]);                                              \
-        lane[1] = combine(lane[1], lane[3]);                                              \
-        total = combine(lane[0], lane[1]);                                                \
-    }
-#define KF_FOLD(name, T, Bits, start, combine)                                            \
-    KF_INLINE T name##_block(const T *x, Py_ssize_t n) {                                  \
-        Py_ssize_t i = 1;                                                                 \
-        T total = combine(start, x[0]);                                                   \
-        if (n >= 64) KF_LANES(T, 64, start, combine)                                      \
-        else if (n >= 8) KF_LANES(T, 8, start, combine)                                   \
-        for (; i < n; i++) total = combine(total, x[i]);                                  \
-        if (start == 0) return total;                                                     \
-        Bits unordered = 0;                                                               \
-        for (i = 0; i < n; i++) unordered |= -(Bits)(x[i] != x[i]);                       \
-        return unordered ? (T)NAN : total;                                                \
-    }                                                                                     \
-    KF_INLINE void name##_short(const T *x, Py_ssize_t rows, Py_ssize_t n, T *restrict totals) { \
-        for (Py_ssize_t row = 0; row < rows; row++) totals[row] = name##_block(x + row * n, n);  \
-    }                                                                                     \
-    KF_VECTOR static void name(const char *source, Py_ssize_t rows, Py_ssize_t n, char *target) { \
-        /* With a length that it knows, the compiler folds a vector of rows at once. */   \
-        if (n == 2) name##_short((const T *)source, rows, 2, (T *)target);                \
-        else if (n == 3) name##_short((const T *)source, rows, 3, (T *)target);           \
-        else if (n == 4) name##_short((const T *)source, rows, 4, (T *)target);           \
-        else for (Py_ssize_t row = 0; row < rows; row++) {                                     \
-            const T *x = (const T *)source + row * n;                                     \
-            T total = 0;                                                                  \
-            for (Py_ssize_t done = 0; done < n; done += 1024) {                           \
-                T part = name##_block(x + done, n - done < 1024 ? n - done : 1024);       \
-                total = !done ? part : total != total ? total : combine(total, part);     \
-            }                                                                             \
-            ((T *)target)[row] = total;                                                   \
-        }                                                                                 \
-    }
-#define kf_add(a, b) ((a) + (b))
-/* One instruction each, which can lose a NaN in `a`. So their folds look for NaN apart. */
-#define kf_larger(a, b) ((a) > (b) ? (a) : (b))
-#define kf_smaller(a, b) ((a) < (b) ? (a) : (b))
 /* NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
 #define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : (b))
 #define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : (b))
 
-#define KF_FLOATS(T, tag, Bits)                                                           \
-    KF_FOLD(kf_fold_add_##tag, T, Bits, (T)0, kf_add)                                     \
-    KF_FOLD(kf_fold_maximum_##tag, T, Bits, (T)-INFINITY, kf_larger)                      \
-    KF_FOLD(kf_fold_minimum_##tag, T, Bits, (T)INFINITY, kf_smaller)                      \
+#define KF_FLOATS(T, tag)                                                                 \
     KF_VECTOR KF_LOOP(kf_add_##tag) { KF_EACH_PAIR(T, 0, out[i] = x + y) }                \
     KF_VECTOR KF_LOOP(kf_subtract_##tag) { KF_EACH_PAIR(T, 0, out[i] = x - y) }           \
     KF_VECTOR KF_LOOP(kf_multiply_##tag) { KF_EACH_PAIR(T, 0, out[i] = x * y) }           \
@@ -197,8 +138,8 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
     KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
     KF_VECTOR KF_LOOP(kf_minimum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_minimum(x, y)) }
-KF_FLOATS(float, f4, uint32_t)
-KF_FLOATS(double, f8, uint64_t)
+KF_FLOATS(float, f4)
+KF_FLOATS(double, f8)
 
 #define KF_UNARY(name, T, function)                                                       \
     KF_VECTOR KF_LOOP(name) {                                                             \
@@ -227,35 +168,35 @@ KF_SINE(kf_cos_loop, 1, cos)
 
 #include "remainders.h"
 
-static const struct { const char *name, *dtype; kf_loop loop; kf_fold fold; int fma; } kf_named[] = {
-    {"add", "f4", kf_add_f4, kf_fold_add_f4, 0},
-    {"add", "f8", kf_add_f8, kf_fold_add_f8, 0},
-    {"subtract", "f4", kf_subtract_f4, NULL, 0},
-    {"subtract", "f8", kf_subtract_f8, NULL, 0},
-    {"multiply", "f4", kf_multiply_f4, NULL, 0},
-    {"multiply", "f8", kf_multiply_f8, NULL, 0},
-    {"divide", "f4", kf_divide_f4, NULL, 0},
-    {"divide", "f8", kf_divide_f8, NULL, 0},
-    {"maximum", "f4", kf_maximum_f4, kf_fold_maximum_f4, 0},
-    {"maximum", "f8", kf_maximum_f8, kf_fold_maximum_f8, 0},
-    {"minimum", "f4", kf_minimum_f4, kf_fold_minimum_f4, 0},
-    {"minimum", "f8", kf_minimum_f8, kf_fold_minimum_f8, 0},
-    {"fmax", "f4", kf_fmax_f4, NULL, 0},
-    {"fmax", "f8", kf_fmax_f8, NULL, 0},
-    {"fmin", "f4", kf_fmin_f4, NULL, 0},
-    {"fmin", "f8", kf_fmin_f8, NULL, 0},
-    {"exp", "f4", kf_exp_loop, NULL, 1},
-    {"tanh", "f4", kf_tanh_loop, NULL, 1},
-    {"erf", "f4", kf_erf_loop, NULL, 1},
-    {"sin", "f8", kf_sin_loop, NULL, 1},
-    {"cos", "f8", kf_cos_loop, NULL, 1},
-    {"fmod", "f4", kf_fmod_loop_f4, NULL, 1},
-    {"fmod", "f8", kf_fmod_loop_f8, NULL, 1},
-    {"floor_divide", "f4", kf_floor_divide_loop_f4, NULL, 1},
-    {"floor_divide", "f8", kf_floor_divide_loop_f8, NULL, 1},
-    {"remainder", "f4", kf_remainder_loop_f4, NULL, 1},
-    {"remainder", "f8", kf_remainder_loop_f8, NULL, 1},
-    {"remainder", "i4", kf_remainder_loop_i4, NULL, 1},
-    {"remainder", "i8", kf_remainder_loop_i8, NULL, 1},
-    {NULL, NULL, NULL, NULL, 0},
+static const struct { const char *name, *dtype; kf_loop loop; int fma; } kf_named[] = {
+    {"add", "f4", kf_add_f4, 0},
+    {"add", "f8", kf_add_f8, 0},
+    {"subtract", "f4", kf_subtract_f4, 0},
+    {"subtract", "f8", kf_subtract_f8, 0},
+    {"multiply", "f4", kf_multiply_f4, 0},
+    {"multiply", "f8", kf_multiply_f8, 0},
+    {"divide", "f4", kf_divide_f4, 0},
+    {"divide", "f8", kf_divide_f8, 0},
+    {"maximum", "f4", kf_maximum_f4, 0},
+    {"maximum", "f8", kf_maximum_f8, 0},
+    {"minimum", "f4", kf_minimum_f4, 0},
+    {"minimum", "f8", kf_minimum_f8, 0},
+    {"fmax", "f4", kf_fmax_f4, 0},
+    {"fmax", "f8", kf_fmax_f8, 0},
+    {"fmin", "f4", kf_fmin_f4, 0},
+    {"fmin", "f8", kf_fmin_f8, 0},
+    {"exp", "f4", kf_exp_loop, 1},
+    {"tanh", "f4", kf_tanh_loop, 1},
+    {"erf", "f4", kf_erf_loop, 1},
+    {"sin", "f8", kf_sin_loop, 1},
+    {"cos", "f8", kf_cos_loop, 1},
+    {"fmod", "f4", kf_fmod_loop_f4, 1},
+    {"fmod", "f8", kf_fmod_loop_f8, 1},
+    {"floor_divide", "f4", kf_floor_divide_loop_f4, 1},
+    {"floor_divide", "f8", kf_floor_divide_loop_f8, 1},
+    {"remainder", "f4", kf_remainder_loop_f4, 1},
+    {"remainder", "f8", kf_remainder_loop_f8, 1},
+    {"remainder", "i4", kf_remainder_loop_i4, 1},
+    {"remainder", "i8", kf_remainder_loop_i8, 1},
+    {NULL, NULL, NULL, 0},
 };

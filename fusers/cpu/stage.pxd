@@ -6,6 +6,9 @@ cdef enum:
     CHUNK_SIZE = 4096  # the most elements that are folded at once
 
 ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
+ctypedef void (*Mend)(const char*, Py_ssize_t, Py_ssize_t, Py_ssize_t, char*, char*) noexcept nogil
+ctypedef int (*AddRow)(const char*, Py_ssize_t, char*, int, char*, int) noexcept nogil
+ctypedef void (*Join)(const char*, Py_ssize_t, char*, char*) noexcept nogil
 
 # How an operand's tile is found. The numbers match `Reach` in stages.py.
 cdef enum Reach:
@@ -18,11 +21,17 @@ cdef struct Operand:
     Py_ssize_t offset, row_step
     Py_ssize_t* strides
 
+# After its first three, the fields are those of `Folding`.
 cdef struct Fold:
     int source, slot, itemsize
     InnerLoop combine
     void* data
     RowFold over_rows
+    Mend mend
+    AddRow add_row
+    Join join
+    bint in_order
+    int parts
 
 # Contiguous memory that a later stage or block will want, to be fetched while this one computes.
 cdef struct Ahead:
@@ -59,7 +68,7 @@ cdef class Stage:
 
 
 cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept
-cpdef bint needs_own_chunk(Py_ssize_t inner) noexcept
+cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *
 cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept
 cdef void run_units(
     const Shape* shape, const Code* code, Lane* lane, Py_ssize_t start, Py_ssize_t stop

@@ -5,7 +5,7 @@ A reduction's tree depends on (outer, reduced, inner) alone: never on tiles, thr
 
 cimport cython
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from dispatch.layout cimport MAX_RANK
 from fusers.cpu.program cimport move_tile, run_code, zeroed
@@ -26,9 +26,13 @@ cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
     return min(reduced, WIDE_SPAN if inner >= WIDE else CHUNK_SIZE // inner)
 
 
-cpdef bint needs_own_chunk(Py_ssize_t inner) noexcept:
-    """Whether folding overwrites its source."""
-    return 1 < inner < WIDE
+cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *:
+    combine, data, over_rows, mend, add_row, join, in_order, parts = folding
+    return Fold(
+        source, slot, itemsize, <InnerLoop><size_t>combine, <void*><size_t>data,
+        <RowFold><size_t>over_rows, <Mend><size_t>mend, <AddRow><size_t>add_row,
+        <Join><size_t>join, in_order, parts,
+    )
 
 
 cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept:
@@ -43,7 +47,7 @@ cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize
 @cython.final
 cdef class Stage:
     """`operands` are (slot, offset, strides, itemsize, reach, reads, writes), in register order.
-    `folds` are (operand, slot, loop, data, row fold)."""
+    `folds` are (operand, slot, Folding)."""
 
     def __cinit__(self, routine, tuple dims, list operands, list folds, tuple split, bint by_rows):
         cdef Shape* shape = &self.shape
@@ -72,11 +76,9 @@ cdef class Stage:
             elif operand.reach != FIXED:
                 operand.row_step = shape.dims[ndim - 1] * operand.itemsize
             shape.in_place &= operand.reach != MOVED
-        for place, (source, slot, loop, data, over_rows) in enumerate(folds):
-            shape.folds[place] = Fold(
-                source, slot, shape.operands[<int>source].itemsize,
-                <InnerLoop><size_t>loop, <void*><size_t>data, <RowFold><size_t>over_rows,
-            )
+        for place, (source, slot, folding) in enumerate(folds):
+            itemsize = shape.operands[<int>source].itemsize
+            shape.folds[place] = make_fold(source, slot, itemsize, folding)
         if folds:
             set_split(shape, split[0], split[1], split[2])
 
@@ -105,7 +107,8 @@ cdef class Stage:
         return chunks_at(&self.shape, code) + 2 * self.shape.fold_count * chunk_bytes(&self.shape)
 
 
-# A lane's scratch has a tile for each register, then two chunks for each fold.
+# A lane's scratch has a tile for each register, then two chunks for each fold: one for its terms,
+# and one to work in.
 cdef inline Py_ssize_t tile_bytes(const Shape* shape, const Code* code) noexcept nogil:
     return code.tile * shape.widest + GAP
 
@@ -122,6 +125,12 @@ cdef inline char* chunk_of(
     const Shape* shape, const Code* code, Lane* lane, int fold
 ) noexcept nogil:
     return lane.scratch + chunks_at(shape, code) + 2 * fold * chunk_bytes(shape)
+
+
+cdef inline char* room_of(
+    const Shape* shape, const Code* code, Lane* lane, int fold
+) noexcept nogil:
+    return chunk_of(shape, code, lane, fold) + chunk_bytes(shape)
 
 
 cdef inline void fetch(
@@ -224,52 +233,69 @@ cdef inline char* source_of(
 
 
 cdef inline void combine(
-    const Fold* fold, char* total, char* more, Py_ssize_t count
+    const Fold* fold, char* left, char* right, char* total, Py_ssize_t count
 ) noexcept nogil:
     cdef char* args[3]
     cdef Py_ssize_t strides[3]
-    args[0], args[1], args[2] = total, more, total
+    args[0], args[1], args[2] = left, right, total
     strides[:] = [fold.itemsize, fold.itemsize, fold.itemsize]
     fold.combine(args, &count, strides, fold.data)
 
 
-cdef void fold_slabs(
-    const Fold* fold, char* source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t inner,
-    char* target,
+cdef inline char* result_of(
+    const Shape* shape, const Fold* fold, Lane* lane, Py_ssize_t slab
 ) noexcept nogil:
-    """Fold each contiguous (rows, inner) slab to one row."""
-    cdef Py_ssize_t left, half, row_bytes = inner * fold.itemsize
+    cdef int parts = fold.parts if shape.spans > 1 else 1
+    return lane.slots[fold.slot] + slab * parts * shape.inner * fold.itemsize
+
+
+cdef inline char* cleared_spare(
+    const Shape* shape, const Fold* fold, char* total, Py_ssize_t nbytes
+) noexcept nogil:
+    """The second row of a partial sum, or NULL."""
+    if fold.parts == 1 or shape.spans == 1:
+        return NULL
+    return <char*>memset(total + shape.inner * fold.itemsize, 0, nbytes)
+
+
+cdef void fold_slab(
+    const Fold* fold, char* source, Py_ssize_t rows, Py_ssize_t inner, char* target, char* room
+) noexcept nogil:
+    """Fold a contiguous (rows, inner) slab to one row, and leave the slab as it is."""
+    cdef Py_ssize_t row, half, row_bytes = inner * fold.itemsize
     cdef char* args[3]
     cdef Py_ssize_t strides[3]
-    if inner == 1 and fold.over_rows != NULL:
-        fold.over_rows(source, slabs, rows, target)
-        return
-    while slabs:
-        left = rows
-        if inner == 1:
-            # A ufunc's loop reduces when its first operand is its result, with stride 0.
-            memcpy(target, source, row_bytes)
-            args[0], args[1], args[2] = target, source + row_bytes, target
-            strides[0], strides[1], strides[2] = 0, row_bytes, 0
-            left -= 1
-            if left:
-                fold.combine(args, &left, strides, fold.data)
-        else:
-            while left > 1:
-                half = left // 2
-                left -= half
-                combine(fold, source, source + left * row_bytes, half * inner)
-            memcpy(target, source, row_bytes)
-        source += rows * row_bytes
-        target += row_bytes
-        slabs -= 1
+    if inner == 1:
+        # A ufunc's loop reduces when its first operand is its result, with stride 0.
+        memcpy(target, source, row_bytes)
+        args[0], args[1], args[2] = target, source + row_bytes, target
+        strides[0], strides[1], strides[2] = 0, row_bytes, 0
+        rows -= 1
+        if rows:
+            fold.combine(args, &rows, strides, fold.data)
+    elif fold.in_order or rows == 1:
+        memcpy(target, source, row_bytes)
+        for row in range(1, rows):
+            combine(fold, target, source + row * row_bytes, target, inner)
+    else:
+        while rows > 2:
+            half = rows // 2
+            rows -= half
+            combine(fold, source, source + rows * row_bytes, room, half * inner)
+            if rows > half and source != room:
+                memcpy(room + half * row_bytes, source + half * row_bytes, row_bytes)
+            source = room
+        combine(fold, source, source + row_bytes, target, inner)
 
 
 cdef void reduce_narrow(
     const Shape* shape, const Code* code, Lane* lane, Py_ssize_t unit, Py_ssize_t stop
 ) noexcept nogil:
-    cdef Py_ssize_t row, rows, first, slabs
+    cdef Py_ssize_t row, rows, first, slab, slabs, row_bytes
     cdef const Fold* fold
+    cdef char* source
+    cdef char* total
+    cdef char* spare
     cdef int place
     while unit < stop:
         row = unit % shape.spans * shape.span
@@ -279,11 +305,46 @@ cdef void reduce_narrow(
         produce(shape, code, lane, first, first + slabs * rows * shape.inner)
         for place in range(shape.fold_count):
             fold = &shape.folds[place]
-            fold_slabs(
-                fold, source_of(shape, code, lane, place, first), slabs, rows, shape.inner,
-                lane.slots[fold.slot] + unit * shape.inner * fold.itemsize,
-            )
+            source = source_of(shape, code, lane, place, first)
+            total, row_bytes = result_of(shape, fold, lane, unit), shape.inner * fold.itemsize
+            if shape.inner == 1 and fold.over_rows != NULL:
+                fold.over_rows(source, slabs, rows, total)
+            else:
+                for slab in range(slabs):
+                    fold_slab(
+                        fold, source + slab * rows * row_bytes, rows, shape.inner,
+                        total + slab * row_bytes, room_of(shape, code, lane, place),
+                    )
+            if fold.mend != NULL:
+                spare = cleared_spare(shape, fold, total, row_bytes)
+                fold.mend(source, slabs, rows, row_bytes, total, spare)
         unit += slabs
+
+
+cdef inline void take_row(
+    const Shape* shape, const Fold* fold, char* source, Py_ssize_t row, Py_ssize_t rows,
+    Py_ssize_t width, char* total, char* room,
+) noexcept nogil:
+    """Fold in one of `rows` rows. The room holds a subtotal, a sum's huge terms, and a flag."""
+    cdef Py_ssize_t nbytes = width * fold.itemsize
+    cdef char* subtotal = total if row < RUN else room
+    cdef char* highs = room + WIDE_COLUMNS * fold.itemsize
+    cdef char* has_highs = room + CHUNK_SIZE * fold.itemsize
+    cdef char* spare
+    if fold.add_row != NULL:
+        has_highs[0] = fold.add_row(
+            source, nbytes, subtotal, not row % RUN, highs, row > 0 and has_highs[0]
+        )
+    elif row % RUN:
+        combine(fold, subtotal, source, subtotal, width)
+    else:
+        memcpy(subtotal, source, nbytes)
+    if row >= RUN and (row % RUN == RUN - 1 or row == rows - 1):
+        combine(fold, total, subtotal, total, width)
+    if fold.add_row != NULL and row == rows - 1:
+        spare = cleared_spare(shape, fold, total, nbytes)
+        if has_highs[0]:
+            fold.join(highs, nbytes, total, spare)
 
 
 cdef void reduce_wide(
@@ -298,7 +359,7 @@ cdef void reduce_wide(
     cdef const Fold* fold
     cdef char* source
     cdef char* total
-    cdef char* subtotal
+    cdef char* room
     cdef int place
     for row in range(rows):
         if row == ahead:
@@ -309,16 +370,9 @@ cdef void reduce_wide(
             fold = &shape.folds[place]
             source = source_of(shape, code, lane, place, first)
             source += (row - made) * width * fold.itemsize
-            total = lane.slots[fold.slot] + (slab * shape.inner + column) * fold.itemsize
-            subtotal = total
-            if row >= RUN:
-                subtotal = chunk_of(shape, code, lane, place) + chunk_bytes(shape)
-            if row % RUN:
-                combine(fold, subtotal, source, width)
-            else:
-                memcpy(subtotal, source, width * fold.itemsize)
-            if row >= RUN and (row % RUN == RUN - 1 or row == rows - 1):
-                combine(fold, total, subtotal, width)
+            total = result_of(shape, fold, lane, slab) + column * fold.itemsize
+            room = room_of(shape, code, lane, place)
+            take_row(shape, fold, source, row, rows, width, total, room)
 
 
 cdef void run_units(

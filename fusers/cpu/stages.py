@@ -12,7 +12,7 @@ from fusers.common.plan import Launch, Loop, Operand, Phase, Reduction
 from fusers.cpu.inner import find_fold
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for
-from fusers.cpu.stage import Stage, needs_own_chunk, reduction_span
+from fusers.cpu.stage import Stage, reduction_span
 from fusers.cpu.tile import BLOCK_ELEMENTS, CpuLaunch
 
 # With shorter rows than this, a tile takes several rows and strided operands are copied into it.
@@ -83,12 +83,12 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
     folds: list[Any] = []
     for (name, slot), value in zip(loop.reductions, body.outputs[len(outputs) :], strict=True):
         source, dtype = flat.get(value), dtypes[value]
-        if source is None or needs_own_chunk(loop.split[2]):
+        if source is None:
             source = len(operands)
             outputs.append(value)
             no_strides = (0,) * len(loop.shape)
             operands.append([len(folds), 0, no_strides, dtype.itemsize, Reach.CHUNK, False, True])
-        folds.append((source, slots[slot], *find_fold(name, dtype)))
+        folds.append((source, slots[slot], find_fold(name, dtype)))
     routine = routine_for(Signature(body._replace(outputs=tuple(outputs)), uniform, loop.aliases))
     by_rows = any(operand[4] == Reach.ROW for operand in operands)
     return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)
@@ -100,20 +100,17 @@ def _with_partials(loop: Loop, slots: dict[int, int], sizes: dict[int, int]) -> 
     spans = math.ceil(reduced / reduction_span(reduced, inner))
     if spans == 1:
         return [loop]
-    size = outer * spans * inner
-    dtypes = tuple(loop.body.dtypes[value] for value in loop.body.outputs[len(loop.outputs) :])
-    partials = []
-    for dtype in dtypes:
-        slot = -1 - len(slots)
+    dtypes = [loop.body.dtypes[value] for value in loop.body.outputs[len(loop.outputs) :]]
+    first, rest = [], []
+    for reduction, dtype in zip(loop.reductions, dtypes, strict=True):
+        split = outer, spans * find_fold(reduction.name, dtype).parts, inner
+        slot, size = -1 - len(slots), math.prod(split)
         slots[slot], sizes[slot] = len(slots), size * dtype.itemsize
-        partials.append(Operand(slot, 0, (dtype.itemsize,)))
-    first = tuple(
-        Reduction(each.name, partial.slot)
-        for each, partial in zip(loop.reductions, partials, strict=True)
-    )
-    body = Body(dtypes, (), tuple(range(len(dtypes))))
-    rest = Loop((size,), body, tuple(partials), (), loop.reductions, (outer, spans, inner))
-    return [loop._replace(reductions=first), *_with_partials(rest, slots, sizes)]
+        first.append(Reduction(reduction.name, slot))
+        partial = Operand(slot, 0, (dtype.itemsize,))
+        further = Loop((size,), Body((dtype,), (), (0,)), (partial,), (), (reduction,), split)
+        rest += _with_partials(further, slots, sizes)
+    return [loop._replace(reductions=tuple(first)), *rest]
 
 
 def _blocked(loop: Loop) -> list[Loop]:
