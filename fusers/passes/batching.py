@@ -20,13 +20,13 @@ _BATCH_BYTES = 1 << 25
 
 
 def is_product(op: Operator) -> bool:
-    return op.name == "ops::matmul"
+    return op.name in ("ops::matmul", "ops::matmul.chain")
 
 
 def _pays(node: Node) -> bool:
     if not is_product(node.op) or node.has_effects:
         return False
-    a, b, out = (var.layout for var in (*node.args, *node.results))
+    a, b, out = (var.layout for var in (*node.args[:2], *node.results))
     return (
         a.ndim == b.ndim == 2
         and a.code == b.code
@@ -47,8 +47,8 @@ def _batches(products: list[Node]) -> list[list[Node]]:
     batches: list[list[Node]] = []
     room = 0
     for node in products:
-        nbytes = sum(var.layout.nbytes for var in node.args)
-        if nbytes > room:
+        nbytes = sum(var.layout.nbytes for var in node.args[:2])
+        if nbytes > room or node.args[2:] != batches[-1][0].args[2:]:
             batches.append([])
             room = max(_BATCH_BYTES, 2 * node.results[0].layout.nbytes)
         batches[-1].append(node)
@@ -86,7 +86,8 @@ def batch_products(graph: Graph) -> Graph:
         terms = []
         for batch in _batches(sorted(products, key=order.__getitem__)):
             left, right = (_joined([node.args[k] for node in batch], 1 - k) for k in (0, 1))
-            product = Node(batch[-1].op, (*left.results, *right.results), batch[-1].results)
+            args = (*left.results, *right.results, *batch[-1].args[2:])
+            product = Node(batch[-1].op, args, batch[-1].results)
             changes[batch[-1]] = [left, right, product] if len(batch) > 1 else batch
             terms.append(product.results[0])
         # Python's `sum` starts from 0, which at most turns a negative zero positive.
