@@ -15,9 +15,8 @@ import time
 from pathlib import Path
 from typing import Literal
 
-import platformdirs
-
 from fusers import settings
+from fusers.common import files
 
 _SEAL = hashlib.sha256().digest_size
 _LARGEST_ENTRY = 1 << 26
@@ -31,8 +30,13 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)
+def _default_folder() -> str:
+    """A checkout can be built and run where nothing can be installed."""
+    try:
+        import platformdirs
+    except ImportError:
+        return os.path.expanduser("~/.cache/keyfuse")
+    return platformdirs.user_cache_dir("keyfuse")
 
 
 def _seal(path: Path, binary: bytes) -> bytes:
@@ -42,7 +46,7 @@ def _seal(path: Path, binary: bytes) -> bytes:
 class KernelCache:
     def __init__(self, kind: Literal["so", "cubin"] = "so") -> None:
         self._kind = kind
-        self.folder = Path(settings.current.cache_dir or platformdirs.user_cache_dir("keyfuse"))
+        self.folder = Path(settings.current.cache_dir or _default_folder())
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.{self._kind}"
@@ -64,12 +68,12 @@ class KernelCache:
         if self.refusal():
             return None
         try:
-            with open(path, "rb", opener=_without_waiting) as file:
+            with files.open_file(path, os.O_RDONLY) as file:
                 # The open file is what counts: its folder could have been swapped meanwhile.
-                status = os.fstat(file.fileno())
+                status = file.stat
                 if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
                     return None
-                entry = file.read(min(status.st_size, _LARGEST_ENTRY))
+                entry = file.read(min(status.st_size, _LARGEST_ENTRY)) or b""
         except OSError:
             return None
         if entry[-_SEAL:] != _seal(path, entry[:-_SEAL]):
@@ -91,7 +95,7 @@ class KernelCache:
             self.shrink(max(room, 0))
             if room >= 0:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(os.open(partial, flags, 0o644), "wb") as file:
+                with files.open_file(partial, flags, 0o644) as file:
                     file.write(binary + _seal(path, binary))
                 os.replace(partial, path)
         except OSError as error:
@@ -104,10 +108,9 @@ class KernelCache:
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """Our files, most recently used first."""
         found = []
-        with contextlib.suppress(OSError):
-            for name in filter(_OURS.fullmatch, os.listdir(self.folder)):
-                with contextlib.suppress(OSError):
-                    found.append((self.folder / name, os.lstat(self.folder / name)))
+        for name in filter(_OURS.fullmatch, files.names_in(self.folder)):
+            with contextlib.suppress(OSError):
+                found.append((self.folder / name, os.lstat(self.folder / name)))
         return sorted(found, key=lambda entry: entry[1].st_mtime_ns, reverse=True)
 
     def shrink(self, limit: int) -> None:

@@ -7,21 +7,24 @@ imports nothing and takes no lock but its own, so the process can fork at any mo
 from __future__ import annotations
 
 import contextlib
+import errno
 import importlib.util
 import os
 import pickle
 import platform
+import select
 import shlex
 import shutil
 import signal
-import socket
 import sys
 import sysconfig
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from fusers import settings
+from fusers.common import files
 
 HEADERS = Path(__file__).parent
 # Results must not depend on the tier, so nothing here may contract or regroup arithmetic.
@@ -32,6 +35,8 @@ FLAGS = (
     *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),
 )
 _NICENESS = 10
+# The program may close the socket during a wait, and the wait is then on some file of its own.
+_WAIT_MILLISECONDS = 100
 
 
 class BuildError(OSError):
@@ -51,13 +56,42 @@ def compiler_command() -> list[str]:
     raise BuildError(f"the C compiler {candidates[0][0]!r} was not found; install one or set CC")
 
 
+def _remove(path: Path) -> None:
+    """`shutil.rmtree` would hold descriptors, which the program may close."""
+    with contextlib.suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            return path.unlink()
+        for name in files.names_in(path):
+            _remove(path / name)
+        path.rmdir()
+
+
+def _exchange(channel: files.File, request: bytes) -> bytes | str:
+    deadline, received = time.monotonic() + settings.current.compile_timeout, b""
+    number = channel.number
+    while time.monotonic() < deadline:
+        request = channel.write(request)
+        more = channel.read(1 << 18)
+        if more is None:
+            waiter = select.poll()
+            waiter.register(number, select.POLLOUT if request else select.POLLIN)
+            waiter.poll(_WAIT_MILLISECONDS)
+        elif not more:
+            raise EOFError
+        else:
+            received += more
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                return pickle.loads(received)
+    raise TimeoutError
+
+
 class Builder:
     def __init__(self) -> None:
         self._includes = [f"-I{HEADERS}", f"-I{sysconfig.get_path('include')}"]
         self._cython = importlib.util.find_spec("Cython")
         self.scratch = Path(tempfile.gettempdir(), f"keyfuse-{os.urandom(8).hex()}")
         self._pid: int | None = None
-        self._sockets: tuple[socket.socket, ...] = ()
+        self._sockets: tuple[files.File, ...] = ()
         self._changing = threading.RLock()
         self._closed = False
 
@@ -96,25 +130,15 @@ class Builder:
             if self._pid is None:
                 self._start(niceness)
             channel = self._sockets[0]
-        channel.settimeout(settings.current.compile_timeout)
-        # A program may have made SIGPIPE fatal.
-        channel.sendall(request, getattr(socket, "MSG_NOSIGNAL", 0))
-        # Unbuffered, because a forked child cannot close a buffer that another thread had locked.
-        received = b""
-        while more := channel.recv(1 << 20):
-            received += more
-            with contextlib.suppress(EOFError, pickle.UnpicklingError):
-                return pickle.loads(received)
-        raise EOFError
+        return _exchange(channel, request)
 
     def _start(self, niceness: int) -> None:
         if not (self._cython and self._cython.origin):
             raise BuildError("Cython is not installed")
         if not sys.executable or getattr(sys, "frozen", False):
             raise BuildError("there is no Python executable to run Cython with")
-        _, theirs = self._sockets = socket.socketpair()
-        theirs.setblocking(True)
-        arguments = [HEADERS / "worker.py", os.getpid(), niceness, self.scratch]
+        _, theirs = self._sockets = files.open_sockets()
+        arguments = [HEADERS / "worker.py", os.getpid(), theirs.stat.st_ino, niceness, self.scratch]
         arguments.append(Path(self._cython.origin).parents[1])
         with theirs:
             # Unlike fork, this works however much memory the process holds. Without site and
@@ -124,7 +148,7 @@ class Builder:
                 [sys.executable, "-P", "-S", "-Wignore", *map(str, arguments)],
                 {name: text for name, text in os.environ.copy().items() if name != "PYTHONPATH"},
                 file_actions=[
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
+                    (os.POSIX_SPAWN_DUP2, theirs.number, 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
@@ -132,6 +156,8 @@ class Builder:
                 setsigmask=(),
                 setsigdef=(signal.SIGCHLD,),
             )
+            if not theirs.is_open():
+                raise OSError(errno.EBADF, "the program closed the build process's socket")
 
     def _stop(self) -> int | None:
         """Kill the worker and any compiler, and remove their files. Returns its exit status."""
@@ -147,7 +173,7 @@ class Builder:
                     code = os.waitstatus_to_exitcode(status)
                 # Twice, since a dying compiler can finish making one more file.
                 for _ in range(2):
-                    shutil.rmtree(self.scratch, ignore_errors=True)
+                    _remove(self.scratch)
             self.disown()
         return code
 

@@ -3,7 +3,8 @@
 Any failure costs only speed. It is reported once, and everything stays on the first tier.
 
 The user may fork, exit or be interrupted at any moment. So the background thread imports nothing,
-every lock is a plain one held by `with` or `finally`, and a forked child starts with new ones.
+every lock is a plain one held by `with` or `finally`, and a forked child starts with new ones. Once
+exit has begun no lock is taken, since a thread that will never run again may have it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import _thread
 import atexit
 import contextlib
 import ctypes
+import errno
 import os
 import re
 import threading
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 Job = Callable[[], None]
 _MOST_QUEUED = 256
 _MOST_LATER = 64
+_MOST_ATTEMPTS = 8
 _EXPORTED = re.compile(r"^cdef public \w+ (\w+)", re.MULTILINE)
 _CANNOT_COMPILE = "keyfuse cannot compile loops, so they stay on the prebuilt tier"
 _CACHE_REFUSED = "keyfuse will not use its kernel cache"
@@ -54,6 +57,7 @@ class _Process:
         # Held while this process has a temporary file, so that exit can wait for it to go.
         self.writing = threading.RLock()
         self.background: int | None = None
+        self.is_fetching = False
         self.exiting = False
 
 
@@ -123,15 +127,32 @@ def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
     return library
 
 
+def _fetch_again_if_closed(tools: _Tools, source: str) -> ctypes.CDLL | None:
+    """A program that closes our descriptors has not shown that compiling cannot work."""
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return _fetch(tools, source)
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+    return None
+
+
 def load(source: str) -> ctypes.CDLL | None:
     """The library built from some Cython source, or None if it cannot be had."""
-    library = None
-    if tools := _tools():
-        with _process.building:
+    library, process = None, _process
+    if not process.exiting and (tools := _tools()):
+        with process.building:
+            # A finalizer or a signal handler has come in, and would take another's reply.
+            if process.is_fetching:
+                return None
             try:
-                library = _fetch(tools, source)
+                process.is_fetching = True
+                library = _fetch_again_if_closed(tools, source)
             except (OSError, MemoryError) as error:
                 _note(_CANNOT_COMPILE, error)
+            finally:
+                process.is_fetching = False
     _report()
     return library
 
@@ -164,7 +185,7 @@ def submit(job: Job, now: bool) -> None:
     """Run a job in the background: `now`, or else if someone waits for compiles."""
     if not now:
         _later.append(job)
-    elif len(_queue) < _MOST_QUEUED and _tools():
+    elif len(_queue) < _MOST_QUEUED and not _process.exiting and _tools():
         _queue.append(job)
         if _process.background is None:
             # Thread.start would wait, for ever if the thread has no memory to start with.
@@ -175,7 +196,7 @@ def submit(job: Job, now: bool) -> None:
 
 def wait() -> None:
     """Finish every job, on this thread if the background is not doing it."""
-    if (_queue or _later) and _tools():
+    if (_queue or _later) and not _process.exiting and _tools():
         with contextlib.suppress(IndexError):
             while True:
                 _queue.append(_later.popleft())

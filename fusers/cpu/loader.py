@@ -14,10 +14,9 @@ import os
 import weakref
 from pathlib import Path
 
+from fusers.common import files
+
 _serials = itertools.count()
-# Builds of Python for old systems, such as conda's, lack os.memfd_create even where libc has it.
-_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
-_CLOSE_ON_EXEC = 1
 
 
 def _open(path: str) -> ctypes.CDLL:
@@ -28,15 +27,15 @@ def _open(path: str) -> ctypes.CDLL:
 
 
 def _from_memory(binary: bytes) -> ctypes.CDLL:
-    if not _memfd_create or (descriptor := _memfd_create(b"keyfuse", _CLOSE_ON_EXEC)) < 0:
-        raise OSError("no anonymous files")
     # The dynamic loader hands back whatever it has loaded under the same name, and descriptors
     # are reused. So each path is made unique by spelling a serial number in "./" and "/".
     spelling = f"{next(_serials):b}".replace("1", "./").replace("0", "/")
-    with open(descriptor, "wb", buffering=0) as file:
-        if file.write(binary) != len(binary):
-            raise OSError("out of memory")
-        return _open(f"{os.path.realpath('/proc/self')}/fd/{spelling}{file.fileno()}")
+    with files.open_anonymous() as file:
+        file.write(binary)
+        library = _open(f"{os.path.realpath('/proc/self')}/fd/{spelling}{file.number}")
+        if not file.is_open():
+            raise OSError("the program closed the library's file while it was loaded")
+        return library
 
 
 def load_library(binary: bytes, scratch: Path) -> ctypes.CDLL:
@@ -44,9 +43,9 @@ def load_library(binary: bytes, scratch: Path) -> ctypes.CDLL:
     with contextlib.suppress(OSError):
         return _from_memory(binary)
     path = f"{scratch}-{next(_serials)}.so"
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    file = files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
     try:
-        with open(descriptor, "wb") as file:
+        with file:
             file.write(binary)
         return _open(path)
     finally:

@@ -92,9 +92,8 @@ class Routine:
 
     def promote(self) -> None:
         """Move to the second tier, if the code can be had."""
-        if not self.program.is_generated and (
-            library := compiler.load(codegen.module_source(self.source()))
-        ):
+        source = "" if self.program.is_generated else self.source()
+        if source and (library := compiler.load(codegen.module_source(source))):
             self.program = _program(Lowered(self.signature, generate=True), library)
         self._requested = True
 

@@ -53,7 +53,7 @@ def _build(folder: str, source: str, command: list[str]) -> bytes | str:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def main(parent: str, niceness: str, folder: str, cython_home: str) -> None:
+def main(parent: str, socket_inode: str, niceness: str, folder: str, cython_home: str) -> None:
     def watch(*_: object) -> None:
         """A parent that was killed, or left by `os._exit`, could not clear up after us."""
         if os.getppid() != int(parent) or select.select([0], [], [], 0)[0]:
@@ -61,6 +61,9 @@ def main(parent: str, niceness: str, folder: str, cython_home: str) -> None:
             shutil.rmtree(folder, ignore_errors=True)
             os.killpg(0, signal.SIGKILL)
 
+    # The program may have closed the socket, and a file of its own taken its place.
+    if os.fstat(0).st_ino != int(socket_inode):
+        return
     # Holding a pipe of the user's open would keep its reader waiting.
     os.closerange(3, 1024)
     os.nice(int(niceness))
