@@ -31,6 +31,10 @@ class Unkeyable(Exception):
     """Its arguments are the object, and what is wrong with it."""
 
 
+class TooDeep(Unkeyable):
+    pass
+
+
 @cython.final
 cdef class Identity:
     """Stands for one object in a key, without keeping it alive if that can be helped."""
@@ -60,7 +64,7 @@ cdef Identity identity_of(object target):
     return identity
 
 
-cpdef object token_of(object leaf):
+cpdef object token_of(object leaf, int depth=0):
     """Equal only for values that act alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
     cdef double number
     cdef long long bits
@@ -75,28 +79,34 @@ cpdef object token_of(object leaf):
         return leaf.dtype, leaf.tobytes()
     if isinstance(leaf, (float, complex)):
         return kind, numpy.array(complex(leaf)).tobytes()
+    if depth == DEEPEST:
+        raise TooDeep(leaf, f"nested more than {DEEPEST} deep")
     if kind is slice or kind is range:
-        return kind, token_of(leaf.start), token_of(leaf.stop), token_of(leaf.step)
+        return kind, *[token_of(part, depth + 1) for part in (leaf.start, leaf.stop, leaf.step)]
     if kind is tuple or kind is frozenset:
-        return kind, kind([token_of(item) for item in leaf])
+        return kind, kind([token_of(item, depth + 1) for item in leaf])
     if kind.__hash__ is object.__hash__:
         return identity_of(leaf)
+    # The parts come first, since Python hashes a tuple by recursion with no limit.
+    parts = None
+    if isinstance(leaf, tuple):
+        parts = tuple([field_token(item, depth + 1) for item in leaf])
+    elif hasattr(kind, "__dataclass_fields__") and kind.__hash__ is not None:
+        names = [each.name for each in fields(leaf) if each.compare]
+        parts = tuple([field_token(getattr(leaf, name, None), depth + 1) for name in names])
     try:
         hash(leaf)
     except (TypeError, ValueError):
         raise Unkeyable(leaf, f"a {kind.__name__}, which is not hashable") from None
-    if isinstance(leaf, tuple):
-        return kind, leaf, tuple([field_token(item) for item in leaf])
-    if hasattr(kind, "__dataclass_fields__"):
-        names = [each.name for each in fields(leaf) if each.compare]
-        return kind, leaf, tuple([field_token(getattr(leaf, name, None)) for name in names])
-    return kind, leaf
+    return (kind, leaf) if parts is None else (kind, leaf, parts)
 
 
-cdef object field_token(object part):
+cdef object field_token(object part, int depth):
     """For a part of a hashable object, whose own equality has the last word on the rest."""
     try:
-        return token_of(part)
+        return token_of(part, depth)
+    except TooDeep:
+        raise
     except Unkeyable:
         return None
 
