@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusers.common import handle, summary
-from fusers.common.plan import Launch
 
 
 class Event(NamedTuple):
@@ -69,13 +68,14 @@ def profile(
 ) -> Iterator[Profile]:
     """Time the loops launched in a block, then print them and write a Chrome trace if given a path.
 
-    Work that is still pending when the block ends is not run, and so is not counted.
+    Work that is still pending when the block ends is not run, and so is not counted. On a GPU
+    each launch is waited for, so that its time is that of its kernels.
     """
     result = Profile()
     if trace is not None:
         trace = os.path.abspath(trace)  # the block may change directory
         result.write_trace(trace)  # a bad path fails now, before the work
-    raw: list[tuple[Launch, int, int, int, int]] = []
+    raw: list[list[Any]] = []
     handle.watch_launches(raw)
     try:
         yield result

@@ -18,6 +18,8 @@ cdef bint watched
 
 cdef class Runnable:
     cdef public object plan
+    # Whether the next run reads memory that a signal handler could overwrite half way through.
+    cdef bint reads_shared
 
     cdef int start(self, char** addresses, int count) except -1
     cdef int run(self, char** addresses, int count) except -1

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from dispatch.typed import Body
@@ -5,6 +6,7 @@ from fusers.common.plan import Launch
 
 class Runnable:
     plan: Launch | None
+    wait: Callable[[], None]
 
 class Fuser:
     tiny: int

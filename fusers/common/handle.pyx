@@ -14,7 +14,7 @@ watched = settings.current.debug > 0
 
 
 def watch_launches(list events):
-    """Have (plan, start, stop, compiled, thread) appended to `events` for each launch."""
+    """Have [plan, start, stop, compiled, thread] appended to `events` for each launch."""
     global watched
     profiles.append(events)
     watched = True
@@ -37,12 +37,16 @@ cdef class Runnable:
         else:
             if settings.current.debug:
                 settings.log(f"launch: {summary.label(self.plan)}")
-            began = monotonic_ns()
-            compiled = self.run(addresses, count)
+            # It is made first, since making a list can run a finalizer.
+            event = [self.plan, None, None, None, PyThread_get_thread_ident()]
+            wait = self.wait
+            wait()
+            event[1] = monotonic_ns()
+            event[3] = compiled = self.run(addresses, count)
+            wait()
+            event[2] = monotonic_ns()
             for events in profiles:
-                events.append(
-                    (self.plan, began, monotonic_ns(), compiled, PyThread_get_thread_ident())
-                )
+                events.append(event)
         counts.launches += 1
         counts.compiled_launches += compiled
         return 0
@@ -50,6 +54,9 @@ cdef class Runnable:
     cdef int run(self, char** addresses, int count) except -1:
         """Run all of it or, by raising, none of it. Returns whether generated code ran."""
         return bool(self.launch([<size_t>addresses[place] for place in range(count)]))
+
+    def wait(self):
+        """Return when the device has done all that it was given. It must run no Python code."""
 
 
 cdef class Fuser:

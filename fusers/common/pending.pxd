@@ -41,8 +41,6 @@ cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object d
 cdef int fulfil(Value value, Buffer buffer, char* data) except -1
 cdef list held_values(Buffer reading)
 cdef bint holds_too_much() noexcept
-cdef int acquire() except -1
-cdef void release() noexcept
 
 
 cdef inline bint is_held(PyObject* value) noexcept:

@@ -1,24 +1,13 @@
 """All pending work, of every thread, in one list from oldest to newest.
 
-The GIL guards the list. One lock guards evaluation, which releases the GIL while loops run.
+The GIL guards the list. Evaluation, which releases the GIL while loops run, has lock.pyx.
 """
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.pythread cimport (
-    NOWAIT_LOCK,
-    WAIT_LOCK,
-    PyThread_acquire_lock,
-    PyThread_allocate_lock,
-    PyThread_get_thread_ident,
-    PyThread_release_lock,
-    PyThread_type_lock,
-)
 from cpython.tuple cimport PyTuple_GET_ITEM
 
 from dispatch.storage cimport unfilled
-
-import os
 
 from fusers import settings
 from fusers.common.summary import users_line
@@ -169,61 +158,6 @@ cdef bint holds_too_much() noexcept:
         work = (<Work>work).newer
     backlog.has_many_terms = dead > CACHED_BYTES and dead > DEAD_TERMS * largest
     return dead > DEAD_BYTES and dead > DEAD_VALUES * largest
-
-
-# A reentrant lock that costs nothing until a second thread wants it. `gate` is then held on the
-# owner's behalf, and `waiting` counts the threads that queue on it.
-cdef PyThread_type_lock gate = PyThread_allocate_lock()
-cdef long owner = 0
-cdef int depth = 0, waiting = 0
-cdef bint gated = False
-
-
-cdef int acquire() except -1:
-    global owner, depth, waiting, gated
-    cdef long me = PyThread_get_thread_ident()
-    if depth and owner != me or not depth and waiting:
-        if depth and not gated:
-            gated = PyThread_acquire_lock(gate, NOWAIT_LOCK)
-        waiting += 1
-        with nogil:
-            PyThread_acquire_lock(gate, WAIT_LOCK)
-        waiting -= 1
-        gated = True
-    owner = me
-    depth += 1
-    return 0
-
-
-cdef void release() noexcept:
-    global depth, gated
-    depth -= 1
-    if not depth and gated:
-        gated = False
-        PyThread_release_lock(gate)
-
-
-def _before_fork():
-    acquire()
-
-
-def _after_fork_in_parent():
-    release()
-
-
-def _after_fork_in_child():
-    global gate, owner, depth, waiting, gated
-    gate = PyThread_allocate_lock()
-    owner = PyThread_get_thread_ident()
-    depth -= 1
-    waiting = 0
-    gated = False
-
-
-# A child must not inherit a loop that is half way through overwriting its input.
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
 
 
 def pending_count():

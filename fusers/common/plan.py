@@ -55,11 +55,14 @@ class Phase(NamedTuple):
     """Loops that run in order. With `rows`, each loop's work divides into that many equal parts,
     and part i needs only part i of the loops before it. So a row can go through all of them while
     it is in cache, and the `private` slots (with their bytes per row) need never be stored whole.
+
+    A launch can be stopped, and later run again, until a phase begins that `overwrites` memory.
     """
 
     loops: tuple[Loop, ...]
     rows: int = 0
     private: tuple[tuple[int, int], ...] = ()
+    overwrites: bool = False
 
 
 class Launch(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fusers.common.costs import instruction_cost
 from fusers.common.descriptors import Descriptor, Kind, Use
 from fusers.common.grouping import Grouping
 from fusers.common.loops import build_loops
@@ -10,6 +11,8 @@ from fusers.common.rows import into_phases, is_row_local
 
 # A loop this many times smaller than its neighbour is only its prologue or epilogue.
 _MINOR = 16
+# A launch of this many additions takes about a second. It reuses no buffer, so Ctrl-C can stop it.
+_LONG = 1 << 32
 _ALIAS, _DONOR, _HOST = int(Use.ALIAS), int(Use.DONOR), int(Use.HOST)
 
 
@@ -17,6 +20,12 @@ def _size(nodes: list[Descriptor], phase: Phase) -> int:
     """A loop that fills only part of a value counts as the whole."""
     written = [nodes[slot].layout.size for loop in phase.loops for slot in loop.writes]
     return max(*written, *[loop.size for loop in phase.loops])
+
+
+def _is_long(bundle: list[Phase]) -> bool:
+    loops = [loop for phase in bundle for loop in phase.loops]
+    costs = [sum(map(instruction_cost, loop.body.instructions)) + 1 for loop in loops]
+    return sum(loop.size * cost for loop, cost in zip(loops, costs, strict=True)) >= _LONG
 
 
 def _bundle(nodes: list[Descriptor], phases: list[Phase]) -> list[list[Phase]]:
@@ -129,6 +138,9 @@ class _Planner:
                     break
         return loop._replace(aliases=(*loop.aliases, *aliases))
 
+    def overwrites(self, loop: Loop) -> bool:
+        return bool(loop.aliases) or any(self.nodes[k].kind == Kind.SCATTER for k in loop.writes)
+
     def launches(self) -> list[Launch]:
         donors = {slot for slot, node in enumerate(self.nodes) if node.use & _DONOR} - self.kept
         launches = []
@@ -136,14 +148,16 @@ class _Planner:
             results: dict[int, int] = {}
             used: set[int] = set()
             phases = []
+            spare = set() if _is_long(bundle) else donors
             for phase in bundle:
                 private = self.private(phase)
                 loops = []
                 for loop in phase.loops:
                     results |= dict.fromkeys(sorted(loop.writes - private.keys()), -1)
                     used |= (loop.reads | loop.writes) - private.keys()
-                    loops.append(self.donate(phase, loop, donors, results))
-                phases.append(Phase(tuple(loops), phase.rows, tuple(private.items())))
+                    loops.append(self.donate(phase, loop, spare, results))
+                overwrites = any(map(self.overwrites, loops))
+                phases.append(Phase(tuple(loops), phase.rows, tuple(private.items()), overwrites))
             donors |= results.keys() - self.kept
             slots = tuple(sorted(used))
             by_value = tuple(slot for slot in slots if self.nodes[slot].use & _HOST)

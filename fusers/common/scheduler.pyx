@@ -2,16 +2,22 @@
 
 At most one scatter is pending, and nothing pending reads it. By the time it runs, the temporaries
 of its statement are gone, so it can usually write straight into the base.
+
+Wherever Python code runs, as it does in planning, a finalizer or a signal handler may come in and
+start an evaluation inside this one. It may compute any of the values in hand, and defer a scatter
+of its own. It cannot overwrite them, since they are held here.
 """
 
 cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout, same_layout
+from dispatch.memory cimport Buffer
 from dispatch.storage cimport (
     Scheduler,
     allocate,
     copied,
+    cpu,
     move_out,
     ready,
     references,
@@ -20,20 +26,20 @@ from dispatch.storage cimport (
     window,
 )
 from dispatch.tensor cimport Tensor, current
+from fusers.common.lock cimport acquire, release
 from fusers.common.pending cimport (
     SCATTER,
     VIEW,
     Kind,
     Work,
-    acquire,
     backlog,
     defer,
     fulfil,
     held_values,
     holds_too_much,
     is_held,
-    release,
 )
+from fusers.common.signals cimport hold_signals, release_signals
 from fusers.common.spec cimport resolve_view
 from fusers.common.specialisations cimport compute
 
@@ -64,6 +70,32 @@ cdef size_t last_site = 0
 # The operators deferred since the backlog was due to run.
 cdef int waited = 0
 cdef bint scatter_is_open = False
+cdef size_t scatters_deferred = 0
+# How many evaluations are under way, each inside the last.
+cdef int evaluations = 0
+# While this is not zero, a scatter runs as soon as it is deferred.
+cdef int insisting = 0
+
+
+cdef int begin() except -1:
+    global evaluations
+    acquire()
+    if evaluations:
+        try:
+            hold_signals()
+        except BaseException:
+            release()
+            raise
+    evaluations += 1
+    return 0
+
+
+cdef void end() noexcept:
+    global evaluations
+    evaluations -= 1
+    if evaluations:
+        release_signals()
+    release()
 
 
 cdef inline bint is_kind(Value value, Kind kind) noexcept:
@@ -85,7 +117,9 @@ cdef int run_values(list values) except -1:
         if not targets:
             break
         device = (<Value>targets[0]).device
-        compute([value for value in targets if value.device is device], None, None)
+        together = [value for value in targets if value.device is device and value.work is not None]
+        if together:
+            compute(together, None, None)
     for each in values:
         while (<Value>each).work is not None:
             value = <Value>each
@@ -95,8 +129,9 @@ cdef int run_values(list values) except -1:
     return 0
 
 
-cdef list readers_of(Value base):
-    return [each for each in held_values(base.buffer) if not is_kind(<Value>each, SCATTER)]
+cdef list readers_of(Buffer buffer):
+    """The held values, scatters aside, that depend on a buffer; with None, all of them."""
+    return [each for each in held_values(buffer) if not is_kind(<Value>each, SCATTER)]
 
 
 cdef bint overlap(Value value, Value place) noexcept:
@@ -120,7 +155,7 @@ cdef int hazard(Value base, Region region) except -1:
     cdef int found = SAFE
     # Making a list can start the garbage collector, so it comes before any borrowed pointer.
     windows = []
-    readers = readers_of(base)
+    readers = readers_of(base.buffer)
     if readers:
         try:
             run_values(readers)
@@ -148,8 +183,9 @@ cdef int hazard(Value base, Region region) except -1:
 
 
 cdef int run_scatter(Value value) except -1:
-    cdef Region region = <Region>(<Work>value.work).detail
-    cdef Value base = <Value>(<Work>value.work).inputs[0], whole
+    cdef Work work = <Work>value.work
+    cdef Region region = <Region>work.detail
+    cdef Value base = <Value>work.inputs[0], source, whole
     cdef Layout layout = region.base
     cdef Region border
     cdef int found = SEEN_BY_OTHERS
@@ -158,8 +194,10 @@ cdef int run_scatter(Value value) except -1:
     # The one reference allowed beside those of pending work is `base` here.
     if references(<PyObject*>base) - base.readers == 1 and same_layout(base.layout, layout):
         found = CHANGED
-        while found == CHANGED:
+        while found == CHANGED and value.work is not None:
             found = hazard(base, region)
+    if value.work is None:
+        return 0
     whole = base
     if found == SEEN_BY_OTHERS or found == SOURCE_OVERLAPS and covers_most:
         if covers_most and same_layout(base.layout, layout):
@@ -170,39 +208,67 @@ cdef int run_scatter(Value value) except -1:
         else:
             whole = copied(base, layout)
     elif found == SOURCE_OVERLAPS:
-        source = ready(<Value>(<Work>value.work).inputs[1])
-        base.device.copy(window(base, region.view, region.offset), <Value>source)
-        return fulfil(value, base.buffer, base.data)
+        source = ready(<Value>work.inputs[1])
+        # Another device copies in Python code, which an interrupt could make it run twice.
+        if source is not base and source.buffer is base.buffer and base.device is not cpu:
+            move_out(source)
+        base.device.copy(window(base, region.view, region.offset), source)
+        return 0 if value.work is None else fulfil(value, base.buffer, base.data)
     return compute([value], window(whole, region.view, region.offset), whole)
+
+
+cdef int run_open_scatter() except -1:
+    global scatter_is_open
+    cdef size_t deferred = scatters_deferred
+    cdef PyObject* work = backlog.newest if scatter_is_open else NULL
+    while work != NULL and (<Work>work).kind != SCATTER:
+        work = (<Work>work).older
+    if work != NULL:
+        value = <Value>(<Work>work).value
+        run_scatter(value)
+    if scatters_deferred == deferred:
+        scatter_is_open = False
+    return 0
+
+
+cdef int close_scatters() except -1:
+    """A handler may defer another scatter while this one runs. It gets to do so only once."""
+    global insisting
+    run_open_scatter()
+    while scatter_is_open:
+        insisting += 1
+        try:
+            run_open_scatter()
+        finally:
+            insisting -= 1
+    return 0
 
 
 cdef int settle_scatter() except -1:
     """Run the pending scatter, if there is one."""
-    global scatter_is_open
-    cdef PyObject* work
     if not scatter_is_open:
         return 0
-    acquire()
+    begin()
     try:
-        work = backlog.newest
-        while work != NULL and (<Work>work).kind != SCATTER:
-            work = (<Work>work).older
-        if work != NULL:
-            value = <Value>(<Work>work).value
-            run_scatter(value)
-        scatter_is_open = False
+        return close_scatters()
     finally:
-        release()
-    return 0
+        end()
 
 
 cdef Value defer_scatter(Value base, Value source, Region region):
-    global scatter_is_open
+    global scatter_is_open, scatters_deferred, insisting
     acquire()
     try:
         settle_scatter()
-        value = defer(SCATTER, base.device, region.base, (base, source), region)
+        insisting += 1
+        try:
+            value = defer(SCATTER, base.device, region.base, (base, source), region)
+        finally:
+            insisting -= 1
         scatter_is_open = True
+        scatters_deferred += 1
+        if insisting:
+            settle_scatter()
         return value
     finally:
         release()
@@ -210,13 +276,13 @@ cdef Value defer_scatter(Value base, Value source, Region region):
 
 cdef int run_all(list values) except -1:
     """Compute some values, or with None all that anyone holds."""
-    acquire()
+    begin()
     try:
         if values is None or any([is_kind(<Value?>value, SCATTER) for value in values]):
-            settle_scatter()
-        return run_values(held_values(None) if values is None else values)
+            close_scatters()
+        return run_values(readers_of(None) if values is None else values)
     finally:
-        release()
+        end()
 
 
 def values_in(str caller, tuple tensors):
@@ -275,25 +341,25 @@ cdef int run_backlog() except -1:
 @cython.final
 cdef class Deferring(Scheduler):
     cdef int force(self, Value value) except -1:
-        acquire()
+        begin()
         try:
             if value.work is None:
                 return 0
             if (<Work>value.work).kind == SCATTER:
-                return settle_scatter()
+                return close_scatters()
             if (<Work>value.work).kind == VIEW:
                 return run_values([value])
             return compute([value], None, None)
         finally:
-            release()
+            end()
 
     cdef int run_readers(self, Value value) except -1:
-        acquire()
+        begin()
         try:
-            settle_scatter()
-            return run_values(readers_of(value))
+            close_scatters()
+            return run_values(readers_of(value.buffer))
         finally:
-            release()
+            end()
 
     cdef int lock(self) except -1:
         return acquire()

@@ -3,6 +3,10 @@ from cpython.object cimport PyObject
 
 from dispatch.storage cimport Device, Value
 
+cdef extern from "Python.h":
+    bint PyGC_Disable() noexcept
+    bint PyGC_Enable() noexcept
+
 
 @cython.final
 cdef class Spec:
@@ -29,3 +33,14 @@ cdef class Spec:
 
 
 cdef int resolve_view(Value value) except -1
+
+
+cdef inline list blank_list(Py_ssize_t length):
+    """Python 3.11 may start the cycle collector to make a list, and a finalizer would spoil the
+    spec in hand."""
+    cdef bint collects = PyGC_Disable()
+    try:
+        return [None] * length
+    finally:
+        if collects:
+            PyGC_Enable()

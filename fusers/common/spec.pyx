@@ -233,27 +233,41 @@ cdef class Spec:
         )
 
     cdef list hold(self):
-        return [<Value>self.values[slot] for slot in range(self.count)]
+        cdef list values = blank_list(self.count)
+        cdef int slot
+        for slot in range(self.count):
+            values[slot] = <Value>self.values[slot]
+        return values
 
     cdef list describe(self, list values, Value place):
         """The descriptors of the values that `hold` gave."""
-        cdef Value value
-        cdef Work work
-        uses = [self.uses[slot] for slot in range(self.count)]
-        slots = {id(value): slot for slot, value in enumerate(values)}
-        nodes = []
-        for value, use in zip(values, uses):
-            work = <Work>value.work
-            if work is None:
-                nodes.append((KINDS[INPUT], value.layout, use))
-                continue
-            nodes.append((
-                KINDS[work.kind],
-                place.layout if work.kind == SCATTER else value.layout,
-                use,
-                tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
-                planned_detail(work),
-                work.site,
-            ))
-        # Only now may Python code run: a signal handler could compute these values.
+        cdef bint collects = PyGC_Disable()
+        try:
+            nodes = fields_of(self, values, place)
+        finally:
+            if collects:
+                PyGC_Enable()
+        # Only now may other code run: a finalizer or a signal handler could compute these values.
         return [Descriptor(*fields) for fields in nodes]
+
+
+cdef list fields_of(Spec spec, list values, Value place):
+    cdef Value value
+    cdef Work work
+    cdef int slot
+    slots = {id(value): slot for slot, value in enumerate(values)}
+    nodes = []
+    for slot, value in enumerate(values):
+        work = <Work>value.work
+        if work is None:
+            nodes.append((KINDS[INPUT], value.layout, spec.uses[slot]))
+            continue
+        nodes.append((
+            KINDS[work.kind],
+            place.layout if work.kind == SCATTER else value.layout,
+            spec.uses[slot],
+            tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
+            planned_detail(work),
+            work.site,
+        ))
+    return nodes

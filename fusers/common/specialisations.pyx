@@ -1,9 +1,11 @@
 """The specialisation cache, from an argument spec to its prepared plan, and the running of one."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 
+from dispatch.memory cimport Buffer
 from dispatch.pointwise cimport MAX_INPUTS, Form
 from dispatch.storage cimport Device, allocate
 from fusers.common.handle cimport (
@@ -17,7 +19,7 @@ from fusers.common.handle cimport (
     watched,
 )
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
-from fusers.common.spec cimport Spec, resolve_view
+from fusers.common.spec cimport Spec, blank_list, resolve_view
 
 from dispatch.storage import copy_pieces
 from fusers import settings
@@ -27,6 +29,7 @@ from fusers.common.planner import make_plan
 
 cdef enum:
     MAX_PLANS = 512
+    FEW_SLOTS = 64
     # Work that keeps coming back with new sizes, as in a triangular loop, runs one operator at a
     # time. Each size is planned once its runs have cost about as much as planning does. Costs are
     # in elements of one operator.
@@ -86,60 +89,71 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
     return prepared
 
 
-cdef int launch(Step step, list values, Value place, Value whole) except -1:
+cdef int launch(
+    Step step, list values, list buffers, char** addresses, Value place, Value whole
+) except -1:
     """Run one step. Its results appear together, after all that can fail."""
-    cdef int position, count = len(step.slots)
-    cdef char* nearby[64]
-    cdef char** addresses = nearby
-    cdef Value value, home
-    cdef list homes = []
+    cdef int position, slot, donor, count = len(step.slots)
+    cdef char** given = addresses + len(values)
+    cdef bint is_shared = False
+    cdef Value value
+    # Freeing finished work can run a finalizer, which must find every result in place.
+    cdef list finished = []
     for slot, donor in step.results:
-        value = <Value>values[<int>slot]
-        if (<Work>value.work).kind == SCATTER:
-            home = place
-        elif <int>donor >= 0:
-            home = <Value>values[<int>donor]
+        if place is not None and slot == len(values) - 1:
+            buffers[slot], addresses[slot] = whole.buffer, place.data
+        elif donor >= 0:
+            buffers[slot], addresses[slot] = buffers[donor], addresses[donor]
         else:
-            home = allocate(value.device, value.layout)
-        value.data = home.data
-        homes.append(whole if home is place else home)
-    # Another thread may move an input to a new buffer while the loop reads the old one.
-    cdef list buffers = []
-    if count > 64:
-        addresses = <char**>PyMem_Malloc(count * sizeof(char*))
-        if addresses == NULL:
-            raise MemoryError()
-    try:
-        for position in range(count):
-            value = <Value>values[<int>step.slots[position]]
-            addresses[position] = value.data
-            buffers.append(value.buffer)
-        step.runnable.start(addresses, count)
-    finally:
-        if addresses != nearby:
-            PyMem_Free(addresses)
-    for position in range(len(homes)):
-        home = <Value>homes[position]
-        fulfil(<Value>values[<int>(<tuple>step.results[position])[0]], home.buffer, home.data)
+            value = allocate((<Value>values[slot]).device, (<Value>values[slot]).layout)
+            buffers[slot], addresses[slot] = value.buffer, value.data
+    for position in range(count):
+        slot = step.slots[position]
+        given[position] = addresses[slot]
+        is_shared |= (<Buffer>buffers[slot]).shared
+    step.runnable.reads_shared = is_shared
+    step.runnable.start(given, count)
+    for slot, _ in step.results:
+        value = <Value>values[slot]
+        if value.work is not None:
+            finished.append(value.work)
+            is_scatter = (<Work>value.work).kind == SCATTER
+            fulfil(value, <Buffer>buffers[slot], whole.data if is_scatter else addresses[slot])
     for slot in step.last_uses:
-        values[<int>slot] = None
+        values[slot] = buffers[slot] = None
     return 0
 
 
 cdef int run(Prepared prepared, Value place, Value whole) except -1:
-    cdef int slot
+    """The plan runs on a table of its own, of each slot's buffer and address. So it does not
+    matter if a finalizer, a signal handler or a thread computes or moves these values meanwhile."""
+    cdef int slot, count = spec.count
     cdef const char* touched = prepared.touched
     cdef PyObject* value
     # Only what the launches touch is held, so the rest is freed as soon as its readers are done.
-    cdef list values = [None] * spec.count
-    for slot in range(spec.count):
-        value = spec.values[slot]
-        if touched[slot]:
-            values[slot] = <Value>value
-        elif (<Value>value).work is not None:
-            (<Work>(<Value>value).work).skipped = True
-    for step in prepared.steps:
-        launch(<Step>step, values, place, whole)
+    cdef list values = blank_list(count), buffers = blank_list(count)
+    # After the table comes room for the addresses that one launch is given.
+    cdef char* nearby[2 * FEW_SLOTS]
+    cdef char** addresses = nearby
+    if count > FEW_SLOTS:
+        addresses = <char**>PyMem_Malloc(2 * count * sizeof(char*))
+        if addresses == NULL:
+            raise MemoryError()
+    try:
+        for slot in range(count):
+            value = spec.values[slot]
+            if touched[slot]:
+                values[slot], buffers[slot] = <Value>value, (<Value>value).buffer
+                addresses[slot] = (<Value>value).data
+            elif (<Value>value).work is not None:
+                (<Work>(<Value>value).work).skipped = True
+        for step in prepared.steps:
+            if step is not prepared.steps[0]:
+                PyErr_CheckSignals()
+            launch(<Step>step, values, buffers, addresses, place, whole)
+    finally:
+        if addresses != nearby:
+            PyMem_Free(addresses)
     return 0
 
 
@@ -165,7 +179,8 @@ cdef bint compute_alone(Value value, Fuser fuser) except -1:
     if outcome != DONE:
         return outcome == AGAIN and compute_alone(value, fuser)
     counts.launches += 1
-    fulfil(value, result.buffer, result.data)
+    if value.work is not None:
+        fulfil(value, result.buffer, result.data)
     return True
 
 
@@ -224,10 +239,25 @@ cdef int check_hit(Prepared prepared, list targets, Value place) except -1:
     return 0
 
 
+cdef bint is_any_pending(list values) noexcept:
+    for value in values:
+        if (<Value>value).work is not None:
+            return True
+    return False
+
+
+cdef int remember(size_t digest, Prepared prepared) except -1:
+    if len(plans) >= MAX_PLANS:
+        for old in list(plans)[:MAX_PLANS // 4]:
+            plans.pop(old, None)
+    plans[digest] = prepared
+    return 0
+
+
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
     cdef Prepared prepared, checked = None
     cdef Device device = (<Value>targets[0]).device
-    while True:
+    while is_any_pending(targets):
         spec.gather(targets, place)
         prepared = plans.get(spec.digest)
         if prepared is not None and spec.matches(prepared.key):
@@ -238,20 +268,17 @@ cdef int specialise(list targets, Value place, Value whole, bint may_step) excep
         else:
             values = spec.hold()
             digest, key = spec.digest, spec.key()
-            if may_step and is_restless() and fuser_for(device).tiny:
+            if not (may_step and is_restless()):
+                nodes = spec.describe(values, place)
+                values = None
+                remember(digest, prepare(key, nodes, fuser_for(device)))
+            elif fuser_for(device).tiny:
                 return step_by_step(values, place, whole, fuser_for(device))
-            nodes = spec.describe(values, place)
             values = None
-            prepared = prepare(key, nodes, fuser_for(device))
-            if len(plans) >= MAX_PLANS:
-                for old in list(plans)[:MAX_PLANS // 4]:
-                    del plans[old]
-            plans[digest] = prepared
         # Other code has run meanwhile and may have dropped references, so look again.
         targets = [target for target in targets if (<Value>target).work is not None]
         may_step = False
-        if not targets:
-            return 0
+    return 0
 
 
 cdef int compute(list targets, Value place, Value whole) except -1:

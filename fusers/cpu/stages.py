@@ -203,9 +203,10 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
         if phase.rows:
             _overlap_memory(phase, loops, stages, slots)
             private = [*phase.private, *[(k, size // phase.rows) for k, size in partials.items()]]
-            phases.append((stages, phase.rows, [(slots[slot], size) for slot, size in private]))
+            private = [(slots[slot], size) for slot, size in private]
+            phases.append((stages, phase.rows, private, phase.overwrites))
         else:
-            phases += [([stage], 0, []) for stage in stages]
+            phases += [([stage], 0, [], phase.overwrites) for stage in stages]
             temporaries += [(slots[slot], size) for slot, size in partials.items()]
     return phases, temporaries, len(slots)
 

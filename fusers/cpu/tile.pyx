@@ -1,6 +1,12 @@
-"""Runs a launch: its phases in order, each shared out among threads, without the GIL."""
+"""Runs a launch: its phases in order, each shared out among threads, without the GIL.
+
+Until it overwrites something, a launch can be abandoned. So those phases run a slice at a time, and
+signal handlers, which may raise, run between slices.
+"""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -9,11 +15,16 @@ from fusers.common.handle cimport Runnable
 from fusers.cpu.program cimport Code, Program, zeroed
 from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
 
+import atexit
+import os
+import time
+
 from fusers import settings
 
 cdef extern from "pool.h":
     ctypedef void (*kf_task)(void*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
     void kf_init_pool()
+    int64_t kf_nanoseconds() noexcept nogil
     void kf_parallel(kf_task, void*, Py_ssize_t total, Py_ssize_t grain, int threads) noexcept nogil
 
 cdef enum:
@@ -22,6 +33,9 @@ cdef enum:
     WORTH_THE_GIL = 1 << 18
     PIECE = 1 << 18
     SMALLEST_PIECE = 4096
+    SLICE = 1 << 27  # for each thread
+    # Looking for signals takes the GIL, which another thread may keep for milliseconds.
+    DEAF_NANOSECONDS = 50_000_000
 
 # About this many elements go through all the stages of a phase together.
 BLOCK_ELEMENTS = 4096
@@ -33,6 +47,28 @@ kf_init_pool()
 def set_threads(int count):
     global thread_limit
     thread_limit = count
+
+
+# Exit stops a daemon thread when it next wants the GIL. If its loop had overwritten an input,
+# the results would be lost to the finalizers that run after that.
+cdef int overwriting = 0
+cdef bint is_exiting = False
+
+
+@atexit.register
+def _let_overwriting_end():
+    global is_exiting
+    is_exiting = True
+    while overwriting:
+        time.sleep(0.001)
+
+
+def _forget_other_threads():
+    global overwriting
+    overwriting = 0
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 cdef struct Private:
@@ -49,6 +85,7 @@ cdef struct Job:
     const Shape** shapes
     const Code** codes
     const Private* privates
+    Py_ssize_t slice_start
     # Each thread's lane has a table of slots, then registers, private rows and scratch.
     char* lanes
     Py_ssize_t lane_bytes, registers_at, privates_at, scratch_at
@@ -68,6 +105,8 @@ cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop)
     )
     cdef Py_ssize_t end, per_row
     cdef int place
+    start += job.slice_start
+    stop += job.slice_start
     if not phase.rows:
         run_units(job.shapes[phase.first], job.codes[phase.first], &lane, start, stop)
         return
@@ -85,30 +124,61 @@ cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop)
         start = end
 
 
+cdef inline Py_ssize_t units_of(const Job* job) noexcept nogil:
+    return job.phase.rows or job.shapes[job.phase.first].units
+
+
+cdef inline Py_ssize_t units_for(const Job* job, double work) noexcept nogil:
+    """How many units of the job's phase make about this much work."""
+    cdef Py_ssize_t step = job.phase.block
+    if not job.phase.rows:
+        step = max(SMALLEST_PIECE // job.shapes[job.phase.first].unit_size, 1)
+    return <Py_ssize_t>(units_of(job) * work / job.phase.work / step + 1) * step
+
+
+cdef inline void run_slice(Job* job, Py_ssize_t start, Py_ssize_t stop, int threads) noexcept nogil:
+    job.slice_start = start
+    threads = <int>min(threads, job.phase.work // WORTH_A_THREAD)
+    kf_parallel(run_part, job, stop - start, units_for(job, PIECE), threads)
+
+
 cdef void run_phases(Job* job, const Phase* phases, int count, int threads) noexcept nogil:
-    cdef Py_ssize_t total, grain, step
     cdef int place
     for place in range(count):
         job.phase = &phases[place]
-        total = job.phase.rows or job.shapes[job.phase.first].units
-        step = job.phase.block
-        if not job.phase.rows:
-            step = max(SMALLEST_PIECE // job.shapes[job.phase.first].unit_size, 1)
-        grain = <Py_ssize_t>(<double>total * PIECE / job.phase.work / step + 1) * step
-        kf_parallel(
-            run_part, job, total, grain, <int>min(threads, job.phase.work // WORTH_A_THREAD)
-        )
+        run_slice(job, 0, units_of(job), threads)
+
+
+cdef int run_in_slices(Job* job, const Phase* phases, int count, int threads) except -1 nogil:
+    cdef int64_t heard = kf_nanoseconds()
+    cdef Py_ssize_t start, stop
+    cdef int place
+    for place in range(count):
+        job.phase = &phases[place]
+        start = 0
+        while start < units_of(job):
+            stop = min(start + threads * units_for(job, SLICE), units_of(job))
+            run_slice(job, start, stop, threads)
+            start = stop
+            if kf_nanoseconds() - heard > DEAF_NANOSECONDS:
+                with gil:
+                    PyErr_CheckSignals()
+                heard = kf_nanoseconds()
+    return 0
 
 
 @cython.final
 cdef class CpuLaunch(Runnable):
-    """`phases` are (stages, rows, private slots with their bytes per row). Slots after those of
-    the plan are private, or else `temporaries`, given with their sizes."""
+    """`phases` are (stages, rows, private slots with their bytes per row, overwrites). Slots after
+    those of the plan are private, or else `temporaries`, given with their sizes."""
 
     cdef list stages, temporaries
     cdef Phase* phases
     cdef Private* privates
     cdef int phase_count, slot_count
+    # How many of the first phases run in slices.
+    cdef int sliced
+    cdef bint overwrites
     cdef Py_ssize_t private_bytes, heaviest
     # The stages whose routines are not yet compiled and may turn out to be hot.
     cdef list watched
@@ -117,12 +187,13 @@ cdef class CpuLaunch(Runnable):
         cdef Phase* phase
         cdef Stage stage
         cdef Py_ssize_t longest, size, offset
+        cdef double harmless = 0
         cdef int private_count = 0
         self.stages, self.watched, self.temporaries = [], [], temporaries
         self.slot_count, self.phase_count = slot_count, len(phases)
         self.phases = <Phase*>zeroed(len(phases) * sizeof(Phase))
         self.privates = <Private*>zeroed(slot_count * sizeof(Private))
-        for place, (stages, rows, private) in enumerate(phases):
+        for place, (stages, rows, private, overwrites) in enumerate(phases):
             phase = &self.phases[<int>place]
             phase.rows, phase.first, longest = rows, len(self.stages), 1
             for stage in stages:
@@ -134,6 +205,10 @@ cdef class CpuLaunch(Runnable):
             phase.stop = len(self.stages)
             phase.block = max(BLOCK_ELEMENTS // longest, 1)
             self.heaviest = max(self.heaviest, phase.work)
+            self.overwrites |= overwrites
+            harmless += phase.work
+            if not self.overwrites and harmless >= SLICE:
+                self.sliced = place + 1
             phase.first_private, offset = private_count, 0
             for slot, row_bytes in private:
                 self.privates[private_count] = Private(slot, row_bytes, offset)
@@ -150,6 +225,7 @@ cdef class CpuLaunch(Runnable):
         cdef int place, thread, stages = len(self.stages)
         cdef int threads = <int>max(min(thread_limit, self.heaviest // WORTH_A_THREAD), 1)
         cdef Py_ssize_t scratch = 0, registers = 0, offset
+        cdef int sliced = 0 if self.reads_shared else self.sliced
         cdef bint generated = False
         cdef Program program
         cdef Job job
@@ -185,9 +261,19 @@ cdef class CpuLaunch(Runnable):
             offset += padded(nbytes)
         for thread in range(1, threads):
             memcpy(job.lanes + thread * job.lane_bytes, job.lanes, self.slot_count * sizeof(char*))
-        if self.heaviest < WORTH_THE_GIL:
-            run_phases(&job, self.phases, self.phase_count, threads)
-        else:
+        if sliced:
             with nogil:
-                run_phases(&job, self.phases, self.phase_count, threads)
+                run_in_slices(&job, self.phases, sliced, threads)
+        if sliced < self.phase_count:
+            self.run_whole(&job, sliced, threads)
         return generated
+
+    cdef void run_whole(self, Job* job, int first, int threads) noexcept:
+        global overwriting
+        if self.heaviest < WORTH_THE_GIL or self.overwrites and is_exiting:
+            run_phases(job, self.phases + first, self.phase_count - first, threads)
+            return
+        overwriting += self.overwrites
+        with nogil:
+            run_phases(job, self.phases + first, self.phase_count - first, threads)
+        overwriting -= self.overwrites

@@ -9,6 +9,8 @@ import random
 import resource
 import signal
 import sys
+import threading
+import time
 
 import numpy
 import pytest
@@ -149,6 +151,60 @@ def test_signals_at_random_times_never_tear_a_write(sandbox):
             values = numpy.asarray(x)[1:]
             assert done <= values.min() == values.max() <= begun
             del values
+
+    sandbox.run(scenario, KEYFUSE_COMPILE="never")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "pairs(x).item()",
+        "(ops.sin(x[:, None] * x).sum(axis=1) * 2 + 1)[0].item()",
+        "x[1:] += pairs(x); x.tolist()",
+        "pairs(ops.arange(x.size * 1.0) * 2).item()",
+        "in_another_thread(pairs(x)); (x + 1).tolist()",
+    ],
+)
+def test_ctrl_c_stops_a_loop_that_would_take_an_hour(sandbox, program):
+    def scenario(program):
+        def pairs(x):
+            return ops.sin(x[:, None] * x).sum()
+
+        def in_another_thread(total):
+            threading.Thread(target=total.item, daemon=True).start()
+            time.sleep(0.1)
+
+        x = ops.arange(1 << 20, dtype="f8")
+        fusers.evaluate(x)
+        signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            exec(compile(program, "program", "exec"), globals() | locals())
+        except KeyboardInterrupt:
+            print("stopped")
+
+    assert sandbox.run(scenario, program, KEYFUSE_COMPILE="never") == "stopped"
+
+
+def test_loop_that_was_stopped_or_whose_input_a_handler_wrote_gives_the_right_values(sandbox):
+    def scenario():
+        def spoil(_, frame):
+            calls.append(frame)
+            x[0] = -1e9 * len(calls)
+            x[-1] = -1
+            if len(calls) == 1:
+                raise KeyboardInterrupt
+
+        x, calls = ops.arange(30_000.0), []
+        fusers.evaluate(x)
+        sums = (x[:, None] < x).sum(axis=1)
+        signal.signal(signal.SIGALRM, spoil)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        with contextlib.suppress(KeyboardInterrupt):
+            fusers.evaluate(sums)
+        got = sums.tolist()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert got == list(range(30_000))[::-1] and calls
 
     sandbox.run(scenario, KEYFUSE_COMPILE="never")
 

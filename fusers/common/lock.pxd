@@ -1,0 +1,2 @@
+cdef int acquire() except -1
+cdef void release() noexcept
