@@ -6,7 +6,7 @@ PACKAGES := dispatch functionalize fusers ops
 # The tests start many processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench build demo test lint clean test-interop test-sanitize test-wheel test-git-install
+.PHONY: bench build demo fuzz test lint clean test-interop test-sanitize test-wheel test-git-install
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
@@ -24,7 +24,11 @@ demo: build
 	$(BIN)/python examples/versus_numpy.py
 
 test: build
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto
+
+# Random programs against NumPy, for ten minutes or as FUZZ says: FUZZ="--count 20000".
+fuzz: build
+	$(BIN)/python -m tests.fusers.fuzz $(FUZZ)
 
 # Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
 test-interop: build
@@ -64,25 +68,42 @@ clean:
 # sees a machine without them. No GPU is needed: kernels are compiled, and run on an emulator.
 CUDA_VENV ?= .venv-cuda
 CUDA ?= 12
+GPU_TESTS ?= tests/cuda tests/ops/test_on_gpu.py
 SITE := import site; print(site.getsitepackages()[0])
 
-.PHONY: test-cuda test-gpu gpu
+.PHONY: test-cuda test-gpu gpu build-offline test-gpu-offline bench-gpu-offline
 
 $(CUDA_VENV)/installed: pyproject.toml | $(VENV)/installed
 	$(BIN)/python -m venv --without-pip $(CUDA_VENV)
 	$(BIN)/python -c '$(SITE)' > "$$($(CUDA_VENV)/bin/python -c '$(SITE)')/base.pth"
-	$(CUDA_VENV)/bin/python -m pip install --quiet --no-compile pytest-xdist \
+	$(CUDA_VENV)/bin/python -m pip install --quiet --no-compile \
 		"cupy-cuda$(CUDA)x>=14.2" "cuda-bindings==$(CUDA).*" "cuda-toolkit[nvrtc]==$(CUDA).*"
 	touch $@
 
 test-cuda: build $(CUDA_VENV)/installed
-	KEYFUSE_TEST_CUDA=emulator $(CUDA_VENV)/bin/python -m pytest -q -n 2 tests/cuda
+	KEYFUSE_TEST_CUDA=emulator $(CUDA_VENV)/bin/python -m pytest -q -n auto tests/cuda
 
 # These two need a GPU. Give CUDA=13 if the driver is for CUDA 13.
 test-gpu: build $(CUDA_VENV)/installed
 	$(CUDA_VENV)/bin/python -m pip install --quiet "cupy-cuda$(CUDA)x[ctk]"
-	KEYFUSE_TEST_CUDA=gpu $(CUDA_VENV)/bin/python -m pytest -q tests/cuda tests/ops/test_on_gpu.py
+	KEYFUSE_TEST_CUDA=gpu $(CUDA_VENV)/bin/python -m pytest -q -n auto $(GPU_TESTS)
 
 gpu: test-gpu
 	$(CUDA_VENV)/bin/python -m pip install --quiet torch
 	$(CUDA_VENV)/bin/python -m benchmarks.cuda
+
+# For a GPU host with no network. These install nothing, and use $(PYTHON) as it is: it needs NumPy,
+# Cython, setuptools, CuPy, cuda-bindings, pytest and pytest-xdist.
+TEST_CUDA ?= gpu
+WORKERS ?= logical
+
+build-offline:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+
+# The host's other pytest plugins stay out, since a warning from one would fail the run.
+test-gpu-offline: build-offline
+	KEYFUSE_TEST_CUDA=$(TEST_CUDA) OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(PYTHON) -m pytest -q -p xdist.plugin -n $(WORKERS) --dist worksteal $(GPU_TESTS) $(ARGS)
+
+bench-gpu-offline: build-offline
+	$(PYTHON) -m benchmarks.cuda $(ARGS)

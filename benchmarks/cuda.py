@@ -10,6 +10,7 @@ import argparse
 import importlib
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy
@@ -171,9 +172,10 @@ def peak_bandwidth() -> float:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    installed = [each for each in LIBRARIES if each != "torch.compile" or find_spec("torch")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--columns", type=int, nargs="+", default=COLUMNS)
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=installed)
     parser.add_argument("--repeats", type=int, default=20)
     options = parser.parse_args(arguments)
     if options.repeats < 1 or any(each < 2 or each % 2 for each in options.columns):

@@ -17,6 +17,7 @@ from fusers.common.store import KernelCache
 # No contraction and no approximations: real arithmetic has the bits that it has on the CPU.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 HEADERS = Path(__file__).parent
+_CACHING_VERSION = (12, 9)
 
 
 @functools.cache
@@ -44,13 +45,15 @@ def _fetched(program: Any, measure: Any, fetch: Any) -> bytes:
 
 def build(source: str, target: str, *options: str) -> tuple[bytes, str]:
     """The code for a `target` such as "sm_90", or PTX for "compute_90"; and the compiler's log."""
-    nvrtc, headers = _nvrtc()[0], _headers()
+    (nvrtc, version), headers = _nvrtc(), _headers()
     status, program = nvrtc.nvrtcCreateProgram(
         source.encode(), b"fused.cu", len(headers), list(headers.values()), list(headers)
     )
     if status:
         raise RuntimeError(f"NVRTC could not start: {status.name}")
     try:
+        # NVRTC's own cache would double ours, and a hit in it has no log.
+        options += ("--no-cache",) * (version >= _CACHING_VERSION)
         flags = [flag.encode() for flag in (f"--gpu-architecture={target}", *OPTIONS, *options)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)

@@ -19,6 +19,8 @@ from fusers.cuda.eager import HOST
 from fusers.cuda.gpu import Gpu, load_cupy
 from fusers.cuda.namespace import Namespace
 
+_ALLOCATION_ALIGNMENT = 256
+
 
 def _extent(layout: Layout) -> tuple[int, int]:
     """The bytes that a layout spans, measured from its first element."""
@@ -85,7 +87,10 @@ class CudaDevice(Device):
         with self:
             memory = cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer, self.index)
             pointer = cuda.MemoryPointer(memory, value.address - buffer.address)
-            return self.cupy.ndarray(layout.shape, layout.dtype, pointer, layout.strides)
+            array = self.cupy.ndarray(layout.shape, layout.dtype, pointer, layout.strides)
+            # CuPy takes an array with no base to start an allocation, and hands it to cuFFT as
+            # it is. It copies a view.
+            return array.view() if value.address % _ALLOCATION_ALIGNMENT else array
 
     def release(self, value: Value) -> Any:
         """A new value that nobody else has, as an array that `adopt` can take without a copy."""

@@ -36,8 +36,9 @@ class _Variants:
 
 class CudaLaunch(Runnable):
     def __init__(self, gpu: Gpu, launch: Launch) -> None:
-        # Not a method: Python code could be interrupted after the kernels have been queued.
+        # Not methods: Python code could be interrupted after the kernels have been queued.
         self.launch = functools.partial(gpu.queue.submit, _Variants(gpu, launch).arrange)
+        self.wait = gpu.queue.wait
 
 
 class CudaFuser(Fuser):

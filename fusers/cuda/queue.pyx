@@ -8,6 +8,8 @@ cimport cython
 
 import threading
 from collections import deque
+from contextlib import nullcontext
+from sys import is_finalizing
 
 cdef tuple BLOCK = (256,)
 
@@ -49,7 +51,8 @@ cdef class Queue:
         if not (handle or self.newest or self.released or self.retired):
             self.default_has_work = True
             return 0
-        with self.lock:
+        # At exit, a daemon thread may have been stopped with the lock.
+        with nullcontext() if is_finalizing() else self.lock:
             if self.event is None:
                 self.event = self.cuda.Event(disable_timing=True)
             if self.default_has_work:
@@ -91,6 +94,14 @@ cdef class Queue:
         finally:
             self.leave(previous)
         return True
+
+    def wait(self):
+        """Return once the GPU has done all the work so far."""
+        cdef int previous = self.enter()
+        try:
+            self.cuda.get_current_stream().synchronize()
+        finally:
+            self.leave(previous)
 
     def allocate(self, nbytes):
         cdef int previous = self.select()

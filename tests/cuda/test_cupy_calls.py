@@ -76,6 +76,7 @@ def test_cupy_can_put_an_array_on_our_memory_and_holds_its_owner():
     # `adopt` relies on these counts.
     counts = sys.getrefcount(array.data), sys.getrefcount(array.data.mem), sys.getrefcount(owner)
     assert counts == (2, 2, references + 1)
+    assert array.view().base is array and array.view().strides == array.strides
     view = array.T
     del array
     counts = sys.getrefcount(view.base), sys.getrefcount(view.data), sys.getrefcount(view.data.mem)

@@ -337,3 +337,16 @@ def test_jit_gives_the_untraced_values():
     x, y = on_gpu(), on_gpu()
     assert [float(compiled(x, y)) for _ in range(2)] == [step(wanted, X) for _ in range(2)]
     assert compiled.hits == 1
+
+
+def test_a_profile_waits_for_each_launch(machine, monkeypatch):
+    y, steps = on_gpu() * 2 + 1, []
+    for name in ("synchronize", "launch"):
+        step = getattr(machine, name)
+        monkeypatch.setattr(
+            machine, name, lambda *args, f=step: steps.append(f.__name__) or f(*args)
+        )
+    with fusers.profile(quiet=True) as profile:
+        fusers.evaluate(y)
+    assert len(profile.events) == 1
+    assert steps == ["synchronize", "launch", "synchronize"]

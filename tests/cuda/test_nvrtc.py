@@ -165,6 +165,11 @@ def test_a_second_build_comes_from_the_cache():
     assert cached_build(source, "sm_80") != cached_build(source, "sm_90")
 
 
+def test_a_source_that_was_built_before_still_gets_the_log_of_ptxas():
+    (source,) = sources_for(ops.empty(64, "f4", device="cuda") * 3)
+    assert all("bytes spill stores" in built(source, "sm_80") for _ in range(2))
+
+
 def test_each_gpu_gets_a_target_that_nvrtc_knows():
     assert compiler.target_for(90) == "sm_90"
     assert re.fullmatch(r"compute_\d+", compiler.target_for(990))

@@ -113,8 +113,7 @@ def test_a_users_expression_may_call_any_ufunc(name, dtype):
 
 
 def test_a_ufunc_with_no_cuda_version_is_computed_on_the_host():
-    from scipy.special import gammaln
-
+    gammaln = pytest.importorskip("scipy.special").gammaln
     x = numpy.linspace(1, 9, 50)
     with Library("user") as library:
         op = library.define(

@@ -5,6 +5,7 @@ import pytest
 
 import fusers
 import ops
+from dispatch import DispatchKey, Library
 from tests.ops.records import ALL
 from tests.support.gpu import agree
 from tests.support.samples import assert_close
@@ -156,3 +157,15 @@ def test_solve_broadcasts_its_batches():
         return [xp.linalg.solve(*pair) for pair in pairs]
 
     agree(program, numpy.diag([1, 2, 4]) * numpy.ones((2, 1, 1, 1), "f4"), abs(whole(4, 3, 2)) + 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_fourier_transforms_take_views_at_any_offset(dtype, cupy):
+    host = whole(21, dtype=dtype)
+    with Library("user") as library:
+        op = library.define("spectrum(Tensor x) -> Tensor")
+        library.impl(op, DispatchKey.CUDA, lambda x: cupy.fft.rfft(x))
+        for pick in (lambda x: x[1:], lambda x: x.reshape(3, 7)[1]):
+            view, wanted = pick(ops.asarray(host, device="cuda")), numpy.fft.rfft(pick(host))
+            for got in (ops.fft.rfft(view), op(view)):
+                assert_close(got, wanted, 64, cancels=True)

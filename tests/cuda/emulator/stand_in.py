@@ -291,6 +291,13 @@ class ndarray:
         address = self.data.ptr if self.size else 0
         return described | {"data": (address, False), "version": 3, "stream": stream}
 
+    def view(self, *args, **options):
+        if args or options:
+            return _call("ndarray.view", (self, *args), options)
+        view = ndarray(self.shape, self.dtype, self.data, self.strides)
+        view.base = self if self.base is None else self.base
+        return view
+
     @like("ndarray.get")
     def get(self):
         return asnumpy(self)
@@ -325,14 +332,16 @@ for _name in (
 
 def _call(path, args, options):
     check(path, args, options)
+    if path.startswith("fft.") and args[0].base is None and args[0].flags.c_contiguous:
+        # CuPy copies any other input. cuFFT needs even a real one aligned as a complex number.
+        alignment = {"f4": 8, "c8": 8, "f8": 16, "c16": 16}.get(args[0].dtype.str[1:], 1)
+        assert not args[0].data.ptr % alignment, "CUFFT_INVALID_VALUE"
     with numpy.errstate(all="ignore"):
         result = _through_numpy(QUIRKS.get(path) or operator.attrgetter(path)(numpy), args, options)
     if path != "cumsum":
         return result
     # As many of CuPy's results are, this one is a view of a new array.
-    view = ndarray(result.shape, result.dtype, result.data, result.strides)
-    view.base = result
-    return view
+    return result.view()
 
 
 @like("fuse")
