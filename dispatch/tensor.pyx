@@ -317,12 +317,19 @@ cdef void forget_views(Tensor base) noexcept:
 
 cpdef int own(Tensor base) except -1:
     """Put a base in memory that has its logical layout and that may be overwritten."""
-    forget_views(current(base))
-    cdef Value value = ready(base.value)
-    # The writer's own references are `base.value` and `value`.
-    if not (same_layout(value.layout, base.layout) and claim(value, 2)):
-        base.value = copied(value, base.layout)
-    return 0
+    cdef Value value, home
+    while True:
+        forget_views(current(base))
+        value = ready(base.value)
+        # The writer's own references are `base.value` and `value`.
+        if same_layout(value.layout, base.layout) and claim(value, 2) and base.value is value:
+            return 0
+        home = copied(value, base.layout)
+        # A signal handler or a finalizer may have written to the base meanwhile.
+        if base.value is value:
+            forget_views(base)
+            base.value = home
+            return 0
 
 
 cpdef object read(Tensor tensor):

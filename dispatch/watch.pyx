@@ -16,6 +16,8 @@ A tensor made while anyone watches gets a stamp: the serial number of its own th
 else minus the newest serial number.
 """
 
+from cpython.pythread cimport PyThread_get_thread_ident
+
 from contextvars import ContextVar
 
 cdef object variable = ContextVar("keyfuse_watcher", default=None)
@@ -27,6 +29,7 @@ cdef class Watch:
 
     cdef readonly Py_ssize_t serial
     cdef object watcher, token
+    cdef unsigned long thread
 
     def __init__(self, watcher):
         global newest
@@ -36,6 +39,7 @@ cdef class Watch:
 
     def __enter__(self):
         global watching
+        self.thread = PyThread_get_thread_ident()
         self.token = variable.set(self)
         watching += 1
 
@@ -47,14 +51,20 @@ cdef class Watch:
         variable.reset(self.token)
 
 
+cdef Watch own_watch():
+    """Python may start a thread in a copy of the context of one that is watched."""
+    cdef Watch found = variable.get()
+    return found if found is not None and found.thread == PyThread_get_thread_ident() else None
+
+
 cpdef object watcher():
     """This thread's watcher, or None."""
-    found = variable.get() if watching else None
+    found = own_watch() if watching else None
     return None if found is None else (<Watch>found).watcher
 
 
 cdef Py_ssize_t stamp() except? -1:
-    cdef Watch found = variable.get()
+    cdef Watch found = own_watch()
     return -newest if found is None or found.watcher is None else found.serial
 
 

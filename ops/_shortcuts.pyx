@@ -7,6 +7,7 @@ from libc.string cimport memcpy
 from dispatch.dtypes cimport is_number, pack
 from dispatch.layout cimport same_layout, same_shape
 from dispatch.operators cimport Operator, roles
+from dispatch.races cimport is_being_written
 from dispatch.state cimport BUILT_IN, CPU, Keys, routed
 from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
 from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
@@ -78,7 +79,7 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
     else:
         return False
     cdef PyObject* base = plain_base(tensor, roles.copy.custom | roles.scatter.custom)
-    if base == NULL:
+    if base == NULL or is_being_written(base):
         return False
     if (<Tensor>base).first_view != NULL:
         forget_views(<Tensor>base)
