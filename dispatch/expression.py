@@ -8,7 +8,7 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy
@@ -112,6 +112,14 @@ def register_primitive(ufunc: numpy.ufunc) -> str:
 def inexact_dtype(dtype: Any) -> numpy.dtype[Any]:
     """The dtype in which NumPy's math functions compute on `dtype`."""
     return numpy.result_type(dtype, numpy.float16)
+
+
+def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's `broadcast_shapes`, which stops at 32 dimensions where arrays have up to 64."""
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        raise ValueError(f"operands could not be broadcast together with shapes {shapes}")
+    return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
 class Term(NamedTuple):
@@ -299,7 +307,7 @@ class Expression:
         def evaluate(*args: Any) -> Any:
             result = self.evaluate(args, function)
             arrays = [arg for arg in args if type(arg) not in NUMBERS]
-            shape = numpy.broadcast_shapes(*[array.shape for array in arrays])
+            shape = broadcast_shape(*[array.shape for array in arrays])
             if getattr(result, "shape", None) != shape:
                 result = namespace.broadcast_to(namespace.asarray(result), shape)
             return result[()] if last.name != "where" and not shape else result

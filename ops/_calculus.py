@@ -12,7 +12,7 @@ from dispatch import Operator
 from dispatch.autograd import no_grad
 from dispatch.expression import NUMBERS
 from ops import _routines
-from ops._convert import as_tensor, cast, convert, has_gradient, layout_like, unboxed
+from ops._convert import as_tensor, cast, has_gradient, unboxed
 from ops._creation import full, zeros_like
 from ops._elementwise import select_where
 from ops._fallback import run_in_numpy
@@ -23,7 +23,7 @@ from ops._rearranging import with_rank
 from ops._reductions import total_dtype
 from ops._selection import along
 from ops._tensor import Tensor
-from ops._ufunc import deliver, single, with_value
+from ops._ufunc import cast_operand, deliver, laid_out_like, single, with_value
 from ops._views import broadcast_to, ravel
 
 __all__ = [
@@ -39,7 +39,7 @@ def _running(op: Operator, a: Tensor, axis: Any, dtype: Any, out: Any, start: An
     name = op.schema.name
     a = ravel(a) if axis is None or not a.ndim else a
     axis = normalize_axis_index(0 if axis is None else axis, a.ndim, name)
-    result = op(cast(a, total_dtype(a, dtype, out)), axis)
+    result = op(cast_operand(a, total_dtype(a, dtype, out)), axis)
     if start is not None:
         first = full(_one_thick(a, axis), start, result.dtype, device=a.device)
         result = concatenate((first, result), axis)
@@ -150,8 +150,7 @@ def _slope(f: Tensor, dx: Any, axis: int, edge_order: int) -> Tensor:
             right = s / (r * (r + s)), -(s + r) / (r * s), (2.0 * s + r) / (s * (r + s))
         first = left[0] * part(0, 1) + left[1] * part(1, 2) + left[2] * part(2, 3)
         last = right[0] * part(-3, -2) + right[1] * part(-2, -1) + right[2] * part(-1, None)
-    joined, layout = concatenate((first, inner, last), axis), layout_like(f)
-    return joined if joined.layout == layout else convert(joined, layout)
+    return laid_out_like(concatenate((first, inner, last), axis), f)
 
 
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
@@ -181,6 +180,13 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return (dx * (y[along(place, slice(1, None))] + y[along(place, slice(-1))]) / 2.0).sum(axis)
 
 
+def _one_real(value: Any, like: Tensor) -> Tensor:
+    number = as_tensor(value, like)
+    if number.ndim or number.dtype.kind == "c":
+        raise TypeError(f"interp: left and right must be real numbers, got {number.layout}")
+    return number
+
+
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
@@ -190,9 +196,9 @@ def interp(
     x, knots, values = (cast(each, _FLOAT) for each in operands)
     result = _routines.interp(x, knots, values)
     if left is not None:
-        result = select_where(x < knots[0], left, result)
+        result = select_where(x < knots[0], _one_real(left, x), result)
     if right is not None:
-        result = select_where(x > knots[-1], right, result)
+        result = select_where(x > knots[-1], _one_real(right, x), result)
     return unboxed(result)
 
 

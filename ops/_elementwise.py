@@ -17,7 +17,7 @@ from ops import _special
 from ops._convert import as_tensor, cast
 from ops._library import define
 from ops._tensor import Tensor
-from ops._ufunc import Ufunc, ufunc
+from ops._ufunc import Ufunc, cast_operand, ufunc
 
 _CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip
 
@@ -128,6 +128,7 @@ _SMALL_POWERS: dict[float, Ufunc] = {
     3: ufunc("cube", lambda x: 3 * square(x), "x ** 3"),
     4: ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4"),
 }
+_PLACES = {"out", "where"}
 INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
@@ -135,16 +136,18 @@ class _Power(Ufunc):
     """As in NumPy, a Python exponent can select a cheaper operator with the same dtype."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if (
-            len(args) == 2
-            and (not options or options.keys() <= {"out", "where"})
-            and isinstance(x := args[0], Tensor)
-            and type(y := args[1]) in (int, float)
-        ):
-            kind = x.dtype.kind
-            table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
-            if y in table and (kind in "fc" or (kind in "iu" and type(y) is int)):
-                return table[y](x, **options)
+        if len(args) == 2 and isinstance(x := args[0], Tensor) and options.keys() <= _PLACES:
+            y, kind = args[1], x.dtype.kind
+            if type(y) in (int, float):
+                table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
+                is_cheaper = y in table and (kind in "fc" or (kind in "iu" and type(y) is int))
+                if is_cheaper and (y != 0.5 or x.dtype.char != "e"):
+                    return table[y](x, **options)
+            # A root differs from a power at -0.0 and -inf. NumPy takes it for any one exponent.
+            if isinstance(y, float | numpy.floating) and y == 0.5:
+                dtype = numpy.result_type(x.dtype, y)
+                if dtype.char in "fd":
+                    return sqrt(cast_operand(x, dtype), **options)
         return super().__call__(*args, **options)
 
     def selected(self, operands: list[Any], mask: Tensor) -> list[Any]:
@@ -156,9 +159,11 @@ class _Power(Ufunc):
         return [x, select_where(mask, exponents, 0)]
 
     def as_operator(self, x: Any, y: Any, **options: Any) -> Any:
-        """`x ** y`. NumPy squares an array of booleans to int8, where `power` gives int64."""
+        """`x ** y`. Unlike `power`, it squares booleans to int8, and takes a root of float16."""
         if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
             return square(x, **options)
+        if type(y) is float and y == 0.5 and x.dtype.char == "e":
+            return sqrt(x, **options)
         return self(x, y, **options)
 
 
@@ -375,7 +380,7 @@ def clip(
     bounds = [each if type(each) in NUMBERS else as_tensor(each, a) for each in (low, high)]
     if options.keys() <= {"out", "where", "order"}:
         # The three are promoted together, not two by two.
-        a = cast(a, numpy.result_type(a.dtype, *[getattr(x, "dtype", x) for x in bounds]))
+        a = cast_operand(a, numpy.result_type(a.dtype, *[getattr(x, "dtype", x) for x in bounds]))
     is_constant = not any(getattr(each, "ndim", 0) for each in bounds)
     is_swapped = a.dtype.kind == "c" or (a.dtype.kind == "f" and is_constant)
     return (_clip_between_swapped if is_swapped else _clip_between)(a, *bounds, **options)

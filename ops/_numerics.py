@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from dispatch.expression import NUMBERS
+from dispatch.expression import NUMBERS, broadcast_shape
 from dispatch.tensor import is_readonly, is_scalar
 from ops import _elementwise as e
 from ops._convert import array, as_tensor, cast, copy, unboxed
@@ -17,8 +17,8 @@ from ops._creation import zeros
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors
 from ops._tensor import Tensor
-from ops._ufunc import as_mask, check_cast, deliver, writable
-from ops._views import broadcast_to
+from ops._ufunc import as_mask, check_cast, deliver, laid_out_like, writable
+from ops._views import broadcast_to, imag
 
 __all__ = [
     "allclose", "angle", "around", "array_equal", "divmod", "fix", "isclose", "iscomplex",
@@ -78,7 +78,7 @@ def divmod(x1: Any, x2: Any, /, *outputs: Any, out: Any = None, **options: Any) 
         if any(map(is_readonly, given)):
             raise ValueError("divmod: cannot write to a read-only output")
         # An output's shape counts for both results.
-        shape = numpy.broadcast_shapes(*[each.shape for each in given])
+        shape = broadcast_shape(*[each.shape for each in given])
         options["where"] = broadcast_to(
             as_mask("divmod", options.get("where", True), given[0]), shape
         )
@@ -97,6 +97,8 @@ def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     tensor = as_tensor(x)
+    if copy is False and not isinstance(x, Tensor | numpy.ndarray):
+        raise ValueError(f"nan_to_num: copy=False needs an array, got a {type(x).__name__}")
     if tensor.dtype.kind == "c":
         result = _by_parts(tensor, lambda part: nan_to_num(part, True, nan, posinf, neginf))
     elif tensor.dtype.kind != "f":
@@ -112,6 +114,7 @@ def nan_to_num(
                 value = broadcast_to(as_tensor(value, tensor), tensor.shape)
                 check_cast("nan_to_num", value.dtype, tensor.dtype, "same_kind")
             result = cast(e.select_where(is_odd, value, result), tensor.dtype)
+        result = laid_out_like(result, tensor)
     if copy or not isinstance(x, Tensor | numpy.ndarray) or is_scalar(tensor):
         return unboxed(result)
     if tensor.dtype.kind in "fc":
@@ -159,7 +162,7 @@ def iscomplex(x: Any) -> Any:
 
 
 def isreal(x: Any) -> Any:
-    return as_tensor(x).imag == 0
+    return imag(x) == 0
 
 
 def angle(z: Any, deg: bool = False) -> Any:

@@ -145,7 +145,8 @@ def median(
         else empty(lines.shape[1:], dtype_of_out("median", out), device=lines.device)
     )
     result = middle.mean(0, out=scratch)
-    return deliver("median", _unless_nan(result, lines) if len(lines) else result, out, "unsafe")
+    result = _unless_nan(result, lines) if len(lines) else result
+    return deliver("median", asarray(result) if keepdims else result, out, "unsafe")
 
 
 def _levels(name: str, q: Any, like: Tensor) -> Tensor:
@@ -211,7 +212,8 @@ def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) ->
             options = {"method": method, "keepdims": keepdims, "weights": weights, "out": out}
             return run_in_numpy(original, (a, q, axis), options)
         result = of_lines(_sorted_lines(name, a, axis, keepdims), levels, type(q) in NUMBERS)
-        return deliver(name, result, out, "unsafe")
+        casting = "same_kind" if of_lines is _of_all else "unsafe"
+        return deliver(name, asarray(result) if keepdims else result, out, casting)
 
     name = original.__name__
     return named(name, function)
@@ -244,7 +246,7 @@ def nanmedian(
     middle = take_along_axis(lines, stack([(count - 1) // 2, count // 2]), 0)
     # A lone middle element is not doubled, which could overflow.
     result = select_where(count % 2, middle[0], middle.mean(0))
-    return deliver("nanmedian", unboxed(result), out, "unsafe")
+    return deliver("nanmedian", result if keepdims else unboxed(result), out, "unsafe")
 
 
 def unique_values(x: Any, /) -> Any:

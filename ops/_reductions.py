@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
 from dispatch.dtypes import DTYPES
-from ops._convert import as_dtype, as_tensor, asarray, cast, convert, copy, unboxed
+from ops._convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._elementwise import (
     add,
     logical_and,
@@ -28,7 +28,7 @@ from ops._factors import to_factors
 from ops._host import uncopied
 from ops._library import define
 from ops._tensor import Tensor
-from ops._ufunc import as_mask, check_cast, deliver, single
+from ops._ufunc import as_mask, cast_operand, check_cast, deliver, laid_out_like, single
 from ops._views import broadcast_to, ravel, reshape
 
 __all__ = [
@@ -72,12 +72,7 @@ def divided(total: Tensor, count: Any) -> Tensor:
     if not isinstance(count, Tensor):
         return cast(wide / float(count), total.dtype)
     quotient = wide / (cast(count, wide.dtype.char.lower()) if wide.dtype.kind in "fc" else count)
-    layout = total.layout.compact()
-    return (
-        convert(quotient, layout)
-        if quotient.ndim and quotient.layout != layout
-        else cast(quotient, total.dtype)
-    )
+    return laid_out_like(quotient, total) if total.ndim else cast(quotient, total.dtype)
 
 
 def _reduction(name: str, ufunc: str, **rules: Any) -> Operator:
@@ -189,7 +184,7 @@ def _reduce(
         mask = broadcast_to(as_mask(name, where, a), a.shape)
         if initial is None and op in (_max, _min):
             raise ValueError(f"{name}: has no identity, so where= needs initial=")
-        a = select_where(mask, cast(a, dtype), _neutral(op, dtype))
+        a = select_where(mask, cast_operand(a, dtype), _neutral(op, dtype))
     if initial is None:
         result = op(a, axes, bool(keepdims), dtype)
     elif (initial := asarray(initial, dtype, device=a.device)).ndim:

@@ -19,7 +19,7 @@ from ops._library import named
 from ops._products import conjugated
 from ops._rearranging import with_rank
 from ops._tensor import Tensor
-from ops._ufunc import as_mask, deliver, single
+from ops._ufunc import as_mask, deliver, laid_out_like, single
 from ops._views import broadcast_to, diagonal, moveaxis, squeeze
 
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
 
 def _filled(a: Any, value: float) -> Any:
     a = as_tensor(a)
-    return select_where(isnan(a), value, a) if a.dtype.kind in "fc" else a
+    return laid_out_like(select_where(isnan(a), value, a), a) if a.dtype.kind in "fc" else a
 
 
 def nansum(a: Any, *args: Any, **options: Any) -> Any:
@@ -65,14 +65,11 @@ def _skipping_nan(name: str, reduce: Any, worst: float) -> Any:
             axes = plain.ufunc_axes(name, axis, a.ndim)
             result = plain.nan_extreme(a, axes, bool(keepdims), worst < 0)
             return deliver(name, result, single(name, out), "unsafe")
+        where = _numbers(a, where)
         if initial is None:
             raise ValueError(f"{name}: has no identity, so where= needs initial=")
         dtype = plain.promoted(name, a, out)
-        a, initial, where = (
-            cast(a, dtype),
-            asarray(initial, dtype, device=a.device),
-            _numbers(a, where),
-        )
+        a, initial = cast(a, dtype), asarray(initial, dtype, device=a.device)
         start = select_where(
             isnan(initial), complex(worst, worst) if dtype.kind == "c" else worst, initial
         )

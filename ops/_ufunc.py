@@ -10,12 +10,15 @@ import numpy
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import cut
-from dispatch.expression import NUMBERS
+from dispatch.dtypes import code_of
+from dispatch.expression import NUMBERS, broadcast_shape
 from dispatch.operators import ROLES, call_arranged
+from dispatch.pointwise import result_layout
 from dispatch.reduction import REDUCERS
 from dispatch.tensor import is_scalar, read
 from dispatch.watch import watcher
 from ops._convert import (
+    ARRAYS,
     as_dtype,
     as_tensor,
     asarray,
@@ -76,10 +79,23 @@ def single(name: str, out: Any) -> Any:
 
 def as_mask(name: str, where: Any, like: Tensor | None) -> Tensor:
     """A `where=` argument. An array must be boolean already."""
-    if not isinstance(where, Tensor | numpy.ndarray):
-        return asarray(where, bool, None if like is None else like.device)
+    if not isinstance(where, ARRAYS) or (isinstance(where, Tensor) and is_scalar(where)):
+        return asarray(where, bool, device=None if like is None else like.device)
     check_cast(name, where.dtype, numpy.dtype(bool), "safe")
     return as_tensor(where)
+
+
+def cast_operand(x: Tensor, dtype: Any) -> Tensor:
+    """Like `cast`, but in the order that a ufunc sees: a copy puts broadcast axes innermost."""
+    if x.dtype == dtype or x.layout.dense:
+        return cast(x, dtype)
+    return convert(x, result_layout((x,), code_of(dtype)))
+
+
+def laid_out_like(result: Tensor, x: Tensor) -> Tensor:
+    """`result` in the dtype and memory order of a copy of `x`."""
+    layout = layout_like(x)
+    return result if result.layout == layout else convert(result, layout)
 
 
 def with_value(tracked: Tensor, value: Tensor) -> Tensor:
@@ -92,7 +108,7 @@ def with_value(tracked: Tensor, value: Tensor) -> Tensor:
 
 def _agree(value: Tensor, folded: Tensor) -> bool:
     """With AVX-512, NumPy's `power.reduce` and `arctan2.reduce` skip elements."""
-    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5 if value.dtype.kind in "fc" else 0
+    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5
     with numpy.errstate(all="ignore"):
         arrays = read(value), read(cut(folded))
         return numpy.allclose(*arrays, tolerance, tolerance, equal_nan=True)
@@ -179,9 +195,11 @@ class Ufunc(FastCall):
 
         def converted(x: Any, to: numpy.dtype[Any]) -> Any:
             if isinstance(x, Tensor):
-                return cast(x, to)
+                return cast_operand(x, to)
             is_absorbed = to in strong and numpy.result_type(to, x) == to
-            return x if is_absorbed else asarray(x, to, None if like is None else like.device)
+            return (
+                x if is_absorbed else asarray(x, to, device=None if like is None else like.device)
+            )
 
         return [converted(each, to) for each, to in pairs]
 
@@ -240,7 +258,7 @@ class Ufunc(FastCall):
         check_cast(name, result.dtype, target.dtype, casting)
         if mask is not None:
             result = UFUNCS["where"](mask, cast(result, target.dtype), target)
-        if result.shape != target.shape != numpy.broadcast_shapes(result.shape, target.shape):
+        if broadcast_shape(result.shape, target.shape) != target.shape:
             raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
         ROLES.copy(target, result)
         return out
@@ -279,7 +297,11 @@ class Ufunc(FastCall):
         array, dtype = as_tensor(array), options.pop("dtype")
         if dtype is None and out is not None:
             dtype = numpy.result_type(array.dtype, writable(method, out).dtype)
-        array = array if dtype is None else cast(array, as_dtype(dtype))
+        array = array if dtype is None else cast_operand(array, as_dtype(dtype))
+        if array.dtype.kind not in "fc":
+            with no_grad():
+                result = self._in_numpy(method, array, *args, dtype=dtype, **options)
+            return deliver(method, as_tensor(result), out, "unsafe")
         value = None
         # NumPy's loop may round otherwise. A trace or another device cannot wait for it.
         if array.device == "cpu" and watcher() is None:

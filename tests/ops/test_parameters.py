@@ -33,6 +33,10 @@ np.nanvar(f, 1, 'f8'), np.nanvar(f, 1, mean=x[:, :1]), np.nanstd(h, 1, out=-f[:,
 np.ptp(i, 1, np.zeros(len(i))), np.median(f, 1, -x[:, 0])
 np.quantile(i, [0, 1], 0), np.nanquantile(h, [0.2, 0.7], 1)
 np.cov(x[:, 0], x.T[1:], rowvar=False), np.cov(x[:0]), np.corrcoef(x.T), np.corrcoef(x.T + 1j * f.T)
+np.cumprod(np.broadcast_to(i[0], i.shape), 1), np.add(np.broadcast_to(f[0], f.shape), 1, dtype='f8')
+np.sum(x, where=x[0, 0]), np.median(x[0, 0], keepdims=True), np.nan_to_num(h.T)
+np.power(np.full(f.shape, -np.inf, 'f2'), 0.5), np.full(f.shape, -np.inf, 'f4') ** np.float64(0.5)
+np.add(x[:1].reshape((1,) * 40 + (2,)), 1, np.zeros((1,) * 40 + (2,), int), casting='unsafe')
 np.gradient(x.T), np.trapezoid(x[:2], np.stack([x[:2], x[2:4]]), axis=1)
 """
 BAD_CALLS = """
@@ -45,6 +49,7 @@ np.sum(x, 0, initial=x[0]); np.nanmax(h, where=x > 0); np.argmax(x, (0, 1))
 np.argmax(x, 1, x[:, 0]); np.mean(x[0, 0], 0); np.var(x[0, 0], 0); np.median(x[0, 0], 0)
 np.nanmean(h, dtype=int); np.nanstd(h, 1, out=i[:, 0]); np.std(i, 1, int); np.sort(x, ())
 np.ptp(x, 1, i[:, 0]); np.quantile(x, [[[0.5]]]); np.cov(x.T, dtype=int)
+np.interp(x, x[0], x[1], left=1j); np.quantile(x, 0.5, 1, i[:, 0]); np.nan_to_num([1.0], False)
 np.convolve(x[0], x[1], -1); np.searchsorted(x[0], 0, sorter=[-1, -2]); np.sort(x, kind=1)
 """
 

@@ -82,6 +82,11 @@ def test_a_fold_has_the_gradient_of_the_value_that_it_gives():
     assert (result.item(), x.grad[0].item()) == (64, 6 * 2**5)
 
 
+def test_a_fold_keeps_the_dtype_that_it_is_given():
+    x = ops.array([2.0, 3, 2], requires_grad=True)
+    assert ops.add.reduceat(x, [0, 2], dtype=bool).tolist() == [True, True]
+
+
 def test_the_gradient_of_a_product_has_a_form_for_every_device():
     weights, x = ops.array([[1.0, 0, 2]]), ops.array([[3.0, 0, 5, 0, 7]])
     assert product_gradient(weights, x).tolist() == [[0, 15, 0, 0, 0]]
