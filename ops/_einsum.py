@@ -16,18 +16,21 @@ import numpy
 
 from dispatch import Layout
 from dispatch.operators import ROLES
-from ops._convert import as_dtype, cast, unboxed
+from ops._convert import as_dtype, cast, convert, unboxed
 from ops._joining import as_tensors
-from ops._products import product
+from ops._products import einsum_unless_finite, in_order, product
 from ops._tensor import Tensor
-from ops._ufunc import check_cast, deliver
-from ops._views import permute, reshape, strided
+from ops._ufunc import check_cast, deliver, writable
+from ops._views import broadcast_to, permute, reshape, strided
 
 __all__ = ["einsum"]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # Labels for the axes under an ellipsis, counted from the right.
 _UNNAMED = "".join(chr(0x100 + k) for k in range(64))
+_PATH = ("einsum_path",)
+# Finding the memory order takes a time that doubles with each of this many axes.
+_MOST_AXES = 22
 
 
 class _Term(NamedTuple):
@@ -48,7 +51,7 @@ class _Parsed(NamedTuple):
 
 
 def _spelled(sublist: Sequence[Any]) -> str:
-    if not all(each is Ellipsis or 0 <= each < len(_LETTERS) for each in sublist):
+    if not all(each is Ellipsis or 0 <= operator.index(each) < len(_LETTERS) for each in sublist):
         raise ValueError(f"einsum: subscripts must be from 0 to {len(_LETTERS) - 1}")
     return "".join("..." if each is Ellipsis else _LETTERS[each] for each in sublist)
 
@@ -114,8 +117,16 @@ def _combined(labels: str, op: Callable[..., Tensor], a: _Term, b: _Term) -> _Te
     return _Term(labels, lambda operands: op(left(operands), right(operands)))
 
 
+def _plus_zero(a: Tensor, b: Tensor) -> Any:
+    return a * b + 0 if a.dtype.kind in "fc" else a * b
+
+
 def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term:
     a, b = _summed(a, needed + b.labels), _summed(b, needed + a.labels)
+    own = [each for each in needed if (each in a.labels) != (each in b.labels)]
+    if own and own[0] in b.labels:
+        # The product then lies in memory as the result must.
+        a, b = b, a
     batch = "".join([each for each in a.labels if each in b.labels and each in needed])
     inner = "".join([each for each in a.labels if each not in needed])
     rows = "".join([each for each in a.labels if each not in b.labels])
@@ -124,7 +135,8 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
         longer, shorter = (a, b) if len(a.labels) >= len(b.labels) else (b, a)
         labels = "".join(dict.fromkeys(longer.labels + shorter.labels))
         a, b = _arranged(a, labels), _arranged(b, labels)
-        return _summed(_combined(labels, operator.mul, a, b), needed)
+        # NumPy adds each product to a zero, which leaves none negative.
+        return _summed(_combined(labels, operator.mul if inner else _plus_zero, a, b), needed)
 
     def matrices(term: _Term, *groups: str) -> _Term:
         """One axis for each group. Without rows or without columns, this is a vector."""
@@ -149,43 +161,122 @@ def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tu
     return min([(j, k) for k in range(len(terms)) for j in range(k)], key=cost)
 
 
+def _stand_in(layout: Layout, least: Sequence[int]) -> Any:
+    """An array of at most two elements along each axis, whose strides have the same ranking."""
+    shape = [min(size, most) for size, most in zip(layout.shape, least, strict=True)]
+    steps = [abs(step) * (size > 1) for size, step in zip(shape, layout.strides, strict=True)]
+    strides, length = {0: 0}, 1
+    for step in sorted(set(steps) - {0}):
+        strides[step], length = length, length + length * steps.count(step)
+    return numpy.ndarray(shape, bool, bytes(length), 0, [strides[step] for step in steps])
+
+
+def _memory_order(
+    subscripts: str, layouts: tuple[Layout, ...], parsed: _Parsed, optimize: Any
+) -> tuple[int, ...]:
+    """The axes of NumPy's result, outermost first. They follow from the operands' strides and from
+    the path, so NumPy is asked, with tiny operands."""
+    if optimize is not False:
+        wholes = [numpy.broadcast_to(False, each.shape) for each in layouts]
+        optimize = list(optimize) if type(optimize) is tuple and optimize[:1] == _PATH else optimize
+        optimize = numpy.einsum_path(subscripts, *wholes, optimize=optimize)[0]
+    if len(parsed.output) < 2:
+        return tuple(range(len(parsed.output)))
+    counted = list(dict.fromkeys(parsed.output + "".join(parsed.sizes)))[:_MOST_AXES]
+    tiny = [
+        _stand_in(layout, [1 + (label in counted) for label in labels])
+        for layout, labels in zip(layouts, parsed.inputs, strict=True)
+    ]
+    strides = numpy.einsum(subscripts, *tiny, optimize=optimize).strides
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
+class _Plan(NamedTuple):
+    make: Callable[[list[Tensor]], Tensor]
+    # None if the result is a view of the one operand.
+    order: tuple[int, ...] | None
+    # Whether a sum comes before a product, where NumPy would multiply first.
+    regroups: bool
+
+
 @functools.lru_cache(maxsize=1024)
-def _planned(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Term:
-    inputs, output, sizes = _parsed(subscripts, shapes)
-    terms = []
+def _planned(subscripts: str, layouts: tuple[Layout, ...], optimize: Any) -> _Plan:
+    shapes = tuple([each.shape for each in layouts])
+    inputs, output, sizes = parsed = _parsed(subscripts, shapes)
+    order = _memory_order(subscripts, layouts, parsed, optimize)
+    stored, terms = "".join([output[axis] for axis in order]), []
     for place, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
         # An axis that is broadcast has no part in the operand.
         kept = "".join({each: 0 for each, n in zip(labels, shape, strict=True) if n == sizes[each]})
         term = _Term(labels, operator.itemgetter(place))
         terms.append(term if kept == labels else term.then(kept, _diagonals, labels, kept))
+    regroups = len(terms) > 2 or (
+        len(terms) == 2 and not set(terms[0].labels) ^ set(terms[1].labels) <= set(output)
+    )
     while len(terms) > 1:
         first, second = _cheapest_pair(terms, output, sizes)
         b, a = terms.pop(second), terms.pop(first)
-        terms.append(_contracted(a, b, output + "".join([term.labels for term in terms]), sizes))
-    return _arranged(_summed(terms[0], output), output)
+        terms.append(_contracted(a, b, stored + "".join([term.labels for term in terms]), sizes))
+    is_view = len(inputs) == 1 and len(output) == len(sizes)
+    make = _arranged(_summed(terms[0], output), output).make
+    return _Plan(make, None if is_view else order, regroups and optimize is False)
+
+
+def _subscripts_and_tensors(operands: tuple[Any, ...]) -> tuple[str, list[Tensor]]:
+    if len(operands) < 2:
+        raise ValueError("einsum: needs subscripts and at least one operand")
+    if isinstance(first := operands[0], str | bytes):
+        return first if isinstance(first, str) else first.decode(), as_tensors(operands[1:])
+    subscripts = ",".join(map(_spelled, operands[1::2]))
+    subscripts += f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
+    return subscripts, as_tensors(operands[:-1:2])
 
 
 def einsum(
     *operands: Any,
     out: Any = None,
     dtype: Any = None,
-    order: str = "K",
+    order: Any = "K",
     casting: Any = "safe",
     optimize: Any = False,
 ) -> Any:
-    if operands and isinstance(operands[0], str):
-        subscripts, tensors = operands[0], as_tensors(operands[1:])
-    else:
-        subscripts, tensors = ",".join(map(_spelled, operands[1::2])), as_tensors(operands[:-1:2])
-        subscripts += f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
-    plan = _planned(subscripts, tuple([each.shape for each in tensors]))
+    subscripts, tensors = _subscripts_and_tensors(operands)
+    if type(optimize) is list:
+        optimize = tuple([tuple(each) if type(each) is list else each for each in optimize])
+    plan = _planned(subscripts, tuple([each.layout for each in tensors]), optimize)
+    if casting != "safe" or order != "K":
+        # NumPy checks the words.
+        numpy.einsum("", False, order=order, casting=casting)
+    if plan.order is None and out is None:
+        view = plan.make(tensors)
+        return view[...] if view.ndim and view is tensors[0] else unboxed(view)
+    if out is not None:
+        writable("einsum", out)
     dtypes = {x.dtype for x in (*tensors, out) if x is not None}
-    if dtype is not None or len(dtypes) > 1:
+    if dtype is None and len(dtypes) == 1:
+        (dtype,) = dtypes
+    else:
         dtype = numpy.result_type(*dtypes) if dtype is None else as_dtype(dtype)
-        for x in tensors:
+        for x in (*tensors, *[out][: out is not None and optimize is False]):
             check_cast("einsum", x.dtype, dtype, casting)
         tensors = [cast(x, dtype) for x in tensors]
-    result = plan.make(tensors)
-    if order in ("C", "F") and len(tensors) > 1:
-        result = result.astype(result.dtype, order, copy=False)
-    return deliver("einsum", unboxed(result), out, casting)
+    if dtype.char == "e":
+        # NumPy multiplies and adds in float32, so no product overflows that the total does not.
+        result = cast(plan.make([cast(x, as_dtype("f4")) for x in tensors]), dtype)
+    else:
+        result = plan.make(tensors)
+    if plan.regroups and dtype.kind in "fc":
+        result = einsum_unless_finite(result, tensors, subscripts)
+    if out is not None:
+        return deliver("einsum", _spread_over(result, out), out, casting)
+    if result.ndim < 2:
+        return unboxed(result)
+    if order not in ("K", "k", None):
+        return in_order(result, order, *tensors)
+    layout = Layout(result.shape, result.dtype, order=plan.order)
+    return result if result.layout == layout else convert(result, layout)
+
+
+def _spread_over(result: Tensor, out: Any) -> Tensor:
+    """An axis that has one element in every operand may have more in `out`."""
+    return broadcast_to(result, out.shape) if out.ndim == result.ndim > 0 else result

@@ -30,7 +30,7 @@ def _along(op: Operator, a: Any, n: int | None, axis: int, norm: str | None, out
     axis = normalize_axis_index(axis, a.ndim, name)
     if n is None:
         n = 2 * (a.shape[axis] - 1) if op is _fourier.irfft else a.shape[axis]
-    return deliver(name, op(a, operator.index(n), axis, norm or "backward"), out)
+    return deliver(name, op(a, operator.index(n), axis, "backward" if norm is None else norm), out)
 
 
 def fft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
@@ -50,7 +50,7 @@ def irfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = No
 
 
 def _opposite(norm: str | None) -> str | None:
-    return _fourier.OPPOSITE.get(norm or "backward", norm)
+    return _fourier.OPPOSITE.get("backward" if norm is None else norm, norm)
 
 
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
@@ -63,12 +63,16 @@ def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = No
 
 def _over(last: Operator, a: Any, s: Sizes, axes: Sizes, norm: Any, out: Any) -> Any:
     """One axis after another, in NumPy's order, since that decides the rounding."""
-    a, name = as_tensor(a), f"{last.schema.name}n"
+    a, name = asarray(a), f"{last.schema.name}n"
     if axes is None:
         axes = range(-(a.ndim if s is None else len(s)), 0)
     if s is not None and len(s) != len(axes):
         raise ValueError(f"{name}: s and axes have different lengths")
-    sizes = [None] * len(axes) if s is None else s
+    sizes = [a.shape[axis] for axis in axes] if s is None else list(s)
+    if not sizes and last in (_fourier.rfft, _fourier.irfft):
+        raise IndexError(f"{name}: needs at least one axis")
+    if s is None and last is _fourier.irfft:
+        sizes[-1] = 2 * (sizes[-1] - 1)
     other = _fourier.fft if last in (_fourier.fft, _fourier.rfft) else _fourier.ifft
     steps = [
         (last if k == len(axes) - 1 else other, a.shape[axis] if n == -1 else n, axis)
@@ -122,13 +126,20 @@ def _frequencies(cycles: Any, n: int, d: Any, device: Any, dtype: Any) -> Tensor
     return asarray(asarray(cycles, device=device) * (1.0 / (n * d)), dtype)
 
 
+def _count(n: Any) -> int:
+    try:
+        return operator.index(n)
+    except TypeError:
+        raise ValueError(f"fftfreq: n must be an integer, got {n!r}") from None
+
+
 def fftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
-    n = operator.index(n)
+    n = _count(n)
     return _frequencies(numpy.fft.ifftshift(numpy.arange(n) - n // 2), n, d, device, dtype)
 
 
 def rfftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Tensor:
-    n = operator.index(n)
+    n = _count(n)
     return _frequencies(numpy.arange(n // 2 + 1), n, d, device, dtype)
 
 

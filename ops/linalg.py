@@ -9,19 +9,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from ops import _contractions, _decompositions, _diagonals, _lapack, _views
+from ops import _contractions, _decompositions, _diagonals, _eigen, _lapack, _views
 from ops._contractions import tensordot, vecdot
 from ops._convert import as_tensor, cast, copy, has_gradient
-from ops._creation import eye
-from ops._elementwise import absolute, select_where, sqrt, square
+from ops._creation import empty_like
+from ops._eigen import tracked
+from ops._elementwise import absolute, copysign
 from ops._fallback import counterpart, run_in_numpy
 from ops._joining import as_tensors
-from ops._products import conjugated, dot, matmul
+from ops._norms import matrix_norm, norm, vector_norm
+from ops._ordering import argsort, sort
+from ops._products import dot, matmul
+from ops._selection import take_along_axis
 from ops._tensor import Tensor
-from ops._ufunc import deliver
 from ops._views import matrix_transpose
 
 __all__ = [
@@ -91,26 +93,29 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return copy(_lapack.cholesky(a.mT).mT, "C") if upper and a.ndim > 1 else _lapack.cholesky(a)
 
 
+def _triangle(name: str, UPLO: str) -> str:
+    if (triangle := UPLO.upper()) not in ("L", "U"):
+        raise ValueError(f"{name}: UPLO must be 'L' or 'U', got {UPLO!r}")
+    return triangle
+
+
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    a = as_tensor(a)
-    if UPLO.upper() == "L" or (UPLO.upper() == "U" and has_gradient(a)):
-        return EighResult(*_decompositions.eigh(a if UPLO.upper() == "L" else conjugated(a.mT)))
-    # The other triangle gives other signs to the vectors.
-    return EighResult(*run_in_numpy(numpy.linalg.eigh, (a, UPLO), {}))
+    a, triangle = as_tensor(a), _triangle("eigh", UPLO)
+    return EighResult(*tracked(a, triangle, *_eigen.eigh(a, triangle)))
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    if has_gradient(a):
-        return eigh(a, UPLO).eigenvalues
-    return run_in_numpy(numpy.linalg.eigvalsh, (a, UPLO), {})
+    a, triangle = as_tensor(a), _triangle("eigvalsh", UPLO)
+    return tracked(a, triangle, _eigen.eigvalsh(a, triangle))[0]
 
 
 def eig(a: Any) -> EigResult:
-    return EigResult(*_decompositions.eig(a))
+    a = as_tensor(a)
+    return EigResult(*tracked(a, "general", *_eigen.eig(a)))
 
 
 def eigvals(a: Any) -> Any:
-    return eig(a).eigenvalues if has_gradient(a) else run_in_numpy(numpy.linalg.eigvals, (a,), {})
+    return _eigen.eigvals(a)
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -121,16 +126,36 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return run_in_numpy(numpy.linalg.qr, (a, mode), {})
 
 
+def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
+    if not compute_uv:
+        return sort(absolute(eigvalsh(a)))[..., ::-1]
+    values, u = eigh(a)
+    order = argsort(absolute(values))[..., ::-1]
+    values, u = take_along_axis(values, order, -1), take_along_axis(u, order[..., None, :], -1)
+    signs = copysign(1.0, values.detach())
+    return SVDResult(u, values * signs, _lapack.adjoint(u * signs[..., None, :]))
+
+
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     if hermitian:
-        return run_in_numpy(numpy.linalg.svd, (a, full_matrices, compute_uv, True), {})
-    return SVDResult(*_decompositions.svd(a, bool(full_matrices))) if compute_uv else svdvals(a)
+        return _hermitian_svd(a, compute_uv)
+    if not compute_uv:
+        return svdvals(a)
+    u, values, vh = _eigen.svd(a := as_tensor(a), bool(full_matrices))
+    values, u, vh = tracked(a, "singular", values, u, vh)
+    return SVDResult(u, values, vh)
 
 
 def svdvals(x: Any, /) -> Any:
-    return _decompositions.svdvals(x)
+    x = as_tensor(x)
+    return tracked(x, "singular", _eigen.svdvals(x))[0]
+
+
+def _number(cutoff: Any) -> float:
+    """A result is constant in its cutoff between one singular value and the next."""
+    return float(cutoff.item() if isinstance(cutoff, Tensor) else cutoff)
 
 
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Any:
@@ -141,26 +166,33 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
         return run_in_numpy(numpy.linalg.pinv, (a, None, hermitian), {"rtol": cutoff})
     if cutoff is None:
         cutoff = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps
-    return _decompositions.pinv(a, float(cutoff))
+    return _decompositions.pinv(a, _number(cutoff))
 
 
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     a, b = as_tensors((a, b))
     eps = math.ulp(1.0)
+    cutoff = eps * max(a.shape, default=1) if rcond is None else _number(rcond)
     # As in LAPACK, a cutoff that is no fraction stands for the unit of rounding.
-    cutoff = eps * max(a.shape, default=1) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
-    x, *rest = _decompositions.lstsq(a, b[:, None] if b.ndim == 1 else b, float(cutoff))
-    return x[:, 0] if b.ndim == 1 else x, *rest
+    cutoff = eps / 2 if cutoff <= 0 or cutoff >= 1 else cutoff
+    x, errors, rank, values = _decompositions.lstsq(a, b[:, None] if b.ndim == 1 else b, cutoff)
+    if has_gradient(a):
+        (values,) = tracked(cast(a, x.dtype), "singular", values)
+    return x[:, 0] if b.ndim == 1 else x, errors, rank, values
 
 
 def matrix_power(a: Any, n: int) -> Any:
-    a, n = as_tensor(a), operator.index(n)
+    a = as_tensor(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"matrix_power: expected square matrices, got shape {a.shape}")
-    if n == 0:
-        identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
-        return copy(_views.broadcast_to(identity, a.shape), "C")
+    if (n := operator.index(n)) == 0:
+        identity = empty_like(a)
+        identity[...] = _lapack.identity_like(a)
+        return identity
     a, n, result = inv(a) if n < 0 else a, abs(n), None
+    if n == 3:
+        # NumPy's grouping, which decides where a product overflows.
+        return a @ a @ a
     while True:
         if n & 1:
             result = a if result is None else result @ a
@@ -174,10 +206,14 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     factors = as_tensors(arrays)
     if len(factors) < 2:
         raise ValueError("multi_dot: expected at least two arrays")
-    if len(factors) > 2 and any(each.ndim != 2 for each in factors[1:-1]):
-        raise LinAlgError("multi_dot: only the first and last arrays may be other than matrices")
-    sizes = [math.prod(factors[0].shape[:-1]), *[len(each) for each in factors[1:]]]
-    sizes.append(math.prod(factors[-1].shape[1:]))
+    if len(factors) == 2:
+        return dot(factors[0], factors[1], out)
+    first, *middle, last = factors
+    if any(each.ndim != 2 for each in middle) or not {first.ndim, last.ndim} <= {1, 2}:
+        raise LinAlgError("multi_dot: expected matrices, or vectors in the first and last places")
+    factors = [first if first.ndim == 2 else first[None], *middle]
+    factors.append(last if last.ndim == 2 else last[:, None])
+    sizes = [*map(len, factors), factors[-1].shape[1]]
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
@@ -189,66 +225,17 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
         ]
         return min(costs, default=(0, start))
 
-    return deliver("multi_dot", _chained(factors, cheapest, 0, len(factors)), out, "no")
+    result = _chained(factors, cheapest, 0, len(factors), out)
+    if first.ndim == last.ndim == 1:
+        return result[0, 0]
+    return result if first.ndim == last.ndim else result.ravel()
 
 
-def _chained(factors: list[Tensor], cheapest: Any, start: int, stop: int) -> Any:
+def _chained(factors: list[Tensor], cheapest: Any, start: int, stop: int, out: Any = None) -> Any:
     if stop - start == 1:
         return factors[start]
     cut = cheapest(start, stop)[1]
-    return dot(_chained(factors, cheapest, start, cut), _chained(factors, cheapest, cut, stop))
-
-
-def _inexact(x: Any) -> Tensor:
-    x = as_tensor(x)
-    return x if x.dtype.kind in "fc" else cast(x, numpy.dtype(float))
-
-
-def _of_vectors(x: Tensor, ord: Any, axes: tuple[int, ...] | None, keepdims: bool) -> Any:
-    if ord is None or ord == 2:
-        squares = square(x.real) + square(x.imag) if x.dtype.kind == "c" else square(x)
-        total = squares.sum(axes, keepdims=keepdims)
-        # The zero vector gets a gradient of zero, not NaN.
-        return select_where(total == 0, 0, sqrt(total))[()] if has_gradient(x) else sqrt(total)
-    if isinstance(ord, str):
-        raise ValueError(f"norm: invalid order {ord!r} for vectors")
-    sizes = absolute(x)
-    if ord == math.inf:
-        return sizes.max(axes, keepdims=keepdims, initial=None if x.size else 0)
-    if ord == -math.inf:
-        return sizes.min(axes, keepdims=keepdims)
-    if ord in (0, 1):
-        return (sizes if ord else cast(x != 0, sizes.dtype)).sum(axes, keepdims=keepdims)
-    return (sizes ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
-
-
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = _inexact(x)
-    if axis is None and ord is None:
-        return _of_vectors(x, 2, None, keepdims)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim, "norm")
-    if len(axes) == 1:
-        return _of_vectors(x, ord, axes, keepdims)
-    if len(axes) != 2:
-        raise ValueError(f"norm: takes one or two axes, got {len(axes)}")
-    if ord in (None, "fro", "f"):
-        return _of_vectors(x, 2, axes, keepdims)
-    if ord in (2, -2, "nuc"):
-        values = svdvals(_views.moveaxis(x, axes, (-2, -1)))
-        result = _of_vectors(values, 1 if ord == "nuc" else ord * math.inf, (-1,), False)
-        return _views.expand_dims(result, axes) if keepdims else result
-    if ord not in (1, -1, math.inf, -math.inf):
-        raise ValueError(f"norm: invalid order {ord!r} for matrices")
-    sums = absolute(x).sum(axes[abs(ord) != 1], keepdims=True)
-    return _of_vectors(sums, math.copysign(math.inf, ord), axes, keepdims)
-
-
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    return _of_vectors(_inexact(x), ord, axis, keepdims)
-
-
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
+    return dot(_chained(factors, cheapest, start, cut), _chained(factors, cheapest, cut, stop), out)
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:

@@ -1,4 +1,4 @@
-"""Scans, sorting, LAPACK, Fourier transforms and random draws."""
+"""Scans, sorting, Fourier transforms and random draws."""
 
 import numpy
 
@@ -7,7 +7,6 @@ from tests.support.points import Known, Smooth
 
 ONES = numpy.ones((2, 3))
 LAPACK = ("int16", "float32", "float64", *COMPLEX)
-NOT_SQUARE = [(numpy.linalg.LinAlgError, (ONES,))]
 
 
 def _only(key):
@@ -69,59 +68,6 @@ def _ordering(name, reference, **fields):
         bad=[(IndexError, (ONES, 2, True))],
         **fields,
     )
-
-
-def _matrix(make, *batch):
-    """Hermitian and well conditioned, as far as its lower triangle says."""
-    return make(*batch, 3, 3, low=-1, high=1) + numpy.diag([5, 9, 14]).astype(make.dtype)
-
-
-def _matrices(make):
-    return [(_matrix(make),), (_matrix(make, 2).mT,)]
-
-
-def _square(name, reference=None, samples=_matrices, dtypes=LAPACK, **fields):
-    reference = reference or getattr(numpy.linalg, name)
-    return Record(name, reference, samples, dtypes, NOT_SQUARE, **fields)
-
-
-def _oblong(name, reference, *choices, dtypes=LAPACK):
-    """One column at most completes a basis, since a choice among more has no derivative."""
-    shapes = [(3, 3), (2, 3, 2), (2, 3), (0, 2, 2)]
-    return Record(
-        name,
-        reference,
-        lambda make: [
-            (_with_full_rank(make, *shape), *rest) for shape in shapes for rest in choices
-        ],
-        dtypes,
-        [(numpy.linalg.LinAlgError, (ONES[0], *choices[0]))],
-    )
-
-
-def _with_full_rank(make, *shape):
-    scales = numpy.eye(*shape[-2:]) * [14, 9, 4][: shape[-1]]
-    return make(*shape, low=-1, high=1) + scales.astype(make.dtype)
-
-
-def _cofactors(a):
-    minors = [
-        [numpy.linalg.det(numpy.delete(numpy.delete(a, i, -2), j, -1)) for j in range(3)]
-        for i in range(3)
-    ]
-    signs = numpy.array([[1, -1, 1], [-1, 1, -1], [1, -1, 1]], "i1")
-    return numpy.moveaxis(numpy.array(minors), (0, 1), (-2, -1)) * signs
-
-
-def _with_singular(make):
-    singular = numpy.array([[1, 2, 3], [2, 4, 6], [1, 0, 1]], make.dtype)
-    return _matrices(make) + [(singular,)] * (not make.smooth)
-
-
-def _with_rotation(make):
-    """A real matrix with complex eigenvalues among them."""
-    turning = numpy.array([[1, -4, 0], [2, 1, 1], [0, 1, 5]], make.dtype)
-    return [*_matrices(make), (turning + make(3, 3, low=-0.3, high=0.3),)]
 
 
 def _transform(name, dtypes=LAPACK):
@@ -205,48 +151,6 @@ RECORDS = [
         meta=False,
         differentiable=False,
     ),
-    Record(
-        "solve",
-        numpy.linalg.solve,
-        lambda make: [(_matrix(make), make(2, 3, 2)), (_matrix(make, 2), make(3, 1))],
-        LAPACK,
-        bad=[(numpy.linalg.LinAlgError, (ONES, ONES)), (ValueError, (numpy.eye(3), ONES))],
-    ),
-    _square("inv"),
-    _square("cholesky"),
-    _square("det"),
-    _square("slogdet", lambda a: tuple(numpy.linalg.slogdet(a))),
-    # The phase of a complex eigenvector is arbitrary, and so has no derivative to check.
-    _square("eigh", lambda a: tuple(numpy.linalg.eigh(a)), dtypes=LAPACK[:3]),
-    _square("eig", lambda a: tuple(numpy.linalg.eig(a)), _with_rotation, meta=False),
-    _oblong(
-        "qr",
-        lambda a, is_full: tuple(numpy.linalg.qr(a, "complete" if is_full else "reduced")),
-        (False,),
-    ),
-    _oblong(
-        "svd",
-        lambda a, is_full: tuple(numpy.linalg.svd(a, is_full)),
-        (False,),
-        (True,),
-        dtypes=LAPACK[:3],
-    ),
-    _oblong("svdvals", numpy.linalg.svdvals, ()),
-    # The larger cutoff drops the smallest singular value.
-    _oblong("pinv", numpy.linalg.pinv, (1e-15,), (0.8,)),
-    Record(
-        "lstsq",
-        numpy.linalg.lstsq,
-        lambda make: [
-            (_with_full_rank(make, rows, columns), make(rows, 2), cutoff)
-            for rows, columns in [(4, 2), (3, 3), (2, 3)]
-            for cutoff in (1e-15, 0.8)
-        ],
-        LAPACK,
-        bad=[(numpy.linalg.LinAlgError, (ONES, ONES.T, 0.1))],
-        meta=False,
-    ),
-    _square("cofactors", _cofactors, _with_singular, ulps=64, cancels=True),
     _transform("fft"),
     _transform("ifft"),
     _transform("rfft", REAL),

@@ -1,0 +1,264 @@
+"""Where eigenvalues or singular values tie, and whether a loss minds which vectors LAPACK chose.
+
+A derivative divides each `turn`, the loss's slope as one vector rotates towards another, by the
+`gap` between their values. At a tie the gap is rounding noise, and the turn tells three cases:
+
+    v[:, :2] @ v[:, :2].T    no turn: the pair is free, and adds nothing
+    v[:, 0]                  a turn: the loss rests on LAPACK's basis, and has no derivative
+    v * exp(w) @ v.T         no turn, but the values count too: the quotient is 0 / 0, and its limit
+                             is not among the gradients that backward has
+
+The last two raise. All here works on NumPy's arrays, and returns early if no values are close.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy
+from numpy.linalg import LinAlgError, norm
+
+Array = Any
+
+# The places in `uses`: whether the loss read the values, whether it read the vectors, and how many
+# second derivatives have chosen a basis among ties.
+VALUES, VECTORS, CHOICES = range(3)
+
+
+def _eps(x: Array) -> float:
+    return float(numpy.finfo(x.dtype).eps)
+
+
+def _largest(x: Array) -> Array:
+    return abs(x).max(-1, keepdims=True, initial=0)
+
+
+def _rounding(values: Array) -> float:
+    """The error of LAPACK's values, relative to the largest."""
+    return 8 * _eps(values) * math.sqrt(values.shape[-1])
+
+
+def _lengths(x: Array) -> Array:
+    """Of each column. No square of a float32 overflows or vanishes here."""
+    return norm(abs(x).astype(float), axis=-2)
+
+
+def _pairs(combine: Any, x: Array) -> Array:
+    return combine(x[..., None, :], x[..., None])
+
+
+def _adjoint(x: Array) -> Array:
+    return x.conj().mT
+
+
+def _check_unmoved(turns: Array, lengths: Array, choice: str) -> None:
+    size = norm(lengths, axis=-1)[..., None, None]
+    if (abs(turns) > math.sqrt(_eps(turns)) * size).any():
+        raise LinAlgError(
+            f"backward: no derivative exists, as the result depends on {choice}, which LAPACK "
+            "chooses at will; use a function that does not, such as v @ v.conj().T"
+        )
+
+
+def check_phases(along: Array, lengths: Array) -> None:
+    if along.dtype.kind == "c":
+        _check_unmoved(along.imag[..., None], lengths, "the phase of a complex vector")
+
+
+def basis_free(rest: Array, grad: Array, count: int) -> Array:
+    """True, unless the loss depends on the basis of `rest`, the columns from `count` on."""
+    if (by_rest := grad[..., count:]).any():
+        turns = _adjoint(rest) @ by_rest
+        _check_unmoved(turns - _adjoint(turns), _lengths(grad), "the columns that complete a basis")
+    return numpy.array(True)
+
+
+class _Judge:
+    """Sorts the quotients of one backward. `lengths` are those of the vectors' gradients."""
+
+    def __init__(self, values: Array, by_values: Array, lengths: Array, uses: Array) -> None:
+        self.eps, self.rounding = _eps(values), _rounding(values)
+        self.scale = _largest(values)[..., None].astype(float)
+        self.size = norm(lengths, axis=-1)[..., None, None]
+        self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
+        has_vectors = lengths.any(-1, keepdims=True) | bool(uses[VECTORS])
+        self.is_valued = (by_values != 0) & has_vectors
+        self.lengths, self.has_values = lengths, bool(uses[VALUES])
+        self.is_shaky = False
+
+    def free(
+        self, turns: Array, gaps: Array, lengths: Array, is_valued: Array, stretches: Array = 0
+    ) -> Array:
+        """Which quotients are zero. `stretches` is the symmetric counterpart of `turns`."""
+        eps, scale, size = self.eps, self.scale, self.size
+        turns, gaps, noise = abs(turns), abs(gaps), eps * lengths
+        is_tied, is_near = gaps <= self.rounding * scale, gaps <= eps ** (2 / 3) * scale
+        is_still = turns <= numpy.where(is_tied, math.sqrt(eps) * size, 64 * noise)
+        # Further apart, only second derivatives suffer from the noise, and a turn may vanish by
+        # chance. That is unlikely while the pair's stretch does not.
+        is_close = (gaps <= eps ** (1 / 3) * scale) & (abs(stretches) > 1024 * noise)
+        is_free = is_still & ~is_valued & (is_near | is_close)
+        if (is_tied & ~is_still).any():
+            raise LinAlgError(
+                "backward: no derivative exists, as the result depends on the basis that LAPACK "
+                "chooses among equal values; use all of their vectors alike, as a projector does"
+            )
+        is_blurred = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
+        if (~is_free & (is_blurred | (gaps == 0))).any():
+            raise LinAlgError(
+                "backward: the derivative cannot be found from the factors, as the result depends "
+                "on equal values and on their vectors too; move the matrix off the tie"
+            )
+        cancels = turns**2 * scale < gaps * lengths**2
+        is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
+        self.is_shaky |= bool((~is_free & cancels & is_noisy).any())
+        return is_free
+
+    def free_pairs(self, products: Array, gaps: Array) -> Array:
+        """For an orthonormal basis, given its products with its gradient."""
+        lengths, stretches = _pairs(numpy.add, self.lengths), products + _adjoint(products)
+        is_valued = _pairs(numpy.logical_or, self.is_valued)
+        if self.has_values:
+            # A function of the values would give them a gradient wherever a vector is stretched.
+            # If neither of a pair is, their gradient of zero proves nothing.
+            least = math.sqrt(self.eps) * lengths
+            own = _pairs(numpy.add, abs(stretches.diagonal(0, -2, -1)))
+            is_valued |= (abs(stretches) > least) & (own <= least)
+        return self.free(products - _adjoint(products), gaps, lengths, is_valued, stretches)
+
+
+def _gaps(values: Array) -> Array:
+    gaps = _pairs(numpy.subtract, values)
+    return numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, abs(gaps))
+
+
+def _is_close(gaps: Array, values: Array) -> bool:
+    return bool((abs(gaps) <= _eps(values) ** (1 / 3) * _largest(values)).any())
+
+
+def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
+    """The free pairs, and whether second derivatives would be mostly noise."""
+    if products.dtype.kind == "c":
+        check_phases(products.diagonal(0, -2, -1), _lengths(products))
+    if not _is_close(values[..., 1:] - values[..., :-1], values):
+        return numpy.zeros(products.shape, bool), numpy.array(False)
+    judge = _Judge(values, by_values, _lengths(products), uses)
+    return judge.free_pairs(products, _gaps(values)), numpy.array(judge.is_shaky)
+
+
+def singular_ties(
+    values: Array, by_values: Array, left: Array, right: Array, outside: Array, uses: Array
+) -> Any:
+    """The pairs that are free as both bases turn together and as they turn apart, the left vectors
+    that are free to turn out of their span, and whether second derivatives would be noise."""
+    has_close = _is_close(numpy.diff(values, append=0), values)
+    if has_close or left.dtype.kind == "c":
+        beyond = _lengths(outside)
+        lengths = _lengths(left) + _lengths(right) + beyond
+        check_phases((left + right).diagonal(0, -2, -1), lengths)
+    if not has_close:
+        none = numpy.zeros(left.shape, bool)
+        return none, none.copy(), numpy.zeros(values.shape, bool), numpy.array(False)
+    judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
+    if left.dtype.kind != "c":
+        sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)
+    together = judge.free_pairs(left + right, _gaps(values))
+    apart = judge.free_pairs(left - right, sums)
+    is_loose = numpy.zeros(values.shape, bool)
+    if outside.shape[-2]:
+        rows = (each[..., None, :] for each in (beyond, values, lengths, judge.is_valued))
+        is_loose = judge.free(*rows)[..., 0, :]
+    return together, apart, is_loose, numpy.array(judge.is_shaky)
+
+
+def general_ties(
+    values: Array, by_values: Array, vectors: Array, by_vectors: Array, uses: Array
+) -> Any:
+    """The free pairs, the element of each vector that LAPACK made real, and whether second
+    derivatives would be mostly noise. The vectors' gradient has no part along them."""
+    eps, lengths = _eps(values), _lengths(by_vectors)
+    is_used = by_values.any(-1) | lengths.any(-1)
+    if vectors.size and (numpy.linalg.cond(vectors[is_used], 1) > eps ** (-2 / 3)).any():
+        raise LinAlgError(
+            "backward: the derivative cannot be found from the eigenvectors, as they are dependent"
+        )
+    sizes, products = abs(vectors), _adjoint(vectors) @ by_vectors
+    is_largest = sizes >= (1 - math.sqrt(eps)) * sizes.max(-2, keepdims=True, initial=0)
+    is_decided = is_largest.sum(-2) == 1
+    check_phases(products.diagonal(0, -2, -1) * ~is_decided, lengths)
+    is_real = is_largest & is_decided[..., None, :]
+    gaps = _gaps(values)
+    if not _is_close(gaps.min(-1, initial=math.inf), values):
+        return numpy.zeros(gaps.shape, bool), is_real, numpy.array(False)
+    judge = _Judge(values, by_values, lengths, uses)
+    is_valued = _pairs(numpy.logical_or, judge.is_valued)
+    is_free = judge.free(products, gaps, lengths[..., None, :], is_valued)
+    is_near = gaps <= eps ** (3 / 8) * judge.scale
+    return is_free, is_real, numpy.array(is_near[is_used].any())
+
+
+def matching(values: Array, others: Array) -> Array:
+    """For each of `others`, the place of the same eigenvalue among `values`."""
+    places = numpy.broadcast_to(numpy.arange(values.shape[-1]), values.shape).copy()
+    differs = (abs(values - others) > _rounding(values) * _largest(values)).any(-1)
+    for item in map(tuple, numpy.argwhere(differs)):
+        distances = abs(others[item][:, None] - values[item])
+        for place, row in enumerate(distances):
+            places[item][place] = nearest = row.argmin()
+            distances[:, nearest] = math.inf
+    return places
+
+
+def bases_along(
+    step: Array, values: Array, weights: Array, left: Array, right: Array, is_singular: bool
+) -> Any:
+    """A label for each value, which ties share and which is -1 for singular values of zero, and
+    what to add to the vectors to get those that change smoothly as the matrix moves by `step`."""
+    eps, scale = _eps(values), _largest(values)
+    is_slight = math.sqrt(eps) * _largest(weights)
+    gaps, near = abs(numpy.diff(values)), eps ** (2 / 3) * scale
+    # Tiny values with distinct weights may be exact, as those of a graded matrix are.
+    is_tied = (gaps <= near) & (abs(numpy.diff(weights)) <= is_slight)
+    is_tied |= gaps <= _rounding(values) * abs(values[..., 1:])
+    labels = numpy.zeros(values.shape, numpy.intp)
+    labels[..., 1:] = (~is_tied).cumsum(-1)
+    if is_singular:
+        is_zero = ((values <= near) & (abs(weights) <= is_slight)) | (values == 0)
+        labels[numpy.logical_and.accumulate(is_zero[..., ::-1], -1)[..., ::-1]] = -1
+    new_left, new_right = left.copy(), right.copy()
+    has_ties = (is_tied.any(-1) | (labels < 0).any(-1)) & numpy.isfinite(step).all((-2, -1))
+    for item in map(tuple, numpy.argwhere(has_ties)):
+        start = 0
+        for label, members in itertools.groupby(labels[item]):
+            block = slice(start, start := start + len(list(members)))
+            u, v = left[item][:, block], right[item][:, block]
+            moved = step[item] @ v
+            if label < 0:
+                kept = left[item][:, : block.start]
+                u, _, turn = numpy.linalg.svd(moved - kept @ (_adjoint(kept) @ moved), False)
+                new_left[item][:, block], new_right[item][:, block] = u, v @ _adjoint(turn)
+            elif v.shape[1] > 1:
+                inner = _adjoint(u) @ moved
+                turn = numpy.linalg.eigh(inner + _adjoint(inner)).eigenvectors
+                new_left[item][:, block], new_right[item][:, block] = u @ turn, v @ turn
+    shifts = numpy.concatenate([new_left - left, new_right - right], -2)
+    return labels, shifts, numpy.array(has_ties.any())
+
+
+def dependent_columns(r: Array, is_used: Array) -> Array:
+    """The columns from the first that rounding could make depend on those before it."""
+    on_diagonal, limit = numpy.eye(r.shape[-1], dtype=bool), _eps(r) ** (2 / 3)
+    unit = r / _lengths(r)[..., None, :]
+    is_bad = ~(abs(unit.diagonal(0, -2, -1)) > limit)
+    inverse = numpy.linalg.inv(numpy.where(is_bad[..., None, :], on_diagonal, unit))
+    is_bad = numpy.logical_or.accumulate(is_bad | ~(_lengths(inverse) < 1 / limit), -1)
+    # A matrix that is not finite has a gradient that is not.
+    is_finite = numpy.isfinite(r).all((-2, -1))[..., None]
+    if (is_bad & is_used & is_finite).any():
+        raise LinAlgError(
+            "backward: no derivative exists, as the columns of the matrix are dependent, up to "
+            "rounding, and LAPACK chooses their part of Q at will"
+        )
+    return is_bad & ~is_used
