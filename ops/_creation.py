@@ -12,10 +12,21 @@ import numpy
 from dispatch import Layout
 from dispatch.autograd.node import make_leaf
 from dispatch.storage import allocate, get_device
-from dispatch.tensor import from_number, wrap
+from dispatch.tensor import from_number, read, wrap
 from dispatch.watch import watcher
 from ops import _quick
-from ops._convert import adopted, as_dtype, as_tensor, asarray, convert, layout_like, new_layout
+from ops._convert import (
+    adopted,
+    as_dtype,
+    as_tensor,
+    asarray,
+    convert,
+    has_gradient,
+    is_fortran,
+    is_only_fortran,
+    layout_like,
+    new_layout,
+)
 from ops._library import define, named
 from ops._tensor import Tensor
 
@@ -111,12 +122,26 @@ def _like(a: Any, dtype: Any, order: str, shape: Any, device: Any) -> tuple[Layo
     a = as_tensor(a)
     layout = layout_like(a, dtype, order)
     if shape is not None:
-        shape = as_shape(shape)
-        if len(shape) == a.ndim:
-            layout = Layout(shape, layout.dtype, order=layout.order)
+        shape, order = as_shape(shape), (order or "K").upper()
+        if order == "K" and len(shape) == a.ndim and not (a.layout.contiguous or is_fortran(a)):
+            axes = sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis]))
+            layout = Layout(shape, layout.dtype, order=axes)
         else:
-            layout = new_layout(shape, layout.dtype, "F" if order == "F" else "C")
+            follows = order == "A" or (order == "K" and len(shape) == a.ndim)
+            is_reversed = order == "F" or (follows and is_only_fortran(a))
+            layout = new_layout(shape, layout.dtype, "F" if is_reversed else "C")
     return layout, a.device if device is None else device
+
+
+def laid_out(x: Tensor, layout: Layout) -> Tensor:
+    """A fresh result, in the memory order that NumPy gives it. That decides whether a later
+    `ravel` or `reshape` is a view, and so whether a write through it arrives."""
+    result: Tensor = x if x.layout == layout else convert(x, layout)
+    return result
+
+
+def in_c_order(x: Tensor) -> Tensor:
+    return x if x.layout.contiguous else laid_out(x, new_layout(x.shape, x.dtype))
 
 
 def full_like(
@@ -167,12 +192,26 @@ def arange(
     if stop is None:
         raise TypeError("arange: a stop value is required")
     bounds = (0 if start is None else start, stop, 1 if step is None else step)
-    if dtype is None and _PLAIN.issuperset(map(type, bounds)) and max(map(abs, bounds)) < 1 << 63:
+    if not _PLAIN.issuperset(map(type, bounds)) or max(map(abs, bounds)) >= 1 << 63:
+        return _typed_range(bounds, dtype, device)
+    if dtype is None:
         dtype = _FLOAT if float in map(type, bounds) else _INTP
-    elif dtype is None:
-        dtype = numpy.result_type(numpy.intp, *[numpy.asarray(each).dtype for each in bounds])
     result: Tensor = _arange(*bounds, dtype, device)
     return result
+
+
+def _typed_range(bounds: tuple[Any, Any, Any], dtype: Any, device: Any) -> Tensor:
+    """NumPy finds the length and the step by arithmetic in the bounds' own dtypes."""
+    if any(map(has_gradient, bounds)):
+        raise TypeError("arange: would lose the gradient of a bound; use start + step * arange(n)")
+    given: list[Any] = [read(each)[()] if isinstance(each, Tensor) else each for each in bounds]
+    dtypes = [numpy.asarray(each).dtype for each in given]
+    dtype = numpy.result_type(_INTP, *dtypes) if dtype is None else dtype
+    if all(each in (_FLOAT, _INTP) for each in dtypes):
+        result: Tensor = _arange(*given, dtype, device)
+        return result
+    with numpy.errstate(all="ignore"):
+        return adopted(numpy.arange(*given, dtype=dtype), device)
 
 
 def eye(

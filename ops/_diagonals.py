@@ -10,7 +10,7 @@ from ops._convert import as_dtype, as_tensor, cast
 from ops._creation import arange, eye, zeros
 from ops._elementwise import select_where
 from ops._indexing import assignable
-from ops._selection import cycled, put
+from ops._selection import cycled, destination, put
 from ops._tensor import Tensor
 from ops._ufunc import writable
 from ops._views import diagonal, ravel, strided
@@ -78,6 +78,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     a = writable("fill_diagonal", a, val)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"fill_diagonal: needs a matrix or equal dimensions, got {a.shape}")
+    destination("fill_diagonal", a, val)
     if wrap and a.shape[0] > a.shape[1]:
         put(a, arange(0, a.size, a.shape[1] + 1, device=a.device), val)
     elif (values := assignable(a, val)).size:

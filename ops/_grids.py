@@ -15,9 +15,9 @@ from ops._creation import arange, as_shape, zeros
 from ops._elementwise import floor, power, select_where
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate, stack
-from ops._rearranging import with_rank
+from ops._rearranging import broadcast_arrays, with_rank
 from ops._tensor import Tensor
-from ops._views import broadcast_to, expand_dims, moveaxis, reshape
+from ops._views import expand_dims, moveaxis, reshape
 
 __all__ = [
     "c_", "fromfunction", "indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid", "r_",
@@ -62,7 +62,7 @@ def linspace(
     if (num := operator.index(num)) < 0:
         raise ValueError(f"linspace: the number of samples must not be negative, got {num}")
     points, step = _spaced(start, stop, num, endpoint, device)
-    points = moveaxis(points, 0, axis) if axis else points
+    points = moveaxis(points, 0, axis) if axis != 0 else points
     if dtype is not None:
         dtype = as_dtype(dtype)
         points = cast(floor(points) if dtype.kind in "iu" else points, dtype)
@@ -98,20 +98,19 @@ def meshgrid(
         reshape(line, [line.size if k == axis else 1 for k in range(len(xi))])
         for line, axis in zip(as_tensors(xi), axes, strict=True)
     ]
-    if not sparse:
-        shape = numpy.broadcast_shapes(*[grid.shape for grid in grids])
-        grids = [broadcast_to(grid, shape) for grid in grids]
-    return tuple([grid.copy() for grid in grids] if copy else grids)
+    spread = grids if sparse else broadcast_arrays(*grids)
+    return tuple([grid.copy() for grid in spread] if copy else spread)
 
 
 def _lines(shape: Any, dtype: Any, device: Any) -> list[Tensor]:
     shape = as_shape(shape)
     if min(shape, default=0) < 0:
         raise ValueError(f"negative dimensions are not allowed, got {shape}")
-    return [cast(arange(size, device=device), as_dtype(dtype)) for size in shape]
+    return [arange(size, dtype=dtype, device=device) for size in shape]
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False, *, device: Any = None) -> Any:
+    dtype = dtype if sparse else as_dtype(dtype)
     grids = meshgrid(*_lines(dimensions, dtype, device), sparse=sparse, indexing="ij")
     return grids if sparse else stack(grids) if grids else zeros(0, dtype, device=device)
 
@@ -125,7 +124,7 @@ def fromfunction(
     like: Any = None,
     **options: Any,
 ) -> Any:
-    return function(*meshgrid(*_lines(shape, dtype, device), indexing="ij"), **options)
+    return function(*meshgrid(*_lines(shape, as_dtype(dtype), device), indexing="ij"), **options)
 
 
 def _from_slices(original: Any, key: slice | tuple[slice, ...]) -> Any:
@@ -157,7 +156,8 @@ class _Joiner:
 
     def __getitem__(self, key: Any) -> Any:
         items = list(key) if isinstance(key, tuple) else [key]
-        given = [int(part) for part in items.pop(0).split(",")] if type(items[0]) is str else []
+        has_directive = bool(items) and type(items[0]) is str
+        given = [int(part) for part in items.pop(0).split(",")] if has_directive else []
         axis, ndim, place = (*given, *self._settings[len(given) :])
         device = next((item.device for item in items if isinstance(item, Tensor)), "cpu")
         items = [
@@ -171,8 +171,10 @@ class _Joiner:
                 for item, x in zip(items, pieces, strict=True)
             ]
         )
-        for k, piece in enumerate(pieces):
-            pieces[k] = with_rank(cast(piece, dtype), ndim)
+        for k, (item, piece) in enumerate(zip(items, pieces, strict=True)):
+            # A Python integer must fit the dtype.
+            typed = asarray(item, dtype, device) if type(item) in NUMBERS else cast(piece, dtype)
+            pieces[k] = with_rank(typed, ndim)
             if 0 < piece.ndim < ndim:
                 start = place if place >= 0 else place + ndim - piece.ndim + 1
                 own = range(ndim - piece.ndim, ndim)

@@ -49,7 +49,7 @@ class ndarray(metaclass=_ArrayType):
         order: Any = None,
     ) -> Any:
         if buffer is None and strides is None:
-            return empty(shape, dtype, order)
+            return empty(shape, dtype, "C" if order in ("A", "K", "a", "k") else order)
         if isinstance(buffer, Tensor):
             buffer = numpy.from_dlpack(buffer)
         return asarray(numpy.ndarray(shape, dtype, buffer, offset, strides, order), copy=False)
@@ -72,7 +72,7 @@ def _stand_in(item: Any) -> Any:
 def _without_values(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def call(*args: Any, **options: Any) -> Any:
-        return function(*map(_stand_in, args), **options)
+        return function(*map(_stand_in, args), **{key: _stand_in(x) for key, x in options.items()})
 
     call.__module__ = "ops"
     return call
@@ -132,26 +132,26 @@ class _Footprint:
         }
 
 
-def _overlap(test: Callable[..., bool], a: Any, b: Any, options: dict[str, Any]) -> bool:
+def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: int) -> bool:
     places = [_Footprint(each) if isinstance(each, Tensor) else each for each in (a, b)]
     private = [each.base for each in places if isinstance(each, _Footprint) and not each.is_shared]
     if private and (len(private) == 1 or private[0] is not private[1]):
         return False
-    return test(*map(numpy.asarray, places), **options)
+    return test(*map(numpy.asarray, places), max_work)
 
 
-def shares_memory(a: Any, b: Any, /, **options: Any) -> bool:
-    return _overlap(numpy.shares_memory, a, b, options)
+def shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
+    return _overlap(numpy.shares_memory, a, b, max_work)
 
 
-def may_share_memory(a: Any, b: Any, /, **options: Any) -> bool:
+def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
     """A snapshot counts: libraries ask this to learn whether `numpy.asarray(x)` was a copy."""
     x, array = (a, b) if isinstance(a, Tensor) else (b, a)
     if isinstance(x, Tensor) and isinstance(array, numpy.ndarray) and not array.flags.writeable:
         value = value_of(x)
         if x.device == "cpu" and value.buffer is not None and value.work is None:
-            return bool(numpy.may_share_memory(array, value.device.to_host(value), **options))
-    return _overlap(numpy.may_share_memory, a, b, options)
+            return bool(numpy.may_share_memory(array, value.device.to_host(value), max_work))
+    return _overlap(numpy.may_share_memory, a, b, max_work)
 
 
 class __array_namespace_info__:

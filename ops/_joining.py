@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dispatch import Layout
 from dispatch.expression import NUMBERS
 from ops._convert import as_dtype, as_tensor, cast
+from ops._creation import laid_out
 from ops._library import define
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
@@ -125,12 +126,17 @@ def concatenate(
     if not pieces or not pieces[0].ndim:
         raise ValueError("concatenate: needs at least one array, of at least one dimension")
     axis, given = normalize_axis_index(axis, pieces[0].ndim, "concatenate"), pieces
+    if dtype is None and casting != "same_kind":
+        dtype = numpy.result_type(*{piece.dtype for piece in pieces})
     if dtype is not None:
         dtype = as_dtype(dtype)
         for piece in pieces:
             check_cast("concatenate", piece.dtype, dtype, casting)
         pieces = [cast(piece, dtype) for piece in pieces]
     result = join(tuple(pieces), axis)
+    if dtype is not None and out is None:
+        # The order follows the pieces as they were given.
+        result = laid_out(result, Layout(result.shape, dtype, order=_joined_order(given)))
     if out is None or not _written_in_turn(writable("concatenate", out), given, result, axis):
         return deliver("concatenate", result, out)
     return out

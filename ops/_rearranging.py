@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dispatch import trees
 from dispatch.tensor import is_scalar
-from ops._convert import as_tensor, asarray, copy, is_only_fortran
-from ops._creation import as_shape, full, zeros
+from ops._convert import as_tensor, asarray, cast, copy, is_fortran, is_only_fortran, new_layout
+from ops._creation import as_shape, laid_out, zeros
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate, join
+from ops._padding import pad
 from ops._selection import along, take
 from ops._tensor import Tensor
-from ops._views import broadcast_to, flip, moveaxis, ravel, reshape, split, swapaxes
+from ops._views import broadcast_to, flip, moveaxis, ravel, reshape, split, swapaxes, with_axis
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays",
@@ -26,6 +26,10 @@ __all__ = [
     "pad", "repeat", "resize", "roll", "rollaxis", "rot90", "row_stack", "tile", "trim_zeros",
     "vsplit", "vstack",
 ]  # fmt: skip
+
+
+# NumPy assembles more elements than this, times the depth of the lists, by another method.
+_LARGE_BLOCK = 2 * 512 * 512
 
 
 def with_rank(x: Tensor, ndim: int) -> Tensor:
@@ -53,13 +57,16 @@ def atleast_3d(*arys: Any) -> Any:
     return _each(_with_depth, arys)
 
 
-def hstack(tup: Any, **options: Any) -> Any:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     pieces = [with_rank(each, 1) for each in as_tensors(tup)]
-    return concatenate(pieces, int(bool(pieces) and pieces[0].ndim > 1), **options)
+    return concatenate(
+        pieces, int(bool(pieces) and pieces[0].ndim > 1), dtype=dtype, casting=casting
+    )
 
 
-def vstack(tup: Any, **options: Any) -> Any:
-    return concatenate([with_rank(each, 2) for each in as_tensors(tup)], 0, **options)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    pieces = [with_rank(each, 2) for each in as_tensors(tup)]
+    return concatenate(pieces, 0, dtype=dtype, casting=casting)
 
 
 row_stack = vstack
@@ -73,28 +80,37 @@ def column_stack(tup: Any) -> Any:
     return concatenate([x if x.ndim > 1 else with_rank(x, 2).T for x in as_tensors(tup)], 1)
 
 
-def _nesting(blocks: Any) -> tuple[int, int]:
-    """The depth of the lists, and the highest rank within them."""
+def _nesting(blocks: Any) -> tuple[int, list[Any]]:
+    """The depth of the lists, and the blocks within them."""
     if isinstance(blocks, tuple):
         raise TypeError("block: arrange the blocks in lists, not tuples")
     if not isinstance(blocks, list):
-        return 0, getattr(blocks, "ndim", 0)
+        return 0, [blocks]
     found = [_nesting(each) for each in blocks]
     if len({depth for depth, _ in found}) != 1:
         raise ValueError("block: lists must not be empty, and must be equally deep")
-    return found[0][0] + 1, max(ndim for _, ndim in found)
+    return found[0][0] + 1, [block for _, inner in found for block in inner]
 
 
-def _assembled(blocks: Any, depth: int, ndim: int, like: Tensor | None) -> Any:
+def _assembled(blocks: Any, depth: int, pieces: Iterator[Tensor]) -> Any:
     if not depth:
-        return with_rank(as_tensor(blocks, like), ndim)
-    return concatenate([_assembled(each, depth - 1, ndim, like) for each in blocks], -depth)
+        return next(pieces)
+    return concatenate([_assembled(each, depth - 1, pieces) for each in blocks], -depth)
 
 
 def block(arrays: Any) -> Any:
-    depth, ndim = _nesting(arrays)
-    like = next((each for each in trees.flatten(arrays)[0] if isinstance(each, Tensor)), None)
-    return _assembled(arrays, depth, max(depth, ndim), like) if depth else copy(arrays)
+    depth, blocks = _nesting(arrays)
+    if not depth:
+        return copy(arrays, "C")
+    pieces = as_tensors(blocks)
+    ndim = max(depth, *[piece.ndim for piece in pieces])
+    pieces = [with_rank(piece, ndim) for piece in pieces]
+    if depth * sum(piece.size for piece in pieces) <= _LARGE_BLOCK:
+        return _assembled(arrays, depth, iter(pieces))
+    dtype = numpy.result_type(*{piece.dtype for piece in pieces})
+    result = _assembled(arrays, depth, (cast(piece, dtype) for piece in pieces))
+    is_reversed = all(map(is_fortran, pieces)) and not all(x.layout.contiguous for x in pieces)
+    return laid_out(result, new_layout(result.shape, dtype, "F" if is_reversed else "C"))
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
@@ -149,14 +165,21 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tensor, ...]:
     return tuple([each if each.shape == shape else broadcast_to(each, shape) for each in tensors])
 
 
-def trim_zeros(filt: Any, trim: str = "fb", **options: Any) -> Any:
-    if not isinstance(filt, Tensor) or filt.ndim != 1 or trim.lower() not in ("fb", "bf", "f", "b"):
-        return run_in_numpy(numpy.trim_zeros, (filt, trim), options)
-    (places,) = filt.nonzero()
-    if not places.size:
-        return filt[:0]
-    trim = trim.lower()
-    return filt[places[0] if "f" in trim else None : places[-1] + 1 if "b" in trim else None]
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    if not isinstance(filt, Tensor):
+        return run_in_numpy(numpy.trim_zeros, (filt, trim, axis), {})
+    if (ends := trim.lower()) not in ("fb", "bf", "f", "b"):
+        raise ValueError(f"trim_zeros: trim must be 'f', 'b' or both, got {trim!r}")
+    axes = range(filt.ndim) if axis is None else normalize_axis_tuple(axis, filt.ndim, "trim_zeros")
+    key = [slice(None)] * filt.ndim
+    for each in axes:
+        (places,) = filt.any(tuple(k for k in range(filt.ndim) if k != each)).nonzero()
+        if not places.size:
+            key[each] = slice(0)
+        else:
+            start, stop = int(places[0]), int(places[-1]) + 1
+            key[each] = slice(start if "f" in ends else None, stop if "b" in ends else None)
+    return filt[tuple(key)] if axes else filt
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
@@ -164,42 +187,56 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
     totals = [0] * a.ndim
-    pairs: Any = (
-        [(shift, axis)] if type(shift) is type(axis) is int else numpy.broadcast(shift, axis)
-    )
+    pairs: Any = [(shift, axis)]
+    if not (type(shift) is type(axis) is int):
+        pairs = numpy.broadcast(_on_host(shift), normalize_axis_tuple(axis, a.ndim, "roll", True))
+        if pairs.ndim > 1:
+            raise ValueError(f"roll: shift must be a number or a vector, got shape {pairs.shape}")
     for step, each in pairs:
         totals[normalize_axis_index(each, a.ndim, "roll")] += int(step)
     for each, (step, size) in enumerate(zip(totals, a.shape, strict=True)):
         if size and (cut := -step % size):
             halves = result[along(each, slice(cut, None))], result[along(each, slice(cut))]
             result = join(halves, each)
-    return copy(a) if result is a else result
+    return copy(a) if result is a else laid_out(result, a.layout.compact())
 
 
-def _repeated(x: Tensor, spread: Sequence[int], shape: Sequence[int]) -> Tensor:
-    return reshape(copy(broadcast_to(x, spread), "C"), shape)
+def _repeated(x: Tensor, counts: Sequence[int], is_tiled: bool) -> Tensor:
+    """Each axis repeated as a whole, or else element by element, by broadcasting along a new axis
+    beside it. Axes of length one are left out meanwhile, so that there are never too many."""
+    shape = [count * size for count, size in zip(counts, x.shape, strict=True)]
+    if 0 in shape:
+        return reshape(copy(ravel(x)[:0]), shape)
+    key: list[Any] = []
+    spread: list[int] = []
+    for count, size in zip(counts, x.shape, strict=True):
+        pair = [(None, count), (slice(None), size)]
+        for entry, length in pair if is_tiled else pair[::-1]:
+            if length != 1:
+                key.append(entry)
+                spread.append(length)
+            elif entry is not None:
+                key.append(0)
+    return reshape(copy(broadcast_to(x[(*key, ...)], spread), "C"), shape)
 
 
 def tile(A: Any, reps: Any) -> Tensor:
     reps = as_shape(reps)
+    if min(reps, default=0) < 0:
+        raise ValueError(f"tile: counts cannot be negative, got {reps}")
     x = with_rank(as_tensor(A), len(reps))
-    pairs = list(zip((1,) * (x.ndim - len(reps)) + reps, x.shape, strict=True))
-    return _repeated(
-        x[(*(None, slice(None)) * x.ndim, ...)],
-        [size for pair in pairs for size in pair],
-        [count * size for count, size in pairs],
-    )
+    if all(count == 1 for count in reps):
+        return copy(x)
+    return _repeated(x, (1,) * (x.ndim - len(reps)) + reps, is_tiled=True)
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    a = as_tensor(a)
-    a, axis = (ravel(a), 0) if axis is None else (with_rank(a, 1), axis)
-    axis = normalize_axis_index(axis, a.ndim, "repeat")
-    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    if type(repeats) is int and repeats >= 0:
-        spread = (*before, size, repeats, *after)
-        return _repeated(a[along(axis + 1, None)], spread, (*before, size * repeats, *after))
-    return take(a, numpy.arange(size).repeat(_on_host(repeats)), axis)
+    a, axis = with_axis("repeat", with_rank(as_tensor(a), 1), axis)
+    repeats = _on_host(repeats)
+    if _is_integer(repeats) and repeats >= 0:
+        counts = [int(repeats) if each == axis else 1 for each in range(a.ndim)]
+        return _repeated(a, counts, is_tiled=False)
+    return take(a, numpy.arange(a.shape[axis]).repeat(repeats), axis)
 
 
 def resize(a: Any, new_shape: Any) -> Tensor:
@@ -222,27 +259,35 @@ def _is_integer(place: Any) -> bool:
     return type(place) is int or isinstance(place, numpy.integer)
 
 
+def _ordered_as(result: Tensor, x: Tensor) -> Tensor:
+    """In Fortran order if `x` is, and otherwise in C order."""
+    return laid_out(result, new_layout(result.shape, x.dtype, "F" if is_only_fortran(x) else "C"))
+
+
 def _spliced(x: Tensor, axis: int, start: int, dropped: int, *added: Tensor) -> Tensor:
     """`x` with a run of slices along the axis replaced by others."""
     before, after = x[along(axis, slice(start))], x[along(axis, slice(start + dropped, None))]
-    joined: Tensor = join((before, *added, after), axis)
-    return joined
+    return _ordered_as(join((before, *added, after), axis), x)
 
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
-    arr = ravel(arr) if axis is None else as_tensor(arr)
-    axis = normalize_axis_index(axis or 0, arr.ndim, "delete")
+    arr, axis = with_axis("delete", arr, axis)
     obj, size = _on_host(obj), arr.shape[axis]
-    if _is_integer(obj) and -size <= obj < size:
+    if not isinstance(obj, slice) and not _is_integer(obj):
+        places = numpy.asarray(obj)
+        obj = places.item() if places.size == 1 and places.dtype.kind in "iu" else obj
+    if _is_integer(obj) and -size <= int(obj) < size:
         return _spliced(arr, axis, int(obj) % size, 1)
-    return take(arr, numpy.delete(numpy.arange(size), obj), axis)
+    if isinstance(obj, slice) and (run := range(size)[obj]).step == 1:
+        return _spliced(arr, axis, run.start, len(run))
+    kept = arr[along(axis, numpy.delete(numpy.arange(size), obj))]
+    return _ordered_as(kept, arr) if isinstance(obj, slice) else kept
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
-    arr, obj = ravel(arr) if axis is None else as_tensor(arr), _on_host(obj)
-    axis = normalize_axis_index(axis or 0, arr.ndim, "insert")
+    (arr, axis), obj = with_axis("insert", arr, axis), _on_host(obj)
     values, size = asarray(values, arr.dtype, arr.device), arr.shape[axis]
-    is_one = _is_integer(obj) and -size <= obj <= size
+    is_one = _is_integer(obj) and -size <= int(obj) <= size
     count = 1 if is_one else numpy.insert(numpy.zeros(size, bool), obj, True).size - size
     if count == 1:
         # At one place, any number of slices can go in.
@@ -255,55 +300,4 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     if is_one:
         return _spliced(arr, axis, int(obj) + size if obj < 0 else int(obj), 0, added)
     order = numpy.insert(numpy.arange(size), obj, numpy.arange(size, size + count))
-    return take(join((arr, added), axis), order, axis)
-
-
-def _per_axis(given: Any, ndim: int) -> list[list[Any]]:
-    pairs: list[list[Any]] = numpy.broadcast_to(given, (ndim, 2)).tolist()
-    return pairs
-
-
-def _border(x: Tensor, axis: int, span: slice, widths: list[int], side: int, mode: str) -> Any:
-    """What goes before the part `span` of an axis, or for side 1, after it."""
-    inside, width = x[along(axis, span)], 1 if mode == "edge" else widths[side]
-    size, skipped = inside.shape[axis], int(mode == "reflect")
-    if width + skipped > size:
-        places = numpy.pad(numpy.arange(size), widths, mode)  # type: ignore[call-overload]
-        return take(inside, places[-width:] if side else places[:width], axis)
-    start = size - skipped - width if side == (mode != "wrap") else skipped
-    near = inside[along(axis, slice(start, start + width))]
-    return near[along(axis, slice(None, None, -1))] if mode in ("reflect", "symmetric") else near
-
-
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
-    a = as_tensor(array)
-    known = {"constant_values"} if mode == "constant" else set()
-    is_native = mode in ("constant", "edge", "wrap", "reflect", "symmetric") and a.size and a.ndim
-    if not is_native or isinstance(pad_width, dict) or not known.issuperset(options):
-        return run_in_numpy(numpy.pad, (a, pad_width, mode), options)
-    if numpy.asarray(pad_width).dtype.kind != "i":
-        raise TypeError(f"pad: pad_width must be of integral type, got {pad_width!r}")
-    widths = _per_axis(numpy.asarray(pad_width), a.ndim)
-    if min(map(min, widths)) < 0:
-        raise ValueError(f"pad: widths cannot be negative, got {pad_width!r}")
-    inside = [
-        slice(before, before + size) for (before, _), size in zip(widths, a.shape, strict=True)
-    ]
-    shape = [span.stop + after for span, (_, after) in zip(inside, widths, strict=True)]
-    values = options.get("constant_values", 0)
-    is_uniform = mode == "constant" and not numpy.ndim(values)
-    if type(values) is float and a.dtype.kind == "i":
-        values = int(values)
-    order = "F" if is_only_fortran(a) else "C"
-    result = full(shape, as_tensor(values, a) if is_uniform else 0, a.dtype, order, device=a.device)
-    result[tuple(inside)] = a
-    for axis, span in enumerate([] if is_uniform else inside):
-        for side, border in enumerate((slice(span.start), slice(span.stop, None))):
-            if not widths[axis][side]:
-                continue
-            if mode == "constant":
-                source = broadcast_to(as_tensor(values, a), (a.ndim, 2))[axis, side]
-            else:
-                source = _border(result, axis, span, widths[axis], side, mode)
-            result[along(axis, border)] = source
-    return result
+    return _ordered_as(join((arr, added), axis)[along(axis, order)], arr)

@@ -10,14 +10,15 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch.expression import NUMBERS
-from ops._convert import ARRAYS, as_tensor, asarray, cast, copy
-from ops._creation import arange, zeros_like
+from dispatch.tensor import is_readonly, is_scalar
+from ops._convert import ARRAYS, as_tensor, asarray, cast, copy, unboxed
+from ops._creation import arange, in_c_order, zeros_like
 from ops._elementwise import clip, select_where
 from ops._indexing import assignable, nonzero
 from ops._joining import as_tensors, stack
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
-from ops._views import broadcast_to, moveaxis, ravel, reshape
+from ops._views import broadcast_to, moveaxis, ravel, reshape, with_axis
 
 __all__ = [
     "apply_along_axis", "apply_over_axes", "argwhere", "choose", "compress", "copyto", "extract",
@@ -33,9 +34,25 @@ def along(axis: int, entry: Any) -> tuple[Any, ...]:
     return (*(slice(None),) * axis, entry)
 
 
+def _check_array(name: str, given: Any, dtype: numpy.dtype[Any], casting: str) -> None:
+    """An array must cast by a rule, where numbers and lists are converted whatever they hold."""
+    is_array = not is_scalar(given) if isinstance(given, Tensor) else isinstance(given, ARRAYS)
+    if is_array and given.dtype != dtype:
+        check_cast(name, given.dtype, dtype, casting)
+
+
+def destination(name: str, a: Any, values: Any) -> Tensor:
+    """The tensor that a function writes to, which must be writable even if nothing is written."""
+    target = writable(name, a, values)
+    if is_scalar(target):
+        raise TypeError(f"{name}: cannot write to a scalar")
+    if is_readonly(target):
+        raise ValueError(f"{name}: the tensor is read-only; write to a .copy()")
+    return target
+
+
 def _positions(name: str, given: Any, like: Tensor, size: int, mode: str | None) -> Tensor:
-    if isinstance(given, ARRAYS) and given.dtype != _INTP:
-        check_cast(name, given.dtype, _INTP, "same_kind")
+    _check_array(name, given, _INTP, "same_kind" if name == "take" else "safe")
     places = cast(given, _INTP) if isinstance(given, Tensor) else asarray(given, _INTP, like.device)
     if mode not in ("raise", "wrap", "clip", None):
         raise ValueError(f"{name}: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
@@ -48,37 +65,44 @@ def take(
     a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
 ) -> Any:
     a = as_tensor(a)
-    a = ravel(a) if axis is None or not a.ndim else a
-    axis = normalize_axis_index(axis or 0, a.ndim, "take")
+    a, axis = with_axis("take", a if a.ndim else ravel(a), axis)
     result = a[along(axis, _positions("take", indices, a, a.shape[axis], mode))]
+    if out is not None:
+        # NumPy reads `out` into the dtype of `a`, and casts it back afterwards.
+        check_cast("take", writable("take", out, result).dtype, a.dtype, "safe")
+        return deliver("take", result, out, "unsafe")
     # Indexing may give a view, or put the indexed axis outermost in memory.
-    is_fresh = result.base is None and result.layout.contiguous
-    return deliver("take", result if is_fresh else copy(result, "C"), out)
+    return result if result.base is None and result.layout.contiguous else copy(result, "C")
 
 
-def _line_key(name: str, a: Tensor, indices: Any, axis: int) -> tuple[Tensor, ...]:
-    indices, axis = asarray(indices, device=a.device), normalize_axis_index(axis, a.ndim, name)
+def _line_key(name: str, a: Tensor, indices: Any, axis: int) -> tuple[Any, ...]:
+    indices = asarray(indices, device=a.device)
     if indices.dtype.kind not in "iu":
         raise IndexError(f"{name}: indices must be integers, got {indices.dtype}")
     if indices.ndim != a.ndim:
         raise ValueError(f"{name}: indices need {a.ndim} dimensions, got shape {indices.shape}")
-    return tuple(
-        indices if k == axis else arange(size, device=a.device)[(..., *[None] * (a.ndim - 1 - k))]
-        for k, size in enumerate(a.shape)
-    )
+    # An index may have one array fewer than a tensor may have axes.
+    key: list[Any] = [0] * a.ndim
+    for k, size in enumerate(a.shape):
+        if k == axis:
+            key[k] = indices
+        elif size != 1:
+            key[k] = arange(size, device=a.device)[(..., *[None] * (a.ndim - 1 - k))]
+    return tuple(key)
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
-    a = ravel(arr) if axis is None else as_tensor(arr)
-    return a[_line_key("take_along_axis", a, indices, axis or 0)]
+    a, axis = with_axis("take_along_axis", arr, axis)
+    return a[_line_key("take_along_axis", a, indices, axis)]
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    a = writable("put_along_axis", arr, values)
+    name = "put_along_axis"
+    a = writable(name, arr, values)
     if axis is None:
-        write_flat(a, as_tensor(indices, a), values)
+        write_flat(a, _line_key(name, ravel(a), indices, 0)[0], values)
     else:
-        a[_line_key("put_along_axis", a, indices, axis)] = values
+        a[_line_key(name, a, indices, normalize_axis_index(axis, a.ndim, name))] = values
 
 
 def unravelled(places: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
@@ -110,7 +134,7 @@ def cycled(values: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    a = writable("put", a, v)
+    a = destination("put", a, v)
     places, values = ravel(_positions("put", ind, a, a.size, mode)), assignable(a, v)
     if values.size:
         write_flat(a, places, cycled(values, places.shape))
@@ -124,14 +148,16 @@ def _mask(name: str, given: Any, a: Tensor) -> Tensor:
 
 
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
-    a = writable("putmask", a, values)
+    a = destination("putmask", a, values)
+    _check_array("putmask", values, a.dtype, "safe")
     mask, values = _mask("putmask", mask, a), assignable(a, values)
     if values.size:
         a[...] = select_where(mask, cycled(values, a.shape), a)
 
 
 def place(arr: Any, mask: Any, vals: Any) -> None:
-    a = writable("place", arr, vals)
+    a = destination("place", arr, vals)
+    _check_array("place", vals, a.dtype, "safe")
     places, values = flatnonzero(_mask("place", mask, a)), assignable(a, vals)
     if places.size and not values.size:
         raise ValueError("place: cannot insert from an empty array")
@@ -139,7 +165,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    target = writable("copyto", dst, src)
+    target = destination("copyto", dst, src)
     if type(src) in NUMBERS:
         check_cast("copyto", numpy.result_type(target.dtype, src), target.dtype, casting)
     else:
@@ -199,7 +225,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     result = asarray(choices.pop(), dtype, conditions[0].device)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = select_where(condition, choice, result)
-    return result
+    return in_c_order(asarray(result))
 
 
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
@@ -208,7 +234,10 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     if mode == "raise" and ((which < 0) | (which >= len(options))).any():
         raise ValueError("choose: invalid entry in choice array")
     tests = [which == k for k in range(len(options))]
-    return deliver("choose", select(tests, options, dtype.type(0))[()], out)
+    result = unboxed(select(tests, options, dtype.type(0)))
+    if out is not None and writable("choose", out, result).shape != result.shape:
+        raise TypeError(f"choose: out has shape {out.shape}, the result {result.shape}")
+    return deliver("choose", result, out, "unsafe")
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Tensor:

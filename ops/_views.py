@@ -26,6 +26,9 @@ __all__ = [
 
 Placed = tuple[Layout, int]
 
+# The parts of a number are numbers, so those of Python's stay weak in promotion.
+_PLAIN_NUMBERS = (int, float, complex, numpy.generic)
+
 
 def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Placed:
     layout = _geometry.reshaped(x.layout, shape)
@@ -127,6 +130,14 @@ def ravel(a: Any, order: str = "C") -> Tensor:
     return reshape(a if a.layout.contiguous else copy(a, "C"), -1)
 
 
+def with_axis(name: str, a: Any, axis: Any) -> tuple[Tensor, int]:
+    """A tensor and one of its axes, counted from zero. None means the only axis of its `ravel`."""
+    if axis is None:
+        return ravel(a), 0
+    a = as_tensor(a)
+    return a, normalize_axis_index(axis, a.ndim, name)
+
+
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
     a = as_tensor(a)
     if axes is None:
@@ -204,15 +215,20 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return view
 
 
-def real(val: Any) -> Tensor:
+def real(val: Any) -> Any:
+    if isinstance(val, _PLAIN_NUMBERS):
+        return val.real
     val = as_tensor(val)
     return _as_given(_take_component(val, False), val) if val.dtype.kind == "c" else val
 
 
-def imag(val: Any) -> Tensor:
+def imag(val: Any) -> Any:
+    if isinstance(val, _PLAIN_NUMBERS):
+        return val.imag
     val = as_tensor(val)
+    is_complex = val.dtype.kind == "c"
     return _as_given(
-        _take_component(val, True) if val.dtype.kind == "c" else freeze(zeros_like(val)), val
+        _take_component(val, True) if is_complex else freeze(zeros_like(val, order="A")), val
     )
 
 
@@ -265,10 +281,11 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
 
 
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    pieces = array_split(ary, indices_or_sections, axis)
-    if not numpy.iterable(indices_or_sections) and pieces[0].shape != pieces[-1].shape:
+    ary = as_tensor(ary)
+    size = ary.shape[normalize_axis_index(axis, ary.ndim, "split")]
+    if not numpy.iterable(indices_or_sections) and size % indices_or_sections:
         raise ValueError("split: array split does not result in an equal division")
-    return pieces
+    return array_split(ary, indices_or_sections, axis)
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:

@@ -11,18 +11,28 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from dispatch.autograd.checkpointing import note_draw
-from dispatch.tensor import read
+from dispatch.tensor import is_readonly, read
 from dispatch.watch import watcher
 from ops import _quick
-from ops._convert import adopted, as_tensor, asarray
+from ops._convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
+from ops._creation import as_shape, laid_out
 from ops._routines import draw
-from ops._selection import take
+from ops._selection import along, take
 from ops._tensor import Tensor
+from ops._ufunc import check_cast, deliver, writable
+from ops._views import ravel
 
 _Source = numpy.random.Generator | numpy.random.RandomState
+_TAKING_OUT = {
+    "random": ("size", "dtype", "out"),
+    "standard_exponential": ("size", "dtype", "method", "out"),
+    "standard_gamma": ("shape", "size", "dtype", "out"),
+    "standard_normal": ("size", "dtype", "out"),
+}
 
 
 class _Call:
@@ -52,9 +62,7 @@ class _Call:
         return f"<random {self.method}>"
 
 
-def _draw(source: Any, method: str, /, *args: Any, out: Any = None, **options: Any) -> Any:
-    if out is not None:
-        return _fill(out, source, method, args, options)
+def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
     if Tensor not in map(type, (*args, *options.values())) and _quick.is_unobserved(draw):
         # Loops draw a few numbers at a time, and a Python number needs no tensor on the way.
         note_draw(source)
@@ -66,24 +74,43 @@ def _draw(source: Any, method: str, /, *args: Any, out: Any = None, **options: A
     call = _Call(source, method, arguments)
     result = draw(call, tuple([arguments[key] for key in call.open]))
     if call.gave in (float, int, bool):
-        return result.item()
+        # As a Python number it would drop a parameter's gradient, where backward should refuse.
+        return result[()] if result.requires_grad else result.item()
     return None if call.gave is type(None) else result
 
 
-def _fill(out: Any, source: Any, method: str, args: Any, options: dict[str, Any]) -> Any:
-    if not isinstance(out, Tensor):
-        return getattr(source, method)(*args, out=out, **options)
-    if method == "permuted":
-        return out.copy_(_draw(source, method, *args, **options))
-    wanted = numpy.dtype(options.get("dtype", float))
-    if out.dtype != wanted:
-        raise TypeError(f"{method}: out must have dtype {wanted}, got {out.dtype}")
-    if options.pop("size", None) not in (None, out.shape, *out.shape[: out.ndim == 1]):
-        raise ValueError(f"{method}: size must match the shape of out, {out.shape}")
-    # NumPy fills in the order of memory.
-    target = out if out.layout.contiguous else out.T
-    target[...] = _draw(source, method, *args, size=target.shape, **options)
-    return out
+def _filling(method: str) -> Callable[..., Any]:
+    """A method of `Generator` that takes an `out`."""
+    names = _TAKING_OUT[method]
+
+    def function(source: _Source, /, *args: Any, **options: Any) -> Any:
+        if "out" not in options and len(args) < len(names):
+            return _draw(source, method, *args, **options)
+        if len(args) > len(names) or any(name in options for name in names[: len(args)]):
+            raise TypeError(f"{method}: takes each of {', '.join(names)} once")
+        options |= zip(names, args, strict=False)
+        if (out := options.pop("out")) is None:
+            return _draw(source, method, **options)
+        target, wanted = (
+            writable(method, out, *options.values()),
+            numpy.dtype(options.get("dtype", float)),
+        )
+        if not (target.layout.contiguous or is_fortran(target)) or is_readonly(target):
+            raise ValueError(f"{method}: out must be contiguous and writable")
+        if target.dtype != wanted:
+            raise TypeError(f"{method}: out must have dtype {wanted}, got {target.dtype}")
+        if (size := options.pop("size", None)) is not None and as_shape(size) != target.shape:
+            raise ValueError(f"{method}: size must match the shape of out, {target.shape}")
+        if not target.layout.contiguous:
+            # NumPy fills in the order of memory, unless the parameter is an array.
+            if numpy.ndim(options.get("shape", 0)):
+                raise ValueError(f"{method}: with an array for shape, out must be in C order")
+            target = target.T
+        drawn = _draw(source, method, size=target.shape, **options)
+        target[...] = asarray(drawn, device=target.device)
+        return out
+
+    return function
 
 
 def _refuse_replay(method: str) -> None:
@@ -92,34 +119,71 @@ def _refuse_replay(method: str) -> None:
 
 
 def _is_count(item: Any) -> bool:
-    return hasattr(item, "__index__") and not getattr(item, "ndim", 0)
+    if isinstance(item, ARRAYS):
+        return not item.ndim and item.dtype.kind in "iu"
+    return hasattr(item, "__index__")
 
 
-def _picked(population: Any, places: Any, axis: int) -> Any:
-    if not isinstance(population, Tensor):
-        population = numpy.asarray(population)
-        if population.dtype.kind not in "biufc":
-            # Names and other objects to choose from are not data, and stay NumPy's.
-            return population.take(numpy.asarray(places), axis)
-    population = as_tensor(population)
-    return take(population, asarray(places, device=population.device), axis)
+def _population(items: Any) -> Any:
+    """Names and other objects to choose from are not data, and stay NumPy's."""
+    if isinstance(items, Tensor) or (
+        isinstance(items, list | tuple) and _quick.needs_stacking(items)
+    ):
+        return as_tensor(items)
+    array = numpy.asarray(items)
+    return as_tensor(array) if array.dtype.kind in "biufc" else array
+
+
+def _beside(places: Any, population: Any) -> Any:
+    if isinstance(population, Tensor):
+        return asarray(places, device=population.device)
+    return numpy.asarray(places)
+
+
+def _reordered(source: _Source, x: Any, axis: int) -> Any:
+    return x[along(axis, _beside(_draw(source, "permutation", x.shape[axis]), x))]
 
 
 def _permutation(source: _Source, x: Any, axis: int = 0) -> Any:
     if _is_count(x):
         return _draw(source, "permutation", int(x))
-    return _picked(x, _draw(source, "permutation", numpy.shape(x)[axis]), axis)
+    x = _population(x)
+    return _reordered(source, x, normalize_axis_index(axis, x.ndim, "permutation"))
 
 
 def _shuffle(source: _Source, x: Any, axis: int = 0) -> None:
-    if isinstance(x, Tensor | numpy.ndarray):
-        x[...] = _permutation(source, x, axis)
+    count = len(x)
+    if isinstance(x, ARRAYS):
+        if is_readonly(x) if isinstance(x, Tensor) else not x.flags.writeable:
+            raise ValueError("shuffle: the array is read-only; use permutation")
+        axis = normalize_axis_index(axis, x.ndim, "shuffle")
+        # NumPy draws nothing for an array with no elements.
+        if x.size:
+            x[...] = _reordered(source, x, axis)
         return
-    if axis:
+    if axis != 0:
         raise NotImplementedError("shuffle: axis is only for arrays")
     items = list(x)
-    for place, chosen in enumerate(_draw(source, "permutation", len(x)).tolist()):
+    for place, chosen in enumerate(_draw(source, "permutation", count).tolist()):
         x[place] = items[chosen]
+
+
+def _permuted(source: _Source, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
+    if not isinstance(x := _population(x), Tensor):
+        _refuse_replay("permuted")
+        note_draw(source)
+        return source.permuted(x, axis=axis, out=out)  # type: ignore[union-attr]
+    layout = x.layout.compact()
+    if out is not None:
+        layout = writable("permuted", out, x).layout
+        if layout.shape != x.shape:
+            raise ValueError(f"permuted: out has shape {layout.shape}, and x {x.shape}")
+        check_cast("permuted", x.dtype, layout.dtype, "safe")
+    # With no axis, NumPy shuffles a result that is in Fortran order as it lies in memory.
+    is_reversed = not layout.contiguous and layout == new_layout(x.shape, layout.dtype, "F")
+    places = numpy.arange(x.size).reshape(x.shape).copy("F" if is_reversed else "C")
+    result = asarray(ravel(x)[_beside(_draw(source, "permuted", places, axis=axis), x)])
+    return laid_out(result, layout) if out is None else deliver("permuted", result, out)
 
 
 def _choice(
@@ -129,15 +193,20 @@ def _choice(
     replace: bool = True,
     p: Any = None,
     axis: int = 0,
-    **options: Any,
+    shuffle: bool = True,
 ) -> Any:
+    is_legacy = isinstance(source, numpy.random.RandomState)
+    options = {} if shuffle else {"shuffle": False}
     if _is_count(a):
         return _draw(source, "choice", int(a), size, replace, p, **options)
-    if not (shape := numpy.shape(a)) or (
-        len(shape) > 1 and isinstance(source, numpy.random.RandomState)
-    ):
-        raise ValueError(f"choice: cannot choose from an array of shape {shape}")
-    return _picked(a, _draw(source, "choice", shape[axis], size, replace, p, **options), axis)
+    a = _population(a)
+    if not a.ndim or (a.ndim > 1 and is_legacy):
+        raise ValueError(f"choice: cannot choose from an array of shape {a.shape}")
+    places = _beside(_draw(source, "choice", a.shape[axis], size, replace, p, **options), a)
+    if size is not None and not places.ndim and a.ndim == 1:
+        # An empty tuple for the size asks for a 0-d array.
+        return a.take(places[None], axis).reshape(())
+    return take(a, places, axis) if isinstance(a, Tensor) else a.take(places, axis)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -145,8 +214,11 @@ def _method(name: str) -> Callable[..., Any]:
     special: dict[str, Callable[..., Any]] = {
         "choice": _choice,
         "permutation": _permutation,
+        "permuted": _permuted,
         "shuffle": _shuffle,
     }
+    if name in _TAKING_OUT:
+        return _filling(name)
     if name in ("bytes", "get_state"):
 
         def unreplayable(source: _Source, /, *args: Any, **options: Any) -> Any:

@@ -44,7 +44,7 @@ def names_in(source):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A line of calls.txt. `callee` is empty if it is no call of one function, as `a + b` is not."""
+    """A line of calls.txt. It has no `callee` unless it is one call of one function."""
 
     source: str
     name: str

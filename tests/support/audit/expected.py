@@ -14,14 +14,23 @@ class Refusal(NamedTuple):
 
 
 REFUSALS = [
-    Refusal("no gradient", ".*", "'ndarray'", "would lose the gradient"),
+    # A NumPy array cannot keep a gradient.
+    Refusal("no gradient", ".*", "'ndarray'", "lose the gradient"),
+    # The bounds decide the length.
+    Refusal("no gradient", "arange|mgrid", "", "lose the gradient"),
+    Refusal("no gradient", "pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", "in NumPy"),
+    Refusal("no gradient", r"random\..*\.(normal|standard_gamma)", "", "draw has no derivative"),
+    Refusal("refused", ".*as_strided", "", "outside its base"),
+    # NumPy gives something for these only because it does not look.
+    Refusal("refused", "indices|tile", "-1", "negative"),
+    Refusal("refused|exception", "put", r"v\[1\]", "cannot write to a scalar"),
 ]
 
 
 def refusal_for(finding):
     for each in REFUSALS:
         if (
-            each.aspect == finding.aspect
+            re.fullmatch(each.aspect, finding.aspect)
             and re.fullmatch(each.name, finding.case.call.name)
             and re.search(each.case, str(finding.case))
             and re.search(each.error, finding.details)
@@ -50,6 +59,12 @@ _is_listed = _matcher(
     ("ndarray.(all|any)", r"\((None|-?\d|\(.*?\)|np.int8\(1\)), (?!\w+=)"),
     # NumPy forgets to pass `out` on, and leaves it unwritten.
     ("fft.(hfft|ifft2|irfft2)", "output|out=1|, 1\\)"),
+    # NumPy gives a list in place of a tuple.
+    ("meshgrid", "(?=.*sparse=True)(?=.*copy=(False|None))"),
+    ("apply_over_axes", r"v\[1"),
+    (r"random\..*", r"out=1|, 1\)$|permutation.*u8"),
+    # NumPy takes the length of a list for that of any axis.
+    (".*split", "list"),
     # NumPy reads what it has just written.
     ("place|putmask|put|ndarray.put|fill_diagonal", r"^(?=(.*?[( =]a[,)]){2})|^a.put.*[ =]a[,)]"),
 )

@@ -53,7 +53,9 @@ def _in_dtype(x, dtype):
     if x.dtype.kind not in "fc":
         return x.astype(dtype)
     if dtype.kind == "c":
-        return (x + 0.5j * numpy.cos(5 * x.real)).astype(dtype)
+        return (x + 0.5j * numpy.cos(5 * numpy.nan_to_num(x.real, posinf=1, neginf=1))).astype(
+            dtype
+        )
     if dtype.kind == "f":
         return x.real.astype(dtype)
     # Bytes are large enough for their sums and differences to overflow.
