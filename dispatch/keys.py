@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar, NamedTuple
@@ -64,6 +65,9 @@ BACKENDS = (DispatchKey.CPU, DispatchKey.CUDA, DispatchKey.Meta)
 
 registry_lock = threading.RLock()
 _free_slots = list(range(FIRST_USER_SLOT, KEY_SLOTS))
+# How many users' keys have been made, and what that number was when each slot was last taken.
+_keys_made = 0
+_taken_at = [0] * KEY_SLOTS
 state.set_order([key.index for key in _order])
 
 
@@ -84,6 +88,24 @@ def check_key(key: object) -> None:
         raise TypeError(f"expected a DispatchKey, such as DispatchKey.CPU, got {key!r}")
 
 
+def _take_slot() -> int:
+    """A slot that no key has, and that no guard of a closed key would turn on or off."""
+    global _keys_made
+    if all(state.guarded_bits() >> slot & 1 for slot in _free_slots):
+        gc.collect()
+    guarded = state.guarded_bits()
+    slot = next((slot for slot in _free_slots if not guarded >> slot & 1), None)
+    if slot is None:
+        raise RuntimeError(
+            f"define_key: at most {KEY_SLOTS - FIRST_USER_SLOT} users' keys can exist at once; "
+            "close a library that defines one, and drop the guards of its keys"
+        )
+    _free_slots.remove(slot)
+    _keys_made += 1
+    _taken_at[slot] = _keys_made
+    return slot
+
+
 def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) -> DispatchKey:
     """Make a key directly above or directly below another; with neither, the highest."""
     if above is not None and below is not None:
@@ -96,12 +118,7 @@ def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) 
         place = len(_order) if anchor is None else _order.index(anchor) + (above is not None)
         if below in BACKENDS:
             raise ValueError(f"define_key: {name} must lie above the back ends, not below {below}")
-        if not _free_slots:
-            raise RuntimeError(
-                f"define_key: at most {KEY_SLOTS - FIRST_USER_SLOT} users' keys can exist at "
-                "once; close a library that defines one"
-            )
-        key = DispatchKey(name, _free_slots.pop(0))
+        key = DispatchKey(name, _take_slot())
         _order.insert(max(place, len(BACKENDS)), key)
         state.set_order([each.index for each in _order])
     return key
@@ -110,7 +127,6 @@ def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) 
 def remove_key(key: DispatchKey) -> None:
     with registry_lock:
         _order.remove(key)
-        # Reused last, so that a guard which outlives its key is unlikely to meet a new one.
         _free_slots.append(key.index)
         key.bit = 0
         state.set_order([each.index for each in _order])
@@ -119,21 +135,26 @@ def remove_key(key: DispatchKey) -> None:
 class DispatchKeySet:
     """An immutable set of keys. Iteration runs from the highest key to the lowest."""
 
-    __slots__ = ("_bits",)
+    __slots__ = ("_bits", "_made_at")
 
     def __init__(self, *keys: DispatchKey | DispatchKeySet | Collection[DispatchKey]) -> None:
         groups: list[Any] = [each if isinstance(each, _COLLECTIONS) else [each] for each in keys]
         self._bits = state.bits_of(tuple(key for group in groups for key in group))
+        self._made_at = _keys_made
 
     @classmethod
     def from_bits(cls, bits: int) -> DispatchKeySet:
         keys = cls.__new__(cls)
-        keys._bits = bits
+        keys._bits, keys._made_at = bits, _keys_made
         return keys
 
     @property
     def bits(self) -> int:
-        return self._bits
+        """The slots of its keys, but for those that newer keys have taken over."""
+        if self._made_at == _keys_made or not self._bits >> FIRST_USER_SLOT:
+            return self._bits
+        taken = sum(1 << slot for slot, at in enumerate(_taken_at) if at > self._made_at)
+        return self._bits & ~taken
 
     def highest(self) -> DispatchKey:
         for key in self:
@@ -141,16 +162,16 @@ class DispatchKeySet:
         raise ValueError("highest: the key set is empty")
 
     def __or__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
-        return self.from_bits(self._bits | state.bits_of((other,)))
+        return self.from_bits(self.bits | state.bits_of((other,)))
 
     def __and__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
-        return self.from_bits(self._bits & state.bits_of((other,)))
+        return self.from_bits(self.bits & state.bits_of((other,)))
 
     def __xor__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
-        return self.from_bits(self._bits ^ state.bits_of((other,)))
+        return self.from_bits(self.bits ^ state.bits_of((other,)))
 
     def __sub__(self, other: DispatchKey | DispatchKeySet) -> DispatchKeySet:
-        return self.from_bits(self._bits & ~state.bits_of((other,)))
+        return self.from_bits(self.bits & ~state.bits_of((other,)))
 
     def __le__(self, other: DispatchKeySet) -> bool:
         return not self - other
@@ -159,19 +180,21 @@ class DispatchKeySet:
         return self <= other and self != other
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, DispatchKey) and bool(self._bits & key.bit)
+        return isinstance(key, DispatchKey) and bool(self.bits & key.bit)
 
     def __iter__(self) -> Iterator[DispatchKey]:
-        return (key for key in all_keys() if key.bit & self._bits)
+        bits = self.bits
+        return (key for key in all_keys() if key.bit & bits)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DispatchKeySet) and self._bits == other._bits
+        return isinstance(other, DispatchKeySet) and self.bits == other.bits
 
     def __hash__(self) -> int:
-        return hash(self._bits)
+        # Users' keys can drop out of a set, and its hash must not change.
+        return hash(self._bits % (1 << FIRST_USER_SLOT))
 
     def __reduce__(self) -> tuple[object, ...]:
         return DispatchKeySet, tuple(self)
