@@ -2,11 +2,15 @@
 
 from cpython.object cimport PyObject
 
+from dispatch.binding cimport ANY
 from dispatch.dtypes cimport enter_isolated, enter_quiet, is_number, leave_quiet
 from dispatch.kernels cimport PythonKernel
-from dispatch.layout cimport Layout, Region, same_layout
-from dispatch.operators cimport Kernel, Operator, backend_kernel
-from dispatch.state cimport AUTOGRAD, Keys
+from dispatch.layout cimport Layout, Region, same_layout, same_shape
+from dispatch.links cimport linked
+from dispatch.operators cimport Operator
+from dispatch.pointwise cimport result_layout
+from dispatch.results cimport as_promised, check_unused, checked_result, split_results
+from dispatch.state cimport AUTOGRAD, Keys, is_excluded
 from dispatch.storage cimport (
     Device,
     Value,
@@ -18,15 +22,16 @@ from dispatch.storage cimport (
     scheduler,
     window,
 )
-from dispatch.tensor cimport base_of, current, make_view, own, snapshot, wrap
+from dispatch.tensor cimport base_of, current, make_view, needs_gradient, own, snapshot, wrap
 from dispatch.writes cimport check_writable, joined, returned, write_back, written_tensors
 
 import numpy
 
-from dispatch.kernels import split_results
+from dispatch.aliasing import check_apart, home_of
+from dispatch.keeping import tensors_in
+from dispatch.undo import Undo
 
-cdef object generic = numpy.generic
-cdef dict NUMBER_RESULTS = {"int": int, "float": float, "complex": complex, "bool": bool}
+cdef object generic = numpy.generic, ndarray = numpy.ndarray
 
 
 cdef Device device_of(Operator op, tuple args):
@@ -62,43 +67,72 @@ cdef object to_writable(object arg):
     return None if arg is None else (<Tensor>arg).place.export(memory_of(<Tensor>arg), True)
 
 
-cdef object frozen(object arg):
-    """A view's value is dropped when its base is written, so hold on to it by another handle."""
-    if isinstance(arg, Tensor):
-        return wrap(ready(current(<Tensor>arg).value))
-    return tuple([frozen(item) for item in <tuple>arg]) if type(arg) is tuple else arg
+cdef object in_memory(object arg, dict stand_ins):
+    """A written argument. A view that strides cannot express has no memory, so it gets a copy."""
+    if type(arg) is tuple:
+        return tuple([in_memory(item, stand_ins) for item in <tuple>arg])
+    if arg is None or base_of(<Tensor>arg).link is None:
+        return arg
+    cdef Tensor target = <Tensor>arg, view = base_of(target)
+    if id(view) not in stand_ins:
+        stand_ins[id(view)] = view, snapshot(view)
+    return make_view(stand_ins[id(view)][1], target.layout, target.offset)
+
+
+cdef object frozen(object arg, set homes):
+    """A handle that keeps the value meanwhile: a view's is dropped when its base is written, and
+    shared memory changes if it is among the `homes` of the targets."""
+    if type(arg) is tuple:
+        return tuple([frozen(item, homes) if isinstance(item, Tensor) else item for item in arg])
+    if not isinstance(arg, Tensor):
+        return arg
+    if homes and home_of(arg) in homes:
+        return snapshot(<Tensor>arg)
+    return wrap(ready(current(<Tensor>arg).value))
 
 
 cdef Tensor to_tensor(object array, Device device, bint owned):
-    if isinstance(array, Tensor):
-        return snapshot(<Tensor>array)
-    if array is None or type(array) is tuple:
-        raise TypeError(f"its kernel returned {array!r:.60} where the schema has one Tensor")
+    if type(array) is not ndarray:
+        if isinstance(array, Tensor):
+            return snapshot(<Tensor>array)
+        if array is None or type(array) is tuple or hasattr(array, "mask"):
+            raise TypeError(f"its kernel returned {array!r:.60} where the schema has one Tensor")
     cdef Value value = device.adopt(array, owned)
     return wrap(value, value.layout, isinstance(array, generic) or is_number(array))
 
 
-cdef object to_item(object declared, object item, Device device):
-    if declared.type == "Tensor":
-        return to_tensor(item, device, False)
-    return NUMBER_RESULTS[declared.type](item) if declared.type in NUMBER_RESULTS else item
+def copy_of(object array, Device device):
+    return to_tensor(array, device, False)
 
 
-cdef object to_result(object declared, object result, Device device):
-    if result is None and declared.is_optional:
-        return None
-    if not declared.is_list:
-        return to_item(declared, result, device)
-    return [
-        None if item is None and declared.has_optional_items else to_item(declared, item, device)
-        for item in items_of(declared, result)
-    ]
+def as_it_is(object array, object context):
+    return array
 
 
-cdef object items_of(object declared, object result):
-    if not hasattr(result, "__iter__"):
-        raise TypeError(f"its kernel returned {result!r:.60} where the schema has {declared}")
-    return result
+cdef int check_no_gradient(Operator op, tuple args) except -1:
+    cdef int position
+    for position in range(len(args)):
+        if op.binder.kinds[position] == ANY:
+            for tensor in tensors_in(args[position]):
+                if needs_gradient(<Tensor>tensor):
+                    raise TypeError(
+                        f"{op.binder.arguments[position].name!r} is Any in the schema, so the "
+                        "gradient of a tensor in it would be lost; pass .detach()"
+                    )
+    return 0
+
+
+cdef Tensor checked_override(Operator op, tuple args, Tensor result):
+    """The result of a kernel that stands in for one which the rules imply."""
+    cdef Layout layout
+    if op.pointwise is not None:
+        layout = result_layout(args, result.layout.code)
+        if not same_shape(layout, result.layout):
+            raise ValueError(
+                f"its kernel returned shape {result.shape}, where an elementwise result has "
+                f"shape {layout.shape}"
+            )
+    return as_promised(op, args, result)
 
 
 cdef class ArrayKernel(PythonKernel):
@@ -131,12 +165,8 @@ cdef class ArrayKernel(PythonKernel):
 
     cdef object call(self, Operator op, Keys keys, tuple args):
         cdef Device device = device_of(op, args)
-        if op.is_mutable and self.stock:
-            scheduler.lock()
-            try:
-                return self.mutate(op, device, args)
-            finally:
-                scheduler.unlock()
+        if op.takes_any and not op.trusted and not is_excluded(AUTOGRAD):
+            check_no_gradient(op, args)
         if op.is_mutable:
             return self.mutate(op, device, args)
         if op.is_view:
@@ -147,121 +177,113 @@ cdef class ArrayKernel(PythonKernel):
             if device is not cpu and not tensor.layout.ndim and not isinstance(result, Tensor):
                 # Only NumPy has scalars; other back ends give 0-d arrays in their place.
                 tensor.scalar = tensor.readonly = op.pointwise is None or op.pointwise.gives_scalars
-            return tensor
+            return tensor if self.stock else checked_override(op, args, tensor)
+        if not op.schema.returns:
+            check_unused(result, ())
         return joined([
-            to_result(declared, each, device)
+            checked_result(declared, each, copy_of, device)
             for declared, each in zip(op.schema.returns, split_results(op, result))
         ])
 
     cdef object mutate(self, Operator op, Device device, tuple args):
-        cdef int position
-        held = [
-            args[position] if op.written >> position & 1 else frozen(args[position])
-            for position in range(len(args))
-        ]
         targets = written_tensors(op, args)
         for target in targets:
             check_writable(<Tensor>target)
+        if len(targets) > 1:
+            check_apart(targets, True)
+        if self.stock:
+            scheduler.lock()
+        try:
+            if self.stock and op.trusted:
+                return self.write(op, device, args, targets, None)
+            with Undo(targets):
+                return self.write(op, device, args, targets, {home_of(each) for each in targets})
+        finally:
+            if self.stock:
+                scheduler.unlock()
+
+    cdef object write(self, Operator op, Device device, tuple args, list targets, set homes):
+        """Run the kernel in place. `homes` is None if it is trusted."""
+        cdef int position
+        cdef dict stand_ins = {}
+        held = [
+            in_memory(args[position], stand_ins) if op.written >> position & 1
+            else frozen(args[position], homes)
+            for position in range(len(args))
+        ]
+        targets = written_tensors(op, tuple(held)) if stand_ins else targets
+        for target in targets:
             own(base_of(<Tensor>target))
         arrays = tuple([
             to_writable(held[position]) if op.written >> position & 1 else to_array(held[position])
             for position in range(len(args))
         ])
         result = self.run(op, device, arrays)
-        if op.returns_one and not self.stock and op.schema.returns[0].alias:
-            check_wrote(result, arrays)
-        arrays = None
         others = None
-        if any([not declared.alias for declared in op.schema.returns]):
-            others = [
-                to_result(declared, each, device)
-                for declared, each in zip(op.schema.returns, split_results(op, result))
-                if not declared.alias
-            ]
-        for target in targets:
-            write_back(base_of(<Tensor>target))
+        if homes is not None or not op.returns_one or not op.schema.returns[0].alias:
+            others = other_results(op, device, arrays, result)
+        arrays = result = None
+        if homes is not None:
+            # A kernel that has kept its array must not reach the tensor by it.
+            for target in targets:
+                own(base_of(<Tensor>target))
+        for view, value in stand_ins.values():
+            write_back(view, value)
         return returned(op, args, others)
 
     cdef object view(self, Operator op, Device device, tuple args):
         """Run the kernel on memory in the logical layout, and read off where its results lie."""
-        cdef Tensor source = <Tensor>args[0], base = current(base_of(source))
-        if not same_layout(ready(base.value).layout, base.layout):
+        cdef Tensor source = <Tensor>args[0], base = base_of(source)
+        rest = [to_array(arg) for arg in args[1:]]
+        if not same_layout(ready(current(base).value).layout, base.layout):
             base.value = copied(base.value, base.layout)
         cdef Value memory = memory_of(source)
-        arrays = (device.export(memory, False), *[to_array(arg) for arg in args[1:]])
-        result = self.run(op, device, arrays)
-        if op.returns_one:
-            return located(self, op, args, result, memory, ())
-        views = split_results(op, result)
+        views = split_results(op, self.run(op, device, (device.export(memory, False), *rest)))
         for number, declared in enumerate(op.schema.returns):
             place = (number,) if len(views) > 1 else ()
+            found = checked_result(declared, views[number], as_it_is, None)
+            if found is None and declared.is_optional:
+                continue
             views[number] = [
-                located(self, op, args, item, memory, (*place, position))
-                for position, item in enumerate(items_of(declared, views[number]))
-            ] if declared.is_list else located(self, op, args, views[number], memory, place)
+                None if item is None and declared.has_optional_items
+                else located(self, op, args, item, memory, (*place, position))
+                for position, item in enumerate(found)
+            ] if declared.is_list else located(self, op, args, found, memory, place)
         return joined(views)
 
 
-cdef int check_wrote(object result, tuple arrays) except -1:
-    """A kernel that returns a new array in place of writing would silently do nothing."""
-    if not isinstance(result, numpy.ndarray) or not result.size:
-        return 0
-    for array in arrays:
-        if isinstance(array, numpy.ndarray) and numpy.may_share_memory(result, array):
-            return 0
-    raise TypeError(
-        "its kernel returned a new array; it must write into its argument (x[...] = value), "
-        "and return that or None"
-    )
+cdef list other_results(Operator op, Device device, tuple arrays, object result):
+    """The new results of a mutating kernel. Each marked one must be its argument, or None."""
+    if not op.schema.returns:
+        check_unused(result, arrays)
+    if result is None and all([declared.alias for declared in op.schema.returns]):
+        return None
+    others = []
+    for declared, each in zip(op.schema.returns, split_results(op, result)):
+        if not declared.alias:
+            others.append(checked_result(declared, each, copy_of, device))
+            continue
+        written = tuple([
+            array for argument, array in zip(op.binder.arguments, arrays)
+            if argument.alias == declared.alias
+        ])
+        for item in each if isinstance(each, (tuple, list)) else (each,):
+            check_unused(item, written)
+    return others or None
 
 
 cdef Tensor located(
     ArrayKernel kernel, Operator op, tuple args, object array, Value memory, tuple place
 ):
-    cdef Tensor source = <Tensor>args[0], view
-    if not hasattr(array, "strides"):
-        raise TypeError(f"its kernel returned {array!r:.60} where the schema has a view")
+    cdef Tensor source = <Tensor>args[0]
+    if not hasattr(array, "strides") or isinstance(array, Tensor) or hasattr(array, "mask"):
+        raise TypeError(f"its kernel returned a {type(array).__name__} where the schema has a view")
     cdef Layout layout = Layout(array.shape, array.dtype, array.strides)
     interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
     cdef Py_ssize_t offset = interface["data"][0] - memory.address
-    if layout.size == 0 or 0 <= source.offset + offset < base_of(source).nbytes:
-        Region(base_of(source).layout, layout, source.offset + offset)
+    if layout.size == 0 or (
+        0 <= source.offset + offset < base_of(source).nbytes and array.dtype.isnative
+    ):
+        Region(base_of(source).layout, layout, source.offset + offset if layout.size else 0)
         return make_view(source, layout, offset)
-    view = make_view(source, layout.compact(), -source.offset)
-    view.link = Link(kernel, op, args, place)
-    view.readonly = view.readonly or op.inverse is None or len(place) > 0
-    return view
-
-
-class Link:
-    """Ties a view that strides cannot express to its source, by the operator and its inverse."""
-
-    def __init__(self, kernel, op, args, place):
-        self.kernel = kernel
-        self.op = op
-        self.source = args[0]
-        self.rest = tuple([snapshot(arg) if isinstance(arg, Tensor) else arg for arg in args[1:]])
-        self.place = place
-
-    def read(self, Keys keys):
-        cdef Operator op = self.op
-        args = (self.source, *self.rest)
-        if keys & AUTOGRAD or backend_kernel(op, keys) is self.kernel:
-            result = op.functional.dispatch(keys, args)
-        else:
-            # The view outlives the registration that made it.
-            result = (<Kernel>self.kernel).call(op.functional, keys, args)
-        for place in self.place:
-            result = result[place]
-        return result
-
-    def write(self, Tensor view):
-        base = snapshot(self.source)
-        result = self.op.inverse(base, snapshot(view), *self.rest)
-        result = base if result is None else result
-        if getattr(result, "shape", None) != base.shape:
-            raise ValueError(
-                f"the inverse of {self.op.name} must return the new base, of shape {base.shape}, "
-                f"got {getattr(result, 'shape', type(result).__name__)}"
-            )
-        self.source.copy_(result)
+    return linked(kernel, op, args, layout, place)

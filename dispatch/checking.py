@@ -12,13 +12,23 @@ from dispatch.aliasing import root_of
 from dispatch.autograd import GradcheckError, gradcheck, no_grad
 from dispatch.autograd.node import cut, edge_of
 from dispatch.backends import ArrayKernel
-from dispatch.kernels import CompositeKernel, split_results
+from dispatch.kernels import CompositeKernel
 from dispatch.keys import BACKENDS, DispatchKey, DispatchKeySet
 from dispatch.library import Library
 from dispatch.operators import Operator, call_arranged
+from dispatch.results import split_results
 from dispatch.state import exclude, include
 from dispatch.storage import allocate, get_device
-from dispatch.tensor import Tensor, device_of, from_array, read, wrap
+from dispatch.tensor import (
+    Tensor,
+    base_view_of,
+    device_of,
+    from_array,
+    make_view,
+    read,
+    region_of,
+    wrap,
+)
 
 Args = tuple[Any, ...]
 
@@ -85,6 +95,11 @@ def _bound(op: Operator, args: Args, kwargs: Mapping[str, Any]) -> tuple[Args, D
     raise AssertionError("the highest key sees every call")
 
 
+def _through_pure(op: Operator, args: Args) -> None:
+    assert op.pure
+    args[op.target].copy_(call_arranged(op.pure, args[: len(op.pure.schema.arguments)]))
+
+
 class _Checks:
     """Each check lists what it finds. All of them work on copies of the arguments."""
 
@@ -94,7 +109,22 @@ class _Checks:
         self.composite = registry.kernel_for(op, DispatchKey.Composite)
 
     def copies(self) -> Args:
-        return _mapped(cut, self.args)
+        """Each view is one of a copy of its base, so that it keeps its strides and its aliases."""
+        bases: dict[int, Tensor] = {}
+
+        def copy(tensor: Tensor) -> Tensor:
+            base = base_view_of(tensor)
+            if id(base) not in bases:
+                bases[id(base)] = cut(base)
+            copied = bases[id(base)]
+            return (
+                copied
+                if tensor is base
+                else make_view(copied, tensor.layout, region_of(tensor).offset)
+            )
+
+        args: Args = _mapped(copy, self.args)
+        return args
 
     def outcome(self, run: Callable[[Operator, Args], Any] = call_arranged) -> Any:
         """The results of a call, and the arguments that it may have written to."""
@@ -164,9 +194,9 @@ class _Checks:
             )
             found = found or self._silent_writes()
         if isinstance(self.composite, CompositeKernel):
-            args = self.copies()
+            args = _mapped(cut, self.args)
             result = self.composite.run(self.op, args)
-            found += self._against_schema(args, result, read, lambda a, b: root_of(b) is a)
+            found += self._against_schema(args, result, read, lambda a, b: root_of(b) is root_of(a))
         return [f"its kernel {each}" for each in found]
 
     def meta(self) -> list[str]:
@@ -199,8 +229,7 @@ class _Checks:
             on_arrays = op.pointwise.expression.kernel()
             others["expression"] = lambda _, args: on_arrays(*_mapped(read, args))
         elif op.pure:
-            # With Functionalize on, the pure form runs in its place.
-            others["pure form"] = call_arranged
+            others["pure form"] = _through_pure
         with exclude(DispatchKey.Functionalize):
             own = self.outcome()
         for name, run in others.items():

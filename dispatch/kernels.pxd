@@ -3,7 +3,7 @@ from dispatch.operators cimport Kernel, Operator
 
 cdef class PythonKernel(Kernel):
     cdef readonly object function
-    # The names that the function takes as keywords, or None for any.
+    # Which keywords the function takes; None until a call has some.
     cdef object keywords
     # How the function should have been written, up to the operator's own arguments.
     cdef str form

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from dispatch import registry, rules
 from dispatch.backends import ArrayKernel
 from dispatch.kernels import CompositeKernel, KeyKernel
-from dispatch.keys import DispatchKey, all_keys, check_key, insert_key, registry_lock
-from dispatch.operators import Kernel, Operator
+from dispatch.keys import BACKENDS, DispatchKey, all_keys, check_key, insert_key, registry_lock
+from dispatch.operators import ROLES, Kernel, Operator
 from dispatch.registry import Registration, fallthrough
 from dispatch.schema import Schema, SchemaError, parse_schema
 from dispatch.shapes import ShapeKernel
@@ -24,7 +24,7 @@ def _caller() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool) -> Kernel | None:
+def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool, trusted: bool) -> Kernel | None:
     if not key.bit and (is_fallback or key is not DispatchKey.Composite):
         raise ValueError(f"{key} is not on the route of calls, so it takes no such registration")
     if function is fallthrough:
@@ -38,10 +38,30 @@ def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool) -> Kernel | N
     if is_fallback:
         return KeyKernel(function, True)
     if key is DispatchKey.Composite:
-        return CompositeKernel(function)
+        return CompositeKernel(function, trusted)
     if key is DispatchKey.Meta:
         return ShapeKernel(function)
     return ArrayKernel(function) if key.is_backend else KeyKernel(function, False)
+
+
+def _check_reachable(op: Operator, key: DispatchKey, namespace: str) -> None:
+    """Refuse a kernel that the usual route of a call would pass by."""
+    if key is DispatchKey.Composite:
+        kernels = [registry.kernel_for(op, backend) for backend in BACKENDS]
+        is_guest = not op.name.startswith(f"{namespace}::")
+        is_covered = op.derivative is not None and all(kernels)
+        if kernels[0] and kernels[0].stock and (is_guest or is_covered):
+            raise ValueError(
+                f"{op.name}: its rules already give it kernels, which would run in place of a "
+                "composite; register one for a back end, or for a key of your own"
+            )
+    elif (op.is_view or op.is_mutable) and not key.is_backend and key < DispatchKey.Functionalize:
+        forms = (op.pure, op.scatter, ROLES.view_copy if op.view else op.functional)
+        seen = next(form for form in forms if form)
+        raise ValueError(
+            f"{op.name}: {key.name} lies below Functionalize, so it sees {seen.name} in place of "
+            "this operator; register the kernel for that, or for a key above Functionalize"
+        )
 
 
 class Library:
@@ -50,6 +70,10 @@ class Library:
     A `trusted` library vouches that its composites and derivatives keep to their schemas, and that
     no mutating kernel of its rules fails after its first write. Its calls skip those safeguards.
     """
+
+    # For each operator that needs a pure form only while users have kernels for it: the library
+    # that holds that form, and those kernels.
+    _lent_forms: ClassVar[dict[Operator, tuple[Library, set[Registration]]]] = {}
 
     def __init__(self, namespace: str, *, trusted: bool = False) -> None:
         if not (isinstance(namespace, str) and namespace.isascii() and namespace.isidentifier()):
@@ -61,6 +85,7 @@ class Library:
         self._operators: dict[str, Operator] = {}
         # The operator from which each derived one follows.
         self._sources: dict[Operator, Operator] = {}
+        self._with_pure: set[Operator] = set()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -93,13 +118,18 @@ class Library:
         parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
         if parsed.namespace not in (None, self.namespace):
             raise SchemaError(f"{schema!r} does not belong in the library {self.namespace!r}")
+        return self._define(parsed, rule, False)
+
+    def _define(self, parsed: Schema, rule: dict[str, Any], takes_numbers: bool) -> Operator:
         given = rules.Rules.checked(parsed, rule)
+        takes_numbers = takes_numbers or given.takes_numbers
         with self._changing():
             if known := self._declared_again(parsed, rule):
                 return known
             name = f"{self.namespace}::{parsed.full_name}"
-            op = Operator(name, parsed, given.takes_numbers, bool(given.reduction), self._trusted)
+            op = Operator(name, parsed, takes_numbers, bool(given.reduction), self._trusted)
             rules.attach(op, given)
+            self._with_pure.update([op] if given.pure else [])
             self._undo.append(registry.add_operator(op))
             self._operators[parsed.full_name] = op
             self._undo.append(lambda: self._operators.pop(parsed.full_name))
@@ -128,17 +158,48 @@ class Library:
         check_key(key)
         if kernel is None:
             return lambda function: self.impl(op, key, function)
-        registration = Registration(_as_kernel(kernel, key, False), self._origin(kernel))
+        entry = _as_kernel(kernel, key, False, self._trusted)
+        registration = Registration(entry, self._origin(kernel))
         with self._changing():
+            if entry is not None:
+                _check_reachable(op, key, self.namespace)
             self._undo.append(registry.add_kernel(op, key, registration))
+            is_own = entry is not None and key.is_backend and not entry.stock
+            # `pure=` is its author's word that the pure form may run in place of their kernel.
+            is_vouched = op in self._with_pure and op not in self._sources
+            if is_own and (op.is_view or op.is_mutable) and not is_vouched:
+                self._lend_form(op, registration)
         return kernel
+
+    def _lend_form(self, op: Operator, registration: Registration) -> None:
+        """Functionalize runs an operator by its rules, and needs a pure form to reach a kernel."""
+        if op.functional is None:
+            owner = Library(op.name.partition("::")[0])
+            takes_numbers = bool(op.pure and op.pure.pointwise)
+            form = owner._define(rules.unused_functional_schema(op), {}, takes_numbers)
+            rules.link_functional(owner, op, form)
+            self._lent_forms[op] = owner, set()
+        if op not in self._lent_forms:
+            return
+        owner, users = self._lent_forms[op]
+        users.add(registration)
+
+        def give_back() -> None:
+            users.remove(registration)
+            if not users:
+                op.functional = None
+                del self._lent_forms[op]
+                owner.close()
+
+        self._undo.append(give_back)
 
     def fallback(self, key: DispatchKey, kernel: Any = None) -> Any:
         """Register what a key does for operators that have no kernel for it."""
         check_key(key)
         if kernel is None:
             return lambda function: self.fallback(key, function)
-        registration = Registration(_as_kernel(kernel, key, True), self._origin(kernel))
+        entry = _as_kernel(kernel, key, True, self._trusted)
+        registration = Registration(entry, self._origin(kernel))
         with self._changing():
             self._undo.append(registry.add_fallback(key, registration))
         return kernel

@@ -133,11 +133,12 @@ def _relink(op: Operator) -> None:
 
 def add_pair(pure: Operator, mutator: Operator) -> Callable[[], None]:
     _pairs[pure] = _pairs[mutator] = pure, mutator
+    mutator.is_paired = True
     _relink(pure)
 
     def remove() -> None:
         del _pairs[pure], _pairs[mutator]
-        mutator.pure = None
+        mutator.pure, mutator.is_paired = None, False
         refresh(mutator, *BACKENDS)
 
     return remove

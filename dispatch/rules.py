@@ -15,7 +15,7 @@ from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.pointwise import Pointwise
 from dispatch.reduction import REDUCERS, reduction_kernel, reduction_meta
-from dispatch.schema import MAX_ARGUMENTS, Argument, Schema, SchemaError, parse_schema
+from dispatch.schema import MAX_ARGUMENTS, REQUIRED, Argument, Schema, SchemaError, parse_schema
 from dispatch.shapes import ShapeKernel
 from dispatch.signatures import fitted_inverse
 
@@ -26,6 +26,8 @@ _TENSOR = Argument("", "Tensor")
 _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
 _OUT = replace(_WRITTEN, name="out", keyword_only=True)
 _REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
+# Each rule, and those that it leaves nothing to do.
+_EXCLUDED = {"view": ("kernel", "inverse"), "pure": ("kernel",)}
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
     "view_copy": stock.ViewCopy,
     "convert": stock.Convert,
@@ -74,10 +76,15 @@ class Rules:
         if rules.pure and not _is_form_of(schema, rules.pure.schema):
             raise SchemaError(
                 f"{name}: pure= needs an operator with one Tensor as its result, and the same "
-                "arguments but for the mark on the first, or for a last one that takes the result"
+                "arguments in the same order, but for the mark on the first, or for a last one "
+                "that takes the result"
             )
         if rules.view and [each.is_list for each in schema.returns] != [False]:
             raise SchemaError(f"{name}: view= is for an operator with one result")
+        for word, rivals in _EXCLUDED.items():
+            for rival in rivals:
+                if given.get(word) is not None and given.get(rival) is not None:
+                    raise SchemaError(f"{name}: with {word}=, the rule {rival}= would never run")
         if (rules.inverse or rules.view or rules.readonly) and not schema.is_view:
             raise SchemaError(f"{name}: inverse=, view= and readonly= are for view operators")
         if rules.expression is not None and not _is_elementwise(schema):
@@ -129,6 +136,12 @@ def _is_pure_of(schema: Schema, arguments: tuple[Argument, ...]) -> bool:
     )
 
 
+def _keep_places(first: tuple[Argument, ...], second: tuple[Argument, ...]) -> bool:
+    """Whether arguments that are passed on by position mean the same to both: no name moves."""
+    places = {argument.name: place for place, argument in enumerate(first)}
+    return all(places.get(each.name, place) == place for place, each in enumerate(second))
+
+
 def _target(mutator: Schema) -> int | None:
     """The place of the one tensor that an operator writes, if it has no other result."""
     written = [place for place, each in enumerate(mutator.arguments) if each.is_written]
@@ -141,6 +154,8 @@ def _target(mutator: Schema) -> int | None:
 def _is_form_of(mutator: Schema, pure: Schema) -> bool:
     """Whether `mutator` could be the in-place or the out form of `pure`."""
     target, given = _target(mutator), mutator.arguments
+    if not _keep_places(given[: len(pure.arguments)], pure.arguments):
+        return False
     if target == len(pure.arguments):
         return _is_pure_of(pure, given[:-1])
     return target == 0 and _is_pure_of(pure, given)
@@ -148,7 +163,8 @@ def _is_form_of(mutator: Schema, pure: Schema) -> bool:
 
 def _is_scatter_of(schema: Schema, mutator: Schema) -> bool:
     arguments = (_TENSOR, Argument("", "Region"), *mutator.arguments[1:])
-    return _target(mutator) == 0 and _is_pure_of(schema, arguments)
+    is_in_order = _keep_places(mutator.arguments[1:], schema.arguments[2:])
+    return _target(mutator) == 0 and _is_pure_of(schema, arguments) and is_in_order
 
 
 def _types(entries: tuple[Argument, ...]) -> list[tuple[Any, ...]]:
@@ -163,10 +179,7 @@ def _functional_schema(schema: Schema) -> Schema:
         name = f"{schema.name.rstrip('_')}_functional"
         written = [each for each in schema.arguments if each.is_written]
         returns = (
-            *[
-                Argument("", "Tensor", is_list=w.is_list, is_optional=w.is_optional)
-                for w in written
-            ],
+            *[replace(each, name="", keyword_only=False, default=REQUIRED) for each in written],
             *[each for each in schema.returns if not each.alias],
         )
     return Schema(name, schema.overload, _unmarked(schema.arguments), _unmarked(returns))
@@ -237,6 +250,22 @@ def _pair_by_name(library: Library, op: Operator) -> list[Callable[[], None]]:
     return [registry.add_pair(pure, mutator)]
 
 
+def unused_functional_schema(op: Operator) -> Schema:
+    """The schema of an operator's pure counterpart, under a name that its namespace has free."""
+    schema, namespace = _functional_schema(op.schema), op.name.partition("::")[0]
+    while registry.find_op(f"{namespace}::{schema.full_name}"):
+        schema = replace(schema, overload=f"{schema.overload}_derived".lstrip("_"))
+    return schema
+
+
+def link_functional(library: Library, op: Operator, functional: Operator) -> None:
+    """Make `functional` the operator by which Functionalize reaches the kernels of `op`."""
+    kernel = stock.CopyOfView(op) if op.is_view else stock.OnCopies(op)
+    for key in BACKENDS:
+        library.impl(functional, key, kernel)
+    op.functional = functional
+
+
 def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], None]]:
     """Register what follows from the rules. Returns how to undo the links to other operators."""
     if rules.expression is not None and op.is_mutable:
@@ -256,11 +285,6 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
     if op.pointwise and not op.schema.name.endswith("_functional"):
         _define_in_place_and_out(library, op)
     elif (op.is_mutable and not op.pure) or (op.is_view and not rules.view):
-        schema = _functional_schema(op.schema)
-        while registry.find_op(f"{library.namespace}::{schema.full_name}"):
-            schema = replace(schema, overload=f"{schema.overload}_derived".lstrip("_"))
-        op.functional = library.define(schema, derivative=rules.derivative)
-        kernel = stock.CopyOfView(op) if op.is_view else stock.OnCopies(op)
-        for key in BACKENDS:
-            library.impl(op.functional, key, kernel)
+        schema = unused_functional_schema(op)
+        link_functional(library, op, library.define(schema, derivative=rules.derivative))
     return _pair_by_name(library, op)

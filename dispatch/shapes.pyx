@@ -1,9 +1,9 @@
 """Meta kernels written by hand: what a `meta` rule may give, as tensors with no values."""
 
-from dispatch.backends cimport items_of
 from dispatch.kernels cimport PythonKernel
 from dispatch.layout cimport Layout
 from dispatch.operators cimport Operator
+from dispatch.results cimport checked_result, split_results
 from dispatch.state cimport BUILT_IN, Guard, Keys, make_guard, routed
 from dispatch.storage cimport allocate, meta
 from dispatch.tensor cimport Tensor, base_of, wrap
@@ -12,8 +12,6 @@ from dispatch.writes cimport joined, returned
 from numbers import Integral
 
 import numpy
-
-from dispatch.kernels import split_results
 
 
 cdef class ShapeKernel(PythonKernel):
@@ -31,19 +29,19 @@ cdef class ShapeKernel(PythonKernel):
             result = self.invoke(self.function, op, (), args)
         if op.is_view and isinstance(result, Tensor) and result.base is base_of(<Tensor>args[0]):
             return result
+        if op.returns_one and not op.is_mutable and result is not None:
+            return described(result, args)
         if op.is_mutable and all([declared.alias for declared in op.schema.returns]):
             return returned(op, args, None)
         results = [
-            each if declared.type != "Tensor" or each is None and declared.is_optional
-            else [described(item, args) for item in items_of(declared, each)] if declared.is_list
-            else described(each, args)
+            checked_result(declared, each, described, args) if declared.type == "Tensor" else each
             for declared, each in zip(op.schema.returns, split_results(op, result))
             if not (op.is_mutable and declared.alias)
         ]
         return returned(op, args, results) if op.is_mutable else joined(results)
 
 
-cdef Tensor described(object result, tuple args):
+cpdef Tensor described(object result, tuple args):
     cdef Layout layout
     cdef bint scalar = False
     if isinstance(result, Tensor):
@@ -69,7 +67,8 @@ cdef tuple shape_and_dtype(object result, tuple args):
         return result, numpy.result_type(*dtypes or [float])
     if isinstance(result, (tuple, list)) and len(result) == 2:
         shape = (result[0],) if isinstance(result[0], Integral) else result[0]
-        if (shape is None or is_shape(shape)) and not isinstance(result[1], (tuple, list)):
+        is_dtype = result[1] is not None and not isinstance(result[1], (tuple, list))
+        if (shape is None or is_shape(shape)) and is_dtype:
             return shape, result[1]
     raise TypeError(
         f"meta must give (shape, dtype) or a tensor for each result, got {result!r:.80}"

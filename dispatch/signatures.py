@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 from dispatch.schema import Schema
 
@@ -20,13 +20,31 @@ def parameters_of(function: Function) -> list[Parameter] | None:
         return None
 
 
-def keywords_of(function: Function) -> frozenset[str] | None:
-    """The names that a function takes as keywords, or None if it may take any."""
+class Keywords(NamedTuple):
+    """A function's parameters that a value can reach by position, and those that a name can."""
+
+    positional: tuple[str | None, ...]
+    named: frozenset[str] | None  # None if it takes any
+
+    def takes(self, names: list[str], count: int) -> bool:
+        """Whether it takes these keywords after `count` values by position."""
+        is_known = self.named is None or self.named.issuperset(names)
+        return is_known and set(self.positional[:count]).isdisjoint(names)
+
+
+def keywords_of(function: Function) -> Keywords:
     parameters = parameters_of(function)
-    if parameters is None or any(each.kind is each.VAR_KEYWORD for each in parameters):
-        return None
+    if parameters is None:
+        return Keywords((), None)
+    positional = tuple(
+        each.name if each.kind is each.POSITIONAL_OR_KEYWORD else None
+        for each in parameters
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    )
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return Keywords(positional, None)
     named = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-    return frozenset(each.name for each in parameters if each.kind in named)
+    return Keywords(positional, frozenset(each.name for each in parameters if each.kind in named))
 
 
 def misfit(

@@ -4,6 +4,7 @@ from dispatch.backends cimport memory_of
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_shape
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
+from dispatch.results cimport split_results
 from dispatch.state cimport Keys
 from dispatch.storage cimport (
     Value,
@@ -24,15 +25,9 @@ from dispatch.writes cimport (
     pure_arguments,
     returned,
     write_back,
-    written_tensors,
 )
 
-from itertools import combinations
-
 import numpy
-
-from dispatch.aliasing import overlap
-from dispatch.kernels import split_results
 
 
 cdef class Stock(Kernel):
@@ -55,7 +50,12 @@ cdef class PointwiseShape(Stock):
 
 cdef Tensor view_by_rule(Operator op, tuple args):
     cdef Tensor source = <Tensor>args[0]
-    layout, offset = op.view(*args)
+    found = op.view(*args)
+    if not op.trusted and not (
+        isinstance(found, (tuple, list)) and len(found) == 2 and isinstance(found[0], Layout)
+    ):
+        raise TypeError(f"view= must give a Layout and an offset in bytes, got {found!r:.80}")
+    layout, offset = found
     Region(base_of(source).layout, layout, source.offset + offset)
     return make_view(source, layout, offset)
 
@@ -95,14 +95,15 @@ cdef class Convert(Stock):
 cdef int store(Tensor target, Tensor source) except -1:
     cdef Py_ssize_t steps[MAX_RANK]
     cdef Value value = ready(current(source).value)
+    cdef Tensor base = base_of(target)
     check_writable(target)
     source.layout.stretch(target.layout, steps)
     # A copy lets go of the GIL, and another thread's write to the same base must not be lost.
     scheduler.lock()
     try:
-        own(base_of(target))
+        own(base)
         target.place.copy(memory_of(target), value)
-        return write_back(base_of(target))
+        return 0 if base.link is None else write_back(base, wrap(base.value, base.layout))
     finally:
         scheduler.unlock()
 
@@ -169,12 +170,6 @@ cdef class OnCopies(Stock):
         cdef Operator mutator = self.mutator
         copies = list(args)
         results = []
-        for first, second in combinations(written_tensors(mutator, args), 2):
-            if overlap(first, second):
-                raise ValueError(
-                    f"{mutator.name}: two arguments that it writes overlap, and it runs on "
-                    "copies, so one write would be lost; copy one, or use functionalize.disabled()"
-                )
         for position in range(len(args)):
             if mutator.written >> position & 1:
                 copies[position] = self.copy(args[position])

@@ -7,7 +7,7 @@ cdef int check_writable(Tensor target) except -1
 cdef int check_result(Layout target, Layout result) except -1
 cdef tuple pure_arguments(Operator op, tuple args)
 cdef object returned(Operator op, tuple args, object others)
-cdef int write_back(Tensor base) except -1
+cdef int write_back(Tensor view, Tensor value) except -1
 
 
 cdef inline object joined(list results):

@@ -6,6 +6,8 @@ from dispatch.tensor cimport forget_views, needs_gradient
 
 import numpy
 
+from dispatch.keeping import tensors_in
+
 
 cdef list written_tensors(Operator op, tuple args):
     cdef int position
@@ -68,13 +70,12 @@ cdef object returned(Operator op, tuple args, object others):
     return joined(results)
 
 
-cdef int write_back(Tensor base) except -1:
-    """If the written base is itself a view that strides cannot express, pass the change on."""
-    if base.link is not None:
-        try:
-            base.link.write(base)
-        finally:
-            forget_views(base.parent)
+cdef int write_back(Tensor view, Tensor value) except -1:
+    """Pass on the new value of a view that strides cannot express."""
+    try:
+        view.link.write(value)
+    finally:
+        forget_views(view.parent)
     return 0
 
 
@@ -111,8 +112,8 @@ cdef class InplaceOrView(Kernel):
         if op.is_view:
             result = op.dispatch(keys, args)
             if op.readonly_view:
-                for view in result if isinstance(result, (tuple, list)) else (result,):
-                    (<Tensor?>view).readonly = True
+                for view in (result,) if isinstance(result, Tensor) else tensors_in(result):
+                    (<Tensor>view).readonly = True
             return result
         if op.written == 1 and isinstance(args[0], Tensor):
             check_writable(<Tensor>args[0])

@@ -6,11 +6,15 @@ Any chain of strided views is one region of its base. So a view is read by one `
     b += 1               a' = as_strided_scatter(a, region, add(b, 1))
 
 A change travels to the base by that scatter, and from the base to every view when the view is
-next read.
+next read. Until then a view keeps its value, but never beyond the user's keys and kernels that it
+was read under, nor if it is a copy of shared memory.
 """
 
+from dispatch.autograd.node cimport Node
 from dispatch.layout cimport MAX_RANK, same_layout
+from dispatch.links cimport Link
 from dispatch.operators cimport Kernel, Operator, backend_kernel, roles, unobserved
+from dispatch.results cimport conformed, split_results
 from dispatch.state cimport (
     AUTOGRAD,
     BACKENDS,
@@ -18,6 +22,7 @@ from dispatch.state cimport (
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
     FUSION,
+    is_excluded,
     keys_below,
     routed,
 )
@@ -25,13 +30,14 @@ from dispatch.stock cimport view_by_rule
 from dispatch.storage cimport is_shared, ready, scheduler
 from dispatch.tensor cimport (
     base_of,
-    current,
     forget_views,
+    lineage_of,
     needs_gradient,
     region_of,
     remember,
     set_rebuilder,
     snapshot,
+    twin_view,
 )
 from dispatch.watch cimport notice
 from dispatch.writes cimport (
@@ -43,49 +49,125 @@ from dispatch.writes cimport (
     written_tensors,
 )
 
+from dispatch.aliasing import check_apart
+from dispatch.undo import Undo
+
+cdef enum:
+    ONE_USE = -1
+
+
+cdef inline Operator reader_of(Tensor view):
+    return roles.view_copy if view.link is None else (<Link>view.link).reader
+
+
+cdef inline Keys conditions(Keys keys):
+    """What, of the route of a read, could change the result of a user's kernel on it."""
+    return keys & ~<Keys>(AUTOGRAD | FUSION) | (AUTOGRAD if is_excluded(AUTOGRAD) else 0)
+
+
+cdef inline bint is_fresh(Tensor tensor, Keys keys) except -1:
+    """Whether a tensor has the value that reading it with these keys would give."""
+    if tensor.parent is None:
+        return True
+    if tensor.value is None:
+        return False
+    if not tensor.read_under:
+        return not keys & ~<Keys>AUTOGRAD & reader_of(tensor).custom
+    return tensor.read_under == conditions(keys) and tensor.read_at == reader_of(tensor).revision
+
+
+cdef inline Tensor source_of(Tensor view):
+    return view.parent if view.link is None else (<Link>view.link).source
+
+
+cdef inline Tensor settled(Tensor view):
+    """A view that has just been read, by a handle which will not be read again on its way down."""
+    return twin_view(view) if view.read_under else view
+
+
+cdef int read_from(Tensor view, Tensor source, Keys keys) except -1:
+    cdef Operator reader = reader_of(view)
+    cdef Tensor result, given = settled(source)
+    # A view keeps the gradient mode it was made in.
+    cdef Keys route = keys | AUTOGRAD if needs_gradient(view) else keys
+    if view.link is None:
+        result = reader.dispatch(route, (given, region_of(view)))
+    else:
+        result = conformed(reader, (<Link>view.link).read(route, given), view.layout, view.place)
+    if result.node is not None and (<Node>result.node).op is reader:
+        (<Node>result.node).lineage = lineage_of(view)
+    remember(view, result)
+    if source.read_under and source.read_at == ONE_USE or (
+        is_shared(given.value) and result.value.buffer is not given.value.buffer
+    ):
+        # A copy of memory that others may write to at any time.
+        view.read_under, view.read_at = conditions(keys), ONE_USE
+    elif source.read_under or keys & reader.custom:
+        view.read_under, view.read_at = conditions(keys), reader.revision
+    return 0
+
 
 cdef int rebuild(Tensor view, Keys keys) except -1:
-    """Read a view from its base. Without `keys`, take those that a call would have here."""
+    """Bring a view up to date. Without `keys`, take those that a call would have here."""
     if not keys:
         keys = routed(0)
         # With Functionalize off, the view operator has already been seen as it was.
         keys = keys & keys_below[FUNCTIONALIZE_SLOT] if keys & FUNCTIONALIZE else keys & FUSION
-    if view.parent.value is None:
-        rebuild(view.parent, keys)
-    # A view keeps the gradient mode it was made in.
     keys = keys & ~<Keys>(AUTOGRAD | BACKENDS) | view.place.key
-    if needs_gradient(view):
-        keys |= AUTOGRAD
-    if view.link is None:
-        result = roles.view_copy.dispatch(keys, (view.parent, region_of(view)))
-    else:
-        result = view.link.read(keys)
-    remember(view, <Tensor>result)
+    if is_fresh(view, keys):
+        return 0
+    cdef Tensor source = source_of(view)
+    if is_fresh(source, keys):
+        return read_from(view, source, keys)
+    chain = [view]
+    while not is_fresh(source, keys):
+        chain.append(source)
+        source = source_of(source)
+    for view in reversed(chain):
+        read_from(view, source, keys)
+        source = view
     return 0
 
 
 set_rebuilder(rebuild)
 
 
-cdef inline int refresh(Keys keys, tuple args) except -1:
-    for arg in args:
+cdef inline Tensor refreshed(Keys keys, Tensor tensor):
+    if tensor.parent is None:
+        return tensor
+    rebuild(tensor, keys)
+    return settled(tensor)
+
+
+cdef tuple refresh(Keys keys, tuple args, bint is_list=False):
+    """The arguments, with each view among them read."""
+    cdef Py_ssize_t position
+    cdef list changed = None
+    for position in range(len(args)):
+        arg = args[position]
         if isinstance(arg, Tensor):
-            if (<Tensor>arg).value is None:
-                rebuild(<Tensor>arg, keys)
-        elif type(arg) is tuple:
-            refresh_items(keys, <tuple>arg)
-    return 0
-
-
-cdef int refresh_items(Keys keys, tuple items) except -1:
-    return refresh(keys, items)
+            if (<Tensor>arg).parent is None:
+                continue
+            fresh = refreshed(keys, <Tensor>arg)
+        elif type(arg) is tuple and not is_list:
+            fresh = refresh(keys, <tuple>arg, True)
+        else:
+            continue
+        if fresh is not arg:
+            changed = changed or list(args)
+            changed[position] = fresh
+    return args if changed is None else tuple(changed)
 
 
 cdef object apart_from(Tensor base, object arg):
     """The argument, by a handle that a write to `base` leaves alone."""
     if isinstance(arg, Tensor):
         return snapshot(<Tensor>arg) if arg is base or (<Tensor>arg).parent is base else arg
-    return tuple([apart_from(base, item) for item in <tuple>arg]) if type(arg) is tuple else arg
+    if type(arg) is tuple:
+        return tuple([
+            apart_from(base, item) if isinstance(item, Tensor) else item for item in <tuple>arg
+        ])
+    return arg
 
 
 cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
@@ -100,18 +182,24 @@ cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
         base.output = new.output
         base.node = new.node
     notice("written", base, new)
-    return write_back(base)
+    return 0
 
 
 cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
-    notice("writing", base, None)
+    if base.link is None:
+        notice("writing", base, None)
     # Threads may write different parts of one base. Each must start from the last one's result.
     scheduler.lock()
     try:
-        forget_views(current(base))
+        if base.link is not None:
+            new = op.dispatch(keys, (refreshed(keys, base), *args[1:]))
+            return write_back(base, conformed(op, new, base.layout, base.place))
+        forget_views(base)
         base.spent = unobserved(op, keys)
         new = op.dispatch(keys, args)
         base.spent = False
+        if keys & op.custom:
+            new = conformed(op, new, base.layout, base.place)
         return replace(keys, base, <Tensor>new)
     finally:
         base.spent = False
@@ -130,8 +218,7 @@ cdef int assign(Keys keys, Tensor target, Tensor source) except -1:
         # Python ends `a[i:j] += b` by assigning the view to itself.
         return 0
     source.layout.stretch(target.layout, steps)
-    if source.value is None:
-        rebuild(source, keys)
+    source = refreshed(keys, source)
     if source.layout.code != target.layout.code:
         source = roles.convert.dispatch(keys, (source, source.layout.compact(target.layout.code)))
     return scatter(keys, roles.scatter, base, (base, region_of(target), apart_from(base, source)))
@@ -146,9 +233,19 @@ cdef int take(Keys keys, Tensor target, Tensor result) except -1:
         # A constant result would take the base out of the graph; a scatter keeps it in.
         and not (keys & AUTOGRAD and needs_gradient(base) and not needs_gradient(result))
     ):
+        if base.link is not None:
+            return write_back(base, result)
         notice("writing", base, None)
-        return replace(keys, current(base), result)
+        return replace(keys, base, result)
     return assign(keys, target, result)
+
+
+cdef inline bint is_overridden(Operator op, Keys keys):
+    """Whether a user's kernel must run in place of the rules, which alone know the derivative."""
+    if not keys & op.custom & BACKENDS or keys & AUTOGRAD or op.functional is None:
+        return False
+    # The author of such an operator has said that its pure form does what its kernel does.
+    return op.trusted if op.scatter is not None else not op.is_paired
 
 
 cdef class Functionalize(Kernel):
@@ -160,22 +257,21 @@ cdef class Functionalize(Kernel):
             return self.write(op, keys, args)
         if op.is_view:
             return self.view(op, keys, args)
-        refresh(keys, args)
-        return op.dispatch(keys, args)
+        return op.dispatch(keys, refresh(keys, args))
 
     cdef object view(self, Operator op, Keys keys, tuple args):
-        if op.view is not None:
+        if op.view is not None and not keys & op.custom & BACKENDS:
             result = view_by_rule(op, args)
         else:
             result = backend_kernel(op, keys).call(op, keys & BACKENDS, args)
         # A view is read when first needed, unless a key below is there to watch.
-        if keys > BUILT_IN:
+        if keys > BUILT_IN and result is not None:
             refresh(keys, (result,) if isinstance(result, Tensor) else tuple(result))
         return result
 
     cdef object write(self, Operator op, Keys keys, tuple args):
         cdef Tensor target, base, result
-        if op.scatter is None and op.pure is None:
+        if op.scatter is None and op.pure is None or is_overridden(op, keys):
             return self.write_copies(op, keys, args)
         target = <Tensor>args[op.target]
         check_writable(target)
@@ -183,13 +279,13 @@ cdef class Functionalize(Kernel):
             assign(keys, target, <Tensor>args[1])
         elif op.scatter is not None:
             base = base_of(target)
-            refresh(keys, args[1:])
-            scatter(keys, op.scatter, base, (base, region_of(target), *apart_from(base, args[1:])))
+            rest = [apart_from(base, arg) for arg in refresh(keys, args[1:])]
+            scatter(keys, op.scatter, base, (base, region_of(target), *rest))
         else:
-            operands = pure_arguments(op, args)
-            refresh(keys, operands)
-            result = op.pure.dispatch(keys, operands)
+            result = op.pure.dispatch(keys, refresh(keys, pure_arguments(op, args)))
             check_result(target.layout, result.layout)
+            if result.place is not target.place:
+                raise ValueError(f"the result is on {result.place}, the target on {target.place}")
             take(keys, target, result)
         return target if op.returns_one else returned(op, args, None)
 
@@ -197,16 +293,30 @@ cdef class Functionalize(Kernel):
         targets = written_tensors(op, args)
         for target in targets:
             check_writable(<Tensor>target)
-        refresh(keys, args)
-        results = op.functional.dispatch(keys, args)
-        results = [results] if len(op.functional.schema.returns) == 1 else list(results)
-        count = sum([argument.is_written for argument in op.binder.arguments])
-        values = [
-            value
-            for result in results[:count]
-            for value in (result if isinstance(result, (tuple, list)) else (result,))
-            if value is not None
-        ]
-        for target, value in zip(targets, values):
-            take(keys, <Tensor>target, <Tensor>value)
-        return returned(op, args, results[count:] or None)
+        if len(targets) > 1:
+            check_apart(targets, False)
+        results = split_results(op.functional, op.functional.dispatch(keys, refresh(keys, args)))
+        written = [arg for argument, arg in zip(op.binder.arguments, args) if argument.is_written]
+        values = []
+        for arg, result in zip(written, results):
+            values += new_values(op.functional, arg, result)
+        if len(targets) == 1:
+            take(keys, <Tensor>targets[0], <Tensor>values[0])
+        else:
+            # The last store needs no undoing, as nothing can fail after it.
+            with Undo(targets[:-1]):
+                for target, value in zip(targets, values):
+                    take(keys, <Tensor>target, <Tensor>value)
+        return returned(op, args, results[len(written):] or None)
+
+
+cdef list new_values(Operator functional, object arg, object result):
+    """From a pure form's result for one written argument, a value for each tensor in that."""
+    targets, values = (arg, result) if type(arg) is tuple else ((arg,), (result,))
+    if values is None or [each is None for each in targets] != [each is None for each in values]:
+        raise TypeError(f"{functional.name}: its kernel must give a value for each written tensor")
+    return [
+        conformed(functional, value, (<Tensor>target).layout, (<Tensor>target).place)
+        for target, value in zip(targets, values)
+        if target is not None
+    ]

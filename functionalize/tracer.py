@@ -265,7 +265,9 @@ class Tracer:
             handles.is_stock(op, device) for device in devices
         )
         is_live = node.has_effects or not self._live.isdisjoint(node.operands)
-        if any(leaf is not None and not isinstance(leaf, Tensor) for leaf in leaves):
+        if any(each.is_inexact_number for each in op.schema.returns) or any(
+            leaf is not None and not isinstance(leaf, Tensor) for leaf in leaves
+        ):
             self.give_up(f"{op.name} gives a Python value")
         node.results = tuple([self._name(tensor, is_live, is_write) for tensor in results])
         for tensor in results:

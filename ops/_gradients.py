@@ -7,6 +7,7 @@ from typing import Any
 
 from dispatch import autograd
 from dispatch.autograd.functional import Retainer
+from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
     cut,
     edge_of,
@@ -66,7 +67,7 @@ class HookHandle:
 
 
 def _hooks_of(caller: str, x: Tensor) -> tuple[list[Any], int]:
-    edge = edge_of(x)
+    edge = junction_edge(x)
     if edge is None:
         raise RuntimeError(f"{caller}: this tensor does not require a gradient")
     return hooks_of(edge.node), edge.output

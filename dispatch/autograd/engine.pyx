@@ -11,6 +11,7 @@ from dispatch.watch cimport notice
 
 from operator import attrgetter
 
+from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import misfit
 
 
@@ -146,10 +147,11 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
     cdef list gradients, edges, sums
     cdef Total total
     cdef bint is_target
+    cdef dict detours = reroute(nodes, targets)
     if targets is not None:
         useful = set(targets)
         for node in reversed(nodes):
-            for edge in node.edges:
+            for edge in detours[node].edges if detours and node in detours else node.edges:
                 if edge.node in useful:
                     useful.add(node)
                     break
@@ -163,12 +165,13 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
             continue
         notice("passing", node, None)
         is_target = node.is_leaf if targets is None else node in targets
-        edges = node.edges
+        detour = detours.get(node) if detours else None
+        edges = node.edges if detour is None else detour.edges
         if useful is not None:
             edges = [] if stop and is_target else [edge for edge in edges if edge.node in useful]
         if not edges and not is_target:
             continue
-        if node.op is roles.view_copy and not is_target and not node.hooks:
+        if node.op is roles.view_copy and not (is_target or node.hooks or detour):
             total = <Total>sums[0]
             if total.dense is None:
                 pass_through_view(totals, node, total)
@@ -180,7 +183,10 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
             found[node] = [None if each is None else snapshot(each) for each in gradients]
         if not edges:
             continue
-        results = node.apply(gradients, edges)
+        if detour is None:
+            results = node.apply(gradients, edges)
+        else:
+            results = detour.apply(gradients, edges)
         gradients = None
         for edge, gradient in zip(edges, results):
             try:

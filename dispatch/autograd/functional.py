@@ -15,6 +15,7 @@ import numpy
 
 from dispatch import state, trees
 from dispatch.autograd import engine
+from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
     Edge,
     Gradient,
@@ -171,8 +172,15 @@ def gradients(
         if (root := edge_of(output))
     ]
     roots = [root for root, _ in starts]
-    wanted = [(edge_of(each), each) for each in inputs]
-    oldest = min((edge.node.sequence for edge, _ in wanted if edge), default=0)
+    wanted = [(junction_edge(each), each) for each in inputs]
+    # A view's own views may have been read before it was, but not before its base was made.
+    firsts = [
+        first.node.sequence
+        for edge, each in wanted
+        if edge
+        for first in (edge, *(edge.node.edges if each.base is not None else ()))
+    ]
+    oldest = min(firsts, default=0)
     nodes = engine.reachable(roots, oldest)
     retain = retain_graph or create_graph
     return _gradients(roots, [seed for _, seed in starts], wanted, nodes, retain, create_graph)

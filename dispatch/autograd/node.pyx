@@ -3,12 +3,13 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from dispatch.binding cimport OPERAND
+from dispatch.binding cimport ANY, INDEX, OPERAND
 from dispatch.dtypes cimport COMPLEX64, FLOAT16, is_number
 from dispatch.operators cimport Kernel, roles
 from dispatch.state cimport Keys
 from dispatch.storage cimport Value, is_shared
 from dispatch.tensor cimport (
+    Lineage,
     Tensor,
     current,
     forget_views,
@@ -20,10 +21,17 @@ from dispatch.tensor cimport (
 )
 from dispatch.watch cimport notice
 
+from dispatch.autograd.fitting import fits
+from dispatch.keeping import kept
+
 cdef extern from "Python.h":
     void PyObject_GC_Track(void* item) noexcept
     void PyObject_GC_UnTrack(void* item) noexcept
     bint PyObject_GC_IsTracked(object item) noexcept
+
+cdef enum:
+    # Tensors lie no deeper than in a list among several results.
+    LIST_DEPTH = 2
 
 cdef Py_ssize_t nodes_made = 0
 # Only a hook or a Python subclass of Node can lead from a graph back to its tensors. Until there
@@ -75,11 +83,21 @@ cdef class Saved:
             self.value.saves -= 1
 
 
-cdef object save(object arg, bint is_result):
+@cython.final
+cdef class Kept:
+    """An argument of any type as it was at the call."""
+
+    cdef object value
+
+    def __cinit__(self, value):
+        self.value = value
+
+
+cdef object save(object arg, bint is_result, int depth=LIST_DEPTH):
     cdef Saved saved
     cdef Tensor tensor
     if type(arg) is tuple or type(arg) is list and is_result:
-        return tuple([save(item, is_result) for item in arg])
+        return tuple([save(item, is_result, depth - 1) for item in arg]) if depth else Kept(arg)
     if not isinstance(arg, Tensor):
         return arg
     tensor = current(<Tensor>arg)
@@ -99,7 +117,7 @@ cdef object restore(object saved, Node node):
     if type(saved) is tuple:
         return tuple([restore(item, node) for item in <tuple>saved])
     if type(saved) is not Saved:
-        return saved
+        return kept((<Kept>saved).value) if type(saved) is Kept else saved
     cdef Tensor tensor = wrap((<Saved>saved).value, (<Saved>saved).layout.compact())
     tensor.node = node if (<Saved>saved).is_result else (<Saved>saved).node
     tensor.output = (<Saved>saved).output
@@ -114,9 +132,9 @@ cdef bint holds_tensor(object saved) noexcept:
     return type(saved) is Saved
 
 
-cdef object layouts_of(object arg):
-    if type(arg) is tuple or type(arg) is list:
-        return tuple([layouts_of(item) for item in arg])
+cdef object layouts_of(object arg, int depth=LIST_DEPTH):
+    if depth and (type(arg) is tuple or type(arg) is list):
+        return tuple([layouts_of(item, depth - 1) for item in arg])
     return (<Tensor>arg).layout if isinstance(arg, Tensor) else None
 
 
@@ -165,9 +183,10 @@ cdef class Node:
                     shared[formula] = self.evaluate(formula, gradient, edges)
                 result = pick(self, formula, shared[formula], edge)
             try:
-                results.append(chained(gradient, result) if formula.is_partial else result)
+                result = chained(gradient, result) if formula.is_partial else result
             except (TypeError, ValueError) as error:
                 raise misfit(self, result, self.layouts[0], error) from error
+            results.append(result if self.op.trusted else checked(self, edge, result))
         return results
 
     cdef object evaluate(self, Formula formula, object gradient, list edges):
@@ -176,6 +195,8 @@ cdef class Node:
         for slot in formula.slots:
             if slot < count:
                 parameters.append(restore(self.saved[slot], self))
+            elif slot == count and not self.op.trusted:
+                parameters.append(snapshots(gradient))
             elif slot == count:
                 # The last formula gets the engine's own handle, so it can write in place.
                 is_last = not self.single or formula is formula_for(
@@ -185,7 +206,12 @@ cdef class Node:
             else:
                 needed = {(<Edge>edge).position for edge in edges}
                 parameters.append(tuple([each in needed for each in self.derivative.positions]))
-        return formula.function(*parameters)
+        try:
+            return formula.function(*parameters)
+        except Exception as error:
+            if not self.op.trusted:
+                error.add_note(f"in the derivative of {self.op.name}")
+            raise
 
     cpdef release(self):
         """Drop the saved tensors. A node that saved none can run again."""
@@ -198,6 +224,39 @@ cdef class Node:
 
     def __repr__(self):
         return "<leaf>" if self.is_leaf else f"<backward of {self.op and self.op.name}>"
+
+
+cdef object snapshots(object gradient):
+    if type(gradient) is tuple:
+        return tuple([snapshots(each) for each in <tuple>gradient])
+    return snapshot(<Tensor>gradient) if isinstance(gradient, Tensor) else gradient
+
+
+cdef object checked(Node node, Edge edge, object gradient):
+    """What a user's derivative gave for one edge, by a handle that no other formula can write."""
+    if gradient is None or hasattr(gradient, "total"):
+        return gradient
+    if is_number(gradient) and gradient == 0:
+        return zeros(edge.layout, edge.node.device)
+    try:
+        if not isinstance(gradient, Tensor):
+            gradient = from_array(gradient, edge.node.device, False)
+    except (TypeError, ValueError) as error:
+        raise misfit(node, gradient, edge.layout, error) from error
+    if (<Tensor>gradient).place is not edge.node.device:
+        raise ValueError(
+            f"backward: the derivative of {node.op.name} gave a gradient on {gradient.device} "
+            f"for an argument on {edge.node.device}"
+        )
+    if gradient.shape != edge.layout.shape and not fits(
+        gradient.shape,
+        edge.layout.shape,
+        list(filter(None, flatten(node.saved[node.op.binder.count + 1:-1]))),
+        list(filter(None, node.layouts)),
+        node.op.reduction is not None,
+    ):
+        raise misfit(node, gradient, edge.layout, ValueError())
+    return snapshot(<Tensor>gradient)
 
 
 def misfit(Node node not None, given, layout, error):
@@ -216,16 +275,28 @@ cdef inline Formula formula_for(Derivative derivative, int position):
 
 
 cdef object pick(Node node, Formula formula, object result, Edge edge):
+    """One edge's gradient, from a formula that gives those of several tensors."""
     positions = node.derivative.positions
     if formula is node.derivative.joint:
         sequence = isinstance(result, (tuple, list))
-        if len(positions) > 1 and not (sequence and len(result) >= len(positions)):
-            raise TypeError(
-                f"backward: the derivative of {node.op.name} must give {len(positions)} results"
-            )
         if len(positions) > 1 or sequence and edge.item < 0:
+            if not sequence or len(result) not in (len(positions), node.op.binder.count):
+                raise TypeError(
+                    f"backward: the derivative of {node.op.name} must give {len(positions)} "
+                    "results, one for each tensor argument"
+                )
             result = result[positions.index(edge.position)]
-    return result if edge.item < 0 or result is None else result[edge.item]
+    if edge.item < 0 or result is None:
+        return result
+    if not node.op.trusted and (
+        not hasattr(result, "__len__") or getattr(result, "ndim", 1) == 0
+        or len(result) != edge.length
+    ):
+        raise TypeError(
+            f"backward: the derivative of {node.op.name} must give {edge.length} gradients for "
+            f"the list {node.op.binder.arguments[edge.position].name!r}, one for each item"
+        )
+    return result[edge.item]
 
 
 cdef object chained(object gradient, object partial):
@@ -246,7 +317,7 @@ cdef object chained(object gradient, object partial):
     return roles.chain.call((gradient, partial))
 
 
-cdef int connect(list edges, object arg, int position, int item) except -1:
+cdef int connect(list edges, object arg, int position, int item=-1, int length=0) except -1:
     if not isinstance(arg, Tensor) or not needs_gradient(<Tensor>arg):
         return 0
     cdef Tensor tensor = current(<Tensor>arg)
@@ -257,15 +328,36 @@ cdef int connect(list edges, object arg, int position, int item) except -1:
     edge.output = tensor.output
     edge.position = position
     edge.item = item
+    edge.length = length
     edge.layout = tensor.layout
     edges.append(edge)
     return 0
 
 
-cdef list flatten(object result):
-    if type(result) is tuple or type(result) is list:
-        return [leaf for item in result for leaf in flatten(item)]
+cdef list flatten(object result, int depth=LIST_DEPTH):
+    if depth and (type(result) is tuple or type(result) is list):
+        return [leaf for item in result for leaf in flatten(item, depth - 1)]
     return [result]
+
+
+cdef object as_scalar(object number, object device):
+    if type(number) is list:
+        return [as_scalar(item, device) for item in <list>number]
+    if not isinstance(number, (float, complex)):
+        return number
+    cdef Tensor scalar = from_array(number, device, False)
+    scalar.scalar = scalar.readonly = True
+    return scalar
+
+
+cdef object with_scalars(Operator op, object result, object device):
+    """The results, with a scalar in place of each number that must carry a gradient."""
+    declared = op.schema.returns
+    results = [
+        as_scalar(each, device) if wanted.is_inexact_number else each
+        for wanted, each in zip(declared, result if len(declared) > 1 else (result,))
+    ]
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 cdef int adopt(Node node, object result) except -1:
@@ -291,8 +383,15 @@ def join_graph(Node node not None, inputs, result):
     cycles_possible = True
     node.edges = []
     for position, each in enumerate(inputs):
-        connect(node.edges, each, position, -1)
+        connect(node.edges, each, position)
     adopt(node, result)
+
+
+def leave_lineage(Node node not None):
+    """Have the read of a view no longer lead to that view's junction, which it has become."""
+    cdef Lineage own = Lineage.__new__(Lineage)
+    own.source = node.lineage.source
+    node.lineage = own
 
 
 def hooks_of(Node node not None):
@@ -335,10 +434,11 @@ cdef class Autograd(Kernel):
             if op.binder.kinds[position] > OPERAND:
                 continue
             if type(args[position]) is tuple:
-                for item in range(len(<tuple>args[position])):
-                    connect(edges, (<tuple>args[position])[item], position, item)
+                items = <tuple>args[position]
+                for item in range(len(items)):
+                    connect(edges, items[item], position, item, len(items))
             else:
-                connect(edges, args[position], position, -1)
+                connect(edges, args[position], position)
         if not edges:
             return op.dispatch(keys, args)
         if op.is_mutable:
@@ -356,11 +456,18 @@ cdef class Autograd(Kernel):
             formula = formula_for(node.derivative, edge.position)
             for slot in () if formula is None else formula.slots:
                 if slot < count and node.saved[slot] is None:
-                    node.saved[slot] = save(args[slot], False)
+                    if op.trusted or op.binder.kinds[slot] not in (ANY, INDEX):
+                        node.saved[slot] = save(args[slot], False)
+                    else:
+                        node.saved[slot] = Kept(kept(args[slot]))
                 elif count < slot <= 2 * count:
                     node.saved[slot] = layouts_of(args[slot - count - 1])
                 saves_result = saves_result or slot == count
+        if not op.trusted:
+            node.saved[count + 1:2 * count + 1] = [layouts_of(arg, 1) for arg in args]
         result = op.dispatch(keys, args)
+        if op.returns_inexact_number:
+            result = with_scalars(op, result, (<Edge>edges[0]).node.device)
         adopt(node, result)
         if saves_result:
             node.saved[count] = save(result, True)
@@ -381,6 +488,10 @@ cdef class Gradient:
     def __dealloc__(self):
         if self.leaf is not None:
             self.leaf.holder = NULL
+        # A gradient may have a `.grad` in turn. Python frees nested lists without deep recursion.
+        if self.value is not None:
+            held, self.value = [self.value], None
+            del held
 
 
 def make_leaf(Tensor tensor not None):
@@ -424,7 +535,7 @@ def holder_of(Node leaf not None):
 def edge_of(Tensor tensor not None):
     """The tensor's place in the backward graph, or None."""
     edges = []
-    connect(edges, tensor, 0, -1)
+    connect(edges, tensor, 0)
     return edges[0] if edges else None
 
 
