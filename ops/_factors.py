@@ -1,4 +1,4 @@
-"""The derivatives of `prod` and `cumprod`, with no division, so that they hold at zeros.
+"""The derivatives of `prod` and `cumprod`, in a form that holds at zeros, to any order.
 
 For running products `p[j] = x[0] * ... * x[j]` with gradients `g[j]`, that of `x[i]` is
 

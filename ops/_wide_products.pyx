@@ -17,6 +17,10 @@ ctypedef fused number:
     double
     complex_double
 
+ctypedef fused real:
+    float
+    double
+
 cdef double LARGE = 1e120, SMALL = 1e-120
 # Scaling by more than this takes any mantissa to zero or infinity.
 cdef int64_t FARTHEST = 4096
@@ -91,6 +95,41 @@ cdef void each_line(number* grad, Py_ssize_t count, cnp.ndarray x, cnp.ndarray r
             grad, factors, results = grad + count, factors + length, results + length
 
 
+cdef bint by_division(real* grad, cnp.ndarray x, cnp.ndarray result) noexcept:
+    """For whole products of real factors, with no scratch memory. False if one is not finite."""
+    cdef Py_ssize_t place, zeros, length = cnp.PyArray_DIM(x, cnp.PyArray_NDIM(x) - 1)
+    cdef real* factors = <real*>cnp.PyArray_DATA(x)
+    cdef real* results = <real*>cnp.PyArray_DATA(result)
+    cdef int64_t exponent, own
+    cdef double total, factor
+    for _ in range(cnp.PyArray_SIZE(x) // length):
+        zeros = exponent = 0
+        total = tamed[double](grad[0], &exponent)
+        for place in range(length):
+            if factors[place] == 0:
+                zeros += 1
+            else:
+                total = tamed(total * tamed[double](factors[place], &exponent), &exponent)
+        if not isfinite(total):
+            return False
+        for place in range(length):
+            own = 0
+            factor = tamed[double](factors[place], &own)
+            if zeros:
+                results[place] = scaled(total, exponent) if zeros == 1 and factor == 0 else 0
+            else:
+                results[place] = scaled(total / factor, exponent - own)
+        grad, factors, results = grad + 1, factors + length, results + length
+    return True
+
+
+cdef object of_whole_products(cnp.ndarray grad, cnp.ndarray x):
+    result = numpy.empty_like(x)
+    if cnp.PyArray_TYPE(x) == cnp.NPY_FLOAT:
+        return result if by_division[float](<float*>cnp.PyArray_DATA(grad), x, result) else None
+    return result if by_division[double](<double*>cnp.PyArray_DATA(grad), x, result) else None
+
+
 def product_gradient(grad, x):
     """See the operator of this name, in ops/_factors.py."""
     if not x.ndim or grad.ndim != x.ndim or grad.shape[:-1] != x.shape[:-1] or (
@@ -98,6 +137,12 @@ def product_gradient(grad, x):
     ):
         raise ValueError(f"a gradient of shape {grad.shape} does not fit factors {x.shape}")
     dtype = numpy.result_type(grad.dtype, x.dtype, numpy.float16)
+    if x.size and grad.shape[-1] == 1 and dtype.char in "fd":
+        found = of_whole_products(
+            numpy.ascontiguousarray(grad, dtype), numpy.ascontiguousarray(x, dtype)
+        )
+        if found is not None:
+            return found
     wide = numpy.promote_types(dtype, numpy.float64)
     cdef cnp.ndarray weights = numpy.ascontiguousarray(grad, wide)
     cdef cnp.ndarray factors = numpy.ascontiguousarray(x, wide)
