@@ -35,9 +35,14 @@ def as_operand(operand: Any, out: Tensor) -> Tensor:
     return cast(as_tensor(operand, out), out.dtype)
 
 
+def _divisor(x: Tensor, dtype: numpy.dtype[Any]) -> Tensor:
+    """A reciprocal overflows in float16 long before its product with a gradient does."""
+    return cast(x, "f4" if dtype.char == "e" else dtype)
+
+
 def _over(y: Any, out_layout: Layout) -> Any:
     if isinstance(y, Tensor):
-        return 1 / cast(y, out_layout.dtype)
+        return 1 / _divisor(y, out_layout.dtype)
     return 1 / y if y else math.copysign(math.inf, y.real)
 
 
@@ -93,7 +98,7 @@ select_where: Ufunc = ufunc(
 # Arithmetic
 subtract = ufunc("subtract", {"x": _one, "y": lambda grad: -grad})
 multiply = ufunc("multiply", {"x": lambda y: y, "y": lambda x: x})
-divide = ufunc("divide", {"x": _over, "y": lambda y, out: -out / y})
+divide = ufunc("divide", {"x": _over, "y": lambda y, out: -out / _divisor(y, out.dtype)})
 floor_divide = ufunc("floor_divide", {"x": _zero, "y": _zero})
 remainder = ufunc("remainder", {"x": _one, "y": lambda x, y: -floor_divide(x, y)})
 fmod = ufunc("fmod", {"x": _one, "y": lambda x, y, out: -rint((x - out) / y)})
@@ -189,9 +194,9 @@ power = _Power(
 exp = ufunc("exp", lambda out: out)
 exp2 = ufunc("exp2", lambda out: out * math.log(2))
 expm1 = ufunc("expm1", lambda x: exp(x))
-log: Ufunc = ufunc("log", lambda x: 1 / x)
-log2 = ufunc("log2", lambda x: (1 / math.log(2)) / x)
-log10 = ufunc("log10", lambda x: (1 / math.log(10)) / x)
+log: Ufunc = ufunc("log", lambda x: 1 / _divisor(x, x.dtype))
+log2 = ufunc("log2", lambda x: (1 / math.log(2)) / _divisor(x, x.dtype))
+log10 = ufunc("log10", lambda x: (1 / math.log(10)) / _divisor(x, x.dtype))
 log1p = ufunc("log1p", lambda x: 1 / (1 + x))
 
 

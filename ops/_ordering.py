@@ -23,8 +23,8 @@ from ops._library import named
 from ops._reductions import dtype_of_out
 from ops._selection import take, take_along_axis
 from ops._tensor import Tensor
-from ops._ufunc import deliver, with_value
-from ops._views import moveaxis, ravel, reshape
+from ops._ufunc import deliver, with_value, writable
+from ops._views import broadcast_to, moveaxis, ravel, reshape
 
 __all__ = [
     "argsort", "bincount", "median", "nanmedian", "nanpercentile", "nanquantile", "partition",
@@ -149,6 +149,13 @@ def median(
     return deliver("median", asarray(result) if keepdims else result, out, "unsafe")
 
 
+def _delivered(name: str, result: Tensor, out: Any, keepdims: bool, casting: str) -> Any:
+    """Unlike a reduction's, these results may be broadcast into `out`."""
+    if out is None:
+        return asarray(result) if keepdims else unboxed(result)
+    return deliver(name, broadcast_to(result, writable(name, out).shape), out, casting)
+
+
 def _levels(name: str, q: Any, like: Tensor) -> Tensor:
     levels = q if isinstance(q, Tensor) else asarray(q, device=like.device)
     given = levels if isinstance(q, Tensor) else numpy.asarray(q)
@@ -213,7 +220,7 @@ def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) ->
             return run_in_numpy(original, (a, q, axis), options)
         result = of_lines(_sorted_lines(name, a, axis, keepdims), levels, type(q) in NUMBERS)
         casting = "same_kind" if of_lines is _of_all else "unsafe"
-        return deliver(name, asarray(result) if keepdims else result, out, casting)
+        return _delivered(name, result, out, keepdims, casting)
 
     name = original.__name__
     return named(name, function)
@@ -246,7 +253,7 @@ def nanmedian(
     middle = take_along_axis(lines, stack([(count - 1) // 2, count // 2]), 0)
     # A lone middle element is not doubled, which could overflow.
     result = select_where(count % 2, middle[0], middle.mean(0))
-    return deliver("nanmedian", result if keepdims else unboxed(result), out, "unsafe")
+    return _delivered("nanmedian", result, out, keepdims, "unsafe")
 
 
 def unique_values(x: Any, /) -> Any:

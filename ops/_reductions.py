@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Layout, Operator
 from dispatch.dtypes import DTYPES
 from ops._convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
+from ops._creation import zeros
 from ops._elementwise import (
     add,
     logical_and,
@@ -159,10 +160,10 @@ def _starting_from(op: Operator, a: Tensor, axes: Axes, keepdims: bool, initial:
     if op is not _prod or dtype.kind not in "fc":
         return _COMBINE[op](initial, op(a, axes, keepdims, dtype))
     # The first factor decides whether a later one overflows.
-    factors = copy(cast(a, dtype))
-    first = (*[0 if axis in axes else slice(None) for axis in range(a.ndim)], ...)
-    factors[first] = initial * factors[first]
-    return op(factors, axes, keepdims, dtype)
+    is_first = zeros([n if k in axes else 1 for k, n in enumerate(a.shape)], bool, device=a.device)
+    is_first[(0,) * a.ndim] = True
+    a = cast_operand(a, dtype)
+    return op(select_where(is_first, initial * a, a), axes, keepdims, dtype)
 
 
 def _reduce(

@@ -31,7 +31,7 @@ np.mean(f, 1, out=-x[:, 0]), np.mean(x, 1, int), np.std(i, dtype=int), np.var(i,
 np.var(x.T, 0, where=[[True], [True]], keepdims=True), np.nanvar(h, 1, ddof=1)
 np.nanvar(f, 1, 'f8'), np.nanvar(f, 1, mean=x[:, :1]), np.nanstd(h, 1, out=-f[:, 0])
 np.ptp(i, 1, np.zeros(len(i))), np.median(f, 1, -x[:, 0])
-np.quantile(i, [0, 1], 0), np.nanquantile(h, [0.2, 0.7], 1)
+np.quantile(i, [0, 1], 0), np.percentile(x, 50, out=-x[0]), np.nanquantile(h, [0.2, 0.7], 1)
 np.cov(x[:, 0], x.T[1:], rowvar=False), np.cov(x[:0]), np.corrcoef(x.T), np.corrcoef(x.T + 1j * f.T)
 np.cumprod(np.broadcast_to(i[0], i.shape), 1), np.add(np.broadcast_to(f[0], f.shape), 1, dtype='f8')
 np.sum(x, where=x[0, 0]), np.median(x[0, 0], keepdims=True), np.nan_to_num(h.T)

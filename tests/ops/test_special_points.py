@@ -24,6 +24,8 @@ def without_nan(np, result):
 POINTS = {
     "np.sinc(x)": [Smooth(x, order=3) for x in (0.0, -2e-16, 1e-6, 1 / numpy.pi, 1.0, 1e-9j)],
     "np.angle(x)": [Known(x, gradients=[0], curvatures=[0]) for x in (0.0, 0j)] + [Smooth(1j)],
+    "np.log(x) / 1024": [Known(numpy.array(2**-20, "f2"), gradients=[1024])],
+    "x / y / 1024": [Known(*[numpy.array(2**-20, "f2")] * 2, gradients=[1024, -1024])],
     "np.vander(x, 4)": [Smooth(numpy.array([0, 1e-20, 2]), order=3)],
     "np.nanprod(x)": [Smooth(numpy.array([0, NAN, 0, 2]), order=3)],
     "np.prod(x, 1, initial=y)": [Smooth(CONSTANT - 2, y, order=3) for y in (0.0, 2.0)],
