@@ -1,7 +1,7 @@
 """The elementwise operators. `elementwise(name, ...)` makes the record of one."""
 
 import numpy
-import scipy.special
+import pytest
 
 from tests.ops.records import Record
 from tests.support.points import Known, Smooth
@@ -155,7 +155,8 @@ def _inexact(x):
 def _erf(x):
     if x.dtype.kind == "c":
         raise TypeError("erf takes real numbers")
-    return scipy.special.erf(x.astype(float)).astype(_inexact(x).dtype)
+    special = pytest.importorskip("scipy.special")
+    return special.erf(x.astype(float)).astype(_inexact(x).dtype)
 
 
 EXACT = """

@@ -1,7 +1,7 @@
 """Reductions, and the functions that are written in them."""
 
 import numpy
-import scipy.special
+import pytest
 
 from tests.ops.records import ALL, FLOATS, INTEGERS, Record
 from tests.support.points import Known, Smooth
@@ -91,7 +91,8 @@ def _along_an_axis(make):
 
 def _glu(x, axis):
     values, gates = numpy.split(x, 2, axis)
-    return values * scipy.special.expit(gates.astype(float)).astype(_inexact(x))
+    special = pytest.importorskip("scipy.special")
+    return values * special.expit(gates.astype(float)).astype(_inexact(x))
 
 
 def _inexact(x):
@@ -100,7 +101,8 @@ def _inexact(x):
 
 def _normalising(name):
     def reference(x, axis):
-        return getattr(scipy.special, name)(x.astype(float), axis).astype(_inexact(x))
+        special = pytest.importorskip("scipy.special")
+        return getattr(special, name)(x.astype(float), axis).astype(_inexact(x))
 
     def samples(make):
         yield from _along_an_axis(make)
