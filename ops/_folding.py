@@ -11,12 +11,17 @@ from typing import Any
 
 import numpy
 
+from dispatch.autograd import no_grad
+from dispatch.autograd.node import cut
 from dispatch.reduction import REDUCERS
+from dispatch.tensor import read
+from dispatch.watch import watcher
 from ops._convert import as_tensor, asarray, unboxed
 from ops._elementwise import select_where
 from ops._joining import stack
 from ops._reductions import ufunc_axes
 from ops._tensor import Tensor
+from ops._ufunc import with_value
 from ops._views import broadcast_to, expand_dims, moveaxis, reshape
 
 
@@ -32,7 +37,7 @@ def _slices(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
 
 
-def reduce(
+def _reduce(
     ufunc: Any, x: Tensor, axis: Any, keepdims: bool, where: Any = True, **options: Any
 ) -> Tensor:
     axes = ufunc_axes("reduce", axis, x.ndim)
@@ -41,7 +46,7 @@ def reduce(
         ufunc.original.reduce(numpy.ones((1, 1)), (0, 1))
     slices, initial = _slices(x, axes), options.get("initial", ufunc.identity)
     if initial is not None:
-        total = broadcast_to(asarray(initial, x.dtype, x.device), slices.shape[1:])
+        total = broadcast_to(asarray(initial, x.dtype, device=x.device), slices.shape[1:])
     elif len(slices) and where is True:
         total, slices = slices[0], slices[1:]
     else:
@@ -55,14 +60,14 @@ def reduce(
     return unboxed((expand_dims(total, axes) if keepdims else total).copy())
 
 
-def accumulate(ufunc: Any, x: Tensor, axis: Any) -> Any:
+def _accumulate(ufunc: Any, x: Tensor, axis: Any) -> Any:
     axis = _one_axis("accumulate", x, axis)
     if not x.size:
         return x.copy()
     return stack(list(itertools.accumulate(moveaxis(x, axis, 0), ufunc)), axis)
 
 
-def reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:
+def _reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:
     axis = _one_axis("reduceat", x, axis)
     lines, starts = moveaxis(x, axis, 0), list(map(operator.index, indices))
     if not all(0 <= start < len(lines) for start in starts):
@@ -75,3 +80,29 @@ def reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:
         return stack([ufunc.reduce(piece) for piece in pieces], axis)
     # Unlike `reduce`, this starts from the first element even if there is an identity.
     return stack([functools.reduce(ufunc, piece) for piece in pieces], axis)
+
+
+_FOLDS: dict[str, Any] = {"reduce": _reduce, "accumulate": _accumulate, "reduceat": _reduceat}
+
+
+def _agree(value: Tensor, folded: Tensor) -> bool:
+    """With AVX-512, NumPy's `power.reduce` and `arctan2.reduce` skip elements."""
+    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5
+    with numpy.errstate(all="ignore"):
+        return numpy.allclose(read(value), read(cut(folded)), tolerance, tolerance, equal_nan=True)
+
+
+def with_gradient(
+    ufunc: Any, method: str, x: Tensor, args: tuple[Any, ...], options: dict[str, Any]
+) -> Tensor:
+    """A method in the dtype of `x`, with the bits of NumPy's loop, which may round otherwise."""
+    is_inexact = x.dtype.kind in "fc"
+    if is_inexact and (x.device != "cpu" or watcher() is not None):
+        # Neither another device nor a trace can wait for NumPy.
+        return _FOLDS[method](ufunc, x, *args, **options)
+    with no_grad():
+        value = as_tensor(ufunc.in_numpy(method, x, *args, dtype=x.dtype, **options))
+    if not is_inexact:
+        return value
+    folded = _FOLDS[method](ufunc, x, *args, **options)
+    return with_value(folded, value) if _agree(value, folded) else folded

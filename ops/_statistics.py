@@ -214,7 +214,7 @@ def average(
 def _weights(x: Tensor, given: Any, are_counts: bool) -> Any:
     if given is None:
         return 1.0
-    weights = asarray(given, float, x.device)
+    weights = asarray(given, float, device=x.device)
     if are_counts and (weights != rint(weights)).any():
         raise TypeError("cov: fweights must be whole numbers")
     if weights.shape != x.shape[1:]:

@@ -9,14 +9,12 @@ import numpy
 
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
-from dispatch.autograd.node import cut
 from dispatch.dtypes import code_of
 from dispatch.expression import NUMBERS, broadcast_shape
 from dispatch.operators import ROLES, call_arranged
 from dispatch.pointwise import result_layout
 from dispatch.reduction import REDUCERS
-from dispatch.tensor import is_scalar, read
-from dispatch.watch import watcher
+from dispatch.tensor import is_scalar
 from ops._convert import (
     ARRAYS,
     as_dtype,
@@ -104,14 +102,6 @@ def with_value(tracked: Tensor, value: Tensor) -> Tensor:
     with no_grad():
         ROLES.copy(result, value)
     return unboxed(result) if is_scalar(value) else result
-
-
-def _agree(value: Tensor, folded: Tensor) -> bool:
-    """With AVX-512, NumPy's `power.reduce` and `arctan2.reduce` skip elements."""
-    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5
-    with numpy.errstate(all="ignore"):
-        arrays = read(value), read(cut(folded))
-        return numpy.allclose(*arrays, tolerance, tolerance, equal_nan=True)
 
 
 def _as_order(name: str, order: Any) -> str:
@@ -277,9 +267,9 @@ class Ufunc(FastCall):
         if self.__name__ in UFUNCS:
             update_at(self.__name__, target, indices, b)
         else:
-            self._in_numpy("at", target, indices, *[b][: self.nin - 1])
+            self.in_numpy("at", target, indices, *[b][: self.nin - 1])
 
-    def _in_numpy(self, method: str, *args: Any, **options: Any) -> Any:
+    def in_numpy(self, method: str, *args: Any, **options: Any) -> Any:
         from ops._fallback import run_in_numpy
 
         if self.original is None:
@@ -291,26 +281,14 @@ class Ufunc(FastCall):
         sources = (array, options.get("initial"))
         is_folded = self.nin == 2 and self.op.derivative is not None and self.original is not None
         if not (is_folded and any(map(has_gradient, sources))):
-            return self._in_numpy(method, array, *args, out=out, **options)
-        from ops import _folding
+            return self.in_numpy(method, array, *args, out=out, **options)
+        from ops._folding import with_gradient
 
         array, dtype = as_tensor(array), options.pop("dtype")
         if dtype is None and out is not None:
             dtype = numpy.result_type(array.dtype, writable(method, out).dtype)
         array = array if dtype is None else cast_operand(array, as_dtype(dtype))
-        if array.dtype.kind not in "fc":
-            with no_grad():
-                result = self._in_numpy(method, array, *args, dtype=dtype, **options)
-            return deliver(method, as_tensor(result), out, "unsafe")
-        value = None
-        # NumPy's loop may round otherwise. A trace or another device cannot wait for it.
-        if array.device == "cpu" and watcher() is None:
-            with no_grad():
-                value = self._in_numpy(method, array, *args, **options)
-        result = getattr(_folding, method)(self, array, *args, **options)
-        if value is not None and _agree(value := as_tensor(value), result):
-            result = with_value(result, value)
-        return deliver(method, result, out, "unsafe")
+        return deliver(method, with_gradient(self, method, array, args, options), out, "unsafe")
 
     def reduce(
         self,
