@@ -6,9 +6,9 @@
 
       big, -big, big, -big
 
-  must not become (big + big) + (-big - big). So *huge* terms, of which one stage's worth could
-  overflow, are scaled down and added apart from the rest. A stage that leaves a partial sum leaves
-  it as two numbers, since a stretch of a finite running total can be twice the largest float.
+  must not become (big + big) + (-big - big). So huge numbers are scaled down and added apart from
+  the rest. A stage that leaves a partial sum leaves it as two numbers, since a stretch of a finite
+  running total can be twice the largest float.
 
 Complex numbers are added as pairs of reals, so widths are given in bytes. */
 #include "scalars.h"
@@ -75,8 +75,8 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
    a partial sum, `spare` is the row of its second numbers, and otherwise NULL. */
 typedef void (*kf_mend)(const char *source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t nbytes,
                         char *totals, char *spare);
-/* Adds a row to `totals`, or `starts` them with it. Its huge terms go to `highs`, which hold
-   nothing unless `has_highs`. Returns whether they now do. */
+/* Adds a row to `totals`, or `starts` them with it. A total that the next row could overflow moves
+   to `highs`, which hold nothing unless `has_highs`. Returns whether they now do. */
 typedef int (*kf_add_row)(const char *source, Py_ssize_t nbytes, char *totals, int starts,
                           char *highs, int has_highs);
 /* Adds `highs` back to `totals`. */
@@ -84,7 +84,13 @@ typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char
 
 #define KF_SCALE 0x1p16f
 
-#define KF_SUMS(T, tag, Bits, magnitude, huge)                                                    \
+#define KF_ADD_ROW(T, tag, Bits, before)                          \
+    _Pragma("GCC ivdep") for (Py_ssize_t i = 0; i < width; i++) { \
+        const T sum = total[i] = before + x[i];                   \
+        lifted |= ((Bits)kf_bits_##tag(sum) << 1 >> 1) + lift;    \
+    }
+
+#define KF_SUMS(T, tag, Bits, magnitude, huge, safe)                                              \
     KF_INLINE void kf_put_sum_##tag(T low, T high, T *total, T *spare) {                          \
         const T whole = high * KF_SCALE + low, half = high * (KF_SCALE / 2) + low / 2;            \
         if (isfinite(whole)) *total = whole;                                                      \
@@ -124,16 +130,18 @@ typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char
         const Py_ssize_t width = nbytes / sizeof(T);                                              \
         const T *restrict x = (const T *)source;                                                  \
         T *restrict total = (T *)totals, *restrict high = (T *)highs;                             \
-        Bits has_huge = 0;                                                                        \
-        if (starts) memset(total, 0, nbytes);                                                     \
-        for (Py_ssize_t i = 0; i < width; i++) {                                                  \
-            has_huge |= -(Bits)(magnitude(x[i]) >= huge);                                         \
-            total[i] += magnitude(x[i]) >= huge ? 0 : x[i];                                       \
-        }                                                                                         \
-        if (!has_huge) return has_highs;                                                          \
+        /* Added to the bits of a magnitude, this sets the top one if the sum is not safe. */     \
+        const Bits lift = ((Bits)-1 >> 1) + 1 - kf_bits_##tag(safe);                              \
+        Bits lifted = 0;                                                                          \
+        if (starts) KF_ADD_ROW(T, tag, Bits, 0)                                                   \
+        else KF_ADD_ROW(T, tag, Bits, total[i])                                                   \
+        if (lifted <= (Bits)-1 >> 1) return has_highs;                                            \
         if (!has_highs) memset(high, 0, nbytes);                                                  \
-        for (Py_ssize_t i = 0; i < width; i++)                                                    \
-            high[i] += magnitude(x[i]) >= huge ? x[i] / KF_SCALE : 0;                             \
+        for (Py_ssize_t i = 0; i < width; i++) {                                                  \
+            const int stays = magnitude(total[i]) < safe;                                         \
+            high[i] += stays ? 0 : total[i] / KF_SCALE;                                           \
+            total[i] = stays ? total[i] : 0;                                                      \
+        }                                                                                         \
         return 1;                                                                                 \
     }                                                                                             \
     static void kf_join_##tag(const char *highs, Py_ssize_t nbytes, char *totals, char *spare) {  \
@@ -164,15 +172,16 @@ typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char
             }                                                                                     \
     }
 
-#define KF_FOLDS(T, tag, Bits, magnitude, huge)                      \
+#define KF_FOLDS(T, tag, Bits, magnitude, huge, safe)                \
     KF_FOLD(kf_fold_add_##tag, T, Bits, (T)0, kf_add)                \
     KF_FOLD(kf_fold_maximum_##tag, T, Bits, (T)-INFINITY, kf_larger) \
     KF_FOLD(kf_fold_minimum_##tag, T, Bits, (T)INFINITY, kf_smaller) \
-    KF_SUMS(T, tag, Bits, magnitude, huge)                           \
+    KF_SUMS(T, tag, Bits, magnitude, huge, safe)                     \
     KF_EXTREMES(T, tag, Bits)
-/* A stage adds at most 2^12 terms, so those below `huge` stay within half the range. */
-KF_FOLDS(float, f4, uint32_t, fabsf, 0x1p115f)
-KF_FOLDS(double, f8, uint64_t, fabs, 0x1p1011)
+/* A stage adds at most 2^12 terms, so those below `huge` stay within half the range. A total
+   below `safe` is less than half the last place of the largest float, so no term overflows it. */
+KF_FOLDS(float, f4, uint32_t, fabsf, 0x1p115f, 0x1p100f)
+KF_FOLDS(double, f8, uint64_t, fabs, 0x1p1011, 0x1p967)
 
 /* NumPy's loops for booleans can hand on the first term's byte, which a view may have made 2. */
 KF_VECTOR static void kf_mend_truths(const char *source, Py_ssize_t slabs, Py_ssize_t rows,

@@ -118,9 +118,8 @@ def test_small_terms_outlive_huge_ones_that_cancel(dtype):
     big = numpy.finfo(dtype).max
     for columns in (3, 130):
         array = numpy.ones((200, columns), dtype)
-        array[[0, 100]], array[[1, 101]] = big, -big
-        for got in on_every_path("sum", array):
-            assert (got == 196).all()
+        array[:102] = numpy.tile([[big], [-big]], (51, 1))
+        assert_numpys_bits("sum", array)
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
