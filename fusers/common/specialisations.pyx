@@ -20,6 +20,7 @@ from fusers.common.handle cimport (
 )
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
 from fusers.common.spec cimport Spec, blank_list, resolve_view
+from fusers.common.thresholds cimport thresholds
 
 from dispatch.storage import copy_pieces
 from fusers import settings
@@ -28,16 +29,13 @@ from fusers.common.plan import describe
 from fusers.common.planner import make_plan
 
 cdef enum:
-    MAX_PLANS = 512
     FEW_SLOTS = 64
     # Work that keeps coming back with new sizes, as in a triangular loop, runs one operator at a
     # time. Each size is planned once its runs have cost about as much as planning does. Costs are
     # in elements of one operator.
-    RESTLESS_MISSES = 24
     PLANNING_COST = 1 << 17
     CALL_COST = 1 << 11
     ACCOUNTS = 1024
-    LONE_ELEMENTS = 1 << 13
 
 cdef struct Account:
     size_t digest
@@ -89,6 +87,9 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
     return prepared
 
 
+# Slots come from a plan whose spec has just matched, and checking them shows in small launches.
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef int launch(
     Step step, list values, list buffers, char** addresses, Value place, Value whole
 ) except -1:
@@ -124,6 +125,8 @@ cdef int launch(
     return 0
 
 
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef int run(Prepared prepared, Value place, Value whole) except -1:
     """The plan runs on a table of its own, of each slot's buffer and address. So it does not
     matter if a finalizer, a signal handler or a thread computes or moves these values meanwhile."""
@@ -206,10 +209,10 @@ cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except
 cdef bint is_restless() except -1:
     """Note a miss, and say whether this is small work whose sizes hardly repeat."""
     cdef Account* account = &accounts[spec.digest % ACCOUNTS]
-    if len(misses) > 8 * MAX_PLANS:
+    if len(misses) > 8 * thresholds.max_plans:
         misses.clear()
     count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
-    if count <= RESTLESS_MISSES:
+    if count <= thresholds.restless_misses:
         return False
     if account.digest != spec.digest:
         account[0] = Account(spec.digest, 0)
@@ -223,10 +226,11 @@ cdef bint is_restless() except -1:
 cdef bint is_lone_and_small(Value value) except -1:
     """Whether this is one operator that would be done before its plan had been found."""
     cdef Work work = <Work>value.work
-    if work.kind != MAP and work.kind != REDUCE or value.layout.size > LONE_ELEMENTS:
+    cdef Py_ssize_t most = thresholds.lone_elements
+    if work.kind != MAP and work.kind != REDUCE or value.layout.size > most:
         return False
     for each in work.inputs:
-        if (<Value>each).work is not None or (<Value>each).layout.size > LONE_ELEMENTS:
+        if (<Value>each).work is not None or (<Value>each).layout.size > most:
             return False
     return current.compile != "wait" and not watched
 
@@ -247,8 +251,8 @@ cdef bint is_any_pending(list values) noexcept:
 
 
 cdef int remember(size_t digest, Prepared prepared) except -1:
-    if len(plans) >= MAX_PLANS:
-        for old in list(plans)[:MAX_PLANS // 4]:
+    if len(plans) >= thresholds.max_plans:
+        for old in list(plans)[:thresholds.max_plans // 4]:
             plans.pop(old, None)
     plans[digest] = prepared
     return 0

@@ -12,6 +12,7 @@ from libc.string cimport memcpy
 
 from dispatch.memory cimport Buffer, host_buffer
 from fusers.common.handle cimport Runnable
+from fusers.common.thresholds cimport thresholds
 from fusers.cpu.program cimport Code, Program, zeroed
 from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
 
@@ -28,12 +29,7 @@ cdef extern from "pool.h":
     void kf_parallel(kf_task, void*, Py_ssize_t total, Py_ssize_t grain, int threads) noexcept nogil
 
 cdef enum:
-    # Work is counted in elements times the cost of a routine, about 0.05 ns each.
-    WORTH_A_THREAD = 1 << 19
-    WORTH_THE_GIL = 1 << 18
-    PIECE = 1 << 18
-    SMALLEST_PIECE = 4096
-    SLICE = 1 << 27  # for each thread
+    WORTH_THE_GIL = 1 << 18  # of work, as thresholds.pyx counts it
     # Looking for signals takes the GIL, which another thread may keep for milliseconds.
     DEAF_NANOSECONDS = 50_000_000
 
@@ -132,14 +128,14 @@ cdef inline Py_ssize_t units_for(const Job* job, double work) noexcept nogil:
     """How many units of the job's phase make about this much work."""
     cdef Py_ssize_t step = job.phase.block
     if not job.phase.rows:
-        step = max(SMALLEST_PIECE // job.shapes[job.phase.first].unit_size, 1)
+        step = max(thresholds.smallest_piece // job.shapes[job.phase.first].unit_size, 1)
     return <Py_ssize_t>(units_of(job) * work / job.phase.work / step + 1) * step
 
 
 cdef inline void run_slice(Job* job, Py_ssize_t start, Py_ssize_t stop, int threads) noexcept nogil:
     job.slice_start = start
-    threads = <int>min(threads, job.phase.work // WORTH_A_THREAD)
-    kf_parallel(run_part, job, stop - start, units_for(job, PIECE), threads)
+    threads = <int>min(threads, job.phase.work // thresholds.worth_a_thread)
+    kf_parallel(run_part, job, stop - start, units_for(job, thresholds.piece), threads)
 
 
 cdef void run_phases(Job* job, const Phase* phases, int count, int threads) noexcept nogil:
@@ -157,7 +153,7 @@ cdef int run_in_slices(Job* job, const Phase* phases, int count, int threads) ex
         job.phase = &phases[place]
         start = 0
         while start < units_of(job):
-            stop = min(start + threads * units_for(job, SLICE), units_of(job))
+            stop = min(start + threads * units_for(job, thresholds.slice), units_of(job))
             run_slice(job, start, stop, threads)
             start = stop
             if kf_nanoseconds() - heard > DEAF_NANOSECONDS:
@@ -207,7 +203,7 @@ cdef class CpuLaunch(Runnable):
             self.heaviest = max(self.heaviest, phase.work)
             self.overwrites |= overwrites
             harmless += phase.work
-            if not self.overwrites and harmless >= SLICE:
+            if not self.overwrites and harmless >= thresholds.slice:
                 self.sliced = place + 1
             phase.first_private, offset = private_count, 0
             for slot, row_bytes in private:
@@ -223,7 +219,8 @@ cdef class CpuLaunch(Runnable):
 
     cdef int run(self, char** addresses, int count) except -1:
         cdef int place, thread, stages = len(self.stages)
-        cdef int threads = <int>max(min(thread_limit, self.heaviest // WORTH_A_THREAD), 1)
+        cdef Py_ssize_t worthwhile = self.heaviest // thresholds.worth_a_thread
+        cdef int threads = <int>max(min(thread_limit, worthwhile), 1)
         cdef Py_ssize_t scratch = 0, registers = 0, offset
         cdef int sliced = 0 if self.reads_shared else self.sliced
         cdef bint generated = False

@@ -11,10 +11,10 @@ import argparse
 import contextlib
 import faulthandler
 import functools
-import importlib
 import itertools
 import multiprocessing
 import pathlib
+import pkgutil
 import random
 import sys
 import time
@@ -39,8 +39,13 @@ LOWERED = {
     "fusers.common.grouping": {"WORTH_SEAMS": 8, "_BEYOND_CACHE": 128, "_MOST_PARTS": 4},
     "fusers.common.key": {"WORTH_SEAMS": 8},
     "fusers.common.loops": {"_MAX_STREAMS": 2},
-    "fusers.common.planner": {"_MINOR": 2},
+    "fusers.common.planner": {"_MINOR": 2, "_LONG": 64},
     "fusers.common.rows": {"_LONGEST_ROW": 16, "_FEWEST_ROWS": 2},
+    "fusers.common.thresholds:current": {
+        "soft_limit": 6, "hard_limit": 16, "dead_bytes": 256, "cached_bytes": 64, "max_plans": 4,
+        "restless_misses": 0, "lone_elements": 8, "worth_a_thread": 512, "piece": 64,
+        "smallest_piece": 7, "slice": 256,
+    },
     "fusers.compiled.schedule": {"_MOST_PENDING": 5, "_DEAD_BYTES": 64, "_SMALLEST_ALIAS": 2},
     "fusers.compiled.steps": {"_BATCH_LAUNCHES": 2, "_BATCH_IDLE_BYTES": 64},
     "fusers.cpu.stages": {
@@ -74,8 +79,8 @@ def _configure(stack, threads=1, tiny=512, lowered="", compile="never"):
     stack.callback(fusers.set_num_threads, fusers.get_num_threads())
     fusers.set_num_threads(threads)
     changes = [(get_fuser("cpu"), "tiny", tiny), (fusers.settings.current, "compile", compile)]
-    for module, values in LOWERED.items():
-        home = importlib.import_module(module)
+    for place, values in LOWERED.items():
+        home = pkgutil.resolve_name(place)
         changes += [(home, name, values[name]) for name in lowered.split() if name in values]
     patch = stack.enter_context(pytest.MonkeyPatch.context())
     for change in changes:

@@ -1,0 +1,14 @@
+class Thresholds:
+    soft_limit: int
+    hard_limit: int
+    dead_bytes: int
+    cached_bytes: int
+    max_plans: int
+    restless_misses: int
+    lone_elements: int
+    worth_a_thread: int
+    piece: int
+    smallest_piece: int
+    slice: int
+
+current: Thresholds
