@@ -18,7 +18,7 @@ from dispatch import Layout
 from dispatch.operators import ROLES
 from ops._convert import as_dtype, cast, convert, unboxed
 from ops._joining import as_tensors
-from ops._products import einsum_unless_finite, in_order, product
+from ops._products import einsum_unless_finite, product
 from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 from ops._views import broadcast_to, permute, reshape, strided
@@ -161,33 +161,37 @@ def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tu
     return min([(j, k) for k in range(len(terms)) for j in range(k)], key=cost)
 
 
-def _stand_in(layout: Layout, least: Sequence[int]) -> Any:
-    """An array of at most two elements along each axis, whose strides have the same ranking."""
-    shape = [min(size, most) for size, most in zip(layout.shape, least, strict=True)]
-    steps = [abs(step) * (size > 1) for size, step in zip(shape, layout.strides, strict=True)]
-    strides, length = {0: 0}, 1
-    for step in sorted(set(steps) - {0}):
-        strides[step], length = length, length + length * steps.count(step)
-    return numpy.ndarray(shape, bool, bytes(length), 0, [strides[step] for step in steps])
+def _stand_in(layout: Layout, limits: Sequence[int]) -> Any:
+    """A small array whose strides rank as the layout's do, and which is dense only if that is."""
+    shape = [min(size, most) for size, most in zip(layout.shape, limits, strict=True)]
+    strides, length = [0] * len(shape), 1 if layout.dense else 2
+    for axis in sorted(range(len(shape)), key=lambda axis: (abs(layout.strides[axis]), -axis)):
+        if layout.strides[axis] and shape[axis] > 1:
+            strides[axis], length = length, length * shape[axis]
+    return numpy.ndarray(shape, bool, bytes(length), 0, strides)
 
 
 def _memory_order(
-    subscripts: str, layouts: tuple[Layout, ...], parsed: _Parsed, optimize: Any
+    subscripts: str, layouts: tuple[Layout, ...], parsed: _Parsed, order: Any, optimize: Any
 ) -> tuple[int, ...]:
     """The axes of NumPy's result, outermost first. They follow from the operands' strides and from
-    the path, so NumPy is asked, with tiny operands."""
+    the path, so NumPy is asked, with small operands."""
+    labels = dict.fromkeys(parsed.output + "".join(parsed.sizes))
+    limits = {label: 1 + (place < _MOST_AXES) for place, label in enumerate(labels)}
     if optimize is not False:
         wholes = [numpy.broadcast_to(False, each.shape) for each in layouts]
         optimize = list(optimize) if type(optimize) is tuple and optimize[:1] == _PATH else optimize
         optimize = numpy.einsum_path(subscripts, *wholes, optimize=optimize)[0]
+        # NumPy sorts the axes of an intermediate result by size.
+        ranking = sorted({0, 1, *parsed.sizes.values()})
+        limits = {label: ranking.index(size) for label, size in parsed.sizes.items()}
     if len(parsed.output) < 2:
         return tuple(range(len(parsed.output)))
-    counted = list(dict.fromkeys(parsed.output + "".join(parsed.sizes)))[:_MOST_AXES]
-    tiny = [
-        _stand_in(layout, [1 + (label in counted) for label in labels])
-        for layout, labels in zip(layouts, parsed.inputs, strict=True)
+    small = [
+        _stand_in(layout, [limits[label] for label in own])
+        for layout, own in zip(layouts, parsed.inputs, strict=True)
     ]
-    strides = numpy.einsum(subscripts, *tiny, optimize=optimize).strides
+    strides = numpy.einsum(subscripts, *small, order=order, optimize=optimize).strides
     return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
 
@@ -200,10 +204,10 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _planned(subscripts: str, layouts: tuple[Layout, ...], optimize: Any) -> _Plan:
+def _planned(subscripts: str, layouts: tuple[Layout, ...], wanted: Any, optimize: Any) -> _Plan:
     shapes = tuple([each.shape for each in layouts])
     inputs, output, sizes = parsed = _parsed(subscripts, shapes)
-    order = _memory_order(subscripts, layouts, parsed, optimize)
+    order = _memory_order(subscripts, layouts, parsed, wanted, optimize)
     stored, terms = "".join([output[axis] for axis in order]), []
     for place, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
         # An axis that is broadcast has no part in the operand.
@@ -243,21 +247,25 @@ def einsum(
     subscripts, tensors = _subscripts_and_tensors(operands)
     if type(optimize) is list:
         optimize = tuple([tuple(each) if type(each) is list else each for each in optimize])
-    plan = _planned(subscripts, tuple([each.layout for each in tensors]), optimize)
+    plan = _planned(subscripts, tuple([each.layout for each in tensors]), order, optimize)
     if casting != "safe" or order != "K":
         # NumPy checks the words.
         numpy.einsum("", False, order=order, casting=casting)
+    dtype = None if dtype is None else as_dtype(dtype)
     if plan.order is None and out is None:
         view = plan.make(tensors)
         return view[...] if view.ndim and view is tensors[0] else unboxed(view)
     if out is not None:
         writable("einsum", out)
-    dtypes = {x.dtype for x in (*tensors, out) if x is not None}
+    # NumPy adds up in `out`, unless it optimises: then it stores a finished product there.
+    is_stored = optimize is not False and len(tensors) > 1
+    operands = (*tensors, *[out][: out is not None and not is_stored])
+    dtypes = {x.dtype for x in operands}
     if dtype is None and len(dtypes) == 1:
         (dtype,) = dtypes
     else:
-        dtype = numpy.result_type(*dtypes) if dtype is None else as_dtype(dtype)
-        for x in (*tensors, *[out][: out is not None and optimize is False]):
+        dtype = numpy.result_type(*dtypes) if dtype is None else dtype
+        for x in operands:
             check_cast("einsum", x.dtype, dtype, casting)
         tensors = [cast(x, dtype) for x in tensors]
     if dtype.char == "e":
@@ -268,11 +276,11 @@ def einsum(
     if plan.regroups and dtype.kind in "fc":
         result = einsum_unless_finite(result, tensors, subscripts)
     if out is not None:
-        return deliver("einsum", _spread_over(result, out), out, casting)
+        return deliver("einsum", _spread_over(result, out), out, "unsafe" if is_stored else casting)
     if result.ndim < 2:
         return unboxed(result)
-    if order not in ("K", "k", None):
-        return in_order(result, order, *tensors)
+    if result.layout.order == plan.order and result.layout.dense:
+        return result
     layout = Layout(result.shape, result.dtype, order=plan.order)
     return result if result.layout == layout else convert(result, layout)
 
