@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch.autograd.node import cut
 from ops import _eigen, _views
 from ops._convert import as_tensor, cast, has_gradient
-from ops._elementwise import absolute, select_where, sqrt, square
+from ops._elementwise import absolute, root_of_squares, select_where, sqrt, square
 from ops._tensor import Tensor
+from ops._ufunc import with_value
 
 Axes = tuple[int, ...]
 
@@ -34,7 +35,7 @@ def _euclidean(x: Tensor, axes: Axes | None, keepdims: bool, is_dot: bool = Fals
     else:
         squares = square(x.real) + square(x.imag) if x.dtype.kind == "c" else square(x)
         total = squares.sum(axes, keepdims=keepdims)
-    return sqrt(_held(total, total == 0) if has_gradient(total) else total)
+    return root_of_squares(total) if has_gradient(total) else sqrt(total)
 
 
 def _by_powers(sizes: Tensor, ord: Any, axes: Axes | None, keepdims: bool) -> Any:
@@ -59,8 +60,7 @@ def _of_vectors(x: Tensor, ord: Any, axes: Axes | None, keepdims: bool) -> Any:
         if ord != 1 and ord != 2:
             return result
         # These orders have formulas of their own, which round differently.
-        plain = _of_vectors(cut(x), ord.item(), axes, keepdims)
-        return plain + select_where(abs(result) < math.inf, result - cut(result), 0)
+        return with_value(result, _of_vectors(cut(x), ord.item(), axes, keepdims))
     if ord is None or ord == 2:
         return _euclidean(x, axes, keepdims)
     sizes = absolute(x)
@@ -87,7 +87,7 @@ def _of_singular_values(x: Tensor, ord: Any) -> Any:
     extreme = _of_vectors(fixed, power, (-1,), True)
     is_tied = abs(fixed - extreme) <= noise
     shares = cast(is_tied, values.dtype) / is_tied.sum(-1, values.dtype, keepdims=True)
-    return extreme[..., 0] + ((values - fixed) * shares).sum(-1)
+    return with_value((values * shares).sum(-1), extreme.sum(-1))
 
 
 def _of_matrices(x: Tensor, ord: Any, axes: Axes, keepdims: bool) -> Any:

@@ -43,16 +43,17 @@ class Channels(NamedTuple):
 
 hermitian_ties = define(
     "hermitian_ties(Tensor values, Tensor by_values, Tensor products, Tensor uses)"
-    " -> (Tensor, Tensor)",
+    " -> (Tensor, Tensor, Tensor)",
     kernel=on_host(_ties.hermitian_ties),
-    meta=lambda values, by_values, products, uses: [(products.shape, bool), _FLAG],
+    meta=lambda values, by_values, products, uses: [(products.shape, bool), products, _FLAG],
 )
 singular_ties = define(
     "singular_ties(Tensor values, Tensor by_values, Tensor left, Tensor right, Tensor outside,"
-    " Tensor uses) -> (Tensor, Tensor, Tensor, Tensor)",
+    " Tensor uses) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     kernel=on_host(_ties.singular_ties),
     meta=lambda values, by_values, left, right, outside, uses: [
         *[(each.shape, bool) for each in (left, left, values)],
+        left,
         _FLAG,
     ],
 )
@@ -198,11 +199,11 @@ def by_hermitian_vectors(
     a: Tensor, values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
 ) -> Any:
     products = chain_product(adjoint(vectors), grads[1], "b")
-    is_free, is_shaky = hermitian_ties(values, grads[0], products, uses)
+    is_free, limits, is_shaky = hermitian_ties(values, grads[0], products, uses)
     if is_recorded := is_grad_enabled():
         values, blocks = _apart_from_ties(values, is_free)
     inverses = _inverses(gaps_of(values), is_free | identity_like(is_free))
-    inner = chain(_skew(products), inverses)
+    inner = chain(_skew(products), inverses) + cut(limits)
     if is_recorded:
         drift = _drift(sandwiched(adjoint(vectors), a, vectors), blocks)
         inner = inner - chain(2 * _skew(chain_product(inner, drift, "ab")), inverses)
@@ -217,7 +218,7 @@ def by_singular_vectors(
     (values, u, v), is_tall = factors, a.shape[-2] > a.shape[-1]
     left, right = adjoint(u) @ grads[1], adjoint(v) @ grads[2]
     outside = grads[1] - u @ left if is_tall else left[..., :0, :]
-    together, apart, is_loose, is_shaky = singular_ties(
+    together, apart, is_loose, limits, is_shaky = singular_ties(
         values, grads[0], left, right, outside, uses
     )
     on_diagonal = identity_like(left)
@@ -242,6 +243,7 @@ def by_singular_vectors(
             right = right + adjoint(escape) @ outer
             outside = outside - outer @ adjoint(drift) + escape @ adjoint(inner)
         inner, outer = solved(left, right, outside)
+    inner = inner + cut(limits)
     result = (u @ inner + outer if is_tall else u @ inner) @ adjoint(v)
     return refusing(result, is_shaky, _SHAKY, 1) if is_recorded else result
 

@@ -4,11 +4,11 @@ A derivative divides each `turn`, the loss's slope as one vector rotates towards
 `gap` between their values. At a tie the gap is rounding noise, and the turn tells three cases:
 
     v[:, :2] @ v[:, :2].T    no turn: the pair is free, and adds nothing
-    v[:, 0]                  a turn: the loss rests on LAPACK's basis, and has no derivative
-    v * exp(w) @ v.T         no turn, but the values count too: the quotient is 0 / 0, and its limit
-                             is not among the gradients that backward has
+    v[:, 0]                  a turn: the loss rests on LAPACK's basis, and backward raises
+    v * exp(w) @ v.T         no turn, but the values count too: the quotient is 0 / 0
 
-The last two raise. All here works on NumPy's arrays, and returns early if no values are close.
+The limit in the last case follows from the gradients only if they show one function of the matrix;
+see `_Judge.limits`. All here works on NumPy's arrays, and returns early if no values are close.
 """
 
 from __future__ import annotations
@@ -85,13 +85,20 @@ class _Judge:
         self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
         has_vectors = lengths.any(-1, keepdims=True) | bool(uses[VECTORS])
         self.is_valued = (by_values != 0) & has_vectors
-        self.lengths, self.has_values = lengths, bool(uses[VALUES])
+        self.by_values, self.lengths, self.has_values = by_values, lengths, bool(uses[VALUES])
         self.is_shaky = False
 
     def free(
-        self, turns: Array, gaps: Array, lengths: Array, is_valued: Array, stretches: Array = 0
+        self,
+        turns: Array,
+        gaps: Array,
+        lengths: Array,
+        is_valued: Array,
+        stretches: Array = 0,
+        has_limit: Array = numpy.False_,
     ) -> Array:
-        """Which quotients are zero. `stretches` is the symmetric counterpart of `turns`."""
+        """Which quotients are zero, and which are lost in rounding but have a limit.
+        `stretches` is the symmetric counterpart of `turns`."""
         eps, scale, size = self.eps, self.scale, self.size
         turns, gaps, noise = abs(turns), abs(gaps), eps * lengths
         is_tied, is_near = gaps <= self.rounding * scale, gaps <= eps ** (2 / 3) * scale
@@ -106,18 +113,38 @@ class _Judge:
                 "chooses among equal values; use all of their vectors alike, as a projector does"
             )
         is_blurred = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
-        if (~is_free & (is_blurred | (gaps == 0))).any():
+        is_lost = ~is_free & (is_blurred | (gaps == 0))
+        if (is_lost & ~has_limit).any():
             raise LinAlgError(
                 "backward: the derivative cannot be found from the factors, as the result depends "
                 "on equal values and on their vectors too; move the matrix off the tie"
             )
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
-        self.is_shaky |= bool((~is_free & cancels & is_noisy).any())
-        return is_free
+        self.is_shaky |= bool((is_lost | (~is_free & cancels & is_noisy)).any())
+        return is_free, is_lost
 
-    def free_pairs(self, products: Array, gaps: Array) -> Array:
-        """For an orthonormal basis, given its products with its gradient."""
+    def limits(self, stretches: Array, gaps: Array) -> tuple[Array, Array]:
+        """Which pairs' quotients have a known limit, and those limits.
+
+        A loss of `v * f(w) @ v.T` stretches tied vectors by `f` times some matrix, and its gradient
+        there is `f'` times that matrix, whose diagonal is the values' gradient. If that diagonal
+        varies and yet keeps one ratio to the stretches, the ratio holds off the diagonal too.
+        """
+        own, slopes = stretches.diagonal(0, -2, -1).real.astype(float), self.by_values.astype(float)
+        is_near = gaps <= 4 * self.eps ** (2 / 3) * self.scale
+        is_member = is_near | numpy.eye(own.shape[-1], dtype=bool)
+        own, slopes = is_member * own[..., None, :], is_member * slopes[..., None, :]
+        ratios = (own * slopes).sum(-1, keepdims=True) / (own * own).sum(-1, keepdims=True)
+        size, spread = _largest(slopes), _largest(slopes - is_member * self.by_values[..., None])
+        misfit = _largest(slopes - ratios * own)
+        is_known = (misfit <= math.sqrt(self.eps) * spread) & (spread > self.eps ** (1 / 3) * size)
+        is_known &= _largest(own) > math.sqrt(self.eps) * self.lengths[..., None]
+        return is_near & is_known & is_known.mT, ratios * stretches
+
+    def free_pairs(self, products: Array, gaps: Array, may_have_limits: bool) -> Any:
+        """For an orthonormal basis, given its products with its gradient: the pairs that have no
+        quotient, and what stands in its place."""
         lengths, stretches = _pairs(numpy.add, self.lengths), products + _adjoint(products)
         is_valued = _pairs(numpy.logical_or, self.is_valued)
         if self.has_values:
@@ -126,7 +153,10 @@ class _Judge:
             least = math.sqrt(self.eps) * lengths
             own = _pairs(numpy.add, abs(stretches.diagonal(0, -2, -1)))
             is_valued |= (abs(stretches) > least) & (own <= least)
-        return self.free(products - _adjoint(products), gaps, lengths, is_valued, stretches)
+        has_limit, limits = self.limits(stretches, gaps)
+        turns, has_limit = products - _adjoint(products), has_limit & may_have_limits
+        is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit)
+        return is_free | is_lost, numpy.where(is_lost, limits, 0).astype(products.dtype)
 
 
 def _gaps(values: Array) -> Array:
@@ -139,20 +169,21 @@ def _is_close(gaps: Array, values: Array) -> bool:
 
 
 def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
-    """The free pairs, and whether second derivatives would be mostly noise."""
+    """The pairs with no quotient, their limits, and whether second derivatives would be noise."""
     if products.dtype.kind == "c":
         check_phases(products.diagonal(0, -2, -1), _lengths(products))
     if not _is_close(values[..., 1:] - values[..., :-1], values):
-        return numpy.zeros(products.shape, bool), numpy.array(False)
+        return numpy.zeros(products.shape, bool), numpy.zeros_like(products), numpy.array(False)
     judge = _Judge(values, by_values, _lengths(products), uses)
-    return judge.free_pairs(products, _gaps(values)), numpy.array(judge.is_shaky)
+    return *judge.free_pairs(products, _gaps(values), True), numpy.array(judge.is_shaky)
 
 
 def singular_ties(
     values: Array, by_values: Array, left: Array, right: Array, outside: Array, uses: Array
 ) -> Any:
-    """The pairs that are free as both bases turn together and as they turn apart, the left vectors
-    that are free to turn out of their span, and whether second derivatives would be noise."""
+    """The pairs with no quotient as both bases turn together and as they turn apart, the left
+    vectors that are free to leave their span, the limits, and whether second derivatives would be
+    noise."""
     has_close = _is_close(numpy.diff(values, append=0), values)
     if has_close or left.dtype.kind == "c":
         beyond = _lengths(outside)
@@ -160,17 +191,18 @@ def singular_ties(
         check_phases((left + right).diagonal(0, -2, -1), lengths)
     if not has_close:
         none = numpy.zeros(left.shape, bool)
-        return none, none.copy(), numpy.zeros(values.shape, bool), numpy.array(False)
+        is_loose = numpy.zeros(values.shape, bool)
+        return none, none.copy(), is_loose, numpy.zeros_like(left), numpy.array(False)
     judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
     if left.dtype.kind != "c":
         sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)
-    together = judge.free_pairs(left + right, _gaps(values))
-    apart = judge.free_pairs(left - right, sums)
+    together, limits = judge.free_pairs(left + right, _gaps(values), True)
+    apart, _ = judge.free_pairs(left - right, sums, False)
     is_loose = numpy.zeros(values.shape, bool)
     if outside.shape[-2]:
         rows = (each[..., None, :] for each in (beyond, values, lengths, judge.is_valued))
-        is_loose = judge.free(*rows)[..., 0, :]
-    return together, apart, is_loose, numpy.array(judge.is_shaky)
+        is_loose = judge.free(*rows)[0][..., 0, :]
+    return together, apart, is_loose, limits, numpy.array(judge.is_shaky)
 
 
 def general_ties(
@@ -194,7 +226,7 @@ def general_ties(
         return numpy.zeros(gaps.shape, bool), is_real, numpy.array(False)
     judge = _Judge(values, by_values, lengths, uses)
     is_valued = _pairs(numpy.logical_or, judge.is_valued)
-    is_free = judge.free(products, gaps, lengths[..., None, :], is_valued)
+    is_free, _ = judge.free(products, gaps, lengths[..., None, :], is_valued)
     is_near = gaps <= eps ** (3 / 8) * judge.scale
     return is_free, is_real, numpy.array(is_near[is_used].any())
 

@@ -135,7 +135,23 @@ def test_the_polar_factor_of_a_rotation_differentiates_in_single_precision():
 
 def function_of(np, a, f):
     values, vectors = np.linalg.eigh(a)
-    return vectors * f(values) @ vectors.T
+    return vectors * f(values) @ vectors.conj().T
+
+
+@pytest.mark.parametrize("values", [(1, 1, 1), (0, 0, 0, 2, 2), (1, 1 + 1e-13, 1 + 1e-10, 3)])
+@each_dtype
+def test_a_function_of_a_matrix_has_a_gradient_at_a_tie(values, dtype):
+    for a in (hermitian(values, dtype), numpy.diag(values).astype(dtype)):
+        check(Smooth(a, order=1, tolerance=1e-4), lambda np, a: function_of(np, a, np.exp))
+
+
+@each_dtype
+def test_shrinking_tied_singular_values_has_a_gradient(dtype):
+    def shrunk(np, a):
+        u, values, vh = np.linalg.svd(a, full_matrices=False)
+        return u * np.maximum(values - 0.5, 0) @ vh
+
+    check(Smooth(oblong([2, 2, 0], 4, 3, dtype), order=1), shrunk)
 
 
 def test_a_function_of_a_large_matrix_is_not_refused_for_its_close_values():
@@ -146,13 +162,18 @@ def test_a_function_of_a_large_matrix_is_not_refused_for_its_close_values():
     numpy.testing.assert_allclose(slope(a.astype("f4")), want, atol=0.02)
 
 
+def root_and_exponential(np, a):
+    values, vectors = np.linalg.eigh(a)
+    return [vectors * f(values) @ vectors.T for f in (np.sqrt, np.exp)]
+
+
 TIED, TALL = hermitian([1, 1, 3]), noise(5, 2)
 DEPENDENT = numpy.array([[0.1, 0.3, 1], [0.2, 0.6, 5], [0.7, 2.1, 2]])
 REFUSALS = {
     "one tied vector": (lambda np, a: np.linalg.eigh(a)[1][:, 0] ** 2, TIED),
     "one tied singular vector": (lambda np, a: np.linalg.svd(a)[0][:, 1] ** 2, TIED),
     "one tied general vector": (lambda np, a: np.linalg.eig(a)[1][:, 1] * [1, 2], numpy.eye(2)),
-    "root at a tie": (lambda np, a: function_of(np, a, np.sqrt), TIED),
+    "two functions at a tie": (root_and_exponential, TIED),
     "element of an exponential": (lambda np, a: function_of(np, a, np.exp)[0, 1], numpy.eye(2)),
     "sum of a logarithm": (lambda np, a: function_of(np, a, np.log).sum(), numpy.eye(2)),
     "eigenvector's phase": (lambda np, a: np.linalg.eigh(a)[1], hermitian([1, 2, 3], complex)),
@@ -182,6 +203,7 @@ def test_a_third_derivative_at_a_tie_is_refused(f):
 
 def test_a_second_derivative_that_would_be_noise_is_refused():
     refused(lambda np, a: function_of(np, a, np.sqrt), hermitian([1, 1 + 1e-9, 3]), order=2)
+    refused(lambda np, a: function_of(np, a, np.sqrt), TIED, order=2)
     refused(lambda np, a: (np.linalg.eigvals(a) ** 2).sum(), numpy.eye(2), order=2)
 
 
@@ -201,6 +223,15 @@ def test_general_eigenvectors_differentiate_whatever_their_phase():
         return abs(vectors) ** 2, values
 
     check(Smooth(numpy.array([[0.0, -1], [1, 0]])), moduli)
+
+
+def test_eigenvalues_get_their_own_gradients_in_whatever_order_they_come():
+    a, step = noise(2, 150, 150)
+    values, vectors = numpy.linalg.eig(a)
+    slopes = numpy.linalg.solve(vectors, step @ vectors).diagonal()
+    want = slopes[abs(values - numpy.linalg.eigvals(a)[70]).argmin()].real
+    got = ops.grad(lambda a: linalg.eigvals(a)[70].real)(a)
+    assert (got * step).sum().item() == pytest.approx(want, 1e-8)
 
 
 def test_qr_differentiates_up_to_the_first_dependent_column():

@@ -291,14 +291,20 @@ RECORDS = [
     _known(
         "hermitian_ties",
         [
-            (([1, 1], [0, 0], SWAP, UNUSED), (PAIR, NO)),
-            (([1, 2], [0, 0], TURN, UNUSED), (NO_PAIR, NO)),
+            (([1, 1], [0, 0], SWAP, UNUSED), (PAIR, ZEROS, NO)),
+            (([1, 1], [2, 4], [[1, 3], [3, 2]], UNUSED), (PAIR, [[0, 6], [6, 0]], YES)),
+            (([1, 2], [0, 0], TURN, UNUSED), (NO_PAIR, ZEROS, NO)),
         ],
         bad=[(LinAlgError, (ONES[:, 0], ONES[:, 0], numpy.array(TURN, float), numpy.zeros(3)))],
     ),
     _known(
         "singular_ties",
-        [(([1, 1], [0, 0], TURN, [[0, -1], [1, 0]], ZEROS, UNUSED), (PAIR, NO_PAIR, NEITHER, NO))],
+        [
+            (
+                ([1, 1], [0, 0], TURN, [[0, -1], [1, 0]], ZEROS, UNUSED),
+                (PAIR, NO_PAIR, NEITHER, ZEROS, NO),
+            )
+        ],
     ),
     _known(
         "general_ties",
