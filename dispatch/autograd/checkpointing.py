@@ -93,7 +93,7 @@ class _Checkpoint(Node):
     def _is_outside(self, node: Node) -> bool:
         return node.sequence < self.oldest or node.is_leaf
 
-    def join(self, leaves: list[Any]) -> None:
+    def join(self, leaves: list[Any], views: list[Edge]) -> None:
         """Replace the results that the call recorded by ones that come from this node."""
         roots = {
             place: edge
@@ -112,6 +112,8 @@ class _Checkpoint(Node):
             for edge in (() if self._is_outside(node) else node.edges)
             if self._is_outside(edge.node)
         }
+        # The first run read each view of a view from its base. The second reads it from a snapshot.
+        leaving |= {(edge.node, edge.output): edge for edge in views}
         self.edges.extend(leaving.values())
 
     def _changed(self) -> RuntimeError:
@@ -167,6 +169,11 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         return fn(*args, **kwargs)
     given, structure = trees.flatten((args, kwargs))
     arguments = [_kept(leaf) for leaf in given], structure
+    views = [
+        edge
+        for leaf, kept in zip(given, arguments[0], strict=True)
+        if isinstance(leaf, Tensor) and leaf.base is not None and (edge := edge_of(kept))
+    ]
     states: _States = {}
     oldest = Node().sequence
     with _recorded(states):
@@ -175,5 +182,5 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
             if isinstance(leaf, numpy.random.Generator | numpy.random.RandomState):
                 note_draw(leaf)
         leaves, rebuild = trees.flatten(fn(*args, **kwargs))
-    _Checkpoint(fn, arguments, states, oldest).join(leaves)
+    _Checkpoint(fn, arguments, states, oldest).join(leaves, views)
     return rebuild(leaves)

@@ -62,3 +62,11 @@ def test_a_view_that_overlaps_itself_has_a_gradient_only_where_it_is_used_whole(
     assert gradients([h.sum()], [h])[0].tolist() == [[1, 1], [1, 1]]
     with pytest.raises(NotImplementedError, match="overlaps itself"):
         gradients([h[0].sum()], [h])
+
+
+def test_a_checkpoint_may_take_views_of_a_view_that_it_is_given():
+    x = ops.ones(12, requires_grad=True)
+    h = (x * 1).reshape(3, 4)
+    h.retain_grad()
+    ops.checkpoint(loss_of, h).backward()
+    assert h.grad.tolist() == x.grad.reshape(3, 4).tolist() == WANTED.tolist()
