@@ -11,12 +11,14 @@ from typing import Any
 import numpy
 
 from dispatch import Operator
+from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
 from ops import _spectra, _ties
 from ops._convert import has_gradient
 from ops._creation import arange, zeros
-from ops._elementwise import select_where
+from ops._elementwise import isfinite, select_where
 from ops._lapack import (
+    MATRIX,
     adjoint,
     halved_lower,
     lapack_dtype,
@@ -33,12 +35,25 @@ Tensors = tuple[Tensor, ...]
 # The rules below take the values first and then any vectors, as `factors` and as `grads`.
 
 
+def _without_left_out(a: Tensor, factors: Tensors, grads: Tensors) -> tuple[Tensor, Tensors]:
+    """Finite stand-ins for each matrix that has no gradient and holds NaN or infinity."""
+    is_kept = isfinite(a).all(MATRIX) | grads[0].any(-1)
+    for grad in grads[1:]:
+        is_kept = is_kept | grad.any(MATRIX)
+    distinct = arange(factors[0].shape[-1], 0, -1, factors[0].dtype, device=a.device)
+    a, *vectors = (select_where(is_kept[..., None, None], each, 0) for each in (a, *factors[1:]))
+    return a, (select_where(is_kept[..., None], factors[0], distinct), *vectors)
+
+
 def _by_hermitian(
     a: Tensor, triangle: str, factors: Tensors, grads: Tensors, channels: Channels
 ) -> Any:
     half = halved_lower(a if triangle == "L" else adjoint(a))
     whole = half + adjoint(half)
-    values, vectors = factors if factors[1:] else (factors[0], eigh(a, triangle)[1])
+    if is_grad_enabled():
+        # The first derivative needs no stand-ins, as its products cancel NaN.
+        whole, factors = _without_left_out(whole, factors, grads)
+    values, vectors = factors if factors[1:] else (factors[0], eigh(whole)[1])
     total = _spectra.by_values(whole, grads[0], (values, vectors, vectors), channels, False)
     if factors[1:]:
         total = total + _spectra.by_hermitian_vectors(
@@ -48,6 +63,7 @@ def _by_hermitian(
 
 
 def _by_singular(a: Tensor, factors: Tensors, grads: Tensors, channels: Channels) -> Any:
+    a, factors = _without_left_out(a, factors, grads)
     values, count, is_wide = factors[0], min(a.shape[-2:]), a.shape[-2] < a.shape[-1]
     if factors[1:]:
         u, by_u = first_columns(factors[1], grads[1], count)

@@ -294,6 +294,8 @@ BY_ITEM = {
     "right sides": lambda x, w: linalg.solve(w, x[:, 0].T).T,
     "det": lambda x, w: linalg.det(x + w),
     "slogdet": lambda x, w: linalg.slogdet(x + w)[1],
+    "eigh": lambda x, w: linalg.eigh((x + w).mT).eigenvectors ** 2,
+    "eigvalsh": lambda x, w: linalg.eigvalsh(x + w, "U"),
     "qr": lambda x, w: linalg.qr(x + w).R,
     "norm": lambda x, w: linalg.norm(x[:, 0] @ w, axis=1),
     "fft": lambda x, w: abs(ops.fft.fft(x[:, 0] @ w)),
