@@ -223,8 +223,21 @@ sigmoid: Ufunc = ufunc("sigmoid", lambda out: out * (1 - out))
 sin = ufunc("sin", lambda x: cos(x))
 cos: Ufunc = ufunc("cos", lambda x: -sin(x))
 tan = ufunc("tan", lambda out: 1 + out * out)
-arcsin = ufunc("arcsin", lambda x: 1 / sqrt((1 - x) * (1 + x)))
-arccos = ufunc("arccos", lambda x: -1 / sqrt((1 - x) * (1 + x)))
+
+
+def _one_more(x: Tensor) -> Any:
+    """`x + 1`, keeping the sign of an imaginary zero, which tells the side of a branch cut."""
+    return x - -1
+
+
+def _cosine_of_arcsine(x: Tensor) -> Any:
+    if x.dtype.kind == "c":
+        return sqrt(-(x - 1)) * sqrt(_one_more(x))
+    return sqrt((1 - x) * (1 + x))
+
+
+arcsin = ufunc("arcsin", lambda x: 1 / _cosine_of_arcsine(x))
+arccos = ufunc("arccos", lambda x: -1 / _cosine_of_arcsine(x))
 arctan = ufunc("arctan", lambda x: 1 / (1 + x * x))
 
 
@@ -249,8 +262,10 @@ sine_ratio = ufunc("sine_ratio", _slope_of_sine_ratio, "where(x == 0, 1, sin(x) 
 sinh = ufunc("sinh", lambda x: cosh(x))
 cosh: Ufunc = ufunc("cosh", lambda x: sinh(x))
 tanh = ufunc("tanh", lambda out: 1 - out * out)
-arcsinh = ufunc("arcsinh", lambda x: 1 / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1)))
-arccosh = ufunc("arccosh", lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arcsinh = ufunc(
+    "arcsinh", lambda x: 1 / (sqrt(_one_more(x * x)) if x.dtype.kind == "c" else hypot(x, 1))
+)
+arccosh = ufunc("arccosh", lambda x: 1 / (sqrt(x - 1) * sqrt(_one_more(x))))
 arctanh = ufunc("arctanh", lambda x: 1 / ((1 - x) * (1 + x)))
 deg2rad = ufunc("deg2rad", lambda: math.pi / 180)
 rad2deg = ufunc("rad2deg", lambda: 180 / math.pi)

@@ -46,6 +46,8 @@ _SELECTION = {
 }
 # By the library and the name of the ufunc, whose operands are called x, y and so on.
 DERIVATIVES: dict[tuple[str, str], Any] = {
+    ("numpy", "degrees"): lambda: 180 / math.pi,
+    ("numpy", "radians"): lambda: math.pi / 180,
     ("numpy", "fmax"): _SELECTION,
     ("numpy", "fmin"): _SELECTION,
     ("numpy", "float_power"): {"x": e.power_by_base, "y": e.power_by_exponent},

@@ -9,6 +9,8 @@ from tests.support.points import Known, Smooth
 INF, NAN = numpy.inf, numpy.nan
 CHOICES = [Known(1.0, 1.0, gradients=[1, 0]), Known(NAN, 1.0, gradients=[0, 1])]
 POINTS = {
+    numpy.degrees: [Smooth(0.0)],
+    numpy.radians: [Smooth(0.0)],
     numpy.fmax: CHOICES,
     numpy.fmin: CHOICES,
     numpy.float_power: [

@@ -76,6 +76,18 @@ def test_derivatives_are_right_at_special_points(call, point):
     point.check(under(ops), under(numpy))
 
 
+@pytest.mark.parametrize("name", ["arcsin", "arccos", "arccosh", "arcsinh", "sqrt"])
+@pytest.mark.parametrize("side", [0.0, -0.0])
+@pytest.mark.parametrize("along", [2.0, -2.0])
+def test_on_a_branch_cut_the_derivative_is_that_of_the_side_of_the_zero(name, side, along):
+    def at(place):
+        return complex(side, place) if name == "arcsinh" else complex(place, side)
+
+    up, down = (getattr(numpy, name)(at(along + step)) for step in (1e-5, -1e-5))
+    slope = (up - down) / (at(1e-5) - at(-1e-5))
+    Known(at(along), gradients=[slope.conjugate()], ulps=1e7).check(getattr(ops, name))
+
+
 def test_a_fold_has_the_gradient_of_the_value_that_it_gives():
     """Some of NumPy's builds skip the middle element here."""
     x = ops.array([2.0, 3, 2], requires_grad=True)
