@@ -13,6 +13,10 @@ from tests.support.calls import assert_same
 from tests.support.samples import assert_close, leaves
 
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
+# These run in NumPy. Every other case must differentiate.
+WITHOUT_GRADIENT = (
+    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap", "np.vectorize", "v.partition",
+)  # fmt: skip
 
 
 def in_numpy(run, given):
@@ -54,11 +58,11 @@ def test_a_gradient_is_right_or_refused(case):
     steps = {name: rng.uniform(-1, 1, start[name].shape) for name in used}
     if "z" in steps:
         steps["z"] = steps["z"] + 1j * steps["z"][::-1]
-    try:
-        inputs, results = calls.differentiable_results(run, used)
-    except TypeError as error:
-        assert "would lose the gradient" in str(error)
+    if case.startswith(WITHOUT_GRADIENT):
+        with pytest.raises(TypeError, match="would lose the gradient"):
+            calls.differentiable_results(run, used)
         return
+    inputs, results = calls.differentiable_results(run, used)
 
     def moved(by):
         return in_numpy(

@@ -61,6 +61,11 @@ class Call:
         function = eval(self.callee, {"np": numpy})
         return isinstance(getattr(function, "__self__", function), numpy.ufunc | type(numpy.sum))
 
+    @functools.cached_property
+    def is_ufunc(self):
+        function = getattr(numpy, self.name, None)
+        return isinstance(function, numpy.ufunc) and not function.signature
+
     def parameters(self):
         """NumPy's, and those that the line passes to `*args` and `**kwargs`, or has values for."""
         listed = self.signature.parameters.values() if self.signature else ()
@@ -208,7 +213,14 @@ def _variations(call):
     return [group for group in groups if group]
 
 
-def cases(name, mixed):
+def _thinned(group, call, rng):
+    """Forms are sampled. So are the values of a ufunc's parameters, which all ufuncs share."""
+    if group[0].forms:
+        return rng.sample(group, min(len(group), 2 if call.is_ufunc else 5))
+    return rng.sample(group, min(len(group), 2)) if call.is_ufunc and call.name != "add" else group
+
+
+def cases(name, mixed, is_quick):
     """Each variation alone, and then `mixed` mixtures of two or three for each call."""
     for call in CALLS[name]:
         yield Case(call)
@@ -216,7 +228,7 @@ def cases(name, mixed):
             yield Case(call, by_position=False)
         groups, rng = _variations(call), random.Random(call.source)
         for group in groups:
-            yield from group
+            yield from _thinned(group, call, random.Random(str(group[0]))) if is_quick else group
         for _ in range(mixed if len(groups) > 1 else 0):
             chosen = rng.sample(groups, min(rng.choice((2, 2, 3)), len(groups)))
             yield sum(map(rng.choice, chosen[1:]), rng.choice(chosen[0]))

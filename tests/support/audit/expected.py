@@ -1,85 +1,130 @@
-"""What ops refuses on purpose, and the calls for which NumPy itself has no one answer."""
+"""What ops refuses or accepts on purpose, and the calls for which NumPy has no one answer.
+
+No entry can excuse a wrong value, dtype, order, view or gradient.
+"""
 
 import re
 from typing import NamedTuple
 
 
-class Refusal(NamedTuple):
-    """Patterns for the function's name, the case as it is printed, and the exception."""
+class Entry(NamedTuple):
+    """Patterns for a function's name, for the case as it is printed, and for the exception."""
 
-    aspect: str
     name: str
-    case: str
-    error: str
+    case: str = ""
+    error: str = ""
+
+    def covers(self, case, details=""):
+        return bool(
+            re.fullmatch(self.name, case.call.name)
+            and re.search(self.case, str(case))
+            and re.search(self.error, details)
+        )
 
 
-REFUSALS = [
-    # A NumPy array cannot keep a gradient.
-    Refusal("no gradient", ".*", "'ndarray'", "lose the gradient"),
+_LOST = "lose the gradient|LostGradientError"
+_RANKS = "(nan)?(quantile|percentile)"
+_EMPTY = r":0\b|n = 0"
+
+WITHOUT_GRADIENT = [
+    # A NumPy array cannot keep one.
+    Entry(".*", "'ndarray'", _LOST),
     # The bounds decide the length.
-    Refusal("no gradient", "arange|mgrid", "", "lose the gradient"),
-    Refusal("no gradient", "pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", "in NumPy"),
-    Refusal("no gradient", r"random\..*\.(normal|standard_gamma)", "", "draw has no derivative"),
-    Refusal("refused", ".*as_strided", "", "outside its base"),
-    # NumPy gives something for these only because it does not look.
-    Refusal("refused", "indices|tile", "-1", "negative"),
-    Refusal("refused|exception", "put", r"v\[1\]", "cannot write to a scalar"),
+    Entry("arange|mgrid", "", _LOST),
+    Entry("ndarray.(byteswap|setfield|partition)|modf|frexp|unique_values", "", _LOST),
+    Entry("divmod|matmul|matvec|vecmat|vecdot", "signature=|axes=", _LOST),
+    Entry("logical_or.accumulate", "output", _LOST),
+    Entry("pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", _LOST),
+    Entry(_RANKS, rf"'(lower|higher|nearest|midpoint|hazen|inverted_cdf)'|{_EMPTY}", _LOST),
+    Entry("nanquantile", r"q=[01]\b|\(\w+, [01]\b(?!\.)", _LOST),
+    Entry("interp", r"period=|(, [^,]+){5}|c16|1j", _LOST),
+    Entry("linalg.pinv", f"True|{_EMPTY}", _LOST),
+    Entry("linalg.qr", "'raw'", _LOST),
+    Entry("linalg.svdvals", "deep", "too many dimensions"),
+    Entry(r"random\..*\.(normal|standard_gamma)", "", "draw has no derivative"),
 ]
+REFUSED = [
+    Entry(".*as_strided", "", "outside its base"),
+    Entry("ndarray.resize", "fortran|rolled", "in place"),
+    Entry(
+        "array|asarray|ndarray.setflags", "", "unexpected keyword argument '(a|ndmax|align|uic)'"
+    ),
+    Entry("matvec|nanquantile", "deep", "dimensions"),
+    # NumPy passes `indices` on twice.
+    Entry(".*reduceat", "indices=", "multiple values"),
+    # NumPy gives something for these only because it does not look.
+    Entry("indices|tile", "-1", "negative"),
+    Entry("put", r"v\[1\]", "cannot write to a scalar"),
+    Entry(f".*cum(sum|prod)|nanmedian|{_RANKS}", "extra", "out has shape"),
+]
+# NumPy raises for these, and ops gives the obvious result.
+ACCEPTED = [
+    Entry(".*", "like=.*list", "like"),
+    Entry(".*", "dtype=None", "both 'signature' and 'dtype'"),
+    Entry("astype", "list", "Input should be a NumPy array"),
+    Entry("require", "'X'", "KeyError"),
+    Entry("negative.at", "None", "second operand"),
+    Entry("clip", "=None|, None", "forbidden|missing 1 required"),
+    Entry("(ndarray.|nan)?(sum|prod)|.*reduce", "None", "identity"),
+]
+# Both raise, but not the same type: mostly the call has two faults, and each finds another first.
+OTHER_EXCEPTION = [
+    *REFUSED,
+    Entry(r".*\.at", "", "broadcast"),
+    Entry("array", "ndmin=65", "number of dimensions"),
+    Entry("clip", "min=", "given twice"),
+    Entry("nanm(ax|in)", "where=", "broadcast"),
+    Entry("gradient", "n = [01]]", "edge_order"),
+]
+ALLOWED = {
+    "no gradient": WITHOUT_GRADIENT,
+    "refused": REFUSED,
+    "accepted": ACCEPTED,
+    "exception": OTHER_EXCEPTION,
+}
 
-
-def refusal_for(finding):
-    for each in REFUSALS:
-        if (
-            re.fullmatch(each.aspect, finding.aspect)
-            and re.fullmatch(each.name, finding.case.call.name)
-            and re.search(each.case, str(finding.case))
-            and re.search(each.error, finding.details)
-        ):
-            return each
-    return None
-
-
-def _matcher(*entries):
-    """Each entry has patterns for the function's name, and for the case as it is printed."""
-    return lambda case: any(
-        re.fullmatch(name, case.call.name) and re.search(text, str(case)) for name, text in entries
-    )
-
-
-_is_listed = _matcher(
+_UNSPECIFIED = [
     # C leaves casts of NaN and infinities to integers undefined.
-    (".*", r"(?=.*(\bnan\b|inf|\bh\b))(?=.*\b([iu][1248]|int)\b)"),
+    Entry(".*", r"^(?=.*(\bnan\b|\binf|\bh\b))(?=.*\b([iu][1248]|int)\b)"),
+    # The method is NumPy's own.
+    Entry(r"ndarray\..*", r"^\(?(\w+).*(all|\b\1): (ndarray|list)"),
     # LAPACK may never return, or complains on standard error.
-    (r"linalg\..*", "infinite"),
-    ("linalg.lstsq", "nan"),
+    Entry(r"linalg\..*", "infinite"),
+    Entry("linalg.lstsq", "nan"),
     # The knots must rise.
-    ("interp", r"^(?!.*[ =]rising[,)])|(all|rising): (nan|infinite|ties|broadcast|[iu][18]|bool)"),
+    Entry("interp", r"^(?!.*[ =]rising[,)])|(all|rising): (nan|inf|ties|broadcast|[iu][18]|bool)"),
     # These methods do not take by position what their signatures say.
-    ("ndarray.choose", r"choose\((\[.*?\]|\w+), (?!out=|mode=)"),
-    ("ndarray.(all|any)", r"\((None|-?\d|\(.*?\)|np.int8\(1\)), (?!\w+=)"),
+    Entry("ndarray.choose", r"choose\((\[.*?\]|\w+), (?!out=|mode=)"),
+    Entry("ndarray.(all|any)", r"\((None|-?\d|\(.*?\)|np.int8\(1\)), (?!\w+=)"),
     # NumPy forgets to pass `out` on, and leaves it unwritten.
-    ("fft.(hfft|ifft2|irfft2)", "output|out=1|, 1\\)"),
-    # NumPy gives a list in place of a tuple.
-    ("meshgrid", "(?=.*sparse=True)(?=.*copy=(False|None))"),
-    ("apply_over_axes", r"v\[1"),
-    (r"random\..*", r"out=1|, 1\)$|permutation.*u8"),
-    # NumPy takes the length of a list for that of any axis.
-    (".*split", "list"),
+    Entry("fft.(hfft|ifft2|irfft2)", r"output|out=1|, 1\)"),
+    # NumPy treats a list otherwise than the array that it stands for.
+    Entry(".*split|nanmax|nanmin", "list"),
+    # NumPy gives a list here, and a tuple in every other case.
+    Entry("meshgrid", "^(?=.*sparse=True)(?=.*copy=(False|None))"),
+    # NumPy does not check these arguments, and what comes of them is an accident.
+    Entry("apply_over_axes", r"v\[1"),
+    Entry(r"random\..*", r"out=1|, 1\)$|permutation.*u8"),
     # NumPy reads what it has just written.
-    ("place|putmask|put|ndarray.put|fill_diagonal", r"^(?=(.*?[( =]a[,)]){2})|^a.put.*[ =]a[,)]"),
-)
-has_no_derivative = _matcher(
-    # Equal rows make a matrix singular.
-    (r"linalg\..*|gradient", "broadcast"),
+    Entry("place|putmask|put|fill_diagonal", r"^(.*?[( =]a[,)]){2}"),
+    Entry("ndarray.put", r"[( =]a[,)]"),
+]
+_WITHOUT_DERIVATIVE = [
+    # Equal rows make a matrix singular, and equal points have no slope between them.
+    Entry(r"linalg\..*|gradient", "broadcast"),
     # The phase of a complex vector is arbitrary.
-    ("linalg.(eig|eigh|svd)", "c16"),
+    Entry("linalg.(eig|eigh|svd)", "c16"),
     # The stairs are finer than the step of the differences.
-    (".*round", "20"),
-)
+    Entry(".*round", "20"),
+]
 
 
 def is_unspecified(case):
     is_reduction = "keepdims" in case.call.parameters() or case.call.name == "copyto"
     # The elements that are left out are uninitialised.
     is_partial = "where" in case.arguments and "output" not in case.source and not is_reduction
-    return is_partial or _is_listed(case)
+    return is_partial or any(each.covers(case) for each in _UNSPECIFIED)
+
+
+def has_no_derivative(case):
+    return any(each.covers(case) for each in _WITHOUT_DERIVATIVE)

@@ -1,6 +1,6 @@
 """Audits one function: every case, under both spellings, less what expected.txt allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy
 
@@ -21,11 +21,10 @@ class Finding:
 
 @dataclass
 class Report:
-    findings: list[Finding]
-    # The parameters that took a value with which NumPy's call succeeds.
-    exercised: set[str]
-    # The entries of `expected` that were met.
-    met: set[expected.Refusal]
+    findings: list[Finding] = field(default_factory=list)
+    # How many calls gave a result in NumPy, and the parameters that had a value in any call.
+    compared: int = 0
+    tried: set[str] = field(default_factory=set)
 
 
 def _spellings(case):
@@ -34,27 +33,29 @@ def _spellings(case):
     return [ops, numpy] if is_handed_over and case.variations == len(case.changed) < 2 else [ops]
 
 
-def audit(name, mixed):
-    report = Report([], set(), set())
-    for case in cases.cases(name, mixed):
+def _finding(trial):
+    case = trial.case
+    checks = [(trial.check, np) for np in _spellings(case)]
+    if trial.has_slope() and not expected.has_no_derivative(case):
+        checks += [(trial.check_gradient, np) for _, np in checks[: 1 if case.variations else 2]]
+    for check, np in checks:
+        try:
+            check(np)
+        except Disagreement as error:
+            aspect, details = error.args
+            if any(each.covers(case, details) for each in expected.ALLOWED.get(aspect, ())):
+                return None
+            return Finding(case, aspect, details + " (as numpy's)" * (np is numpy))
+    return None
+
+
+def audit(name, mixed, is_quick=False):
+    report = Report()
+    for case in cases.cases(name, mixed, is_quick):
+        report.tried.update(case.arguments)
         if expected.is_unspecified(case) or (trial := Trial(case)).is_void:
             continue
-        if trial.theirs.error is None:
-            report.exercised.update(case.arguments)
-        checks = [(trial.check, np) for np in _spellings(case)]
-        if trial.has_slope() and not expected.has_no_derivative(case):
-            checks += [
-                (trial.check_gradient, np) for _, np in checks[: 1 if case.variations else 2]
-            ]
-        for check, np in checks:
-            try:
-                check(np)
-            except Disagreement as error:
-                aspect, details = error.args
-                finding = Finding(case, aspect, details + " (as numpy's)" * (np is numpy))
-                if refusal := expected.refusal_for(finding):
-                    report.met.add(refusal)
-                else:
-                    report.findings.append(finding)
-                break
+        report.compared += trial.theirs.error is None
+        if finding := _finding(trial):
+            report.findings.append(finding)
     return report
