@@ -2,8 +2,10 @@
 
 from dispatch.backends cimport memory_of
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_shape
+from dispatch.memory cimport Buffer
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
+from dispatch.races cimport commit
 from dispatch.results cimport split_results
 from dispatch.state cimport Keys
 from dispatch.storage cimport (
@@ -148,11 +150,32 @@ cdef class Scatter(Stock):
         cdef Region region = <Region>args[1]
         if base.layout.code != region.base.code or not same_shape(base.layout, region.base):
             raise ValueError(f"the region is for a base {region.base}, got {base.layout}")
-        if not (base.spent and base.link is None and unobserved(self.mutator, keys)):
+        cdef bint in_place = base.spent and base.link is None and unobserved(self.mutator, keys)
+        if not in_place:
             base = overwritable(base, region.base)
-        target = make_view(base, region.view, region.offset)
-        backend_kernel(self.mutator, keys).call(self.mutator, keys, (target,) + args[2:])
+        args = (make_view(base, region.view, region.offset),) + args[2:]
+        if in_place:
+            self.overwrite(keys, base, args)
+        else:
+            backend_kernel(self.mutator, keys).call(self.mutator, keys, args)
         return wrap(base.value, base.layout)
+
+    cdef int overwrite(self, Keys keys, Tensor base, tuple args) except -1:
+        """The memory counts as shared while the kernel runs. So a signal handler that comes in
+        writes to it at once, and not to a copy that the kernel's write would miss."""
+        for arg in args:
+            if isinstance(arg, Tensor) and arg is not args[0]:
+                ready(current(<Tensor>arg).value)
+        own(base)
+        commit(base)
+        cdef Buffer buffer = base.value.buffer
+        cdef bint was_shared = buffer.shared
+        buffer.shared = True
+        try:
+            backend_kernel(self.mutator, keys).call(self.mutator, keys, args)
+        finally:
+            buffer.shared = was_shared
+        return 0
 
 
 cdef class OnCopies(Stock):

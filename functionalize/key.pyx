@@ -14,6 +14,7 @@ from dispatch.autograd.node cimport Node
 from dispatch.layout cimport MAX_RANK, same_layout
 from dispatch.links cimport Link
 from dispatch.operators cimport Kernel, Operator, backend_kernel, roles, unobserved
+from dispatch.races cimport commit, note_locked, write_whole
 from dispatch.results cimport conformed, split_results
 from dispatch.state cimport (
     AUTOGRAD,
@@ -27,7 +28,7 @@ from dispatch.state cimport (
     routed,
 )
 from dispatch.stock cimport view_by_rule
-from dispatch.storage cimport is_shared, ready, scheduler
+from dispatch.storage cimport Value, is_shared, ready, scheduler
 from dispatch.tensor cimport (
     base_of,
     forget_views,
@@ -88,6 +89,7 @@ cdef inline Tensor settled(Tensor view):
 cdef int read_from(Tensor view, Tensor source, Keys keys) except -1:
     cdef Operator reader = reader_of(view)
     cdef Tensor result, given = settled(source)
+    cdef Value held = given.value
     # A view keeps the gradient mode it was made in.
     cdef Keys route = keys | AUTOGRAD if needs_gradient(view) else keys
     if view.link is None:
@@ -97,10 +99,10 @@ cdef int read_from(Tensor view, Tensor source, Keys keys) except -1:
     if result.node is not None and (<Node>result.node).op is reader:
         (<Node>result.node).lineage = lineage_of(view)
     remember(view, result)
-    if source.read_under and source.read_at == ONE_USE or (
-        is_shared(given.value) and result.value.buffer is not given.value.buffer
+    if source.value is not held or source.read_under and source.read_at == ONE_USE or (
+        is_shared(held) and result.value.buffer is not held.buffer
     ):
-        # A copy of memory that others may write to at any time.
+        # A copy of memory that a handler has just written to, or that others may at any time.
         view.read_under, view.read_at = conditions(keys), ONE_USE
     elif source.read_under or keys & reader.custom:
         view.read_under, view.read_at = conditions(keys), reader.revision
@@ -171,10 +173,13 @@ cdef object apart_from(Tensor base, object arg):
 
 
 cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
+    if is_shared(base.value):
+        ready(new.value)
     forget_views(base)
-    if new.value is not base.value:
+    # A scatter that wrote in place has committed already.
+    if commit(base) and new.value is not base.value:
         if is_shared(base.value):
-            base.place.copy(base.value, ready(new.value))
+            base.place.copy(base.value, new.value)
         else:
             base.value = new.value
     # With gradients off, the tensor keeps its place in the graph.
@@ -194,6 +199,7 @@ cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
         if base.link is not None:
             new = op.dispatch(keys, (refreshed(keys, base), *args[1:]))
             return write_back(base, conformed(op, new, base.layout, base.place))
+        note_locked(base)
         forget_views(base)
         base.spent = unobserved(op, keys)
         new = op.dispatch(keys, args)
@@ -240,6 +246,26 @@ cdef int take(Keys keys, Tensor target, Tensor result) except -1:
     return assign(keys, target, result)
 
 
+cdef int take_result(Keys keys, Operator op, Tensor target, tuple results) except -1:
+    return take(keys, target, <Tensor>results[0])
+
+
+cdef int write_one(Keys keys, Operator op, Tensor target, tuple args) except -1:
+    """For an operator that writes only `target`, and has a scatter or a pure form."""
+    cdef Tensor base, result
+    if op.scatter is roles.scatter:
+        return assign(keys, target, <Tensor>args[1])
+    if op.scatter is not None:
+        base = base_of(target)
+        rest = [apart_from(base, arg) for arg in refresh(keys, args[1:])]
+        return scatter(keys, op.scatter, base, (base, region_of(target), *rest))
+    result = op.pure.dispatch(keys, refresh(keys, pure_arguments(op, args)))
+    check_result(target.layout, result.layout)
+    if result.place is not target.place:
+        raise ValueError(f"the result is on {result.place}, the target on {target.place}")
+    return take(keys, target, result)
+
+
 cdef inline bint is_overridden(Operator op, Keys keys):
     """Whether a user's kernel must run in place of the rules, which alone know the derivative."""
     if not keys & op.custom & BACKENDS or keys & AUTOGRAD or op.functional is None:
@@ -270,23 +296,12 @@ cdef class Functionalize(Kernel):
         return result
 
     cdef object write(self, Operator op, Keys keys, tuple args):
-        cdef Tensor target, base, result
+        cdef Tensor target
         if op.scatter is None and op.pure is None or is_overridden(op, keys):
             return self.write_copies(op, keys, args)
         target = <Tensor>args[op.target]
         check_writable(target)
-        if op.scatter is roles.scatter:
-            assign(keys, target, <Tensor>args[1])
-        elif op.scatter is not None:
-            base = base_of(target)
-            rest = [apart_from(base, arg) for arg in refresh(keys, args[1:])]
-            scatter(keys, op.scatter, base, (base, region_of(target), *rest))
-        else:
-            result = op.pure.dispatch(keys, refresh(keys, pure_arguments(op, args)))
-            check_result(target.layout, result.layout)
-            if result.place is not target.place:
-                raise ValueError(f"the result is on {result.place}, the target on {target.place}")
-            take(keys, target, result)
+        write_whole(write_one, keys, op, target, args)
         return target if op.returns_one else returned(op, args, None)
 
     cdef object write_copies(self, Operator op, Keys keys, tuple args):
@@ -301,12 +316,12 @@ cdef class Functionalize(Kernel):
         for arg, result in zip(written, results):
             values += new_values(op.functional, arg, result)
         if len(targets) == 1:
-            take(keys, <Tensor>targets[0], <Tensor>values[0])
+            write_whole(take_result, keys, op, <Tensor>targets[0], (values[0],))
         else:
             # The last store needs no undoing, as nothing can fail after it.
             with Undo(targets[:-1]):
                 for target, value in zip(targets, values):
-                    take(keys, <Tensor>target, <Tensor>value)
+                    write_whole(take_result, keys, op, <Tensor>target, (value,))
         return returned(op, args, results[len(written):] or None)
 
 
