@@ -8,18 +8,17 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 
 from dispatch.storage cimport unfilled
+from fusers.common.thresholds cimport thresholds
 
 from fusers import settings
 from fusers.common.summary import users_line
 
 cdef enum:
-    # Pending work may keep this many dead bytes alive, or a few times its largest value.
-    DEAD_BYTES = 1 << 25
+    # Pending work may keep alive `thresholds.dead_bytes`, or this many times its largest value.
     DEAD_VALUES = 4
     # A running total that is never read keeps one dead term for each step. This many of them
     # are added up while they are still in cache, by a plan that is quick to make.
     DEAD_TERMS = 24
-    CACHED_BYTES = 1 << 19
 
 cdef bint notes_sites = settings.current.debug > 0
 cdef list doomed = []
@@ -144,7 +143,7 @@ cdef bint holds_too_much() noexcept:
     cdef PyObject* work = backlog.oldest
     cdef PyObject* operand
     cdef Py_ssize_t place, dead = 0, largest = 0
-    if backlog.taken < CACHED_BYTES:
+    if backlog.taken < thresholds.cached_bytes:
         return False
     backlog.taken = 0
     while work != NULL:
@@ -156,8 +155,8 @@ cdef bint holds_too_much() noexcept:
                     (<Value>operand).readers * (<Value>operand).buffer.value_count
                 )
         work = (<Work>work).newer
-    backlog.has_many_terms = dead > CACHED_BYTES and dead > DEAD_TERMS * largest
-    return dead > DEAD_BYTES and dead > DEAD_VALUES * largest
+    backlog.has_many_terms = dead > thresholds.cached_bytes and dead > DEAD_TERMS * largest
+    return dead > thresholds.dead_bytes and dead > DEAD_VALUES * largest
 
 
 def pending_count():

@@ -42,6 +42,7 @@ from fusers.common.pending cimport (
 from fusers.common.signals cimport hold_signals, release_signals
 from fusers.common.spec cimport resolve_view
 from fusers.common.specialisations cimport compute
+from fusers.common.thresholds cimport thresholds
 
 from dispatch import trees
 from fusers.common.borders import borders
@@ -58,13 +59,6 @@ cdef extern from *:
     }
     """
     size_t call_site() noexcept
-
-cdef enum:
-    # Past the first limit, or with many dead terms, the backlog runs at the line where it last ran,
-    # so that a time-stepping loop is always cut at the same place and reuses one plan. Past the
-    # second it runs anywhere.
-    SOFT_LIMIT = 384
-    HARD_LIMIT = 1024
 
 cdef size_t last_site = 0
 # The operators deferred since the backlog was due to run.
@@ -311,10 +305,10 @@ cdef int keep_bounded() except -1:
     """Called before more work is deferred."""
     global last_site, waited
     cdef size_t site
-    if backlog.count >= SOFT_LIMIT or backlog.has_many_terms:
+    if backlog.count >= thresholds.soft_limit or backlog.has_many_terms:
         site = call_site()
         waited += 1
-        is_overdue = backlog.count >= HARD_LIMIT or waited > HARD_LIMIT - SOFT_LIMIT
+        is_overdue = max(backlog.count, thresholds.soft_limit + waited - 1) >= thresholds.hard_limit
         if site == last_site or not last_site or is_overdue:
             last_site, waited, backlog.has_many_terms = site, 0, False
             return run_backlog()
@@ -333,7 +327,7 @@ cdef int run_backlog() except -1:
                 run_all([value])
             except MemoryError:
                 pass
-        if backlog.count >= SOFT_LIMIT:
+        if backlog.count >= thresholds.soft_limit:
             raise
     return 0
 
