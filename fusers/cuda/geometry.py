@@ -130,19 +130,26 @@ class Geometry:
 
     def _add_fold(self, loop: Loop) -> None:
         outer, reduced, inner = loop.split
-        walk = self._walk(loop, inner if inner > 1 else reduced)
+        # A regrouped product can overflow or vanish where NumPy's running product does not.
+        in_order = any(
+            each.name == "multiply" and dtype.kind in "fc"
+            for each, dtype in zip(loop.reductions, reduced_dtypes(loop), strict=True)
+        )
+        walk = self._walk(loop, inner if inner > 1 or in_order else reduced)
         across, along = (walk.width, 1) if inner > 1 else (1, walk.width)
         columns, steps = inner // across, _ceiling(reduced, along)
         column_bits = _bits(min(columns, _WARP))
         depth_bits = self._depth_bits(steps, outer * columns)
-        if inner > 1:
+        if in_order:
+            team_bits = column_bits
+        elif inner > 1:
             team_bits = min(column_bits + depth_bits, _bits(BLOCK))
         else:
             team_bits = self._row_team_bits(steps, outer)
         depth = 1 << team_bits - column_bits
         # A second kernel is worth its launch only for work that one team cannot take.
         most = _MOST_STEPS if steps <= depth * _MOST_STEPS else _ceiling(steps, 1 << depth_bits)
-        span = min(depth * most * along, reduced)
+        span = reduced if in_order else min(depth * most * along, reduced)
         spans, chunks = _ceiling(reduced, span), _ceiling(columns, 1 << column_bits)
         rest = None
         if spans > 1:

@@ -5,7 +5,7 @@
 
 #define INLINE __device__ __forceinline__
 
-typedef bool b1;
+typedef unsigned char b1;  // a view can give it any byte
 typedef signed char i1;
 typedef short i2;
 typedef int i4;

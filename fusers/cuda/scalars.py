@@ -161,10 +161,16 @@ def _part(dtype: DType) -> DType:
     return _F4 if dtype.itemsize == 8 else _F8
 
 
+def _tested(value: str, dtype: DType) -> str:
+    """Moving a boolean keeps its byte. Any other use takes it as 0 or 1."""
+    return f"(b1)({value} != 0)" if dtype.kind == "b" else value
+
+
 def cast(value: str, source: DType, target: DType) -> str:
     name = type_name(target)
     if source == target:
         return value
+    value = _tested(value, source)
     if source == "f2":
         return cast(f"widen({value})", _F4, target)
     if source.kind == "c" and target.kind == "b":
@@ -181,7 +187,7 @@ def cast(value: str, source: DType, target: DType) -> str:
     if source.kind == "f" and target.kind in "iu":
         through = {"u8": "u8", "i8": "i8", "u4": "i8"}.get(name, "i4")
         return f"({name})to_{through}({value})"
-    return f"({name})({value})"
+    return f"({name})({value}{' != 0' * (target.kind == 'b')})"
 
 
 def spell(name: str, dtype: DType, values: Sequence[str], dtypes: Sequence[DType]) -> str | None:
@@ -205,7 +211,8 @@ def spell(name: str, dtype: DType, values: Sequence[str], dtypes: Sequence[DType
         return f"{values[signed]} < 0 ? {if_negative} : " + text.format(
             a=f"(u8){values[0]}", b=f"(u8){values[1]}"
         )
-    values = [cast(v, t, _F4) if t == "f2" else v for v, t in zip(values, dtypes, strict=True)]
+    pairs = zip(values, dtypes, strict=True)
+    values = [cast(v, t, _F4) if t == "f2" else _tested(v, t) for v, t in pairs]
     text = text.format(
         a=values[0],
         b=values[-1],
