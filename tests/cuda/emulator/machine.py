@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy
 
+from fusers.common import files
 from fusers.cuda import compiler
 
 HERE = Path(__file__).parent
@@ -73,7 +74,9 @@ class Machine:
         libraries = ["-Wl,--no-as-needed", "-lm", "-ldl"]
         sanitizers = ["-fsanitize=address,undefined", "-rdynamic"]
         run_compiler(*sanitizers, f"{program}.o", "-o", program, *libraries)
-        self.file = os.memfd_create("device")
+        # Not os.memfd_create, which conda's builds of Python lack.
+        with files.open_anonymous() as file:
+            self.file = os.dup(file.number)
         os.ftruncate(self.file, CAPACITY)
         self.memory = mmap.mmap(self.file, CAPACITY)
         self.server = subprocess.Popen(
