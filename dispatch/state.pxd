@@ -35,6 +35,7 @@ cdef class State:
     cdef Keys flipped, excluded
     cdef Guard guard
     cdef State outer
+    cdef uint64_t thread
 
 
 cpdef Keys bits_of(tuple keys) except? 0

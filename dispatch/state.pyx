@@ -3,12 +3,16 @@
 cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
+from libc.stdint cimport uint64_t
 
 from contextvars import ContextVar
 
 cdef extern from "Python.h":
     int PyContextVar_Get(object variable, PyObject* default, PyObject** value) except -1
     object PyContextVar_Set(object variable, object value)
+    Py_ssize_t references "Py_REFCNT"(PyObject*) noexcept
+    # Unlike a thread's identifier, this is never used again.
+    uint64_t this_thread "PyThreadState_Get()->id"
 
 cdef int order[64]
 cdef int order_length = 0
@@ -63,7 +67,16 @@ cdef class State:
     """One immutable link in a stack of guards.
 
     `flipped` is the include set XORed with the defaults, so a zeroed State means the defaults.
+    A stack counts only on the `thread` that made it, since Python may start another thread in a
+    copy of the context.
     """
+
+    def __dealloc__(self):
+        # A deep stack is freed by a loop, not by recursion.
+        cdef State outer
+        while references(<PyObject*>self.outer) == 1:
+            outer = self.outer
+            self.outer, outer.outer = outer.outer, None
 
 
 cdef State initial = State()
@@ -75,7 +88,7 @@ cdef State local():
     PyContextVar_Get(variable, <PyObject*>initial, &found)
     state = <State>found
     Py_DECREF(state)
-    return state
+    return state if state is initial or state.thread == this_thread else initial
 
 
 def local_bits():
@@ -89,6 +102,7 @@ cdef State pushed(State outer, Guard guard):
     state.excluded = (outer.excluded & ~guard.lifts) | guard.removes
     state.guard = guard
     state.outer = outer
+    state.thread = this_thread
     return state
 
 

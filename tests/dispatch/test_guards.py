@@ -97,6 +97,20 @@ def test_a_new_thread_starts_with_the_defaults(guard, key):
         assert pool.submit(local_state).result() == (DEFAULTS, DispatchKeySet())
 
 
+def test_a_thread_in_a_copy_of_the_context_starts_with_the_defaults():
+    def work():
+        before = ops.is_grad_enabled(), functionalize.is_enabled()
+        with functionalize.disabled():
+            inside = ops.is_grad_enabled(), functionalize.is_enabled()
+        return before, inside, ops.is_grad_enabled()
+
+    async def main():
+        with ops.no_grad():
+            return await asyncio.to_thread(work), ops.is_grad_enabled()
+
+    assert asyncio.run(main()) == (((True, True), (True, False), True), False)
+
+
 def test_threads_may_share_one_guard():
     guard, barrier = exclude(FUSION), threading.Barrier(2, timeout=30)
 

@@ -68,5 +68,3 @@ def test_descriptors_may_be_closed_at_any_step_of_a_build(sandbox):
                 time.sleep(0.001)
 
     sandbox.run(scenario)
-
-

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import threading
 from collections import namedtuple
 
 import functionalize
@@ -49,5 +50,19 @@ def test_deep_and_cyclic_containers_are_refused(sandbox):
             fusers.jit(lambda x, _: x + 1)(x, Options(frozenset([(1, (2,))]))).tolist() == [2] * 3
         )
         os._exit(0)  # Python itself frees some of these by recursion
+
+    sandbox.run(scenario)
+
+
+def test_deep_stack_of_guards_is_freed_when_its_thread_ends(sandbox):
+    def scenario():
+        def enter_without_leaving():
+            for _ in range(10 * DEPTH):
+                ops.no_grad().__enter__()
+
+        thread = threading.Thread(target=enter_without_leaving)
+        thread.start()
+        thread.join()
+        assert ops.is_grad_enabled()
 
     sandbox.run(scenario)
