@@ -2,8 +2,16 @@
 
 import os
 import platform
+import sys
 import sysconfig
 from pathlib import Path
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        f"keyfuse does not support free-threaded Python ({sys.executable}), even with the GIL "
+        "turned on: it needs exact reference counts to tell when memory may be overwritten. "
+        "Use a standard build of Python 3.11 or later."
+    )
 
 import numpy
 from Cython.Build import cythonize
