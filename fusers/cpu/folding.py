@@ -10,7 +10,7 @@ class Folding(NamedTuple):
     data: int
     over_rows: int
     mend: int
-    add_row: int
+    add_rows: int
     join: int
     in_order: bool  # whether another grouping of rows could change which of equal terms wins
     parts: int  # the rows of each partial result

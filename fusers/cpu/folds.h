@@ -75,20 +75,26 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
    a partial sum, `spare` is the row of its second numbers, and otherwise NULL. */
 typedef void (*kf_mend)(const char *source, Py_ssize_t slabs, Py_ssize_t rows, Py_ssize_t nbytes,
                         char *totals, char *spare);
-/* Adds a row to `totals`, or `starts` them with it. A total that the next row could overflow moves
+/* Adds rows to `totals`, or `starts` them afresh. A total that the next row could overflow moves
    to `highs`, which hold nothing unless `has_highs`. Returns whether they now do. */
-typedef int (*kf_add_row)(const char *source, Py_ssize_t nbytes, char *totals, int starts,
-                          char *highs, int has_highs);
+typedef int (*kf_add_rows)(const char *source, Py_ssize_t rows, Py_ssize_t nbytes, char *totals,
+                           int starts, char *highs, int has_highs);
 /* Adds `highs` back to `totals`. */
 typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char *spare);
 
 #define KF_SCALE 0x1p16f
 
-#define KF_ADD_ROW(T, tag, Bits, before)                          \
-    _Pragma("GCC ivdep") for (Py_ssize_t i = 0; i < width; i++) { \
-        const T sum = total[i] = before + x[i];                   \
-        lifted |= ((Bits)kf_bits_##tag(sum) << 1 >> 1) + lift;    \
+/* Four rows that are made together have at most this many bytes each. */
+#define KF_SHORT_ROW (1024 * 16)
+
+/* Sets each `target[i]`, and the top bit of `lifted` if one is not below `safe`. */
+#define KF_SET_ROW(T, tag, Bits, safe, target, value)                                             \
+    _Pragma("GCC ivdep") for (Py_ssize_t i = 0; i < width; i++) {                                 \
+        const T sum = target[i] = value;                                                          \
+        lifted |= ((Bits)kf_bits_##tag(sum) & ~KF_TOP(Bits)) + (KF_TOP(Bits) - kf_bits_##tag(safe));\
     }
+#define KF_TOP(Bits) ((Bits)1 << (8 * sizeof(Bits) - 1))
+#define KF_PLUS_FOUR(total) total + x[i] + x[i + width] + x[i + 2 * width] + x[i + 3 * width]
 
 #define KF_SUMS(T, tag, Bits, magnitude, huge, safe)                                              \
     KF_INLINE void kf_put_sum_##tag(T low, T high, T *total, T *spare) {                          \
@@ -125,24 +131,34 @@ typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char
                                  spare ? (T *)spare + i : NULL);                                  \
         }                                                                                         \
     }                                                                                             \
-    KF_VECTOR static int kf_add_row_##tag(const char *source, Py_ssize_t nbytes, char *totals,    \
-                                          int starts, char *highs, int has_highs) {               \
+    KF_VECTOR static int kf_add_rows_##tag(const char *source, Py_ssize_t rows, Py_ssize_t nbytes,\
+                                           char *totals, int starts, char *highs, int has_highs) {\
         const Py_ssize_t width = nbytes / sizeof(T);                                              \
-        const T *restrict x = (const T *)source;                                                  \
-        T *restrict total = (T *)totals, *restrict high = (T *)highs;                             \
-        /* Added to the bits of a magnitude, this sets the top one if the sum is not safe. */     \
-        const Bits lift = ((Bits)-1 >> 1) + 1 - kf_bits_##tag(safe);                              \
-        Bits lifted = 0;                                                                          \
-        if (starts) KF_ADD_ROW(T, tag, Bits, 0)                                                   \
-        else KF_ADD_ROW(T, tag, Bits, total[i])                                                   \
-        if (lifted <= (Bits)-1 >> 1) return has_highs;                                            \
-        if (!has_highs) memset(high, 0, nbytes);                                                  \
-        for (Py_ssize_t i = 0; i < width; i++) {                                                  \
-            const int stays = magnitude(total[i]) < safe;                                         \
-            high[i] += stays ? 0 : total[i] / KF_SCALE;                                           \
-            total[i] = stays ? total[i] : 0;                                                      \
+        const T *x = (const T *)source;                                                           \
+        T *total = (T *)totals, *high = (T *)highs;                                               \
+        _Alignas(64) T trial[KF_SHORT_ROW / sizeof(T)];                                           \
+        /* Four at a time, for as long as that proves safe. */                                    \
+        for (; rows >= 4 && nbytes <= KF_SHORT_ROW; rows -= 4, x += 4 * width, starts = 0) {      \
+            Bits lifted = 0;                                                                      \
+            if (starts) KF_SET_ROW(T, tag, Bits, safe, trial, KF_PLUS_FOUR(0))                    \
+            else KF_SET_ROW(T, tag, Bits, safe, trial, KF_PLUS_FOUR(total[i]))                    \
+            if (lifted & KF_TOP(Bits)) break;                                                     \
+            memcpy(total, trial, nbytes);                                                         \
         }                                                                                         \
-        return 1;                                                                                 \
+        for (; rows; rows--, x += width, starts = 0) {                                            \
+            Bits lifted = 0;                                                                      \
+            if (starts) KF_SET_ROW(T, tag, Bits, safe, total, 0 + x[i])                           \
+            else KF_SET_ROW(T, tag, Bits, safe, total, total[i] + x[i])                           \
+            if (!(lifted & KF_TOP(Bits))) continue;                                               \
+            if (!has_highs) memset(high, 0, nbytes);                                              \
+            has_highs = 1;                                                                        \
+            for (Py_ssize_t i = 0; i < width; i++) {                                              \
+                const int stays = magnitude(total[i]) < safe;                                     \
+                high[i] += stays ? 0 : total[i] / KF_SCALE;                                       \
+                total[i] = stays ? total[i] : 0;                                                  \
+            }                                                                                     \
+        }                                                                                         \
+        return has_highs;                                                                         \
     }                                                                                             \
     static void kf_join_##tag(const char *highs, Py_ssize_t nbytes, char *totals, char *spare) {  \
         T *total = (T *)totals;                                                                   \
@@ -193,13 +209,13 @@ static const struct {
     const char *name, *dtype;
     kf_fold over_rows;
     kf_mend mend;
-    kf_add_row add_row;
+    kf_add_rows add_rows;
     kf_join join;
 } kf_folds[] = {
-    {"add", "f4", kf_fold_add_f4, kf_mend_sums_f4, kf_add_row_f4, kf_join_f4},
-    {"add", "f8", kf_fold_add_f8, kf_mend_sums_f8, kf_add_row_f8, kf_join_f8},
-    {"add", "c8", NULL, kf_mend_sums_f4, kf_add_row_f4, kf_join_f4},
-    {"add", "c16", NULL, kf_mend_sums_f8, kf_add_row_f8, kf_join_f8},
+    {"add", "f4", kf_fold_add_f4, kf_mend_sums_f4, kf_add_rows_f4, kf_join_f4},
+    {"add", "f8", kf_fold_add_f8, kf_mend_sums_f8, kf_add_rows_f8, kf_join_f8},
+    {"add", "c8", NULL, kf_mend_sums_f4, kf_add_rows_f4, kf_join_f4},
+    {"add", "c16", NULL, kf_mend_sums_f8, kf_add_rows_f8, kf_join_f8},
     {"maximum", "f4", kf_fold_maximum_f4, kf_mend_zeros_f4},
     {"maximum", "f8", kf_fold_maximum_f8, kf_mend_zeros_f8},
     {"minimum", "f4", kf_fold_minimum_f4, kf_mend_zeros_f4},

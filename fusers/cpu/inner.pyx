@@ -32,7 +32,7 @@ cdef extern from "folds.h":
         const char* dtype
         void* over_rows
         void* mend
-        void* add_row
+        void* add_rows
         void* join
     const Folds kf_folds[]
 
@@ -54,7 +54,8 @@ while kf_named[_place].name != NULL:
 cdef const Folds* _folds = kf_folds
 while _folds.name != NULL:
     named_folds[_folds.name.decode(), _folds.dtype.decode()] = (
-        <size_t>_folds.over_rows, <size_t>_folds.mend, <size_t>_folds.add_row, <size_t>_folds.join
+        <size_t>_folds.over_rows, <size_t>_folds.mend, <size_t>_folds.add_rows,
+        <size_t>_folds.join,
     )
     _folds += 1
 
@@ -89,8 +90,8 @@ cdef tuple ufunc_loop(str name, tuple dtypes):
 @functools.cache
 def find_fold(str name, dtype):
     """The routines of the reduction `name`, in `dtype`."""
-    over_rows, mend, add_row, join = named_folds.get((name, tag(dtype)), (0, 0, 0, 0))
+    over_rows, mend, add_rows, join = named_folds.get((name, tag(dtype)), (0, 0, 0, 0))
     dtypes = (dtype,) * 3
     combine, data = find_loop(name, dtypes) if over_rows else ufunc_loop(name, dtypes)
     in_order = dtype.kind in "fc" and not mend
-    return Folding(combine, data, over_rows, mend, add_row, join, in_order, 2 if add_row else 1)
+    return Folding(combine, data, over_rows, mend, add_rows, join, in_order, 2 if join else 1)

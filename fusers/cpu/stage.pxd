@@ -7,7 +7,7 @@ cdef enum:
 
 ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
 ctypedef void (*Mend)(const char*, Py_ssize_t, Py_ssize_t, Py_ssize_t, char*, char*) noexcept nogil
-ctypedef int (*AddRow)(const char*, Py_ssize_t, char*, int, char*, int) noexcept nogil
+ctypedef int (*AddRows)(const char*, Py_ssize_t, Py_ssize_t, char*, int, char*, int) noexcept nogil
 ctypedef void (*Join)(const char*, Py_ssize_t, char*, char*) noexcept nogil
 
 # How an operand's tile is found. The numbers match `Reach` in stages.py.
@@ -28,7 +28,7 @@ cdef struct Fold:
     void* data
     RowFold over_rows
     Mend mend
-    AddRow add_row
+    AddRows add_rows
     Join join
     bint in_order
     int parts

@@ -27,10 +27,10 @@ cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
 
 
 cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *:
-    combine, data, over_rows, mend, add_row, join, in_order, parts = folding
+    combine, data, over_rows, mend, add_rows, join, in_order, parts = folding
     return Fold(
         source, slot, itemsize, <InnerLoop><size_t>combine, <void*><size_t>data,
-        <RowFold><size_t>over_rows, <Mend><size_t>mend, <AddRow><size_t>add_row,
+        <RowFold><size_t>over_rows, <Mend><size_t>mend, <AddRows><size_t>add_rows,
         <Join><size_t>join, in_order, parts,
     )
 
@@ -321,27 +321,32 @@ cdef void reduce_narrow(
         unit += slabs
 
 
-cdef inline void take_row(
-    const Shape* shape, const Fold* fold, char* source, Py_ssize_t row, Py_ssize_t rows,
-    Py_ssize_t width, char* total, char* room,
+cdef inline void take_rows(
+    const Shape* shape, const Fold* fold, char* source, Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t rows, Py_ssize_t width, char* total, char* room,
 ) noexcept nogil:
-    """Fold in one of `rows` rows. The room holds a subtotal, a sum's huge terms, and a flag."""
-    cdef Py_ssize_t nbytes = width * fold.itemsize
-    cdef char* subtotal = total if row < RUN else room
+    """Fold in some of `rows` rows, within one run. The room holds a subtotal, the huge part of a
+    sum, and whether there is one."""
+    cdef Py_ssize_t row, nbytes = width * fold.itemsize
+    cdef char* subtotal = total if start < RUN else room
     cdef char* highs = room + WIDE_COLUMNS * fold.itemsize
     cdef char* has_highs = room + CHUNK_SIZE * fold.itemsize
     cdef char* spare
-    if fold.add_row != NULL:
-        has_highs[0] = fold.add_row(
-            source, nbytes, subtotal, not row % RUN, highs, row > 0 and has_highs[0]
+    if fold.add_rows != NULL:
+        has_highs[0] = fold.add_rows(
+            source, stop - start, nbytes, subtotal, not start % RUN, highs,
+            start > 0 and has_highs[0],
         )
-    elif row % RUN:
-        combine(fold, subtotal, source, subtotal, width)
     else:
-        memcpy(subtotal, source, nbytes)
-    if row >= RUN and (row % RUN == RUN - 1 or row == rows - 1):
+        for row in range(start, stop):
+            if row % RUN:
+                combine(fold, subtotal, source, subtotal, width)
+            else:
+                memcpy(subtotal, source, nbytes)
+            source += nbytes
+    if start >= RUN and (not stop % RUN or stop == rows):
         combine(fold, total, subtotal, total, width)
-    if fold.add_row != NULL and row == rows - 1:
+    if fold.add_rows != NULL and stop == rows:
         spare = cleared_spare(shape, fold, total, nbytes)
         if has_highs[0]:
             fold.join(highs, nbytes, total, spare)
@@ -353,26 +358,27 @@ cdef void reduce_wide(
     cdef Py_ssize_t column = unit % shape.columns * WIDE_COLUMNS, slab = unit // shape.columns
     cdef Py_ssize_t width = min(WIDE_COLUMNS, shape.inner - column)
     cdef Py_ssize_t top = slab % shape.spans * shape.span
-    cdef Py_ssize_t row, first = 0, rows = min(shape.span, shape.reduced - top)
-    # Whole rows follow each other, so as many as fit a chunk are produced together.
-    cdef Py_ssize_t made = 0, ahead = 0, together = CHUNK_SIZE // width if shape.columns == 1 else 1
+    cdef Py_ssize_t row = 0, stop, first, rows = min(shape.span, shape.reduced - top)
+    # Whole rows follow each other, so as many as fit a chunk and divide a run go together.
+    cdef Py_ssize_t together = RUN if shape.columns == 1 else 1
     cdef const Fold* fold
     cdef char* source
     cdef char* total
     cdef char* room
     cdef int place
-    for row in range(rows):
-        if row == ahead:
-            made, ahead = row, min(row + together, rows)
-            first = (slab // shape.spans * shape.reduced + top + row) * shape.inner + column
-            produce(shape, code, lane, first, first + (ahead - made) * width)
+    while together * width > CHUNK_SIZE:
+        together //= 2
+    while row < rows:
+        stop = min(row + together, rows)
+        first = (slab // shape.spans * shape.reduced + top + row) * shape.inner + column
+        produce(shape, code, lane, first, first + (stop - row) * width)
         for place in range(shape.fold_count):
             fold = &shape.folds[place]
             source = source_of(shape, code, lane, place, first)
-            source += (row - made) * width * fold.itemsize
             total = result_of(shape, fold, lane, slab) + column * fold.itemsize
             room = room_of(shape, code, lane, place)
-            take_row(shape, fold, source, row, rows, width, total, room)
+            take_rows(shape, fold, source, row, stop, rows, width, total, room)
+        row = stop
 
 
 cdef void run_units(
