@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 
-from dispatch.expression import NUMBERS
 from dispatch.tensor import read
 from ops._convert import as_tensor, copy, is_only_fortran
 from ops._creation import full
@@ -42,7 +41,8 @@ def _constants(given: Any, a: Tensor) -> Tensor:
     """The values as a tensor. NumPy is asked whether those for integers fit."""
     values = as_tensor(given, a)
     if a.dtype.kind in "iu" and not numpy.can_cast(values.dtype, a.dtype):
-        given = given if type(given) in NUMBERS else read(values)
+        if isinstance(given, Tensor) or values.requires_grad:
+            given = read(values)
         with numpy.errstate(all="ignore"):
             numpy.pad(numpy.empty((0,) * a.ndim, a.dtype), 0, constant_values=given)
     return values

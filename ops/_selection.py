@@ -68,9 +68,9 @@ def take(
     a, axis = with_axis("take", a if a.ndim else ravel(a), axis)
     result = a[along(axis, _positions("take", indices, a, a.shape[axis], mode))]
     if out is not None:
-        # NumPy reads `out` into the dtype of `a`, and casts it back afterwards.
-        check_cast("take", writable("take", out, result).dtype, a.dtype, "safe")
-        return deliver("take", result, out, "unsafe")
+        # NumPy also takes any `out` that it can read into the dtype of `a`, and casts back.
+        is_narrower = numpy.can_cast(writable("take", out, result).dtype, a.dtype)
+        return deliver("take", result, out, "unsafe" if is_narrower else "same_kind")
     # Indexing may give a view, or put the indexed axis outermost in memory.
     return result if result.base is None and result.layout.contiguous else copy(result, "C")
 

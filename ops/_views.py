@@ -238,9 +238,16 @@ def view(x: Tensor, dtype: Any = None) -> Tensor:
 
 
 def as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Any,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+    *,
+    check_bounds: bool | None = None,
 ) -> Tensor:
-    """A view with any shape and strides, in bytes, that stays within the base."""
+    """A view with any shape and strides, in bytes, that stays within the base. That is checked
+    whatever `check_bounds` says."""
     x = as_tensor(x)
     if strides is None and not x.layout.contiguous:
         strides = x.strides

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
 from ops import _contractions, _decompositions, _diagonals, _eigen, _lapack, _views
@@ -240,7 +241,7 @@ def _chained(factors: list[Tensor], cheapest: Any, start: int, stop: int, out: A
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     x1, x2 = as_tensors((x1, x2))
-    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+    if any(not x.ndim or x.shape[normalize_axis_index(axis, x.ndim)] != 3 for x in (x1, x2)):
         raise ValueError(f"cross: needs vectors of 3 elements, got shapes {x1.shape}, {x2.shape}")
     return _contractions.cross(x1, x2, axis=axis)
 

@@ -54,6 +54,8 @@ REFUSED = [
     Entry(".*reduceat", "indices=", "multiple values"),
     # NumPy gives something for these only because it does not look.
     Entry("indices|tile", "-1", "negative"),
+    Entry("select", "300", "out of bounds for int8"),
+    Entry("linalg.cross", "None", "NoneType"),
     Entry("put", r"v\[1\]", "cannot write to a scalar"),
     Entry(f".*cum(sum|prod)|nanmedian|{_RANKS}", "extra", "out has shape"),
 ]
@@ -63,6 +65,7 @@ ACCEPTED = [
     Entry(".*", "dtype=None", "both 'signature' and 'dtype'"),
     Entry("astype", "list", "Input should be a NumPy array"),
     Entry("require", "'X'", "KeyError"),
+    Entry("(ndarray.)?(take|compress)", "output", "according to the rule 'safe'"),
     Entry("negative.at", "None", "second operand"),
     Entry("clip", "=None|, None", "forbidden|missing 1 required"),
     Entry("(ndarray.|nan)?(sum|prod)|.*reduce", "None", "identity"),
