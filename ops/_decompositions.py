@@ -32,7 +32,8 @@ def _by_qr(grad: Tensors, out: Tensors) -> Any:
     (q, r), rows = out, out[0].shape[-2]
     # A real basis has no choice of its last column, so that of a square need not be independent.
     count = min(r.shape[-1], rows if q.dtype.kind == "c" else max(rows - 1, 0))
-    by_r = select_where(asarray(numpy.tri(*r.shape[-2:], -1, bool), device=r.device), 0, grad[1])
+    is_below = numpy.tri(r.shape[-2], r.shape[-1], -1, bool)
+    by_r = select_where(asarray(is_below, device=r.device), 0, grad[1])
     # The columns beyond are `q` times those of `r`.
     beyond, by_beyond = r[..., count:], by_r[..., count:]
     by_rest = chain_product(q, by_beyond, "b")
