@@ -55,7 +55,8 @@ def test_tiers_threads_and_cuts_give_equal_bits(dtype, compile_mode):
     compile_mode("wait")
     fusers.reset_stats()
     assert results(dtype) == first
-    assert fusers.stats().compiled_launches == fusers.stats().launches > 0
+    # The sum of a few stored columns has no arithmetic to compile.
+    assert fusers.stats().compiled_launches == fusers.stats().launches - 1 > 0
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int8"])
