@@ -54,7 +54,7 @@ def products() -> None:
     print("A sum of 32 products of 512 x 8 by 8 x 512, float32")
     rng = numpy.random.default_rng(0)
     arrays = [[rng.random(shape, "f4") for _ in range(32)] for shape in ((512, 8), (8, 512))]
-    tensors = [list(map(ops.asarray, each)) for each in arrays]
+    tensors = [list(map(ops.array, each)) for each in arrays]
     compiled = fusers.jit(sum_of_products)
     steps = {
         "NumPy": lambda: sum_of_products(*arrays),
@@ -76,7 +76,7 @@ def small() -> None:
 
     print("50 operators on 100 elements, float32")
     arrays = list(numpy.random.default_rng(0).random((2, 100), "f4"))
-    tensors, on_jax = list(map(ops.asarray, arrays)), list(map(jax.numpy.asarray, arrays))
+    tensors, on_jax = list(map(ops.array, arrays)), list(map(jax.numpy.asarray, arrays))
     compiled = fusers.jit(functools.partial(fifty_operators, numpy))
     by_jax = jax.jit(functools.partial(fifty_operators, jax.numpy))
     steps = {
@@ -112,7 +112,7 @@ def _cell_in(namespace: Any) -> Callable[..., Any]:
 
 
 def with_ops(decorate: Callable[..., Any]) -> Step:
-    p, codes, rates = char_lstm.make_parameters(LETTERS), ops.asarray(_batch()), _rates()
+    p, codes, rates = char_lstm.make_parameters(LETTERS), ops.array(_batch()), _rates()
     moments = {name: (ops.zeros_like(x), ops.zeros_like(x)) for name, x in p.items()}
 
     @decorate
@@ -128,7 +128,7 @@ def with_ops(decorate: Callable[..., Any]) -> Step:
                 x.grad = None
         return loss.detach()
 
-    return lambda: float(step(codes, ops.asarray(next(rates), "float32")))
+    return lambda: float(step(codes, ops.array(next(rates), "float32")))
 
 
 def with_torch() -> Step:

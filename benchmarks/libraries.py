@@ -119,9 +119,9 @@ def with_ops(workload: Workload, arrays: list[Any]) -> Step:
     from dispatch.autograd import gradients
     from dispatch.memory import empty_pool
 
-    tensors = [ops.asarray(each, requires_grad=workload.backward) for each in arrays]
+    tensors = [ops.array(each, requires_grad=workload.backward) for each in arrays]
     seeds = (
-        [ops.asarray(k) for k in _seeds(workload.function(_NUMPY, *arrays))]
+        [ops.array(k) for k in _seeds(workload.function(_NUMPY, *arrays))]
         if workload.backward
         else []
     )

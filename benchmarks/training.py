@@ -23,7 +23,7 @@ LETTERS = 103
 
 
 def with_ops(batch: numpy.ndarray) -> Callable[[], float]:
-    optimiser, codes = char_lstm.Adam(char_lstm.make_parameters(LETTERS)), ops.asarray(batch)
+    optimiser, codes = char_lstm.Adam(char_lstm.make_parameters(LETTERS)), ops.array(batch)
     return lambda: char_lstm.train_step(optimiser, codes[:-1], codes[1:])
 
 

@@ -26,8 +26,7 @@ def anchor_of(tensor: Tensor) -> Tensor:
 
 
 def _is_shared(root: Tensor) -> bool:
-    buffer = value_of(root).buffer
-    return buffer is not None and buffer.shared
+    return value_of(root).is_shared
 
 
 def home_of(tensor: Tensor) -> int:

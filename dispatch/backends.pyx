@@ -3,7 +3,8 @@
 from cpython.object cimport PyObject
 
 from dispatch.binding cimport ANY
-from dispatch.dtypes cimport enter_isolated, enter_quiet, is_number, leave_quiet
+from dispatch.dtypes cimport is_number
+from dispatch.errstate cimport enter_isolated, enter_quiet, leave_quiet
 from dispatch.kernels cimport PythonKernel
 from dispatch.layout cimport Layout, Region, same_layout, same_shape
 from dispatch.links cimport linked
@@ -278,7 +279,7 @@ cdef Tensor located(
     cdef Tensor source = <Tensor>args[0]
     if not hasattr(array, "strides") or isinstance(array, Tensor) or hasattr(array, "mask"):
         raise TypeError(f"its kernel returned a {type(array).__name__} where the schema has a view")
-    cdef Layout layout = Layout(array.shape, array.dtype, array.strides)
+    cdef Layout layout = Layout(array.shape, array.dtype.newbyteorder("="), array.strides)
     interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
     cdef Py_ssize_t offset = interface["data"][0] - memory.address
     if layout.size == 0 or (

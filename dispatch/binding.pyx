@@ -8,9 +8,10 @@ cimport numpy as cnp
 
 from dispatch.dtypes cimport DTYPE_COUNT, code_of, dtypes, is_number
 from dispatch.layout cimport Layout, Region
+from dispatch.sharing cimport share_array
 from dispatch.state cimport BACKENDS, CPU, CUDA
 from dispatch.storage cimport Device, cpu, get_device
-from dispatch.tensor cimport Tensor, from_array, keys_of, share_array
+from dispatch.tensor cimport Tensor, from_array, keys_of
 
 import numbers
 from operator import index
@@ -18,6 +19,7 @@ from operator import index
 import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from dispatch.dtypes import Unholdable
 from dispatch.schema import REQUIRED
 
 cnp.import_array()
@@ -207,7 +209,7 @@ cdef class Binder:
             if not isinstance(item, cnp.ndarray):
                 return from_array(item, device, False)
             # An array is read or copied before the call returns; a view would go on reading it.
-            return from_array(item, cpu, not self.keeps_operands)
+            return share_array(item) if self.keeps_operands else from_array(item, cpu, True)
         if kind == INDEX:
             return tuple([
                 from_array(entry, device, True) if isinstance(entry, cnp.ndarray) else entry
@@ -248,4 +250,5 @@ cdef list devices_in(tuple args):
 
 
 cdef object mismatch(object argument, object given):
-    return TypeError(f"the argument '{argument}' cannot be a {type(given).__name__}")
+    kind = Unholdable if given is None and argument.type == "Tensor" else TypeError
+    return kind(f"the argument '{argument}' cannot be a {type(given).__name__}")

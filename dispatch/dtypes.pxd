@@ -7,11 +7,10 @@ cdef Py_ssize_t itemsizes[14]
 cdef tuple dtypes
 
 cpdef int code_of(object dtype) except -1
+cdef int native_code(object descr) noexcept
+cdef object unholdable(object dtype)
 cdef int pack(object number, int code, char* target) except -1
 cdef object unpack(const char* source, int code)
-cdef object enter_quiet()
-cdef object enter_isolated()
-cdef int leave_quiet(object token) except -1
 
 
 cdef inline bint is_number(object value) noexcept:

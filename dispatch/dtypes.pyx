@@ -3,20 +3,13 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
-import contextvars
+from dispatch.errstate cimport enter_quiet, leave_quiet
 
 import numpy
-
-from dispatch.numpy_memory import use_pool
 
 cnp.import_array()
 
 cdef extern from "Python.h":
-    object PyContextVar_Set(object variable, object value)
-    int PyContextVar_Reset(object variable, object token) except -1
-    bint PyContext_CheckExact(object candidate)
-    int PyContext_Enter(object context) except -1
-    int PyContext_Exit(object context) except -1
     long long PyLong_AsLongLongAndOverflow(object number, int* overflow) except? -1
 
 cdef extern from "numpy/arrayobject.h":
@@ -38,56 +31,30 @@ for _code, _dtype in enumerate(dtypes):
             codes_by_number[numpy.dtype(_char).num] = _code
 
 
+class Unholdable(TypeError):
+    """Data that no tensor can hold. A function of NumPy's namespace leaves the call to NumPy."""
+
+
 cpdef int code_of(object dtype) except -1:
-    """The code of a dtype-like, whatever its byte order."""
+    """The code of a dtype-like."""
     cdef cnp.dtype descr = dtype if isinstance(dtype, cnp.dtype) else numpy.dtype(dtype)
-    if 0 <= descr.type_num < 32 and codes_by_number[descr.type_num] >= 0:
-        return codes_by_number[descr.type_num]
-    raise TypeError(
-        f"dtype {descr} ({(<object>descr).type.__name__}) is not supported; tensors hold bool, "
-        "integers, float16/32/64 and complex64/128"
+    cdef int code = native_code(descr)
+    if code < 0 or not cnp.PyArray_ISNBO(descr.byteorder):
+        raise unholdable(descr)
+    return code
+
+
+cdef int native_code(object descr) noexcept:
+    """The code that a dtype would have in the machine's byte order, or -1."""
+    cdef int number = (<cnp.dtype>descr).type_num
+    return codes_by_number[number] if 0 <= number < 32 else -1
+
+
+cdef object unholdable(object dtype):
+    return Unholdable(
+        f"dtype {dtype} ({dtype.type.__name__}) is not supported; tensors hold bool, integers, "
+        "float16/32/64 and complex64/128, in the machine's byte order"
     )
-
-
-def _quiet_setting():
-    """NumPy's context variable for `errstate`, and its value with every warning off."""
-    with numpy.errstate(all="ignore"):
-        (setting,) = contextvars.copy_context().items()
-    return setting
-
-
-# Setting the variable directly costs a tenth of entering numpy.errstate.
-cdef object errstate_variable, errstate_ignore
-errstate_variable, errstate_ignore = contextvars.Context().run(_quiet_setting)
-
-
-cdef list quiet_contexts = []
-
-
-cdef object enter_quiet():
-    """Turn NumPy's floating-point warnings off. The result is for `leave_quiet`."""
-    return PyContextVar_Set(errstate_variable, errstate_ignore)
-
-
-cdef object enter_isolated():
-    """A quicker `enter_quiet`, for code that needs none of the caller's context variables.
-    NumPy then also allocates from the pool."""
-    if quiet_contexts:
-        context = quiet_contexts.pop()
-    else:
-        context = contextvars.Context()
-        context.run(errstate_variable.set, errstate_ignore)
-        context.run(use_pool)
-    PyContext_Enter(context)
-    return context
-
-
-cdef int leave_quiet(object token) except -1:
-    if not PyContext_CheckExact(token):
-        return PyContextVar_Reset(errstate_variable, token)
-    PyContext_Exit(token)
-    quiet_contexts.append(token)
-    return 0
 
 
 cdef int pack(object number, int code, char* target) except -1:

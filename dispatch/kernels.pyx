@@ -10,6 +10,7 @@ from dispatch.results cimport (
     split_results,
     unseen_copy,
 )
+from dispatch.scalars cimport boxed, scalar_code
 from dispatch.state cimport (
     AUTOGRAD,
     BUILT_IN,
@@ -68,6 +69,8 @@ cdef class PythonKernel(Kernel):
 
 
 cdef Tensor tensor_in(object result):
+    if scalar_code(result) >= 0:
+        return boxed(result)
     if not isinstance(result, Tensor):
         raise TypeError(
             f"its kernel returned a {type(result).__name__} where the schema has a Tensor; "

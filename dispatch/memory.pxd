@@ -8,7 +8,11 @@ cdef class Buffer:
     cdef char* data
     cdef readonly Py_ssize_t nbytes
     cdef readonly object owner
-    cdef readonly bint shared
+    # This may outlast the sharing. `storage.is_shared` brings it up to date: see loans.pyx.
+    cdef bint shared
+    # Whether `owner` is a NumPy array that others may still hold, and how many loans are out.
+    cdef bint is_borrowed
+    cdef Py_ssize_t loans
     cdef char* block
     cdef int size_class
     # The values stored here, as a list of borrowed pointers that storage.pyx keeps.

@@ -3,7 +3,6 @@ from typing import Any
 class Buffer:
     nbytes: int
     owner: Any
-    shared: bool
     address: int
 
 def foreign_buffer(owner: object, address: int, nbytes: int, shared: bool) -> Buffer: ...

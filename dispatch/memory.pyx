@@ -185,7 +185,8 @@ cpdef Buffer foreign_buffer(object owner, size_t address, Py_ssize_t nbytes, bin
     buffer.owner = owner
     buffer.data = <char*>address
     buffer.nbytes = nbytes
-    buffer.shared = shared
+    # Nothing tells when such sharing ends, so it is a loan that never comes back.
+    buffer.shared = buffer.loans = shared
     return buffer
 
 

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from dispatch.scalars cimport returned_to_user
 from dispatch.state cimport (
     AUTOGRAD,
     FUNCTIONALIZE,
@@ -96,7 +97,7 @@ cdef class Operator:
         except TypeError as error:
             blame(error, self.name)
             raise
-        return self.call(args)
+        return returned_to_user(self.call(args))
 
     def redispatch(self, keys, /, *args, **kwargs):
         """Hand a call on to the highest of `keys`, ignoring the include and exclude sets."""

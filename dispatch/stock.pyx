@@ -2,7 +2,7 @@
 
 from dispatch.backends cimport memory_of
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_shape
-from dispatch.memory cimport Buffer
+from dispatch.loans cimport lent
 from dispatch.operators cimport Kernel, backend_kernel, unobserved
 from dispatch.pointwise cimport result_layout
 from dispatch.races cimport commit
@@ -168,13 +168,9 @@ cdef class Scatter(Stock):
                 ready(current(<Tensor>arg).value)
         own(base)
         commit(base)
-        cdef Buffer buffer = base.value.buffer
-        cdef bint was_shared = buffer.shared
-        buffer.shared = True
-        try:
-            backend_kernel(self.mutator, keys).call(self.mutator, keys, args)
-        finally:
-            buffer.shared = was_shared
+        stand_in = lent(base.value.buffer, None, False)
+        backend_kernel(self.mutator, keys).call(self.mutator, keys, args)
+        del stand_in
         return 0
 
 

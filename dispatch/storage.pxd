@@ -2,6 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout, Region
+from dispatch.loans cimport stays_shared
 from dispatch.memory cimport Buffer
 from dispatch.state cimport Keys
 
@@ -72,4 +73,4 @@ cdef inline Value ready(Value value):
 
 
 cdef inline bint is_shared(Value value) noexcept:
-    return value.buffer is not None and value.buffer.shared
+    return value.buffer is not None and value.buffer.shared and stays_shared(value.buffer)

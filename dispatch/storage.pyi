@@ -13,6 +13,7 @@ class Value:
     work: object
     tag: Any
     address: int
+    is_shared: bool
     def set_tag(self, tag: object) -> None: ...
 
 class Device:

@@ -13,7 +13,8 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memmove
 
-from dispatch.dtypes cimport code_of, dtypes, enter_isolated, leave_quiet
+from dispatch.dtypes cimport dtypes, native_code, unholdable
+from dispatch.errstate cimport enter_isolated, leave_quiet
 from dispatch.layout cimport MAX_RANK, blank, same_layout, scalar_layouts, translate
 from dispatch.memory cimport foreign_buffer, host_buffer
 from dispatch.state cimport CPU, META
@@ -63,6 +64,11 @@ cdef class Value:
     @property
     def address(self):
         return <uintptr_t>self.data
+
+    @property
+    def is_shared(self):
+        """Whether someone outside can read or write its memory."""
+        return is_shared(self)
 
     def set_tag(self, tag):
         """Leave a tracer's note on this value, which lives no longer than the value does."""
@@ -165,7 +171,7 @@ cdef class Host(Device):
             return
         if (
             into.ndim == 1 and layout.ndim <= 1 and into.code == layout.code and into.itemsize == 8
-            and target.buffer is not source.buffer and not source.buffer.shared
+            and target.buffer is not source.buffer and not is_shared(source)
         ):
             step = layout.steps[0] if layout.size > 1 else 0
             for index in range(into.size):
@@ -229,7 +235,9 @@ cdef bint holds_memory_alone(cnp.ndarray array, Py_ssize_t nbytes) noexcept:
 
 
 cdef Layout layout_of(cnp.ndarray array):
-    cdef int axis, code = code_of(array.descr)
+    cdef int axis, code = native_code(array.descr)
+    if code < 0:
+        raise unholdable(array.descr)
     if array.ndim == 0:
         return <Layout>scalar_layouts[code]
     cdef Layout layout = blank(array.ndim, code)
@@ -247,7 +255,8 @@ def borrow(cnp.ndarray array not None):
         return None
     layout.extent(&low, &high)
     cdef Value value = unfilled(cpu, layout)
-    value.attach(foreign_buffer(array, <size_t>(array.data + low), high - low, True), array.data)
+    value.attach(foreign_buffer(array, <size_t>(array.data + low), high - low, False), array.data)
+    value.buffer.shared = value.buffer.is_borrowed = True
     return value
 
 
@@ -376,7 +385,7 @@ cdef Value select(Value value, Region region):
             view.finish()
         else:
             value, offset = copied(value, region.base), region.offset
-    if view.ndim == 0 and value.device is cpu and not value.buffer.shared:
+    if view.ndim == 0 and value.device is cpu and not is_shared(value):
         # One element must not keep a large buffer alive.
         result = allocate(cpu, view)
         memcpy(result.data, value.data + offset, view.itemsize)
@@ -435,7 +444,7 @@ cdef bint is_alone(Value value) noexcept:
     """Whether the value fills a private buffer that no other value or array refers to."""
     return (
         references(<PyObject*>value.buffer) == 1
-        and not value.buffer.shared
+        and not is_shared(value)
         and value.layout.dense
         and value.layout.size * value.layout.itemsize == value.buffer.nbytes
     )
@@ -448,7 +457,7 @@ cdef int claim(Value value, Py_ssize_t holders) except -1:
     cdef PyObject* other
     cdef Py_ssize_t moving = 0
     cdef bint pending = False
-    if value.buffer.shared or references(<PyObject*>value) == holders and is_alone(value):
+    if is_shared(value) or references(<PyObject*>value) == holders and is_alone(value):
         return True
     if references(<PyObject*>value) - value.readers > holders:
         return False

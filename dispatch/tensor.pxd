@@ -59,7 +59,7 @@ cpdef Tensor wrap(Value value, Layout layout=*, bint scalar=*)
 cpdef Tensor snapshot(Tensor tensor)
 cpdef Tensor from_number(object number, int code, Device device)
 cpdef Tensor from_array(object data, Device device, bint borrowed)
-cpdef Tensor share_array(object array)
+cpdef int refuse_subclass(object data) except -1
 cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset)
 cpdef Region region_of(Tensor tensor)
 cpdef object read(Tensor tensor)

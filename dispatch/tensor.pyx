@@ -12,16 +12,17 @@ from cpython.object cimport PyObject
 from dispatch.dtypes cimport FLOAT16, dtypes, pack
 from dispatch.layout cimport MAX_RANK, make_region, same_layout, scalar_layouts
 from dispatch.state cimport AUTOGRAD, is_excluded
-from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready, window
+from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready
 from dispatch.watch cimport notice, stamp, watching
-
-import sys
 
 import numpy
 
+from dispatch.dtypes import Unholdable
 from dispatch.storage import borrow
 
 cnp.import_array()
+
+cdef tuple PLAIN_ARRAYS = (numpy.ndarray, numpy.memmap)
 
 cdef extern from "Python.h":
     void PyObject_GC_Track(void* item) noexcept
@@ -137,7 +138,7 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
     """A tensor from anything NumPy can read. If `borrowed`, it may share an array's memory."""
     cdef Value value = None
     if not cnp.PyArray_CheckExact(data):
-        refuse_mask(data)
+        refuse_subclass(data)
         if not isinstance(data, (list, tuple)):
             data = numpy.asarray(data)
         else:
@@ -152,6 +153,15 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
     return wrap(device.adopt(data, False) if value is None else value)
 
 
+cpdef int refuse_subclass(object data) except -1:
+    """Masks, matrices and units mean more than their elements. A memory map does not."""
+    if cnp.PyArray_Check(data) and type(data) not in PLAIN_ARRAYS:
+        raise Unholdable(
+            f"a {type(data).__name__} is not supported; pass numpy.asarray(x) for its bare elements"
+        )
+    return 0
+
+
 cdef bint holds_gradient(object items, int depth) except -1:
     if depth == 0:
         raise ValueError(f"a tensor has at most {MAX_RANK} dimensions; this list is nested deeper")
@@ -162,50 +172,6 @@ cdef bint holds_gradient(object items, int depth) except -1:
         elif isinstance(item, (list, tuple)) and holds_gradient(item, depth - 1):
             return True
     return False
-
-
-def share(Value value not None, bint writable):
-    """A tensor that stays on the memory of a shared value, with the same strides."""
-    cdef Layout layout = value.layout
-    cdef Py_ssize_t low, high
-    cdef Tensor tensor
-    if layout.dense:
-        tensor = wrap(value, layout)
-    else:
-        layout.extent(&low, &high)
-        if (high - low) % layout.itemsize:
-            raise ValueError(f"cannot share memory laid out as {layout}; copy it")
-        span = Layout(((high - low) // layout.itemsize,), layout.dtype)
-        tensor = wrap(window(value, span, low), span)
-        tensor.readonly = not writable
-        tensor = make_view(tensor, layout, -low)
-    tensor.readonly = not writable
-    return tensor
-
-
-cpdef Tensor share_array(object array):
-    """A tensor on the memory of a NumPy array."""
-    refuse_mask(array)
-    value = borrow(array)
-    if value is None:
-        raise ValueError("cannot share an unaligned or byte-swapped array; copy it")
-    return share(value, array.flags.writeable)
-
-
-cdef int refuse_mask(object data) except -1:
-    masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(data, masked.MaskedArray):
-        raise TypeError("a MaskedArray is not supported: pass its .filled() or .compressed()")
-    return 0
-
-
-def lend(Tensor tensor not None):
-    """The tensor's memory as an array that stays its alias, in both directions, from now on."""
-    cdef Tensor base = base_of(tensor)
-    notice("lending", tensor, None)
-    own(base)
-    base.value.buffer.shared = True
-    return base.place.export(window(base.value, tensor.layout, tensor.offset), not tensor.readonly)
 
 
 cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset):
@@ -336,7 +302,7 @@ cpdef object read(Tensor tensor):
     """The elements as a read-only NumPy array that no later write changes."""
     cdef Value value = ready(observed(tensor))
     cdef Py_ssize_t nbytes = value.layout.size * value.layout.itemsize
-    if value.buffer.shared:
+    if is_shared(value):
         value = copied(value, tensor.layout.compact())
     elif value.device is cpu and 2 * nbytes < value.buffer.nbytes:
         # An exported array cannot move, so a small one would make the next write copy the base.

@@ -1,7 +1,9 @@
 """What every key needs to know about a mutating call, and the InplaceOrView key."""
 
+from dispatch.dtypes cimport FLOAT16
 from dispatch.operators cimport Kernel
 from dispatch.state cimport AUTOGRAD, Keys, is_excluded
+from dispatch.storage cimport is_shared
 from dispatch.tensor cimport forget_views, needs_gradient
 
 import numpy
@@ -85,7 +87,10 @@ cdef int check_gradient(Tensor target) except -1:
     while base.parent is not None:
         follows = follows and base.follows_gradient
         base = base.parent
-    if not needs_gradient(base) or is_excluded(AUTOGRAD):
+    if not needs_gradient(base):
+        return 0
+    if is_excluded(AUTOGRAD):
+        base.node.note_write()
         return 0
     if base.node.is_leaf:
         raise RuntimeError(
@@ -97,6 +102,20 @@ cdef int check_gradient(Tensor target) except -1:
             "cannot write with gradients on through a view that has none (it was made under "
             "no_grad, or has another dtype) of a base that has one; make the view again, or "
             "write under ops.no_grad()"
+        )
+    return 0
+
+
+cdef int check_private(Tensor target) except -1:
+    """For a write that has a gradient. Whoever else holds the memory could not keep that."""
+    while target.parent is not None:
+        target = target.parent
+    if target.layout.code >= FLOAT16 and is_shared(target.value):
+        from dispatch.autograd.escapes import lost_gradient
+
+        raise lost_gradient(
+            "writing to memory that is shared with an array would lose the gradient; write to a "
+            "tensor of its own, as from ops.array(x) or ops.zeros"
         )
     return 0
 
@@ -118,8 +137,12 @@ cdef class InplaceOrView(Kernel):
         if op.written == 1 and isinstance(args[0], Tensor):
             check_writable(<Tensor>args[0])
             check_gradient(<Tensor>args[0])
+            if keys & AUTOGRAD:
+                check_private(<Tensor>args[0])
         else:
             for target in written_tensors(op, args):
                 check_writable(<Tensor>target)
                 check_gradient(<Tensor>target)
+                if keys & AUTOGRAD:
+                    check_private(<Tensor>target)
         return op.dispatch(keys, args)

@@ -36,7 +36,7 @@ def misfit(guess: Any, observed: Any, steps: int) -> Any:
 
 
 def recover(observed: numpy.ndarray, steps: int, iterations: int = 150) -> numpy.ndarray:
-    target = np.asarray(observed)
+    target = np.array(observed)
 
     def objective(flat: numpy.ndarray) -> tuple[float, numpy.ndarray]:
         value, gradient = np.value_and_grad(misfit)(flat.reshape(target.shape), target, steps)

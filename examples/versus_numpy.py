@@ -56,7 +56,7 @@ def main() -> None:
     print(f"\n{'program':36}{'NumPy':>10}{'ops':>10}{'speed-up':>10}")
     for name, program, shape, dtype in PROGRAMS:
         data = numpy.random.default_rng(0).standard_normal(shape, dtype)
-        tensor = ops.asarray(data)
+        tensor = ops.array(data)
         best_milliseconds(program, ops, tensor)
         fusers.wait_for_compiles()
         tolerance = 1e-5 if dtype == "float32" else 1e-10

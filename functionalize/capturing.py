@@ -13,6 +13,7 @@ from dispatch.autograd.node import Node as BackwardNode
 from dispatch.autograd.node import edge_of, make_leaf, zeros
 from dispatch.graph import Graph, Var
 from dispatch.operators import ROLES
+from dispatch.scalars import as_numbers, boxed, is_own_scalar
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, from_array, snapshot, value_of
 from functionalize import handles
@@ -77,6 +78,8 @@ def _flatten(args: tuple[Any, ...]) -> tuple[list[Any], trees.Structure, Argumen
     for leaf in leaves:
         if isinstance(leaf, numpy.ndarray):
             copies[id(leaf)] = from_array(leaf, host, False)
+        elif is_own_scalar(leaf):
+            copies[id(leaf)] = boxed(leaf)
         elif isinstance(leaf, Tensor) and handles.is_linked(leaf):
             copies[id(leaf)] = snapshot(leaf)
     leaves = [copies.get(id(leaf), leaf) for leaf in leaves]
@@ -159,7 +162,7 @@ class Captured(Graph):
             inputs[owner] if view is None else handles.new_view(inputs[owner], view)
             for owner, view in self._members
         ]
-        result = self._result(rebuilt(self._returned, (tensors, inputs, fresh)))
+        result = self._result(map(as_numbers, rebuilt(self._returned, (tensors, inputs, fresh))))
         new = iter(tensors)
         return result, structure([next(new) if isinstance(x, Tensor) else x for x in leaves])
 

@@ -20,6 +20,7 @@ from dispatch.state cimport (
     AUTOGRAD,
     BACKENDS,
     BUILT_IN,
+    CPU,
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
     FUSION,
@@ -212,6 +213,23 @@ cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
         scheduler.unlock()
 
 
+cdef Writer writer = NULL
+
+
+cdef void set_writer(Writer chosen) noexcept:
+    global writer
+    writer = chosen
+
+
+cdef inline bint wrote_through(Keys keys, Tensor target, Operator op, tuple args) except -1:
+    """Shared memory cannot be replaced, so the Fusion key may store into it, if nobody can tell."""
+    cdef Tensor base = base_of(target)
+    return (
+        keys == FUSION | CPU and writer != NULL and base.link is None and is_shared(base.value)
+        and unobserved(roles.scatter, keys) and unobserved(op, keys) and writer(target, op, args)
+    )
+
+
 cdef int assign(Keys keys, Tensor target, Tensor source) except -1:
     """`target[...] = source`, with the keys below Functionalize."""
     cdef Tensor base = base_of(target)
@@ -259,7 +277,10 @@ cdef int write_one(Keys keys, Operator op, Tensor target, tuple args) except -1:
         base = base_of(target)
         rest = [apart_from(base, arg) for arg in refresh(keys, args[1:])]
         return scatter(keys, op.scatter, base, (base, region_of(target), *rest))
-    result = op.pure.dispatch(keys, refresh(keys, pure_arguments(op, args)))
+    args = refresh(keys, pure_arguments(op, args))
+    if wrote_through(keys, target, op.pure, args):
+        return 0
+    result = op.pure.dispatch(keys, args)
     check_result(target.layout, result.layout)
     if result.place is not target.place:
         raise ValueError(f"the result is on {result.place}, the target on {target.place}")

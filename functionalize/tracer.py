@@ -70,7 +70,7 @@ class _Key:
 
 
 def is_shared(value: Value) -> bool:
-    return value.buffer is not None and value.buffer.shared
+    return value.is_shared
 
 
 def _tensors_in(args: tuple[Any, ...]) -> Iterator[Tensor]:

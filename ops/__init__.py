@@ -8,6 +8,7 @@ NumPy's is served by `ops._namespace`.
 
 import typing as _typing
 
+import numpy as _numpy
 from numpy import (
     bool,
     bool_,
@@ -36,6 +37,7 @@ from numpy import (
 import functionalize  # noqa: F401
 import fusers  # noqa: F401
 from dispatch.autograd import (
+    LostGradientError,
     checkpoint,
     enable_grad,
     grad,
@@ -57,8 +59,10 @@ from ops import (
     _methods,  # noqa: F401
     _pickling,  # noqa: F401
     _products,
+    _public,
     _reductions,
     _routines,  # noqa: F401
+    _scalars,  # noqa: F401
     _views,
 )
 from ops._activations import *
@@ -78,7 +82,7 @@ __all__ = [
     "is_grad_enabled", "nan", "newaxis", "no_grad", "pi", "uint8", "uint16", "uint32", "uint64",
     "value_and_grad",
 ]  # fmt: skip
-__all__ += ["checkpoint", "gradcheck"]
+_NO_ARRAYS = {*__all__}
 __all__ += _activations.__all__
 __all__ += _convert.__all__
 __all__ += _creation.__all__
@@ -88,6 +92,8 @@ __all__ += _joining.__all__
 __all__ += _products.__all__
 __all__ += _reductions.__all__
 __all__ += _views.__all__
+_public.publish(globals(), {*__all__} - _NO_ARRAYS, _numpy)
+__all__ += ["LostGradientError", "checkpoint", "gradcheck"]
 
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _EAGER = globals().pop("__all__")

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 import ops
-from dispatch.tensor import freeze, is_readonly, read
+from dispatch.autograd.escapes import note_read
+from dispatch.tensor import freeze, is_readonly
 from dispatch.watch import watcher
-from ops import _exchange, _protocols
+from ops import _exchange
 from ops._convert import is_fortran
 from ops._creation import as_shape
 from ops._fallback import run_in_numpy
 from ops._flat import flatiter
 from ops._inspection import API_VERSIONS
+from ops._public import door
 from ops._selection import put
 from ops._tensor import Tensor
 
@@ -56,7 +59,9 @@ class Flags:
         return "".join(f"  {name} : {self[name]}\n" for name in self._NAMES)
 
 
-def _setflags(x: Tensor, write: bool | None = None) -> None:
+def _setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    if uic or (align is not None and not align):
+        raise ValueError("setflags: a tensor is always aligned, and is no copy to write back")
     if write and is_readonly(x):
         raise ValueError("setflags: a read-only tensor stays so; write to a .copy()")
     if write is not None and not write:
@@ -66,11 +71,17 @@ def _setflags(x: Tensor, write: bool | None = None) -> None:
 
 
 def _sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
-    x[...] = ops.sort(x, int(axis), *args, **options)
+    x[...] = ops.sort(x, operator.index(axis), *args, **options)
+
+
+def _partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    x[...] = ops.partition(x, kth, operator.index(axis), *args, **options)
 
 
 def _resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
     shape = as_shape(shape[0] if len(shape) == 1 else shape)
+    if shape == x.shape:
+        return
     if math.prod(shape) != x.size or not x.layout.contiguous:
         raise ValueError(
             "resize: a tensor cannot change its size in place; use ops.resize or ops.pad"
@@ -89,9 +100,11 @@ def _in_numpy(name: str, writes: bool = False) -> Callable[..., Any]:
             return getattr(array, name)(*args, **options)
 
         call.__name__ = name
+        if name in ("dumps", "tobytes"):
+            note_read(x, "pickle" if name == "dumps" else "read")
         return run_in_numpy(call, (x, *args), options, writes)
 
-    return method
+    return door(method, None, "ops", f"Tensor.{name}", takes_any=True)
 
 
 def _as_number(name: str) -> Callable[..., Any]:
@@ -100,7 +113,9 @@ def _as_number(name: str) -> Callable[..., Any]:
     def method(x: Tensor) -> Any:
         if x.ndim or x.dtype.kind == "c":
             raise TypeError(f"{name}: needs a real scalar, got {x.dtype} of shape {x.shape}")
-        return getattr(float(x) if name == "is_integer" else x.item(), name)()
+        if name == "as_integer_ratio":
+            note_read(x)
+        return getattr(float(x.item()) if name == "is_integer" else x.item(), name)()
 
     return method
 
@@ -116,18 +131,18 @@ def _namespace(x: Tensor, /, *, api_version: str | None = None) -> Any:
 
 
 ATTRIBUTES: dict[str, Any] = {
-    "__array_function__": _protocols.array_function,
+    "__array_interface__": property(_exchange.array_interface),
     "__array_namespace__": _namespace,
-    "__array_ufunc__": _protocols.array_ufunc,
     "__dlpack__": _exchange.to_dlpack,
     "__dlpack_device__": _exchange.dlpack_device,
     "__round__": _round,
     "byteswap": _byteswap,
     "compress": lambda x, condition, *args, **options: ops.compress(condition, x, *args, **options),
-    "ctypes": property(lambda x: _exchange.lent(x).ctypes),
-    "data": property(lambda x: read(x).data),
+    "ctypes": property(lambda x: _exchange.pinned(x).ctypes),
+    "data": property(memoryview),
     "flags": property(Flags),
     "flat": property(flatiter, lambda x, values: flatiter(x).__setitem__(..., values)),
+    "partition": _partition,
     "put": lambda x, indices, values, mode="raise": put(x, indices, values, mode),
     "resize": _resize,
     "setflags": _setflags,
@@ -150,11 +165,10 @@ for _name in (
     "dump",
     "dumps",
     "getfield",
-    "partition",
     "setfield",
     "tobytes",
     "tofile",
 ):
-    ATTRIBUTES[_name] = _in_numpy(_name, writes=_name in ("partition", "setfield"))
+    ATTRIBUTES[_name] = _in_numpy(_name, writes=_name == "setfield")
 for _name in ("__ceil__", "__floor__", "__trunc__", "as_integer_ratio", "bit_count", "is_integer"):
     ATTRIBUTES[_name] = _as_number(_name)

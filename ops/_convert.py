@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import deque
 from typing import Any
 
 import numpy
@@ -10,9 +11,11 @@ import numpy
 from dispatch import DispatchKey, Layout, Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut, make_leaf
-from dispatch.dtypes import DTYPES, code_of
+from dispatch.dtypes import DTYPES, Unholdable, code_of
+from dispatch.scalars import boxed
+from dispatch.sharing import is_holdable, share_array
 from dispatch.storage import get_device
-from dispatch.tensor import device_of, from_array, is_scalar, share_array, wrap
+from dispatch.tensor import device_of, freeze, from_array, is_scalar, refuse_subclass, wrap
 from ops import _quick
 from ops._library import define, library
 from ops._tensor import Tensor
@@ -20,7 +23,9 @@ from ops._tensor import Tensor
 __all__ = ["array", "asarray", "astype", "copy"]
 
 ARRAYS = (Tensor, numpy.ndarray)
-_SEQUENCES = (list, tuple)
+_SEQUENCES = (list, tuple, deque)
+_HOST = get_device(None)
+_MOST_DIMENSIONS = 64
 _array_without_warnings = numpy.errstate(all="ignore")(numpy.array)
 
 convert = define(
@@ -50,11 +55,26 @@ def as_dtype(dtype: Any) -> numpy.dtype[Any]:
 
 
 def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
-    """`data` itself if it is a tensor. Anything but an array goes to the device of `like`."""
+    """`data` itself if it is a tensor, and a tensor on its memory if it is an array. Anything else
+    goes to the device of `like`."""
     if isinstance(data, Tensor):
         return data
-    device = None if like is None or type(data) is numpy.ndarray else like.device
-    return _from_data(data, None, device, None, None)
+    if isinstance(data, numpy.ndarray):
+        refuse_subclass(data)
+        # A write to a copy would be lost.
+        return share_array(data) if is_holdable(data) else freeze(from_array(data, _HOST, False))
+    if like is None or like.device == "cpu":
+        scalar: Tensor | None = boxed(data)
+        if scalar is not None:
+            return scalar
+    return _from_data(data, None, None if like is None else like.device, None, None)
+
+
+def held_tensor(holder: Any) -> Tensor | None:
+    """The tensor that a labelled array, such as xarray's, has for its data."""
+    is_holder = hasattr(holder, "__array_ufunc__") and not isinstance(holder, numpy.ndarray)
+    data = getattr(holder, "data", None) if is_holder else None
+    return data if isinstance(data, Tensor) else None
 
 
 def has_gradient(x: Any) -> bool:
@@ -162,7 +182,26 @@ def adopted(fresh: numpy.ndarray[Any, Any], device: Any = None) -> Tensor:
     return tensor
 
 
+def _from_array(
+    array: numpy.ndarray[Any, Any], dtype: Any, device: Any, order: str | None, copy: bool | None
+) -> Tensor:
+    place = get_device(device)
+    if not is_holdable(array):
+        if dtype is None and place is _HOST:
+            code_of(array.dtype)
+        if place is _HOST and not copy and dtype in (None, array.dtype):
+            # NumPy would share it.
+            return share_array(array)
+        return adopted(_array_without_warnings(array, dtype, order=order or "K"), place)  # type: ignore[call-overload]
+    is_copied = copy or (place is not _HOST and copy is None)
+    tensor = from_array(array, place, False) if is_copied else share_array(array)
+    warn_if_imaginary_is_lost(tensor, dtype or tensor.dtype)
+    return _conformed(tensor, dtype, order, device, None if is_copied else copy)
+
+
 def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
+    if isinstance(data, numpy.ndarray):
+        return _from_array(numpy.asarray(data), dtype, device, order, copy)
     if isinstance(data, _SEQUENCES) and copy is not False:
         if (
             dtype is order is None
@@ -174,49 +213,49 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
             from ops._joining import stack
 
             return _conformed(stack(data), dtype, order or "C", device, None)
-    if not isinstance(data, numpy.ndarray) and hasattr(data, "__cuda_array_interface__"):
+    elif hasattr(data, "__cuda_array_interface__"):
         from ops._cuda import from_interface
 
-        return _conformed(from_interface(data), dtype, order, device, copy is not False)
-    if copy is False:
-        shared = data if isinstance(data, numpy.ndarray) else numpy.asarray(data, copy=False)
-        return _conformed(share_array(shared), dtype, order, device, False)
-    place = get_device(device)
-    if isinstance(data, numpy.ndarray):
-        tensor = from_array(data, place, False)
-        warn_if_imaginary_is_lost(tensor, dtype or tensor.dtype)
-        return _conformed(tensor, dtype, order, None, None)
+        return _conformed(from_interface(data), dtype, order, device, copy)
+    elif type(data).__name__ == "flatiter" and isinstance(data.base, Tensor):
+        return _conformed(data.base.ravel(), dtype, order, device, copy)
+    elif (held := held_tensor(data)) is not None:
+        return _conformed(held, dtype, order, device, copy)
     make = numpy.array if dtype is None else _array_without_warnings
-    return adopted(make(data, dtype, order=order or "K"), place)  # type: ignore[call-overload]
+    array = make(data, dtype, copy=copy, order=order or "K")  # type: ignore[call-overload]
+    return _from_array(array, None, device, None, None if copy else copy)
 
 
 def asarray(
-    data: Any,
+    a: Any,
     dtype: Any = None,
+    order: str | None = None,
+    *,
     device: Any = None,
     copy: bool | None = None,
-    requires_grad: bool = False,
-    *,
-    order: str | None = None,
     like: Any = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of `data`. An array is copied unless `copy=False`, which shares its memory. A tensor
-    is returned as it is unless it must be converted. `requires_grad=True` makes a new leaf."""
-    if type(data) is Tensor and data.ndim and not (device or copy or order or requires_grad):
-        if dtype is None or data.dtype == dtype:
-            return data
-    elif device in ("C", "F", "A", "K"):
-        # NumPy's third positional argument.
-        device, order = None, device
+    """A tensor of `a`, on the same memory wherever NumPy's would be. A tensor is returned as it is
+    unless it must be converted. `requires_grad=True` makes a new leaf, with memory of its own."""
+    is_usual = type(a) is Tensor and a.ndim and not (device or copy or order or requires_grad)
+    if is_usual and (dtype is None or a.dtype == dtype):
+        return a
+    if like is not None and not isinstance(like, ARRAYS):
+        raise Unholdable(f"like= asks for a {type(like).__name__}")
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(data, Tensor):
-        warn_if_imaginary_is_lost(data, dtype or data.dtype)
-        tensor = _conformed(data, dtype, order, device, copy)
+    if isinstance(a, Tensor):
+        warn_if_imaginary_is_lost(a, dtype or a.dtype)
+        tensor = _conformed(a, dtype, order, device, copy)
         return make_leaf(cut(tensor)) if requires_grad else tensor
-    tensor = _from_data(data, dtype, device, order, copy)
-    if requires_grad and tensor.base is not None:
+    if not requires_grad:
+        return _from_data(a, dtype, device, order, copy)
+    if dtype is None and isinstance(a, numpy.ndarray):
+        dtype = as_dtype(a.dtype.newbyteorder("="))
+    tensor = _from_data(a, dtype, device, order, copy is not False)
+    if tensor.base is not None and copy is False:
         raise ValueError("asarray: a leaf can share only dense memory; leave out copy=False")
-    return make_leaf(tensor) if requires_grad else tensor
+    return make_leaf(tensor if copy is False else cut(tensor))
 
 
 def array(
@@ -227,11 +266,24 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
+    like: Any = None,
     device: Any = None,
     requires_grad: bool = False,
-    like: Any = None,
 ) -> Tensor:
-    tensor = asarray(object, dtype, device, copy, order=None if order == "K" else order)
-    if tensor.ndim < ndmin:
-        tensor = tensor[(None,) * (ndmin - tensor.ndim)]
+    if subok:
+        refuse_subclass(object)
+    if ndmin > _MOST_DIMENSIONS:
+        raise ValueError(f"array: ndmin must be at most {_MOST_DIMENSIONS}, got {ndmin}")
+    order = None if order == "K" else order
+    tensor = asarray(
+        object, dtype, order, device=device, copy=copy, like=like, requires_grad=requires_grad
+    )
+    # It limits only how deep lists are read.
+    least = 0 if isinstance(object, ARRAYS) else tensor.ndim
+    if ndmax is not None and not least <= ndmax <= _MOST_DIMENSIONS:
+        raise Unholdable(f"array: {tensor.ndim} dimensions do not fit ndmax={ndmax}")
+    if tensor.ndim >= ndmin:
+        return tensor
+    tensor = tensor[(None,) * (ndmin - tensor.ndim)]
     return make_leaf(cut(tensor)) if requires_grad else tensor

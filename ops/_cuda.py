@@ -10,8 +10,9 @@ from typing import Any
 
 from dispatch import DispatchKey, get_op
 from dispatch.backends import ArrayKernel
+from dispatch.sharing import lend
 from dispatch.storage import allocate, copy_pieces, get_device
-from dispatch.tensor import device_of, is_readonly, lend, wrap
+from dispatch.tensor import device_of, is_readonly, wrap
 from ops import (  # noqa: F401
     _creation,
     _decompositions,

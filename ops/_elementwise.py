@@ -21,6 +21,8 @@ from ops._ufunc import Ufunc, cast_operand, ufunc
 
 _CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip
 
+_NOT_GIVEN = object()
+
 
 def _zero() -> int:
     return 0
@@ -362,10 +364,10 @@ abs, conj, mod, pow, true_divide = absolute, conjugate, remainder, power, divide
 radians, degrees = deg2rad, rad2deg
 
 
-def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    if x is None and y is None:
+def where(condition: Any, x: Any = _NOT_GIVEN, y: Any = _NOT_GIVEN, /) -> Any:
+    if x is y is _NOT_GIVEN:
         return as_tensor(condition).nonzero()
-    if x is None or y is None:
+    if x is _NOT_GIVEN or y is _NOT_GIVEN:
         raise ValueError("where: either both or neither of x and y should be given")
     return select_where(condition, x, y)
 

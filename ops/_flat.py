@@ -10,9 +10,10 @@ from typing import Any
 import numpy
 
 from dispatch.tensor import freeze, is_readonly
-from ops._convert import ARRAYS, as_tensor, asarray, copy, has_gradient
+from ops._convert import ARRAYS, as_tensor, asarray, copy
 from ops._creation import arange
 from ops._indexing import assignable
+from ops._public import returning_numbers
 from ops._selection import cycled, flatnonzero, unravelled
 from ops._tensor import Tensor
 from ops._views import ravel, reshape
@@ -58,6 +59,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
     def __iter__(self) -> flatiter:
         return self
 
+    @returning_numbers
     def __next__(self) -> Any:
         if self._index >= self._base.size:
             raise StopIteration
@@ -85,7 +87,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
             if key.dtype.kind not in "iu" and (is_array or key.size):
                 raise IndexError(_INVALID)
             if key.ndim:
-                return asarray(key, numpy.intp, base.device)
+                return asarray(key, numpy.intp, device=base.device)
             key = operator.index(key)
         if not -base.size <= key < base.size:
             raise IndexError(f"flat: index {key} is out of bounds for size {base.size}")
@@ -103,6 +105,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
         base = base.squeeze()
         return base, unravelled(entry, base.shape)
 
+    @returning_numbers
     def __getitem__(self, key: Any) -> Any:
         entry = self._entry(key)
         if isinstance(entry, slice) and 2 * len(range(len(self))[entry]) > len(self):
@@ -146,8 +149,6 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
         return copy(ravel(self._base))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if has_gradient(self._base):
-            raise TypeError("flat: as an array this would lose the gradient; use .ravel()")
         flat = ravel(self._base)
         # A write to a copy would be lost.
         return numpy.array(flat if self._base.layout.contiguous else freeze(flat), dtype, copy=copy)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy
 
 from dispatch import Library
+from dispatch.errstate import ask_also
 from dispatch.expression import register_primitive
 from dispatch.keys import registry_lock
 from ops._foreign_derivatives import DERIVATIVES
 from ops._ufunc import UFUNCS, Ufunc
 
 _library = Library("ufuncs", trusted=True)
-_known: dict[numpy.ufunc, Ufunc | None] = {}
+_known: dict[numpy.ufunc, Ufunc] = {}
+_NUMPYS = frozenset(each for each in vars(numpy).values() if isinstance(each, numpy.ufunc))
 
 
 def _home(ufunc: numpy.ufunc) -> str:
@@ -26,6 +28,12 @@ def _home(ufunc: numpy.ufunc) -> str:
     return "other"
 
 
+def scipy_is_strict() -> bool:
+    """Whether `scipy.special.errstate` or `seterr` asks for errors, beyond a lack of memory."""
+    state = sys.modules["scipy.special"].geterr()
+    return any(action == "raise" for error, action in state.items() if error != "memory")
+
+
 def _define(ufunc: numpy.ufunc) -> Ufunc | None:
     name, home = ufunc.__name__, _home(ufunc)
     if home == "numpy" and name in UFUNCS:
@@ -35,6 +43,8 @@ def _define(ufunc: numpy.ufunc) -> Ufunc | None:
     if ufunc.nout != 1 or ufunc.signature or ufunc.nin > 6 or not (is_numeric and is_named):
         return None
     derivative, operands = DERIVATIVES.get((home, name)), "xyzuvw"[: ufunc.nin]
+    if home == "scipy" and "scipy" not in map(_home, _known):
+        ask_also(scipy_is_strict)
     if home != "numpy":
         name = f"scipy_{name}" if home == "scipy" else f"{name}_{len(_known)}"
     op = _library.define(
@@ -49,9 +59,14 @@ def fused(ufunc: numpy.ufunc) -> Ufunc | None:
     """The operator for a ufunc, or None if it is not elementwise with one numeric result."""
     if ufunc not in _known:
         with registry_lock:
-            if ufunc not in _known:
-                _known[ufunc] = _define(ufunc)
-    return _known[ufunc]
+            # Only an operator is kept: a ufunc from `frompyfunc` holds all that it closes over.
+            if ufunc not in _known and (defined := _define(ufunc)) is not None:
+                _known[ufunc] = defined
+    return _known.get(ufunc)
+
+
+def is_scipys(ufunc: numpy.ufunc) -> bool:
+    return ufunc not in _NUMPYS and _home(ufunc) == "scipy"
 
 
 def is_real_erf(ufunc: numpy.ufunc, inputs: tuple[Any, ...]) -> bool:

@@ -12,6 +12,7 @@ import numpy
 from dispatch.expression import NUMBERS
 from ops._convert import adopted, as_dtype, as_tensor, asarray, cast
 from ops._creation import arange, as_shape, zeros
+from ops._door import Door
 from ops._elementwise import floor, power, select_where
 from ops._fallback import run_in_numpy
 from ops._joining import as_tensors, concatenate, stack
@@ -35,7 +36,7 @@ def _spaced(start: Any, stop: Any, num: int, endpoint: Any, device: Any) -> tupl
     device = device or next((x.device for x in ends if getattr(x, "device", "cpu") != "cpu"), None)
     dtype = numpy.result_type(*[getattr(end, "dtype", end) for end in ends])
     dtype = dtype if dtype.kind in "fc" else numpy.dtype(float)
-    start, stop = (asarray(end, dtype, device) for end in ends)
+    start, stop = (asarray(end, dtype, device=device) for end in ends)
     span, gaps = stop - start, num - 1 if endpoint else num
     counts = arange(num, dtype=dtype, device=span.device)[(..., *[None] * span.ndim)]
     if gaps <= 0:
@@ -151,10 +152,13 @@ class _Grid:
 class _Joiner:
     """`r_` and `c_`: `axis` to join on, the least `ndim`, and where a vector's own axis goes."""
 
-    def __init__(self, axis: int, ndim: int, place: int) -> None:
-        self._settings = (axis, ndim, place)
+    def __init__(self, axis: int, ndim: int, place: int, original: Any) -> None:
+        self._settings, self._original = (axis, ndim, place), original
 
-    def __getitem__(self, key: Any) -> Any:
+    def _in_numpy(self, key: Any) -> Any:
+        return self._original[key]
+
+    def _joined(self, key: Any) -> Any:
         items = list(key) if isinstance(key, tuple) else [key]
         has_directive = bool(items) and type(items[0]) is str
         given = [int(part) for part in items.pop(0).split(",")] if has_directive else []
@@ -173,7 +177,9 @@ class _Joiner:
         )
         for k, (item, piece) in enumerate(zip(items, pieces, strict=True)):
             # A Python integer must fit the dtype.
-            typed = asarray(item, dtype, device) if type(item) in NUMBERS else cast(piece, dtype)
+            typed = (
+                asarray(item, dtype, device=device) if type(item) in NUMBERS else cast(piece, dtype)
+            )
             pieces[k] = with_rank(typed, ndim)
             if 0 < piece.ndim < ndim:
                 start = place if place >= 0 else place + ndim - piece.ndim + 1
@@ -181,6 +187,8 @@ class _Joiner:
                 pieces[k] = moveaxis(pieces[k], own, range(start, start + piece.ndim))
         return concatenate(pieces, axis)
 
+    __getitem__ = Door(_joined, _in_numpy)
+
 
 mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)
-r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)
+r_, c_ = _Joiner(0, 1, -1, numpy.r_), _Joiner(-1, 2, 0, numpy.c_)

@@ -8,9 +8,10 @@ import numpy
 
 from dispatch import Layout, Operator, Region, get_op
 from dispatch.expression import NUMBERS
-from dispatch.tensor import device_of, from_number, make_view, read
+from dispatch.tensor import device_of, from_number, is_scalar, make_view, read
 from ops._convert import as_tensor, asarray, cast, has_gradient, warn_if_imaginary_is_lost
 from ops._creation import arange, zeros
+from ops._door import is_foreign
 from ops._elementwise import select_where
 from ops._index_kernels import Index, axes_used, find_last_writes, take, take_meta
 from ops._keys import as_index
@@ -59,7 +60,7 @@ def _coordinates(shape: tuple[int, ...], index: Index, device: str) -> list[Tens
             lines.append(arange(*entry.indices(size), device=device))
             first[place] = every[place] = slice(None)
         else:
-            entry = asarray(entry, numpy.intp, device)
+            entry = asarray(entry, numpy.intp, device=device)
             lines.append(entry.reshape(-1) % size)
             first[place] = zeros((1,) * entry.ndim, numpy.intp, device=device)
             every[place] = arange(entry.size, device=device).reshape(entry.shape)
@@ -150,16 +151,26 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     return tuple(_nonzero(a))
 
 
+def _may_not_fit(value: Tensor, x: Tensor) -> bool:
+    """NumPy checks that a scalar fits a signed integer, where it would just cast an array."""
+    is_checked = is_scalar(value) and x.dtype.kind == "i" and value.device != "meta"
+    return is_checked and not numpy.can_cast(value.dtype, x.dtype)
+
+
 def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
     """What NumPy makes of the right side of an assignment to part of `x`."""
-    if type(value) in NUMBERS:
+    if type(value) is Tensor and _may_not_fit(value, x):
+        value = read(value)[()]
+    # For one element, NumPy asks a subclass for its number: that of `ma.masked` is NaN.
+    is_asked = is_element and isinstance(value, numpy.ndarray) and is_foreign(value)
+    if type(value) in NUMBERS or isinstance(value, numpy.number) or is_asked:
         return from_number(value, x.layout.code, device_of(x))
     if isinstance(value, numpy.ndarray):
-        value = as_tensor(value)
+        value = as_tensor(value) if not is_foreign(value) else asarray(value, x.dtype, copy=True)
     elif type(value) is not Tensor:
         if is_element and x.dtype.kind in "iu" and isinstance(value, list | tuple):
             raise TypeError(f"setitem: an integer element cannot be a {type(value).__name__}")
-        value = asarray(value, x.dtype, x.device)
+        value = asarray(value, x.dtype, device=x.device)
     if is_element and value.ndim:
         raise ValueError("setitem: setting an array element with a sequence")
     if value.dtype == x.dtype:
@@ -169,6 +180,9 @@ def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
 
 
 def assign_at(x: Tensor, index: Index, value: Any) -> None:
+    if isinstance(value, numpy.number) or (type(value) is Tensor and is_scalar(value)):
+        # Here NumPy casts a scalar as it would an array.
+        value = asarray(value, device=x.device)
     value, mask = assignable(x, value), index[0]
     if len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape:
         # This form fuses with whatever made the mask.

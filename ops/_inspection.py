@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy
 
+from dispatch.sharing import can_lend
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar, region_of, value_of
 from ops._convert import asarray, is_only_fortran
-from ops._creation import empty
+from ops._door import is_foreign
 from ops._flat import flatiter
 from ops._tensor import Tensor
 
@@ -48,11 +49,10 @@ class ndarray(metaclass=_ArrayType):
         strides: Any = None,
         order: Any = None,
     ) -> Any:
-        if buffer is None and strides is None:
-            return empty(shape, dtype, "C" if order in ("A", "K", "a", "k") else order)
         if isinstance(buffer, Tensor):
-            buffer = numpy.from_dlpack(buffer)
-        return asarray(numpy.ndarray(shape, dtype, buffer, offset, strides, order), copy=False)
+            buffer = memoryview(buffer)
+        array = numpy.ndarray(shape, dtype, buffer, offset, strides, order)
+        return array if is_foreign(array) else asarray(array)
 
     def __class_getitem__(cls, parameters: Any) -> type:
         return cls
@@ -121,7 +121,7 @@ class _Footprint:
     def __init__(self, x: Tensor) -> None:
         self.base = x if x.base is None else x.base
         value = value_of(self.base)
-        self.is_shared = value.buffer is not None and value.buffer.shared
+        self.is_shared = value.is_shared
         start = (value.address if self.is_shared else 4096) + region_of(x).offset
         self.__array_interface__ = {
             "version": 3,
@@ -145,12 +145,11 @@ def shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
 
 
 def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
-    """A snapshot counts: libraries ask this to learn whether `numpy.asarray(x)` was a copy."""
+    """A read-only copy counts: libraries ask this to learn if they may write to what they got."""
     x, array = (a, b) if isinstance(a, Tensor) else (b, a)
-    if isinstance(x, Tensor) and isinstance(array, numpy.ndarray) and not array.flags.writeable:
-        value = value_of(x)
-        if x.device == "cpu" and value.buffer is not None and value.work is None:
-            return bool(numpy.may_share_memory(array, value.device.to_host(value), max_work))
+    is_pair = isinstance(x, Tensor) and isinstance(array, numpy.ndarray)
+    if is_pair and not array.flags.writeable and not can_lend(x) and array.shape == x.shape:
+        return True
     return _overlap(numpy.may_share_memory, a, b, max_work)
 
 

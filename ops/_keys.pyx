@@ -41,7 +41,7 @@ cdef object entry_of(object entry, Tensor x):
         entry = entry if entry.size else entry.astype(numpy.intp)
     if entry.dtype.kind not in "biu":
         raise invalid()
-    return from_array(entry, x.place, False)
+    return from_array(numpy.asarray(entry), x.place, False)
 
 
 cpdef tuple as_index(Tensor x, object key):

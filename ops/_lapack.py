@@ -50,7 +50,7 @@ def identity_like(a: Tensor, dtype: Any = bool) -> Tensor:
 def halved_lower(a: Tensor) -> Any:
     size = a.shape[-1]
     below = numpy.tri(size, k=-1) + 0.5 * numpy.eye(size)
-    return chain(asarray(below, a.real.dtype, a.device), a)
+    return chain(asarray(below, a.real.dtype, device=a.device), a)
 
 
 def to_lower(grad: Tensor) -> Any:

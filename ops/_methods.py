@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy
 
 from dispatch import get_op
+from dispatch.dtypes import Unholdable
 from dispatch.tensor import is_scalar, read
 from ops import (
     _convert,
@@ -21,6 +21,7 @@ from ops import (
     _tensor,
     _views,
 )
+from ops._public import door
 from ops._regions import copy_
 from ops._shape import Shape
 from ops._tensor import Tensor, extend
@@ -51,12 +52,16 @@ def _copy(x: Tensor, order: str = "C") -> Tensor:
     return x if is_scalar(x) else _convert.copy(x, order)
 
 
+def _is_array_class(item: Any) -> bool:
+    return isinstance(item, type) and issubclass(item, numpy.ndarray)
+
+
 def _view(x: Tensor, dtype: Any = None, type: Any = None) -> Tensor:
-    """The same memory, as another dtype if one is given. A tensor is the only type of array."""
-    if getattr(dtype, "__name__", None) in ("ndarray", "Tensor"):
+    """The same memory, as another dtype if one is given."""
+    if getattr(dtype, "__name__", None) in ("ndarray", "Tensor") or _is_array_class(dtype):
         dtype, type = None, dtype
     if type is not None and type.__name__ not in ("ndarray", "Tensor"):
-        raise TypeError(f"view: a tensor cannot be viewed as a {type.__name__}")
+        raise Unholdable(f"view: a tensor cannot be viewed as a {type.__name__}")
     return _views.view(x, dtype)
 
 
@@ -94,7 +99,15 @@ def _in_place(ufunc: Ufunc) -> Any:
 
     method.__name__ = f"{ufunc.__name__}_"
     method.__doc__ = f"`ops.{ufunc.__name__}` in place. Returns this tensor."
-    return method
+
+    def twin(x: Any, *others: Any, alpha: Any = None, **options: Any) -> Any:
+        assert ufunc.original is not None
+        scaled = others if alpha is None else [each * alpha for each in others]
+        ufunc.original(x, *scaled, out=x, **options)
+        return x
+
+    name = f"Tensor.{method.__name__}"
+    return door(method, ufunc.original and twin, "ops", name, writes_first=True)
 
 
 def _represent(x: Tensor) -> str:
@@ -111,9 +124,12 @@ def _format(x: Tensor, spec: str) -> str:
     return format(read(x)[()], spec) if spec or x.device != "meta" else str(x)
 
 
-def _as_bytes(x: Tensor) -> bytes:
-    """Without this, `bytes` would take each element for one byte."""
-    return bytes(read(x)[()])
+def _pandas_tag(x: Tensor) -> str:
+    """pandas takes any other sequence of booleans for positions or labels. This private tag, which
+    its own wrapper of an array has, makes it a mask."""
+    if x.dtype != bool or x.ndim != 1:
+        raise AttributeError("_typ")
+    return "npy_extension"
 
 
 class _Unloaded:
@@ -127,7 +143,7 @@ class _Unloaded:
 
         for name in _LOADED_LATER:
             extend(name, ATTRIBUTES[name])
-        return ATTRIBUTES[self.name]
+        return vars(Tensor)[self.name]
 
     def __get__(self, x: Tensor | None, owner: type) -> Any:
         return self._loaded().__get__(x, owner)
@@ -138,10 +154,10 @@ class _Unloaded:
 
 
 _LOADED_LATER = """
-    __array_function__ __array_namespace__ __array_ufunc__ __ceil__ __dlpack__ __dlpack_device__
-    __floor__ __round__ __trunc__ argpartition argsort as_integer_ratio bit_count byteswap choose
-    compress ctypes cumprod cumsum data dump dumps flags flat getfield is_integer partition put
-    repeat resize round searchsorted setfield setflags sort take tobytes tofile trace
+    __array_namespace__ __ceil__ __dlpack__ __dlpack_device__ __floor__ __round__ __trunc__
+    argpartition argsort as_integer_ratio bit_count byteswap choose compress ctypes cumprod cumsum
+    data dump dumps flags flat getfield is_integer partition put repeat resize round searchsorted
+    setfield setflags sort take tobytes tofile trace __array_interface__
 """.split()  # noqa: SIM905
 
 _METHODS: dict[str, Any] = {
@@ -160,12 +176,12 @@ _METHODS: dict[str, Any] = {
     "copy_": _assign,
     "fill": _fill,
     # matplotlib looks for this, and without it takes a matrix for a list of its rows.
-    "to_numpy": lambda x: read(x),
+    "to_numpy": lambda x: numpy.array(read(x)),
     "tolist": lambda x: read(x).tolist(),
     "conj": lambda x: _elementwise.conjugate(x) if x.dtype.kind == "c" else x,
-    "__bytes__": _as_bytes,
     "__format__": _format,
     "__array_priority__": 100.0,
+    "_typ": property(_pandas_tag),
 }
 _METHODS["conjugate"] = _METHODS["conj"]
 for _module, _names in (
@@ -190,11 +206,8 @@ for _name, _method in _METHODS.items():
     extend(_name, _method)
 
 
-def _times_matrix(left: Any, right: Any) -> Any:
-    """`*` beside a `numpy.matrix` is that class's own product."""
-    from ops._fallback import run_in_numpy
-
-    return run_in_numpy(operator.mul, (left, right), {}, is_raw=True)
+def _store(x: Tensor, key: Any, value: Any) -> None:
+    x[key] = value
 
 
 _quick.bind()
@@ -202,7 +215,10 @@ _tensor.bind(
     SimpleNamespace(
         power=_elementwise.power.as_operator,
         matmul=_products.matmul,
-        times_matrix=_times_matrix,
+        power_in_place=lambda x, y: _elementwise.power.as_operator(x, y, out=x),
+        matmul_in_place=lambda x, y: _products.matmul(x, y, out=x),
+        both_parts=lambda x, y: (x // y, x % y),
+        store=_store,
         inexact_powers={y: each.op for y, each in _elementwise.INEXACT_POWERS.items()},
         assign_at=_indexing.assign_at,
         assignable=_indexing.assignable,

@@ -16,13 +16,13 @@ from ops import (
     _inspection,
     _numerics,
     _ordering,
+    _public,
     _rearranging,
     _selection,
     _statistics,
 )
 from ops._fallback import counterpart, run_in_numpy
 from ops._foreign import fused
-from ops._ufunc import Ufunc
 
 COMPOSITES: dict[str, Any] = {
     name: getattr(module, name)
@@ -32,7 +32,7 @@ COMPOSITES: dict[str, Any] = {
     )
     for name in module.__all__
 }  # fmt: skip
-COMPOSITES["ufunc"] = Ufunc
+COMPOSITES["ufunc"] = _public.ufunc
 
 # These take no arrays, and the fallback's own errstate would get in the way of some.
 _UNWRAPPED = {
@@ -45,7 +45,7 @@ _UNWRAPPED = {
 def _with_outputs(ufunc: numpy.ufunc) -> Any:
     def call(*args: Any, **options: Any) -> Any:
         given = args[ufunc.nin :]
-        out = (*given, *[None] * (ufunc.nout - len(given))) if given else None
+        out = (*given, *[None] * (ufunc.nout - len(given)))
         return run_in_numpy(ufunc, args[: ufunc.nin], {"out": out, **options})
 
     call.__name__ = call.__qualname__ = ufunc.__name__
@@ -65,9 +65,9 @@ def lookup(name: str, namespace: dict[str, Any]) -> Any:
     if name in COMPOSITES:
         found = COMPOSITES[name]
     elif name in _UNWRAPPED:
-        found = getattr(numpy, name)
+        return namespace.setdefault(name, getattr(numpy, name))
     elif isinstance(original, numpy.ufunc):
         found = fused(original) or _with_outputs(original)
     else:
         return counterpart(numpy, name, namespace)
-    return namespace.setdefault(name, found)
+    return namespace.setdefault(name, _public.public(found, name, "ops", numpy))

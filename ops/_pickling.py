@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy
 
-from dispatch.autograd.node import make_leaf
-from dispatch.tensor import freeze, is_scalar, read
+from dispatch.autograd.escapes import note_read, note_unpickled
+from dispatch.autograd.node import cut, make_leaf
+from dispatch.scalars import as_numbers
+from dispatch.sharing import can_lend, lend
+from dispatch.tensor import freeze, is_readonly, is_scalar, read
 from ops._convert import asarray, copy, is_only_fortran
 from ops._creation import empty
 from ops._tensor import Tensor, extend
@@ -22,20 +25,30 @@ def restore(
     """Pickles name this function, so it stays in this module and reads every version."""
     if version != FORMAT:
         raise ValueError(f"this tensor was pickled by a newer keyfuse, in format {version}")
-    tensor = empty(*values, device=device) if device == "meta" else asarray(values, device=device)
+    if device == "meta":
+        tensor = empty(*values, device=device)
+    else:
+        tensor = asarray(values, device=device, copy=None if values.flags.writeable else True)
     if is_leaf:
-        make_leaf(tensor).grad = grad
-    return freeze(tensor, True) if scalar else tensor
+        tensor = make_leaf(cut(tensor))
+        tensor.grad = grad
+        note_unpickled(tensor)
+    return as_numbers(freeze(tensor, True)) if scalar else tensor
 
 
 def _values(x: Tensor) -> Any:
     """A contiguous array, which protocol 5 can send without a copy, in the order NumPy keeps."""
     if x.device == "meta":
         return x.shape, x.dtype
-    return numpy.asarray(read(x), order="F" if is_only_fortran(x) else "C")
+    order: Any = "F" if is_only_fortran(x) else "C"
+    if x.device == "cpu" and can_lend(x) and not is_readonly(x):
+        return numpy.asarray(lend(x), order=order)
+    # An array that is not writable would have to be copied when it is loaded.
+    return numpy.array(read(x), order=order)
 
 
 def _reduce(x: Tensor) -> tuple[Any, ...]:
+    note_read(x, "pickle")
     return restore, (FORMAT, _values(x), x.device, is_scalar(x), x.requires_grad, x.grad)
 
 

@@ -1,8 +1,8 @@
-"""The protocols by which NumPy's own functions take tensors."""
+"""The protocols by which NumPy's own functions take tensors. Each finds what to call, or gives None
+for another library's turn. The tensor makes the call, so that it comes from the user's line."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,8 +10,12 @@ from typing import Any
 import numpy
 
 import ops
-from ops._fallback import run_in_numpy
-from ops._foreign import fused, is_real_erf
+from ops._crossing import mapped, peek
+from ops._door import Door
+from ops._fallback import fallback, run_in_numpy
+from ops._foreign import fused, is_real_erf, is_scipys, scipy_is_strict
+from ops._handover import defers
+from ops._public import public_ufunc
 from ops._tensor import Tensor
 
 _MODULES = {
@@ -21,57 +25,54 @@ _MODULES = {
     "numpy.linalg": "ops.linalg",
 }
 _USUAL = frozenset({Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int})
-_ours: dict[Callable[..., Any], Callable[..., Any] | None] = {}
+_ours: dict[Callable[..., Any], Door] = {}
 
 
-def _counterpart(function: Callable[..., Any]) -> Callable[..., Any] | None:
+def _counterpart(function: Callable[..., Any]) -> Door | None:
     """Our function of the same name in the same module."""
     if function not in _ours:
         home, name = getattr(function, "__module__", "numpy"), function.__name__
-        found = None
-        if home in _MODULES and getattr(importlib.import_module(home), name, None) is function:
-            found = getattr(importlib.import_module(_MODULES[home]), name, None)
+        if home not in _MODULES or vars(importlib.import_module(home)).get(name) is not function:
+            return None
+        found = getattr(importlib.import_module(_MODULES[home]), name, None)
+        if not isinstance(found, Door):
+            return None
         _ours[function] = found
     return _ours[function]
 
 
-def _has_its_own_rules(operand: Any) -> bool:
-    """Whether another library's array should get the call. Columns of pandas are only data."""
-    return (
-        not isinstance(operand, Tensor | numpy.ndarray)
-        and hasattr(operand, "__array_ufunc__")
-        and not hasattr(operand, "__array__")
-    )
-
-
-def array_ufunc(x: Tensor, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if not _USUAL.issuperset(map(type, inputs)) and any(map(_has_its_own_rules, inputs)):
-        return NotImplemented
-    if ours := ops.erf if is_real_erf(ufunc, inputs) else fused(ufunc):
-        return (ours if method == "__call__" else getattr(ours, method))(*inputs, **options)
+def for_ufunc(
+    ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Door | None:
+    is_usual = not options and _USUAL.issuperset(map(type, inputs))
+    if not is_usual and defers("__array_ufunc__", inputs, options):
+        return None
+    # NumPy passes these by position too.
+    for name in ("array", "indices"):
+        options.pop(name, None)
+    theirs = ufunc if method == "__call__" else getattr(ufunc, method)
+    if is_scipys(ufunc) and scipy_is_strict() and method != "at":
+        # A fused loop would run too late to raise.
+        theirs(*mapped(lambda x: peek(x) if isinstance(x, Tensor) else x, inputs))
+    if ours := ops.erf.function if is_real_erf(ufunc, inputs) else fused(ufunc):
+        door = public_ufunc(ours)
+        return door if method == "__call__" else getattr(door, method)
     if method == "__call__" and (function := _counterpart(ufunc)):
         if ufunc.nout == 1 and "out" in options:
             (options["out"],) = options["out"]
-        return function(*inputs, **options)
-    function = ufunc if method == "__call__" else getattr(ufunc, method)
-    return run_in_numpy(function, inputs, options, writes_first=method == "at")
+        return function
+    return Door(
+        lambda *args, **options: run_in_numpy(theirs, args, options, method == "at"),
+        takes_any=True,
+    )
 
 
-def array_function(
-    x: Tensor,
+def for_function(
     function: Callable[..., Any],
     types: Collection[type],
     args: tuple[Any, ...],
     options: dict[str, Any],
-) -> Any:
-    if not all(issubclass(kind, Tensor | numpy.ndarray) for kind in types):
-        return NotImplemented
-    try:
-        if ours := _counterpart(function):
-            return ours(*args, **options)
-        return run_in_numpy(function, args, options)
-    except TypeError:
-        # Libraries such as matplotlib pass a tensor along with labels, None or masked arrays.
-        with contextlib.suppress(TypeError, ValueError):
-            return run_in_numpy(function, args, options, is_raw=True)
-        raise
+) -> Door | None:
+    if not _USUAL.issuperset(types) and defers("__array_function__", args, options):
+        return None
+    return _counterpart(function) or fallback(function, "ops", function.__name__)

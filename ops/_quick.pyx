@@ -5,12 +5,11 @@ from libc.string cimport memcpy
 from dispatch.dtypes cimport FLOAT64, code_of
 from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.operators cimport Operator, roles, unobserved
+from dispatch.scalars cimport scalar_code
 from dispatch.state cimport CPU, routed
 from dispatch.storage cimport Value, allocate, cpu, ready
 from dispatch.tensor cimport Tensor, current, from_number, keys_of, make_view, wrap
 from dispatch.watch cimport watching
-
-from numpy import ndarray
 
 from dispatch import get_op
 from ops._geometry import reshaped as reshaped_layout
@@ -85,7 +84,7 @@ def vector(items):
     if watching or not count:
         return None
     for item in items:
-        if type(item) is not float and not (
+        if type(item) is not float and scalar_code(item) != FLOAT64 and not (
             isinstance(item, Tensor) and keys_of(<Tensor>item) == CPU
             and (<Tensor>item).layout.ndim == 0 and (<Tensor>item).layout.code == FLOAT64
         ):
@@ -93,7 +92,7 @@ def vector(items):
     cdef tuple held = tuple(items)
     cdef Value value = allocate(cpu, ordered(1, &count, NULL, FLOAT64)), element
     for place in range(count):
-        if type(held[place]) is float:
+        if isinstance(held[place], float):
             (<double*>value.data)[place] = held[place]
         else:
             element = ready(current(<Tensor?>held[place]).value)
@@ -102,7 +101,7 @@ def vector(items):
 
 
 cpdef bint needs_stacking(items, int depth=0) except -1:
-    """Whether a nested list holds tensors or arrays that NumPy should not simply read."""
+    """Whether a nested list holds tensors that NumPy should not simply read."""
     if depth == MAX_RANK:
         raise ValueError(
             f"asarray: a tensor has at most {MAX_RANK} dimensions; this list is nested deeper"
@@ -112,8 +111,5 @@ cpdef bint needs_stacking(items, int depth=0) except -1:
             if watching or (<Tensor>item).layout.ndim or keys_of(<Tensor>item) != CPU:
                 return True
         elif isinstance(item, (list, tuple)) and needs_stacking(item, depth + 1):
-            return True
-        elif type(item) is not float and isinstance(item, ndarray) and hasattr(item, "mask"):
-            # NumPy would drop the mask, where stacking refuses it.
             return True
     return False

@@ -286,7 +286,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     (arr, axis), obj = with_axis("insert", arr, axis), _on_host(obj)
-    values, size = asarray(values, arr.dtype, arr.device), arr.shape[axis]
+    values, size = asarray(values, arr.dtype, device=arr.device), arr.shape[axis]
     is_one = _is_integer(obj) and -size <= int(obj) <= size
     count = 1 if is_one else numpy.insert(numpy.zeros(size, bool), obj, True).size - size
     if count == 1:

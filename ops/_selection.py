@@ -53,7 +53,11 @@ def destination(name: str, a: Any, values: Any) -> Tensor:
 
 def _positions(name: str, given: Any, like: Tensor, size: int, mode: str | None) -> Tensor:
     _check_array(name, given, _INTP, "same_kind" if name == "take" else "safe")
-    places = cast(given, _INTP) if isinstance(given, Tensor) else asarray(given, _INTP, like.device)
+    places = (
+        cast(given, _INTP)
+        if isinstance(given, Tensor)
+        else asarray(given, _INTP, device=like.device)
+    )
     if mode not in ("raise", "wrap", "clip", None):
         raise ValueError(f"{name}: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
     return (
@@ -222,7 +226,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if any(each.dtype != _BOOL for each in conditions):
         raise TypeError("select: the conditions must be boolean")
     choices, dtype = _common_dtype([*choicelist, default])
-    result = asarray(choices.pop(), dtype, conditions[0].device)
+    result = asarray(choices.pop(), dtype, device=conditions[0].device)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = select_where(condition, choice, result)
     return in_c_order(asarray(result))

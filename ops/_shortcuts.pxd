@@ -1,5 +1,6 @@
 from dispatch.layout cimport Layout
 from dispatch.tensor cimport Tensor
 
-cdef Tensor read_element(Tensor tensor, Layout layout, Py_ssize_t offset)
+cdef const char* element_at(Tensor tensor, Py_ssize_t offset) except? NULL
+cdef Tensor scalar_at(const char* element, Layout layout)
 cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object source) except -1

@@ -8,6 +8,7 @@ from dispatch.dtypes cimport is_number, pack
 from dispatch.layout cimport same_layout, same_shape
 from dispatch.operators cimport Operator, roles
 from dispatch.races cimport is_being_written
+from dispatch.scalars cimport scalar_code, scalar_data
 from dispatch.state cimport BUILT_IN, CPU, Keys, routed
 from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
 from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
@@ -47,13 +48,18 @@ cdef inline void copy_element(char* target, const char* source, Py_ssize_t items
         memcpy(target, source, itemsize)
 
 
-cdef Tensor read_element(Tensor tensor, Layout layout, Py_ssize_t offset):
-    """The scalar at `offset`, or None if the read must take the whole route."""
+cdef const char* element_at(Tensor tensor, Py_ssize_t offset) except? NULL:
+    """The address of the element at `offset`, or NULL if the read must take the whole route."""
     cdef PyObject* base = plain_base(tensor, roles.view_copy.custom)
-    if base == NULL:
-        return None
+    return NULL if base == NULL else (<Tensor>base).value.data + tensor.offset + offset
+
+
+cdef Tensor scalar_at(const char* element, Layout layout):
+    cdef double held[2]
+    # Allocating can run a finalizer, which could free the memory.
+    copy_element(<char*>held, element, layout.itemsize)
     cdef Value value = scalar_value(layout.code)
-    copy_element(value.data, (<Tensor>base).value.data + tensor.offset + offset, layout.itemsize)
+    copy_element(value.data, <char*>held, layout.itemsize)
     return wrap(value, layout, True)
 
 
@@ -74,7 +80,11 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         value = current(<Tensor>source).value
         if value.work is not None:
             return False
-    elif is_number(source) and not layout.ndim:
+    elif layout.ndim:
+        return False
+    elif scalar_code(source) == layout.code:
+        copy_element(<char*>element, scalar_data(source), layout.itemsize)
+    elif is_number(source) or scalar_code(source) >= 0:
         pack(source, layout.code, <char*>element)
     else:
         return False

@@ -4,12 +4,17 @@ Its other methods are ordinary functions, attached by `extend`.
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.object cimport Py_EQ, Py_NE
 from cpython.type cimport PyType_Modified
 
-from dispatch.dtypes cimport BOOL, FLOAT16, is_number, unpack
+from dispatch.callers cimport called_by_user
+from dispatch.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
+from dispatch.errstate cimport is_strict
 from dispatch.layout cimport Layout
 from dispatch.operators cimport Operator, blame, roles, unobserved
+from dispatch.scalars cimport new_scalar, returned_to_user, scalar_code
+from dispatch.sharing cimport can_lend, lend, read_only_copy
 from dispatch.state cimport routed
 from dispatch.storage cimport Value, cpu, ready
 from dispatch.tensor cimport Tensor as Base
@@ -24,81 +29,164 @@ from dispatch.tensor cimport (
     snapshot,
 )
 from dispatch.watch cimport watching
+from ops._door cimport Door
 from ops._geometry cimport basic_index
 from ops._keys cimport as_index, has_tensor
-from ops._shortcuts cimport read_element, write_small
+from ops._shortcuts cimport element_at, scalar_at, write_small
+
+import operator
+import sys
+from functools import partial
+from importlib import import_module
+from types import FunctionType
 
 import numpy
 
 from dispatch import get_op
+from dispatch.autograd.escapes import note_conversion, note_read
+from dispatch.callers import calling_module
+from dispatch.instructions import users_action
 from ops import _shortcuts
+from ops._public import method
+
+cdef enum:
+    # How many references a temporary argument has once NumPy has handed its call over.
+    THROUGH_FUNCTION = 4
+    THROUGH_UFUNC = 5
+    THROUGH_UFUNC_WITH_OPTIONS = 7
 
 cdef extern from "Python.h":
+    """
+    /* Cython has put None in the view, as its owner. */
+    static int fill_view(PyObject* array, Py_buffer* view, int flags) {
+        Py_CLEAR(view->obj);
+        return PyObject_GetBuffer(array, view, flags);
+    }
+    """
+    int fill_view(object array, Py_buffer* view, int flags) except -1
+
     ctypedef struct TypeWithDict "PyTypeObject":
         void* tp_dict
 
 
 @cython.final
 cdef class Arithmetic:
-    """An operator and its in-place form, under one of Python's signs."""
+    """A function and its in-place form, under one of Python's signs."""
 
-    cdef Operator pure, in_place
+    cdef Door pure, in_place
+
+    def __init__(self, str sign, pure, in_place):
+        self.pure = Door(pure, getattr(operator, f"__{sign}__"))
+        self.in_place = Door(in_place, getattr(operator, f"__i{sign}__"), writes_first=True)
 
     cdef object apply(self, object left, object right, object other):
-        return self.pure.call((left, right)) if is_operand(other) else NotImplemented
+        return self.pure.run((left, right), None) if is_operand(other) else NotImplemented
 
     cdef object update(self, Base target, object other):
         if not is_operand(other):
             return NotImplemented
-        return (self.pure if target.scalar else self.in_place).call((target, other))
+        return (self.pure if target.scalar else self.in_place).run((target, other), None)
 
 
-cdef Arithmetic add, subtract, multiply, divide, floor_divide, remainder
+cdef Arithmetic add, subtract, multiply, divide, floor_divide, remainder, power, matmul
 cdef Arithmetic bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-cdef Operator negative, positive, absolute, invert, power, select, gather
+cdef Door negative, positive, absolute, invert, general_power, both_parts
+cdef Operator select, gather
 cdef dict inexact_powers
 cdef list comparisons = [None] * 6
-cdef object slow, matrix = numpy.matrix
+cdef object slow, protocols = None
+# The last tensor and row that were read by an integer. See `refuse_swap`.
+cdef void* last_read = NULL
+cdef object last_row = None
+# The tensor whose export has just failed, and why.
+cdef tuple failed_export = None
 
 
-cdef Arithmetic arithmetic(str name):
-    cdef Arithmetic pair = Arithmetic()
-    pair.pure, pair.in_place = get_op(f"ops::{name}"), get_op(f"ops::{name}_")
-    return pair
+cdef Arithmetic arithmetic(str sign, str name):
+    return Arithmetic(sign, get_op(f"ops::{name}"), get_op(f"ops::{name}_"))
+
+
+cdef Door sign_door(str sign, str name):
+    return Door(get_op(f"ops::{name}"), getattr(operator, sign))
 
 
 def bind(slow_paths):
     """Look up the operators, once they are defined. `slow_paths` has the rest, in Python."""
-    global add, subtract, multiply, divide, floor_divide, remainder, slow, select
+    global add, subtract, multiply, divide, floor_divide, remainder, power, matmul
     global bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-    global negative, positive, absolute, invert, power, gather, inexact_powers
-    add, subtract, multiply, divide, floor_divide, remainder = [
-        arithmetic(name) for name in "add subtract multiply divide floor_divide remainder".split()
-    ]
-    bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift = [
-        arithmetic(name)
-        for name in "bitwise_and bitwise_or bitwise_xor left_shift right_shift".split()
-    ]
-    negative, positive, absolute, invert, power, select, gather = [
-        get_op(f"ops::{name}")
-        for name in "negative positive absolute invert power select index".split()
-    ]
-    comparisons[:] = [
-        get_op(f"ops::{name}")
-        for name in "less less_equal equal not_equal greater greater_equal".split()
-    ]
+    global negative, positive, absolute, invert, general_power, both_parts
+    global select, gather, slow, inexact_powers
     slow, inexact_powers = slow_paths, slow_paths.inexact_powers
+    add, subtract = arithmetic("add", "add"), arithmetic("sub", "subtract")
+    multiply, divide = arithmetic("mul", "multiply"), arithmetic("truediv", "divide")
+    floor_divide, remainder = arithmetic("floordiv", "floor_divide"), arithmetic("mod", "remainder")
+    bitwise_and, bitwise_or = arithmetic("and", "bitwise_and"), arithmetic("or", "bitwise_or")
+    bitwise_xor = arithmetic("xor", "bitwise_xor")
+    left_shift = arithmetic("lshift", "left_shift")
+    right_shift = arithmetic("rshift", "right_shift")
+    power = Arithmetic("pow", slow.power, slow.power_in_place)
+    matmul = Arithmetic("matmul", slow.matmul, slow.matmul_in_place)
+    negative, positive = sign_door("neg", "negative"), sign_door("pos", "positive")
+    absolute, invert = sign_door("abs", "absolute"), sign_door("invert", "invert")
+    general_power, both_parts = sign_door("pow", "power"), Door(slow.both_parts, divmod)
+    comparisons[:] = [
+        sign_door(sign, name)
+        for sign, name in zip(
+            "lt le eq ne gt ge".split(),
+            "less less_equal equal not_equal greater greater_equal".split(),
+        )
+    ]
+    select, gather = get_op("ops::select"), get_op("ops::index")
     _shortcuts.bind()
 
 
 cdef inline bint is_operand(object other) except -1:
-    return isinstance(other, Base) or is_number(other) or is_array_like(other)
-
-
-cdef bint is_array_like(object other) except -1:
-    if isinstance(other, (list, tuple, range, int, float, complex)):
+    """As for NumPy, anything is, unless its class opts out."""
+    if isinstance(other, Base) or is_number(other) or scalar_code(other) >= 0:
         return True
-    return hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
+    return getattr(type(other), "__array_ufunc__", True) is not None
+
+
+cdef object protocol(str name):
+    global protocols
+    if protocols is None:
+        protocols = import_module("ops._protocols")
+    return getattr(protocols, name)
+
+
+cdef bint pandas_wants_copy() except -1:
+    """From version 3, a Series or an Index copies an array, but keeps what it makes of anything
+    else. So it is given the copy that it would have made."""
+    if not str(calling_module()).startswith("pandas.core."):
+        return False
+    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+
+
+cpdef object exported(Base tensor):
+    """The tensor as NumPy gets it: its own memory if that can be lent, else a read-only copy."""
+    cdef bint is_for_table = pandas_wants_copy()
+    if tensor.place is cpu and can_lend(tensor) and not is_for_table:
+        return lend(tensor)
+    if needs_gradient(tensor):
+        note_read(tensor)
+    if is_for_table:
+        return numpy.array(read(tensor))
+    return read_only_copy(tensor) if tensor.place is cpu else read(tensor)
+
+
+cdef int refuse_swap(Base tensor, object key, Base row) except -1:
+    """NumPy's shuffles take a tensor for a list, and do `x[i], x[j] = x[j], x[i]`. Rows are views,
+    so that repeats one. Python code that says so gets what it says, as it does from NumPy."""
+    if row.parent is None or row.parent is not (tensor if tensor.parent is None else tensor.parent):
+        return 0
+    if last_read != <void*>tensor or key != last_row:
+        return 0
+    if not users_action().endswith(("STORE_SUBSCR", "setitem", "__setitem__")):
+        raise TypeError(
+            "swapping the rows of a tensor through views would repeat some; use ops.random.shuffle "
+            "or a generator from ops.random, or shuffle numpy.asarray(x)"
+        )
+    return 0
 
 
 cdef Base view_of(Base tensor, object key, Layout layout, Py_ssize_t offset):
@@ -120,6 +208,13 @@ cdef object scalar_in(Base tensor):
     if tensor.layout.ndim:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     return number_in(tensor)
+
+
+cdef object real_in(Base tensor):
+    """An array of complex numbers refuses, and a complex scalar warns, in NumPy's own words."""
+    if tensor.layout.code < COMPLEX64 or tensor.layout.ndim:
+        return scalar_in(tensor)
+    return read(tensor)[()] if tensor.scalar else read(tensor)
 
 
 @cython.no_gc_clear
@@ -150,15 +245,11 @@ cdef class Tensor(Base):
     def __mul__(self, other):
         if self.scalar and isinstance(other, (list, tuple)):
             return other * self.__index__()
-        if type(other) is matrix:
-            return slow.times_matrix(self, other)
         return multiply.apply(self, other, other)
 
     def __rmul__(self, other):
         if self.scalar and isinstance(other, (list, tuple)):
             return other * self.__index__()
-        if type(other) is matrix:
-            return slow.times_matrix(other, self)
         return multiply.apply(other, self, other)
 
     def __imul__(self, other):
@@ -192,10 +283,10 @@ cdef class Tensor(Base):
         return remainder.update(self, other)
 
     def __divmod__(self, other):
-        return (self // other, self % other) if is_operand(other) else NotImplemented
+        return both_parts.run((self, other), None) if is_operand(other) else NotImplemented
 
     def __rdivmod__(self, other):
-        return (other // self, other % self) if is_operand(other) else NotImplemented
+        return both_parts.run((other, self), None) if is_operand(other) else NotImplemented
 
     def __and__(self, other):
         return bitwise_and.apply(self, other, other)
@@ -245,42 +336,47 @@ cdef class Tensor(Base):
     def __pow__(self, other, modulo):
         if self.layout.code >= FLOAT16 and type(other) in (int, float) and modulo is None:
             op = inexact_powers.get(other)
-            return power.call((self, other)) if op is None else (<Operator>op).call((self,))
-        return slow.power(self, other) if modulo is None and is_operand(other) else NotImplemented
+            if op is None:
+                return general_power.run((self, other), None)
+            if not is_strict():
+                return returned_to_user((<Operator>op).call((self,)))
+        return power.apply(self, other, other) if modulo is None else NotImplemented
 
     def __rpow__(self, other, modulo):
-        return power.call((other, self)) if modulo is None and is_operand(other) else NotImplemented
+        if modulo is not None or not is_operand(other):
+            return NotImplemented
+        return general_power.run((other, self), None)
 
     def __ipow__(self, other):
-        return slow.power(self, other, out=None if self.scalar else self)
+        return power.update(self, other)
 
     def __matmul__(self, other):
-        return slow.matmul(self, other) if is_operand(other) else NotImplemented
+        return matmul.apply(self, other, other)
 
     def __rmatmul__(self, other):
-        return slow.matmul(other, self) if is_operand(other) else NotImplemented
+        return matmul.apply(other, self, other)
 
     def __imatmul__(self, other):
-        return slow.matmul(self, other, out=self)
+        return matmul.update(self, other)
 
     def __neg__(self):
-        return negative.call((self,))
+        return negative.run((self,), None)
 
     def __pos__(self):
-        return positive.call((self,))
+        return positive.run((self,), None)
 
     def __abs__(self):
-        return absolute.call((self,))
+        return absolute.run((self,), None)
 
     def __invert__(self):
-        return invert.call((self,))
+        return invert.run((self,), None)
 
     def __richcmp__(self, other, int test):
         if (other is None or type(other) is str) and test in (Py_EQ, Py_NE) and not self.scalar:
             return slow.filled_like(self, test == Py_NE)
         if not is_operand(other):
             return NotImplemented
-        return (<Operator>comparisons[test]).call((self, other))
+        return (<Door>comparisons[test]).run((self, other), None)
 
     def __hash__(self):
         if not self.scalar:
@@ -289,6 +385,8 @@ cdef class Tensor(Base):
         return hash(number) if number == number else id(self) >> 4
 
     def __getitem__(self, key):
+        global last_read, last_row
+        cdef const char* element
         cdef Py_ssize_t offset
         cdef bint is_element
         cdef Layout layout
@@ -299,27 +397,40 @@ cdef class Tensor(Base):
             raise
         if layout is None:
             index = as_index(self, key)
-            return gather.call((self, index)) if has_tensor(index) else self[index]
-        cdef Base view = read_element(self, layout, offset) if is_element else None
-        if view is not None:
-            return view
-        view = view_of(self, key, layout, offset)
-        if is_element:
-            view = snapshot(view)
-            view.scalar = view.readonly = True
-        return view
+            if not has_tensor(index):
+                return self[index]
+            return returned_to_user(gather.call((self, index)))
+        if not is_element:
+            if type(key) is int:
+                last_read, last_row = <void*>self, key
+            return view_of(self, key, layout, offset)
+        element = element_at(self, offset)
+        if element != NULL and called_by_user():
+            return new_scalar(element, layout.code)
+        if element != NULL:
+            return scalar_at(element, layout)
+        cdef Base scalar = snapshot(view_of(self, key, layout, offset))
+        scalar.scalar = scalar.readonly = True
+        return returned_to_user(scalar)
 
     def __setitem__(self, key, value):
         cdef Py_ssize_t offset
         cdef bint is_element
         cdef Layout layout
+        if is_strict() and called_by_user():
+            store, cast = partial(slow.store, self, key), partial(numpy.array, dtype=self.dtype)
+            Door(store, cast, takes_any=True)(value)
+            return
         try:
             if self.scalar:
                 raise TypeError("a scalar does not support item assignment")
             layout = basic_index(self.layout, key, &offset, &is_element)
+            if type(key) is int and layout.ndim and isinstance(value, Base):
+                if (<Base>value).offset != self.offset + offset:
+                    refuse_swap(self, key, <Base>value)
             if layout is not None and write_small(self, layout, offset, value):
                 return
-            if layout is not None and is_number(value):
+            if layout is not None and (is_number(value) or scalar_code(value) >= 0):
                 value = from_number(value, layout.code, self.place)
         except Exception as error:
             blame(error, "setitem")
@@ -362,12 +473,16 @@ cdef class Tensor(Base):
         return bool(number_in(self))
 
     def __int__(self):
-        return int(scalar_in(self).real)
+        return int(real_in(self))
 
     def __float__(self):
-        return float(scalar_in(self).real)
+        if needs_gradient(self):
+            note_conversion(self, "float")
+        return float(real_in(self))
 
     def __complex__(self):
+        if needs_gradient(self):
+            note_conversion(self, "complex")
         return complex(scalar_in(self))
 
     def __index__(self):
@@ -383,8 +498,47 @@ cdef class Tensor(Base):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return number_in(self)
 
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        global failed_export
+        if self.place is not cpu:
+            raise BufferError(f"a tensor on {self.place.name} has no memory on the host")
+        if not flags & PyBUF_FORMAT and users_action().endswith("asarray"):
+            raise BufferError("torch.asarray would read raw bytes; use torch.as_tensor")
+        failed_export = None
+        try:
+            # `numpy.ndarray(buffer=...)` asks so. It releases the buffer, but keeps the address.
+            if flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
+                array = import_module("ops._exchange").pinned(self)
+            else:
+                array = exported(self)
+        except BaseException as error:
+            failed_export = id(self), error
+            raise
+        fill_view(array, view, flags)
+
+    @property
+    def __array_struct__(self):
+        """NumPy drops any error from the buffer protocol, even Ctrl-C, and asks for this next."""
+        global failed_export
+        last, failed_export = failed_export, None
+        raise last[1] if last and last[0] == id(self) else AttributeError("__array_struct__")
+
+    def __releasebuffer__(self, Py_buffer* view):
+        """The view belongs to an array, so this never runs. But `numpy.frombuffer` keeps a buffer
+        only from a type that has it."""
+
     def __array__(self, dtype=None, copy=None):
-        return numpy.array(read(self), dtype=dtype, copy=copy)
+        return numpy.array(exported(self), dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc, name, /, *inputs, **options):
+        cdef Door door = protocol("for_ufunc")(ufunc, name, inputs, options)
+        if door is None:
+            return NotImplemented
+        return door.run(inputs, options, THROUGH_UFUNC_WITH_OPTIONS if options else THROUGH_UFUNC)
+
+    def __array_function__(self, function, types, args, options):
+        cdef Door door = protocol("for_function")(function, types, args, options)
+        return NotImplemented if door is None else door.run(tuple(args), options, THROUGH_FUNCTION)
 
     def __repr__(self):
         return slow.represent(self)
@@ -409,7 +563,9 @@ set_factory(new_tensor)
 
 
 def extend(str name, attribute):
-    """Give Tensor a method or property."""
+    """Give Tensor a method, behind a door, or a property."""
+    if isinstance(attribute, FunctionType):
+        attribute = method(name, attribute)
     (<dict>(<TypeWithDict*>Tensor).tp_dict)[name] = attribute
     PyType_Modified(Tensor)
 
@@ -418,6 +574,11 @@ cdef class FastCall:
     """Calls an operator at once when given just its operands, and `with_options` otherwise."""
 
     cdef public Operator op
+
+    @property
+    def plain_op(self):
+        """The operator that a door may call in place of this, unless a subclass has more to do."""
+        return self.op if type(self).__call__ is FastCall.__call__ else None
 
     def __call__(self, *args, **kwargs):
         if not kwargs and len(args) == self.op.binder.count:

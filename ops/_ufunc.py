@@ -9,6 +9,7 @@ import numpy
 
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
+from dispatch.autograd.escapes import lost_gradient
 from dispatch.dtypes import code_of
 from dispatch.expression import NUMBERS, broadcast_shape
 from dispatch.operators import ROLES, call_arranged
@@ -40,9 +41,9 @@ def writable(name: str, out: Any, *sources: Any) -> Tensor:
     if not isinstance(out, numpy.ndarray):
         raise TypeError(f"{name}: out must be a tensor or an array, got a {type(out).__name__}")
     if any(map(has_gradient, sources)):
-        raise TypeError(
-            f"{name}: writing to a NumPy array would lose the gradient; write to a tensor, "
-            "or use .detach()"
+        raise lost_gradient(
+            f"{name}: writing to a NumPy array would lose the gradient; write to a tensor, as from "
+            "ops.array(x)"
         )
     return asarray(out, copy=False)
 

@@ -13,6 +13,7 @@ from dispatch import Operator
 from ops import _fourier
 from ops._convert import as_tensor, asarray
 from ops._products import conjugated
+from ops._public import publish
 from ops._rearranging import roll
 from ops._tensor import Tensor
 from ops._ufunc import deliver
@@ -155,3 +156,6 @@ def fftshift(x: Any, axes: Any = None) -> Tensor:
 
 def ifftshift(x: Any, axes: Any = None) -> Tensor:
     return _shift(x, axes, -1)
+
+
+publish(globals(), __all__, numpy.fft)

@@ -23,6 +23,7 @@ from ops._joining import as_tensors
 from ops._norms import matrix_norm, norm, vector_norm
 from ops._ordering import argsort, sort
 from ops._products import dot, matmul
+from ops._public import publish
 from ops._selection import take_along_axis
 from ops._tensor import Tensor
 from ops._views import matrix_transpose
@@ -259,3 +260,6 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return _diagonals.trace(x, offset, -2, -1, dtype)
+
+
+publish(globals(), __all__, numpy.linalg)

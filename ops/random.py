@@ -20,6 +20,8 @@ from dispatch.watch import watcher
 from ops import _quick
 from ops._convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
 from ops._creation import as_shape, laid_out
+from ops._door import is_foreign
+from ops._public import returning_numbers
 from ops._routines import draw
 from ops._selection import along, take
 from ops._tensor import Tensor
@@ -131,7 +133,7 @@ def _population(items: Any) -> Any:
     ):
         return as_tensor(items)
     array = numpy.asarray(items)
-    return as_tensor(array) if array.dtype.kind in "biufc" else array
+    return array if is_foreign(array) else as_tensor(array)
 
 
 def _beside(places: Any, population: Any) -> Any:
@@ -153,6 +155,11 @@ def _permutation(source: _Source, x: Any, axis: int = 0) -> Any:
 
 def _shuffle(source: _Source, x: Any, axis: int = 0) -> None:
     count = len(x)
+    if is_foreign(x):
+        # It may have a mask, or labels, that NumPy moves in its own way.
+        _refuse_replay("shuffle")
+        note_draw(source)
+        return source.shuffle(x, *[axis] * (axis != 0))
     if isinstance(x, ARRAYS):
         if is_readonly(x) if isinstance(x, Tensor) else not x.flags.writeable:
             raise ValueError("shuffle: the array is read-only; use permutation")
@@ -243,7 +250,7 @@ def _with_methods(cls: Any) -> Any:
         def method(self: Any, /, *args: Any, **options: Any) -> Any:
             return function(self._source, *args, **options)
 
-        return method
+        return returning_numbers(method)
 
     for name, member in vars(cls.__base__).items():
         if callable(member) and not name.startswith("_") and name not in vars(cls):
@@ -326,7 +333,7 @@ def _legacy(name: str) -> Callable[..., Any]:
         return function(numpy.random.mtrand._rand, *args, **options)
 
     call.__module__, call.__qualname__ = __name__, name
-    return call
+    return returning_numbers(call)
 
 
 __all__ = [

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dispatch.autograd.checkpointing import checkpoint
+from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.functional import (
     backward,
     enable_grad,
@@ -25,6 +26,7 @@ else:
 
 __all__ = [
     "GradcheckError",
+    "LostGradientError",
     "backward",
     "checkpoint",
     "enable_grad",

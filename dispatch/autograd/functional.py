@@ -14,7 +14,7 @@ from typing import Any
 import numpy
 
 from dispatch import state, trees
-from dispatch.autograd import engine
+from dispatch.autograd import engine, escapes
 from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
     Edge,
@@ -31,6 +31,7 @@ from dispatch.dtypes import code_of
 from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Layout
 from dispatch.operators import ROLES
+from dispatch.scalars import as_numbers
 from dispatch.storage import get_device
 from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar, snapshot
 
@@ -119,6 +120,8 @@ def backward(
             "backward: this tensor depends on no leaf; make one with requires_grad=True"
         )
     seed = _seed("backward", output, gradient)
+    nodes = engine.reachable([root])
+    escapes.check_reads("backward", nodes)
 
     def summed(old: Tensor | None, layout: Layout, total: Tensor) -> Tensor:
         total = total if old is None else ROLES.add(old, total)
@@ -128,11 +131,13 @@ def backward(
     with _ON if create_graph else _OFF, _WRITES:
         retain = retain_graph or create_graph
         collected: list[tuple[Gradient, Layout, Tensor]] = []
-        found = _run(collected, engine.reachable([root]), [root], [seed], None, retain)
+        found = _run(collected, nodes, [root], [seed], None, retain)
         for leaf, (total,) in found.items():
             if (holder := holder_of(leaf)) is not None and total is not None:
                 collected.append((holder, leaf.layouts[0], total))
         engine.accumulate(collected, summed)
+    if not retain:
+        escapes.note_spent(root.node)
 
 
 def _gradients(
@@ -182,6 +187,7 @@ def gradients(
     ]
     oldest = min(firsts, default=0)
     nodes = engine.reachable(roots, oldest)
+    escapes.check_reads("gradients", nodes)
     retain = retain_graph or create_graph
     return _gradients(roots, [seed for _, seed in starts], wanted, nodes, retain, create_graph)
 
@@ -196,6 +202,12 @@ def _private_copy(leaf: Any, outer: bool) -> tuple[Tensor, Node | None]:
         tensor = make_leaf(cut(tensor))
         made = edge_of(tensor)
     return ROLES.convert(tensor, tensor.layout.compact()), made.node if made else None
+
+
+def _like_argument(slope: Tensor, argument: Any) -> Any:
+    """The gradient for a number is a number."""
+    is_number = is_scalar(argument) if isinstance(argument, Tensor) else numpy.isscalar(argument)
+    return as_numbers(freeze(slope, True)) if is_number else slope
 
 
 class _Differentiated:
@@ -239,13 +251,15 @@ class _Differentiated:
             wanted = [(edge_of(copy), copy) for copy, _ in copies]
             for position, tree in rebuild([copy for copy, _ in copies]).items():
                 passed[position] = tree
-            output = self.__wrapped__(*passed, **kwargs)
+            with escapes.transforming():
+                output = self.__wrapped__(*passed, **kwargs)
+            escapes.check_own_leaves("grad", [leaf for _, leaf in copies])
             if not isinstance(output, Tensor):
                 if not isinstance(output, float | numpy.generic | numpy.ndarray):
                     raise TypeError(
                         f"grad: the function must return one real number, got {output!r:.80}"
                     )
-                output = from_array(output, get_device(None), False)
+                output = freeze(from_array(output, get_device(None), False), True)
             seed = _seed("grad", output, None)
             roots = [root] if (root := edge_of(output)) else []
         nodes = engine.reachable(roots, oldest)
@@ -257,12 +271,13 @@ class _Differentiated:
             or (node.is_leaf and node not in ours and holder_of(node) is not None)
             for node in nodes
         )
-        totals = rebuild(_gradients(roots, [seed], wanted, nodes, nested, nested))
+        slopes = _gradients(roots, [seed], wanted, nodes, nested, nested)
+        totals = rebuild(map(_like_argument, slopes, leaves))
         if not nested:
             output = freeze(cut(output), True) if is_scalar(output) else cut(output)
         picked = tuple(totals[position % len(args)] for position in positions)
         found = picked if self._several else picked[0]
-        return (output, found) if self._with_value else found
+        return (as_numbers(output), found) if self._with_value else found
 
 
 def value_and_grad(

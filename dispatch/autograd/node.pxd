@@ -43,6 +43,10 @@ cdef class Node:
     cdef readonly list hooks
     # If this is the read of a view: which view.
     cdef readonly object lineage
+    # For escapes.py: a leaf's reads and the time of its last write, and the last search to pass.
+    cdef public dict notes
+    cdef readonly Py_ssize_t written
+    cdef public Py_ssize_t searched
     cdef Derivative derivative
     cdef list saved
     cdef bint released, single

@@ -28,6 +28,9 @@ class Edge:
 class Node:
     op: Operator | None
     sequence: int
+    notes: Any
+    written: int
+    searched: int
     edges: list[Edge]
     is_leaf: bool
     lineage: Lineage | None

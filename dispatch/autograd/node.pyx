@@ -222,6 +222,13 @@ cdef class Node:
                     self.saved = None
                     return
 
+    def note_write(self):
+        global nodes_made
+        nodes_made += 1
+        self.written = nodes_made
+        for read in () if self.notes is None else self.notes.values():
+            read.end(self.written)
+
     def __repr__(self):
         return "<leaf>" if self.is_leaf else f"<backward of {self.op and self.op.name}>"
 

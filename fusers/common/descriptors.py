@@ -27,6 +27,7 @@ class Use(IntFlag):
     DONOR = 16  # an input whose buffer nobody else can see
     ALIAS = 32  # an input at the very addresses that the scatter writes
     HOST = 64  # a number in host memory, in work for another device
+    PASSING = 128  # held, but it seems only by a temporary argument of the call that is running
 
 
 class Reducing(NamedTuple):

@@ -22,8 +22,8 @@ _BEYOND_CACHE = 1 << 20
 WORTH_SEAMS = 1 << 16
 _MOST_PARTS = 27
 
-_TARGET, _HELD, _WANTED, _SKIPPED, _DONOR = (
-    int(use) for use in (Use.TARGET, Use.HELD, Use.WANTED, Use.SKIPPED, Use.DONOR)
+_TARGET, _HELD, _WANTED, _SKIPPED, _DONOR, _PASSING = (
+    int(use) for use in (Use.TARGET, Use.HELD, Use.WANTED, Use.SKIPPED, Use.DONOR, Use.PASSING)
 )
 _HOLDERS = {
     _TARGET: "it was asked for",
@@ -226,6 +226,8 @@ class Grouping:
             return False
         if node.use & _SKIPPED:
             return True
+        if node.use & (_PASSING | _WANTED) == _PASSING:
+            return False
         if node.use & _HELD or not covered:
             return covered
         return (

@@ -4,8 +4,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from dispatch.dtypes cimport FLOAT16, FLOAT32, code_of, dtypes
+from dispatch.dtypes cimport BOOL, COMPLEX64, FLOAT16, FLOAT32, code_of, dtypes
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape, scalar_layouts
+from dispatch.loans cimport lent
 from dispatch.operators cimport CONCATENATE as CONCATENATES
 from dispatch.operators cimport CONVERT
 from dispatch.operators cimport SCATTER as SCATTERS
@@ -18,12 +19,25 @@ from dispatch.pointwise cimport (
     cast_form,
     result_layout,
 )
+from dispatch.races cimport commit
 from dispatch.state cimport BACKENDS, BUILT_IN, FUNCTIONALIZE, META, Keys, is_excluded
-from dispatch.storage cimport Device, Value, allocate, copied, cpu, is_shared, ready, scalar_value
-from dispatch.tensor cimport Tensor, current, wrap
+from dispatch.storage cimport (
+    Device,
+    Value,
+    allocate,
+    copied,
+    cpu,
+    is_shared,
+    ready,
+    scalar_value,
+    window,
+)
+from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
+from dispatch.writes cimport check_result
+from functionalize.key cimport set_writer
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
-from fusers.common.scheduler cimport defer_scatter, keep_bounded
+from fusers.common.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
 
 from functools import lru_cache
 
@@ -40,7 +54,7 @@ cdef Value operand(Tensor tensor):
     """The tensor's value, as pending work may hold it."""
     cdef Value value = current(tensor).value
     if value.work is None:
-        return copied(value, value.layout.compact()) if value.buffer.shared else value
+        return copied(value, value.layout.compact()) if is_shared(value) else value
     return ready(value) if (<Work>value.work).kind == SCATTER else value
 
 
@@ -95,13 +109,12 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
     cdef Device device = None
     cdef bint pending = False, reads_shared = False
     cdef Value value
-    cdef int place
     for arg in args:
         if isinstance(arg, Tensor):
             device = (<Tensor>arg).place
             if is_pending(<Tensor>arg):
                 pending = True
-            elif (<Tensor>arg).value.buffer.shared and (<Tensor>arg).layout.size == layout.size:
+            elif is_shared((<Tensor>arg).value) and (<Tensor>arg).layout.size == layout.size:
                 reads_shared = True
     cdef Fuser fuser = fuser_for(device)
     if layout.size == 0 or not is_supported(fuser, form, device):
@@ -111,12 +124,25 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
     keep_bounded()
     # Shared memory is read before the call returns: by this very loop if copying costs as much.
     reads_shared = reads_shared and not pending
+    value = deferred(form, args, device, layout, reads_shared, None)
+    return ready(value) if reads_shared and value is not None else value
+
+
+cdef Value deferred(
+    Form form, tuple args, Device device, Layout layout, bint at_once, Value target
+):
+    """If it will run `at_once`, it reads shared memory where it is, unless that overlaps the
+    `target` that it is for. None if a number does not fit."""
+    cdef Value value
+    cdef int place
     inputs = PyTuple_New(form.count)
     for place in range(form.count):
         if form.kinds[place] == FROM_TENSOR:
             arg = args[form.positions[place]]
             value = current(<Tensor>arg).value
-            if not (reads_shared and value.work is None):
+            if not at_once or value.work is not None or (
+                target is not None and overlap(value, target) and not coincide(value, target)
+            ):
                 value = operand(<Tensor>arg)
         elif form.kinds[place] == FROM_LITERAL:
             value = <Value>form.literals[place]
@@ -126,9 +152,40 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
                 return None
         Py_INCREF(value)
         PyTuple_SET_ITEM(inputs, place, value)
-    value = defer(MAP, device, layout, inputs, form)
-    inputs = None
-    return ready(value) if reads_shared else value
+    return defer(MAP, device, layout, inputs, form)
+
+
+cdef bint write_through(Tensor target, Operator op, tuple args) except -1:
+    """The Functionalize key's writer: one loop computes a value and stores it in shared memory."""
+    if target.layout.size <= SMALL_COPY or op.pointwise is None:
+        return False
+    cdef Tensor base = base_of(target)
+    cdef Fuser fuser = fuser_for(cpu)
+    cdef Form form = op.pointwise.form(args), cast = cast_form(form.code, target.layout.code)
+    cdef Layout layout = result_layout(args, form.code)
+    check_result(target.layout, layout)
+    if not (is_supported(fuser, form, cpu) and is_supported(fuser, cast, cpu)):
+        return False
+    # The memory must not turn private half way.
+    stand_in = lent(base.value.buffer, None, False)
+    place = window(base.value, target.layout, target.offset)
+    source = deferred(form, args, cpu, layout, True, place)
+    if source is None:
+        return False
+    if form.code != target.layout.code:
+        source = defer(MAP, cpu, layout.compact(target.layout.code), (source,), cast)
+    counts.operators += 1
+    commit(base)
+    forget_views(base)
+    written = defer_scatter(base.value, source, region_of(target))
+    # Held here, the source would be stored too.
+    source = None
+    ready(written)
+    del stand_in
+    return True
+
+
+set_writer(write_through)
 
 
 cdef Tensor converted(Tensor source, Layout layout):
@@ -182,7 +239,12 @@ cpdef int folding_code(str name, Layout source, Device device, int code) except 
     if source.size <= fuser_for(device).tiny:
         return -1
     # A regrouped product can overflow or vanish where NumPy's running product does not.
-    if name == "multiply" and code >= FLOAT16 and device is cpu:
+    if name == "multiply" and code >= FLOAT16:
+        return -1
+    # The back end rounds each term to float16, warns of a lost imaginary part, or refuses.
+    if code == FLOAT16 != source.code or BOOL < code < COMPLEX64 <= source.code:
+        return -1
+    if code != BOOL and name.startswith("logical"):
         return -1
     # Summed in float16 itself, a long sum would stall.
     return FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code

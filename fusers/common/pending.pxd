@@ -18,6 +18,8 @@ cdef class Work:
     cdef object detail
     cdef str site
     cdef bint skipped
+    # Whether the tensor that holds it seems to be a temporary, which will go with the call.
+    cdef bint is_passing
     # The last search for the readers of a buffer that reached this.
     cdef size_t found_by
     # Borrowed: the value that this computes, and its neighbours among all pending work.

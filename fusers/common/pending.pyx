@@ -10,8 +10,8 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from dispatch.storage cimport unfilled
 from fusers.common.thresholds cimport thresholds
 
+from dispatch.callers import users_line
 from fusers import settings
-from fusers.common.summary import users_line
 
 cdef enum:
     # Pending work may keep alive `thresholds.dead_bytes`, or this many times its largest value.

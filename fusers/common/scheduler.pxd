@@ -4,3 +4,5 @@ from dispatch.storage cimport Value
 cdef Value defer_scatter(Value base, Value source, Region region)
 cdef int settle_scatter() except -1
 cdef int keep_bounded() except -1
+cdef bint overlap(Value value, Value place) noexcept
+cdef bint coincide(Value value, Value place) noexcept

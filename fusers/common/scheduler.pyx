@@ -18,6 +18,7 @@ from dispatch.storage cimport (
     allocate,
     copied,
     cpu,
+    is_shared,
     move_out,
     ready,
     references,
@@ -43,6 +44,8 @@ from fusers.common.signals cimport hold_signals, release_signals
 from fusers.common.spec cimport resolve_view
 from fusers.common.specialisations cimport compute
 from fusers.common.thresholds cimport thresholds
+
+from numpy import generic
 
 from dispatch import trees
 from fusers.common.borders import borders
@@ -135,7 +138,7 @@ cdef bint overlap(Value value, Value place) noexcept:
     return value.data + low < place.data + stop and place.data + start < value.data + high
 
 
-cdef inline bint coincide(Value value, Value place) noexcept:
+cdef bint coincide(Value value, Value place) noexcept:
     return value.data == place.data and same_layout(value.layout, place.layout)
 
 
@@ -184,7 +187,9 @@ cdef int run_scatter(Value value) except -1:
     cdef Region border
     cdef int found = SEEN_BY_OTHERS
     cdef bint covers_most = 2 * region.view.nbytes > layout.nbytes
-    ready(base)
+    if is_shared(ready(base)):
+        # Only `write_through` defers such a scatter, and it has copied whatever overlaps.
+        return compute([value], window(base, region.view, region.offset), base)
     # The one reference allowed beside those of pending work is `base` here.
     if references(<PyObject*>base) - base.readers == 1 and same_layout(base.layout, layout):
         found = CHANGED
@@ -284,7 +289,7 @@ def values_in(str caller, tuple tensors):
     for leaf in trees.flatten(tensors)[0]:
         if isinstance(leaf, Tensor):
             values.append(current(<Tensor>leaf).value)
-        elif leaf is not None:
+        elif leaf is not None and not isinstance(leaf, generic):
             raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
     return values
 

@@ -34,6 +34,7 @@ cdef enum:
     DONOR = 16
     ALIAS = 32
     HOST = 64
+    PASSING = 128
 
 cdef tuple KINDS = tuple(Kind)
 cdef dict reducer_numbers = {}
@@ -190,7 +191,7 @@ cdef class Spec:
                 use = HOST
             elif not others and value.readers == reads and value.layout.ndim and is_alone(value):
                 use = DONOR
-            elif place is not None and value.buffer is place.buffer and value.data == place.data:
+            elif place is not None and value.data == place.data:
                 use = ALIAS if same_layout(value.layout, place.layout) else 0
             word[0] = use << 8 | INPUT
             word = put_layout(word + 1, value.layout)
@@ -199,6 +200,7 @@ cdef class Spec:
                 (HELD if others > value.saves else 0)
                 | (WANTED if value.saves or value.readers > reads else 0)
             )
+            use |= PASSING if work.is_passing and use & HELD else 0
             use |= SKIPPED if work.skipped and use & (HELD | WANTED) else 0
             word[0] = use << 8 | work.kind | len(work.inputs) << 16
             word = put_layout(word + 1, place.layout if work.kind == SCATTER else value.layout)

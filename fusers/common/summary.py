@@ -1,16 +1,11 @@
-"""Short descriptions of launches and of the user's lines, for `explain`, `profile` and logs."""
+"""Short descriptions of launches, for `explain`, `profile` and logs."""
 
 from __future__ import annotations
 
-import linecache
 import math
-import sys
 from collections import Counter
-from types import FrameType
 
 from fusers.common.plan import Launch
-
-_OURS = ("dispatch", "functionalize", "fusers", "ops")
 
 
 def label(launch: Launch) -> str:
@@ -44,14 +39,3 @@ def bytes_moved(launch: Launch) -> int:
                     )
         total += sum(touched.values())
     return total
-
-
-def users_line() -> str:
-    """The innermost line being run that is not keyfuse's own."""
-    frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _OURS:
-        frame = frame.f_back
-    if frame is None:
-        return "?"
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f"{file}:{number}: {linecache.getline(file, number).strip()}"

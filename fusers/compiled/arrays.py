@@ -7,15 +7,15 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Tensor, trees
+from dispatch.autograd.node import edge_of
 from dispatch.memory import foreign_buffer
+from dispatch.sharing import lend, share
 from dispatch.storage import Value, borrow, get_device, stored
 from dispatch.tensor import (
     device_of,
     from_array,
     is_scalar,
-    lend,
     read,
-    share,
     snapshot,
     value_of,
     wrap,
@@ -95,6 +95,8 @@ class Borrowed:
             return leaf
         if id(leaf) in self._arrays:
             return self._arrays[id(leaf)]
+        if _needs_gradient(leaf):
+            return leaf
         if is_scalar(leaf):
             return read(leaf)[()]
         if device_of(leaf).name != "cpu" or handles.is_linked(leaf) or watcher():
@@ -114,16 +116,24 @@ class Borrowed:
             return box.pop()
         if isinstance(box[0], Tensor):
             leaf = self._apart(box.pop(), {})
-            return lend(leaf) if isinstance(leaf, Tensor) else leaf
+            return lend(leaf) if _becomes_array(leaf) else leaf
         leaves, structure = trees.flatten(box.pop())
         roots: dict[int, Tensor] = {}
         leaves = [self._apart(leaf, roots) for leaf in leaves]
-        arrays = {id(leaf): lend(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
+        arrays = {id(leaf): lend(leaf) for leaf in leaves if _becomes_array(leaf)}
         return structure([arrays.get(id(leaf), leaf) for leaf in leaves])
 
     def stored(self, tensor: Tensor) -> Any:
         """What to leave in a caller's list or dict in place of a tensor."""
         return self._arrays[id(tensor)] if id(tensor) in self._arrays else self.returned([tensor])
+
+
+def _needs_gradient(tensor: Tensor) -> bool:
+    return edge_of(tensor) is not None
+
+
+def _becomes_array(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and not _needs_gradient(leaf)
 
 
 def _has_whole_steps(array: Array) -> bool:

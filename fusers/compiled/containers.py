@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from dispatch import Tensor
+from dispatch.scalars import as_numbers, is_own_scalar
 from fusers.compiled.signature import is_branch
 
 
@@ -46,7 +47,7 @@ class Passed:
         self.kwargs = {name: self._swapped(value) for name, value in kwargs.items()}
 
     def _swapped(self, tree: Any) -> Any:
-        if isinstance(tree, Tensor | numpy.ndarray):
+        if isinstance(tree, Tensor | numpy.ndarray) or is_own_scalar(tree):
             return next(self._rest)
         if not is_branch(tree):
             return tree
@@ -75,7 +76,7 @@ class Passed:
 
     def copy_back(self, restore: Callable[[Tensor], Any]) -> None:
         for copy, original in self._changed():
-            items = [self.restored(item, restore) for item in _items(copy)]
+            items = [as_numbers(self.restored(item, restore)) for item in _items(copy)]
             if isinstance(copy, dict):
                 pairs = list(zip(copy, items, strict=True))
                 original.clear()

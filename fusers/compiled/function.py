@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from dispatch import Graph, Tensor, trees
+from dispatch.scalars import as_numbers
 from fusers.compiled import naming
 from fusers.compiled.containers import Passed
 from fusers.compiled.miss import Trace, trace_call, untraced
@@ -22,6 +23,7 @@ from fusers.compiled.steps import describe_steps
 
 _MISSES_IN_A_ROW = 16
 _TRACES_OF_A_KEY = 8
+_DEEPEST_RESULT = 100
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -90,9 +92,10 @@ class Compiled:
         call = self._take_apart(args, kwargs, is_method)
         borrowed = call.borrowed
         if borrowed is None:
-            return self._serve(call, args, kwargs)
+            result = self._serve(call, args, kwargs)
+            return result if self._is_quiet else as_numbers(result, _DEEPEST_RESULT)
         try:
-            return borrowed.returned([self._serve(call, args, kwargs)])
+            return as_numbers(borrowed.returned([self._serve(call, args, kwargs)]), _DEEPEST_RESULT)
         finally:
             borrowed.write_back()
 

@@ -7,6 +7,7 @@ from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
 from dispatch.layout cimport Layout, same_layout, same_shape
+from dispatch.loans cimport lent
 from dispatch.memory cimport Buffer
 from dispatch.operators cimport Operator
 from dispatch.state cimport Keys
@@ -175,13 +176,13 @@ cdef class Call(Step):
     cdef int overwrite(self, tuple args) except -1:
         cdef Tensor base = <Tensor>args[0]
         cdef Buffer buffer = base.value.buffer
-        cdef bint was_shared = buffer.shared
         # The schedule has shown that nobody can tell. Shared memory is written whoever holds it.
-        base.spent = buffer.shared = True
+        stand_in = lent(buffer, None, False)
+        base.spent = True
         try:
             result = self.op.dispatch(self.keys, args)
         finally:
-            buffer.shared = was_shared
+            del stand_in
         if ready((<Tensor>result).value) is not base.value:
             base.place.copy(base.value, (<Tensor>result).value)
         return 0

@@ -13,6 +13,7 @@ from dispatch.autograd import enable_grad, no_grad
 from dispatch.autograd.node import gradient_holder
 from functionalize.results import FRESH, Ref, rebuilt
 from fusers.compiled.nodes import CallNode
+from fusers.compiled.program import Diverged
 
 cdef enum:
     MOST_PROGRAMS = 8
@@ -21,7 +22,7 @@ cdef enum:
 cdef Value private(Value value):
     """An output that no write to shared memory reaches, and that pins no buffer for one element."""
     if value.work is None and (
-        value.buffer.shared or not value.layout.ndim and value.buffer.nbytes > 64
+        is_shared(value) or not value.layout.ndim and value.buffer.nbytes > 64
     ):
         return copied(value, value.layout.compact())
     return value
@@ -98,12 +99,17 @@ cdef class Replay:
         for number, moves, _ in self.written:
             tensor = <Tensor>inputs[number]
             base = base_of(tensor)
+            if moves and is_shared(base.value):
+                # The function itself will refuse to lose this gradient, at its own line.
+                raise Diverged()
             if tensor is base and not is_shared(base.value):
                 modes[number] = WRITABLE if number in self.schedule.chains else 0
             elif tensor is base or not moves:
                 modes[number] = MUST_STAY if tensor.place.name != "meta" else 0
             if modes[number]:
                 own(base)
+            if base.node is not None and not moves:
+                base.node.note_write()
         return bytes(modes)
 
     def run(self, list tensors, list inputs):

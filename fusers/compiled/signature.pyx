@@ -6,7 +6,9 @@ from cpython.ref cimport PyObject
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
+from dispatch.errstate cimport is_any_strict
 from dispatch.operators cimport table_changes
+from dispatch.scalars cimport boxed, is_own_scalar
 from dispatch.state cimport AUTOGRAD, DEFAULTS, is_excluded, routed
 from dispatch.tensor cimport Tensor
 from dispatch.watch cimport watching
@@ -129,7 +131,7 @@ cdef class Call:
     cdef readonly object borrowed
     cdef readonly tuple key
     cdef list tokens, leaves
-    cdef Py_ssize_t arrays
+    cdef Py_ssize_t arrays, scalars
 
     cdef int walk(self, object tree, int depth) except -1:
         if isinstance(tree, Tensor):
@@ -143,6 +145,11 @@ cdef class Call:
             self.leaves.append(tree)
             self.tokens.append(Tensor)
             self.arrays += 1
+        elif is_own_scalar(tree):
+            # A result of earlier work will be another next time, so it is an input, not a key.
+            self.leaves.append(boxed(tree))
+            self.tokens.append(Tensor)
+            self.scalars += 1
         elif not is_branch(tree):
             self.tokens.append(token_of(tree))
         elif depth == DEEPEST:
@@ -170,7 +177,7 @@ def take_apart(tuple args, dict kwargs, bint is_method):
         call.tokens.append(Call)
         call.walk(kwargs, 0)
     if call.arrays:
-        call.borrowed = Borrowed(call.leaves, call.arrays == len(call.leaves))
+        call.borrowed = Borrowed(call.leaves, call.arrays + call.scalars == len(call.leaves))
         call.leaves = call.borrowed.tensors
     call.arguments = grouped(call.leaves)
     call.tokens.append(call.arguments.key)
@@ -180,7 +187,7 @@ def take_apart(tuple args, dict kwargs, bint is_method):
 
 def route_version():
     """A number that changes when a kernel does. It is -1 while a replay would bypass something:
-    a tracer, a user's key, or a built-in key that is off."""
-    if routed(0) != DEFAULTS or watching and watcher() is not None:
+    a tracer, a user's key, a built-in key that is off, or a request for floating-point errors."""
+    if routed(0) != DEFAULTS or is_any_strict() or watching and watcher() is not None:
         return -1
     return table_changes

@@ -12,8 +12,8 @@ import numpy
 from dispatch.keys import DispatchKey
 from dispatch.layout import Layout
 from dispatch.memory import Buffer, foreign_buffer
+from dispatch.sharing import share
 from dispatch.storage import Device, Value, allocate, borrow, copied, get_device, stored
-from dispatch.tensor import share
 from fusers.cuda import eager
 from fusers.cuda.eager import HOST
 from fusers.cuda.gpu import Gpu, load_cupy
@@ -77,7 +77,7 @@ class CudaDevice(Device):
         if not _is_aligned(value.address, value.layout, value.layout.itemsize):
             if not writable:
                 value = copied(value, value.layout.compact())
-            elif value.buffer is not None and value.buffer.shared:
+            elif value.is_shared:
                 raise BufferError(
                     f"cannot share GPU memory whose elements are not aligned ({value.layout}); "
                     "call .copy() first"

@@ -26,11 +26,11 @@ def test_a_round_trip_keeps_values_and_order(dtype):
     x = (X % 100).reshape(20, 30).astype(dtype)
     swapped = x.astype(x.dtype.newbyteorder())
     for array in (x, x.T, x[::2, ::-3], x[:0], x[3, 4:5], swapped):
-        moved = ops.asarray(array).to_device("cuda")
+        moved = ops.array(array).to_device("cuda")
         back = moved.to_device("cpu")
         assert (moved.device, back.device) == ("cuda", "cpu")
         assert_close(back, array.astype(dtype))
-        assert moving_strides(back) == moving_strides(ops.asarray(array))
+        assert moving_strides(back) == moving_strides(ops.array(array))
         assert_close(on_gpu(array), array.astype(dtype))
 
 
@@ -50,7 +50,7 @@ def test_gradients_come_back_across_transfers():
 
 
 def test_pending_work_on_two_devices_is_run_apart():
-    results = [ops.asarray(X, device=device) * 2 + 1 for device in ("cpu", "cuda", "cpu")]
+    results = [ops.array(X, device=device) * 2 + 1 for device in ("cpu", "cuda", "cpu")]
     fusers.evaluate()
     assert [each.device for each in results] == ["cpu", "cuda", "cpu"]
     for each in results:
@@ -60,7 +60,7 @@ def test_pending_work_on_two_devices_is_run_apart():
 def test_numbers_fit_any_device_but_arrays_do_not():
     x = on_gpu()
     assert_close(x * numpy.float32(2) + [1], X * 2 + 1)
-    for other in (ops.asarray(X), X):
+    for other in (ops.array(X), X):
         with pytest.raises(ValueError, match="different devices"):
             x + other
 
@@ -141,12 +141,12 @@ def test_the_array_interface_names_a_stream_that_has_the_values(cupy):
     assert_close(cupy.asnumpy(array), X + 1)
     y[::2] = 0
     assert cupy.asnumpy(array)[:4].tolist() == [0, 2, 0, 4]
-    assert not hasattr(ops.asarray(X), "__cuda_array_interface__")
+    assert not hasattr(ops.array(X), "__cuda_array_interface__")
 
 
 def test_an_array_with_the_interface_is_copied_or_shared(cupy):
     array = cupy.asarray(X)
-    copied, shared = ops.asarray(array), ops.asarray(array[::-2], copy=False)
+    copied, shared = ops.array(array), ops.asarray(array[::-2], copy=False)
     assert (copied.device, shared.device) == ("cuda", "cuda")
     before = shared + 0
     shared += 1
@@ -312,7 +312,7 @@ def test_running_out_of_memory_anywhere_leaves_tensors_right(machine, monkeypatc
 def test_a_training_loop_matches_the_cpu_and_holds_no_more_memory(machine):
     def train(device):
         random = numpy.random.default_rng(1)
-        data = ops.asarray(random.normal(size=(32, 8)), device=device)
+        data = ops.array(random.normal(size=(32, 8)), device=device)
         weights = ops.asarray(random.normal(size=(8, 4)), device=device, requires_grad=True)
         rows, labels, held = ops.arange(32, device=device), [k % 4 for k in range(32)], []
         for _ in range(4):

@@ -20,7 +20,7 @@ def test_writes_products_and_gradients_are_those_of_the_cpu():
         found = []
         for fn, device in ((compiled, "cuda"), (update, "cpu")):
             data = numpy.random.default_rng(seed).integers(-4, 5, (2, 9, 70)) * 1.0
-            x = ops.asarray(data[0], device=device)
+            x = ops.array(data[0], device=device)
             w = ops.asarray(data[1], device=device, requires_grad=True)
             result = fn(x, w, ops.asarray([seed, 5], device=device))
             result.sum().backward()

@@ -80,7 +80,7 @@ def test_casts_are_those_of_the_cpu(source):
     values = numpy.resize(values, 600)
     targets = [each for each in ALL if values.dtype.kind != "c" or each[0] in "bc"]
     results = [
-        [ops.asarray(values, device=device).astype(target) for target in targets]
+        [ops.array(values, device=device).astype(target) for target in targets]
         for device in ("cuda", "cpu")
     ]
     fusers.evaluate()

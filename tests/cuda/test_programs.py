@@ -16,7 +16,7 @@ class OnGpu:
         return getattr(ops, name)
 
     def asarray(self, data, dtype=None):
-        return ops.asarray(data, dtype, "cuda")
+        return ops.asarray(data, dtype, device="cuda")
 
 
 def check(seed):

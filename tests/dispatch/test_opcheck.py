@@ -43,7 +43,7 @@ def unrolled(view):
 def test_a_sound_operator_passes_and_its_arguments_are_left_alone(
     lib, schema, kernel, rules, dtype
 ):
-    x = ops.asarray(VALUES, dtype, requires_grad="derivative" in rules)
+    x = ops.array(VALUES, dtype, requires_grad="derivative" in rules)
     opcheck(define(lib, schema, kernel, **rules), (x,))
     assert x.tolist() == VALUES and x.grad is None
 
@@ -71,7 +71,7 @@ def test_a_sound_operator_passes_and_its_arguments_are_left_alone(
     ],
 )
 def test_each_kind_of_fault_is_found(lib, schema, kernel, rules, finding):
-    op, x = define(lib, schema, kernel, **rules), ops.asarray(VALUES)
+    op, x = define(lib, schema, kernel, **rules), ops.array(VALUES)
     with pytest.raises(OpcheckError, match=f"^opcheck: demo::f: .*{finding}"):
         opcheck(op, (x,))
     assert x.tolist() == VALUES

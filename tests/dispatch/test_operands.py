@@ -40,17 +40,17 @@ def test_a_constant_result_in_out_leaves_the_target_in_the_graph(size):
 def test_clip_between_numbers_keeps_the_sign_of_zero(size):
     zeros = numpy.resize([0.0, -0.0], size)
     for bounds in [(0, 1), (-1, 0), (-0.0, 1.0)]:
-        actual = ops.clip(ops.asarray(zeros), *bounds)
+        actual = ops.clip(ops.array(zeros), *bounds)
         assert_equal(ops.signbit(actual), numpy.signbit(numpy.clip(zeros, *bounds)))
 
 
 @both_sizes
 def test_booleans_squared_have_numpys_dtypes(size):
     mask = numpy.arange(size) % 2 == 0
-    assert_equal(ops.asarray(mask) ** 2, mask**2)
-    assert_equal(ops.asarray(mask)[0] ** 2, mask[0] ** 2)
-    assert_equal(ops.power(ops.asarray(mask), 2), numpy.power(mask, 2))
-    assert_equal(3 ** ops.asarray(mask), 3**mask)
+    assert_equal(ops.array(mask) ** 2, mask**2)
+    assert_equal(ops.array(mask)[0] ** 2, mask[0] ** 2)
+    assert_equal(ops.power(ops.array(mask), 2), numpy.power(mask, 2))
+    assert_equal(3 ** ops.array(mask), 3**mask)
 
 
 def test_an_operator_with_no_room_for_out_has_only_its_in_place_form(lib):

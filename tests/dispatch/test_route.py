@@ -155,7 +155,9 @@ def test_a_pure_composites_result_is_never_an_alias(lib):
     assert x.tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("result", [None, numpy.ones(2), (numpy.ones(2), 1), [1, 2, 3]], ids=repr)
+@pytest.mark.parametrize(
+    "result", [None, numpy.ones((2, 2)), (numpy.ones(2), 1), [1, 2, 3]], ids=repr
+)
 @pytest.mark.parametrize("returns", ["Tensor", "(Tensor, int)", "Tensor[]"])
 def test_a_kernel_on_tensors_must_return_what_the_schema_says(lib, returns, result):
     op = lib.define(f"f(Tensor x) -> {returns}")

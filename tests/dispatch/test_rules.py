@@ -209,7 +209,7 @@ def test_an_expression_means_the_same_fused_unfused_and_on_meta(lib, size, text)
     want = EXPRESSIONS[text](x, y, 3)
     with fusers.disabled():
         unfused = op(x, y)
-    for got in (op(ops.asarray(x), ops.asarray(y)), unfused):
+    for got in (op(ops.array(x), ops.array(y)), unfused):
         numpy.testing.assert_allclose(numpy.asarray(got), want, 1e-5, 1e-6, strict=True)
     predicted = op(on_meta(size), on_meta(2, size))
     assert (predicted.shape, predicted.dtype) == (want.shape, want.dtype)

@@ -76,7 +76,7 @@ def test_inverting_a_number_gives_what_inverting_a_numpy_scalar_does(text, k):
     names = {"where": numpy.where, "x": data, "k": numpy.asarray(k), "yes": numpy.True_}
     with dispatch.Library("demo") as lib:
         op = lib.define("f(Tensor x, Scalar k) -> Tensor", expression=text)
-        assert_close(op(ops.asarray(data), k), eval(text.replace("True", "yes"), names))
+        assert_close(op(ops.array(data), k), eval(text.replace("True", "yes"), names))
 
 
 def random_expression(rng, depth):
@@ -172,6 +172,6 @@ def test_no_name_or_text_of_a_users_reaches_generated_source(compile_mode, monke
             expression="marker_x * int + 0.987654321  # marker_comment */ #include <marker>",
         )
         x = numpy.arange(3000.0)
-        assert_close(op(ops.asarray(x), 2.0), x * 2 + 0.987654321)
+        assert_close(op(ops.array(x), 2.0), x * 2 + 0.987654321)
     assert sources
     assert not any("marker" in source or "987654321" in source for source in sources)

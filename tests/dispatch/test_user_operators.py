@@ -58,8 +58,8 @@ def test_a_kernel_cannot_write_to_an_unmarked_argument(lib):
 )
 def test_a_mutating_operator_writes_through_any_view(lib, size, view):
     op, want = define(lib, SCALE_, scale), numpy.arange(float(size))
-    x = ops.asarray(want) + 0
-    other, pending, snapshot, before = x[1:], x + 1, numpy.asarray(x), want.copy()
+    x = ops.array(want) + 0
+    other, pending, snapshot, before = x[1:], x + 1, x.detach(), want.copy()
     target = view(x)
     assert op(target, 3.0) is target
     op(target)
@@ -84,7 +84,8 @@ def test_a_mutating_kernel_that_fails_writes_nothing(lib, size, shared):
         x[0] = 9
         raise KeyError("halfway")
 
-    x = ops.asarray(numpy.zeros(size), copy=False if shared else None)
+    held = numpy.zeros(size)
+    x = ops.asarray(held, copy=not shared)
     with pytest.raises(KeyError):
         define(lib, SCALE_, kernel)(x)
     assert_equal(x, numpy.zeros(size))
@@ -203,7 +204,8 @@ def test_a_result_that_does_not_fit_the_schema_names_the_operator(lib, returns, 
 @both_sizes
 @pytest.mark.parametrize("alias", [lambda x: x, lambda x: x[::-1], lambda x: x.view()])
 def test_an_output_that_aliases_an_input_against_the_schema_is_copied(lib, size, alias):
-    for x in (ops.zeros(size), ops.asarray(numpy.zeros(size), copy=False)):
+    held = numpy.zeros(size)
+    for x in (ops.zeros(size), ops.asarray(held)):
         result = define(lib, f"f{id(x)}(Tensor x) -> Tensor", alias)(x)
         result += 1
         x += 5
@@ -229,7 +231,7 @@ def test_arrays_that_a_kernel_keeps_are_not_shared_with_tensors(lib, size):
 def test_a_view_operator_needs_only_a_kernel(lib, size):
     odd = define(lib, "odd(Tensor(a) x, int step=2) -> Tensor(a)", lambda x, step: x[1::step])
     want = numpy.arange(float(size))
-    x = ops.asarray(want) + 0
+    x = ops.array(want) + 0
     view = odd(x[::-1])
     view[1:] *= 2
     x += 1

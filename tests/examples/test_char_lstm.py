@@ -32,8 +32,8 @@ def test_gradients_match_finite_differences(hidden, batch):
     rng = numpy.random.default_rng(0)
     codes = rng.integers(0, 11, (7, batch))
     parameters = char_lstm.make_parameters(11, 5, hidden, "float64")
-    values = {name: numpy.array(each) for name, each in parameters.items()}
-    loss = char_lstm.loss_of(parameters, ops.asarray(codes[:-1]), ops.asarray(codes[1:]))
+    values = {name: each.to_numpy() for name, each in parameters.items()}
+    loss = char_lstm.loss_of(parameters, ops.array(codes[:-1]), ops.array(codes[1:]))
     loss.backward()
     assert float(loss) == pytest.approx(numpy_loss(values, codes[:-1], codes[1:]), rel=1e-12)
     for name, value in values.items():
@@ -123,5 +123,5 @@ def test_bad_file_names_the_cause(data, options, message, tmp_path, monkeypatch,
 @pytest.mark.parametrize("program", [each[1] for each in versus_numpy.PROGRAMS])
 def test_timed_programs_match_numpy(program):
     data = numpy.random.default_rng(0).standard_normal((60, 70))
-    result = numpy.asarray(program(ops, ops.asarray(data)))
+    result = numpy.asarray(program(ops, ops.array(data)))
     numpy.testing.assert_allclose(result, program(numpy, data), rtol=1e-10, atol=1e-10)

@@ -21,7 +21,7 @@ def test_the_gradient_is_that_of_the_heat_equation():
     later = numpy.linalg.matrix_power(step, steps)
     residual = later @ guess.ravel() - observed.ravel()
     expected = 2 * (later.T @ residual + inverse_heat.SMOOTHING * curvature @ guess.ravel())
-    gradient = ops.grad(inverse_heat.misfit)(ops.asarray(guess), observed, steps)
+    gradient = ops.grad(inverse_heat.misfit)(ops.array(guess), observed, steps)
     numpy.testing.assert_allclose(numpy.asarray(gradient).ravel(), expected, atol=1e-12)
 
 

@@ -57,7 +57,7 @@ def test_multiprocessing_pool_takes_and_returns_tensors(sandbox, method):
         make_hot()
         data = [numpy.linspace(0, k, 1 << 18) for k in range(4)]
         with multiprocessing.get_context(method).Pool(2) as pool:
-            results = pool.map(polynomial, [ops.asarray(each) * 2 for each in data])
+            results = pool.map(polynomial, [ops.array(each) * 2 for each in data])
         for result, each in zip(results, data, strict=True):
             assert numpy.array_equal(numpy.asarray(result), polynomial(each * 2))
 

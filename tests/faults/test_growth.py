@@ -66,7 +66,7 @@ def test_thousands_of_shapes_share_one_compile_and_bounded_caches(sandbox):
 def test_thousand_scalar_values_share_one_plan_and_one_compile(sandbox):
     def scenario():
         data = numpy.linspace(0, 1, 2000)
-        x = ops.asarray(data)
+        x = ops.array(data)
         for k in numpy.linspace(-3, 3, 1000).tolist():
             assert numpy.array_equal(numpy.asarray(x * k + (k - 1)), data * k + (k - 1))
         assert fusers.stats().compiles == 1 and fusers.stats().plans == 1
@@ -110,7 +110,7 @@ def test_array_of_more_than_two_billion_elements(sandbox):
         rows, columns = 32_771, 65_537
         pattern = (numpy.arange(columns) % 5).astype("int8")
         marks = (numpy.arange(rows) % 3).astype("int8")
-        x = (ops.asarray(marks)[:, None] + ops.asarray(pattern)).reshape(-1)
+        x = (ops.array(marks)[:, None] + ops.array(pattern)).reshape(-1)
         assert x.size > 2**31 + 200_000
         fusers.evaluate(x)
         x = x * 2 + 1

@@ -162,7 +162,7 @@ def test_signals_at_random_times_never_tear_a_write(sandbox):
         "(ops.sin(x[:, None] * x).sum(axis=1) * 2 + 1)[0].item()",
         "x[1:] += pairs(x); x.tolist()",
         "pairs(ops.arange(x.size * 1.0) * 2).item()",
-        "in_another_thread(pairs(x)); (x + 1).tolist()",
+        "in_another_thread(); (x + 1).tolist()",
     ],
 )
 def test_ctrl_c_stops_a_loop_that_would_take_an_hour(sandbox, program):
@@ -170,8 +170,8 @@ def test_ctrl_c_stops_a_loop_that_would_take_an_hour(sandbox, program):
         def pairs(x):
             return ops.sin(x[:, None] * x).sum()
 
-        def in_another_thread(total):
-            threading.Thread(target=total.item, daemon=True).start()
+        def in_another_thread():
+            threading.Thread(target=pairs, args=[x], daemon=True).start()
             time.sleep(0.1)
 
         x = ops.arange(1 << 20, dtype="f8")

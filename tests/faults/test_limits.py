@@ -23,10 +23,10 @@ def nested(depth):
 
 def test_rank_64_is_fused():
     data = numpy.arange(2048.0).reshape((2,) * 11 + (1,) * 53)
-    x = ops.asarray(data)
+    x = ops.array(data)
     result = (x.T * 2 + 1).sum(axis=-1)
     assert numpy.array_equal(numpy.asarray(result), (data.T * 2 + 1).sum(axis=-1))
-    assert ops.asarray(nested(64)).ndim == 64
+    assert ops.array(nested(64)).ndim == 64
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_rank_64_is_fused():
         lambda x: ops.expand_dims(x, 0),
         lambda x: ops.stack([x, x]),
         lambda x: ops.broadcast_to(x, (1,) * 65),
-        lambda x: ops.asarray(nested(65)),
+        lambda x: ops.array(nested(65)),
         lambda x: x + nested(65),
     ],
 )
@@ -50,7 +50,7 @@ def test_rank_65_is_refused(make):
 def test_list_that_holds_itself_is_refused():
     endless = []
     endless.append(endless)
-    for use in (ops.asarray, ops.ones(1).__add__):
+    for use in (ops.array, ops.ones(1).__add__):
         with pytest.raises(ValueError, match="64"):
             use(endless)
 

@@ -34,7 +34,7 @@ def test_deep_and_cyclic_containers_are_refused(sandbox):
             lambda tree: fusers.jit(lambda x, _: x)(x, tree),
             lambda tree: ops.grad(lambda _, x: x.sum(), (0, 1))(tree, x),
             fusers.evaluate,
-            ops.asarray,
+            lambda tree: ops.array(tree, float),
             ops.concatenate,
             x.__getitem__,
             x.reshape,

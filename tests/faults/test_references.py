@@ -66,8 +66,8 @@ def names(request, compile_mode):
         yield {
             **{each.__name__: each for each in (numpy, ops, dispatch, functionalize, fusers)},
             "array": array,
-            "x": ops.asarray(array),
-            "y": ops.asarray(array),
+            "x": ops.array(array),
+            "y": ops.array(array),
             "leaf": ops.asarray(array, requires_grad=True),
             "index": ops.asarray([1, 3]),
             "number": float("2.5"),

@@ -46,7 +46,7 @@ def test_threads_read_one_pending_tensor_which_is_computed_once(sandbox):
     def scenario():
         data = numpy.linspace(0, 1, 1 << 18)
         for _ in range(20):
-            x = polynomial(ops.asarray(data))
+            x = polynomial(ops.array(data))
             fusers.reset_stats()
             for result in together(lambda _, x=x: numpy.asarray(x)):
                 assert numpy.array_equal(result, polynomial(data))
@@ -93,7 +93,7 @@ def test_reading_a_view_does_not_disturb_a_plan_that_another_thread_is_running(s
     def scenario():
         data, ones = numpy.arange(4e6).reshape(4000, 1000), ops.ones(1 << 20)
         for delay in range(8):
-            view = ops.asarray(data)[:, ::4]
+            view = ops.array(data)[:, ::4]
             # Two launches, and the view is an input of the second.
             result = view + (ops.sin(ops.tan(ones)) > 0).sum()
             wait = (0, delay / 2000)

@@ -29,7 +29,7 @@ def test_views_and_writes_become_pure_operators():
     assert not any(node.op.schema.is_view or node.op.schema.is_mutable for node in graph.nodes)
 
 
-@pytest.mark.parametrize("make", [ops.asarray, numpy.asarray, lambda a: ops.asarray(a, copy=False)])
+@pytest.mark.parametrize("make", [ops.array, numpy.asarray, lambda a: ops.asarray(a, copy=False)])
 def test_neither_capture_nor_replay_changes_the_arguments(make):
     x = make(numpy.arange(4.0))
     total, (new,) = functionalize.capture(bump_tail, x)(x)
@@ -62,7 +62,7 @@ def test_replay_takes_other_strides():
     data = numpy.arange(12.0).reshape(3, 4)
     for captured_on in (ops.zeros((3, 4)), ops.zeros((4, 3)).T, ops.zeros((6, 4))[::2]):
         graph = functionalize.capture(bump_tail, captured_on)
-        for given in (ops.asarray(data), ops.asarray(data.repeat(2, 1))[:, ::2]):
+        for given in (ops.array(data), ops.array(data.repeat(2, 1))[:, ::2]):
             total, (new,) = graph(given)
             assert total == 74
             assert_all_equal([new], [numpy.add(data, [[0], [1], [1]])])

@@ -25,7 +25,7 @@ def test_nothing_is_deferred():
     with functionalize.disabled():
         assert not functionalize.is_enabled()
         x[1:] *= 2
-        results = [x, x + 1, x[::2].sum(), ops.zeros(5000), ops.concatenate([x, x])]
+        results = [x, x + 1, x[::2].sum(keepdims=True), ops.zeros(5000), ops.concatenate([x, x])]
     assert all(value_of(each).work is None for each in results)
     assert fusers.explain(x + 1) != fusers.explain(*results)
 

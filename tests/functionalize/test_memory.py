@@ -11,7 +11,7 @@ import functionalize
 import fusers
 import ops
 from dispatch.memory import pool_usage
-from dispatch.tensor import value_of
+from dispatch.tensor import read, value_of
 from tests.support.allocations import Allocations
 
 SIDE = 1000
@@ -105,7 +105,7 @@ def test_a_backward_that_is_itself_recorded_costs_no_more(write):
 
 
 HOLDERS = {
-    "array": numpy.asarray,
+    "read": read,
     "detached": lambda x: x.detach(),
     "pending": lambda x: x * 1,
     "copy": lambda x: x.copy(),
@@ -141,7 +141,8 @@ def test_in_no_mode_does_a_write_reach_a_reader_a_saved_value_or_a_snapshot(
     size, guard, write, shared
 ):
     start = numpy.arange(1.0, size + 1)
-    x = ops.asarray(start.copy(), copy=False if shared else None)
+    array = start.copy()
+    x = ops.asarray(array, copy=not shared)
     w = ops.ones(size, requires_grad=True)
     loss, held = (x * w).sum(), [hold(part) for hold in HOLDERS.values() for part in (x, x[:2])]
     with guard():
@@ -152,13 +153,10 @@ def test_in_no_mode_does_a_write_reach_a_reader_a_saved_value_or_a_snapshot(
         assert_array_equal(each, start[: each.size])
 
 
-def test_asarray_copies_an_array_and_returns_a_tensor_unless_it_must_convert():
-    array = numpy.ones(3)
-    x = ops.asarray(array)
-    array[0], x[1] = 5, 7
-    assert (array.tolist(), x.tolist()) == ([5, 1, 1], [1, 7, 1])
+def test_asarray_returns_a_tensor_unless_it_must_convert():
+    x = ops.ones(3)
     view = x[::2]
-    assert ops.asarray(x) is x and ops.asarray(x, "f8", "cpu") is x and ops.asarray(view) is view
+    assert ops.asarray(x) is ops.asarray(x, "f8", device="cpu") is x and ops.asarray(view) is view
     for other in (ops.asarray(x, "f4"), ops.asarray(x, copy=True)):
         other[0] = 9
     assert float(x[0]) == 1
@@ -210,7 +208,7 @@ def test_two_tensors_on_one_array_may_overlap(size):
 @pytest.mark.parametrize("size", SIZES)
 def test_an_array_operand_is_read_before_the_call_returns(size):
     array, x = numpy.ones(size), ops.zeros(size)
-    results = [ops.zeros(size) + array, ops.concatenate([array, x + 1]), ops.reshape(array, -1), x]
+    results = [ops.zeros(size) + array, ops.concatenate([array, x + 1]), ops.roll(array, 1), x]
     x[1:] += array[1:]
     x[:1] = array[:1]
     array[...] = 5
@@ -223,12 +221,11 @@ def test_a_read_only_array_is_shared_read_only():
         ops.asarray(array, copy=False)[0] = 1
 
 
-def test_numpy_asarray_makes_no_copy_and_numpy_array_is_writable():
+def test_numpy_asarray_makes_no_copy_and_numpy_array_does():
     x = square()
-    snapshot, copy = numpy.asarray(x), numpy.array(x)
-    assert snapshot.ctypes.data == address(x) and not snapshot.flags.writeable
-    with pytest.raises(ValueError):
-        snapshot.flags.writeable = True
+    before = address(x)
+    alias, copy = numpy.asarray(x), numpy.array(x)
+    assert alias.ctypes.data == before
     copy[0, 1] = -1
     assert float(x[0, 1]) == 1
 

@@ -80,7 +80,7 @@ class Aliasing(RuleBasedStateMachine):
 
     def compare(self, name):
         with self.guarded(f"snapshot({name})"):
-            got = numpy.asarray(self.names[name])
+            got = self.names["snapshot"](self.names[name])
         wanted = self.writer.names[name]
         if got.dtype != wanted.dtype or not numpy.array_equal(got, wanted):
             numpy.testing.assert_array_equal(got, wanted, name, strict=True)

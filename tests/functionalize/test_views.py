@@ -178,7 +178,8 @@ def test_a_failed_write_raises_at_once_and_changes_nothing(write, error, size):
 @pytest.mark.parametrize("steps", [(4, 1), (1, 4), (3, 2), (-3, -1), (-1, 2)])
 def test_a_vector_is_read_whole_before_one_with_another_step_overwrites_it(size, share, steps):
     wanted = numpy.arange(4.0 * size)
-    x = ops.asarray(wanted.copy(), copy=False if share else None)
+    held = wanted.copy()
+    x = ops.asarray(held, copy=not share)
     x[:: steps[0]][:size] = x[:: steps[1]][:size]
     wanted[:: steps[0]][:size] = wanted[:: steps[1]][:size].copy()
     assert_array_equal(x, wanted)

@@ -101,9 +101,9 @@ def test_nothing_runs_until_it_is_read():
     fusers.reset_stats()
     b = ops.concatenate([a * 2, a[::-1] + 1])
     b[1:-1] = ops.tanh(b[1:-1])
-    total = (a * a).sum()
+    total = (a * a).sum(keepdims=True)
     assert fusers.stats().launches == 0
-    assert float(total) > 0
+    assert total.item() > 0
     assert fusers.stats().launches == 1
 
 
@@ -142,7 +142,7 @@ def test_elementwise_chain_is_one_launch_forward_and_one_backward(name, size):
     a, b = (ops.asarray(each, requires_grad=True) for each in arrays)
     forward, y = launches_of(BACKWARD[name], ops, a, b)
     fusers.reset_stats()
-    y.backward(ops.asarray(seeds))
+    y.backward(ops.array(seeds))
     fusers.evaluate(a.grad, b.grad)
     assert (forward, fusers.stats().launches) == (1, 1)
     for leaf, wanted in zip(

@@ -21,14 +21,15 @@ def mixture(cut, a, b):
     e = cut(ops.log1p(ops.abs(d)) ** 0.3 + ops.arctan2(d, 0.7) + (d * 9).astype("int16") // 4)
     tame = cut(ops.where(ops.isfinite(e), ops.clip(e, -9, 9), 0))
     rows = ops.softmax(tame, axis=1)
-    return e, rows, tame.sum(), tame.sum(axis=0), tame.T.mean(axis=0), tame[:, :5].sum(axis=0)
+    total = tame.sum(keepdims=True)
+    return e, rows, total, tame.sum(axis=0), tame.T.mean(axis=0), tame[:, :5].sum(axis=0)
 
 
 def results(dtype, cut=lambda x: x):
     _, (a, b) = random_tensors((301, 517), (301, 517), dtype=dtype)
     a[0, : len(SPECIAL)] = b[1, : len(SPECIAL)] = SPECIAL
     b[0, : len(SPECIAL)] = SPECIAL[::-1]
-    found = mixture(cut, ops.asarray(a), ops.asarray(b))
+    found = mixture(cut, ops.array(a), ops.array(b))
     fusers.evaluate(found)
     return [bits(each) for each in found]
 
@@ -103,7 +104,7 @@ def test_work_of_growing_size_needs_no_plans_and_has_the_bits_of_planned_work(co
 @pytest.mark.parametrize("name", ["maximum", "minimum", "fmax", "fmin"])
 def test_extremes_choose_the_same_zero_wherever_it_lies(name, dtype):
     pairs = numpy.array([(a, b) for a in SPECIAL[:7] for b in SPECIAL[:7]] * 3, dtype)
-    a, b = ops.asarray(pairs.T, order="C")
+    a, b = ops.array(pairs.T, order="C")
     whole = getattr(ops, name)(a, b)
     numpy.testing.assert_array_equal(numpy.asarray(whole), getattr(numpy, name)(*pairs.T))
     assert bits(whole) == bits([getattr(ops, name)(x, y) for x, y in zip(a, b, strict=True)])
@@ -117,7 +118,7 @@ def test_hot_loop_is_compiled_in_the_background_with_its_steady_scalars(compile_
     compile_mode("background")
     _, (array,) = random_tensors(1 << 21, dtype="float32")
     array[: len(SPECIAL)] = SPECIAL
-    x = ops.asarray(array)
+    x = ops.array(array)
     before = [bits(hot_formula(x, rate)) for rate in (0.125, 0.25, 0.5)]
     fusers.wait_for_compiles()
     source = fusers.explain(hot_formula(x, 0.125))
@@ -140,7 +141,7 @@ def test_changing_scalars_and_sizes_compile_once(compile_mode):
     for size in range(3000, 3020):
         x = numpy.arange(float(size))
         numpy.testing.assert_array_equal(
-            numpy.asarray((ops.asarray(x) * size - 0.5) / (size + 0.25)),
+            numpy.asarray((ops.array(x) * size - 0.5) / (size + 0.25)),
             (x * size - 0.5) / (size + 0.25),
         )
     assert fusers.stats().compiled_launches == 20
@@ -184,7 +185,7 @@ def test_own_float64_functions_are_within_two_ulp_of_the_c_library(name):
 def test_sums_meet_the_bound_of_pairwise_summation(shape, axis):
     for array in (numpy.full(shape, 0.1, "f4"), numpy.random.default_rng(0).random(shape, "f4")):
         exact = array.sum(axis, dtype="float64")
-        error = numpy.abs(numpy.asarray(ops.asarray(array).sum(axis)) - exact) / exact
+        error = numpy.abs(numpy.asarray(ops.array(array).sum(axis)) - exact) / exact
         assert error.max() <= math.log2(shape[axis]) * 2.0**-24
 
 
@@ -194,9 +195,9 @@ def test_float16_conversions_match_numpy_for_every_value():
         wide = halves.astype("float64")
         between = (wide[:-1] + wide[1:]) / 2
         near = numpy.concatenate([wide, between, between * (1 + 1e-12), [65519.9, 65520, 1e300]])
-        assert bits(ops.asarray(halves).astype("float32")) == bits(halves.astype("float32"))
+        assert bits(ops.array(halves).astype("float32")) == bits(halves.astype("float32"))
         for source in (near, near.astype("float32"), numpy.nextafter(near.astype("float32"), 0)):
-            assert bits(ops.asarray(source).astype("float16")) == bits(source.astype("float16"))
+            assert bits(ops.array(source).astype("float16")) == bits(source.astype("float16"))
 
 
 def awkward_pairs(dtype):
@@ -242,7 +243,7 @@ def test_remainders_shifts_and_signs_have_the_bits_of_numpy(dtype, mode, compile
         with numpy.errstate(all="ignore"):
             pairs = awkward_pairs(dtype)
             expected = formulas(numpy, *pairs)
-        got = formulas(ops, *ops.asarray(pairs))
+        got = formulas(ops, *ops.array(pairs))
         fusers.evaluate(got)
         assert [bits(each) for each in got] == [bits(each) for each in expected]
 
@@ -260,7 +261,7 @@ def test_float16_arithmetic_rounds_after_each_operator_as_numpy_does(mode, compi
         arrays = halves, numpy.random.default_rng(0).permutation(halves), halves.astype("float32")
         expected = formulas(numpy, *arrays)
         exact = numpy.exp(halves.astype("float64")), numpy.tanh(halves.astype("float64"))
-    tensors = [ops.asarray(each) for each in arrays]
+    tensors = [ops.array(each) for each in arrays]
     got = formulas(ops, *tensors)
     fusers.evaluate(got)
     assert [bits(each) for each in got] == [bits(each) for each in expected]

@@ -39,7 +39,7 @@ def test_strided_rows_are_read_and_written(width, dtype):
 @pytest.mark.parametrize("width", [2, 3, 4, 5])
 def test_short_rows_are_summed_from_left_to_right(width, dtype):
     points = numpy.random.default_rng(0).normal(size=(3001, width)).astype(dtype)
-    assert_array_equal(numpy.asarray(ops.asarray(points).sum(1)), sum(points.T), strict=True)
+    assert_array_equal(numpy.asarray(ops.array(points).sum(1)), sum(points.T), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -49,5 +49,5 @@ def test_the_extremes_of_a_row_are_nan_wherever_it_holds_one(width, dtype):
     rows = numpy.random.default_rng(0).normal(size=(300, width)).astype(dtype)
     rows[numpy.arange(len(places)), places] = numpy.nan
     rows[-1], rows[-2] = numpy.inf, -numpy.inf
-    assert_array_equal(numpy.asarray(ops.asarray(rows).max(1)), rows.max(1), strict=True)
-    assert_array_equal(numpy.asarray(ops.asarray(rows).min(1)), rows.min(1), strict=True)
+    assert_array_equal(numpy.asarray(ops.array(rows).max(1)), rows.max(1), strict=True)
+    assert_array_equal(numpy.asarray(ops.array(rows).min(1)), rows.min(1), strict=True)

@@ -78,7 +78,7 @@ def dispatching():
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_the_result_is_a_tensor_with_numpys_values(function):
-    x = ops.asarray(DATA)
+    x = ops.array(DATA)
     result = function(x)
     assert isinstance(result, ops.Tensor)
     numpy.testing.assert_allclose(numpy.asarray(result), function(DATA), 1e-9, 1e-12, strict=True)
@@ -89,27 +89,27 @@ def test_the_result_is_a_tensor_with_numpys_values(function):
 def test_gradients_pass_through_the_library(function):
     rng = numpy.random.default_rng(1)
     weights, step = rng.normal(size=function(DATA).shape), 1e-6 * rng.normal(size=DATA.shape)
-    gradient = ops.grad(lambda x: (function(x) * weights).sum())(ops.asarray(DATA))
+    gradient = ops.grad(lambda x: (function(x) * weights).sum())(ops.array(DATA))
     change = ((function(DATA + step) - function(DATA - step)) * weights).sum() / 2
     assert float((gradient * step).sum()) == pytest.approx(change, rel=1e-6)
 
 
 def test_a_special_function_with_no_derivative_raises_in_backward():
     with pytest.raises(NotImplementedError, match="scipy_jv"):
-        ops.grad(lambda x: SCIPY["special.jv"](x).sum())(ops.asarray(DATA))
+        ops.grad(lambda x: SCIPY["special.jv"](x).sum())(ops.array(DATA))
 
 
 def test_metrics_take_tensors():
     def scores(x):
         return r2_score(x[:, 0], x[:, 0] + x[:, 1]), accuracy_score(labels(x), labels(x[:, 1:]))
 
-    assert scores(ops.asarray(DATA)) == pytest.approx(scores(DATA), rel=1e-12)
+    assert scores(ops.array(DATA)) == pytest.approx(scores(DATA), rel=1e-12)
 
 
 def test_without_the_switch_scikit_learn_reads_snapshots():
     with sklearn.config_context(array_api_dispatch=False):
         for function in SCIKIT_LEARN.values():
-            result = numpy.asarray(function(ops.asarray(DATA)))
+            result = numpy.asarray(function(ops.array(DATA)))
             numpy.testing.assert_allclose(result, function(DATA), 1e-9, 1e-12)
 
 
@@ -124,12 +124,12 @@ CLASSES = {
 @pytest.mark.parametrize("function", CLASSES.values(), ids=CLASSES)
 @pytest.mark.parametrize("sign", [1, -1])
 def test_classes_keep_their_order_whichever_comes_first(function, sign):
-    result = numpy.asarray(function(ops.asarray(sign * DATA)))
+    result = numpy.asarray(function(ops.array(sign * DATA)))
     numpy.testing.assert_allclose(result, function(sign * DATA), 1e-9, 1e-12)
 
 
 def test_an_estimator_that_writes_to_its_data_copies_a_snapshot_first():
-    x = ops.asarray(DATA) + 0
+    x = ops.array(DATA) + 0
     with sklearn.config_context(array_api_dispatch=False):
         ours, theirs = (KMeans(3, random_state=0).fit_predict(each) for each in (x, DATA))
     numpy.testing.assert_array_equal(ours, theirs)
@@ -137,7 +137,7 @@ def test_an_estimator_that_writes_to_its_data_copies_a_snapshot_first():
 
 
 def test_a_librarys_code_fuses():
-    x = ops.asarray(DATA)
+    x = ops.array(DATA)
     fusers.evaluate()
     fusers.reset_stats()
     fusers.evaluate(scipy.special.softmax(einops.rearrange(x, "(a c) b -> a (c b)", c=2), axis=1))

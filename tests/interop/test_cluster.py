@@ -39,14 +39,14 @@ def test_gradients_summed_over_shards_train_as_one_process_does(client):
 
 
 def test_a_compiled_closure_takes_its_tensors_along(client):
-    scale = ops.asarray(DATA[0]) * 2
+    scale = ops.array(DATA[0]) * 2
 
     @fusers.jit
     def scaled(x):
         return ops.tanh(x * scale).sum(axis=1)
 
-    here = scaled(ops.asarray(DATA))
-    there = client.submit(scaled, ops.asarray(DATA)).result()
+    here = scaled(ops.array(DATA))
+    there = client.submit(scaled, ops.array(DATA)).result()
     assert isinstance(there, ops.Tensor)
     numpy.testing.assert_array_equal(numpy.asarray(there), numpy.asarray(here))
 
@@ -56,7 +56,7 @@ def test_a_worker_traces_a_scattered_function_once(client):
     function = client.scatter(fusers.jit(lambda x: x * x + 1), workers=[worker], hash=False)
 
     def call(compiled, offset):
-        return float(compiled(ops.asarray(DATA) + offset).sum()), compiled.hits, compiled.misses
+        return float(compiled(ops.array(DATA) + offset).sum()), compiled.hits, compiled.misses
 
     for offset in range(3):
         total, hits, misses = client.submit(call, function, offset, workers=[worker]).result()
@@ -85,7 +85,7 @@ def test_a_tensor_that_arrives_can_be_written(client):
 
 
 def test_chunks_move_between_workers(client):
-    x = dask.array.from_array(DATA, chunks=30).map_blocks(ops.asarray)
+    x = dask.array.from_array(DATA, chunks=30).map_blocks(ops.array)
     y = x.map_blocks(fusers.jit(lambda chunk: ops.tanh(chunk) + 1))
     result = client.compute(y.T @ x).result()
     assert isinstance(result, ops.Tensor)

@@ -44,13 +44,13 @@ def chunked(x):
 
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_the_result_is_a_tensor_with_numpys_values(program):
-    result = program(chunked(ops.asarray(DATA))).compute(scheduler="threads")
+    result = program(chunked(ops.array(DATA))).compute(scheduler="threads")
     assert isinstance(result, ops.Tensor)
     numpy.testing.assert_allclose(numpy.asarray(result), program(DATA), 1e-10, 1e-12, strict=True)
 
 
 def test_numpy_chunks_become_tensors_and_back():
-    x = dask.array.from_array(DATA, chunks=25).map_blocks(ops.asarray).rechunk((45, 60))
+    x = dask.array.from_array(DATA, chunks=25).map_blocks(ops.array).rechunk((45, 60))
     assert isinstance(x.blocks[1, 0].compute(), ops.Tensor)
     result = x.map_blocks(ops.relu).map_blocks(numpy.asarray).compute()
     assert type(result) is numpy.ndarray
@@ -61,12 +61,12 @@ def test_a_stencil_reads_across_chunks():
     def second_difference(x):
         return numpy.roll(x, 1, 0) + numpy.roll(x, -1, 0) - 2 * x
 
-    lazy = chunked(ops.asarray(DATA)).map_overlap(second_difference, depth=1, boundary="periodic")
+    lazy = chunked(ops.array(DATA)).map_overlap(second_difference, depth=1, boundary="periodic")
     numpy.testing.assert_array_equal(numpy.asarray(lazy.compute()), second_difference(DATA))
 
 
 def test_a_token_follows_the_values():
-    x = ops.asarray(DATA)
+    x = ops.array(DATA)
     before = tokenize(x * 1)
     assert tokenize(x) == before
     x[50, 50] = 0

@@ -127,3 +127,13 @@ def test_gradients_through_writes_match_both_peers():
     in_place(torch, leaf).backward()
     numpy.testing.assert_allclose(ours, leaf.grad.numpy(), rtol=1e-9)
     numpy.testing.assert_allclose(ours, jax.grad(functional)(jnp.array(grid())), rtol=1e-9)
+
+
+def test_torch_gets_the_right_values_or_an_error():
+    x = ops.arange(3.0)
+    assert torch.as_tensor(x).tolist() == torch.tensor(x).tolist() == [0, 1, 2]
+    with pytest.raises((BufferError, RuntimeError, ValueError)):
+        torch.asarray(x)
+    for convert in (torch.tensor, torch.as_tensor):
+        with pytest.raises((BufferError, RuntimeError, ValueError)):
+            convert(x[::-1])

@@ -1,5 +1,7 @@
 """matplotlib and pandas do with a tensor what they do with the same NumPy array."""
 
+import gc
+
 import numpy
 import pandas
 import pytest
@@ -7,6 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import ops
+from tests.support.fusion import launches_of
 
 DATA = numpy.random.default_rng(0).normal(size=(40, 30))
 
@@ -40,6 +43,14 @@ def test_matplotlib_draws_the_same_picture(draw):
     numpy.testing.assert_array_equal(pixels(draw, ops.asarray(DATA)), pixels(draw, DATA))
 
 
+@pytest.mark.parametrize("name", ["plot", "imshow", "hist", "scatter"])
+def test_a_tensor_that_was_plotted_fuses_fully_again(name):
+    x = ops.array(DATA)
+    pixels(PLOTS[name], x)
+    gc.collect()
+    assert launches_of(lambda: (x * 2 + 1) * x)[0] == 1
+
+
 def test_matplotlib_draws_a_tensor_that_requires_a_gradient():
     draw, x = PLOTS["plot"], ops.asarray(DATA, requires_grad=True)
     numpy.testing.assert_array_equal(pixels(draw, x), pixels(draw, DATA))
@@ -56,11 +67,12 @@ TABLES = {
     "DataFrame": lambda x: pandas.DataFrame(x + 1),
     "DataFrame of columns": lambda x: pandas.DataFrame({"a": x[0], "b": x[1] > 0}),
     "new column": lambda x: frame().assign(d=x[:, 4]),
-    "mask": lambda x: frame()[pandas.Series(x[:, 4] > 0)],
+    "mask": lambda x: frame()[x[:, 4] > 0],
     "iloc": lambda x: frame().iloc[x[:, 4].argsort()],
-    "iloc of one row": lambda x: frame().iloc[int(x[:, 4].argmax())],
-    "scalar results": lambda x: pandas.Series([float(row.max()) for row in x]),
+    "iloc of one row": lambda x: frame().iloc[x[:, 4].argmax()],
+    "scalar results": lambda x: pandas.Series([row.max() for row in x]),
     "arithmetic": lambda x: frame()["a"] * x[:, 4],
+    "arithmetic from the left": lambda x: x[:, 4] * frame()["a"],
     "arithmetic with a scalar": lambda x: frame() - x.max(),
     "groupby": lambda x: frame().groupby(pandas.Series(x[:, 4] > 0)).sum(),
 }
@@ -74,7 +86,7 @@ def test_pandas_makes_the_same_table(make):
 
 
 def test_a_table_and_its_tensor_are_written_apart():
-    x = ops.asarray(DATA)
+    x = ops.array(DATA)
     table, column = pandas.DataFrame(x), pandas.Series(x[0], copy=True)
     table.iloc[0, 0] = column.iloc[0] = 7
     x[:, 1] = 9
@@ -84,5 +96,5 @@ def test_a_table_and_its_tensor_are_written_apart():
 def test_tables_become_tensors():
     numpy.testing.assert_array_equal(numpy.asarray(ops.asarray(frame())), DATA[:, :3])
     weights = ops.ones(40, requires_grad=True)
-    (weights * frame()["b"]).sum().backward()
+    (weights * ops.asarray(frame()["b"])).sum().backward()
     numpy.testing.assert_array_equal(numpy.asarray(weights.grad), DATA[:, 1])

@@ -45,7 +45,7 @@ TRIPS = {
 
 @pytest.mark.parametrize("trip", TRIPS.values(), ids=TRIPS)
 def test_what_arrives_is_equal_and_apart(trip):
-    sent = ops.asarray(DATA) * 2
+    sent = ops.array(DATA) * 2
     arrived = trip(sent)
     arrived[0] = 0
     sent[1] = 0
@@ -56,7 +56,7 @@ def test_what_arrives_is_equal_and_apart(trip):
 @pytest.mark.parametrize("trip", TRIPS.values(), ids=TRIPS)
 def test_an_estimator_fitted_on_tensors_can_be_saved(trip):
     with sklearn.config_context(array_api_dispatch=True):
-        x = ops.asarray(DATA)
+        x = ops.array(DATA)
         fitted = PCA(3, svd_solver="full").fit(x)
         assert ops.array_equal(trip(fitted).transform(x), fitted.transform(x))
 
@@ -64,5 +64,5 @@ def test_an_estimator_fitted_on_tensors_can_be_saved(trip):
 @pytest.mark.parametrize("module", [pickle, cloudpickle], ids=lambda module: module.__name__)
 def test_a_compiled_gradient_travels(module):
     arrived = pickle.loads(module.dumps(fusers.jit(ops.grad(ops.linalg.norm))))
-    gradient = numpy.asarray(arrived(ops.asarray(DATA)))
+    gradient = numpy.asarray(arrived(ops.array(DATA)))
     numpy.testing.assert_allclose(gradient, DATA / numpy.linalg.norm(DATA), rtol=1e-13)

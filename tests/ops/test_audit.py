@@ -1,7 +1,5 @@
 """Every function against NumPy's, in every parameter. See tests/support/audit."""
 
-import inspect
-
 import numpy
 import pytest
 
@@ -16,13 +14,20 @@ MODULES = {
     "lib.stride_tricks.": (ops.lib.stride_tricks, numpy.lib.stride_tricks),
 }
 # These run in NumPy, or take only what a tensor cannot hold.
-NUMPYS_OWN = {"isnat", "ndarray.dump", "ndarray.dumps", "ndarray.getfield", "ndarray.tofile"}
+NUMPYS_OWN = {
+    "fromiter",
+    "isnat",
+    "ndarray.dump",
+    "ndarray.dumps",
+    "ndarray.getfield",
+    "ndarray.tofile",
+}
 
 
 def is_implemented(ours, theirs):
     if ours is theirs or not callable(theirs) or isinstance(theirs, type):
         return False
-    return not (inspect.isfunction(ours) and getattr(ours, "__wrapped__", None) is theirs)
+    return getattr(ours, "__wrapped__", None) is not theirs or ours.twin is not None
 
 
 def test_every_function_and_method_has_a_call():
@@ -57,13 +62,13 @@ def test_a_function_agrees_with_numpy_in_every_parameter(name, compile_mode):
         ("dtype", lambda a, dtype=None, **options: ops.cumsum(a, **options)),
         ("shape", lambda a, axis=None, **options: ops.cumsum(a, **options)),
         ("order", lambda a, **options: ops.cumsum(a, **options).copy()),
-        ("gradient", lambda a, **options: ops.cumsum(ops.asarray(a).detach(), **options).copy("K")),
+        ("gradient", lambda a, **options: ops.cumsum(ops.array(a).detach(), **options).copy("K")),
         ("no gradient", lambda a, **options: ops.frexp(a) and ops.cumsum(a, **options)),
     ],
 )
 def test_the_audit_finds_a_fault_that_is_put_in(aspect, spoiled, monkeypatch):
     def nancumsum(a, axis=None, dtype=None, out=None):
-        a = ops.asarray(a)
+        a = ops.array(a)
         return spoiled(ops.where(a != a, False, a), axis=axis, dtype=dtype, out=out)
 
     monkeypatch.setattr(ops, "nancumsum", nancumsum)

@@ -15,7 +15,7 @@ from tests.support.samples import assert_close, leaves
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
 # These run in NumPy. Every other case must differentiate.
 WITHOUT_GRADIENT = (
-    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap", "np.vectorize", "v.partition",
+    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap", "np.vectorize",
 )  # fmt: skip
 
 

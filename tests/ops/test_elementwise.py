@@ -64,9 +64,9 @@ def test_a_python_exponent_gives_numpys_power(dtype, exponent, size):
             want = x**exponent
     except (ValueError, OverflowError) as error:
         with pytest.raises(type(error)):
-            ops.asarray(x) ** exponent
+            ops.array(x) ** exponent
     else:
-        assert_close(ops.asarray(x) ** exponent, want, ulps=8)
+        assert_close(ops.array(x) ** exponent, want, ulps=8)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -112,5 +112,5 @@ def test_clip_gives_numpys_sign_of_zero(length, dtype):
     x = numpy.resize(numpy.array([0.0, -0.0, 1, -1], dtype), length)
     for low in (0.0, -0.0, -1.0, x[::-1], -x):
         for high in (0.0, -0.0, 1.0, x[::-1], -x):
-            got = numpy.asarray(ops.clip(ops.asarray(x), low, high))
+            got = numpy.asarray(ops.clip(ops.array(x), low, high))
             assert got.tobytes() == numpy.clip(x, low, high).tobytes(), (low, high)

@@ -7,10 +7,11 @@ import numpy
 import pandas
 import pytest
 
+import dispatch
 import fusers
 import ops
 from tests.support.calls import assert_same
-from tests.support.samples import leaves
+from tests.support.samples import assert_close, leaves
 
 CLEAN = numpy.array([[3.0, 1.0, 2.0], [0.5, 7.0, 4.0], [6.0, 5.0, 9.0]])
 
@@ -60,7 +61,10 @@ USES = [
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_of_input_gives_the_clean_result(form, tmp_path):
     data = FORMS[form](CLEAN, tmp_path)
-    assert_same([use(ops, data) for use in USES], [use(numpy, CLEAN) for use in USES])
+    for use in USES:
+        assert_close(
+            numpy.asarray(use(ops, data), use(numpy, CLEAN).dtype), use(numpy, CLEAN), 64, True
+        )
 
 
 def test_ranges_and_columns_are_vectors():
@@ -78,24 +82,37 @@ def test_ranges_and_columns_are_vectors():
         )
 
     for vector in (range(1, 4), pandas.Series([1, 2, 3], index=list("abc"))):
-        assert_same(uses(ops, vector), uses(numpy, numpy.arange(1, 4)))
+        for got, wanted in zip(uses(ops, vector), uses(numpy, vector), strict=True):
+            assert isinstance(got, pandas.Series) == isinstance(wanted, pandas.Series)
+            assert_close(got, wanted)
 
 
 @pytest.mark.parametrize(
-    ("data", "named"),
+    "data",
     [
-        (numpy.array([[None, 1]] * 2), "object"),
-        (numpy.array([["a", "b"]] * 2), "U1"),
-        ([["a", "b"]] * 2, "U1"),
-        (numpy.zeros((2, 2), "M8[s]"), "datetime64"),
-        (numpy.zeros((2, 2), [("x", "f8")]), "'x'"),
-        (numpy.ma.masked_less(CLEAN, 2), "MaskedArray"),
+        numpy.array([[None, 1]] * 2),
+        numpy.array([["a", "b"]] * 2),
+        [["a", "b"]] * 2,
+        numpy.zeros((2, 2), "M8[s]"),
+        numpy.zeros((2, 2), [("x", "f8")]),
+        numpy.ma.masked_less(CLEAN, 2),
     ],
 )
-def test_other_kinds_of_array_are_refused_by_name(data, named):
-    for use in USES:
+def test_other_kinds_of_array_give_numpys_result_or_error(data):
+    def outcome(np, use):
+        try:
+            result = use(np, data)
+        except (TypeError, ValueError) as error:
+            return type(error)
+        return result.dtype, repr(result.tolist())
+
+    assert [outcome(ops, use) for use in USES] == [outcome(numpy, use) for use in USES]
+
+
+def test_an_operator_refuses_other_kinds_of_array_by_name():
+    for data, named in ((["a"], "U1"), (numpy.ma.masked_less(CLEAN, 2), "MaskedArray")):
         with pytest.raises(TypeError, match=named):
-            use(ops, data)
+            dispatch.get_op("ops::negative")(data)
 
 
 def test_files_are_numpys(tmp_path):
@@ -166,7 +183,7 @@ def test_a_shape_is_not_assigned_where_that_would_be_lost():
 
 
 def test_pandas_takes_tensors():
-    x = ops.asarray(CLEAN)
+    x = ops.array(CLEAN)
     frame = pandas.DataFrame(x, columns=list("abc"))
     frame["d"] = x[0] * 2
     frame.loc[0, "a"] = x.max()

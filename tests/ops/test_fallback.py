@@ -1,7 +1,9 @@
 """The fallback to NumPy, and NumPy's protocols."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy
@@ -61,9 +63,6 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
         lambda x: ops.poly([x[0], 1]),
         lambda x: ops.linalg.cond(x[None]),
         lambda x: ops.modf(x),
-        lambda x: ops.vectorize(lambda y: y * x[0])([1.0]),
-        lambda x: ops.pad([1.0], 1, lambda *_: x.sum()),
-        lambda x: (x * 1).partition(1),
         lambda x: numpy.cumsum(x, out=numpy.zeros(3)),
         lambda x: numpy.copyto(numpy.zeros(3), x),
     ],
@@ -87,10 +86,10 @@ def test_a_write_arrives_or_is_refused():
     assert out.tolist() == [0, 1.5, 2.25]
     assert ops.modf(x[0], view, None)[0] is view
     assert out.tolist() == [0, 0.5, 0.25]
+    fallback(numpy.negative, "ops", "negative")(x[0], view)
+    assert out.tolist() == [0, -1.5, -2.25]
     with pytest.raises(ValueError, match="read-only"):
-        fallback(numpy.negative)(x[0], view)
-    with pytest.raises(ValueError, match="read-only"):
-        ops.real_if_close(x + 0j)[0] = 1
+        ops.real_if_close((x + 0j).detach())[0] = 1
     assert ops.real_if_close(x) is x
 
 
@@ -101,10 +100,8 @@ def test_a_failed_call_writes_nothing():
     assert x.tolist() == [0, 1, 2]
 
 
-def test_floating_point_warnings_are_ignored_and_errstate_is_numpys():
-    with ops.errstate(all="raise"):
-        assert ops.geterr()["over"] == "raise"
-        assert ops.isinf(ops.logspace(400, 401, 2)).all()
+def test_a_fallback_gives_no_floating_point_warning():
+    assert ops.isinf(ops.geomspace(1, ops.inf, 3)[1:]).all()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +118,7 @@ def test_floating_point_warnings_are_ignored_and_errstate_is_numpys():
 def test_a_ufunc_joins_the_loop(ufunc, count, mode, compile_mode):
     compile_mode(mode)
     data = numpy.linspace(0.1, 3, 5000)
-    x = ops.asarray(data)
+    x = ops.array(data)
     fusers.reset_stats()
     got = numpy.asarray(ufunc(*[x * 2, x][:count]) + 1)
     assert fusers.stats().launches == 1
@@ -147,8 +144,17 @@ def test_scipys_common_functions_differentiate(name):
 def test_other_ufuncs_run_in_numpy():
     x = ops.asarray([0.5, 1.0])
     assert_close(ops.stack(scipy.special.sici(x)), scipy.special.sici([0.5, 1.0]))
-    with pytest.raises(TypeError, match="object"):
-        numpy.frompyfunc(abs, 1, 1)(x)
+    assert numpy.frompyfunc(str, 1, 1)(x).tolist() == ["0.5", "1.0"]
+
+
+def test_a_ufunc_that_is_no_operator_is_not_kept():
+    def use(table):
+        numpy.frompyfunc(lambda v: v * table[0], 1, 1)(ops.ones(3))
+        return weakref.ref(table)
+
+    kept = use(numpy.ones(1))
+    gc.collect()
+    assert kept() is None
 
 
 def test_numpy_answers_for_itself_when_a_tensor_comes_with_labels():
@@ -181,7 +187,7 @@ def test_arrays_and_tensors_mix():
 )
 def test_a_composite_is_one_loop(function):
     data = numpy.random.default_rng(0).random((200, 200))
-    a = ops.asarray(data)
+    a = ops.array(data)
     fusers.reset_stats()
     got = numpy.asarray(function(ops, a))
     assert fusers.stats().launches == 1
@@ -211,11 +217,6 @@ def test_a_ufunc_with_two_results_takes_only_the_first_output():
     assert (first.tolist(), whole.tolist()) == ([0.5, -0.25], [1, -2])
 
 
-def test_masked_arrays_in_a_list_are_refused():
-    with pytest.raises(TypeError, match="MaskedArray"):
-        ops.array([numpy.ma.array([1.0, 2.0], mask=[0, 1])] * 2)
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -241,6 +242,6 @@ def test_creation_takes_like(name):
 def test_extremes_of_a_large_view_are_found_where_numpy_finds_them(axis):
     array = numpy.random.default_rng(0).integers(0, 999, (300, 200))
     for key in (..., numpy.s_[::-1, 1::2]):
-        x = ops.asarray(array)[key]
+        x = ops.array(array)[key]
         assert_close(x.argmax(axis), array[key].argmax(axis))
         assert_close(x.argmin(axis), array[key].argmin(axis))

@@ -32,7 +32,7 @@ BAD_KEYS = [
 def with_tensors(key):
     if isinstance(key, tuple):
         return tuple(map(with_tensors, key))
-    return ops.asarray(key) if isinstance(key, numpy.ndarray) else key
+    return ops.array(key) if isinstance(key, numpy.ndarray) else key
 
 
 def outcome(function, *args):
@@ -56,7 +56,7 @@ def moving_strides(x):
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T[::-1], lambda x: x[1, 1, 1, ...]])
 def test_reads_give_numpys_values_strides_and_errors(view):
-    cube, base = CUBE.copy(), ops.asarray(CUBE)
+    cube, base = CUBE.copy(), ops.array(CUBE)
     array, x = view(cube), view(base)
     for key in KEYS + BAD_KEYS if array.ndim else KEYS:
         wanted = outcome(array.__getitem__, key)
@@ -102,7 +102,7 @@ def test_writes_change_what_numpys_change_and_failed_ones_nothing(write, view):
         if isinstance(selected, numpy.ndarray):
             values += [[-1.0, -2.0, -3.0], -numpy.arange(selected.size).reshape(selected.shape)]
         for value in values:
-            array, x = CUBE.copy(), ops.asarray(CUBE)
+            array, x = CUBE.copy(), ops.array(CUBE)
             wanted = outcome(write, view(array), key, value)
             assert outcome(write, view(x), key, value) is wanted, (key, value)
             assert x.tolist() == (CUBE if wanted else array).tolist(), (key, value)
@@ -158,7 +158,7 @@ def test_adding_rows_gives_the_bits_of_numpys_add_at(dtype, width, order):
     rng = numpy.random.default_rng(0)
     table = rng.random((20, *width)).astype(dtype, order=order)
     rows, values = rng.integers(-20, 20, (30, 5)), rng.random((30, 5, *width)).astype(dtype)
-    x = ops.asarray(table)
+    x = ops.array(table)
     ops.add.at(x, rows, values)
     numpy.add.at(table, rows, values)
     assert_array_equal(x, table)
@@ -188,7 +188,7 @@ def test_at_is_differentiable_for_any_ufunc(name, key):
 
     assert ops.gradcheck(update, (array, *operands), order=2)
     tracked = update(ops.asarray(array, requires_grad=True).copy(), *operands)
-    plain = update(ops.asarray(array), *operands)
+    plain = update(ops.array(array), *operands)
     getattr(numpy, name).at(array.T, key, *operands)
     numpy.testing.assert_allclose(tracked.detach(), array, rtol=1e-14)
     numpy.testing.assert_allclose(plain, array, rtol=1e-14)
@@ -237,7 +237,8 @@ def test_the_index_and_the_values_may_be_parts_of_the_target(share):
         return x.tolist()
 
     start = [4, 2, 0, 5, 1, 3]
-    x = ops.asarray(numpy.array(start), copy=False if share else None)
+    held = numpy.array(start)
+    x = ops.asarray(held, copy=not share)
     assert program(x) == program(numpy.array(start))
 
 

@@ -36,7 +36,7 @@ each_copier = pytest.mark.parametrize("copier", COPIERS.values(), ids=COPIERS)
 def test_copy_has_numpys_values_and_order_and_is_independent(form, copier):
     for dtype in DTYPES:
         data = (numpy.arange(1200).reshape(30, 40) % 11).astype(dtype)
-        original, expected = form(ops.asarray(data)), copier(form(data))
+        original, expected = form(ops.array(data)), copier(form(data))
         result = copier(original)
         assert type(result) is ops.Tensor
         assert_array_equal(numpy.asarray(result), expected, strict=True)
@@ -50,11 +50,12 @@ def test_protocol_5_sends_the_values_out_of_band_without_a_copy():
     stream = pickle.dumps(x, 5, buffer_callback=buffers.append)
     assert len(stream) < 500
     assert numpy.shares_memory(numpy.frombuffer(buffers[0]), numpy.asarray(x))
-    x += 1
-    result = pickle.loads(stream, buffers=buffers)
+    result = pickle.loads(stream, buffers=[bytes(buffers[0])])
     result[0] = -1
     assert_array_equal(numpy.asarray(result)[:3], [-1, 2, 4])
-    assert numpy.frombuffer(buffers[0])[0] == 0
+    # As in NumPy, a tensor loaded from the buffer itself is on the same memory.
+    pickle.loads(stream, buffers=buffers)[1] = 7
+    assert x[:2].tolist() == [0, 7]
 
 
 @each_copier

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import ops
-from tests.support.samples import assert_close
+from tests.support.samples import assert_close, is_like
 
 SOURCES = sorted(path for path in (Path(__file__).parent / "programs").glob("[a-z]*.py"))
 
@@ -28,7 +27,7 @@ def test_a_program_gives_numpys_arrays(path, name, compile_mode):
     compile_mode("never")
     expected, results = programs(path, "numpy")[name](), programs(path, "ops")[name]()
     for place, (got, want) in enumerate(zip(results, expected, strict=True)):
-        assert isinstance(got, ops.Tensor)
+        assert is_like(got, want)
         # Sums are rounded differently, and each step of a program carries that on.
         ulps = 32 if want.dtype == "f4" else 1024
         assert_close(got, want, ulps, cancels=True, label=f"result {place}")

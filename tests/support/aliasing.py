@@ -10,6 +10,8 @@ import math
 import numpy
 from numpy.lib import stride_tricks
 
+from dispatch.tensor import Tensor, read
+
 # Either side of each size at which keyfuse changes its ways: 512 and 32,768 elements, and 1 MiB.
 SMALL = [(), (1,), (7,), (0, 3), (5, 6), (2, 3, 4), (4, 1, 3, 2), (16, 32)]
 MEDIUM = [(513,), (19, 27), (3000,), (40, 70), (600, 3), (3, 900), (9, 20, 12), (128, 256)]
@@ -47,7 +49,7 @@ def namespace(xp):
             "copy_": xp.Tensor.copy_,
             "at": lambda ufunc, *args: ufunc.at(*args),
             "frozen": xp.Tensor.detach,
-            "snapshot": numpy.asarray,
+            "snapshot": lambda x: read(x) if isinstance(x, Tensor) else numpy.array(x),
         }
     return names | {
         "tricks": stride_tricks,

@@ -13,3 +13,9 @@ class Allocations:
     def __exit__(self, *error):
         self.held, self.peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
+
+
+def peak_of(action):
+    with Allocations() as memory:
+        action()
+    return memory.peak

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy
 
 import ops
-from dispatch.tensor import is_scalar
-from tests.support.samples import assert_close, leaves
+from tests.support.samples import assert_close, is_like, leaves
 
 
 def arrays(n, seed=7):
@@ -49,15 +48,14 @@ def compiled(case):
 
 
 def as_tensors(given):
-    return {name: ops.asarray(array) for name, array in given.items()}
+    return {name: ops.array(array) for name, array in given.items()}
 
 
 def assert_same(got, want, ulps=64):
     assert len(got) == len(want)
     for place, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         if isinstance(theirs, numpy.ndarray | numpy.generic):
-            assert isinstance(ours, ops.Tensor), place
-            assert is_scalar(ours) == isinstance(theirs, numpy.generic), place
+            assert is_like(ours, theirs), place
             assert_close(ours, theirs, ulps, cancels=True, label=f"result {place}")
         else:
             assert (type(ours), ours) == (type(theirs), theirs), place

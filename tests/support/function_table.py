@@ -13,6 +13,7 @@ from unittest import mock
 import dispatch
 import ops
 from ops import _fallback, _inspection
+from ops._door import Door
 from tests.support import calls
 from tests.support.samples import leaves
 
@@ -28,7 +29,7 @@ the functions of the same name. [numpy.md](numpy.md) lists the differences from 
 | view | Shares the memory of its argument, or copies in a loop where NumPy copies. |
 | an operator's name | That operator runs at once in the back end; any work around it is fused. |
 | at once | Made by NumPy from numbers alone. |
-| fallback | Runs in NumPy on snapshots. |
+| fallback | Runs in NumPy. |
 | gradient: none | There is no floating input, or no floating result. |
 
 Where a function has several of these words, its arguments decide between them.
@@ -39,15 +40,19 @@ MODULES = {"": ops, "linalg.": ops.linalg, "fft.": ops.fft}
 LEFT_OUT = {*_inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuffer"}
 
 
+def behind_its_door(found):
+    """What all of a function's names have in common."""
+    return found.function if type(found) is Door else found
+
+
 def functions():
     """Each public function, with all its names."""
     names = collections.defaultdict(list)
     for prefix, module in MODULES.items():
         for name in sorted(set(module.__all__) - LEFT_OUT):
             found = getattr(module, name)
-            is_ours = inspect.isfunction(found) and found.__module__.split(".")[0] == "ops"
-            if is_ours or isinstance(found, ops.ufunc | dispatch.Operator):
-                names[found].append(prefix + name)
+            if isinstance(found, Door | dispatch.Operator):
+                names[behind_its_door(found)].append(prefix + name)
     return names
 
 
@@ -60,13 +65,13 @@ def sample_calls():
                 with contextlib.suppress(NameError):
                     gather = ast.Call(ast.Name("gather"), node.args, node.keywords)
                     arguments(ast.unparse(gather))
-                    found[eval(name, {"np": ops})].append(ast.unparse(gather))
+                    found[behind_its_door(eval(name, {"np": ops}))].append(ast.unparse(gather))
     return found
 
 
 def arguments(source, requires_grad=False):
     given = {
-        name: ops.asarray(array, requires_grad=requires_grad and array.dtype.kind in "fc").copy()
+        name: ops.array(array, requires_grad=requires_grad and array.dtype.kind in "fc").copy()
         for name, array in calls.arrays(4).items()
     }
     return eval(source, {"np": ops, "gather": lambda *args, **options: (args, options), **given})
@@ -80,7 +85,7 @@ def how_it_runs(function, source):
     args, options = arguments(source)
     bases = [x if x.base is None else x.base for x in tensors_in(args)]
     with (
-        mock.patch.object(_fallback, "_Crossing", wraps=_fallback._Crossing) as crossing,
+        mock.patch.object(_fallback, "Crossing", wraps=_fallback.Crossing) as crossing,
         dispatch.record(below=dispatch.DispatchKey.Functionalize) as seen,
     ):
         results = tensors_in(function(*args, **options))

@@ -10,7 +10,7 @@ def random_tensors(*shapes, dtype="float64", requires_grad=False):
     """Tensors that are already computed, with the arrays that they equal."""
     rng = numpy.random.default_rng(0)
     arrays = [rng.uniform(-2, 2, shape).astype(dtype) for shape in shapes]
-    return [ops.asarray(each, requires_grad=requires_grad) for each in arrays], arrays
+    return [ops.array(each, requires_grad=requires_grad) for each in arrays], arrays
 
 
 def launches_of(function, *args):
@@ -24,7 +24,8 @@ def launches_of(function, *args):
 
 def bits(x):
     """The elements as bytes, with every NaN made the same."""
-    array = numpy.array(x, order="C")
+    with ops.no_grad():
+        array = numpy.array(x, order="C")
     if array.dtype.kind in "fc":
         array[numpy.isnan(array)] = numpy.nan
     return array.dtype, array.shape, array.tobytes()

@@ -30,5 +30,6 @@ def watch(lib, name="Watch", **place):
 
 
 def assert_equal(tensor, expected):
-    assert isinstance(tensor, dispatch.Tensor)
-    numpy.testing.assert_array_equal(numpy.asarray(tensor), expected, strict=True)
+    assert isinstance(tensor, dispatch.Tensor | numpy.generic)
+    values = numpy.array(tensor if isinstance(tensor, numpy.generic) else tensor.to_numpy())
+    numpy.testing.assert_array_equal(values, expected, strict=True)

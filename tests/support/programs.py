@@ -97,7 +97,7 @@ def _step(xp, rng, pool, reads):
         axes = tuple(rng.sample(range(x.ndim), rng.randrange(1, x.ndim + 1)))
         pool.append((x * 2).sum(axis=axes, keepdims=rng.random() < 0.5 or len(axes) == x.ndim) % 11)
     elif choice == 12:
-        reads.append(numpy.array(x) if xp is numpy else numpy.asarray(x))
+        reads.append(numpy.array(x))
     elif len(pool) > 2:
         pool.pop(rng.randrange(len(pool)))
 

@@ -25,8 +25,17 @@ def leaves(item):
     return [item]
 
 
+def is_like(ours, theirs):
+    """Whether we give a number where NumPy does, and a tensor for its array."""
+    if not isinstance(theirs, numpy.generic):
+        return isinstance(ours, ops.Tensor) and not is_scalar(ours)
+    if isinstance(ours, ops.Tensor):
+        return is_scalar(ours) and (ours.requires_grad or ours.device != "cpu")
+    return isinstance(ours, numpy.generic)
+
+
 def on_device(sample, device="cpu"):
-    return mapped(lambda array: ops.asarray(array, device=device), sample)
+    return mapped(lambda array: ops.array(array, device=device), sample)
 
 
 def describe(record, sample):
@@ -54,7 +63,8 @@ def bits(array):
 
 def assert_close(got, want, ulps=0, cancels=False, label="", exact=False):
     """Complex arithmetic is allowed 4 units in the last place, unless `exact`."""
-    got, want = numpy.asarray(got), numpy.asarray(want)
+    with ops.no_grad():
+        got, want = numpy.asarray(got), numpy.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype), label
     if got.tobytes() == want.tobytes():
         return

@@ -16,7 +16,7 @@ def polynomial(x, degree=2):
 
 def compute(degree=2, size=5000):
     data = numpy.linspace(-1, 1, size)
-    result = numpy.asarray(polynomial(ops.asarray(data), degree))
+    result = numpy.asarray(polynomial(ops.array(data), degree))
     assert numpy.array_equal(result, polynomial(data, degree))
 
 

@@ -166,7 +166,7 @@ def test_a_second_backward_takes_retain_graph():
 
 
 def test_with_no_gradient_it_is_a_plain_call():
-    assert not ops.checkpoint(ops.sin, ops.asarray(X)).requires_grad
+    assert not ops.checkpoint(ops.sin, ops.array(X)).requires_grad
     with ops.no_grad():
         assert not ops.checkpoint(ops.sin, leaf(X)).requires_grad
     with pytest.raises(TypeError, match="expected a function"):

@@ -81,7 +81,7 @@ def test_a_lost_gradient_fails():
 
 
 def test_a_written_argument_is_a_result_and_the_original_is_left_alone(square_with):
-    square, x = square_with(lambda x: 3 * x), ops.asarray(POINT)
+    square, x = square_with(lambda x: 3 * x), ops.array(POINT)
 
     def update(x):
         x[0] = square(x[0])
@@ -93,7 +93,7 @@ def test_a_written_argument_is_a_result_and_the_original_is_left_alone(square_wi
 
 def test_only_tensors_that_require_a_gradient_are_inputs_if_any_does():
     x = ops.asarray(POINT, requires_grad=True)
-    assert gradcheck(lambda x, y: x * y.detach(), (x, ops.asarray(POINT)))
+    assert gradcheck(lambda x, y: x * y.detach(), (x, ops.array(POINT)))
     assert x.grad is None
 
 

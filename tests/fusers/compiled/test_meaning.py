@@ -26,7 +26,7 @@ def scenario(hits, warning=None):
 
 
 def data(*shape, seed=0, **options):
-    return ops.asarray(numpy.random.default_rng(seed).integers(-4, 5, shape) / 2, **options)
+    return ops.array(numpy.random.default_rng(seed).integers(-4, 5, shape) / 2, **options)
 
 
 def leaf(*shape, seed=0):
@@ -138,8 +138,8 @@ def a_returned_constant_is_new_each_time(jit):
     table = numpy.arange(100.0)
 
     def fn(x):
-        first = ops.asarray(table)
-        second = ops.asarray(table)
+        first = ops.array(table)
+        second = ops.array(table)
         second[0] = x[0]
         return first, second, ops.zeros(3)
 
@@ -395,7 +395,7 @@ def a_mask_may_select_another_count(jit):
 
     f = jit(fn)
     for values in ([1.0, -1.0], [-3.0, 2.0], [1.0, 2.0], [1.0, -1.0]):
-        x = ops.asarray(values)
+        x = ops.array(values)
         yield f(x), x
 
 
@@ -570,7 +570,8 @@ def arrays_are_borrowed_whatever_their_memory(jit):
 
 def observed(value):
     if isinstance(value, ops.Tensor | numpy.ndarray):
-        array = numpy.asarray(value)
+        with ops.no_grad():
+            array = numpy.asarray(value)
         return type(value), array.dtype, array.shape, repr(array.tolist())
     return value
 

@@ -15,7 +15,7 @@ from tests.support.samples import assert_close, leaves
 def outcome(fn, used, size, seed, differentiable):
     given = calls.arrays(size, seed)
     inputs = [
-        ops.asarray(given[name], requires_grad=differentiable and given[name].dtype.kind in "fc")
+        ops.array(given[name], requires_grad=differentiable and given[name].dtype.kind in "fc")
         for name in used
     ]
     args = [each.copy() for each in inputs]

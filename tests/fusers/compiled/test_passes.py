@@ -22,7 +22,7 @@ EXPECTED = Path(__file__).parent / "expected"
 
 def whole_numbers(*shapes, **options):
     rng = numpy.random.default_rng(0)
-    return [ops.asarray(rng.integers(-4, 5, shape) * 1.0, **options) for shape in shapes]
+    return [ops.array(rng.integers(-4, 5, shape) * 1.0, **options) for shape in shapes]
 
 
 def names(graph):

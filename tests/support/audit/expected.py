@@ -31,7 +31,7 @@ WITHOUT_GRADIENT = [
     Entry(".*", "'ndarray'", _LOST),
     # The bounds decide the length.
     Entry("arange|mgrid", "", _LOST),
-    Entry("ndarray.(byteswap|setfield|partition)|modf|frexp|unique_values", "", _LOST),
+    Entry("ndarray.(byteswap|setfield)|modf|frexp|unique_values", "", _LOST),
     Entry("divmod|matmul|matvec|vecmat|vecdot", "signature=|axes=", _LOST),
     Entry("logical_or.accumulate", "output", _LOST),
     Entry("pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", _LOST),
@@ -46,12 +46,7 @@ WITHOUT_GRADIENT = [
 REFUSED = [
     Entry(".*as_strided", "", "outside its base"),
     Entry("ndarray.resize", "fortran|rolled", "in place"),
-    Entry(
-        "array|asarray|ndarray.setflags", "", "unexpected keyword argument '(a|ndmax|align|uic)'"
-    ),
     Entry("matvec|nanquantile", "deep", "dimensions"),
-    # NumPy passes `indices` on twice.
-    Entry(".*reduceat", "indices=", "multiple values"),
     # NumPy gives something for these only because it does not look.
     Entry("indices|tile", "-1", "negative"),
     Entry("select", "300", "out of bounds for int8"),
@@ -64,7 +59,6 @@ ACCEPTED = [
     Entry(".*", "like=.*list", "like"),
     Entry(".*", "dtype=None", "both 'signature' and 'dtype'"),
     Entry("astype", "list", "Input should be a NumPy array"),
-    Entry("require", "'X'", "KeyError"),
     Entry("(ndarray.)?(take|compress)", "output", "according to the rule 'safe'"),
     Entry("negative.at", "None", "second operand"),
     Entry("clip", "=None|, None", "forbidden|missing 1 required"),
@@ -74,7 +68,6 @@ ACCEPTED = [
 OTHER_EXCEPTION = [
     *REFUSED,
     Entry(r".*\.at", "", "broadcast"),
-    Entry("array", "ndmin=65", "number of dimensions"),
     Entry("clip", "min=", "given twice"),
     Entry("nanm(ax|in)", "where=", "broadcast"),
     Entry("gradient", "n = [01]]", "edge_order"),

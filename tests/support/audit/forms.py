@@ -93,7 +93,7 @@ def _stored(x, layout):
 
 def laid_out(x, forms, make):
     """`x` in the layout and type that the forms ask for. `make` turns an array into a base."""
-    layouts = [form for form in forms if form in LAYOUTS and "ndarray" not in forms]
+    layouts = [form for form in forms if form in LAYOUTS]
     base, view = _stored(x, next(iter(layouts), None))
     base = numpy.array(base, order="C")
     if "list" in forms:

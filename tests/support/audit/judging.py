@@ -151,7 +151,7 @@ def _compare_aliases(ours, theirs):
         if not (isinstance(got, ops.Tensor) and isinstance(want, numpy.ndarray) and want.size):
             continue
         for name, x in ours.inputs.items():
-            if isinstance(x, ops.Tensor):
+            if isinstance(x, _ARRAYS):
                 array = theirs.inputs[name]
                 shares = numpy.may_share_memory(want, array)
                 details = f"result {place} should {'' if shares else 'not '}be a view of {name}"

@@ -1,0 +1,1 @@
+cpdef bint called_by_user() except -1

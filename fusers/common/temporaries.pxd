@@ -1,0 +1,1 @@
+cdef int note_temporaries(tuple args, Py_ssize_t holders) except -1

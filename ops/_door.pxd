@@ -1,0 +1,15 @@
+from dispatch.operators cimport Operator
+
+
+cdef class Door:
+    cdef readonly object function, twin
+    cdef readonly bint takes_any, writes_first
+    cdef Operator op
+    cdef dict __dict__
+    cdef object __weakref__
+
+    cdef object run(self, tuple args, dict options, int holders=*)
+    cdef object invoke(self, tuple args, dict options)
+
+
+cpdef bint is_foreign(object item) except -1
