@@ -26,6 +26,11 @@ Array = Any
 # second derivatives have chosen a basis among ties.
 VALUES, VECTORS, CHOICES = range(3)
 
+_LOST = (
+    "backward: the derivative cannot be found from the factors, as the result depends on equal "
+    "values and on their vectors too; move the matrix off the tie"
+)
+
 
 def _eps(x: Array) -> float:
     return float(numpy.finfo(x.dtype).eps)
@@ -115,10 +120,7 @@ class _Judge:
         is_blurred = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
         is_lost = ~is_free & (is_blurred | (gaps == 0))
         if (is_lost & ~has_limit).any():
-            raise LinAlgError(
-                "backward: the derivative cannot be found from the factors, as the result depends "
-                "on equal values and on their vectors too; move the matrix off the tie"
-            )
+            raise LinAlgError(_LOST)
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
         self.is_shaky |= bool((is_lost | (~is_free & cancels & is_noisy)).any())
@@ -168,6 +170,15 @@ def _is_close(gaps: Array, values: Array) -> bool:
     return bool((abs(gaps) <= _eps(values) ** (1 / 3) * _largest(values)).any())
 
 
+def _check_seen(is_level: Array, by_values: Array, lengths: Array, uses: Array) -> None:
+    """Where all values are level, only a function of the matrix can read both factors. One that is
+    zero there, and is read off the diagonal, has a slope and yet gives the factors no gradient.
+    Nothing tells that from a loss that is stationary."""
+    is_unseen = is_level.all(-1) & ~by_values.any(-1) & ~lengths.any(-1)
+    if uses[VALUES] and uses[VECTORS] and by_values.shape[-1] > 1 and is_unseen.any():
+        raise LinAlgError(_LOST)
+
+
 def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
     """The pairs with no quotient, their limits, and whether second derivatives would be noise."""
     if products.dtype.kind == "c":
@@ -175,6 +186,7 @@ def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array
     if not _is_close(values[..., 1:] - values[..., :-1], values):
         return numpy.zeros(products.shape, bool), numpy.zeros_like(products), numpy.array(False)
     judge = _Judge(values, by_values, _lengths(products), uses)
+    _check_seen(values == values[..., :1], by_values, judge.lengths, uses)
     return *judge.free_pairs(products, _gaps(values), True), numpy.array(judge.is_shaky)
 
 
@@ -193,6 +205,8 @@ def singular_ties(
         none = numpy.zeros(left.shape, bool)
         is_loose = numpy.zeros(values.shape, bool)
         return none, none.copy(), is_loose, numpy.zeros_like(left), numpy.array(False)
+    # Above zero, the loss may well read the polar factor and the values apart.
+    _check_seen(values == 0, by_values, lengths, uses)
     judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
     if left.dtype.kind != "c":
         sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)
@@ -226,6 +240,11 @@ def general_ties(
         return numpy.zeros(gaps.shape, bool), is_real, numpy.array(False)
     judge = _Judge(values, by_values, lengths, uses)
     is_valued = _pairs(numpy.logical_or, judge.is_valued)
+    # `v * f(w) @ inv(v)` never turns tied vectors, and gives their values no gradient if it is read
+    # where the vectors have zeros.
+    is_unseen = (gaps == 0) & _pairs(numpy.logical_and, (vectors == 0).any(-2))
+    if uses[VALUES] and uses[VECTORS] and is_unseen.any():
+        raise LinAlgError(_LOST)
     is_free, _ = judge.free(products, gaps, lengths[..., None, :], is_valued)
     is_near = gaps <= eps ** (3 / 8) * judge.scale
     return is_free, is_real, numpy.array(is_near[is_used].any())

@@ -133,16 +133,33 @@ def test_the_polar_factor_of_a_rotation_differentiates_in_single_precision():
         numpy.testing.assert_allclose(got, (weights - q @ weights.T @ q) / 2, atol=1e-5)
 
 
+def test_an_elastic_energy_differentiates_at_rest():
+    def energy(np, a):
+        u, values, vh = np.linalg.svd(a)
+        return ((a - u @ vh) ** 2).sum() + (values.prod() - 1) ** 2
+
+    check(Smooth(numpy.eye(3), order=1), energy)
+
+
 def function_of(np, a, f):
     values, vectors = np.linalg.eigh(a)
     return vectors * f(values) @ vectors.conj().T
 
 
-@pytest.mark.parametrize("values", [(1, 1, 1), (0, 0, 0, 2, 2), (1, 1 + 1e-13, 1 + 1e-10, 3)])
+@pytest.mark.parametrize("values", [(1, 1, 1, 3), (0, 0, 0, 2, 2), (1, 1 + 1e-13, 1 + 1e-10, 3)])
 @each_dtype
 def test_a_function_of_a_matrix_has_a_gradient_at_a_tie(values, dtype):
     for a in (hermitian(values, dtype), numpy.diag(values).astype(dtype)):
         check(Smooth(a, order=1, tolerance=1e-4), lambda np, a: function_of(np, a, np.exp))
+
+
+@each_dtype
+def test_a_function_of_the_identity_has_a_gradient(dtype):
+    weights = noise(3, 3)
+    slope = ops.grad(lambda a: (function_of(ops, a, ops.exp).real * weights).sum())
+    want = numpy.e * (numpy.tril(weights + weights.T) - numpy.diag(weights.diagonal()))
+    for a in (hermitian([1, 1, 1], dtype), numpy.eye(3, dtype=dtype)):
+        numpy.testing.assert_allclose(slope(a).to_numpy(), want, atol=1e-9)
 
 
 @each_dtype
@@ -167,6 +184,16 @@ def root_and_exponential(np, a):
     return [vectors * f(values) @ vectors.T for f in (np.sqrt, np.exp)]
 
 
+def general_exponential(np, a):
+    values, vectors = np.linalg.eig(a)
+    return vectors * np.exp(values) @ np.linalg.inv(vectors)
+
+
+def put_together(np, a):
+    u, values, vh = np.linalg.svd(a)
+    return u * values @ vh
+
+
 TIED, TALL = hermitian([1, 1, 3]), noise(5, 2)
 DEPENDENT = numpy.array([[0.1, 0.3, 1], [0.2, 0.6, 5], [0.7, 2.1, 2]])
 REFUSALS = {
@@ -176,6 +203,12 @@ REFUSALS = {
     "two functions at a tie": (root_and_exponential, TIED),
     "element of an exponential": (lambda np, a: function_of(np, a, np.exp)[0, 1], numpy.eye(2)),
     "sum of a logarithm": (lambda np, a: function_of(np, a, np.log).sum(), numpy.eye(2)),
+    "element of a logarithm": (lambda np, a: function_of(np, a, np.log)[0, 1], numpy.eye(2)),
+    "element of a zero": (lambda np, a: put_together(np, a)[0, 1], numpy.zeros((2, 2))),
+    "element of a general exponential": (
+        lambda np, a: general_exponential(np, a)[0, 1],
+        numpy.diag([1.0, 1, 2]),
+    ),
     "eigenvector's phase": (lambda np, a: np.linalg.eigh(a)[1], hermitian([1, 2, 3], complex)),
     "singular vector's phase": (lambda np, a: np.linalg.svd(a)[0], noise(2, 2, dtype=complex)),
     "phase with no largest element": (
