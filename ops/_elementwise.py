@@ -13,6 +13,7 @@ import numpy
 from dispatch import Layout
 from dispatch.expression import NUMBERS, register_primitive
 from dispatch.operators import Operator
+from dispatch.tensor import is_scalar
 from ops import _special
 from ops._convert import as_tensor, cast
 from ops._library import define
@@ -139,6 +140,11 @@ _PLACES = {"out", "where"}
 INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
+def _is_one_for_all(y: Any, x: Tensor) -> bool:
+    is_float = type(y) in (Tensor, numpy.ndarray) and y.dtype.char in "efd"
+    return is_float and (not y.ndim or y.size == 1 < x.size)
+
+
 class _Power(Ufunc):
     """As in NumPy, a Python exponent can select a cheaper operator with the same dtype."""
 
@@ -155,6 +161,11 @@ class _Power(Ufunc):
                 dtype = numpy.result_type(x.dtype, y)
                 if dtype.char in "fd":
                     return sqrt(cast_operand(x, dtype), **options)
+            elif _is_one_for_all(y, x):
+                y = as_tensor(y, x)
+                dtype = numpy.result_type(x.dtype, y.dtype)
+                if dtype.char in "fd":
+                    return _power_or_root(cast_operand(x, dtype), y, **options)
         return super().__call__(*args, **options)
 
     def selected(self, operands: list[Any], mask: Tensor) -> list[Any]:
@@ -171,6 +182,9 @@ class _Power(Ufunc):
             return square(x, **options)
         if type(y) is float and y == 0.5 and x.dtype.char == "e":
             return sqrt(x, **options)
+        if is_scalar(x) and (is_scalar(y) if type(y) is Tensor else isinstance(y, numpy.generic)):
+            # Between scalars, NumPy never takes a root.
+            return super().__call__(x, y, **options)
         return self(x, y, **options)
 
 
@@ -190,6 +204,13 @@ power = _Power(
         expression="power(x, y)",
         derivative={"x": power_by_base, "y": power_by_exponent},
     )
+)
+# For one exponent whose value is not known at the call. `where` alone would give no scalars.
+_power_or_root = ufunc(
+    "power_or_root",
+    {"x": power_by_base, "y": power_by_exponent},
+    "positive(where(y == 0.5, astype(sqrt(1.0 * x), power(x, y)), power(x, y)))",
+    "x, y",
 )
 
 # Exponentials and logarithms

@@ -14,14 +14,15 @@ import numpy
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import cut
 from dispatch.reduction import REDUCERS
-from dispatch.tensor import read
 from dispatch.watch import watcher
 from ops._convert import as_tensor, asarray, unboxed
-from ops._elementwise import select_where
+from ops._elementwise import hypot, select_where
 from ops._joining import stack
+from ops._ordering import argsort
 from ops._reductions import ufunc_axes
+from ops._selection import take_along_axis
 from ops._tensor import Tensor
-from ops._ufunc import with_value
+from ops._ufunc import laid_out_like, with_value
 from ops._views import broadcast_to, expand_dims, moveaxis, reshape
 
 
@@ -51,6 +52,11 @@ def _reduce(
         total, slices = slices[0], slices[1:]
     else:
         raise ValueError(f"{ufunc.__name__}.reduce: has no identity, so this call needs initial=")
+    if ufunc is hypot and initial is not None:
+        if where is not True:
+            slices, where = _slices(select_where(where, x, 0), axes), True
+        # A running total of zero would be a kink that the whole does not have.
+        slices = take_along_axis(slices, argsort(-abs(cut(slices)), 0), 0)
     if where is True:
         total = functools.reduce(ufunc, slices, total)
     else:
@@ -78,18 +84,13 @@ def _reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:
     pieces = [lines[start : max(stop, start + 1)] for start, stop in spans]
     if ufunc.__name__ in REDUCERS:
         return stack([ufunc.reduce(piece) for piece in pieces], axis)
+    if ufunc is hypot:
+        return stack([ufunc.reduce(each) if len(each) > 1 else each[0] for each in pieces], axis)
     # Unlike `reduce`, this starts from the first element even if there is an identity.
     return stack([functools.reduce(ufunc, piece) for piece in pieces], axis)
 
 
 _FOLDS: dict[str, Any] = {"reduce": _reduce, "accumulate": _accumulate, "reduceat": _reduceat}
-
-
-def _agree(value: Tensor, folded: Tensor) -> bool:
-    """With AVX-512, NumPy's `power.reduce` and `arctan2.reduce` skip elements."""
-    tolerance = float(numpy.finfo(value.dtype).eps) ** 0.5
-    with numpy.errstate(all="ignore"):
-        return numpy.allclose(read(value), read(cut(folded)), tolerance, tolerance, equal_nan=True)
 
 
 def with_gradient(
@@ -105,4 +106,6 @@ def with_gradient(
     if not is_inexact:
         return value
     folded = _FOLDS[method](ufunc, x, *args, **options)
-    return with_value(folded, value) if _agree(value, folded) else folded
+    if method != "accumulate" and ufunc.skips_elements and x.dtype.kind == "f":
+        return laid_out_like(folded, value) if value.ndim else folded
+    return with_value(folded, value)

@@ -169,13 +169,23 @@ def sandwiched(left: Tensor, grad: Tensor, right: Tensor) -> Any:
     return chain_product(chain_product(left, grad, "b"), right, "a")
 
 
+def _may_have_underflowed(result: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether a product of some operands can vanish, and the others make that loss count."""
+    if len(operands) < 3 or not all(each.size for each in operands):
+        return False
+    tiny, sizes = float(numpy.finfo(result.dtype).tiny), [abs(each) for each in operands]
+    if float(abs(result).min()) >= tiny * math.prod([max(1, float(x.max())) for x in sizes]):
+        return False
+    return math.prod([float((x + (x == 0)).min().clip(None, 1)) for x in sizes]) < tiny
+
+
 def _term_by_term(xp: Any, result: Any, operands: tuple[Any, ...], subscripts: str) -> Any:
-    if xp.isfinite(result).all():
+    if xp.isfinite(result).all() and not _may_have_underflowed(result, operands):
         return result.copy("K")
     return numpy.asarray(on_host(numpy.einsum)(xp, subscripts, *operands))
 
 
-# A regrouped sum can overflow where NumPy's terms do not, and can hide that infinities cancel.
+# A regrouped sum can leave the range where NumPy's terms do not, or hide that infinities cancel.
 einsum_unless_finite = define(
     "einsum_unless_finite(Tensor result, Tensor[] operands, str subscripts) -> Tensor",
     kernel=_term_by_term,

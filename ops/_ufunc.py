@@ -277,11 +277,30 @@ class Ufunc(FastCall):
             raise ValueError(f"{self.__name__}: has no {method} method")
         return run_in_numpy(getattr(self.original, method), args, options, method == "at")
 
+    @functools.cached_property
+    def skips_elements(self) -> bool:
+        """With AVX-512, NumPy's `power` and `arctan2` reduce only the first and last elements."""
+        if self.original is None or "dd->d" not in self.original.types:
+            return False
+        sample = numpy.array([2.0, 3, 2])
+        with numpy.errstate(all="ignore"):
+            return bool(self.original.reduce(sample) != self.original.accumulate(sample)[-1])
+
+    def _is_unsound(self, method: str, array: Any, dtype: Any) -> bool:
+        is_plain = type(array) in (Tensor, numpy.ndarray, list, tuple)
+        if method == "accumulate" or not (is_plain and self.skips_elements):
+            return False
+        own = array.dtype if isinstance(array, Tensor) else numpy.asarray(array).dtype
+        return (own if dtype is None else numpy.dtype(dtype)).char in "efd"
+
     def _method(self, method: str, array: Any, *args: Any, out: Any, **options: Any) -> Any:
-        """A method that NumPy runs, unless it has a gradient to keep."""
+        """A method that NumPy runs, unless it has a gradient to keep or NumPy gets it wrong."""
         sources = (array, options.get("initial"))
         is_folded = self.nin == 2 and self.op.derivative is not None and self.original is not None
-        if not (is_folded and any(map(has_gradient, sources))):
+        is_needed = any(map(has_gradient, sources)) or self._is_unsound(
+            method, array, options["dtype"]
+        )
+        if not (is_folded and is_needed):
             return self.in_numpy(method, array, *args, out=out, **options)
         from ops._folding import with_gradient
 

@@ -96,6 +96,45 @@ def test_a_fold_has_the_gradient_of_the_value_that_it_gives():
     assert (result.item(), x.grad[0].item()) == (64, 6 * 2**5)
 
 
+@pytest.mark.parametrize("name", ["power", "arctan2"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_fold_takes_every_element_with_a_gradient_and_without(name, dtype):
+    data, fold = numpy.array([[2, 3, 2, 0.7]] * 2, dtype), getattr(ops, name)
+    want = getattr(numpy, name).accumulate(data[0])[-1]
+    for call in (lambda x: fold.reduce(x, 1), lambda x: fold.reduceat(x, [0], 1)):
+        plain, tracked = (call(ops.array(data, requires_grad=flag)) for flag in (False, True))
+        assert plain.tolist() == tracked.tolist()
+        numpy.testing.assert_allclose(plain.to_numpy(), want, 1e-5)
+
+
+@pytest.mark.parametrize("size", [2, 6000])
+@pytest.mark.parametrize("exponent", [0.5, [0.5], 1.5])
+@pytest.mark.parametrize("make", [numpy.array, ops.array])
+def test_one_exponent_of_a_half_takes_a_root(size, exponent, make):
+    data = numpy.resize([-numpy.inf, -0.0], size)
+    with numpy.errstate(invalid="ignore"):
+        want = data ** numpy.array(exponent)
+    assert repr((ops.array(data) ** make(exponent)).tolist()) == repr(want.tolist())
+
+
+def test_einsum_keeps_terms_that_only_a_regrouping_would_lose():
+    large, small = numpy.full((3, 3), 1e30, "f4"), numpy.full((3, 2), 1e-30, "f4")
+    args = "ik,ij,kj->ik", large, small, small
+    numpy.testing.assert_allclose(ops.einsum(*args).to_numpy(), numpy.einsum(*args), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "fold",
+    [
+        lambda np, x: np.hypot.reduce(x),
+        lambda np, x: np.hypot.reduce(x, where=[True, True, False, True]),
+        lambda np, x: np.hypot.reduceat(x, [0, 3]),
+    ],
+)
+def test_a_length_is_smooth_whatever_zeros_come_first(fold):
+    Smooth(numpy.array([0.0, 0, 3, -4])).check(lambda x: fold(ops, x), lambda x: fold(numpy, x))
+
+
 def test_a_fold_keeps_the_dtype_that_it_is_given():
     x = ops.array([2.0, 3, 2], requires_grad=True)
     assert ops.add.reduceat(x, [0, 2], dtype=bool).tolist() == [True, True]

@@ -136,6 +136,13 @@ def _samples(arity, low, high):
     return samples
 
 
+def _power_or_root(x, y):
+    power = numpy.power(x, y)
+    if power.dtype.kind not in "fc":
+        return power
+    return numpy.where(y == 0.5, numpy.sqrt(1.0 * x).astype(power.dtype), power)[()]
+
+
 def elementwise(name, reference=None, arity=None, low=-3, high=3, bad=(), **fields):
     """Every dtype is tried: where NumPy has no loop for one, the operator must refuse it too."""
     reference = reference or getattr(numpy, name)
@@ -179,6 +186,7 @@ RECORDS = [
     elementwise("arccosh", low=1.2, high=4, ulps=4),
     elementwise("sqrt", low=0.3),
     elementwise("power", bad=[(ValueError, (numpy.arange(3), -1))], **POSITIVE),
+    elementwise("power_or_root", _power_or_root, 2, **POSITIVE),
     elementwise("cube", lambda x: x**3, ulps=4),
     elementwise("fourth_power", lambda x: x**4, ulps=4),
     elementwise("erf", _erf, ulps=4),
