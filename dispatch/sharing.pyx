@@ -6,6 +6,7 @@ from cpython.weakref cimport PyWeakref_NewRef
 from dispatch.dtypes cimport code_of, native_code
 from dispatch.layout cimport Layout, Region, same_layout
 from dispatch.loans cimport Loan, lent, loan_beneath
+from dispatch.memory cimport Buffer
 from dispatch.storage cimport Value, copied, cpu, is_shared, scheduler, unfilled, window
 from dispatch.tensor cimport (
     base_of,
@@ -62,7 +63,7 @@ cdef Tensor view_of_lender(Loan loan, Value value):
     cdef Tensor base = None if loan.lender is None else loan.lender()
     if base is None or base.value.buffer is not loan.buffer or needs_gradient(base):
         return None
-    if not same_layout(base.value.layout, base.layout):
+    if base.readonly or not same_layout(base.value.layout, base.layout):
         return None
     cdef Py_ssize_t offset = value.data - base.value.data
     try:
@@ -70,6 +71,11 @@ cdef Tensor view_of_lender(Loan loan, Value value):
     except ValueError:
         return None
     return make_view(base, value.layout, offset)
+
+
+cdef inline bint is_within(Value value, Buffer buffer) noexcept:
+    cdef Buffer part = value.buffer
+    return buffer.data <= part.data and part.data + part.nbytes <= buffer.data + buffer.nbytes
 
 
 cpdef Tensor share_array(object array):
@@ -80,6 +86,12 @@ cpdef Tensor share_array(object array):
         raise Unholdable("a tensor cannot share an array whose elements are not aligned; copy it")
     cdef Value value = borrow(array)
     cdef Loan loan = loan_beneath(array)
+    if loan is not None and not loan.buffer.value_count and is_within(value, loan.buffer):
+        # The lender has gone. Holding the array would chain one more loan at each round trip.
+        value.attach(loan.buffer, value.data)
+        heir = share(value, cnp.PyArray_ISWRITEABLE(array))
+        loan.lender = PyWeakref_NewRef(base_of(heir), None)
+        return heir
     cdef Tensor tensor = None if loan is None else view_of_lender(loan, value)
     if tensor is None:
         return share(value, cnp.PyArray_ISWRITEABLE(array))

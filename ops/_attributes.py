@@ -11,10 +11,11 @@ import numpy
 
 import ops
 from dispatch.autograd.escapes import note_read
+from dispatch.sharing import can_lend, lend
 from dispatch.tensor import freeze, is_readonly
 from dispatch.watch import watcher
 from ops import _exchange
-from ops._convert import is_fortran
+from ops._convert import is_fortran, is_in_shared_memory
 from ops._creation import as_shape
 from ops._fallback import run_in_numpy
 from ops._flat import flatiter
@@ -71,7 +72,11 @@ def _setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) 
 
 
 def _sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
-    x[...] = ops.sort(x, operator.index(axis), *args, **options)
+    if x.device == "cpu" and is_in_shared_memory(x) and can_lend(x) and not (args or options):
+        # A mapped file may be too large to copy.
+        lend(x).sort(axis)
+    else:
+        x[...] = ops.sort(x, operator.index(axis), *args, **options)
 
 
 def _partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:

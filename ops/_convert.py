@@ -9,13 +9,22 @@ from typing import Any
 import numpy
 
 from dispatch import DispatchKey, Layout, Operator
+from dispatch.aliasing import root_of
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut, make_leaf
 from dispatch.dtypes import DTYPES, Unholdable, code_of
 from dispatch.scalars import boxed
 from dispatch.sharing import is_holdable, share_array
 from dispatch.storage import get_device
-from dispatch.tensor import device_of, freeze, from_array, is_scalar, refuse_subclass, wrap
+from dispatch.tensor import (
+    device_of,
+    freeze,
+    from_array,
+    is_scalar,
+    refuse_subclass,
+    value_of,
+    wrap,
+)
 from ops import _quick
 from ops._library import define, library
 from ops._tensor import Tensor
@@ -80,6 +89,10 @@ def held_tensor(holder: Any) -> Tensor | None:
 def has_gradient(x: Any) -> bool:
     """Whether what is computed from `x` here would be recorded for backward."""
     return isinstance(x, Tensor) and x.requires_grad and is_grad_enabled()
+
+
+def is_in_shared_memory(x: Tensor) -> bool:
+    return value_of(root_of(x)).is_shared
 
 
 def layout_like(x: Tensor, dtype: Any = None, order: str | None = "K") -> Layout:
@@ -222,7 +235,13 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
     elif (held := held_tensor(data)) is not None:
         return _conformed(held, dtype, order, device, copy)
     make = numpy.array if dtype is None else _array_without_warnings
-    array = make(data, dtype, copy=copy, order=order or "K")  # type: ignore[call-overload]
+    try:
+        array = make(data, dtype, copy=copy, order=order or "K")  # type: ignore[call-overload]
+    except ValueError:
+        # A class that was written with `ops` for NumPy gives a tensor here, which NumPy refuses.
+        if not (hasattr(data, "__array__") and isinstance(own := data.__array__(), Tensor)):
+            raise
+        return _conformed(own, dtype, order, device, copy)
     return _from_array(array, None, device, None, None if copy else copy)
 
 

@@ -125,6 +125,13 @@ cdef class Door:
     def __get__(self, instance, owner):
         return self if instance is None else PyMethod_New(self, instance)
 
+    # Other libraries' protocols are handed NumPy's function, and look it up under ours.
+    def __eq__(self, other):
+        return other is self or other is self.twin is not None
+
+    def __hash__(self):
+        return object.__hash__(self) if self.twin is None else hash(self.twin)
+
     def __reduce__(self):
         return self.__qualname__
 

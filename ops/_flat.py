@@ -12,7 +12,7 @@ import numpy
 from dispatch.tensor import freeze, is_readonly
 from ops._convert import ARRAYS, as_tensor, asarray, copy
 from ops._creation import arange
-from ops._indexing import assignable
+from ops._indexing import assignable, stored
 from ops._public import returning_numbers
 from ops._selection import cycled, flatnonzero, unravelled
 from ops._tensor import Tensor
@@ -127,7 +127,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
             values = values.base
         if isinstance(entry, int):
             try:
-                values = assignable(base, values, is_element=True)
+                values = stored(base, values, True)
             except (TypeError, OverflowError) as error:
                 raise ValueError(f"flat: cannot set one element: {error}") from error
             base[unravelled(entry, base.shape)] = values

@@ -9,7 +9,14 @@ import numpy
 from dispatch import Layout, Operator, Region, get_op
 from dispatch.expression import NUMBERS
 from dispatch.tensor import device_of, from_number, is_scalar, make_view, read
-from ops._convert import as_tensor, asarray, cast, has_gradient, warn_if_imaginary_is_lost
+from ops._convert import (
+    as_tensor,
+    asarray,
+    cast,
+    has_gradient,
+    is_in_shared_memory,
+    warn_if_imaginary_is_lost,
+)
 from ops._creation import arange, zeros
 from ops._door import is_foreign
 from ops._elementwise import select_where
@@ -157,14 +164,23 @@ def _may_not_fit(value: Tensor, x: Tensor) -> bool:
     return is_checked and not numpy.can_cast(value.dtype, x.dtype)
 
 
-def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
-    """What NumPy makes of the right side of an assignment to part of `x`."""
+def stored(x: Tensor, value: Any, is_element: bool) -> Tensor:
+    """`assignable` for a basic index, through which NumPy checks that a scalar fits."""
     if type(value) is Tensor and _may_not_fit(value, x):
         value = read(value)[()]
     # For one element, NumPy asks a subclass for its number: that of `ma.masked` is NaN.
     is_asked = is_element and isinstance(value, numpy.ndarray) and is_foreign(value)
-    if type(value) in NUMBERS or isinstance(value, numpy.number) or is_asked:
+    if isinstance(value, numpy.number) or is_asked:
         return from_number(value, x.layout.code, device_of(x))
+    return assignable(x, value, is_element)
+
+
+def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
+    """What NumPy makes of the right side of an assignment to part of `x`."""
+    if type(value) in NUMBERS:
+        return from_number(value, x.layout.code, device_of(x))
+    if isinstance(value, numpy.number):
+        value = as_tensor(value, x)
     if isinstance(value, numpy.ndarray):
         value = as_tensor(value) if not is_foreign(value) else asarray(value, x.dtype, copy=True)
     elif type(value) is not Tensor:
@@ -180,11 +196,9 @@ def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
 
 
 def assign_at(x: Tensor, index: Index, value: Any) -> None:
-    if isinstance(value, numpy.number) or (type(value) is Tensor and is_scalar(value)):
-        # Here NumPy casts a scalar as it would an array.
-        value = asarray(value, device=x.device)
     value, mask = assignable(x, value), index[0]
-    if len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape:
+    is_fill = len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape
+    if is_fill and not is_in_shared_memory(x):
         # This form fuses with whatever made the mask.
         copy_(x, select_where(mask, value, x))
     else:

@@ -76,7 +76,7 @@ def _assign(x: Tensor, source: Any) -> Tensor:
 
 
 def _fill(x: Tensor, value: Any) -> None:
-    copy_(x, _indexing.assignable(x, value, is_element=True))
+    copy_(x, _indexing.stored(x, value, True))
 
 
 def _set_real(x: Tensor, value: Any) -> None:
@@ -221,7 +221,7 @@ _tensor.bind(
         store=_store,
         inexact_powers={y: each.op for y, each in _elementwise.INEXACT_POWERS.items()},
         assign_at=_indexing.assign_at,
-        assignable=_indexing.assignable,
+        stored=_indexing.stored,
         represent=_represent,
         filled_like=lambda x, value: _creation.full_like(x, value, bool),
     )

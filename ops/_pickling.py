@@ -9,6 +9,7 @@ import numpy
 
 from dispatch.autograd.escapes import note_read, note_unpickled
 from dispatch.autograd.node import cut, make_leaf
+from dispatch.callers import users_frame
 from dispatch.scalars import as_numbers
 from dispatch.sharing import can_lend, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read
@@ -17,10 +18,17 @@ from ops._creation import empty
 from ops._tensor import Tensor, extend
 
 FORMAT = 1
+# A true value of `is_leaf`, for a tensor that is a leaf only since it was pickled.
+_HAD_HISTORY = 2
+
+
+def _is_between_processes() -> bool:
+    frame = users_frame()
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("multiprocessing.")
 
 
 def restore(
-    version: int, values: Any, device: str, scalar: bool, is_leaf: bool, grad: Any
+    version: int, values: Any, device: str, scalar: bool, is_leaf: int, grad: Any
 ) -> Tensor:
     """Pickles name this function, so it stays in this module and reads every version."""
     if version != FORMAT:
@@ -32,7 +40,7 @@ def restore(
     if is_leaf:
         tensor = make_leaf(cut(tensor))
         tensor.grad = grad
-        note_unpickled(tensor)
+        note_unpickled(tensor, is_leaf == _HAD_HISTORY and _is_between_processes())
     return as_numbers(freeze(tensor, True)) if scalar else tensor
 
 
@@ -48,8 +56,10 @@ def _values(x: Tensor) -> Any:
 
 
 def _reduce(x: Tensor) -> tuple[Any, ...]:
-    note_read(x, "pickle")
-    return restore, (FORMAT, _values(x), x.device, is_scalar(x), x.requires_grad, x.grad)
+    # What another process makes of it may come back in any form.
+    note_read(x, "read" if _is_between_processes() else "pickle")
+    is_leaf = x.requires_grad and (x.is_leaf or _HAD_HISTORY)
+    return restore, (FORMAT, _values(x), x.device, is_scalar(x), is_leaf, x.grad)
 
 
 def _copy(x: Tensor) -> Tensor:

@@ -445,7 +445,7 @@ cdef class Tensor(Base):
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim
         ):
-            value = slow.assignable(self, value, is_element)
+            value = slow.stored(self, value, is_element)
         roles.copy.call((view_of(self, key, layout, offset), value))
 
     def __delitem__(self, key):

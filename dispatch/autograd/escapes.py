@@ -135,11 +135,14 @@ def note_conversion(x: Tensor, name: str) -> None:
         note_read(x, "float")
 
 
-def note_unpickled(x: Tensor) -> None:
-    """A leaf has come from a pickle, and so may be the result of one that was sent away."""
+def note_unpickled(x: Tensor, is_cut_off: bool) -> None:
+    """A leaf has come from a pickle, and so may be the result of one that was sent away. One that
+    `is_cut_off` has left its history in another process, where no backward can follow."""
     edge = edge_of(x)
     assert edge is not None
     edge.node.notes = {"unpickled": _Read(edge.node.sequence, "")}
+    if is_cut_off:
+        edge.node.notes["read"] = _Read(0, "a pickle from another process")
 
 
 def note_spent(root: Node) -> None:

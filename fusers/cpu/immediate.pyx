@@ -1,5 +1,6 @@
 """Runs one small operator at once, on the first tier's inner loops, with no plan."""
 
+from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject
 from libc.string cimport memset
 
@@ -95,6 +96,8 @@ cdef class Immediate(Fuser):
             registers[form.count] = result.data + start * layout.itemsize
             run_code(&program.code, registers, count)
             start += count
+        # As in tile.pyx.
+        PyErr_Clear()
         return DONE
 
     cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:

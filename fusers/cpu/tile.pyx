@@ -5,7 +5,7 @@ signal handlers, which may raise, run between slices.
 """
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Clear
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -263,6 +263,8 @@ cdef class CpuLaunch(Runnable):
                 run_in_slices(&job, self.phases, sliced, threads)
         if sliced < self.phase_count:
             self.run_whole(&job, sliced, threads)
+        # SciPy's loops leave an error if its errstate says so now. That was judged at the call.
+        PyErr_Clear()
         return generated
 
     cdef void run_whole(self, Job* job, int first, int threads) noexcept:

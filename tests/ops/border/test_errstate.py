@@ -111,7 +111,7 @@ def test_jit_raises_for_a_state_set_outside_or_inside():
         plain(ops.zeros(3))
 
 
-@pytest.mark.parametrize("size", [3, 5000])
+@pytest.mark.parametrize("size", [3, 5000, 100_000])
 def test_scipys_errstate_raises_at_the_call(size):
     compiled = fusers.jit(lambda x: scipy.special.gammaln(x) + 1)
     compiled(ops.ones(size))

@@ -248,3 +248,16 @@ def test_pandas_keeps_or_copies_a_tensor_as_it_does_an_array(kind):
         return table.to_numpy().tolist()
 
     assert script(ops) == script(numpy)
+
+
+def test_a_class_written_with_ops_for_numpy_keeps_its_protocols():
+    class Wrapper:
+        def __array__(self, dtype=None, copy=None):
+            return ops.asarray([1.0, 2.0], dtype)
+
+    class Dispatching:
+        def __array_function__(self, function, types, args, options):
+            return {ops.sum: "sum"}[function]
+
+    assert (ops.asarray(Wrapper()).tolist(), ops.sum(Wrapper())) == ([1, 2], 3)
+    assert ops.sum(Dispatching()) == "sum"

@@ -5,8 +5,9 @@ import collections
 import io
 import logging
 import math
+import multiprocessing
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy
 import pandas
@@ -204,6 +205,20 @@ def test_a_jit_hit_writes_no_differentiable_value_to_shared_memory():
     with pytest.raises(ops.LostGradientError):
         added(ops.asarray(array), w)
     assert not array.any()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda pool, x: pool.submit(ops.sum, x).result(),
+        lambda pool, x: pool.submit(scipy.linalg.norm, x).result() + x.sum(),
+    ],
+)
+def test_a_process_pool_loses_no_gradient_under_backward(loss):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        total = loss(pool, ops.array(START, requires_grad=True))
+    with pytest.raises(ops.LostGradientError):
+        total.backward()
 
 
 def test_a_read_of_one_leaf_does_not_stop_the_loss_of_another():

@@ -176,6 +176,7 @@ STORES = {
     "slice": lambda a, x: a.__setitem__(slice(None), x),
     "indices": lambda a, x: a.__setitem__([0], x),
     "mask": lambda a, x: a.__setitem__(a == 0, x),
+    "put": lambda a, x: a.put([0], x),
     "fill": lambda a, x: a.fill(x),
 }
 

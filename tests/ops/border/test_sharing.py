@@ -15,7 +15,7 @@ import scipy.linalg
 import dispatch
 import ops
 from dispatch.tensor import value_of
-from tests.support.allocations import peak_of
+from tests.support.allocations import Allocations, peak_of
 from tests.support.fusion import launches_of
 
 SIZES = [4, 6000]
@@ -151,6 +151,31 @@ def test_a_second_memoryview_of_one_export_keeps_it_shared():
     x = ops.asarray(first[:])
     x += 1
     assert first[0] == 1
+
+
+def test_going_back_and_forth_builds_no_chain():
+    x = ops.ones(6000)
+    with Allocations() as memory:
+        for _ in range(1000):
+            x = numpy.asarray(x)
+            x = ops.asarray(x)
+    assert memory.held < 10_000
+    assert fuses_fully(x)
+
+
+def test_tensors_on_the_memory_of_a_lender_that_has_gone_stay_aliases():
+    lender = ops.zeros(6000)
+    arrays = numpy.asarray(lender), numpy.asarray(lender)
+    del lender
+    tail, whole, head = (
+        ops.asarray(arrays[0][10:]),
+        ops.asarray(arrays[1]),
+        ops.asarray(arrays[0][:20]),
+    )
+    del arrays
+    whole += 1
+    tail += 2
+    assert (head[0], head[-1], whole[-1], tail[0]) == (1, 3, 3, 3)
 
 
 def test_memory_that_comes_back_is_a_view_of_its_lender():
@@ -327,6 +352,8 @@ def test_from_dlpack_asks_the_producer_for_host_memory():
         "x *= 2",
         "x[1:] += 1",
         "x[::2] -= private[::2]",
+        "x[mask] = 0",
+        "x[::-1].T.reshape(1000, -1).sort()",
         "np.greater(x, 5, out=x)",
         "np.multiply(array, 2, out=array)",
         "np.hypot(x, array, out=x)",
@@ -335,7 +362,8 @@ def test_from_dlpack_asks_the_producer_for_host_memory():
 def test_writing_in_place_to_shared_memory_takes_no_second_copy(statement):
     def names(np):
         array = numpy.arange(1e6)
-        return {"np": np, "array": array, "x": np.asarray(array), "private": np.arange(1e6)}
+        given = {"np": np, "array": array, "x": np.asarray(array), "mask": array > 5}
+        return given | {"private": np.arange(1e6)}
 
     ours, theirs = names(ops), names(numpy)
     assert peak_of(lambda: exec(statement, ours)) < ours["array"].nbytes / 4
