@@ -43,6 +43,8 @@ cdef Keys keys_in(object arg) noexcept:
     return keys
 
 
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef inline bint fits(ArgumentKind kind, object item) noexcept:
     """Whether a kernel can have this item as it is."""
     cdef int code
@@ -122,6 +124,8 @@ cdef class Binder:
             raise TypeError(f"got {'two values for' if known else 'an unknown argument'} {name!r}")
         return args + tuple(rest)
 
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
     cdef tuple bind(self, tuple args, Keys* keys):
         cdef int position
         cdef Keys found = 0

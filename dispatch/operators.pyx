@@ -121,6 +121,8 @@ cdef class Operator:
             blame(error, self.name)
             raise
 
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
     cdef object dispatch(self, Keys keys, tuple args):
         cdef Keys live = keys & self.mask
         if not live:

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 from dispatch.dtypes cimport DTYPE_COUNT, code_of, dtypes, pack
 from dispatch.layout cimport broadcast
@@ -119,9 +120,11 @@ cpdef Form cast_form(int source, int target):
 
 cpdef Layout result_layout(tuple args, int code):
     cdef PyObject* layouts[MAX_INPUTS]
-    cdef int count = 0
-    for arg in args:
-        if isinstance(arg, Tensor):
+    cdef PyObject* arg
+    cdef int place, count = 0
+    for place in range(len(args)):
+        arg = PyTuple_GET_ITEM(args, place)
+        if isinstance(<object>arg, Tensor):
             layouts[count] = <PyObject*>(<Tensor>arg).layout
             count += 1
     return broadcast(layouts, count, code)

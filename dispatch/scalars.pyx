@@ -123,6 +123,8 @@ cdef inline int code_among(PyTypeObject** kinds, object item) noexcept:
 
 cdef int scalar_code(object item) noexcept:
     """The dtype code of one of our scalars or NumPy's, or -1."""
+    if isinstance(item, Tensor):
+        return -1
     cdef int code = code_among(ours, item)
     if code < 0:
         code = BOOL if item is true or item is false else code_among(theirs, item)

@@ -10,6 +10,9 @@ next read. Until then a view keeps its value, but never beyond the user's keys a
 was read under, nor if it is a copy of shared memory.
 """
 
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
+
 from dispatch.autograd.node cimport Node
 from dispatch.layout cimport MAX_RANK, same_layout
 from dispatch.links cimport Link
@@ -140,6 +143,19 @@ cdef inline Tensor refreshed(Keys keys, Tensor tensor):
         return tensor
     rebuild(tensor, keys)
     return settled(tensor)
+
+
+cdef inline bint are_bases(tuple args) noexcept:
+    """Whether there is no view among the arguments, nor a list that might hold one."""
+    cdef PyObject* arg
+    cdef Py_ssize_t place
+    for place in range(len(args)):
+        arg = PyTuple_GET_ITEM(args, place)
+        if (<Tensor>arg).parent is not None if isinstance(<object>arg, Tensor) else (
+            type(<object>arg) is tuple
+        ):
+            return False
+    return True
 
 
 cdef tuple refresh(Keys keys, tuple args, bint is_list=False):
@@ -304,7 +320,7 @@ cdef class Functionalize(Kernel):
             return self.write(op, keys, args)
         if op.is_view:
             return self.view(op, keys, args)
-        return op.dispatch(keys, refresh(keys, args))
+        return op.dispatch(keys, args if are_bases(args) else refresh(keys, args))
 
     cdef object view(self, Operator op, Keys keys, tuple args):
         if op.view is not None and not keys & op.custom & BACKENDS:

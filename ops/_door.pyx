@@ -68,18 +68,19 @@ cdef bint meets_foreign(tuple args, dict options) except -1:
     return options is not None and len(options) and any_foreign(options.values(), 2)
 
 
-cdef tuple with_boxes(tuple operands):
-    """NumPy's scalars as tensors, sooner than the operator itself would make them."""
-    cdef bint has_scalar = False
-    for item in operands:
-        if isinstance(item, Tensor):
-            if (<Tensor>item).place is not cpu:
-                return operands
-        elif not is_number(item):
-            has_scalar = True
-    if not has_scalar:
-        return operands
-    return tuple([item if scalar_code(item) < 0 else boxed(item) for item in operands])
+cdef inline object box(object item, object other):
+    """One of NumPy's scalars as a tensor, sooner than the operator itself would make it."""
+    if isinstance(item, Tensor) or is_number(item) or scalar_code(item) < 0:
+        return item
+    return item if isinstance(other, Tensor) and (<Tensor>other).place is not cpu else boxed(item)
+
+
+cdef inline tuple with_boxes(tuple operands):
+    if len(operands) == 1 and not isinstance(operands[0], Tensor):
+        return (box(operands[0], None),)
+    if len(operands) == 2 and (scalar_code(operands[0]) >= 0 or scalar_code(operands[1]) >= 0):
+        return box(operands[0], operands[1]), box(operands[1], operands[0])
+    return operands
 
 
 cdef class Door:

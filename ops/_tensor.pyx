@@ -80,9 +80,14 @@ cdef class Arithmetic:
         self.in_place = Door(in_place, getattr(operator, f"__i{sign}__"), writes_first=True)
 
     cdef object apply(self, object left, object right, object other):
+        if self.pure.op is not None and is_usual(other):
+            result = self.pure.op.call((left, right))
+            return returned_to_user(result) if (<Base>result).scalar else result
         return self.pure.run((left, right), None) if is_operand(other) else NotImplemented
 
     cdef object update(self, Base target, object other):
+        if self.in_place.op is not None and not target.scalar and is_usual(other):
+            return self.in_place.op.call((target, other))
         if not is_operand(other):
             return NotImplemented
         return (self.pure if target.scalar else self.in_place).run((target, other), None)
@@ -138,6 +143,11 @@ def bind(slow_paths):
     ]
     select, gather = get_op("ops::select"), get_op("ops::index")
     _shortcuts.bind()
+
+
+cdef inline bint is_usual(object other) except -1:
+    """Whether a door would have nothing to do on the way in."""
+    return (type(other) is Tensor or is_number(other)) and not is_strict()
 
 
 cdef inline bint is_operand(object other) except -1:

@@ -1,5 +1,6 @@
 """The Fusion key's fallback: run tiny work at once, defer what can fuse, and pass on the rest."""
 
+cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
@@ -67,6 +68,8 @@ cdef inline bint is_pending(Tensor tensor) except -1:
     return value.work is not None
 
 
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef Value run_now(Fuser fuser, Form form, tuple args, Device device, Layout layout):
     cdef char* data[MAX_INPUTS]
     cdef PyObject* layouts[MAX_INPUTS]

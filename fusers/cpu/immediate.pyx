@@ -1,6 +1,7 @@
 """Runs one small operator at once, on the first tier's inner loops, with no plan."""
 
-from cpython.exc cimport PyErr_Clear
+cimport cython
+from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.object cimport PyObject
 from libc.string cimport memset
 
@@ -57,6 +58,18 @@ cdef int gather(
     return 0
 
 
+@cython.final
+cdef class Programs:
+    """A form's programs, by which of its inputs are one element, and the one last used."""
+
+    cdef dict by_uniform
+    cdef Program last
+    cdef size_t last_uniform
+
+    def __init__(self):
+        self.by_uniform = {}
+
+
 cdef class Immediate(Fuser):
     """A subclass provides `program_for(body, uniform)`."""
 
@@ -71,12 +84,15 @@ cdef class Immediate(Fuser):
                 if layouts[place] == NULL or (<Layout>layouts[place]).size == 1:
                     uniform |= <size_t>1 << place
         if form.prepared is None:
-            form.prepared = {}
-        cdef Program program = <Program>(<dict>form.prepared).get(uniform)
-        if program is None:
-            flags = tuple([bool(uniform >> place & 1) for place in range(form.count)])
-            form.prepared[uniform] = self.program_for(form.body, flags)
-            return AGAIN
+            form.prepared = Programs()
+        cdef Programs programs = <Programs>form.prepared
+        if programs.last is None or programs.last_uniform != uniform:
+            if uniform not in programs.by_uniform:
+                flags = tuple([bool(uniform >> place & 1) for place in range(form.count)])
+                programs.by_uniform[uniform] = self.program_for(form.body, flags)
+                return AGAIN
+            programs.last, programs.last_uniform = programs.by_uniform[uniform], uniform
+        cdef Program program = programs.last
         if program.code.registers > REGISTERS:
             return DECLINED
         for place in range(form.count + 1, program.code.registers):
@@ -97,7 +113,8 @@ cdef class Immediate(Fuser):
             run_code(&program.code, registers, count)
             start += count
         # As in tile.pyx.
-        PyErr_Clear()
+        if PyErr_Occurred():
+            PyErr_Clear()
         return DONE
 
     cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:
