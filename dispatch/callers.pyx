@@ -9,30 +9,52 @@ import sys
 cdef extern from "Python.h":
     PyObject* PyEval_GetGlobals() noexcept
 
-cdef tuple OURS = ("dispatch", "functionalize", "fusers", "ops")
+cdef enum Caller:
+    USER, OURS, ARRAY_LIBRARY
+
+cdef dict by_top_package = dict.fromkeys(("dispatch", "functionalize", "fusers", "ops"), OURS)
 cdef dict verdicts = {}
 cdef object last_package = None
-cdef bint last_is_ours = False
+cdef Caller last_caller = USER
 
 
-cdef bint is_ours(object namespace) except -1:
-    global last_package, last_is_ours
+cdef int caller_in(object namespace) except -1:
+    global last_package, last_caller
     cdef PyObject* found = PyDict_GetItemWithError(namespace, "__package__")
     if found == NULL or type(<object>found) is not str:
-        return False
+        return USER
     if <object>found is not last_package:
         package = <object>found
-        verdict = verdicts.get(package)
-        if verdict is None:
-            verdict = verdicts[package] = package.partition(".")[0] in OURS
-        last_package, last_is_ours = package, verdict
-    return last_is_ours
+        caller = verdicts.get(package)
+        if caller is None:
+            caller = verdicts[package] = by_top_package.get(package.partition(".")[0], USER)
+        last_package, last_caller = package, caller
+    return last_caller
 
 
 cpdef bint called_by_user() except -1:
     """Whether the Python code that is running is not keyfuse's."""
     cdef PyObject* namespace = PyEval_GetGlobals()
-    return namespace == NULL or not is_ours(<object>namespace)
+    return namespace == NULL or caller_in(<object>namespace) != OURS
+
+
+cdef bint caller_takes_numbers() except -1:
+    cdef PyObject* namespace = PyEval_GetGlobals()
+    return namespace == NULL or caller_in(<object>namespace) == USER
+
+
+def note_array_library():
+    """If array-api-compat is asking for a namespace, have the library that uses it given 0-d
+    tensors from now on. It takes any scalar of NumPy's for an array of another namespace."""
+    global last_package
+    frame, is_compat = users_frame(), False
+    while frame is not None and "array_api_compat" in str(frame.f_globals.get("__name__")):
+        frame, is_compat = frame.f_back, True
+    package = frame.f_globals.get("__package__") if is_compat and frame is not None else None
+    if package and package.partition(".")[0] not in by_top_package:
+        by_top_package[package.partition(".")[0]] = ARRAY_LIBRARY
+        verdicts.clear()
+        last_package = None
 
 
 def calling_module():
@@ -44,7 +66,7 @@ def calling_module():
 def users_frame():
     """The innermost frame that is not keyfuse's, or None."""
     frame = None if PyEval_GetGlobals() == NULL else sys._getframe()
-    while frame is not None and is_ours(frame.f_globals):
+    while frame is not None and caller_in(frame.f_globals) == OURS:
         frame = frame.f_back
     return frame
 

@@ -41,7 +41,7 @@ from libc.math cimport isfinite, isnormal
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from dispatch.callers cimport called_by_user
+from dispatch.callers cimport caller_takes_numbers
 from dispatch.dtypes cimport (
     BOOL,
     COMPLEX64,
@@ -217,10 +217,10 @@ cpdef object as_numbers(object result, int depth=1):
 
 
 cdef object returned_to_user(object result):
-    """`as_numbers`, unless the caller is keyfuse itself."""
+    """`as_numbers`, unless the caller is keyfuse itself, or wants arrays."""
     if isinstance(result, Tensor) and not (<Tensor>result).scalar:
         return result
-    return as_numbers(result) if called_by_user() else result
+    return as_numbers(result) if caller_takes_numbers() else result
 
 
 # Arithmetic. Each slot has a short path for float64 and int64 results that set no error flag.

@@ -11,6 +11,7 @@ import numpy
 
 import ops
 from dispatch.autograd.escapes import note_read
+from dispatch.callers import note_array_library
 from dispatch.sharing import can_lend, lend
 from dispatch.tensor import freeze, is_readonly
 from dispatch.watch import watcher
@@ -132,6 +133,7 @@ def _round(x: Tensor, ndigits: int | None = None) -> Any:
 def _namespace(x: Tensor, /, *, api_version: str | None = None) -> Any:
     if api_version not in (None, *API_VERSIONS):
         raise ValueError(f"array API version {api_version!r} is not one of {API_VERSIONS}")
+    note_array_library()
     return ops
 
 

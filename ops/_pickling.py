@@ -11,7 +11,7 @@ from dispatch.autograd.escapes import note_read, note_unpickled
 from dispatch.autograd.node import cut, make_leaf
 from dispatch.callers import users_frame
 from dispatch.scalars import as_numbers
-from dispatch.sharing import can_lend, lend
+from dispatch.sharing import can_lend, is_holdable, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read
 from ops._convert import asarray, copy, is_only_fortran
 from ops._creation import empty
@@ -36,7 +36,9 @@ def restore(
     if device == "meta":
         tensor = empty(*values, device=device)
     else:
-        tensor = asarray(values, device=device, copy=None if values.flags.writeable else True)
+        # A buffer that came out of band may be read-only or unaligned.
+        must_copy = None if values.flags.writeable and is_holdable(values) else True
+        tensor = asarray(values, values.dtype.newbyteorder("="), device=device, copy=must_copy)
     if is_leaf:
         tensor = make_leaf(cut(tensor))
         tensor.grad = grad

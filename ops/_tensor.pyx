@@ -8,7 +8,7 @@ from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.object cimport Py_EQ, Py_NE
 from cpython.type cimport PyType_Modified
 
-from dispatch.callers cimport called_by_user
+from dispatch.callers cimport called_by_user, caller_takes_numbers
 from dispatch.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
 from dispatch.errstate cimport is_strict
 from dispatch.layout cimport Layout
@@ -415,7 +415,7 @@ cdef class Tensor(Base):
                 last_read, last_row = <void*>self, key
             return view_of(self, key, layout, offset)
         element = element_at(self, offset)
-        if element != NULL and called_by_user():
+        if element != NULL and caller_takes_numbers():
             return new_scalar(element, layout.code)
         if element != NULL:
             return scalar_at(element, layout)

@@ -53,6 +53,8 @@ def test_protocol_5_sends_the_values_out_of_band_without_a_copy():
     result = pickle.loads(stream, buffers=[bytes(buffers[0])])
     result[0] = -1
     assert_array_equal(numpy.asarray(result)[:3], [-1, 2, 4])
+    unaligned = memoryview(bytearray(b"x" + bytes(buffers[0])))[1:]
+    assert type(pickle.loads(stream, buffers=[unaligned])) is ops.Tensor
     # As in NumPy, a tensor loaded from the buffer itself is on the same memory.
     pickle.loads(stream, buffers=buffers)[1] = 7
     assert x[:2].tolist() == [0, 7]
