@@ -26,11 +26,11 @@ def test_a_round_trip_keeps_values_and_order(dtype):
     x = (X % 100).reshape(20, 30).astype(dtype)
     swapped = x.astype(x.dtype.newbyteorder())
     for array in (x, x.T, x[::2, ::-3], x[:0], x[3, 4:5], swapped):
-        moved = ops.array(array).to_device("cuda")
+        moved = ops.array(array, dtype).to_device("cuda")
         back = moved.to_device("cpu")
         assert (moved.device, back.device) == ("cuda", "cpu")
         assert_close(back, array.astype(dtype))
-        assert moving_strides(back) == moving_strides(ops.array(array))
+        assert moving_strides(back) == moving_strides(ops.array(array, dtype))
         assert_close(on_gpu(array), array.astype(dtype))
 
 

@@ -45,7 +45,7 @@ def chunked(x):
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_the_result_is_a_tensor_with_numpys_values(program):
     result = program(chunked(ops.array(DATA))).compute(scheduler="threads")
-    assert isinstance(result, ops.Tensor)
+    assert isinstance(result, ops.Tensor if result.ndim else float)
     numpy.testing.assert_allclose(numpy.asarray(result), program(DATA), 1e-10, 1e-12, strict=True)
 
 

@@ -60,9 +60,9 @@ def test_a_view_taken_from_torch_is_shared_both_ways(view):
 def test_torch_cannot_write_to_what_was_read_before():
     x = ops.asarray(grid())
     weight = ops.asarray(2.0, requires_grad=True)
-    earlier, snapshot = x + 1, numpy.asarray(x)
+    earlier, snapshot = x + 1, x.detach()
     theirs = torch.from_dlpack(x)
-    later, later_snapshot, loss = x + 1, numpy.asarray(x), (weight * x).sum()
+    later, later_snapshot, loss = x + 1, x.detach(), (weight * x).sum()
     theirs.zero_()
     loss.backward()
     assert not x.any()

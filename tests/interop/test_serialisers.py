@@ -18,12 +18,22 @@ import ops
 DATA = numpy.random.default_rng(0).normal(size=(90, 60))
 
 
+def sent(buffers):
+    """As after a network. In one process they would share the tensor's memory, as an array's do."""
+    return [bytearray(each) for each in buffers]
+
+
+def through_distributed(value):
+    header, frames = serialize(value)
+    return deserialize(header, sent(frames))
+
+
 def out_of_band(module):
     def trip(value):
         buffers = []
         stream = module.dumps(value, protocol=5, buffer_callback=buffers.append)
         assert len(stream) < DATA.nbytes / 10
-        return pickle.loads(stream, buffers=buffers)
+        return pickle.loads(stream, buffers=sent(buffers))
 
     return trip
 
@@ -38,18 +48,18 @@ TRIPS = {
     "pickle": out_of_band(pickle),
     "cloudpickle": out_of_band(cloudpickle),
     "joblib": through_joblib,
-    "distributed": lambda value: deserialize(*serialize(value)),
+    "distributed": through_distributed,
     "deepcopy": copy.deepcopy,
 }
 
 
 @pytest.mark.parametrize("trip", TRIPS.values(), ids=TRIPS)
 def test_what_arrives_is_equal_and_apart(trip):
-    sent = ops.array(DATA) * 2
-    arrived = trip(sent)
+    original = ops.array(DATA) * 2
+    arrived = trip(original)
     arrived[0] = 0
-    sent[1] = 0
-    numpy.testing.assert_array_equal(numpy.asarray(sent[0]), 2 * DATA[0])
+    original[1] = 0
+    numpy.testing.assert_array_equal(numpy.asarray(original[0]), 2 * DATA[0])
     numpy.testing.assert_array_equal(numpy.asarray(arrived[1:]), 2 * DATA[1:])
 
 
