@@ -17,27 +17,27 @@ except ModuleNotFoundError as error:
 
 from dispatch import autograd
 from dispatch.autograd.node import Autograd
-from dispatch.expression import ExpressionError
+from dispatch.kernels.writes import InplaceOrView
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
 from dispatch.layout import Layout, Region
-from dispatch.lazy import on_first_use
 from dispatch.library import Library
 from dispatch.operators import Operator
-from dispatch.recording import record
 from dispatch.registry import all_ops, dump_table, fallthrough, get_op
-from dispatch.schema import Schema, SchemaError, parse_schema
+from dispatch.rules.expression import ExpressionError
+from dispatch.schemas.schema import Schema, SchemaError, parse_schema
 from dispatch.tensor import Tensor
-from dispatch.writes import InplaceOrView
+from dispatch.tools.lazy import on_first_use
+from dispatch.tools.recording import record
 
 if TYPE_CHECKING:
-    from dispatch.checking import OpcheckError, opcheck
-    from dispatch.graph import Graph
+    from dispatch.tools.checking import OpcheckError, opcheck
+    from dispatch.tools.graph import Graph
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
-        OpcheckError="dispatch.checking",
-        opcheck="dispatch.checking",
-        Graph="dispatch.graph",
+        OpcheckError="dispatch.tools.checking",
+        opcheck="dispatch.tools.checking",
+        Graph="dispatch.tools.graph",
     )
 
 __all__ = [

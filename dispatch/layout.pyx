@@ -9,7 +9,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from libc.stdlib cimport labs
 
-from dispatch.dtypes cimport DTYPE_COUNT, code_of, dtypes, itemsizes
+from dispatch.data.dtypes cimport DTYPE_COUNT, code_of, dtypes, itemsizes
 
 import numpy
 

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
-from dispatch import registry, rules
-from dispatch.backends import ArrayKernel
-from dispatch.kernels import CompositeKernel, KeyKernel
+from dispatch import registry
+from dispatch.kernels.backends import ArrayKernel
+from dispatch.kernels.functions import CompositeKernel, KeyKernel
+from dispatch.kernels.shapes import ShapeKernel
 from dispatch.keys import BACKENDS, DispatchKey, all_keys, check_key, insert_key, registry_lock
 from dispatch.operators import ROLES, Kernel, Operator
 from dispatch.registry import Registration, fallthrough
-from dispatch.schema import Schema, SchemaError, parse_schema
-from dispatch.shapes import ShapeKernel
+from dispatch.rules import declaring
+from dispatch.schemas.schema import Schema, SchemaError, parse_schema
 
 
 def _caller() -> str:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, rules.__name__):
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, declaring.__name__):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
@@ -121,20 +122,20 @@ class Library:
         return self._define(parsed, rule, False)
 
     def _define(self, parsed: Schema, rule: dict[str, Any], takes_numbers: bool) -> Operator:
-        given = rules.Rules.checked(parsed, rule)
+        given = declaring.Rules.checked(parsed, rule)
         takes_numbers = takes_numbers or given.takes_numbers
         with self._changing():
             if known := self._declared_again(parsed, rule):
                 return known
             name = f"{self.namespace}::{parsed.full_name}"
             op = Operator(name, parsed, takes_numbers, bool(given.reduction), self._trusted)
-            rules.attach(op, given)
+            declaring.attach(op, given)
             self._with_pure.update([op] if given.pure else [])
             self._undo.append(registry.add_operator(op))
             self._operators[parsed.full_name] = op
             self._undo.append(lambda: self._operators.pop(parsed.full_name))
             count = len(self._operators)
-            self._undo += rules.derive(self, op, given)
+            self._undo += declaring.derive(self, op, given)
             self._sources |= dict.fromkeys(list(self._operators.values())[count:], op)
         return op
 
@@ -176,8 +177,8 @@ class Library:
         if op.functional is None:
             owner = Library(op.name.partition("::")[0])
             takes_numbers = bool(op.pure and op.pure.pointwise)
-            form = owner._define(rules.unused_functional_schema(op), {}, takes_numbers)
-            rules.link_functional(owner, op, form)
+            form = owner._define(declaring.unused_functional_schema(op), {}, takes_numbers)
+            declaring.link_functional(owner, op, form)
             self._lent_forms[op] = owner, set()
         if op not in self._lent_forms:
             return

@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from dispatch.binding cimport Binder
-from dispatch.pointwise cimport Pointwise
+from dispatch.schemas.binding cimport Binder
+from dispatch.rules.pointwise cimport Pointwise
 from dispatch.state cimport BACKENDS, BUILT_IN, Keys, leading_zeros
 
 cdef enum Role:

@@ -3,8 +3,8 @@ from typing import Any
 
 from dispatch.autograd.node import Derivative
 from dispatch.keys import DispatchKeySet
-from dispatch.pointwise import Pointwise
-from dispatch.schema import Schema
+from dispatch.rules.pointwise import Pointwise
+from dispatch.schemas.schema import Schema
 
 class Kernel:
     stock: bool

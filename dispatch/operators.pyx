@@ -2,7 +2,7 @@
 
 cimport cython
 
-from dispatch.scalars cimport returned_to_user
+from dispatch.data.scalars cimport returned_to_user
 from dispatch.state cimport (
     AUTOGRAD,
     FUNCTIONALIZE,

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from dispatch.kernels import Failing
+from dispatch.kernels.functions import Failing
+from dispatch.kernels.shapes import ShapeKernel
+from dispatch.kernels.stock import ThroughPure
 from dispatch.keys import BACKENDS, DispatchKey, all_keys, registry_lock, remove_key
 from dispatch.operators import Kernel, Operator
-from dispatch.shapes import ShapeKernel
-from dispatch.stock import ThroughPure
 
 
 class _Fallthrough:

@@ -143,7 +143,7 @@ cdef class Guard:
         return restore_guard, (self.adds, self.removes, self.lifts)
 
     def __call__(self, function):
-        from dispatch.decorating import guarded
+        from dispatch.tools.decorating import guarded
         return guarded(self, function)
 
 

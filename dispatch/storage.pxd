@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout, Region
-from dispatch.loans cimport stays_shared
+from dispatch.data.loans cimport stays_shared
 from dispatch.memory cimport Buffer
 from dispatch.state cimport Keys
 

@@ -13,8 +13,8 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memmove
 
-from dispatch.dtypes cimport dtypes, native_code, unholdable
-from dispatch.errstate cimport enter_isolated, leave_quiet
+from dispatch.data.dtypes cimport dtypes, native_code, unholdable
+from dispatch.kernels.errstate cimport enter_isolated, leave_quiet
 from dispatch.layout cimport MAX_RANK, blank, same_layout, scalar_layouts, translate
 from dispatch.memory cimport foreign_buffer, host_buffer
 from dispatch.state cimport CPU, META

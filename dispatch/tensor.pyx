@@ -9,15 +9,15 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from dispatch.dtypes cimport FLOAT16, dtypes, pack
+from dispatch.data.dtypes cimport FLOAT16, dtypes, pack
 from dispatch.layout cimport MAX_RANK, make_region, same_layout, scalar_layouts
 from dispatch.state cimport AUTOGRAD, is_excluded
 from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready
-from dispatch.watch cimport notice, stamp, watching
+from dispatch.tools.watch cimport notice, stamp, watching
 
 import numpy
 
-from dispatch.dtypes import Unholdable
+from dispatch.data.dtypes import Unholdable
 from dispatch.storage import borrow
 
 cnp.import_array()

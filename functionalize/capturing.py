@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy
 
-from dispatch import DispatchKey, Tensor, include, trees
+from dispatch import DispatchKey, Tensor, include
 from dispatch.autograd import is_grad_enabled, no_grad
 from dispatch.autograd.node import Node as BackwardNode
 from dispatch.autograd.node import edge_of, make_leaf, zeros
-from dispatch.graph import Graph, Var
+from dispatch.data.scalars import as_numbers, boxed, is_own_scalar
 from dispatch.operators import ROLES
-from dispatch.scalars import as_numbers, boxed, is_own_scalar
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, from_array, snapshot, value_of
+from dispatch.tools import trees
+from dispatch.tools.graph import Graph, Var
 from functionalize import handles
 from functionalize.arguments import Arguments, grouped
 from functionalize.results import Results, rebuilt

@@ -5,10 +5,10 @@ from dispatch.operators cimport Kernel, Operator, unobserved
 from dispatch.state cimport AUTOGRAD, BUILT_IN, FUSION, Keys, routed
 from dispatch.storage cimport Device, Value, is_shared, ready, window
 from dispatch.tensor cimport Tensor, current, forget_views, make_view, wrap
-from dispatch.watch cimport watching
+from dispatch.tools.watch cimport watching
 
 from dispatch.autograd.node import gradient_holder
-from dispatch.watch import watcher
+from dispatch.tools.watch import watcher
 
 
 cdef class Tracing(Kernel):

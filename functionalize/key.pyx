@@ -15,10 +15,10 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 
 from dispatch.autograd.node cimport Node
 from dispatch.layout cimport MAX_RANK, same_layout
-from dispatch.links cimport Link
+from dispatch.data.links cimport Link
 from dispatch.operators cimport Kernel, Operator, backend_kernel, roles, unobserved
-from dispatch.races cimport commit, note_locked, write_whole
-from dispatch.results cimport conformed, split_results
+from dispatch.kernels.races cimport commit, note_locked, write_whole
+from dispatch.kernels.results cimport conformed, split_results
 from dispatch.state cimport (
     AUTOGRAD,
     BACKENDS,
@@ -31,7 +31,7 @@ from dispatch.state cimport (
     keys_below,
     routed,
 )
-from dispatch.stock cimport view_by_rule
+from dispatch.kernels.stock cimport view_by_rule
 from dispatch.storage cimport Value, is_shared, ready, scheduler
 from dispatch.tensor cimport (
     base_of,
@@ -44,8 +44,8 @@ from dispatch.tensor cimport (
     snapshot,
     twin_view,
 )
-from dispatch.watch cimport notice
-from dispatch.writes cimport (
+from dispatch.tools.watch cimport notice
+from dispatch.kernels.writes cimport (
     check_result,
     check_writable,
     pure_arguments,
@@ -54,8 +54,8 @@ from dispatch.writes cimport (
     written_tensors,
 )
 
-from dispatch.aliasing import check_apart
-from dispatch.undo import Undo
+from dispatch.data.aliasing import check_apart
+from dispatch.kernels.undo import Undo
 
 cdef enum:
     ONE_USE = -1

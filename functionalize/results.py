@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from dispatch import Layout, Tensor
-from dispatch.graph import Var
+from dispatch.tools.graph import Var
 from functionalize import handles
 from functionalize.tracer import Input, Place, Tracer
 

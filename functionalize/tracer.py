@@ -1,9 +1,9 @@
 """Records a function's pure operators as it really runs.
 
-A key just below Functionalize sees the calls, and `dispatch.watch` reports the rest. Data is known
-by a tag on its Value, so a trace keeps no intermediate alive. The function gets stand-ins for its
-arguments. So any older tensor that it touches is one that it closes over, even if that same tensor
-was also passed.
+A key just below Functionalize sees the calls, and `dispatch.tools.watch` reports the rest. Data is
+known by a tag on its Value, so a trace keeps no intermediate alive. The function gets stand-ins for
+its arguments. So any older tensor that it touches is one that it closes over, even if that same
+tensor was also passed.
 """
 
 from __future__ import annotations
@@ -17,15 +17,16 @@ from typing import Any, ClassVar
 
 import numpy
 
-from dispatch import DispatchKey, Library, Operator, Tensor, include, local_state, trees
+from dispatch import DispatchKey, Library, Operator, Tensor, include, local_state
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd import node as autograd
-from dispatch.graph import Graph, Node, Var
 from dispatch.keys import registry_lock
 from dispatch.operators import dispatch_arranged
 from dispatch.storage import Value, copied
 from dispatch.tensor import device_of, value_of
-from dispatch.watch import Watch, watcher
+from dispatch.tools import trees
+from dispatch.tools.graph import Graph, Node, Var
+from dispatch.tools.watch import Watch, watcher
 from functionalize import handles
 from functionalize.arguments import Arguments
 
@@ -278,7 +279,7 @@ class Tracer:
     def recorded(self, node: Node, results: list[Tensor]) -> None:
         """A node has been added."""
 
-    # The events of dispatch.watch.
+    # The events of dispatch.tools.watch.
 
     def copying(self, tensor: Tensor) -> None:
         if not self.is_busy:

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from dispatch import DispatchKey, Library
-from dispatch.lazy import on_first_use
+from dispatch.tools.lazy import on_first_use
 from fusers import interface, threadpools  # noqa: F401 (interface registers the devices)
+from fusers.common.deferring.scheduler import evaluate
 from fusers.common.key import Fusion
-from fusers.common.scheduler import evaluate
 from fusers.control import (
     Stats,
     disabled,

@@ -14,10 +14,10 @@ import numpy
 from fusers import settings
 from fusers.common.store import KernelCache
 from fusers.cores import core_limits
-from fusers.cpu import codegen
-from fusers.cpu.builder import Builder, compiler_command
-from fusers.cpu.fingerprint import processor
-from fusers.cpu.loader import load_library
+from fusers.cpu.compiling import codegen
+from fusers.cpu.compiling.builder import Builder, compiler_command
+from fusers.cpu.compiling.fingerprint import processor
+from fusers.cpu.compiling.loader import load_library
 
 _VECTOR_FEATURES = ("sse4", "avx", "fma", "f16c", "asimd", "sve")
 

@@ -7,7 +7,8 @@ from dispatch import DispatchKey, exclude, include
 from dispatch.state import Guard
 from fusers import settings
 from fusers.common import handle
-from fusers.cpu import compiler, tile
+from fusers.cpu import tile
+from fusers.cpu.compiling import compiler
 
 _ON = include(DispatchKey.Fusion)
 _OFF = exclude(DispatchKey.Fusion)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from fusers.common import scheduler, summary
-from fusers.common.descriptors import Descriptor, Kind
-from fusers.common.grouping import Grouping
-from fusers.common.plan import Launch, describe
-from fusers.common.planner import make_plan
+from fusers.common import summary
+from fusers.common.deferring import scheduler
+from fusers.common.planning.descriptors import Descriptor, Kind
+from fusers.common.planning.grouping import Grouping
+from fusers.common.planning.plan import Launch, describe
+from fusers.common.planning.planner import make_plan
 from fusers.interface import get_fuser
 
 _OVERLAPPED = "the write overlaps what it reads"

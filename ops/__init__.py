@@ -1,14 +1,14 @@
 """NumPy's namespace on tensors that fuse and differentiate. Importing it registers everything.
 
 Operators are defined here and now. Composites load on first use, and any other public name of
-NumPy's is served by `ops._namespace`.
+NumPy's is served by `ops._numpy.namespace`.
 """
 
 # ruff: noqa: F403
 
 import typing as _typing
 
-import numpy as _numpy
+import numpy as _real_numpy
 from numpy import (
     bool,
     bool_,
@@ -45,36 +45,33 @@ from dispatch.autograd import (
     no_grad,
     value_and_grad,
 )
-from ops import (
-    _activations,
-    _convert,
-    _creation,
-    _cuda,  # noqa: F401
-    _decompositions,  # noqa: F401
-    _elementwise,
-    _fourier,  # noqa: F401
-    _gradients,  # noqa: F401
-    _indexing,
-    _joining,
-    _methods,  # noqa: F401
-    _pickling,  # noqa: F401
-    _products,
-    _public,
-    _reductions,
-    _routines,  # noqa: F401
-    _scalars,  # noqa: F401
-    _views,
-)
-from ops._activations import *
-from ops._convert import *
-from ops._creation import *
+from ops import _elementwise, _pickling  # noqa: F401
+from ops._core import convert as _convert
+from ops._core import public as _public
+from ops._core.convert import *
+from ops._core.tensor import Tensor
 from ops._elementwise import *
-from ops._indexing import *
-from ops._joining import *
-from ops._products import *
-from ops._reductions import *
-from ops._tensor import Tensor
-from ops._views import *
+from ops._matrices import decompositions as _decompositions  # noqa: F401
+from ops._matrices import products as _products
+from ops._matrices.products import *
+from ops._members import gradients as _gradients  # noqa: F401
+from ops._members import methods as _methods  # noqa: F401
+from ops._members import scalars as _scalars  # noqa: F401
+from ops._numpy import activations as _activations
+from ops._numpy.activations import *
+from ops._primitives import creation as _creation
+from ops._primitives import cuda as _cuda  # noqa: F401
+from ops._primitives import fourier as _fourier  # noqa: F401
+from ops._primitives import indexing as _indexing
+from ops._primitives import joining as _joining
+from ops._primitives import reductions as _reductions
+from ops._primitives import routines as _routines  # noqa: F401
+from ops._primitives import views as _views
+from ops._primitives.creation import *
+from ops._primitives.indexing import *
+from ops._primitives.joining import *
+from ops._primitives.reductions import *
+from ops._primitives.views import *
 
 __all__ = [
     "Tensor", "bool", "bool_", "complex64", "complex128", "dtype", "e", "enable_grad", "float16",
@@ -92,7 +89,7 @@ __all__ += _joining.__all__
 __all__ += _products.__all__
 __all__ += _reductions.__all__
 __all__ += _views.__all__
-_public.publish(globals(), {*__all__} - _NO_ARRAYS, _numpy)
+_public.publish(globals(), {*__all__} - _NO_ARRAYS, _real_numpy)
 __all__ += ["LostGradientError", "checkpoint", "gradcheck"]
 
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
@@ -101,18 +98,18 @@ _SUBMODULES = ("fft", "lib", "linalg", "random", "special", "testing", "typing")
 
 if _typing.TYPE_CHECKING:
     from dispatch.autograd import gradcheck
-    from ops._calculus import *
-    from ops._contractions import *
-    from ops._diagonals import *
-    from ops._einsum import *
-    from ops._exchange import *
-    from ops._grids import *
-    from ops._inspection import *
-    from ops._numerics import *
-    from ops._ordering import *
-    from ops._rearranging import *
-    from ops._selection import *
-    from ops._statistics import *
+    from ops._interop.exchange import *
+    from ops._matrices.contractions import *
+    from ops._matrices.diagonals import *
+    from ops._matrices.einsum import *
+    from ops._numpy.calculus import *
+    from ops._numpy.grids import *
+    from ops._numpy.inspection import *
+    from ops._numpy.numerics import *
+    from ops._numpy.ordering import *
+    from ops._numpy.rearranging import *
+    from ops._numpy.selection import *
+    from ops._numpy.statistics import *
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -123,10 +120,10 @@ def __getattr__(name: str) -> _typing.Any:
     if name == "gradcheck":
         return import_module("dispatch.autograd").gradcheck
     if name == "__all__":
-        return sorted({*_EAGER, *import_module("ops._namespace").public_names()})
+        return sorted({*_EAGER, *import_module("ops._numpy.namespace").public_names()})
     if name.startswith("_") and not name.startswith(("__array_", "__version")):
         raise AttributeError(f"module 'ops' has no attribute {name!r}")
-    return import_module("ops._namespace").lookup(name, globals())
+    return import_module("ops._numpy.namespace").lookup(name, globals())
 
 
 def __dir__() -> list[str]:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
-from dispatch.expression import NUMBERS, register_primitive
 from dispatch.operators import Operator
+from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
-from ops import _special
-from ops._convert import as_tensor, cast
-from ops._library import define
-from ops._tensor import Tensor
+from ops._core.convert import as_tensor, cast
+from ops._core.library import define
+from ops._core.tensor import Tensor
+from ops._primitives import special
 from ops._ufunc import Ufunc, cast_operand, ufunc
 
 _CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip
@@ -238,7 +238,7 @@ logaddexp = ufunc(
 erf = ufunc(
     "erf",
     lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)),
-    f"astype({register_primitive(_special.erf)}(x), inexact(x))",
+    f"astype({register_primitive(special.erf)}(x), inexact(x))",
 )
 sigmoid: Ufunc = ufunc("sigmoid", lambda out: out * (1 - out))
 

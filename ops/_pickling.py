@@ -9,13 +9,13 @@ import numpy
 
 from dispatch.autograd.escapes import note_read, note_unpickled
 from dispatch.autograd.node import cut, make_leaf
-from dispatch.callers import users_frame
-from dispatch.scalars import as_numbers
-from dispatch.sharing import can_lend, is_holdable, lend
+from dispatch.data.scalars import as_numbers
+from dispatch.data.sharing import can_lend, is_holdable, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read
-from ops._convert import asarray, copy, is_only_fortran
-from ops._creation import empty
-from ops._tensor import Tensor, extend
+from dispatch.tools.callers import users_frame
+from ops._core.convert import asarray, copy, is_only_fortran
+from ops._core.tensor import Tensor, extend
+from ops._primitives.creation import empty
 
 FORMAT = 1
 # A true value of `is_leaf`, for a tensor that is a leaf only since it was pickled.

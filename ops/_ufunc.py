@@ -10,13 +10,13 @@ import numpy
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import lost_gradient
-from dispatch.dtypes import code_of
-from dispatch.expression import NUMBERS, broadcast_shape
+from dispatch.data.dtypes import code_of
 from dispatch.operators import ROLES, call_arranged
-from dispatch.pointwise import result_layout
-from dispatch.reduction import REDUCERS
+from dispatch.rules.expression import NUMBERS, broadcast_shape
+from dispatch.rules.pointwise import result_layout
+from dispatch.rules.reduction import REDUCERS
 from dispatch.tensor import is_scalar
-from ops._convert import (
+from ops._core.convert import (
     ARRAYS,
     as_dtype,
     as_tensor,
@@ -28,8 +28,8 @@ from ops._convert import (
     layout_like,
     unboxed,
 )
-from ops._library import define
-from ops._tensor import FastCall, Tensor
+from ops._core.library import define
+from ops._core.tensor import FastCall, Tensor
 
 UFUNCS: dict[str, Ufunc] = {}
 
@@ -262,7 +262,7 @@ class Ufunc(FastCall):
         return self(a[(..., *[None] * b.ndim)], b, **options)
 
     def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
-        from ops._indexing import update_at
+        from ops._primitives.indexing import update_at
 
         target = writable(f"{self.__name__}.at", a, b)
         if self.__name__ in UFUNCS:
@@ -271,7 +271,7 @@ class Ufunc(FastCall):
             self.in_numpy("at", target, indices, *[b][: self.nin - 1])
 
     def in_numpy(self, method: str, *args: Any, **options: Any) -> Any:
-        from ops._fallback import run_in_numpy
+        from ops._interop.fallback import run_in_numpy
 
         if self.original is None:
             raise ValueError(f"{self.__name__}: has no {method} method")
@@ -302,7 +302,7 @@ class Ufunc(FastCall):
         )
         if not (is_folded and is_needed):
             return self.in_numpy(method, array, *args, out=out, **options)
-        from ops._folding import with_gradient
+        from ops._numpy.folding import with_gradient
 
         array, dtype = as_tensor(array), options.pop("dtype")
         if dtype is None and out is not None:

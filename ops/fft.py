@@ -10,12 +10,12 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Operator
-from ops import _fourier
-from ops._convert import as_tensor, asarray
-from ops._products import conjugated
-from ops._public import publish
-from ops._rearranging import roll
-from ops._tensor import Tensor
+from ops._core.convert import as_tensor, asarray
+from ops._core.public import publish
+from ops._core.tensor import Tensor
+from ops._matrices.products import conjugated
+from ops._numpy.rearranging import roll
+from ops._primitives import fourier
 from ops._ufunc import deliver
 
 __all__ = [
@@ -30,28 +30,28 @@ def _along(op: Operator, a: Any, n: int | None, axis: int, norm: str | None, out
     a, name = as_tensor(a), op.schema.name
     axis = normalize_axis_index(axis, a.ndim, name)
     if n is None:
-        n = 2 * (a.shape[axis] - 1) if op is _fourier.irfft else a.shape[axis]
+        n = 2 * (a.shape[axis] - 1) if op is fourier.irfft else a.shape[axis]
     return deliver(name, op(a, operator.index(n), axis, "backward" if norm is None else norm), out)
 
 
 def fft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
-    return _along(_fourier.fft, a, n, axis, norm, out)
+    return _along(fourier.fft, a, n, axis, norm, out)
 
 
 def ifft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
-    return _along(_fourier.ifft, a, n, axis, norm, out)
+    return _along(fourier.ifft, a, n, axis, norm, out)
 
 
 def rfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
-    return _along(_fourier.rfft, a, n, axis, norm, out)
+    return _along(fourier.rfft, a, n, axis, norm, out)
 
 
 def irfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
-    return _along(_fourier.irfft, a, n, axis, norm, out)
+    return _along(fourier.irfft, a, n, axis, norm, out)
 
 
 def _opposite(norm: str | None) -> str | None:
-    return _fourier.OPPOSITE.get("backward" if norm is None else norm, norm)
+    return fourier.OPPOSITE.get("backward" if norm is None else norm, norm)
 
 
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
@@ -70,34 +70,34 @@ def _over(last: Operator, a: Any, s: Sizes, axes: Sizes, norm: Any, out: Any) ->
     if s is not None and len(s) != len(axes):
         raise ValueError(f"{name}: s and axes have different lengths")
     sizes = [a.shape[axis] for axis in axes] if s is None else list(s)
-    if not sizes and last in (_fourier.rfft, _fourier.irfft):
+    if not sizes and last in (fourier.rfft, fourier.irfft):
         raise IndexError(f"{name}: needs at least one axis")
-    if s is None and last is _fourier.irfft:
+    if s is None and last is fourier.irfft:
         sizes[-1] = 2 * (sizes[-1] - 1)
-    other = _fourier.fft if last in (_fourier.fft, _fourier.rfft) else _fourier.ifft
+    other = fourier.fft if last in (fourier.fft, fourier.rfft) else fourier.ifft
     steps = [
         (last if k == len(axes) - 1 else other, a.shape[axis] if n == -1 else n, axis)
         for k, (n, axis) in enumerate(zip(sizes, axes, strict=True))
     ]
-    for op, n, axis in steps if last is _fourier.irfft else reversed(steps):
+    for op, n, axis in steps if last is fourier.irfft else reversed(steps):
         a = _along(op, a, n, axis, norm, None)
     return deliver(name, a, out)
 
 
 def fftn(a: Any, s: Sizes = None, axes: Sizes = None, norm: Any = None, out: Any = None) -> Any:
-    return _over(_fourier.fft, a, s, axes, norm, out)
+    return _over(fourier.fft, a, s, axes, norm, out)
 
 
 def ifftn(a: Any, s: Sizes = None, axes: Sizes = None, norm: Any = None, out: Any = None) -> Any:
-    return _over(_fourier.ifft, a, s, axes, norm, out)
+    return _over(fourier.ifft, a, s, axes, norm, out)
 
 
 def rfftn(a: Any, s: Sizes = None, axes: Sizes = None, norm: Any = None, out: Any = None) -> Any:
-    return _over(_fourier.rfft, a, s, axes, norm, out)
+    return _over(fourier.rfft, a, s, axes, norm, out)
 
 
 def irfftn(a: Any, s: Sizes = None, axes: Sizes = None, norm: Any = None, out: Any = None) -> Any:
-    return _over(_fourier.irfft, a, s, axes, norm, out)
+    return _over(fourier.irfft, a, s, axes, norm, out)
 
 
 def fft2(a: Any, s: Sizes = None, axes: Sizes = (-2, -1), norm: Any = None, out: Any = None) -> Any:

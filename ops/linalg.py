@@ -12,21 +12,22 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
-from ops import _contractions, _decompositions, _diagonals, _eigen, _lapack, _views
-from ops._contractions import tensordot, vecdot
-from ops._convert import as_tensor, cast, copy, has_gradient
-from ops._creation import empty_like
-from ops._eigen import tracked
+from ops._core.convert import as_tensor, cast, copy, has_gradient
+from ops._core.public import publish
+from ops._core.tensor import Tensor
 from ops._elementwise import absolute, copysign
-from ops._fallback import counterpart, run_in_numpy
-from ops._joining import as_tensors
-from ops._norms import matrix_norm, norm, vector_norm
-from ops._ordering import argsort, sort
-from ops._products import dot, matmul
-from ops._public import publish
-from ops._selection import take_along_axis
-from ops._tensor import Tensor
-from ops._views import matrix_transpose
+from ops._interop.fallback import counterpart, run_in_numpy
+from ops._matrices import contractions, decompositions, diagonals, eigen, lapack
+from ops._matrices.contractions import tensordot, vecdot
+from ops._matrices.eigen import tracked
+from ops._matrices.norms import matrix_norm, norm, vector_norm
+from ops._matrices.products import dot, matmul
+from ops._numpy.ordering import argsort, sort
+from ops._numpy.selection import take_along_axis
+from ops._primitives import views
+from ops._primitives.creation import empty_like
+from ops._primitives.joining import as_tensors
+from ops._primitives.views import matrix_transpose
 
 __all__ = [
     "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",
@@ -75,24 +76,24 @@ class SVDResult(NamedTuple):
 
 def solve(a: Any, b: Any) -> Any:
     a, b = as_tensors((a, b))
-    return _lapack.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _lapack.solve(a, b)
+    return lapack.solve(a, b[:, None])[..., 0] if b.ndim == 1 else lapack.solve(a, b)
 
 
 def inv(a: Any) -> Any:
-    return _lapack.inv(a)
+    return lapack.inv(a)
 
 
 def det(a: Any) -> Any:
-    return _lapack.det(a)
+    return lapack.det(a)
 
 
 def slogdet(a: Any) -> SlogdetResult:
-    return SlogdetResult(*_lapack.slogdet(a))
+    return SlogdetResult(*lapack.slogdet(a))
 
 
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     a = as_tensor(a)
-    return copy(_lapack.cholesky(a.mT).mT, "C") if upper and a.ndim > 1 else _lapack.cholesky(a)
+    return copy(lapack.cholesky(a.mT).mT, "C") if upper and a.ndim > 1 else lapack.cholesky(a)
 
 
 def _triangle(name: str, UPLO: str) -> str:
@@ -103,26 +104,26 @@ def _triangle(name: str, UPLO: str) -> str:
 
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     a, triangle = as_tensor(a), _triangle("eigh", UPLO)
-    return EighResult(*tracked(a, triangle, *_eigen.eigh(a, triangle)))
+    return EighResult(*tracked(a, triangle, *eigen.eigh(a, triangle)))
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     a, triangle = as_tensor(a), _triangle("eigvalsh", UPLO)
-    return tracked(a, triangle, _eigen.eigvalsh(a, triangle))[0]
+    return tracked(a, triangle, eigen.eigvalsh(a, triangle))[0]
 
 
 def eig(a: Any) -> EigResult:
     a = as_tensor(a)
-    return EigResult(*tracked(a, "general", *_eigen.eig(a)))
+    return EigResult(*tracked(a, "general", *eigen.eig(a)))
 
 
 def eigvals(a: Any) -> Any:
-    return _eigen.eigvals(a)
+    return eigen.eigvals(a)
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode in ("reduced", "complete"):
-        return QRResult(*_decompositions.qr(a, mode == "complete"))
+        return QRResult(*decompositions.qr(a, mode == "complete"))
     if mode == "r" and has_gradient(a):
         return qr(a).R
     return run_in_numpy(numpy.linalg.qr, (a, mode), {})
@@ -135,7 +136,7 @@ def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
     order = argsort(absolute(values))[..., ::-1]
     values, u = take_along_axis(values, order, -1), take_along_axis(u, order[..., None, :], -1)
     signs = copysign(1.0, values.detach())
-    return SVDResult(u, values * signs, _lapack.adjoint(u * signs[..., None, :]))
+    return SVDResult(u, values * signs, lapack.adjoint(u * signs[..., None, :]))
 
 
 def svd(
@@ -145,14 +146,14 @@ def svd(
         return _hermitian_svd(a, compute_uv)
     if not compute_uv:
         return svdvals(a)
-    u, values, vh = _eigen.svd(a := as_tensor(a), bool(full_matrices))
+    u, values, vh = eigen.svd(a := as_tensor(a), bool(full_matrices))
     values, u, vh = tracked(a, "singular", values, u, vh)
     return SVDResult(u, values, vh)
 
 
 def svdvals(x: Any, /) -> Any:
     x = as_tensor(x)
-    return tracked(x, "singular", _eigen.svdvals(x))[0]
+    return tracked(x, "singular", eigen.svdvals(x))[0]
 
 
 def _number(cutoff: Any) -> float:
@@ -168,7 +169,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
         return run_in_numpy(numpy.linalg.pinv, (a, None, hermitian), {"rtol": cutoff})
     if cutoff is None:
         cutoff = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps
-    return _decompositions.pinv(a, _number(cutoff))
+    return decompositions.pinv(a, _number(cutoff))
 
 
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -177,7 +178,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, Tensor, Tensor, Te
     cutoff = eps * max(a.shape, default=1) if rcond is None else _number(rcond)
     # As in LAPACK, a cutoff that is no fraction stands for the unit of rounding.
     cutoff = eps / 2 if cutoff <= 0 or cutoff >= 1 else cutoff
-    x, errors, rank, values = _decompositions.lstsq(a, b[:, None] if b.ndim == 1 else b, cutoff)
+    x, errors, rank, values = decompositions.lstsq(a, b[:, None] if b.ndim == 1 else b, cutoff)
     if has_gradient(a):
         (values,) = tracked(cast(a, x.dtype), "singular", values)
     return x[:, 0] if b.ndim == 1 else x, errors, rank, values
@@ -189,7 +190,7 @@ def matrix_power(a: Any, n: int) -> Any:
         raise LinAlgError(f"matrix_power: expected square matrices, got shape {a.shape}")
     if (n := operator.index(n)) == 0:
         identity = empty_like(a)
-        identity[...] = _lapack.identity_like(a)
+        identity[...] = lapack.identity_like(a)
         return identity
     a, n, result = inv(a) if n < 0 else a, abs(n), None
     if n == 3:
@@ -244,22 +245,22 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     x1, x2 = as_tensors((x1, x2))
     if any(not x.ndim or x.shape[normalize_axis_index(axis, x.ndim)] != 3 for x in (x1, x2)):
         raise ValueError(f"cross: needs vectors of 3 elements, got shapes {x1.shape}, {x2.shape}")
-    return _contractions.cross(x1, x2, axis=axis)
+    return contractions.cross(x1, x2, axis=axis)
 
 
 def outer(x1: Any, x2: Any, /) -> Any:
     x1, x2 = as_tensors((x1, x2))
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"outer: needs vectors, got shapes {x1.shape} and {x2.shape}")
-    return _contractions.outer(x1, x2)
+    return contractions.outer(x1, x2)
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
-    return _views.diagonal(x, offset, -2, -1)
+    return views.diagonal(x, offset, -2, -1)
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
-    return _diagonals.trace(x, offset, -2, -1, dtype)
+    return diagonals.trace(x, offset, -2, -1, dtype)
 
 
 publish(globals(), __all__, numpy.linalg)

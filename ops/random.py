@@ -16,17 +16,17 @@ from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox,
 
 from dispatch.autograd.checkpointing import note_draw
 from dispatch.tensor import is_readonly, read
-from dispatch.watch import watcher
-from ops import _quick
-from ops._convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
-from ops._creation import as_shape, laid_out
-from ops._door import is_foreign
-from ops._public import returning_numbers
-from ops._routines import draw
-from ops._selection import along, take
-from ops._tensor import Tensor
+from dispatch.tools.watch import watcher
+from ops._core import quick
+from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
+from ops._core.door import is_foreign
+from ops._core.public import returning_numbers
+from ops._core.tensor import Tensor
+from ops._numpy.selection import along, take
+from ops._primitives.creation import as_shape, laid_out
+from ops._primitives.routines import draw
+from ops._primitives.views import ravel
 from ops._ufunc import check_cast, deliver, writable
-from ops._views import ravel
 
 _Source = numpy.random.Generator | numpy.random.RandomState
 _TAKING_OUT = {
@@ -65,7 +65,7 @@ class _Call:
 
 
 def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
-    if Tensor not in map(type, (*args, *options.values())) and _quick.is_unobserved(draw):
+    if Tensor not in map(type, (*args, *options.values())) and quick.is_unobserved(draw):
         # Loops draw a few numbers at a time, and a Python number needs no tensor on the way.
         note_draw(source)
         result = getattr(source, method)(*args, **options)
@@ -129,7 +129,7 @@ def _is_count(item: Any) -> bool:
 def _population(items: Any) -> Any:
     """Names and other objects to choose from are not data, and stay NumPy's."""
     if isinstance(items, Tensor) or (
-        isinstance(items, list | tuple) and _quick.needs_stacking(items)
+        isinstance(items, list | tuple) and quick.needs_stacking(items)
     ):
         return as_tensor(items)
     array = numpy.asarray(items)

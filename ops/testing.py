@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy.testing
 
-from ops._fallback import counterpart
+from ops._interop.fallback import counterpart
 
 __all__ = list(numpy.testing.__all__)
 

@@ -17,7 +17,7 @@ def pytest_unconfigure():
 def compile_mode(monkeypatch):
     """Call it with "wait", "never" or "background" to choose the tier for the rest of a test."""
     import fusers
-    from fusers.common.specialisations import forget_plans
+    from fusers.common.deferring.specialisations import forget_plans
     from fusers.cpu.routine import routine_for
 
     def choose(mode):

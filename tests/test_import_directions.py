@@ -29,9 +29,9 @@ def imported(source):
     [
         "import ops",
         "import numpy, ops._views as views",
-        "    from ops._tensor cimport Tensor",
-        "cimport ops._geometry",
-        "front = importlib.import_module('ops._views')",
+        "    from ops._core.tensor cimport Tensor",
+        "cimport ops._core.geometry",
+        "front = importlib.import_module('ops._primitives.views')",
     ],
 )
 def test_every_spelling_of_an_import_is_seen(line):

@@ -13,7 +13,7 @@ from dispatch.autograd.functional import (
     no_grad,
     value_and_grad,
 )
-from dispatch.lazy import on_first_use
+from dispatch.tools.lazy import on_first_use
 
 if TYPE_CHECKING:
     from dispatch.autograd.checking import GradcheckError, gradcheck

@@ -9,12 +9,12 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from dispatch import trees
 from dispatch.autograd.functional import enable_grad, gradients
 from dispatch.autograd.node import edge_of, make_leaf
 from dispatch.operators import ROLES
 from dispatch.storage import Device, get_device
 from dispatch.tensor import Tensor, device_of, from_array, read
+from dispatch.tools import trees
 
 Array = NDArray[Any]
 Flat = Callable[[list[Tensor]], list[Tensor]]

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy
 
-from dispatch import trees
 from dispatch.autograd import engine
 from dispatch.autograd.functional import enable_grad, is_grad_enabled
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
 from dispatch.tensor import Tensor, freeze, is_scalar, read, snapshot
+from dispatch.tools import trees
 
 _T = TypeVar("_T")
 # Each source of random numbers with its state, in order of first use.

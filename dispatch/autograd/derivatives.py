@@ -10,11 +10,11 @@ from typing import Any
 import numpy
 
 from dispatch.autograd.node import Derivative, Formula
-from dispatch.dtypes import code_of
-from dispatch.expression import PRIMITIVES, Expression, inexact_dtype
+from dispatch.data.dtypes import code_of
 from dispatch.operators import ROLES
-from dispatch.schema import Schema
-from dispatch.signatures import call_by_name, parameters_of
+from dispatch.rules.expression import PRIMITIVES, Expression, inexact_dtype
+from dispatch.schemas.schema import Schema
+from dispatch.schemas.signatures import call_by_name, parameters_of
 from dispatch.tensor import Tensor
 
 # Other spellings, which also serve when an argument is itself named `grad` or `out`.

@@ -7,7 +7,7 @@ from dispatch.layout cimport Layout, same_shape
 from dispatch.operators cimport roles
 from dispatch.storage cimport scheduler
 from dispatch.tensor cimport Tensor, from_array, snapshot
-from dispatch.watch cimport notice
+from dispatch.tools.watch cimport notice
 
 from operator import attrgetter
 

@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dispatch.autograd.node import Node, edge_of
-from dispatch.callers import users_line
-from dispatch.instructions import users_action
 from dispatch.keys import DispatchKey, local_state
 from dispatch.tensor import Tensor
+from dispatch.tools.callers import users_line
+from dispatch.tools.instructions import users_action
 
 _WAY_OUT = (
     "Compute with ops' own functions, or use .detach() or ops.no_grad() if no gradient should flow"

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy
 
-from dispatch import state, trees
+from dispatch import state
 from dispatch.autograd import engine, escapes
 from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
@@ -27,13 +27,14 @@ from dispatch.autograd.node import (
     make_leaf,
     zeros,
 )
-from dispatch.dtypes import code_of
+from dispatch.data.dtypes import code_of
+from dispatch.data.scalars import as_numbers
 from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Layout
 from dispatch.operators import ROLES
-from dispatch.scalars import as_numbers
 from dispatch.storage import get_device
 from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar, snapshot
+from dispatch.tools import trees
 
 _OFF = state.exclude(DispatchKey.Autograd)
 _ON = state.allow(DispatchKey.Autograd)

@@ -3,8 +3,8 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from dispatch.binding cimport ANY, INDEX, OPERAND
-from dispatch.dtypes cimport COMPLEX64, FLOAT16, is_number
+from dispatch.schemas.binding cimport ANY, INDEX, OPERAND
+from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, is_number
 from dispatch.operators cimport Kernel, roles
 from dispatch.state cimport Keys
 from dispatch.storage cimport Value, is_shared
@@ -19,10 +19,10 @@ from dispatch.tensor cimport (
     snapshot,
     wrap,
 )
-from dispatch.watch cimport notice
+from dispatch.tools.watch cimport notice
 
 from dispatch.autograd.fitting import fits
-from dispatch.keeping import kept
+from dispatch.schemas.keeping import kept
 
 cdef extern from "Python.h":
     void PyObject_GC_Track(void* item) noexcept

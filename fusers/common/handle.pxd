@@ -1,6 +1,6 @@
 from cpython.object cimport PyObject
 
-from dispatch.pointwise cimport Form
+from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport Device, Value
 
 # What `run_now` did. AGAIN: it ran Python code, during which another thread may have moved the

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.typed import Body
-from fusers.common.plan import Launch
+from dispatch.rules.typed import Body
+from fusers.common.planning.plan import Launch
 
 class Runnable:
     plan: Launch | None

@@ -5,14 +5,14 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from dispatch.dtypes cimport BOOL, COMPLEX64, FLOAT16, FLOAT32, code_of, dtypes
+from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, FLOAT32, code_of, dtypes
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape, scalar_layouts
-from dispatch.loans cimport lent
+from dispatch.data.loans cimport lent
 from dispatch.operators cimport CONCATENATE as CONCATENATES
 from dispatch.operators cimport CONVERT
 from dispatch.operators cimport SCATTER as SCATTERS
 from dispatch.operators cimport VIEW_COPY, Kernel, Operator
-from dispatch.pointwise cimport (
+from dispatch.rules.pointwise cimport (
     FROM_LITERAL,
     FROM_TENSOR,
     MAX_INPUTS,
@@ -20,7 +20,7 @@ from dispatch.pointwise cimport (
     cast_form,
     result_layout,
 )
-from dispatch.races cimport commit
+from dispatch.kernels.races cimport commit
 from dispatch.state cimport BACKENDS, BUILT_IN, FUNCTIONALIZE, META, Keys, is_excluded
 from dispatch.storage cimport (
     Device,
@@ -34,17 +34,17 @@ from dispatch.storage cimport (
     window,
 )
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
-from dispatch.writes cimport check_result
+from dispatch.kernels.writes cimport check_result
 from functionalize.key cimport set_writer
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
-from fusers.common.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
-from fusers.common.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
+from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
+from fusers.common.deferring.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
 
 from functools import lru_cache
 
-from dispatch.reduction import reduced_layout
-from fusers.common.descriptors import Reducing
-from fusers.common.grouping import WORTH_SEAMS
+from dispatch.rules.reduction import reduced_layout
+from fusers.common.planning.descriptors import Reducing
+from fusers.common.planning.grouping import WORTH_SEAMS
 
 cdef enum:
     # A plain copy this small is quicker than finding a plan for it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from fusers.common.plan import Launch
+from fusers.common.planning.plan import Launch
 
 
 def label(launch: Launch) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy
 
-from dispatch import Layout, Tensor, trees
+from dispatch import Layout, Tensor
 from dispatch.autograd.node import edge_of
+from dispatch.data.sharing import lend, share
 from dispatch.memory import foreign_buffer
-from dispatch.sharing import lend, share
 from dispatch.storage import Value, borrow, get_device, stored
 from dispatch.tensor import (
     device_of,
@@ -20,7 +20,8 @@ from dispatch.tensor import (
     value_of,
     wrap,
 )
-from dispatch.watch import watcher
+from dispatch.tools import trees
+from dispatch.tools.watch import watcher
 from functionalize import handles
 from functionalize.tracer import is_shared
 

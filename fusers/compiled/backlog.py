@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Container, Iterable
 
 from dispatch import Layout
-from dispatch.graph import Var
 from dispatch.storage import Value
-from fusers.common.descriptors import Descriptor, Kind, Use
-from fusers.common.plan import Launch
-from fusers.common.planner import make_plan
+from dispatch.tools.graph import Var
+from fusers.common.planning.descriptors import Descriptor, Kind, Use
+from fusers.common.planning.plan import Launch
+from fusers.common.planning.planner import make_plan
 from fusers.compiled.steps import Spot, Steps, Storage
 from fusers.passes.grouping import Work, copying
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from dispatch import Tensor
-from dispatch.scalars import as_numbers, is_own_scalar
+from dispatch.data.scalars import as_numbers, is_own_scalar
 from fusers.compiled.signature import is_branch
 
 

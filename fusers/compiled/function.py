@@ -11,8 +11,9 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from dispatch import Graph, Tensor, trees
-from dispatch.scalars import as_numbers
+from dispatch import Graph, Tensor
+from dispatch.data.scalars import as_numbers
+from dispatch.tools import trees
 from fusers.compiled import naming
 from fusers.compiled.containers import Passed
 from fusers.compiled.miss import Trace, trace_call, untraced

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dispatch import Tensor, trees
+from dispatch import Tensor
 from dispatch.autograd.node import gradient_holder
-from dispatch.graph import Graph
 from dispatch.storage import Value
 from dispatch.tensor import value_of, wrap
+from dispatch.tools import trees
+from dispatch.tools.graph import Graph
 from functionalize import handles
 from functionalize.arguments import Arguments
 from functionalize.results import Results
 from fusers import passes, settings
-from fusers.common.scheduler import evaluate
+from fusers.common.deferring.scheduler import evaluate
 from fusers.compiled.containers import Passed
 from fusers.compiled.guards import Guards, Outside
 from fusers.compiled.replay import Replay

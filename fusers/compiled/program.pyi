@@ -4,7 +4,7 @@ from dispatch.layout import Layout
 from dispatch.operators import Operator
 from dispatch.storage import Device, Value
 from fusers.common.handle import Runnable
-from fusers.common.plan import Launch
+from fusers.common.planning.plan import Launch
 
 STAYS: int
 

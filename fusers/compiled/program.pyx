@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
 from dispatch.layout cimport Layout, same_layout, same_shape
-from dispatch.loans cimport lent
+from dispatch.data.loans cimport lent
 from dispatch.memory cimport Buffer
 from dispatch.operators cimport Operator
 from dispatch.state cimport Keys
@@ -15,7 +15,7 @@ from dispatch.storage cimport Device, Value, copied, is_alone, ready, references
 from dispatch.tensor cimport Tensor, current, wrap
 from fusers.common.handle cimport Runnable, counts
 
-from dispatch import trees
+from dispatch.tools import trees
 
 STAYS = <int>MUST_STAY
 

@@ -3,7 +3,7 @@ from typing import Any
 from dispatch.layout import Layout
 from dispatch.storage import Value
 from dispatch.tensor import Tensor
-from dispatch.trees import Structure
+from dispatch.tools.trees import Structure
 from fusers.compiled.program import Program
 from fusers.compiled.schedule import Schedule
 from fusers.compiled.tape import Tape

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatch import DispatchKey, Layout, Region, all_ops
-from dispatch.graph import Graph, Node, Var, substituted
 from dispatch.operators import ROLES
-from fusers.common.borders import borders
-from fusers.common.descriptors import Kind
+from dispatch.tools.graph import Graph, Node, Var, substituted
+from fusers.common.planning.borders import borders
+from fusers.common.planning.descriptors import Kind
 from fusers.compiled import program
 from fusers.compiled.backlog import Backlog
 from fusers.compiled.steps import Spot, Storage

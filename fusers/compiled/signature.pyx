@@ -6,19 +6,19 @@ from cpython.ref cimport PyObject
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
-from dispatch.errstate cimport is_any_strict
+from dispatch.kernels.errstate cimport is_any_strict
 from dispatch.operators cimport table_changes
-from dispatch.scalars cimport boxed, is_own_scalar
+from dispatch.data.scalars cimport boxed, is_own_scalar
 from dispatch.state cimport AUTOGRAD, DEFAULTS, is_excluded, routed
 from dispatch.tensor cimport Tensor
-from dispatch.watch cimport watching
+from dispatch.tools.watch cimport watching
 from functionalize.arguments cimport Arguments, grouped
 
 from dataclasses import fields
 
 import numpy
 
-from dispatch.watch import watcher
+from dispatch.tools.watch import watcher
 from fusers.compiled.arrays import Borrowed
 
 cnp.import_array()
@@ -114,7 +114,7 @@ cdef object field_token(object part, int depth):
 
 
 cpdef bint is_branch(object tree) except -1:
-    """Whether `dispatch.trees` takes this apart."""
+    """Whether `dispatch.tools.trees` takes this apart."""
     kind = type(tree)
     if kind is tuple or kind is list or kind is dict:
         return True

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dispatch import Layout
-from dispatch.graph import Var
 from dispatch.storage import Device
+from dispatch.tools.graph import Var
 from fusers.common.handle import Runnable
-from fusers.common.plan import Launch, Loop, Phase, describe
+from fusers.common.planning.plan import Launch, Loop, Phase, describe
 from fusers.compiled import program
 from fusers.interface import get_fuser
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from dispatch import Layout, Tensor
 from dispatch.autograd import engine
 from dispatch.autograd.node import Node, holder_of
-from dispatch.graph import Var, substituted, vars_in
 from dispatch.storage import Device, Value
 from dispatch.tensor import value_of
+from dispatch.tools.graph import Var, substituted, vars_in
 from functionalize import handles
 from functionalize.tracer import Place
 from fusers.compiled import nodes

@@ -7,10 +7,10 @@ from typing import Any
 from dispatch import Operator, Tensor
 from dispatch.autograd import enable_grad, is_grad_enabled, no_grad
 from dispatch.autograd import node as autograd
-from dispatch.graph import Node, Var
 from dispatch.operators import ROLES
 from dispatch.storage import Value
 from dispatch.tensor import device_of, from_number, snapshot, value_of
+from dispatch.tools.graph import Node, Var
 from functionalize import handles
 from functionalize.arguments import Arguments
 from functionalize.tracer import Input, Place, Tracer, is_shared

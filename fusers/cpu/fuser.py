@@ -1,8 +1,8 @@
 """The CPU's fusion handle."""
 
-from dispatch.typed import Body
+from dispatch.rules.typed import Body
 from fusers.common.handle import Runnable
-from fusers.common.plan import Launch
+from fusers.common.planning.plan import Launch
 from fusers.cpu import stages
 from fusers.cpu.immediate import Immediate
 from fusers.cpu.inner import find_loop

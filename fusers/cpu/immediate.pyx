@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from libc.string cimport memset
 
 from dispatch.layout cimport MAX_RANK, Layout, ordered, same_layout, same_shape
-from dispatch.pointwise cimport Form
+from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport Value, allocate, copied
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
 from fusers.cpu.program cimport Code, Program, move_tile, run_code
@@ -14,7 +14,7 @@ from fusers.cpu.stage cimport FLAT, Fold, Lane, Operand, Shape, make_fold, run_u
 
 from numpy import can_cast
 
-from fusers.common.loops import split_axes
+from fusers.common.planning.loops import split_axes
 from fusers.cpu.inner import find_fold
 
 cdef enum:

@@ -1,4 +1,4 @@
-from dispatch.typed import DType
+from dispatch.rules.typed import DType
 from fusers.cpu.folding import Folding
 
 HAS_FMA: bool

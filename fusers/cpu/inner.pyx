@@ -2,13 +2,13 @@
 
 cimport numpy as cnp
 
-from dispatch.dtypes cimport code_of
+from dispatch.data.dtypes cimport code_of
 
 import functools
 
 import numpy
 
-from dispatch.expression import PRIMITIVES
+from dispatch.rules.expression import PRIMITIVES
 from fusers.cpu.folding import Folding
 
 cnp.import_array()

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy
 
-from dispatch.typed import Body, DType, Instruction
-from fusers.cpu.codegen import is_inlined
+from dispatch.rules.typed import Body, DType, Instruction
+from fusers.cpu.compiling.codegen import is_inlined
 
 # More than this in one generated loop would spill registers and slow the compiler.
 _LONGEST_UNIT = 48

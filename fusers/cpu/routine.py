@@ -6,8 +6,8 @@ import ctypes
 import functools
 
 from fusers import settings
-from fusers.common.costs import instruction_cost
-from fusers.cpu import codegen, compiler
+from fusers.common.planning.costs import instruction_cost
+from fusers.cpu.compiling import codegen, compiler
 from fusers.cpu.inner import find_loop
 from fusers.cpu.lowering import Lowered, Signature
 from fusers.cpu.program import Program

@@ -7,8 +7,8 @@ import math
 from enum import IntEnum
 from typing import Any
 
-from dispatch.typed import Body
-from fusers.common.plan import Launch, Loop, Operand, Phase, Reduction
+from dispatch.rules.typed import Body
+from fusers.common.planning.plan import Launch, Loop, Operand, Phase, Reduction
 from fusers.cpu.inner import find_fold
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for

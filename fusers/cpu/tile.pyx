@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 
 from dispatch.memory cimport Buffer, host_buffer
 from fusers.common.handle cimport Runnable
-from fusers.common.thresholds cimport thresholds
+from fusers.common.deferring.thresholds cimport thresholds
 from fusers.cpu.program cimport Code, Program, zeroed
 from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
 

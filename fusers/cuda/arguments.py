@@ -10,7 +10,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 
-from dispatch.typed import DType
+from dispatch.rules.typed import DType
 from fusers.cuda.scalars import type_name
 
 # The most that every driver passes by value.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy
 
-from dispatch.typed import DType
-from fusers.common.plan import Loop, Operand
+from dispatch.rules.typed import DType
+from fusers.common.planning.plan import Loop, Operand
 from fusers.cuda import scalars
 from fusers.cuda.arguments import Arguments
 from fusers.cuda.scalars import type_name

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy
 
+from dispatch.data.sharing import share
 from dispatch.keys import DispatchKey
 from dispatch.layout import Layout
 from dispatch.memory import Buffer, foreign_buffer
-from dispatch.sharing import share
 from dispatch.storage import Device, Value, allocate, borrow, copied, get_device, stored
 from fusers.cuda import eager
 from fusers.cuda.eager import HOST

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy
 
-from dispatch.dtypes import code_of
-from dispatch.expression import Expression
+from dispatch.data.dtypes import code_of
 from dispatch.layout import Layout
-from dispatch.pointwise import result_layout
-from dispatch.reduction import reduced_layout
+from dispatch.rules.expression import Expression
+from dispatch.rules.pointwise import result_layout
+from dispatch.rules.reduction import reduced_layout
+from dispatch.rules.typed import Body, Typed, type_expression
 from dispatch.storage import Device, Value, allocate, copied, get_device, stored
 from dispatch.tensor import from_number, value_of, wrap
-from dispatch.typed import Body, Typed, type_expression
-from fusers.common.descriptors import Descriptor, Kind, Reducing, Use
-from fusers.common.planner import make_plan
+from fusers.common.planning.descriptors import Descriptor, Kind, Reducing, Use
+from fusers.common.planning.planner import make_plan
 from fusers.cuda import scalars
 from fusers.interface import get_fuser
 

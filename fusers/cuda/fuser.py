@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.typed import Body
+from dispatch.rules.typed import Body
 from fusers.common.handle import Fuser, Runnable
-from fusers.common.plan import Launch
+from fusers.common.planning.plan import Launch
 from fusers.cuda import scalars
 from fusers.cuda.geometry import BLOCK, VECTOR_BYTES, Geometry
 from fusers.cuda.gpu import Gpu

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from dispatch.typed import Body
-from fusers.common.plan import Launch, Loop, Operand, Phase, Reduction
+from dispatch.rules.typed import Body
+from fusers.common.planning.plan import Launch, Loop, Operand, Phase, Reduction
 from fusers.cuda.arguments import Arguments
 from fusers.cuda.codegen import Private, Reach, Walk, loops_source, operands_of, reduced_dtypes
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.typed import DType
+from dispatch.rules.typed import DType
 from fusers.cuda.arguments import Arguments
 from fusers.cuda.codegen import block, kernel_source
 from fusers.cuda.geometry import Kernel, grid

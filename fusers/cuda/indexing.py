@@ -15,8 +15,8 @@ from typing import Any
 import numpy
 
 from dispatch.layout import Layout
+from dispatch.rules.typed import Body, DType, Instruction, Typed
 from dispatch.storage import Value, allocate, copied
-from dispatch.typed import Body, DType, Instruction, Typed
 from fusers.cuda import eager, scalars
 from fusers.cuda.codegen import block
 from fusers.cuda.device import CudaDevice

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from dispatch.dtypes import code_of
-from dispatch.expression import NUMBERS, PRIMITIVES
-from dispatch.reduction import REDUCERS
+from dispatch.data.dtypes import code_of
+from dispatch.rules.expression import NUMBERS, PRIMITIVES
+from dispatch.rules.reduction import REDUCERS
 from dispatch.storage import copied
 from fusers.cuda import eager
 

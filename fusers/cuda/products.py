@@ -13,8 +13,8 @@ from typing import Any
 import numpy
 
 from dispatch.layout import Layout
+from dispatch.rules.typed import DType
 from dispatch.storage import Value, copied
-from dispatch.typed import DType
 from fusers.cuda import libraries, scalars
 from fusers.cuda.codegen import block
 from fusers.cuda.device import CudaDevice

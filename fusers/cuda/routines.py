@@ -14,9 +14,9 @@ from typing import Any
 import numpy
 
 from dispatch.layout import Layout
-from dispatch.reduction import reduced_layout
+from dispatch.rules.reduction import reduced_layout
+from dispatch.rules.typed import DType
 from dispatch.storage import Value, allocate, copied
-from dispatch.typed import DType
 from fusers.cuda import eager, scalars
 from fusers.cuda.codegen import block
 from fusers.cuda.device import CudaDevice

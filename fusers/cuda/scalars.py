@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy
 
-from dispatch.typed import Body, DType
+from dispatch.rules.typed import Body, DType
 
 # In a spelling, `a` and `b` are the operands and `T` is their type. Integer arithmetic is done in
 # `U`, an unsigned type at least as wide as `int`, so that overflow wraps.

@@ -3,7 +3,7 @@
 `grouping` comes last, and turns the graph into the planner's terms.
 """
 
-from dispatch.graph import Graph
+from dispatch.tools.graph import Graph
 from fusers.passes.batching import batch_products
 from fusers.passes.dead_code import remove_dead_code
 from fusers.passes.peephole import simplify

@@ -8,10 +8,10 @@ Each thin product writes a whole result, which an addition then reads: that is m
 from typing import Any
 
 from dispatch import Operator
-from dispatch.graph import Graph, Node, Var
 from dispatch.operators import ROLES
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import wrap
+from dispatch.tools.graph import Graph, Node, Var
 
 # What one more call costs, in elements moved.
 _CALL_ELEMENTS = 2048

@@ -1,6 +1,6 @@
 """Drops the nodes that no output needs, unless they could raise on a later call."""
 
-from dispatch.graph import Graph, Node, vars_in
+from dispatch.tools.graph import Graph, Node, vars_in
 from fusers.passes.batching import is_product
 from fusers.passes.grouping import group
 

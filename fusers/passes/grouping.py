@@ -8,13 +8,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from dispatch import Layout, Tensor
-from dispatch.graph import Graph, Node, Var, substituted
 from dispatch.operators import ROLES
-from dispatch.pointwise import cast_form
+from dispatch.rules.pointwise import cast_form
 from dispatch.storage import Value, allocate, get_device
 from dispatch.tensor import wrap
-from fusers.common.descriptors import Kind, Reducing
+from dispatch.tools.graph import Graph, Node, Var, substituted
 from fusers.common.key import folding_code
+from fusers.common.planning.descriptors import Kind, Reducing
 from fusers.interface import get_fuser
 
 

@@ -6,8 +6,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.graph import Graph, Node, Var
 from dispatch.operators import ROLES
+from dispatch.tools.graph import Graph, Node, Var
 
 Makers = dict[Var, Node]
 

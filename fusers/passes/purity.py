@@ -1,6 +1,6 @@
 """Checks what the other passes rely on: no write, no alias, and each value made before its use."""
 
-from dispatch.graph import Graph
+from dispatch.tools.graph import Graph
 
 
 def check_purity(graph: Graph) -> Graph:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Region
-from dispatch.graph import Graph, Node, Var
+from dispatch.tools.graph import Graph, Node, Var
 
 
 def _identity(arg: Any) -> Any:

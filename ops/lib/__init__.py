@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from ops._fallback import counterpart
+from ops._interop.fallback import counterpart
 from ops.lib import stride_tricks
 
 __all__ = ["stride_tricks"]

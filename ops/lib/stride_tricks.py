@@ -2,8 +2,8 @@
 
 import numpy
 
-from ops._public import publish
-from ops._views import as_strided, sliding_window_view
+from ops._core.public import publish
+from ops._primitives.views import as_strided, sliding_window_view
 
 __all__ = ["as_strided", "sliding_window_view"]
 

@@ -44,7 +44,7 @@ def machine(cupy):
 def kernels(monkeypatch):
     """The source of each kernel that is launched from now on, with no plan left from before."""
     import fusers
-    from fusers.common.specialisations import forget_plans
+    from fusers.common.deferring.specialisations import forget_plans
     from fusers.cuda import eager, gpu
 
     def forget():

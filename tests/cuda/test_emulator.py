@@ -3,8 +3,8 @@
 import pytest
 
 from dispatch.layout import Layout
-from fusers.common.descriptors import Descriptor, Kind, Reducing, Use
-from fusers.common.planner import make_plan
+from fusers.common.planning.descriptors import Descriptor, Kind, Reducing, Use
+from fusers.common.planning.planner import make_plan
 from fusers.cuda import compiler
 from fusers.cuda.geometry import Geometry
 from tests.cuda.emulator.machine import KernelFault, Machine

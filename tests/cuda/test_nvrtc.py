@@ -9,12 +9,12 @@ import pytest
 import fusers
 import ops
 from benchmarks import cuda as benchmark
-from dispatch.expression import PRIMITIVES
+from dispatch.rules.expression import PRIMITIVES
+from dispatch.rules.typed import Body, Instruction
 from dispatch.tensor import value_of
-from dispatch.typed import Body, Instruction
-from fusers.common import scheduler
-from fusers.common.plan import Launch, Loop, Operand, Phase
-from fusers.common.planner import make_plan
+from fusers.common.deferring import scheduler
+from fusers.common.planning.plan import Launch, Loop, Operand, Phase
+from fusers.common.planning.planner import make_plan
 from fusers.cuda import compiler, geometry, indexing, routines, scalars
 from fusers.cuda.compiler import cached_build
 from fusers.cuda.geometry import Geometry

@@ -6,7 +6,7 @@ import pytest
 import fusers
 import ops
 from dispatch import Library, opcheck
-from dispatch.expression import PRIMITIVES, register_primitive
+from dispatch.rules.expression import PRIMITIVES, register_primitive
 from tests.ops.records import ALL, Maker, all_records
 from tests.support import gpu
 from tests.support.gpu import BY_LIBRARIES, DTYPE_CLASSES, check_records, check_refusals

@@ -14,8 +14,8 @@ import dispatch
 import fusers
 import ops
 from dispatch import ExpressionError, SchemaError, parse_schema
-from dispatch.expression import Expression
-from fusers.cpu import compiler
+from dispatch.rules.expression import Expression
+from fusers.cpu.compiling import compiler
 from tests.support.samples import REFUSALS, assert_close
 
 ROUNDS = int(os.environ.get("KEYFUSE_FUZZ_ROUNDS", 3000))

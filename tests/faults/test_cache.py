@@ -47,7 +47,7 @@ def test_second_process_finds_the_loop_and_compiles_nothing(warm):
 
 def test_damaged_entry_is_a_miss_and_is_rebuilt(warm):
     def scenario():
-        from fusers.common.specialisations import forget_plans
+        from fusers.common.deferring.specialisations import forget_plans
         from fusers.cpu.routine import routine_for
 
         (path,) = Path("cache").iterdir()

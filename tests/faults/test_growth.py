@@ -9,7 +9,7 @@ import pytest
 import fusers
 import ops
 from dispatch.memory import pool_usage
-from fusers.common.specialisations import forget_plans
+from fusers.common.deferring.specialisations import forget_plans
 from fusers.cpu.routine import routine_for
 from tests.support.workloads import compute, memory
 

@@ -17,7 +17,7 @@ import pytest
 
 import fusers
 import ops
-from fusers.common.specialisations import forget_plans
+from fusers.common.deferring.specialisations import forget_plans
 from tests.support.workloads import compute
 
 # Whole numbers are only ever added, so the order of the statements does not matter.

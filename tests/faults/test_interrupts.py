@@ -19,7 +19,7 @@ import dispatch
 import fusers
 import ops
 from dispatch.memory import empty_pool
-from fusers.common.specialisations import forget_plans
+from fusers.common.deferring.specialisations import forget_plans
 from tests.support.workloads import compute, memory, print_tier
 
 STATEMENTS = [

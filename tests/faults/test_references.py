@@ -13,7 +13,7 @@ import fusers
 import ops
 from dispatch.memory import pool_usage
 from dispatch.tensor import value_of
-from fusers.common.pending import pending_count
+from fusers.common.deferring.pending import pending_count
 
 ROUNDS = 200
 # The interpreter's cache of attributes keeps up to 4,096 names alive, and fills at random.

@@ -26,7 +26,7 @@ import pytest
 
 import fusers
 import ops
-from fusers.common.specialisations import forget_plans
+from fusers.common.deferring.specialisations import forget_plans
 from fusers.cpu.routine import routine_for
 from fusers.interface import get_fuser
 from tests.support import aliasing
@@ -36,12 +36,12 @@ from tests.support.time_loops import Program
 WAYS = {"plain": 2500, "jit": 1000, "gradients": 1500, "compiled": 1}
 # For each size at which keyfuse changes its ways, a value at which small arrays meet it.
 LOWERED = {
-    "fusers.common.grouping": {"WORTH_SEAMS": 8, "_BEYOND_CACHE": 128, "_MOST_PARTS": 4},
+    "fusers.common.planning.grouping": {"WORTH_SEAMS": 8, "_BEYOND_CACHE": 128, "_MOST_PARTS": 4},
     "fusers.common.key": {"WORTH_SEAMS": 8},
-    "fusers.common.loops": {"_MAX_STREAMS": 2},
-    "fusers.common.planner": {"_MINOR": 2, "_LONG": 64},
-    "fusers.common.rows": {"_LONGEST_ROW": 16, "_FEWEST_ROWS": 2},
-    "fusers.common.thresholds:current": {
+    "fusers.common.planning.loops": {"_MAX_STREAMS": 2},
+    "fusers.common.planning.planner": {"_MINOR": 2, "_LONG": 64},
+    "fusers.common.planning.rows": {"_LONGEST_ROW": 16, "_FEWEST_ROWS": 2},
+    "fusers.common.deferring.thresholds:current": {
         "soft_limit": 6, "hard_limit": 16, "dead_bytes": 256, "cached_bytes": 64, "max_plans": 4,
         "restless_misses": 0, "lone_elements": 8, "worth_a_thread": 512, "piece": 64,
         "smallest_piece": 7, "slice": 256,

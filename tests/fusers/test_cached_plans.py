@@ -6,7 +6,7 @@ import pytest
 import ops
 from dispatch import Layout
 from dispatch.layout import Region
-from fusers.common.descriptors import Descriptor, Kind, check_same_work
+from fusers.common.planning.descriptors import Descriptor, Kind, check_same_work
 
 
 def test_every_step_of_a_descent_through_dstack_has_the_right_gradient():

@@ -10,7 +10,7 @@ import fusers
 import ops
 from dispatch.autograd import gradients
 from dispatch.tensor import value_of
-from fusers.common.pending import pending_count
+from fusers.common.deferring.pending import pending_count
 from tests.support.fusion import launches_of, random_tensors
 
 N = 20_000

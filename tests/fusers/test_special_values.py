@@ -9,7 +9,7 @@ import pytest
 
 import fusers
 import ops
-from dispatch.dtypes import DTYPES
+from dispatch.data.dtypes import DTYPES
 from tests.ops.records import all_records
 from tests.support.samples import REFUSALS, assert_close
 

@@ -13,7 +13,7 @@ import scipy.special
 import dispatch
 import fusers
 import ops
-from ops._fallback import fallback
+from ops._interop.fallback import fallback
 from tests.support import function_table
 from tests.support.samples import assert_close
 
@@ -44,7 +44,7 @@ def test_a_missing_name_is_an_attribute_error():
 def test_importing_defines_every_operator_and_loads_nothing_heavy():
     program = """if True:
         import sys, dispatch, ops
-        heavy = "Cython", "cupy", "scipy", "numpy.random", "numpy.fft", "ops._namespace"
+        heavy = "Cython", "cupy", "scipy", "numpy.random", "numpy.fft", "ops._numpy.namespace"
         assert not sys.modules.keys() & heavy, sys.modules.keys() & heavy
         count = lambda: [op.name[:5] for op in dispatch.all_ops()].count("ops::")
         before = count()

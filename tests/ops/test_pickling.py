@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ops
-from dispatch.dtypes import DTYPES
+from dispatch.data.dtypes import DTYPES
 from ops._pickling import FORMAT, restore
 
 FORMS = {

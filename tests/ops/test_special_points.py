@@ -5,7 +5,7 @@ import pytest
 
 import dispatch
 import ops
-from ops._factors import product_gradient
+from ops._primitives.factors import product_gradient
 from tests.support.points import Known, Smooth
 
 INF, NAN = numpy.inf, numpy.nan

@@ -12,8 +12,9 @@ from unittest import mock
 
 import dispatch
 import ops
-from ops import _fallback, _inspection
-from ops._door import Door
+from ops._core.door import Door
+from ops._interop import fallback
+from ops._numpy import inspection
 from tests.support import calls
 from tests.support.samples import leaves
 
@@ -37,7 +38,7 @@ Where a function has several of these words, its arguments decide between them.
 FALLBACKS = "## Functions that fall back"
 MODULES = {"": ops, "linalg.": ops.linalg, "fft.": ops.fft}
 # These compute nothing.
-LEFT_OUT = {*_inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuffer"}
+LEFT_OUT = {*inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuffer"}
 
 
 def behind_its_door(found):
@@ -85,7 +86,7 @@ def how_it_runs(function, source):
     args, options = arguments(source)
     bases = [x if x.base is None else x.base for x in tensors_in(args)]
     with (
-        mock.patch.object(_fallback, "Crossing", wraps=_fallback.Crossing) as crossing,
+        mock.patch.object(fallback, "Crossing", wraps=fallback.Crossing) as crossing,
         dispatch.record(below=dispatch.DispatchKey.Functionalize) as seen,
     ):
         results = tensors_in(function(*args, **options))

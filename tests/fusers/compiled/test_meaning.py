@@ -13,7 +13,7 @@ import dispatch
 import functionalize
 import fusers
 import ops
-from dispatch import trees
+from dispatch.tools import trees
 
 SCENARIOS = []
 

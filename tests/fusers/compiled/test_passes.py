@@ -9,7 +9,7 @@ import dispatch
 import functionalize
 import fusers
 import ops
-from dispatch.graph import Graph, Node
+from dispatch.tools.graph import Graph, Node
 from examples.char_lstm import cell
 from fusers import passes
 from fusers.compiled.schedule import Schedule

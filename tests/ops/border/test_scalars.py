@@ -16,8 +16,8 @@ import dispatch
 import functionalize
 import fusers
 import ops
-from dispatch.dtypes import DTYPES
-from dispatch.scalars import boxed
+from dispatch.data.dtypes import DTYPES
+from dispatch.data.scalars import boxed
 from tests.support.allocations import peak_of
 from tests.support.fusion import bits
 

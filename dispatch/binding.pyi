@@ -1,4 +1,0 @@
-from dispatch.schema import Schema
-
-class Binder:
-    def __init__(self, schema: Schema, takes_numbers: bool) -> None: ...

@@ -1,0 +1,1 @@
+"""What lies beneath a tensor: dtypes, buffers, and who shares them."""

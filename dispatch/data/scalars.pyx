@@ -1,0 +1,521 @@
+"""Scalar results as users get them: instances of subclasses of NumPy's scalar types.
+
+Inside keyfuse a scalar is a 0-d tensor. It becomes a number on its way back to the user, unless it
+needs a gradient, is on another device, or is under a trace or a user's key. The subclasses do their
+own arithmetic, so that results stay theirs, give no warnings, and have the bits that tensors give.
+Booleans are NumPy's own two.
+"""
+
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.number cimport (
+    PyNumber_Absolute,
+    PyNumber_Add,
+    PyNumber_And,
+    PyNumber_Divmod,
+    PyNumber_FloorDivide,
+    PyNumber_Invert,
+    PyNumber_Lshift,
+    PyNumber_Multiply,
+    PyNumber_Negative,
+    PyNumber_Or,
+    PyNumber_Power,
+    PyNumber_Remainder,
+    PyNumber_Rshift,
+    PyNumber_Subtract,
+    PyNumber_TrueDivide,
+    PyNumber_Xor,
+)
+from cpython.object cimport (
+    Py_EQ,
+    Py_GE,
+    Py_GT,
+    Py_LE,
+    Py_LT,
+    Py_TYPE,
+    PyObject,
+    PyObject_RichCompare,
+    PyTypeObject,
+)
+from libc.math cimport isfinite, isnormal
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from dispatch.tools.callers cimport caller_takes_numbers
+from dispatch.data.dtypes cimport (
+    BOOL,
+    COMPLEX64,
+    DTYPE_COUNT,
+    FLOAT64,
+    INT64,
+    dtypes,
+    is_number,
+    itemsizes,
+)
+from dispatch.kernels.errstate cimport enter_isolated, is_strict, leave_quiet
+from dispatch.state cimport BUILT_IN, routed
+from dispatch.storage cimport Value, cpu, ready, scalar_value
+from dispatch.tensor cimport current, needs_gradient, wrap
+
+import numpy
+
+cnp.import_array()
+
+cdef extern from *:
+    """
+    static PyObject* blank_scalar(PyTypeObject* type) {
+        PyObject* scalar = (PyObject*)PyObject_Malloc(type->tp_basicsize);
+        return scalar ? PyObject_Init(scalar, type) : PyErr_NoMemory();
+    }
+    static void free_scalar(PyObject* scalar) {
+        PyTypeObject* type = Py_TYPE(scalar);
+        PyObject_Free(scalar);
+        Py_DECREF(type);
+    }
+    /* With even an empty table, `scalar *= sequence` would not repeat the sequence. */
+    #define stop_being_sequence(type) ((type)->tp_as_sequence = NULL)
+    """
+    void stop_being_sequence(PyTypeObject* kind) noexcept
+    object blank_scalar(PyTypeObject* kind)
+    void free_scalar(PyObject* scalar) noexcept
+    bint sum_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*) noexcept
+    bint difference_overflows "__builtin_sub_overflow"(int64_t, int64_t, int64_t*) noexcept
+    bint product_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*) noexcept
+
+    ctypedef struct PyType_Slot:
+        int slot
+        void* pfunc
+
+    ctypedef struct PyType_Spec:
+        const char* name
+        int basicsize, itemsize
+        unsigned int flags
+        PyType_Slot* slots
+
+    object PyType_FromSpecWithBases(PyType_Spec* spec, object bases)
+    void* PyType_GetSlot(PyTypeObject* kind, int slot) noexcept
+    long long PyLong_AsLongLongAndOverflow(object number, int* overflow) noexcept
+    enum:
+        Py_TPFLAGS_DEFAULT, Py_tp_dealloc, Py_tp_hash, Py_tp_repr, Py_tp_richcompare
+        Py_nb_add, Py_nb_subtract, Py_nb_multiply, Py_nb_true_divide, Py_nb_floor_divide
+        Py_nb_remainder, Py_nb_divmod, Py_nb_power, Py_nb_and, Py_nb_or, Py_nb_xor, Py_nb_lshift
+        Py_nb_rshift, Py_nb_negative, Py_nb_positive, Py_nb_absolute, Py_nb_invert
+
+ctypedef object (*Unary)(object)
+ctypedef object (*Binary)(object, object)
+ctypedef object (*Ternary)(object, object, object)
+
+# For each dtype code, NumPy's scalar type and ours.
+cdef PyTypeObject* theirs[14]
+cdef PyTypeObject* ours[14]
+cdef object false = numpy.False_, true = numpy.True_
+
+
+cdef inline int code_among(PyTypeObject** kinds, object item) noexcept:
+    cdef int code
+    if Py_TYPE(item) == kinds[FLOAT64]:
+        return FLOAT64
+    for code in range(1, DTYPE_COUNT):
+        if Py_TYPE(item) == kinds[code]:
+            return code
+    return -1
+
+
+cdef int scalar_code(object item) noexcept:
+    """The dtype code of one of our scalars or NumPy's, or -1."""
+    if isinstance(item, Tensor):
+        return -1
+    cdef int code = code_among(ours, item)
+    if code < 0:
+        code = BOOL if item is true or item is false else code_among(theirs, item)
+    return code
+
+
+cpdef bint is_own_scalar(object item) noexcept:
+    return code_among(ours, item) >= 0
+
+
+cdef char* scalar_data(object scalar) noexcept:
+    return <char*><PyObject*>scalar + sizeof(PyObject)
+
+
+cdef inline object filled(PyTypeObject** kinds, int code, const void* data):
+    scalar = blank_scalar(kinds[code])
+    if itemsizes[code] == 8:
+        memcpy(scalar_data(scalar), data, 8)
+    else:
+        memcpy(scalar_data(scalar), data, itemsizes[code])
+    return scalar
+
+
+cdef object new_scalar(const char* data, int code):
+    if code == BOOL:
+        return true if data[0] else false
+    return filled(ours, code, data)
+
+
+cpdef object own_scalar(object item):
+    """Ours in place of one of NumPy's scalars. Anything else stays."""
+    cdef int code = code_among(theirs, item)
+    return item if code < 0 else filled(ours, code, scalar_data(item))
+
+
+cdef object plain(object item):
+    """NumPy's scalar in place of ours, which NumPy's arithmetic would take for a stranger."""
+    cdef int code = code_among(ours, item)
+    return item if code < 0 else filled(theirs, code, scalar_data(item))
+
+
+cpdef Tensor boxed(object scalar):
+    """One of our scalars or NumPy's as a scalar tensor on the host. Anything else gives None."""
+    cdef int code = scalar_code(scalar)
+    if code < 0:
+        return None
+    cdef Value value = scalar_value(code)
+    memcpy(value.data, scalar_data(scalar), itemsizes[code])
+    return wrap(value, value.layout, True)
+
+
+cdef object number_of(Tensor tensor):
+    cdef Value value = ready(current(tensor).value)
+    return new_scalar(value.data, value.layout.code)
+
+
+cdef inline bint could_be_number(object item) noexcept:
+    return (
+        isinstance(item, Tensor) and (<Tensor>item).scalar and (<Tensor>item).place is cpu
+        and not needs_gradient(<Tensor>item)
+    )
+
+
+cdef inline bint is_unwatched() except -1:
+    # A tracer has a key like a user's.
+    return routed(0) <= BUILT_IN
+
+
+cpdef object as_numbers(object result, int depth=1):
+    """A result with numbers for the scalars that can be, through `depth` levels of containers."""
+    if could_be_number(result):
+        return number_of(<Tensor>result) if is_unwatched() else result
+    kind = type(result)
+    if not depth or not isinstance(result, (tuple, list, dict)):
+        return result
+    items = None
+    old = result.values() if isinstance(result, dict) else result
+    for place, item in enumerate(old):
+        number = as_numbers(item, depth - 1)
+        if number is not item:
+            items = items or list(old)
+            items[place] = number
+    if items is None:
+        return result
+    if isinstance(result, dict):
+        result = result.copy()
+        result.update(zip(list(result), items))
+        return result
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+cdef object returned_to_user(object result):
+    """`as_numbers`, unless the caller is keyfuse itself, or wants arrays."""
+    if isinstance(result, Tensor) and not (<Tensor>result).scalar:
+        return result
+    return as_numbers(result) if caller_takes_numbers() else result
+
+
+# Arithmetic. Each slot has a short path for float64 and int64 results that set no error flag.
+
+cdef inline bint as_double(object item, double* number) noexcept:
+    cdef int64_t whole
+    if Py_TYPE(item) == ours[FLOAT64] or type(item) is float or Py_TYPE(item) == theirs[FLOAT64]:
+        number[0] = PyFloat_AS_DOUBLE(item)
+        return True
+    if not as_int64(item, &whole):
+        return False
+    number[0] = <double>whole
+    return True
+
+
+cdef inline bint as_int64(object item, int64_t* number) noexcept:
+    cdef int overflow = 0
+    if Py_TYPE(item) == ours[INT64] or Py_TYPE(item) == theirs[INT64]:
+        number[0] = (<int64_t*>scalar_data(item))[0]
+        return True
+    if type(item) is not int:
+        return False
+    number[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
+    return not overflow
+
+
+cdef inline bint are_int64(object a, object b, int64_t* x, int64_t* y) noexcept:
+    return as_int64(a, x) and as_int64(b, y)
+
+
+cdef inline bint are_doubles(object a, object b, double* x, double* y) noexcept:
+    """Whether NumPy computes in float64. Two integers do not count."""
+    return (isinstance(a, float) or isinstance(b, float)) and as_double(a, x) and as_double(b, y)
+
+
+cdef inline bint is_numeric(object item) noexcept:
+    return is_number(item) or scalar_code(item) >= 0
+
+
+cdef inline object hush():
+    """Turn NumPy's warnings off, unless the user wants its errors. The result is for `unhush`."""
+    return None if is_strict() else enter_isolated()
+
+
+cdef inline int unhush(object token) except -1:
+    return 0 if token is None else leave_quiet(token)
+
+
+cdef object by_numpy(Binary function, int slot, object a, object b):
+    cdef PyTypeObject* base
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return NotImplemented
+    if not (is_numeric(a) and is_numeric(b)):
+        base = theirs[code_among(ours, a if code_among(ours, a) >= 0 else b)]
+        function = <Binary>PyType_GetSlot(base, slot)
+        return NotImplemented if function == NULL else function(plain(a), plain(b))
+    token = hush()
+    try:
+        result = function(plain(a), plain(b))
+    finally:
+        unhush(token)
+    if type(result) is tuple:
+        return tuple([own_scalar(each) for each in result])
+    return own_scalar(result)
+
+
+cdef inline object operand(object item):
+    return item if is_number(item) else boxed(item)
+
+
+cdef object unboxed(object result):
+    return number_of(<Tensor>result) if isinstance(result, Tensor) else result
+
+
+cdef object rounded_as_tensors(Binary function, int slot, object a, object b):
+    """Complex products and quotients round otherwise in NumPy's scalars than in tensors."""
+    if is_numeric(a) and is_numeric(b) and (
+        type(a) is complex or type(b) is complex or max(scalar_code(a), scalar_code(b)) >= COMPLEX64
+    ):
+        return unboxed(function(operand(a), operand(b)))
+    return by_numpy(function, slot, a, b)
+
+
+cdef object add(object a, object b):
+    cdef double x, y
+    cdef int64_t i, j
+    if are_doubles(a, b, &x, &y) and isfinite(x + y):
+        x += y
+        return filled(ours, FLOAT64, &x)
+    if are_int64(a, b, &i, &j) and not sum_overflows(i, j, &i):
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Add, Py_nb_add, a, b)
+
+
+cdef object subtract(object a, object b):
+    cdef double x, y
+    cdef int64_t i, j
+    if are_doubles(a, b, &x, &y) and isfinite(x - y):
+        x -= y
+        return filled(ours, FLOAT64, &x)
+    if are_int64(a, b, &i, &j) and not difference_overflows(i, j, &i):
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Subtract, Py_nb_subtract, a, b)
+
+
+cdef object multiply(object a, object b):
+    cdef double x, y
+    cdef int64_t i, j
+    if are_doubles(a, b, &x, &y) and (isnormal(x * y) or x * y == 0 and (x == 0 or y == 0)):
+        x *= y
+        return filled(ours, FLOAT64, &x)
+    if are_int64(a, b, &i, &j) and not product_overflows(i, j, &i):
+        return filled(ours, INT64, &i)
+    return rounded_as_tensors(PyNumber_Multiply, Py_nb_multiply, a, b)
+
+
+cdef object divide(object a, object b):
+    cdef double x, y
+    if as_double(a, &x) and as_double(b, &y) and (isnormal(x / y) or x == 0 and isnormal(y)):
+        x /= y
+        return filled(ours, FLOAT64, &x)
+    return rounded_as_tensors(PyNumber_TrueDivide, Py_nb_true_divide, a, b)
+
+
+cdef object floor_divide(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j) and i >= 0 and j > 0:
+        i //= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_FloorDivide, Py_nb_floor_divide, a, b)
+
+
+cdef object remainder(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j) and i >= 0 and j > 0:
+        i %= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Remainder, Py_nb_remainder, a, b)
+
+
+cdef object both_parts(object a, object b):
+    return by_numpy(PyNumber_Divmod, Py_nb_divmod, a, b)
+
+
+cdef object bitwise_and(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j):
+        i &= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_And, Py_nb_and, a, b)
+
+
+cdef object bitwise_or(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j):
+        i |= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Or, Py_nb_or, a, b)
+
+
+cdef object bitwise_xor(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j):
+        i ^= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Xor, Py_nb_xor, a, b)
+
+
+cdef object left_shift(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j) and 0 <= j < 64:
+        i = <int64_t>(<unsigned long long>i << j)
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Lshift, Py_nb_lshift, a, b)
+
+
+cdef object right_shift(object a, object b):
+    cdef int64_t i, j
+    if are_int64(a, b, &i, &j) and 0 <= j < 64:
+        i >>= j
+        return filled(ours, INT64, &i)
+    return by_numpy(PyNumber_Rshift, Py_nb_rshift, a, b)
+
+
+cdef object power(object a, object b, object modulo):
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return NotImplemented
+    if modulo is not None or not (is_numeric(a) and is_numeric(b)):
+        return PyNumber_Power(plain(a), plain(b), modulo)
+    if Py_TYPE(a) == ours[FLOAT64] and type(b) is int and b == 2:
+        return multiply(a, a)
+    return unboxed(PyNumber_Power(operand(a), operand(b), None))
+
+
+cdef object unary(Unary function, object a):
+    token = hush()
+    try:
+        return own_scalar(function(plain(a)))
+    finally:
+        unhush(token)
+
+
+cdef object negative(object a):
+    cdef double x
+    if Py_TYPE(a) == ours[FLOAT64]:
+        x = -PyFloat_AS_DOUBLE(a)
+        return filled(ours, FLOAT64, &x)
+    return unary(PyNumber_Negative, a)
+
+
+cdef object positive(object a):
+    return a
+
+
+cdef object absolute(object a):
+    if scalar_code(a) >= COMPLEX64:
+        return unboxed(PyNumber_Absolute(boxed(a)))
+    return unary(PyNumber_Absolute, a)
+
+
+cdef object invert(object a):
+    return unary(PyNumber_Invert, a)
+
+
+cdef inline object truth(int test, bint is_less, bint is_equal, bint is_greater):
+    if test == Py_LT or test == Py_LE:
+        return true if is_less or test == Py_LE and is_equal else false
+    if test == Py_GT or test == Py_GE:
+        return true if is_greater or test == Py_GE and is_equal else false
+    return true if is_equal == (test == Py_EQ) else false
+
+
+cdef object compare(object a, object b, int test):
+    cdef double x, y
+    cdef int64_t i, j
+    if are_doubles(a, b, &x, &y):
+        return truth(test, x < y, x == y, x > y)
+    if are_int64(a, b, &i, &j):
+        return truth(test, i < j, i == j, i > j)
+    if isinstance(b, Tensor):
+        return NotImplemented
+    if not is_numeric(b):
+        return theirs[code_among(ours, a)].tp_richcompare(plain(a), b, test)
+    token = hush()
+    try:
+        return PyObject_RichCompare(plain(a), plain(b), test)
+    finally:
+        unhush(token)
+
+
+cdef object represent(object a):
+    return repr(plain(a))
+
+
+# A type keeps a pointer to its name.
+cdef list names = []
+
+
+cdef object derived(object base):
+    """A subclass that adds no field, and that the cycle collector need not track."""
+    cdef PyType_Slot[22] slots = [
+        PyType_Slot(Py_tp_dealloc, <void*>free_scalar),
+        PyType_Slot(Py_tp_hash, PyType_GetSlot(<PyTypeObject*>base, Py_tp_hash)),
+        PyType_Slot(Py_tp_repr, <void*>represent),
+        PyType_Slot(Py_tp_richcompare, <void*>compare),
+        PyType_Slot(Py_nb_add, <void*>add),
+        PyType_Slot(Py_nb_subtract, <void*>subtract),
+        PyType_Slot(Py_nb_multiply, <void*>multiply),
+        PyType_Slot(Py_nb_true_divide, <void*>divide),
+        PyType_Slot(Py_nb_floor_divide, <void*>floor_divide),
+        PyType_Slot(Py_nb_remainder, <void*>remainder),
+        PyType_Slot(Py_nb_divmod, <void*>both_parts),
+        PyType_Slot(Py_nb_power, <void*>power),
+        PyType_Slot(Py_nb_and, <void*>bitwise_and),
+        PyType_Slot(Py_nb_or, <void*>bitwise_or),
+        PyType_Slot(Py_nb_xor, <void*>bitwise_xor),
+        PyType_Slot(Py_nb_lshift, <void*>left_shift),
+        PyType_Slot(Py_nb_rshift, <void*>right_shift),
+        PyType_Slot(Py_nb_negative, <void*>negative),
+        PyType_Slot(Py_nb_positive, <void*>positive),
+        PyType_Slot(Py_nb_absolute, <void*>absolute),
+        PyType_Slot(Py_nb_invert, <void*>invert),
+        PyType_Slot(0, NULL),
+    ]
+    cdef bytes name = f"dispatch.data.scalars.{base.__name__}".encode()
+    cdef PyType_Spec spec
+    names.append(name)
+    spec.name, spec.slots, spec.flags = name, slots, Py_TPFLAGS_DEFAULT
+    spec.basicsize = spec.itemsize = 0
+    kind = PyType_FromSpecWithBases(&spec, (base,))
+    stop_being_sequence(<PyTypeObject*>kind)
+    return kind
+
+
+SCALAR_TYPES = tuple([derived(each.type) for each in dtypes[1:]])
+for _code, _kind in enumerate(SCALAR_TYPES, 1):
+    theirs[_code], ours[_code] = <PyTypeObject*>_kind.__base__, <PyTypeObject*>_kind
+    globals()[_kind.__name__] = _kind

@@ -1,0 +1,1 @@
+"""The rules that an operator declares, and what follows from each kind."""

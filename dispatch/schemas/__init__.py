@@ -1,0 +1,1 @@
+"""What an operator takes and gives, and fitting a call or a function to that."""

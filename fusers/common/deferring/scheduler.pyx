@@ -1,0 +1,393 @@
+"""When pending work runs: on a read, before a write reaches it, or when there is too much.
+
+At most one scatter is pending, and nothing pending reads it. By the time it runs, the temporaries
+of its statement are gone, so it can usually write straight into the base.
+
+Wherever Python code runs, as it does in planning, a finalizer or a signal handler may come in and
+start an evaluation inside this one. It may compute any of the values in hand, and defer a scatter
+of its own. It cannot overwrite them, since they are held here.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.layout cimport Layout, same_layout
+from dispatch.memory cimport Buffer
+from dispatch.storage cimport (
+    Scheduler,
+    allocate,
+    copied,
+    cpu,
+    is_shared,
+    move_out,
+    ready,
+    references,
+    set_scheduler,
+    unfilled,
+    window,
+)
+from dispatch.tensor cimport Tensor, current
+from fusers.common.deferring.lock cimport acquire, release
+from fusers.common.deferring.pending cimport (
+    SCATTER,
+    VIEW,
+    Kind,
+    Work,
+    backlog,
+    defer,
+    fulfil,
+    held_values,
+    holds_too_much,
+    is_held,
+)
+from fusers.common.deferring.signals cimport hold_signals, release_signals
+from fusers.common.deferring.spec cimport resolve_view
+from fusers.common.deferring.specialisations cimport compute
+from fusers.common.deferring.thresholds cimport thresholds
+
+from numpy import generic
+
+from dispatch.tools import trees
+from fusers.common.planning.borders import borders
+from fusers.common.deferring.specialisations import descriptors_for
+
+cdef extern from *:
+    """
+    static size_t call_site(void) {
+        PyFrameObject* frame = PyEval_GetFrame();
+        if (frame == NULL) return 1;
+        PyCodeObject* code = PyFrame_GetCode(frame);
+        Py_DECREF(code);
+        return (size_t)code * 31 + (size_t)PyFrame_GetLasti(frame);
+    }
+    """
+    size_t call_site() noexcept
+
+cdef size_t last_site = 0
+# The operators deferred since the backlog was due to run.
+cdef int waited = 0
+cdef bint scatter_is_open = False
+cdef size_t scatters_deferred = 0
+# How many evaluations are under way, each inside the last.
+cdef int evaluations = 0
+# While this is not zero, a scatter runs as soon as it is deferred.
+cdef int insisting = 0
+
+
+cdef int begin() except -1:
+    global evaluations
+    acquire()
+    if evaluations:
+        try:
+            hold_signals()
+        except BaseException:
+            release()
+            raise
+    evaluations += 1
+    return 0
+
+
+cdef void end() noexcept:
+    global evaluations
+    evaluations -= 1
+    if evaluations:
+        release_signals()
+    release()
+
+
+cdef inline bint is_kind(Value value, Kind kind) noexcept:
+    return value.work is not None and (<Work>value.work).kind == kind
+
+
+cdef Value beneath_views(Value value):
+    while is_kind(value, VIEW):
+        value = <Value>(<Work>value.work).inputs[0]
+    return value
+
+
+cdef int run_values(list values) except -1:
+    """Compute values that are not scatters, together as far as their devices allow."""
+    cdef Value value
+    cdef list targets = [beneath_views(<Value>each) for each in values]
+    while True:
+        targets = [value for value in targets if value.work is not None]
+        if not targets:
+            break
+        device = (<Value>targets[0]).device
+        together = [value for value in targets if value.device is device and value.work is not None]
+        if together:
+            compute(together, None, None)
+    for each in values:
+        while (<Value>each).work is not None:
+            value = <Value>each
+            while (<Value>(<Work>value.work).inputs[0]).work is not None:
+                value = <Value>(<Work>value.work).inputs[0]
+            resolve_view(value)
+    return 0
+
+
+cdef list readers_of(Buffer buffer):
+    """The held values, scatters aside, that depend on a buffer; with None, all of them."""
+    return [each for each in held_values(buffer) if not is_kind(<Value>each, SCATTER)]
+
+
+cdef bint overlap(Value value, Value place) noexcept:
+    cdef Py_ssize_t low, high, start, stop
+    value.layout.extent(&low, &high)
+    place.layout.extent(&start, &stop)
+    return value.data + low < place.data + stop and place.data + start < value.data + high
+
+
+cdef bint coincide(Value value, Value place) noexcept:
+    return value.data == place.data and same_layout(value.layout, place.layout)
+
+
+cdef enum Hazard:
+    SAFE, SOURCE_OVERLAPS, SEEN_BY_OTHERS, CHANGED
+
+
+cdef int hazard(Value base, Region region) except -1:
+    """What stands in the way of writing into the buffer of `base`. Small windows move out."""
+    cdef Py_ssize_t moving = 0
+    cdef int found = SAFE
+    # Making a list can start the garbage collector, so it comes before any borrowed pointer.
+    windows = []
+    readers = readers_of(base.buffer)
+    if readers:
+        try:
+            run_values(readers)
+        except MemoryError:
+            return SEEN_BY_OTHERS
+        return CHANGED
+    cdef PyObject* other = base.buffer.first_value
+    if references(<PyObject*>base.buffer) > base.buffer.value_count:
+        return SEEN_BY_OTHERS
+    cdef Value place = window(base, region.view, region.offset)
+    while other != NULL:
+        if other != <PyObject*>base and is_held(other):
+            moving += (<Value>other).layout.size * (<Value>other).layout.itemsize
+            windows.append(<Value>other)
+        elif (<Value>other).readers > (other == <PyObject*>base) and overlap(<Value>other, place):
+            if not coincide(<Value>other, place):
+                found = SOURCE_OVERLAPS
+        other = (<Value>other).next
+    if 2 * moving > base.buffer.nbytes:
+        return SEEN_BY_OTHERS
+    for each in windows:
+        move_out(<Value>each)
+    # Other threads may have run, and made new readers and windows.
+    return CHANGED if windows else found
+
+
+cdef int run_scatter(Value value) except -1:
+    cdef Work work = <Work>value.work
+    cdef Region region = <Region>work.detail
+    cdef Value base = <Value>work.inputs[0], source, whole
+    cdef Layout layout = region.base
+    cdef Region border
+    cdef int found = SEEN_BY_OTHERS
+    cdef bint covers_most = 2 * region.view.nbytes > layout.nbytes
+    if is_shared(ready(base)):
+        # Only `write_through` defers such a scatter, and it has copied whatever overlaps.
+        return compute([value], window(base, region.view, region.offset), base)
+    # The one reference allowed beside those of pending work is `base` here.
+    if references(<PyObject*>base) - base.readers == 1 and same_layout(base.layout, layout):
+        found = CHANGED
+        while found == CHANGED and value.work is not None:
+            found = hazard(base, region)
+    if value.work is None:
+        return 0
+    whole = base
+    if found == SEEN_BY_OTHERS or found == SOURCE_OVERLAPS and covers_most:
+        if covers_most and same_layout(base.layout, layout):
+            whole = allocate(base.device, layout)
+            for border in borders(region):
+                part = window(whole, border.view, border.offset)
+                base.device.copy(part, window(base, border.view, border.offset))
+        else:
+            whole = copied(base, layout)
+    elif found == SOURCE_OVERLAPS:
+        source = ready(<Value>work.inputs[1])
+        # Another device copies in Python code, which an interrupt could make it run twice.
+        if source is not base and source.buffer is base.buffer and base.device is not cpu:
+            move_out(source)
+        base.device.copy(window(base, region.view, region.offset), source)
+        return 0 if value.work is None else fulfil(value, base.buffer, base.data)
+    return compute([value], window(whole, region.view, region.offset), whole)
+
+
+cdef int run_open_scatter() except -1:
+    global scatter_is_open
+    cdef size_t deferred = scatters_deferred
+    cdef PyObject* work = backlog.newest if scatter_is_open else NULL
+    while work != NULL and (<Work>work).kind != SCATTER:
+        work = (<Work>work).older
+    if work != NULL:
+        value = <Value>(<Work>work).value
+        run_scatter(value)
+    if scatters_deferred == deferred:
+        scatter_is_open = False
+    return 0
+
+
+cdef int close_scatters() except -1:
+    """A handler may defer another scatter while this one runs. It gets to do so only once."""
+    global insisting
+    run_open_scatter()
+    while scatter_is_open:
+        insisting += 1
+        try:
+            run_open_scatter()
+        finally:
+            insisting -= 1
+    return 0
+
+
+cdef int settle_scatter() except -1:
+    """Run the pending scatter, if there is one."""
+    if not scatter_is_open:
+        return 0
+    begin()
+    try:
+        return close_scatters()
+    finally:
+        end()
+
+
+cdef Value defer_scatter(Value base, Value source, Region region):
+    global scatter_is_open, scatters_deferred, insisting
+    acquire()
+    try:
+        settle_scatter()
+        insisting += 1
+        try:
+            value = defer(SCATTER, base.device, region.base, (base, source), region)
+        finally:
+            insisting -= 1
+        scatter_is_open = True
+        scatters_deferred += 1
+        if insisting:
+            settle_scatter()
+        return value
+    finally:
+        release()
+
+
+cdef int run_all(list values) except -1:
+    """Compute some values, or with None all that anyone holds."""
+    begin()
+    try:
+        if values is None or any([is_kind(<Value?>value, SCATTER) for value in values]):
+            close_scatters()
+        return run_values(readers_of(None) if values is None else values)
+    finally:
+        end()
+
+
+def values_in(str caller, tuple tensors):
+    values = []
+    for leaf in trees.flatten(tensors)[0]:
+        if isinstance(leaf, Tensor):
+            values.append(current(<Tensor>leaf).value)
+        elif leaf is not None and not isinstance(leaf, generic):
+            raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
+    return values
+
+
+def evaluate(*tensors):
+    """Compute these tensors now, together; with none, all pending work. They may be nested."""
+    for each in tensors:
+        if not isinstance(each, Tensor):
+            run_all(values_in("evaluate", tensors))
+            return
+    if len(tensors) == 1:
+        ready(current(<Tensor>tensors[0]).value)
+    else:
+        run_all([current(<Tensor>each).value for each in tensors] or None)
+
+
+cdef int keep_bounded() except -1:
+    """Called before more work is deferred."""
+    global last_site, waited
+    cdef size_t site
+    if backlog.count >= thresholds.soft_limit or backlog.has_many_terms:
+        site = call_site()
+        waited += 1
+        is_overdue = max(backlog.count, thresholds.soft_limit + waited - 1) >= thresholds.hard_limit
+        if site == last_site or not last_site or is_overdue:
+            last_site, waited, backlog.has_many_terms = site, 0, False
+            return run_backlog()
+    else:
+        waited = 0
+    return run_backlog() if holds_too_much() else 0
+
+
+cdef int run_backlog() except -1:
+    """A value too large to store fails when it is read, and does not stop unrelated work."""
+    try:
+        return run_all(None)
+    except MemoryError:
+        for value in held_values(None):
+            try:
+                run_all([value])
+            except MemoryError:
+                pass
+        if backlog.count >= thresholds.soft_limit:
+            raise
+    return 0
+
+
+@cython.final
+cdef class Deferring(Scheduler):
+    cdef int force(self, Value value) except -1:
+        begin()
+        try:
+            if value.work is None:
+                return 0
+            if (<Work>value.work).kind == SCATTER:
+                return close_scatters()
+            if (<Work>value.work).kind == VIEW:
+                return run_values([value])
+            return compute([value], None, None)
+        finally:
+            end()
+
+    cdef int run_readers(self, Value value) except -1:
+        begin()
+        try:
+            close_scatters()
+            return run_values(readers_of(value.buffer))
+        finally:
+            end()
+
+    cdef int lock(self) except -1:
+        return acquire()
+
+    cdef void unlock(self) noexcept:
+        release()
+
+
+set_scheduler(Deferring())
+
+
+def describe_work(list values):
+    """For `explain`: the descriptors that these values need, by device. Nothing is computed."""
+    cdef Value value, base, place
+    found = []
+    acquire()
+    try:
+        values = [beneath_views(<Value?>each) for each in values]
+        for value in values:
+            if is_kind(value, SCATTER):
+                base = beneath_views(<Value>(<Work>value.work).inputs[0])
+                if base.work is not None:
+                    found.append((value.device.name, descriptors_for([base], None)))
+                place = unfilled(value.device, (<Region>(<Work>value.work).detail).view)
+                found.append((value.device.name, descriptors_for([value], place)))
+        values = [each for each in values if each.work is not None and not is_kind(each, SCATTER)]
+        for device in dict.fromkeys([each.device for each in values]):
+            mine = [each for each in values if each.device is device]
+            found.append((device.name, descriptors_for(mine, None)))
+    finally:
+        release()
+    return found

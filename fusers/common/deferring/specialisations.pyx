@@ -1,0 +1,310 @@
+"""The specialisation cache, from an argument spec to its prepared plan, and the running of one."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+
+from dispatch.memory cimport Buffer
+from dispatch.rules.pointwise cimport MAX_INPUTS, Form
+from dispatch.storage cimport Device, allocate
+from fusers.common.handle cimport (
+    AGAIN,
+    DECLINED,
+    DONE,
+    Fuser,
+    Runnable,
+    counts,
+    fuser_for,
+    watched,
+)
+from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
+from fusers.common.deferring.spec cimport Spec, blank_list, resolve_view
+from fusers.common.deferring.thresholds cimport thresholds
+
+from dispatch.storage import copy_pieces
+from fusers import settings
+from fusers.common.planning.descriptors import check_same_work
+from fusers.common.planning.plan import describe
+from fusers.common.planning.planner import make_plan
+
+cdef enum:
+    FEW_SLOTS = 64
+    # Work that keeps coming back with new sizes, as in a triangular loop, runs one operator at a
+    # time. Each size is planned once its runs have cost about as much as planning does. Costs are
+    # in elements of one operator.
+    PLANNING_COST = 1 << 17
+    CALL_COST = 1 << 11
+    ACCOUNTS = 1024
+
+cdef struct Account:
+    size_t digest
+    Py_ssize_t spent
+
+cdef dict plans = {}
+cdef dict misses = {}
+cdef Account accounts[ACCOUNTS]
+cdef object current = settings.current
+cdef Spec spec = Spec()
+
+
+@cython.final
+cdef class Step:
+    cdef Runnable runnable
+    cdef tuple slots, results, last_uses
+
+
+@cython.final
+cdef class Prepared:
+    cdef bytes key
+    cdef list steps
+    # For each slot, whether any launch reads or fills it.
+    cdef bytes touched
+    # In the checked mode, what was planned.
+    cdef list nodes
+
+
+cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
+    cdef Prepared prepared = Prepared()
+    cdef Step step
+    launches = make_plan(nodes)
+    counts.plans += 1
+    if current.debug >= 2:
+        settings.log(describe(launches))
+    touched = bytearray(len(nodes))
+    prepared.key = key
+    prepared.nodes = nodes if current.check else None
+    prepared.steps = []
+    for launch in launches:
+        step = Step()
+        step.runnable = fuser.prepare(launch)
+        step.runnable.plan = launch
+        step.slots, step.results, step.last_uses = launch.slots, launch.results, launch.last_uses
+        prepared.steps.append(step)
+        for slot in launch.slots:
+            touched[slot] = True
+    prepared.touched = bytes(touched)
+    return prepared
+
+
+# Slots come from a plan whose spec has just matched, and checking them shows in small launches.
+@cython.boundscheck(False)
+@cython.wraparound(False)
+cdef int launch(
+    Step step, list values, list buffers, char** addresses, Value place, Value whole
+) except -1:
+    """Run one step. Its results appear together, after all that can fail."""
+    cdef int position, slot, donor, count = len(step.slots)
+    cdef char** given = addresses + len(values)
+    cdef bint is_shared = False
+    cdef Value value
+    # Freeing finished work can run a finalizer, which must find every result in place.
+    cdef list finished = []
+    for slot, donor in step.results:
+        if place is not None and slot == len(values) - 1:
+            buffers[slot], addresses[slot] = whole.buffer, place.data
+        elif donor >= 0:
+            buffers[slot], addresses[slot] = buffers[donor], addresses[donor]
+        else:
+            value = allocate((<Value>values[slot]).device, (<Value>values[slot]).layout)
+            buffers[slot], addresses[slot] = value.buffer, value.data
+    for position in range(count):
+        slot = step.slots[position]
+        given[position] = addresses[slot]
+        is_shared |= (<Buffer>buffers[slot]).shared
+    step.runnable.reads_shared = is_shared
+    step.runnable.start(given, count)
+    for slot, _ in step.results:
+        value = <Value>values[slot]
+        if value.work is not None:
+            finished.append(value.work)
+            is_scatter = (<Work>value.work).kind == SCATTER
+            fulfil(value, <Buffer>buffers[slot], whole.data if is_scatter else addresses[slot])
+    for slot in step.last_uses:
+        values[slot] = buffers[slot] = None
+    return 0
+
+
+@cython.boundscheck(False)
+@cython.wraparound(False)
+cdef int run(Prepared prepared, Value place, Value whole) except -1:
+    """The plan runs on a table of its own, of each slot's buffer and address. So it does not
+    matter if a finalizer, a signal handler or a thread computes or moves these values meanwhile."""
+    cdef int slot, count = spec.count
+    cdef const char* touched = prepared.touched
+    cdef PyObject* value
+    # Only what the launches touch is held, so the rest is freed as soon as its readers are done.
+    cdef list values = blank_list(count), buffers = blank_list(count)
+    # After the table comes room for the addresses that one launch is given.
+    cdef char* nearby[2 * FEW_SLOTS]
+    cdef char** addresses = nearby
+    if count > FEW_SLOTS:
+        addresses = <char**>PyMem_Malloc(2 * count * sizeof(char*))
+        if addresses == NULL:
+            raise MemoryError()
+    try:
+        for slot in range(count):
+            value = spec.values[slot]
+            if touched[slot]:
+                values[slot], buffers[slot] = <Value>value, (<Value>value).buffer
+                addresses[slot] = (<Value>value).data
+            elif (<Value>value).work is not None:
+                (<Work>(<Value>value).work).skipped = True
+        for step in prepared.steps:
+            if step is not prepared.steps[0]:
+                PyErr_CheckSignals()
+            launch(<Step>step, values, buffers, addresses, place, whole)
+    finally:
+        if addresses != nearby:
+            PyMem_Free(addresses)
+    return 0
+
+
+cdef bint compute_alone(Value value, Fuser fuser) except -1:
+    if value.work is None:
+        return True
+    cdef Work work = <Work>value.work
+    cdef char* data[MAX_INPUTS]
+    cdef PyObject* layouts[MAX_INPUTS]
+    cdef int position
+    cdef Value result = allocate(value.device, value.layout)
+    cdef int outcome = DECLINED
+    if work.kind == REDUCE:
+        outcome = fuser.reduce_now(work.detail, <Value>work.inputs[0], result)
+    elif work.kind == MAP:
+        for position in range(len(work.inputs)):
+            data[position] = (<Value>work.inputs[position]).data
+            layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
+        outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
+    elif work.kind == CONCATENATE:
+        copy_pieces(work.inputs, work.detail, result)
+        outcome = DONE
+    if outcome != DONE:
+        return outcome == AGAIN and compute_alone(value, fuser)
+    counts.launches += 1
+    if value.work is not None:
+        fulfil(value, result.buffer, result.data)
+    return True
+
+
+cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except -1:
+    cdef Value value
+    cdef Work work
+    values.reverse()
+    while values:
+        value = values.pop()
+        work = <Work>value.work
+        if work is None:
+            continue
+        if work.kind == VIEW:
+            resolve_view(value)
+        elif work.kind == SCATTER:
+            value.device.copy(place, <Value>work.inputs[1])
+            fulfil(value, whole.buffer, whole.data)
+        elif not compute_alone(value, fuser):
+            specialise([value], None, None, False)
+    return 0
+
+
+cdef bint is_restless() except -1:
+    """Note a miss, and say whether this is small work whose sizes hardly repeat."""
+    cdef Account* account = &accounts[spec.digest % ACCOUNTS]
+    if len(misses) > 8 * thresholds.max_plans:
+        misses.clear()
+    count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
+    if count <= thresholds.restless_misses:
+        return False
+    if account.digest != spec.digest:
+        account[0] = Account(spec.digest, 0)
+    account.spent += spec.elements + CALL_COST
+    if account.spent >= PLANNING_COST:
+        account.spent = 0
+        return False
+    return current.compile != "wait" and not watched
+
+
+cdef bint is_lone_and_small(Value value) except -1:
+    """Whether this is one operator that would be done before its plan had been found."""
+    cdef Work work = <Work>value.work
+    cdef Py_ssize_t most = thresholds.lone_elements
+    if work.kind != MAP and work.kind != REDUCE or value.layout.size > most:
+        return False
+    for each in work.inputs:
+        if (<Value>each).work is not None or (<Value>each).layout.size > most:
+            return False
+    return current.compile != "wait" and not watched
+
+
+cdef int check_hit(Prepared prepared, list targets, Value place) except -1:
+    """Assert that the spec is a pure function of the work, and says all that the plan rests on."""
+    if not (spec.read(targets, place) and spec.matches(prepared.key)):
+        raise AssertionError("the same work gave two specs")
+    check_same_work(prepared.nodes, spec.describe(spec.hold(), place))
+    return 0
+
+
+cdef bint is_any_pending(list values) noexcept:
+    for value in values:
+        if (<Value>value).work is not None:
+            return True
+    return False
+
+
+cdef int remember(size_t digest, Prepared prepared) except -1:
+    if len(plans) >= thresholds.max_plans:
+        for old in list(plans)[:thresholds.max_plans // 4]:
+            plans.pop(old, None)
+    plans[digest] = prepared
+    return 0
+
+
+cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
+    cdef Prepared prepared, checked = None
+    cdef Device device = (<Value>targets[0]).device
+    while is_any_pending(targets):
+        spec.gather(targets, place)
+        prepared = plans.get(spec.digest)
+        if prepared is not None and spec.matches(prepared.key):
+            if prepared.nodes is None or prepared is checked:
+                return run(prepared, place, whole)
+            check_hit(prepared, targets, place)
+            checked = prepared
+        else:
+            values = spec.hold()
+            digest, key = spec.digest, spec.key()
+            if not (may_step and is_restless()):
+                nodes = spec.describe(values, place)
+                values = None
+                remember(digest, prepare(key, nodes, fuser_for(device)))
+            elif fuser_for(device).tiny:
+                return step_by_step(values, place, whole, fuser_for(device))
+            values = None
+        # Other code has run meanwhile and may have dropped references, so look again.
+        targets = [target for target in targets if (<Value>target).work is not None]
+        may_step = False
+    return 0
+
+
+cdef int compute(list targets, Value place, Value whole) except -1:
+    """Compute pending values on one device, none of them a view, under the evaluation lock.
+
+    A scatter must be the only target. It writes to `place`, a window on `whole`, its new home.
+    """
+    cdef Value first = <Value>targets[0]
+    if len(targets) == 1 and first.work is None:
+        return 0
+    if len(targets) == 1 and is_lone_and_small(first):
+        if compute_alone(first, fuser_for(first.device)):
+            return 0
+    return specialise(targets, place, whole, True)
+
+
+def descriptors_for(list targets, Value place):
+    """What `compute` would plan."""
+    spec.gather(targets, place)
+    return spec.describe(spec.hold(), place)
+
+
+def forget_plans():
+    plans.clear()
+    misses.clear()

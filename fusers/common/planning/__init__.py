@@ -1,0 +1,1 @@
+"""From pending work as plain data to launches. Nothing here touches memory."""

@@ -1,0 +1,141 @@
+"""The door through which a user's call enters. Every public function, method and sign has one.
+
+Behind it there are only tensors. So three things happen here, and nowhere else:
+
+    ops.sum(series)       a call with something that no tensor can stand for goes to NumPy's twin
+    ops.log(x)            under `errstate(all="raise")`, the twin says which errors to report
+    x.sum()               a scalar result becomes a number
+
+keyfuse's own calls pass straight through.
+"""
+
+cimport numpy as cnp
+
+from dispatch.tools.callers cimport called_by_user
+from dispatch.data.dtypes cimport is_number
+from dispatch.kernels.errstate cimport is_strict
+from dispatch.data.scalars cimport as_numbers, boxed, returned_to_user, scalar_code
+from dispatch.data.sharing cimport is_holdable
+from dispatch.storage cimport cpu
+from dispatch.tensor cimport Tensor
+from fusers.common.deferring.temporaries cimport note_temporaries
+
+from importlib import import_module
+
+from numpy import memmap
+
+from dispatch.data.dtypes import Unholdable
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    object PyMethod_New(object function, object instance)
+
+
+cpdef bint is_foreign(object item) except -1:
+    """Whether NumPy would see more in an array, or hand the call to it. Other things that no tensor
+    can hold, such as a list of strings, raise Unholdable when they are converted."""
+    kind = type(item)
+    if cnp.PyArray_Check(item):
+        return not ((cnp.PyArray_CheckExact(item) or kind is memmap) and is_holdable(item))
+    if scalar_code(item) >= 0 or isinstance(item, (Tensor, str, type, cnp.dtype, cnp.generic)):
+        return False
+    for name in ("__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__"):
+        if hasattr(kind, name):
+            return True
+    return False
+
+
+cdef inline bint holds_foreign(object item, int depth) except -1:
+    if isinstance(item, Tensor) or is_number(item) or item is None:
+        return False
+    if type(item) is tuple or type(item) is list:
+        return depth and any_foreign(item, depth - 1)
+    return is_foreign(item)
+
+
+cdef bint any_foreign(object items, int depth) except -1:
+    for item in items:
+        if holds_foreign(item, depth):
+            return True
+    return False
+
+
+cdef bint meets_foreign(tuple args, dict options) except -1:
+    for item in args:
+        if holds_foreign(item, 2):
+            return True
+    return options is not None and len(options) and any_foreign(options.values(), 2)
+
+
+cdef inline object box(object item, object other):
+    """One of NumPy's scalars as a tensor, sooner than the operator itself would make it."""
+    if isinstance(item, Tensor) or is_number(item) or scalar_code(item) < 0:
+        return item
+    return item if isinstance(other, Tensor) and (<Tensor>other).place is not cpu else boxed(item)
+
+
+cdef inline tuple with_boxes(tuple operands):
+    if len(operands) == 1 and not isinstance(operands[0], Tensor):
+        return (box(operands[0], None),)
+    if len(operands) == 2 and (scalar_code(operands[0]) >= 0 or scalar_code(operands[1]) >= 0):
+        return box(operands[0], operands[1]), box(operands[1], operands[0])
+    return operands
+
+
+cdef class Door:
+    """`function` as users call it. `twin` is NumPy's function with the same arguments, if any.
+
+    With `takes_any`, the function itself deals with foreign arrays. With `writes_first`, it writes
+    to its first argument. An operator as `function`, or as its `op`, is called with no Python.
+    """
+
+    def __init__(self, function, twin=None, *, bint takes_any=False, bint writes_first=False):
+        self.function, self.twin = function, twin
+        self.takes_any, self.writes_first = takes_any, writes_first
+        op = getattr(function, "plain_op", function)
+        self.op = op if isinstance(op, Operator) else None
+
+    cdef object invoke(self, tuple args, dict options):
+        if options:
+            return self.function(*args, **options)
+        if self.op is not None and len(args) == self.op.binder.count:
+            return self.op.call(with_boxes(args))
+        return self.function(*args)
+
+    cdef object run(self, tuple args, dict options, int holders=2):
+        """A temporary argument has `holders` references: by default, the caller's and `args`."""
+        if self.takes_any or not meets_foreign(args, options) or not called_by_user():
+            try:
+                if self.twin is not None and is_strict() and called_by_user():
+                    result = import_module("ops._interop.errors").heeded(self, args, options or {})
+                else:
+                    result = self.invoke(args, options)
+                if isinstance(result, Tensor) and not (<Tensor>result).scalar:
+                    return result
+                note_temporaries(args, holders)
+                return returned_to_user(result)
+            except Unholdable:
+                if self.twin is None or not called_by_user():
+                    raise
+        handover = import_module("ops._interop.handover")
+        return as_numbers(handover.hand_over(self, args, options or {}))
+
+    def __call__(self, /, *args, **options):
+        return self.run(args, options)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else PyMethod_New(self, instance)
+
+    # Other libraries' protocols are handed NumPy's function, and look it up under ours.
+    def __eq__(self, other):
+        return other is self or other is self.twin is not None
+
+    def __hash__(self):
+        return object.__hash__(self) if self.twin is None else hash(self.twin)
+
+    def __reduce__(self):
+        return self.__qualname__
+
+    def __repr__(self):
+        return f"<function {self.__module__}.{self.__qualname__}>"

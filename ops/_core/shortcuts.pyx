@@ -1,0 +1,107 @@
+"""Indexed reads and writes of a few elements, when nothing on their route could tell them apart
+from a plain memory access: no gradient, no user's key or kernel, and no other owner."""
+
+from cpython.object cimport PyObject
+from libc.string cimport memcpy
+
+from dispatch.data.dtypes cimport is_number, pack
+from dispatch.layout cimport same_layout, same_shape
+from dispatch.operators cimport Operator, roles
+from dispatch.kernels.races cimport is_being_written
+from dispatch.data.scalars cimport scalar_code, scalar_data
+from dispatch.state cimport BUILT_IN, CPU, Keys, routed
+from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
+from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
+from dispatch.tools.watch cimport watching
+
+from dispatch import get_op
+
+cdef enum:
+    SMALL = 512
+
+cdef Operator select
+
+
+def bind():
+    global select
+    select = get_op("ops::select")
+
+
+cdef inline PyObject* plain_base(Tensor tensor, Keys custom) except? NULL:
+    """The tensor's base, borrowed, if it is in host memory just as its layout says."""
+    cdef PyObject* base = <PyObject*>(tensor if tensor.parent is None else tensor.parent)
+    if (
+        watching or tensor.place is not cpu
+        or (<Tensor>base).parent is not None or tensor.link is not None
+        or (<Tensor>base).node is not None or (<Tensor>base).value.work is not None
+        or not same_layout((<Tensor>base).value.layout, (<Tensor>base).layout)
+        or routed(CPU) & (~<Keys>BUILT_IN | select.custom | custom)
+    ):
+        return NULL
+    return base
+
+
+cdef inline void copy_element(char* target, const char* source, Py_ssize_t itemsize) noexcept:
+    if itemsize == 8:
+        memcpy(target, source, 8)
+    else:
+        memcpy(target, source, itemsize)
+
+
+cdef const char* element_at(Tensor tensor, Py_ssize_t offset) except? NULL:
+    """The address of the element at `offset`, or NULL if the read must take the whole route."""
+    cdef PyObject* base = plain_base(tensor, roles.view_copy.custom)
+    return NULL if base == NULL else (<Tensor>base).value.data + tensor.offset + offset
+
+
+cdef Tensor scalar_at(const char* element, Layout layout):
+    cdef double held[2]
+    # Allocating can run a finalizer, which could free the memory.
+    copy_element(<char*>held, element, layout.itemsize)
+    cdef Value value = scalar_value(layout.code)
+    copy_element(value.data, <char*>held, layout.itemsize)
+    return wrap(value, layout, True)
+
+
+cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object source) except -1:
+    """Assign to the view with this layout and offset; False if that takes the whole route."""
+    cdef double element[2]
+    cdef Value value = None
+    if tensor.readonly or not 0 < layout.size <= SMALL:
+        return False
+    if isinstance(source, Tensor):
+        if (
+            (<Tensor>source).place is not cpu or (<Tensor>source).layout.code != layout.code
+            or needs_gradient(<Tensor>source) or (<Tensor>source).link is not None
+            or (<Tensor>source).layout.ndim and not same_shape((<Tensor>source).layout, layout)
+            or layout.ndim and ((<Tensor>source).parent is not None or layout.overlaps_itself())
+        ):
+            return False
+        value = current(<Tensor>source).value
+        if value.work is not None:
+            return False
+    elif layout.ndim:
+        return False
+    elif scalar_code(source) == layout.code:
+        copy_element(<char*>element, scalar_data(source), layout.itemsize)
+    elif is_number(source) or scalar_code(source) >= 0:
+        pack(source, layout.code, <char*>element)
+    else:
+        return False
+    cdef PyObject* base = plain_base(tensor, roles.copy.custom | roles.scatter.custom)
+    if base == NULL or is_being_written(base):
+        return False
+    if (<Tensor>base).first_view != NULL:
+        forget_views(<Tensor>base)
+    cdef PyObject* home = <PyObject*>(<Tensor>base).value
+    if references(home) > 1 or not is_alone(<Value>home):
+        return False
+    offset += tensor.offset
+    if layout.ndim:
+        cpu.copy(window(<Value>home, layout, offset), value)
+    else:
+        copy_element(
+            (<Value>home).data + offset, <char*>element if value is None else value.data,
+            layout.itemsize,
+        )
+    return True

@@ -1,0 +1,1 @@
+"""The border with NumPy and other libraries."""

@@ -1,0 +1,97 @@
+"""The one way to a NumPy function that has no operator. A result that could have carried a gradient
+is refused."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from dispatch.autograd.escapes import lost_gradient
+from dispatch.kernels.errstate import is_strict
+from ops._core.door import Door
+from ops._core.public import door
+from ops._interop.crossing import Crossing, mapped
+
+_WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
+
+
+def is_discrete(result: Any) -> bool:
+    if isinstance(result, numpy.ndarray | numpy.generic):
+        return result.dtype.kind in "biuSUT"
+    if isinstance(result, list | tuple):
+        return all(map(is_discrete, result))
+    return isinstance(result, _WITHOUT_GRADIENT)
+
+
+def _refuse(function: Callable[..., Any]) -> None:
+    name = getattr(function, "__name__", "this function")
+    raise lost_gradient(
+        f"{name}: runs in NumPy with these arguments, which would lose the gradient"
+    )
+
+
+def run_in_numpy(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    writes_first: bool = False,
+    *,
+    device: Any = None,
+    on_loss: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Call `function` on arrays. It writes to `out=`, and with `writes_first` to `args[0]`.
+
+    If a gradient would be lost, `on_loss` gets each tensor that has one. The default is to raise.
+    """
+    crossing = Crossing()
+    first = mapped(crossing.lower_written, tuple(args[:writes_first]))
+    rest = mapped(crossing.lower, tuple(args[writes_first:]))
+    options = {
+        name: mapped(crossing.lower_written if name == "out" else crossing.lower, item)
+        for name, item in options.items()
+    }
+
+    def check(outcome: Any) -> None:
+        outcome = mapped(lambda x: x if crossing.view_of_copy(x) is None else None, outcome)
+        for x in () if is_discrete(outcome) else crossing.differentiable:
+            on_loss(x) if on_loss else _refuse(function)
+
+    if crossing.differentiable and not is_discrete([first, options.get("out")]):
+        # Before anything is written.
+        check(0.0)
+    with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
+        result = function(*first, *rest, **options)
+    if crossing.differentiable:
+        check(result)
+    crossing.write_back()
+    crossing.device = device or crossing.device
+    return mapped(crossing.lift, result)
+
+
+def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
+    """NumPy's `function`, taking and giving tensors."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        if "device" in options and "device" in inspect.signature(function).parameters:
+            return run_in_numpy(function, args, options, device=options.pop("device"))
+        return run_in_numpy(function, args, options)
+
+    made = door(call, None, module, name, takes_any=True)
+    vars(made).update(__wrapped__=function, __doc__=function.__doc__)
+    return made
+
+
+def counterpart(module: Any, name: str, namespace: dict[str, Any]) -> Any:
+    """A module's `__getattr__`: the public attribute of one of NumPy's modules, kept for reuse."""
+    home = namespace["__name__"]
+    if name.startswith("_") or name not in dir(module):
+        # For a name that has been removed, NumPy's message says what to use instead.
+        advice = getattr(module, "__expired_attributes__", {}).get(name, "")
+        raise AttributeError(f"module {home!r} has no attribute {name!r}. {advice}".rstrip(". "))
+    found = getattr(module, name)
+    is_function = callable(found) and not isinstance(found, type)
+    return namespace.setdefault(name, fallback(found, home, name) if is_function else found)

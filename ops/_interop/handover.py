@@ -1,0 +1,121 @@
+"""A call with something that no tensor can stand for: strings, a masked array, a pandas Series.
+
+NumPy's twin gets the call, with arrays on the tensors' memory, and hands it on as it always does.
+An array cannot stand for a *live* tensor, one with a gradient or on another device. Beside such a
+tensor, an operand that NumPy would only read is read here, and one with rules of its own is given
+the tensor itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from typing import Any
+
+import numpy
+
+from dispatch.autograd import no_grad
+from dispatch.autograd.escapes import note_read
+from dispatch.tensor import freeze, refuse_subclass
+from ops._core.convert import as_tensor, has_gradient, held_tensor
+from ops._core.door import Door, is_foreign
+from ops._core.tensor import Tensor
+from ops._interop.crossing import mapped, peek
+from ops._interop.fallback import run_in_numpy
+
+
+def _leaves(args: tuple[Any, ...], options: dict[str, Any]) -> list[Any]:
+    leaves: list[Any] = []
+
+    def noted(item: Any) -> Any:
+        leaves.append(item)
+        return item
+
+    mapped(noted, (args, options))
+    return leaves
+
+
+def _is_live(item: Any) -> bool:
+    x = item if isinstance(item, Tensor) else held_tensor(item) if is_foreign(item) else None
+    return x is not None and (has_gradient(x) or x.device != "cpu")
+
+
+def _is_stranger(item: Any) -> bool:
+    return not isinstance(item, Tensor | numpy.ndarray)
+
+
+def _has_rules(item: Any, protocol: str) -> bool:
+    return _is_stranger(item) and hasattr(type(item), protocol)
+
+
+def defers(protocol: str, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether another library's array should be given the call, tensors and all."""
+    leaves = _leaves(args, options)
+    return any(
+        _has_rules(each, protocol) and not hasattr(each, "__cuda_array_interface__")
+        for each in leaves
+    ) and any(isinstance(each, Tensor) and _is_live(each) for each in leaves)
+
+
+def _protocol_of(twin: Any) -> str | None:
+    """The method by which an operand can take the call. A sign has none that NumPy looks for."""
+    if vars(operator).get(twin.__name__) is twin:
+        return None
+    is_ufunc = isinstance(getattr(twin, "__self__", twin), numpy.ufunc)
+    return "__array_ufunc__" if is_ufunc else "__array_function__"
+
+
+def _as_data(item: Any) -> Any:
+    if not is_foreign(item):
+        return item
+    refuse_subclass(item)
+    # It may be a copy, to which a write would be lost.
+    return freeze(as_tensor(item)[...])
+
+
+def _is_plain(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return all(map(_is_plain, result))
+    if isinstance(result, numpy.ndarray | numpy.generic):
+        return not is_foreign(result) and result.dtype.kind in "biufc"
+    return result is None or isinstance(result, int | float | complex | numpy.dtype)
+
+
+def _only_reads(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether NumPy takes the foreign operands for plain numbers. A trial on copies tells."""
+    assert door.twin is not None
+    foreign = [each for each in _leaves(args, options) if is_foreign(each)]
+    if any(isinstance(each, numpy.ndarray) for each in foreign):
+        return all(type(x) is numpy.ndarray and x.dtype.kind in "biufc" for x in foreign)
+    if all(hasattr(each, "__cuda_array_interface__") for each in foreign):
+        return bool(foreign)
+    protocol = _protocol_of(door.twin)
+    if protocol is None or any(_has_rules(each, protocol) for each in foreign):
+        return False
+
+    def copied(item: Any) -> Any:
+        item = peek(item) if isinstance(item, Tensor) else item
+        return item.copy() if isinstance(item, numpy.ndarray) else item
+
+    with contextlib.suppress(TypeError, ValueError), no_grad(), numpy.errstate(all="ignore"):
+        args, options = mapped(copied, (args, options))
+        return _is_plain(door.twin(*args, **options))
+    return False
+
+
+def hand_over(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    twin = door.twin
+    is_live = any(map(_is_live, _leaves(args, options)))
+    if twin is None or (is_live and _only_reads(door, args, options)):
+        args, options = mapped(_as_data, (args, options))
+        return door(*args, **options)
+    if is_live and (protocol := _protocol_of(twin)) is None:
+        # Python gives a sign to the right operand next.
+        if not door.writes_first and len(args) == 2 and _is_stranger(args[1]):
+            return NotImplemented
+    # Methods and converters hand nothing on, and would come back here.
+    elif is_live and (protocol == "__array_ufunc__" or hasattr(twin, "_implementation")):
+        assert protocol is not None
+        if defers(protocol, args, options):
+            return twin(*args, **options)
+    return run_in_numpy(twin, args, options, door.writes_first, on_loss=note_read)

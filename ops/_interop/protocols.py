@@ -1,0 +1,78 @@
+"""The protocols by which NumPy's own functions take tensors. Each finds what to call, or gives None
+for another library's turn. The tensor makes the call, so that it comes from the user's line."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy
+
+import ops
+from ops._core.door import Door
+from ops._core.public import public_ufunc
+from ops._core.tensor import Tensor
+from ops._interop.crossing import mapped, peek
+from ops._interop.fallback import fallback, run_in_numpy
+from ops._interop.foreign import fused, is_real_erf, is_scipys, scipy_is_strict
+from ops._interop.handover import defers
+
+_MODULES = {
+    "numpy": "ops",
+    "numpy.fft": "ops.fft",
+    "numpy.lib.stride_tricks": "ops.lib.stride_tricks",
+    "numpy.linalg": "ops.linalg",
+}
+_USUAL = frozenset({Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int})
+_ours: dict[Callable[..., Any], Door] = {}
+
+
+def _counterpart(function: Callable[..., Any]) -> Door | None:
+    """Our function of the same name in the same module."""
+    if function not in _ours:
+        home, name = getattr(function, "__module__", "numpy"), function.__name__
+        if home not in _MODULES or vars(importlib.import_module(home)).get(name) is not function:
+            return None
+        found = getattr(importlib.import_module(_MODULES[home]), name, None)
+        if not isinstance(found, Door):
+            return None
+        _ours[function] = found
+    return _ours[function]
+
+
+def for_ufunc(
+    ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Door | None:
+    is_usual = not options and _USUAL.issuperset(map(type, inputs))
+    if not is_usual and defers("__array_ufunc__", inputs, options):
+        return None
+    # NumPy passes these by position too.
+    for name in ("array", "indices"):
+        options.pop(name, None)
+    theirs = ufunc if method == "__call__" else getattr(ufunc, method)
+    if is_scipys(ufunc) and scipy_is_strict() and method != "at":
+        # A fused loop would run too late to raise.
+        theirs(*mapped(lambda x: peek(x) if isinstance(x, Tensor) else x, inputs))
+    if ours := ops.erf.function if is_real_erf(ufunc, inputs) else fused(ufunc):
+        door = public_ufunc(ours)
+        return door if method == "__call__" else getattr(door, method)
+    if method == "__call__" and (function := _counterpart(ufunc)):
+        if ufunc.nout == 1 and "out" in options:
+            (options["out"],) = options["out"]
+        return function
+    return Door(
+        lambda *args, **options: run_in_numpy(theirs, args, options, method == "at"),
+        takes_any=True,
+    )
+
+
+def for_function(
+    function: Callable[..., Any],
+    types: Collection[type],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Door | None:
+    if not _USUAL.issuperset(types) and defers("__array_function__", args, options):
+        return None
+    return _counterpart(function) or fallback(function, "ops", function.__name__)

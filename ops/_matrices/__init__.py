@@ -1,0 +1,1 @@
+"""Products and dense linear algebra, with their derivatives."""

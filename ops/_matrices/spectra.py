@@ -1,0 +1,268 @@
+"""The derivatives of eigenvalues, singular values and their vectors. ties.py judges the ties.
+
+A function of the values alone, such as `sum(w ** 2)`, has the gradient `v * weights @ v.T`, whose
+own derivative at a tie is the weights' derivative. To find that, the second backward takes the
+basis among the ties in which its direction is diagonal. The values' rule must then use the same
+basis, and gets it as the gradient of `link`, a result that exists only to carry it there.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy
+
+from dispatch import Operator
+from dispatch.autograd import is_grad_enabled
+from dispatch.autograd.node import cut
+from ops._core.convert import asarray
+from ops._core.library import define
+from ops._core.tensor import Tensor
+from ops._elementwise import chain, select_where
+from ops._matrices import ties
+from ops._matrices.lapack import adjoint, identity_like, refusing, slogdet, solve
+from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
+
+_SHAKY = "backward: second derivatives cannot be found reliably where values are this close"
+_THIRD = "backward: derivatives beyond the second cannot be found where values are equal"
+_TWICE = (
+    "backward: where values are equal, only one gradient of them can be differentiated at a time"
+)
+_FLAG = ((), bool)
+
+
+class Channels(NamedTuple):
+    """The results that carry messages between rules, and the messages that have arrived."""
+
+    link: Tensor | None
+    uses: Tensor | None
+    shifts: Tensor | None
+    counts: Tensor
+
+
+hermitian_ties = define(
+    "hermitian_ties(Tensor values, Tensor by_values, Tensor products, Tensor uses)"
+    " -> (Tensor, Tensor, Tensor)",
+    kernel=on_host(ties.hermitian_ties),
+    meta=lambda values, by_values, products, uses: [(products.shape, bool), products, _FLAG],
+)
+singular_ties = define(
+    "singular_ties(Tensor values, Tensor by_values, Tensor left, Tensor right, Tensor outside,"
+    " Tensor uses) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    kernel=on_host(ties.singular_ties),
+    meta=lambda values, by_values, left, right, outside, uses: [
+        *[(each.shape, bool) for each in (left, left, values)],
+        left,
+        _FLAG,
+    ],
+)
+general_ties = define(
+    "general_ties(Tensor values, Tensor by_values, Tensor vectors, Tensor by_vectors, Tensor uses)"
+    " -> (Tensor, Tensor, Tensor)",
+    kernel=on_host(ties.general_ties),
+    meta=lambda values, by_values, vectors, by_vectors, uses: [(vectors.shape, bool)] * 2 + [_FLAG],
+)
+bases_along = define(
+    "bases_along(Tensor step, Tensor values, Tensor weights, Tensor left, Tensor right,"
+    " bool is_singular) -> (Tensor, Tensor, Tensor)",
+    kernel=on_host(ties.bases_along),
+    meta=lambda step, values, weights, left, right, is_singular: [
+        (values.shape, numpy.intp),
+        (link_shape(step), left.dtype),
+        _FLAG,
+    ],
+)
+basis_free = define(
+    "basis_free(Tensor rest, Tensor whole, int count) -> Tensor",
+    kernel=on_host(ties.basis_free),
+    meta=lambda rest, whole, count: _FLAG,
+)
+
+
+def link_shape(a: Any) -> tuple[int, ...]:
+    """That of the left vectors above the right ones."""
+    return (*a.shape[:-2], sum(a.shape[-2:]), min(a.shape[-2:]))
+
+
+def count_of(place: int, like: Tensor) -> Tensor:
+    return asarray(numpy.eye(3)[place], like.real.dtype, device=like.device)
+
+
+def gaps_of(values: Tensor) -> Any:
+    return values[..., None, :] - values[..., None]
+
+
+def sums_of(values: Tensor) -> Any:
+    return values[..., None, :] + values[..., None]
+
+
+def _inverses(gaps: Tensor, is_free: Tensor) -> Any:
+    return 1 / select_where(is_free, math.inf, gaps)
+
+
+def _skew(x: Tensor) -> Any:
+    return 0.5 * (x - adjoint(x))
+
+
+def first_columns(basis: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Any]:
+    """Columns that only complete a basis follow the first ones, and pass their gradient to them."""
+    if basis.shape[-1] == count:
+        return basis, grad
+    first, rest = basis[..., :count], basis[..., count:]
+    if not count:
+        return first, grad[..., :0]
+    by_rest = select_where(basis_free(rest, grad, count), grad[..., count:], 0)
+    return first, grad[..., :count] - sandwiched(rest, adjoint(by_rest), first)
+
+
+def _by_weighted(
+    grad: Tensor,
+    weights: Tensor,
+    values: Tensor,
+    left: Tensor,
+    right: Tensor,
+    is_singular: bool,
+    needs: tuple[bool, ...],
+) -> Any:
+    given = map(cut, (grad, values, weights, left, right))
+    labels, shifts, has_ties = bases_along(*given, is_singular)
+    if needs[1] and not needs[5]:
+        grad = refusing(grad, has_ties, _SHAKY, 0)
+    turned = sandwiched(adjoint(left), grad, right)
+    slopes = chain(gaps_of(weights), _inverses(gaps_of(values), gaps_of(labels) == 0))
+    inner = chain(turned - _skew(turned), slopes)
+    if is_singular:
+        over_sums = _inverses(sums_of(values), sums_of(labels) == -2)
+        inner += _skew(turned) * sums_of(weights) * over_sums
+    by_a = chain_product(left, inner, "b")
+    if left.shape[-2] > left.shape[-1]:
+        outside = grad @ right - left @ turned
+        by_a += outside * (weights * _inverses(values, labels < 0))[..., None, :]
+    by_a = chain_product(by_a, adjoint(right), "a")
+    left, right = _shifted(left, right, shifts)
+    by_weights = chain(chain_product(grad, right, "a"), conjugated(left)).real.sum(-2)
+    if is_grad_enabled():
+        by_a, by_weights = (refusing(each, has_ties, _THIRD, 1) for each in (by_a, by_weights))
+    return by_a, by_weights, None, None, None, shifts, count_of(ties.CHOICES, values) * has_ties
+
+
+def _weighted(xp: Any, a: Any, weights: Any, values: Any, left: Any, right: Any, *_: Any) -> Any:
+    result = (left * weights[..., None, :]) @ right.conj().swapaxes(-1, -2)
+    return xp.where((weights != 0).any(-1)[..., None, None], result, 0)
+
+
+# The gradient for a square or tall `a`, given that of its values. The rule takes the factors for
+# functions of `a`, and so gives them no gradient of their own.
+weighted: Operator = define(
+    "weighted(Tensor a, Tensor weights, Tensor values, Tensor left, Tensor right, Tensor? link,"
+    " Tensor? uses, bool is_singular) -> Tensor",
+    kernel=_weighted,
+    meta=lambda a, weights, values, left, *_: (a.shape, left.dtype),
+    derivative=_by_weighted,
+)
+
+
+def _shifted(left: Tensor, right: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+    return left + shifts[..., : left.shape[-2], :], right + shifts[..., left.shape[-2] :, :]
+
+
+def by_values(
+    a: Tensor,
+    grad: Tensor,
+    factors: tuple[Tensor, Tensor, Tensor],
+    channels: Channels,
+    is_singular: bool,
+) -> Any:
+    """`factors` are the values and the left and right vectors of `a`, which is square or tall."""
+    values, left, right = factors
+    if channels.shifts is not None:
+        is_mixed = channels.counts[ties.CHOICES] > 1
+        left, right = _shifted(left, right, refusing(channels.shifts, is_mixed, _TWICE, 0))
+    return weighted(a, grad, values, left, right, channels.link, channels.uses, is_singular)
+
+
+def _drift(x: Tensor, is_kept: Tensor) -> Any:
+    """Zeros, with the derivative of the kept elements of `x`."""
+    return refusing(select_where(is_kept, x - cut(x), 0), is_kept, _THIRD, 2)
+
+
+def _apart_from_ties(values: Tensor, is_tied: Tensor) -> tuple[Tensor, Tensor]:
+    """Free vectors mix as the matrix moves, so tied values move as a block of a matrix does, which
+    `_drift` follows. Gives the values without that movement, and the elements of the blocks."""
+    is_member = is_tied.any(-1)
+    blocks = is_tied | (identity_like(is_tied) & is_member[..., None])
+    return select_where(is_member, cut(values), values), blocks
+
+
+def by_hermitian_vectors(
+    a: Tensor, values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
+) -> Any:
+    products = chain_product(adjoint(vectors), grads[1], "b")
+    is_free, limits, is_shaky = hermitian_ties(values, grads[0], products, uses)
+    if is_recorded := is_grad_enabled():
+        values, blocks = _apart_from_ties(values, is_free)
+    inverses = _inverses(gaps_of(values), is_free | identity_like(is_free))
+    inner = chain(_skew(products), inverses) + cut(limits)
+    if is_recorded:
+        drift = _drift(sandwiched(adjoint(vectors), a, vectors), blocks)
+        inner = inner - chain(2 * _skew(chain_product(inner, drift, "ab")), inverses)
+        inner = refusing(inner, is_shaky, _SHAKY, 1)
+    return sandwiched(vectors, inner, adjoint(vectors))
+
+
+def by_singular_vectors(
+    a: Tensor, factors: tuple[Tensor, Tensor, Tensor], grads: tuple[Tensor, ...], uses: Tensor
+) -> Any:
+    """For a square or tall `a`. The values come first, and the vectors have as many columns."""
+    (values, u, v), is_tall = factors, a.shape[-2] > a.shape[-1]
+    left, right = adjoint(u) @ grads[1], adjoint(v) @ grads[2]
+    outside = grads[1] - u @ left if is_tall else left[..., :0, :]
+    together, apart, is_loose, limits, is_shaky = singular_ties(
+        values, grads[0], left, right, outside, uses
+    )
+    on_diagonal = identity_like(left)
+    if is_recorded := is_grad_enabled():
+        is_tied = together | apart | (on_diagonal & is_loose[..., None])
+        values, blocks = _apart_from_ties(values, is_tied)
+    over_gaps = _inverses(gaps_of(values), together | on_diagonal)
+    over_sums = _inverses(sums_of(values), apart if a.dtype.kind == "c" else apart | on_diagonal)
+
+    def solved(left: Tensor, right: Tensor, outside: Tensor) -> tuple[Any, Any]:
+        """The gradient in the bases of the vectors, and its part outside the span of `u`."""
+        inner = _skew(left + right) * over_gaps + _skew(left - right) * over_sums
+        return inner, outside * _inverses(values, is_loose)[..., None, :] if is_tall else None
+
+    inner, outer = solved(left, right, outside)
+    if is_recorded:
+        moved = a @ v
+        drift = _drift(adjoint(u) @ moved, blocks)
+        left, right = left - inner @ adjoint(drift), right + adjoint(drift) @ inner
+        if is_tall:
+            escape = _drift(moved - u @ (adjoint(u) @ moved), is_loose[..., None, :])
+            right = right + adjoint(escape) @ outer
+            outside = outside - outer @ adjoint(drift) + escape @ adjoint(inner)
+        inner, outer = solved(left, right, outside)
+    inner = inner + cut(limits)
+    result = (u @ inner + outer if is_tall else u @ inner) @ adjoint(v)
+    return refusing(result, is_shaky, _SHAKY, 1) if is_recorded else result
+
+
+def by_general_spectrum(
+    values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
+) -> Any:
+    # LAPACK gives each vector a length of one, and makes its largest element real.
+    along = (conjugated(vectors) * grads[1]).sum(-2, keepdims=True)
+    by_vectors = grads[1] - vectors * along.real
+    is_free, is_real, is_shaky = general_ties(values, grads[0], vectors, by_vectors, uses)
+    if vectors.dtype.kind == "c":
+        by_vectors = by_vectors - 1j * along.imag * _inverses(vectors.real, ~is_real)
+    on_diagonal = identity_like(vectors)
+    inverses = _inverses(conjugated(gaps_of(values)), is_free | on_diagonal)
+    turns = adjoint(vectors) @ by_vectors
+    inner = select_where(on_diagonal, grads[0][..., None], turns * inverses)
+    # Only a matrix that nothing depends on can have come this far with dependent vectors.
+    is_used = (inner != 0).any((-2, -1), keepdims=True)
+    is_stuck = ~is_used & (slogdet(cut(vectors))[0] == 0)[..., None, None]
+    result = solve(select_where(is_stuck, on_diagonal, adjoint(vectors)), inner @ adjoint(vectors))
+    return refusing(result, is_shaky, _SHAKY, 1) if is_grad_enabled() else result

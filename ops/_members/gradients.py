@@ -1,0 +1,100 @@
+"""A tensor's methods for automatic differentiation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dispatch import autograd
+from dispatch.autograd.functional import Retainer
+from dispatch.autograd.junctions import junction_edge
+from dispatch.autograd.node import (
+    cut,
+    edge_of,
+    gradient_holder,
+    hooks_of,
+    make_leaf,
+    stop_being_leaf,
+)
+from dispatch.tensor import freeze, is_scalar
+from ops._core.convert import as_tensor, cast
+from ops._core.tensor import Tensor, extend
+
+
+def _get_grad(x: Tensor) -> Tensor | None:
+    grad: Tensor | None = gradient_holder(x).value
+    return grad
+
+
+def _set_grad(x: Tensor, grad: Any) -> None:
+    if grad is not None:
+        grad = cast(as_tensor(grad, x), x.dtype)
+        if (grad.shape, grad.device) != (x.shape, x.device):
+            raise ValueError(
+                f"grad: expected shape {x.shape} on {x.device}, got {grad.shape} on {grad.device}"
+            )
+    gradient_holder(x).value = grad
+
+
+def _is_leaf(x: Tensor) -> bool:
+    edge = edge_of(x)
+    return edge is None or edge.node.is_leaf
+
+
+def detach(x: Tensor) -> Tensor:
+    """A read-only snapshot with no gradient."""
+    return freeze(cut(x), is_scalar(x))
+
+
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Make this tensor a leaf, or stop it being one."""
+    if bool(requires_grad) == x.requires_grad:
+        return x
+    if x.base is not None or not _is_leaf(x):
+        raise RuntimeError(
+            "requires_grad can be changed only on a base with no history; use "
+            "ops.asarray(x, requires_grad=True) or x.detach()"
+        )
+    return make_leaf(x) if requires_grad else stop_being_leaf(x)
+
+
+class HookHandle:
+    def __init__(self, hooks: list[Any], entry: Any) -> None:
+        self._hooks, self._entry = hooks, entry
+
+    def remove(self) -> None:
+        self._hooks[:] = [each for each in self._hooks if each is not self._entry]
+
+
+def _hooks_of(caller: str, x: Tensor) -> tuple[list[Any], int]:
+    edge = junction_edge(x)
+    if edge is None:
+        raise RuntimeError(f"{caller}: this tensor does not require a gradient")
+    return hooks_of(edge.node), edge.output
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Call `hook` with the gradient of the tensor's present value. It may return a replacement."""
+    if not callable(hook):
+        raise TypeError(f"register_hook: expected a function, got {hook!r}")
+    hooks, output = _hooks_of("register_hook", x)
+    entry = (output, hook)
+    hooks.append(entry)
+    # What is retained is the gradient after every hook.
+    hooks.sort(key=lambda each: isinstance(each[1], Retainer))
+    return HookHandle(hooks, entry)
+
+
+def retain_grad(x: Tensor) -> None:
+    """Have `backward` add the gradient of the tensor's present value to `.grad`, as for a leaf."""
+    if x.requires_grad and _is_leaf(x):
+        return
+    hooks, output = _hooks_of("retain_grad", x)
+    if not any(isinstance(hook, Retainer) and hook.tensor() is x for _, hook in hooks):
+        hooks.append((output, Retainer(x)))
+
+
+extend("grad", property(_get_grad, _set_grad, doc="What `backward` has added up for this leaf."))
+extend("is_leaf", property(_is_leaf))
+for _method in (autograd.backward, detach, requires_grad_, register_hook, retain_grad):
+    extend(_method.__name__, _method)

@@ -1,0 +1,1 @@
+"""NumPy's functions that are written in other operators, and so need no rules."""

@@ -1,0 +1,178 @@
+"""Questions about tensors and dtypes that read no values, and the array API's inspection."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from dispatch.data.sharing import can_lend
+from dispatch.storage import get_device
+from dispatch.tensor import is_scalar, region_of, value_of
+from ops._core.convert import asarray, is_only_fortran
+from ops._core.door import is_foreign
+from ops._core.tensor import Tensor
+from ops._members.flat import flatiter
+
+__all__ = [
+    "__array_api_version__", "__array_namespace_info__", "can_cast", "common_type", "finfo",
+    "flatiter", "iinfo", "iscomplexobj", "isfortran", "isrealobj", "isscalar", "may_share_memory",
+    "ndarray", "ndim", "result_type", "shape", "shares_memory", "size",
+]  # fmt: skip
+
+__array_api_version__ = "2025.12"
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
+
+
+class _ArrayType(type):
+    def __instancecheck__(cls, item: Any) -> bool:
+        return not is_scalar(item) if isinstance(item, Tensor) else isinstance(item, numpy.ndarray)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return other is cls or issubclass(other, Tensor | numpy.ndarray)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(object if name.startswith("_") else Tensor, name)
+
+
+class ndarray(metaclass=_ArrayType):
+    """Makes an uninitialised tensor. Its instances are arrays, and tensors that are not scalars."""
+
+    def __new__(
+        cls,
+        shape: Any,
+        dtype: Any = float,
+        buffer: Any = None,
+        offset: int = 0,
+        strides: Any = None,
+        order: Any = None,
+    ) -> Any:
+        if isinstance(buffer, Tensor):
+            buffer = memoryview(buffer)
+        array = numpy.ndarray(shape, dtype, buffer, offset, strides, order)
+        return array if is_foreign(array) else asarray(array)
+
+    def __class_getitem__(cls, parameters: Any) -> type:
+        return cls
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("ops.ndarray cannot be subclassed; hold a tensor in an attribute")
+
+
+def _stand_in(item: Any) -> Any:
+    if type(item) in (list, tuple) and {Tensor, list, tuple}.intersection(map(type, item)):
+        return [_stand_in(each) for each in item]
+    if not isinstance(item, Tensor):
+        return item
+    return numpy.ndarray(item.shape, item.dtype, bytes(16), strides=(0,) * item.ndim)
+
+
+def _without_values(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **options: Any) -> Any:
+        return function(*map(_stand_in, args), **{key: _stand_in(x) for key, x in options.items()})
+
+    call.__module__ = "ops"
+    return call
+
+
+can_cast = _without_values(numpy.can_cast)
+common_type = _without_values(numpy.common_type)
+iscomplexobj = _without_values(numpy.iscomplexobj)
+isrealobj = _without_values(numpy.isrealobj)
+result_type = _without_values(numpy.result_type)
+_size_along = _without_values(numpy.size)
+
+
+def shape(a: Any) -> tuple[int, ...]:
+    return a.shape if isinstance(a, Tensor) else numpy.shape(_stand_in(a))
+
+
+def size(a: Any, axis: Any = None) -> Any:
+    return a.size if axis is None and isinstance(a, Tensor) else _size_along(a, axis)
+
+
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+def isscalar(element: Any) -> bool:
+    return is_scalar(element) if isinstance(element, Tensor) else numpy.isscalar(element)
+
+
+def isfortran(a: Any) -> bool:
+    return is_only_fortran(a) if isinstance(a, Tensor) else numpy.isfortran(a)
+
+
+def finfo(dtype: Any) -> Any:
+    return numpy.finfo(dtype.dtype if isinstance(dtype, Tensor) else dtype)
+
+
+def iinfo(int_type: Any) -> Any:
+    return numpy.iinfo(int_type.dtype if isinstance(int_type, Tensor) else int_type)
+
+
+class _Footprint:
+    """Where a tensor's elements lie, as an array that must never be read. Memory that is not shared
+    with others gets a made-up address, which is the same for a base and its views."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.base = x if x.base is None else x.base
+        value = value_of(self.base)
+        self.is_shared = value.is_shared
+        start = (value.address if self.is_shared else 4096) + region_of(x).offset
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": x.shape,
+            "strides": x.strides,
+            "typestr": x.dtype.str,
+            "data": (start, True),
+        }
+
+
+def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: int) -> bool:
+    places = [_Footprint(each) if isinstance(each, Tensor) else each for each in (a, b)]
+    private = [each.base for each in places if isinstance(each, _Footprint) and not each.is_shared]
+    if private and (len(private) == 1 or private[0] is not private[1]):
+        return False
+    return test(*map(numpy.asarray, places), max_work)
+
+
+def shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
+    return _overlap(numpy.shares_memory, a, b, max_work)
+
+
+def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
+    """A read-only copy counts: libraries ask this to learn if they may write to what they got."""
+    x, array = (a, b) if isinstance(a, Tensor) else (b, a)
+    is_pair = isinstance(x, Tensor) and isinstance(array, numpy.ndarray)
+    if is_pair and not array.flags.writeable and not can_lend(x) and array.shape == x.shape:
+        return True
+    return _overlap(numpy.may_share_memory, a, b, max_work)
+
+
+class __array_namespace_info__:
+    """The array API's inspection of this namespace."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+
+    def default_device(self) -> str:
+        return "cpu"
+
+    def devices(self) -> tuple[str, ...]:
+        """The devices that hold values. "meta" is not one."""
+        try:
+            return "cpu", get_device("cuda").name
+        except (ValueError, RuntimeError, ImportError):
+            return ("cpu",)
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
+        get_device(device)
+        return dict(numpy.__array_namespace_info__().default_dtypes())
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
+        get_device(device)
+        return dict(numpy.__array_namespace_info__().dtypes(kind=kind))

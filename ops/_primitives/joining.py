@@ -1,0 +1,157 @@
+"""Concatenation and stacking."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy
+from numpy.lib.array_utils import normalize_axis_index
+
+from dispatch import Layout
+from dispatch.rules.expression import NUMBERS
+from ops._core.convert import as_dtype, as_tensor, cast
+from ops._core.library import define
+from ops._core.tensor import Tensor
+from ops._primitives.creation import laid_out
+from ops._ufunc import check_cast, deliver, writable
+
+__all__ = ["concat", "concatenate", "stack"]
+
+_ONLY_TENSORS = frozenset({Tensor})
+
+
+def _joined_order(pieces: Sequence[Tensor]) -> list[int] | None:
+    """NumPy's choice: an axis moves outward only if every piece that spans both axes agrees."""
+    layouts = [piece.layout for piece in pieces]
+    if any(layout.contiguous and 1 not in layout.shape and layout.size for layout in layouts):
+        return None
+    order: list[int] = []
+    for axis in range(layouts[0].ndim):
+        place = axis
+        for probe in reversed(range(axis)):
+            votes = [
+                abs(layout.strides[axis]) > abs(layout.strides[order[probe]])
+                for layout in layouts
+                if 1 not in (layout.shape[axis], layout.shape[order[probe]])
+            ]
+            if not all(votes):
+                break
+            place = probe if votes else place
+        order.insert(place, axis)
+    return order
+
+
+def _joined_layout(pieces: Sequence[Tensor], axis: int) -> Layout:
+    if not pieces:
+        raise ValueError("need at least one array to concatenate")
+    shapes = [piece.shape for piece in pieces]
+    first = shapes[0]
+    if not 0 <= axis < len(first):
+        raise ValueError(f"axis {axis} is out of bounds for shape {first}")
+    for shape in shapes:
+        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (
+            first[:axis],
+            first[axis + 1 :],
+        ):
+            raise ValueError(f"shapes must match except on axis {axis}, got {first} and {shape}")
+    joined = (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
+    dtype = numpy.result_type(*{piece.dtype for piece in pieces})
+    return Layout(joined, dtype, order=_joined_order(pieces))
+
+
+def _parted(grad: Tensor, pieces_layout: Sequence[Layout], axis: int) -> list[Tensor]:
+    cuts = accumulate((layout.shape[axis] for layout in pieces_layout), initial=0)
+    return [grad[(*[slice(None)] * axis, slice(*span))] for span in pairwise(cuts)]
+
+
+join = define(
+    "concatenate(Tensor[] pieces, int axis) -> Tensor",
+    role="concatenate",
+    kernel=lambda xp, pieces, axis: xp.concatenate(pieces, axis),
+    meta=_joined_layout,
+    derivative={"pieces": _parted},
+)
+
+
+def as_tensors(arrays: Any) -> list[Tensor]:
+    """The items of a sequence as tensors, with lists and numbers on the device of the others."""
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError(f"expected a sequence of arrays, got a {type(arrays).__name__}")
+    tensors = list(arrays)
+    if _ONLY_TENSORS.issuperset(map(type, tensors)):
+        return tensors
+    like = next((each for each in tensors if isinstance(each, Tensor)), None)
+    return [as_tensor(each, like) for each in tensors]
+
+
+def _weak_dtype(given: Any, pieces: list[Tensor]) -> Any:
+    """The common dtype, if it must be fixed since some pieces were Python numbers."""
+    items = [x if type(x) in NUMBERS else each.dtype for x, each in zip(given, pieces, strict=True)]
+    return numpy.result_type(*items) if any(type(item) in NUMBERS for item in items) else None
+
+
+def _written_in_turn(out: Tensor, pieces: list[Tensor], result: Tensor, axis: int) -> bool:
+    """If `out` overlaps a piece, does as NumPy does: later pieces see the earlier ones' writes."""
+    from ops._numpy.inspection import may_share_memory
+
+    if out.shape != result.shape or not any(may_share_memory(out, each) for each in pieces[1:]):
+        return False
+    for part, piece in zip(
+        _parted(out, [each.layout for each in pieces], axis), pieces, strict=True
+    ):
+        part[...] = piece
+    return True
+
+
+def concatenate(
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    pieces = as_tensors(arrays)
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("concatenate: takes out or dtype, not both")
+        dtype = writable("concatenate", out, *pieces).dtype
+    if axis is None:
+        if dtype is None and (weak := _weak_dtype(arrays, pieces)) is not None:
+            pieces = [cast(piece, weak) for piece in pieces]
+        pieces, axis = [piece.ravel() for piece in pieces], 0
+    if not pieces or not pieces[0].ndim:
+        raise ValueError("concatenate: needs at least one array, of at least one dimension")
+    axis, given = normalize_axis_index(axis, pieces[0].ndim, "concatenate"), pieces
+    if dtype is None and casting != "same_kind":
+        dtype = numpy.result_type(*{piece.dtype for piece in pieces})
+    if dtype is not None:
+        dtype = as_dtype(dtype)
+        for piece in pieces:
+            check_cast("concatenate", piece.dtype, dtype, casting)
+        pieces = [cast(piece, dtype) for piece in pieces]
+    result = join(tuple(pieces), axis)
+    if dtype is not None and out is None:
+        # The order follows the pieces as they were given.
+        result = laid_out(result, Layout(result.shape, dtype, order=_joined_order(given)))
+    if out is None or not _written_in_turn(writable("concatenate", out), given, result, axis):
+        return deliver("concatenate", result, out)
+    return out
+
+
+concat = concatenate
+
+
+def stack(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    pieces = as_tensors(arrays)
+    shapes = {piece.shape for piece in pieces}
+    if len(shapes) != 1:
+        raise ValueError(f"stack: needs one or more arrays of the same shape, got {sorted(shapes)}")
+    axis = normalize_axis_index(axis, pieces[0].ndim + 1, "stack")
+    key = (*[slice(None)] * axis, None)
+    return concatenate([piece[key] for piece in pieces], axis, out, dtype=dtype, casting=casting)
