@@ -85,6 +85,9 @@ def _tensors_in(args: tuple[Any, ...]) -> Iterator[Tensor]:
 class Tracer:
     """One run of one function. A subclass says what `give_up` and writes to inputs mean."""
 
+    # Whether `give_up` is an error, as there is no plain function to fall back on.
+    needs_graph = True
+
     def __init__(self, arguments: Arguments) -> None:
         self.graph = Graph()
         self.inputs: list[Input] = []

@@ -38,6 +38,9 @@ def writable(name: str, out: Any, *sources: Any) -> Tensor:
     """The tensor to write through for `out`, which may be a NumPy array."""
     if isinstance(out, Tensor):
         return out
+    if isinstance(out, numpy.number | numpy.bool):
+        # The write itself refuses, after the checks that NumPy makes first.
+        return as_tensor(out)
     if not isinstance(out, numpy.ndarray):
         raise TypeError(f"{name}: out must be a tensor or an array, got a {type(out).__name__}")
     if any(map(has_gradient, sources)):

@@ -22,6 +22,8 @@ _SMALL_BYTES = 1 << 20
 
 
 class JitTracer(Tracer):
+    needs_graph = False
+
     def __init__(self, arguments: Arguments) -> None:
         self.reason: str | None = None
         self.states: dict[Input, Any] = {}

@@ -16,7 +16,7 @@ from dispatch.operators cimport Operator, blame, roles, unobserved
 from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
 from dispatch.data.sharing cimport can_lend, lend, read_only_copy
 from dispatch.state cimport routed
-from dispatch.storage cimport Value, cpu, ready
+from dispatch.storage cimport Value, cpu, meta, ready
 from dispatch.tensor cimport Tensor as Base
 from dispatch.tensor cimport (
     current,
@@ -510,7 +510,7 @@ cdef class Tensor(Base):
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         global failed_export
-        if self.place is not cpu:
+        if self.place is not cpu and self.place is not meta:
             raise BufferError(f"a tensor on {self.place.name} has no memory on the host")
         if not flags & PyBUF_FORMAT and users_action().endswith("asarray"):
             raise BufferError("torch.asarray would read raw bytes; use torch.as_tensor")

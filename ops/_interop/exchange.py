@@ -12,7 +12,7 @@ from dispatch import Layout
 from dispatch.autograd.escapes import refuse_in_transform
 from dispatch.data.sharing import can_lend, lend, read_only_copy
 from dispatch.storage import get_device
-from dispatch.tensor import device_of, is_readonly, make_view, refuse_subclass
+from dispatch.tensor import device_of, is_readonly, make_view, read, refuse_subclass
 from ops._core.convert import array, asarray, has_gradient
 from ops._core.public import returning_numbers
 from ops._core.tensor import Tensor, exported
@@ -153,8 +153,7 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
         for place, item in enumerate(islice(iter, None if count < 0 else count)):
             if has_gradient(item):
                 differentiable[place] = item
-                item = item.detach()
-            yield item
+            yield read(item) if isinstance(item, Tensor) else item
 
     keeps_gradient = numpy.dtype(dtype).base.kind in "fc"
     items = detached() if keeps_gradient else iter

@@ -98,8 +98,9 @@ def with_gradient(
 ) -> Tensor:
     """A method in the dtype of `x`, with the bits of NumPy's loop, which may round otherwise."""
     is_inexact = x.dtype.kind in "fc"
-    if is_inexact and (x.device != "cpu" or watcher() is not None):
-        # Neither another device nor a trace can wait for NumPy.
+    tracer = watcher()
+    if is_inexact and (x.device != "cpu" or (tracer is not None and tracer.needs_graph)):
+        # Neither another device nor a captured graph can wait for NumPy.
         return _FOLDS[method](ufunc, x, *args, **options)
     with no_grad():
         value = as_tensor(ufunc.in_numpy(method, x, *args, dtype=x.dtype, **options))

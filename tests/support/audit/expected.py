@@ -31,7 +31,7 @@ WITHOUT_GRADIENT = [
     Entry(".*", "'ndarray'", _LOST),
     # The bounds decide the length.
     Entry("arange|mgrid", "", _LOST),
-    Entry("ndarray.(byteswap|setfield)|modf|frexp|unique_values", "", _LOST),
+    Entry("ndarray.(byteswap|setfield|tobytes)|modf|frexp|unique_values", "", _LOST),
     Entry("divmod|matmul|matvec|vecmat|vecdot", "signature=|axes=", _LOST),
     Entry("logical_or.accumulate", "output", _LOST),
     Entry("pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", _LOST),
@@ -46,6 +46,7 @@ WITHOUT_GRADIENT = [
 REFUSED = [
     Entry(".*as_strided", "", "outside its base"),
     Entry("ndarray.resize", "fortran|rolled", "in place"),
+    Entry("ndarray.setflags", "", "always aligned"),
     Entry("matvec|nanquantile", "deep", "dimensions"),
     # NumPy gives something for these only because it does not look.
     Entry("indices|tile", "-1", "negative"),
