@@ -155,10 +155,6 @@ cdef class Operator:
         keys &= keys_below[slot] | AUTOGRAD & ~waiting
         return (<Kernel>self.table[slot]).call(self, keys, args)
 
-    def __reduce__(self):
-        from dispatch.registry import get_op
-        return get_op, (self.name,)
-
     def __repr__(self):
         return f"<operator {self.name}>"
 

@@ -5,6 +5,7 @@ A key's entry is the newest kernel registered for it, else the key's newest fall
 
 from __future__ import annotations
 
+import copyreg
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,6 +52,10 @@ def get_op(name: str) -> Operator:
         close = difflib.get_close_matches(str(name), _operators, n=3, cutoff=0.75)
         hint = f"; did you mean {', '.join(close)}?" if close else ""
         raise LookupError(f"no operator is named {name!r}{hint}") from None
+
+
+# An operator is pickled and copied as its name.
+copyreg.pickle(Operator, lambda op: (get_op, (op.name,)))
 
 
 def as_operator(op: object) -> Operator:

@@ -7,6 +7,8 @@ from libc.stdint cimport uint64_t
 
 from contextvars import ContextVar
 
+from dispatch.tools.decorating import guarded
+
 cdef extern from "Python.h":
     int PyContextVar_Get(object variable, PyObject* default, PyObject** value) except -1
     object PyContextVar_Set(object variable, object value)
@@ -143,8 +145,7 @@ cdef class Guard:
         return restore_guard, (self.adds, self.removes, self.lifts)
 
     def __call__(self, function):
-        from dispatch.tools.decorating import guarded
-        return guarded(self, function)
+        return guarded(self, function, Resumption)
 
 
 # For each slot, how many live guards name it.
@@ -210,21 +211,29 @@ def allow(*keys):
     return make_guard(0, 0, bits_of(keys))
 
 
-def resume(list guards):
-    """Enter a suspended frame's guards, and return the state for `suspend` to go back to."""
-    cdef State outer = local(), state = outer
-    for guard in guards:
-        state = pushed(state, guard)
-    PyContextVar_Set(variable, state)
-    return outer
+@cython.final
+cdef class Resumption:
+    """The guards of a generator or coroutine. Each step of it is a `with` block on this, which
+    keeps those of the frame's own blocks that are open when it suspends."""
 
+    cdef list guards
+    cdef State outer
 
-def suspend(State outer not None):
-    """Go back to `outer`, and return the guards that were entered since."""
-    cdef State state = local()
-    guards = []
-    while state is not outer and state.outer is not None:
-        guards.append(state.guard)
-        state = state.outer
-    PyContextVar_Set(variable, outer)
-    return guards[::-1]
+    def __init__(self, Guard guard not None):
+        self.guards = [guard]
+
+    def __enter__(self):
+        cdef State state = local()
+        self.outer = state
+        for guard in self.guards:
+            state = pushed(state, guard)
+        PyContextVar_Set(variable, state)
+
+    def __exit__(self, kind, error, traceback, /):
+        cdef State state = local()
+        entered = []
+        while state is not self.outer and state.outer is not None:
+            entered.append(state.guard)
+            state = state.outer
+        PyContextVar_Set(variable, self.outer)
+        self.guards, self.outer = entered[::-1], None

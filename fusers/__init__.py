@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from dispatch import DispatchKey, Library
-from dispatch.tools.lazy import on_first_use
-from fusers import interface, threadpools  # noqa: F401 (interface registers the devices)
+from dispatch.storage import register_device
+from dispatch.tools.lazy import LazyModule, on_first_use
+from fusers import interface, threadpools
 from fusers.common.deferring.scheduler import evaluate
 from fusers.common.key import Fusion
 from fusers.control import (
@@ -47,5 +48,9 @@ __all__ = [
     "wait_for_compiles",
 ]
 
+_cuda = LazyModule("fusers.cuda")
+register_device("cuda", lambda name: _cuda.open_device(name))
+interface.register_fuser("cuda", _cuda)
+interface.register_fuser("cpu", LazyModule("fusers.cpu"))
 Library("fusers").fallback(DispatchKey.Fusion, Fusion())
 threadpools.announce()

@@ -1,21 +1,26 @@
 """Hands out the fusion handle of each device."""
 
+from __future__ import annotations
+
 import functools
-import importlib
+from typing import TYPE_CHECKING
 
-from dispatch.storage import register_device
-from fusers.common.handle import Fuser
+if TYPE_CHECKING:
+    from dispatch.tools.lazy import LazyModule
+    from fusers.common.handle import Fuser
 
-# A device's package is imported when it is first needed, and provides `make_fuser(device)`.
-_PACKAGES = {"cpu": "fusers.cpu", "cuda": "fusers.cuda"}
+_packages: dict[str, LazyModule] = {}
 
-register_device("cuda", lambda name: importlib.import_module(_PACKAGES["cuda"]).open_device(name))
+
+def register_fuser(kind: str, package: LazyModule) -> None:
+    """`package.make_fuser(device)` is called when a device of this kind first needs its fuser."""
+    _packages[kind] = package
 
 
 @functools.cache
 def get_fuser(device: str) -> Fuser:
-    package = _PACKAGES.get(device.partition(":")[0])
+    package = _packages.get(device.partition(":")[0])
     if package is None:
         raise ValueError(f"there is no fuser for the device {device!r}")
-    fuser: Fuser = importlib.import_module(package).make_fuser(device)
+    fuser: Fuser = package.make_fuser(device)
     return fuser

@@ -4,7 +4,6 @@ In its array API mode, SciPy looks here first. Otherwise it would compute on a s
 gradient would be lost with no error.
 """
 
-import importlib
 import inspect
 from typing import Any
 
@@ -16,7 +15,9 @@ _LEFT_TO_SCIPY = ("rel_entr",)
 
 def __getattr__(name: str) -> Any:
     if not name.startswith("_") and name not in _LEFT_TO_SCIPY:
-        found = inspect.unwrap(getattr(importlib.import_module("scipy.special"), name))
+        import scipy.special
+
+        found = inspect.unwrap(getattr(scipy.special, name))
         if isinstance(found, numpy.ufunc):
             return found
     raise AttributeError(f"module 'ops.special' has no attribute {name!r}")

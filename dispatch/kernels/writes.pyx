@@ -8,6 +8,7 @@ from dispatch.tensor cimport forget_views, needs_gradient
 
 import numpy
 
+from dispatch.autograd.escapes import lost_gradient
 from dispatch.schemas.keeping import tensors_in
 
 
@@ -111,8 +112,6 @@ cdef int check_private(Tensor target) except -1:
     while target.parent is not None:
         target = target.parent
     if target.layout.code >= FLOAT16 and is_shared(target.value):
-        from dispatch.autograd.escapes import lost_gradient
-
         raise lost_gradient(
             "writing to memory that is shared with an array would lose the gradient; write to a "
             "tensor of its own, as from ops.array(x) or ops.zeros"

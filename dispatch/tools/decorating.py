@@ -4,22 +4,21 @@ import functools
 import inspect
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import AbstractContextManager
 from typing import Any
 
-from dispatch import state
+Block = AbstractContextManager[Any]
 
 
-def _drive(guards: list[state.Guard], frame: Any) -> Generator[Any, Any, Any]:
-    """Step `frame` under `guards`, which keeps the blocks that are open when it suspends."""
+def _drive(guards: Block, frame: Any) -> Generator[Any, Any, Any]:
+    """Step `frame` under `guards`."""
     step, message = frame.send, None
     while True:
-        outer = state.resume(guards)
         try:
-            yielded = step(message)
+            with guards:
+                yielded = step(message)
         except StopIteration as stop:
             return stop.value
-        finally:
-            guards[:] = state.suspend(outer)
         try:
             step, message = frame.send, (yield yielded)
         except BaseException as error:
@@ -27,11 +26,14 @@ def _drive(guards: list[state.Guard], frame: Any) -> Generator[Any, Any, Any]:
 
 
 @types.coroutine
-def _await(guards: list[state.Guard], awaitable: Any) -> Generator[Any, Any, Any]:
+def _await(guards: Block, awaitable: Any) -> Generator[Any, Any, Any]:
     return (yield from _drive(guards, awaitable))
 
 
-def guarded(guard: state.Guard, function: Callable[..., Any]) -> Callable[..., Any]:
+def guarded(
+    guard: Block, function: Callable[..., Any], resumption: Callable[[Block], Block]
+) -> Callable[..., Any]:
+    """`resumption(guard)` makes the block that one frame enters for each of its steps."""
     if not callable(function) or inspect.isclass(function):
         raise TypeError(f"a guard decorates a function, got {function!r}")
 
@@ -40,13 +42,13 @@ def guarded(guard: state.Guard, function: Callable[..., Any]) -> Callable[..., A
             return function(*args, **kwargs)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from _drive([guard], function(*args, **kwargs)))
+        return (yield from _drive(resumption(guard), function(*args, **kwargs)))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return await _await([guard], function(*args, **kwargs))
+        return await _await(resumption(guard), function(*args, **kwargs))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        guards, frame = [guard], function(*args, **kwargs)
+        guards, frame = resumption(guard), function(*args, **kwargs)
         step = frame.asend(None)
         while True:
             try:

@@ -1,8 +1,28 @@
-"""Public names whose modules load on first use, which keeps `import ops` quick."""
+"""The one way to import a module of keyfuse's late, which keeps `import ops` quick.
+
+A late import is still an import: it may go only down the layers.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+
+
+class LazyModule:
+    """Stands for a module, and imports it when one of its names is first used."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self) -> Any:
+        """The module itself."""
+        return import_module(self.__name__)
+
+    def __getattr__(self, name: str) -> Any:
+        # Tools that look an object over, such as `inspect.unwrap`, must not set off the import.
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(self(), name))
 
 
 def on_first_use(

@@ -6,7 +6,6 @@ CuPy's own compiler is not used, because it flushes denormal numbers to zero.
 from __future__ import annotations
 
 import functools
-import importlib
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,8 @@ def _headers() -> dict[bytes, bytes]:
 @functools.cache
 def _nvrtc() -> tuple[Any, tuple[int, ...]]:
     try:
-        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+        from cuda.bindings import nvrtc
+
         return nvrtc, tuple(nvrtc.nvrtcVersion()[1:])
     except (ImportError, RuntimeError, OSError) as error:
         raise RuntimeError(

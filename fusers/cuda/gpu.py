@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import re
 import threading
 from collections.abc import Callable, Sequence
@@ -27,7 +26,7 @@ _OUT_OF_MEMORY = re.compile(
 def load_cupy() -> tuple[Any, int]:
     """CuPy and the number of GPUs, or an error that says what is missing."""
     try:
-        cupy = importlib.import_module("cupy")
+        import cupy
     except ImportError as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         cause = "is not installed" if missing else f"fails to load ({error})"

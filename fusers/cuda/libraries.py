@@ -6,7 +6,6 @@ Each takes the device and then its operator's arguments.
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,8 +43,10 @@ def _lapack(name: str, device: CudaDevice, matrices: Sequence[Any], *options: An
         device.release(copied(device.view(a), layout))
         for a, layout in zip(matrices, layouts, strict=True)
     ]
+    import cupyx
+
     try:
-        with importlib.import_module("cupyx").errstate(linalg="raise"):
+        with cupyx.errstate(linalg="raise"):
             results = getattr(device.cupy.linalg, name)(*operands, *options)
     except numpy.linalg.LinAlgError as error:
         raise numpy.linalg.LinAlgError(_FAILURES.get(name, "did not converge")) from error
