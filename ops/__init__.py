@@ -49,7 +49,6 @@ from ops import _elementwise, _pickling  # noqa: F401
 from ops._core import convert as _convert
 from ops._core import public as _public
 from ops._core.convert import *
-from ops._core.tensor import Tensor
 from ops._elementwise import *
 from ops._matrices import decompositions as _decompositions  # noqa: F401
 from ops._matrices import products as _products
@@ -72,6 +71,7 @@ from ops._primitives.indexing import *
 from ops._primitives.joining import *
 from ops._primitives.reductions import *
 from ops._primitives.views import *
+from ops._tensor import Tensor
 
 __all__ = [
     "Tensor", "bool", "bool_", "complex64", "complex128", "dtype", "e", "enable_grad", "float16",

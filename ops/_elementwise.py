@@ -16,8 +16,8 @@ from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
 from ops._core.convert import as_tensor, cast
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._primitives import special
+from ops._tensor import Tensor
 from ops._ufunc import Ufunc, cast_operand, ufunc
 
 _CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip

@@ -14,8 +14,8 @@ from dispatch.data.sharing import can_lend, is_holdable, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read
 from dispatch.tools.callers import users_frame
 from ops._core.convert import asarray, copy, is_only_fortran
-from ops._core.tensor import Tensor, extend
 from ops._primitives.creation import empty
+from ops._tensor import Tensor, extend
 
 FORMAT = 1
 # A true value of `is_leaf`, for a tensor that is a leaf only since it was pickled.

@@ -29,7 +29,7 @@ from ops._core.convert import (
     unboxed,
 )
 from ops._core.library import define
-from ops._core.tensor import FastCall, Tensor
+from ops._tensor import FastCall, Tensor
 
 UFUNCS: dict[str, Ufunc] = {}
 

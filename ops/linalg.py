@@ -14,7 +14,6 @@ from numpy.linalg import LinAlgError
 
 from ops._core.convert import as_tensor, cast, copy, has_gradient
 from ops._core.public import publish
-from ops._core.tensor import Tensor
 from ops._elementwise import absolute, copysign
 from ops._interop.fallback import counterpart, run_in_numpy
 from ops._matrices import contractions, decompositions, diagonals, eigen, lapack
@@ -28,6 +27,7 @@ from ops._primitives import views
 from ops._primitives.creation import empty_like
 from ops._primitives.joining import as_tensors
 from ops._primitives.views import matrix_transpose
+from ops._tensor import Tensor
 
 __all__ = [
     "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",

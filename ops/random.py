@@ -21,11 +21,11 @@ from ops._core import quick
 from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
 from ops._core.door import is_foreign
 from ops._core.public import returning_numbers
-from ops._core.tensor import Tensor
 from ops._numpy.selection import along, take
 from ops._primitives.creation import as_shape, laid_out
 from ops._primitives.routines import draw
 from ops._primitives.views import ravel
+from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 _Source = numpy.random.Generator | numpy.random.RandomState

@@ -29,7 +29,7 @@ def imported(source):
     [
         "import ops",
         "import numpy, ops._views as views",
-        "    from ops._core.tensor cimport Tensor",
+        "    from ops._tensor cimport Tensor",
         "cimport ops._core.geometry",
         "front = importlib.import_module('ops._primitives.views')",
     ],

@@ -27,7 +27,7 @@ from dispatch.tensor import (
 )
 from ops._core import quick
 from ops._core.library import define, library
-from ops._core.tensor import Tensor
+from ops._tensor import Tensor
 
 __all__ = ["array", "asarray", "astype", "copy"]
 

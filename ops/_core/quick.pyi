@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatch import Layout, Operator
-from ops._core.tensor import Tensor
+from ops._tensor import Tensor
 
 def bind() -> None: ...
 def is_unobserved(op: Operator) -> bool: ...

@@ -15,7 +15,7 @@ from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar, make_view, read
 from ops._core.convert import asarray, has_gradient
 from ops._core.door import is_foreign
-from ops._core.tensor import Tensor
+from ops._tensor import Tensor
 
 Array = numpy.ndarray[Any, Any]
 _PLAIN = frozenset({*NUMBERS, str, type(None)})

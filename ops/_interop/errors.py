@@ -17,8 +17,8 @@ from dispatch.autograd import no_grad
 from dispatch.kernels.errstate import report
 from dispatch.tools.watch import watcher
 from ops._core.door import Door
-from ops._core.tensor import Tensor
 from ops._interop.crossing import mapped, peek
+from ops._tensor import Tensor
 
 _FLAGS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 _MESSAGE = re.compile(f"({'|'.join(_FLAGS)}) encountered in (.*)")

@@ -15,10 +15,10 @@ from dispatch.storage import get_device
 from dispatch.tensor import device_of, is_readonly, make_view, read, refuse_subclass
 from ops._core.convert import array, asarray, has_gradient
 from ops._core.public import returning_numbers
-from ops._core.tensor import Tensor, exported
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import with_rank
 from ops._primitives.joining import stack
+from ops._tensor import Tensor, exported
 
 __all__ = [
     "asanyarray", "ascontiguousarray", "asfortranarray", "from_dlpack", "frombuffer", "fromiter",

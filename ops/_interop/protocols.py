@@ -12,11 +12,11 @@ import numpy
 import ops
 from ops._core.door import Door
 from ops._core.public import public_ufunc
-from ops._core.tensor import Tensor
 from ops._interop.crossing import mapped, peek
 from ops._interop.fallback import fallback, run_in_numpy
 from ops._interop.foreign import fused, is_real_erf, is_scipys, scipy_is_strict
 from ops._interop.handover import defers
+from ops._tensor import Tensor
 
 _MODULES = {
     "numpy": "ops",

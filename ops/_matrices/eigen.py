@@ -15,7 +15,6 @@ from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
 from ops._core.convert import has_gradient
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._elementwise import isfinite, select_where
 from ops._matrices import spectra, ties
 from ops._matrices.lapack import (
@@ -29,6 +28,7 @@ from ops._matrices.lapack import (
 from ops._matrices.products import on_host
 from ops._matrices.spectra import Channels, first_columns
 from ops._primitives.creation import arange, zeros
+from ops._tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
 

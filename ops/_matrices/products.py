@@ -22,11 +22,11 @@ from dispatch.tools.watch import watcher
 from functionalize.handles import is_stock
 from ops._core.convert import ARRAYS, cast, convert, is_fortran, new_layout
 from ops._core.library import define, library
-from ops._core.tensor import Tensor
 from ops._elementwise import chain, chain_both, conjugate, multiply
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.joining import as_tensors
 from ops._primitives.views import broadcast_to, matrix_transpose, moveaxis, reshape
+from ops._tensor import Tensor
 from ops._ufunc import deliver
 
 __all__ = ["dot", "matmul"]

@@ -17,13 +17,13 @@ from dispatch.tools.callers import note_array_library
 from dispatch.tools.watch import watcher
 from ops._core.convert import is_fortran, is_in_shared_memory
 from ops._core.public import door
-from ops._core.tensor import Tensor
 from ops._interop import exchange
 from ops._interop.fallback import run_in_numpy
 from ops._members.flat import flatiter
 from ops._numpy.inspection import API_VERSIONS
 from ops._numpy.selection import put
 from ops._primitives.creation import as_shape
+from ops._tensor import Tensor
 
 
 class Flags:

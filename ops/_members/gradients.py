@@ -18,7 +18,7 @@ from dispatch.autograd.node import (
 )
 from dispatch.tensor import freeze, is_scalar
 from ops._core.convert import as_tensor, cast
-from ops._core.tensor import Tensor, extend
+from ops._tensor import Tensor, extend
 
 
 def _get_grad(x: Tensor) -> Tensor | None:

@@ -10,15 +10,14 @@ import numpy
 from dispatch import get_op
 from dispatch.data.dtypes import Unholdable
 from dispatch.tensor import is_scalar, read
-from ops import _elementwise
+from ops import _elementwise, _tensor
 from ops._core import convert, quick
-from ops._core import tensor as _tensor
 from ops._core.public import door
 from ops._core.shape import Shape
-from ops._core.tensor import Tensor, extend
 from ops._matrices import products
 from ops._primitives import creation, indexing, reductions, views
 from ops._primitives.regions import copy_
+from ops._tensor import Tensor, extend
 from ops._ufunc import UFUNCS, Ufunc
 
 

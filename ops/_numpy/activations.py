@@ -9,10 +9,10 @@ from dispatch.autograd import no_grad
 from dispatch.rules.expression import inexact_dtype
 from ops._core.convert import cast
 from ops._core.library import define, library
-from ops._core.tensor import Tensor
 from ops._elementwise import exp, log, sigmoid
 from ops._primitives.reductions import max, sum
 from ops._primitives.views import split
+from ops._tensor import Tensor
 
 __all__ = ["glu", "log_softmax", "softmax"]
 

@@ -13,7 +13,6 @@ from dispatch.autograd import no_grad
 from dispatch.rules.expression import NUMBERS
 from ops._core.convert import as_tensor, cast, has_gradient, unboxed
 from ops._core.library import named
-from ops._core.tensor import Tensor
 from ops._elementwise import select_where
 from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import conjugated
@@ -24,6 +23,7 @@ from ops._primitives.creation import full, zeros_like
 from ops._primitives.joining import as_tensors, concatenate
 from ops._primitives.reductions import total_dtype
 from ops._primitives.views import broadcast_to, ravel
+from ops._tensor import Tensor
 from ops._ufunc import cast_operand, deliver, laid_out_like, single, with_value
 
 __all__ = [

@@ -13,8 +13,8 @@ from dispatch.storage import get_device
 from dispatch.tensor import is_scalar, region_of, value_of
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
-from ops._core.tensor import Tensor
 from ops._members.flat import flatiter
+from ops._tensor import Tensor
 
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "can_cast", "common_type", "finfo",

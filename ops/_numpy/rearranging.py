@@ -20,7 +20,6 @@ from ops._core.convert import (
     is_only_fortran,
     new_layout,
 )
-from ops._core.tensor import Tensor
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.padding import pad
 from ops._numpy.selection import along, take
@@ -36,6 +35,7 @@ from ops._primitives.views import (
     swapaxes,
     with_axis,
 )
+from ops._tensor import Tensor
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays",

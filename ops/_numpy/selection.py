@@ -12,12 +12,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar
 from ops._core.convert import ARRAYS, as_tensor, asarray, cast, copy, unboxed
-from ops._core.tensor import Tensor
 from ops._elementwise import clip, select_where
 from ops._primitives.creation import arange, in_c_order, zeros_like
 from ops._primitives.indexing import assignable, nonzero
 from ops._primitives.joining import as_tensors, stack
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape, with_axis
+from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = [

@@ -28,7 +28,7 @@ from ops._core.convert import (
     new_layout,
 )
 from ops._core.library import define, named
-from ops._core.tensor import Tensor
+from ops._tensor import Tensor
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "ones", "ones_like", "zeros",

@@ -14,7 +14,6 @@ from dispatch.kernels.backends import ArrayKernel
 from dispatch.storage import allocate, copy_pieces, get_device
 from dispatch.tensor import device_of, is_readonly, wrap
 from ops._core.library import library
-from ops._core.tensor import Tensor, extend
 from ops._matrices import (
     decompositions,  # noqa: F401
     lapack,  # noqa: F401
@@ -28,6 +27,7 @@ from ops._primitives import (
     routines,  # noqa: F401
 )
 from ops._primitives.joining import join
+from ops._tensor import Tensor, extend
 
 _CHECKED = {
     "routines": (

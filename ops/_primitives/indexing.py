@@ -20,7 +20,6 @@ from ops._core.convert import (
 from ops._core.door import is_foreign
 from ops._core.keys import as_index
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._elementwise import select_where
 from ops._primitives.creation import arange, zeros
 from ops._primitives.index_kernels import Index, axes_used, find_last_writes, take, take_meta
@@ -35,6 +34,7 @@ from ops._primitives.regions import (
     view_copy,
 )
 from ops._primitives.views import broadcast_to
+from ops._tensor import Tensor
 
 __all__ = ["nonzero"]
 

@@ -13,8 +13,8 @@ from dispatch import Layout
 from dispatch.rules.expression import NUMBERS
 from ops._core.convert import as_dtype, as_tensor, cast
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._primitives.creation import laid_out
+from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["concat", "concatenate", "stack"]

@@ -14,7 +14,6 @@ from dispatch import Layout, Operator
 from dispatch.data.dtypes import DTYPES
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._elementwise import (
     add,
     logical_and,
@@ -30,6 +29,7 @@ from ops._primitives.creation import zeros
 from ops._primitives.factors import to_factors
 from ops._primitives.host import uncopied
 from ops._primitives.views import broadcast_to, ravel, reshape
+from ops._tensor import Tensor
 from ops._ufunc import as_mask, cast_operand, check_cast, deliver, laid_out_like, single
 
 __all__ = [

@@ -17,11 +17,11 @@ from dispatch.operators import ROLES
 from dispatch.tensor import device_of, from_number, make_view
 from ops._core.convert import asarray, convert
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._primitives.creation import filled
 from ops._primitives.index_kernels import put, put_meta
 from ops._primitives.joining import join
 from ops._primitives.views import imag, real, reshape, strided
+from ops._tensor import Tensor
 
 copy_ = define("copy_(Tensor(a!) x, Tensor source) -> Tensor(a!)", role="copy")
 index_put_ = define(

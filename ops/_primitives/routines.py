@@ -9,7 +9,6 @@ import numpy
 from dispatch import Layout, Operator
 from ops._core.convert import cast
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._elementwise import chain, clip, isfinite, select_where
 from ops._matrices.products import conjugated
 from ops._primitives.creation import zeros
@@ -17,6 +16,7 @@ from ops._primitives.factors import to_running_factors
 from ops._primitives.host import uncopied
 from ops._primitives.indexing import update_at
 from ops._primitives.views import flip
+from ops._tensor import Tensor
 
 
 def _along(x: Tensor, axis: int, dtype: Any = None) -> Any:

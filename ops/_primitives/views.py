@@ -15,8 +15,8 @@ from dispatch.tensor import freeze, is_scalar
 from ops._core import geometry
 from ops._core.convert import as_dtype, as_tensor, convert, copy, is_only_fortran
 from ops._core.library import define
-from ops._core.tensor import Tensor
 from ops._primitives.creation import as_shape, zeros_like
+from ops._tensor import Tensor
 
 __all__ = [
     "array_split", "as_strided", "broadcast_to", "diagonal", "expand_dims", "flip", "imag",

@@ -32,7 +32,7 @@ from dispatch.tools.watch cimport watching
 from ops._core.door cimport Door
 from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
-from ops._core.shortcuts cimport element_at, scalar_at, write_small
+from ops._members.shortcuts cimport element_at, scalar_at, write_small
 
 import operator
 import sys
@@ -46,7 +46,7 @@ from dispatch import get_op
 from dispatch.autograd.escapes import note_conversion, note_read
 from dispatch.tools.callers import calling_module
 from dispatch.tools.instructions import users_action
-from ops._core import shortcuts
+from ops._members import shortcuts
 from ops._core.public import method
 
 cdef enum:
