@@ -68,7 +68,7 @@ cdef void blame(object error, str name)
 
 
 cdef inline bint unobserved(Operator op, Keys keys) noexcept:
-    """Whether only stock kernels lie on this route, so that a shortcut cannot be seen."""
+    """For a kernel: whether only stock kernels lie on the rest of its route."""
     return keys <= BUILT_IN and not keys & op.custom
 
 

@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout, Region
-from dispatch.state cimport AUTOGRAD, Keys
+from dispatch.state cimport AUTOGRAD, BUILT_IN, Keys, routed
 from dispatch.storage cimport Device, Value
 
 
@@ -17,6 +17,9 @@ cdef class Lineage:
 cdef class Tensor:
     cdef readonly Layout layout
     cdef Device place
+    # The keys that it brings to each call: its device's, and any from `carrying`. Autograd is not
+    # kept here, since it follows from `node`, which a view finds only when it is read.
+    cdef Keys key_set
     # None in a view that has not been read since its base was last written.
     cdef Value value
     # The place in the backward graph: output `output` of `node`.
@@ -94,4 +97,14 @@ cdef inline bint needs_gradient(Tensor tensor) noexcept:
 
 
 cdef inline Keys keys_of(Tensor tensor) noexcept:
-    return tensor.place.key | (AUTOGRAD if needs_gradient(tensor) else 0)
+    return tensor.key_set | (AUTOGRAD if needs_gradient(tensor) else 0)
+
+
+cdef inline bint may_shortcut(Keys carried, Keys handled, Keys custom) except -1:
+    """The one test for doing an operator's work without calling it.
+
+    `carried` are the operands' keys, and `handled` those of them that the shortcut can stand in
+    for, so a key that it has not heard of turns it off. So does a user's key on the route, or one
+    of `custom`: the keys at which the skipped operators have a user's kernel.
+    """
+    return not carried & ~handled and not routed(carried) & (~<Keys>BUILT_IN | custom)

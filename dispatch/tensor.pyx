@@ -11,7 +11,7 @@ from cpython.object cimport PyObject
 
 from dispatch.data.dtypes cimport FLOAT16, dtypes, pack
 from dispatch.layout cimport MAX_RANK, make_region, same_layout, scalar_layouts
-from dispatch.state cimport AUTOGRAD, is_excluded
+from dispatch.state cimport AUTOGRAD, bits_of, is_excluded
 from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready
 from dispatch.tools.watch cimport notice, stamp, watching
 
@@ -106,6 +106,7 @@ cpdef Tensor wrap(Value value, Layout layout=None, bint scalar=False):
     cdef Tensor tensor = factory()
     tensor.value = value
     tensor.place = value.device
+    tensor.key_set = value.device.key
     tensor.layout = value.layout.compact() if layout is None else layout
     tensor.scalar = tensor.readonly = scalar
     if watching:
@@ -120,9 +121,17 @@ cpdef Tensor snapshot(Tensor tensor):
     cdef Layout layout = tensor.layout.compact()
     cdef Tensor result = wrap(copied(value, layout) if is_shared(value) else value, layout)
     result.value.tag = value.tag
+    result.key_set = tensor.key_set
     result.node = tensor.node
     result.output = tensor.output
     notice("copied", result, None)
+    return result
+
+
+def carrying(Tensor tensor not None, *keys):
+    """A snapshot that brings `keys` to every call on it, or on a view or snapshot of it."""
+    cdef Tensor result = snapshot(tensor)
+    result.key_set |= bits_of(keys)
     return result
 
 
@@ -181,6 +190,7 @@ cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset):
     cdef Tensor view = factory()
     view.layout = layout
     view.place = tensor.place
+    view.key_set = tensor.key_set
     view.parent = base_of(tensor)
     view.offset = tensor.offset + offset if layout.size else 0
     view.readonly = tensor.readonly
@@ -198,6 +208,7 @@ cdef Tensor twin_view(Tensor view):
     """Another handle on a view, with the value that it has now."""
     cdef Tensor twin = factory()
     twin.layout, twin.place, twin.readonly = view.layout, view.place, view.readonly
+    twin.key_set = view.key_set
     twin.parent, twin.offset, twin.link = view.parent, view.offset, view.link
     twin.follows_gradient = view.follows_gradient
     twin.link_needs_gradient = view.link_needs_gradient

@@ -14,10 +14,10 @@ from dispatch import Layout
 from dispatch.operators import Operator
 from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
 from ops._core.library import define
 from ops._primitives import special
-from ops._tensor import Tensor
 from ops._ufunc import Ufunc, cast_operand, ufunc
 
 _CLIP: numpy.ufunc = vars(numpy)["_core"].umath.clip
@@ -141,7 +141,7 @@ INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
 def _is_one_for_all(y: Any, x: Tensor) -> bool:
-    is_float = type(y) in (Tensor, numpy.ndarray) and y.dtype.char in "efd"
+    is_float = (isinstance(y, Tensor) or type(y) is numpy.ndarray) and y.dtype.char in "efd"
     return is_float and (not y.ndim or y.size == 1 < x.size)
 
 
@@ -182,7 +182,9 @@ class _Power(Ufunc):
             return square(x, **options)
         if type(y) is float and y == 0.5 and x.dtype.char == "e":
             return sqrt(x, **options)
-        if is_scalar(x) and (is_scalar(y) if type(y) is Tensor else isinstance(y, numpy.generic)):
+        if is_scalar(x) and (
+            is_scalar(y) if isinstance(y, Tensor) else isinstance(y, numpy.generic)
+        ):
             # Between scalars, NumPy never takes a root.
             return super().__call__(x, y, **options)
         return self(x, y, **options)

@@ -13,9 +13,9 @@ from dispatch.data.scalars import as_numbers
 from dispatch.data.sharing import can_lend, is_holdable, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read
 from dispatch.tools.callers import users_frame
+from ops._core.base import Tensor
 from ops._core.convert import asarray, copy, is_only_fortran
 from ops._primitives.creation import empty
-from ops._tensor import Tensor, extend
 
 FORMAT = 1
 # A true value of `is_leaf`, for a tensor that is a leaf only since it was pickled.
@@ -57,27 +57,22 @@ def _values(x: Tensor) -> Any:
     return numpy.array(read(x), order=order)
 
 
-def _reduce(x: Tensor) -> tuple[Any, ...]:
+def reduce(x: Tensor) -> tuple[Any, ...]:
     # What another process makes of it may come back in any form.
     note_read(x, "read" if _is_between_processes() else "pickle")
     is_leaf = x.requires_grad and (x.is_leaf or _HAD_HISTORY)
     return restore, (FORMAT, _values(x), x.device, is_scalar(x), is_leaf, x.grad)
 
 
-def _copy(x: Tensor) -> Tensor:
+def shallow_copy(x: Tensor) -> Tensor:
     """A leaf gives a new leaf. Any other tensor's copy passes its gradient back to it."""
     if x.requires_grad and x.is_leaf:
         return asarray(x, requires_grad=True)
     return x if is_scalar(x) else copy(x)
 
 
-def _deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
-    result = memo[id(x)] = _copy(x)
+def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
+    result = memo[id(x)] = shallow_copy(x)
     if x.requires_grad and x.is_leaf:
         result.grad = deepcopy(x.grad, memo)
     return result
-
-
-extend("__reduce__", _reduce)
-extend("__copy__", _copy)
-extend("__deepcopy__", _deep_copy)

@@ -1,53 +1,63 @@
-"""`ops.Tensor`: Python's operators, indexing and conversions, on the per-call path.
-
-Its other methods are ordinary functions, attached by `extend`.
-"""
+"""`ops.Tensor`, whole. It lies above the functions that are its methods."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.object cimport Py_EQ, Py_NE
-from cpython.type cimport PyType_Modified
 
-from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
+from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
 from dispatch.kernels.errstate cimport is_strict
 from dispatch.layout cimport Layout
-from dispatch.operators cimport Operator, blame, roles, unobserved
-from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
-from dispatch.data.sharing cimport can_lend, lend, read_only_copy
-from dispatch.state cimport routed
+from dispatch.operators cimport Operator, blame, roles
+from dispatch.state cimport AUTOGRAD, CPU
 from dispatch.storage cimport Value, cpu, meta, ready
 from dispatch.tensor cimport Tensor as Base
 from dispatch.tensor cimport (
     current,
     from_number,
     keys_of,
-    make_view,
+    may_shortcut,
     needs_gradient,
     read,
     set_factory,
     snapshot,
 )
+from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.tools.watch cimport watching
 from ops._core.door cimport Door
+from ops._core.exporting cimport exported
 from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
-from ops._members.shortcuts cimport element_at, scalar_at, write_small
+from ops._members.shortcuts cimport element_at, scalar_at, view_of, write_small
 
 import operator
-import sys
 from functools import partial
-from importlib import import_module
 from types import FunctionType
 
 import numpy
 
-from dispatch import get_op
-from dispatch.autograd.escapes import note_conversion, note_read
-from dispatch.tools.callers import calling_module
+from dispatch import autograd, get_op
+from dispatch.autograd.escapes import note_conversion
 from dispatch.tools.instructions import users_action
-from ops._members import shortcuts
+from dispatch.tools.lazy import LazyModule
+from ops import _elementwise, _pickling
+from ops._core import convert
 from ops._core.public import method
+from ops._core.shape import Shape
+from ops._matrices import products
+from ops._members import gradients, methods
+from ops._members.methods import in_place
+from ops._primitives import creation, indexing, reductions, views
+
+cdef object attributes = LazyModule("ops._members.attributes")
+cdef object calculus = LazyModule("ops._numpy.calculus")
+cdef object diagonals = LazyModule("ops._matrices.diagonals")
+cdef object exchange = LazyModule("ops._interop.exchange")
+cdef object numerics = LazyModule("ops._numpy.numerics")
+cdef object ordering = LazyModule("ops._numpy.ordering")
+cdef object protocols = LazyModule("ops._interop.protocols")
+cdef object rearranging = LazyModule("ops._numpy.rearranging")
+cdef object selection = LazyModule("ops._numpy.selection")
 
 cdef enum:
     # How many references a temporary argument has once NumPy has handed its call over.
@@ -65,8 +75,30 @@ cdef extern from "Python.h":
     """
     int fill_view(object array, Py_buffer* view, int flags) except -1
 
-    ctypedef struct TypeWithDict "PyTypeObject":
-        void* tp_dict
+
+@cython.final
+cdef class Later:
+    """A method or a property whose module loads when it is first used."""
+
+    cdef object module, member
+    cdef str source, name
+
+    def __init__(self, module, str source, str name=None):
+        self.module, self.source, self.name = module, source, name or source
+
+    cdef object loaded(self):
+        if self.member is None:
+            found = getattr(self.module, self.source)
+            self.member = method(found, self.name) if isinstance(found, FunctionType) else found
+        return self.member
+
+    def __get__(self, tensor, owner):
+        return self.loaded().__get__(tensor, owner)
+
+    def __set__(self, tensor, value):
+        if not isinstance(self.loaded(), property):
+            raise AttributeError(f"a tensor's attribute {self.name!r} is read-only")
+        self.member.__set__(tensor, value)
 
 
 @cython.final
@@ -75,9 +107,9 @@ cdef class Arithmetic:
 
     cdef Door pure, in_place
 
-    def __init__(self, str sign, pure, in_place):
+    def __init__(self, str sign, pure, writing):
         self.pure = Door(pure, getattr(operator, f"__{sign}__"))
-        self.in_place = Door(in_place, getattr(operator, f"__i{sign}__"), writes_first=True)
+        self.in_place = Door(writing, getattr(operator, f"__i{sign}__"), writes_first=True)
 
     cdef object apply(self, object left, object right, object other):
         if self.pure.op is not None and is_usual(other):
@@ -93,20 +125,6 @@ cdef class Arithmetic:
         return (self.pure if target.scalar else self.in_place).run((target, other), None)
 
 
-cdef Arithmetic add, subtract, multiply, divide, floor_divide, remainder, power, matmul
-cdef Arithmetic bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-cdef Door negative, positive, absolute, invert, general_power, both_parts
-cdef Operator select, gather
-cdef dict inexact_powers
-cdef list comparisons = [None] * 6
-cdef object slow, protocols = None
-# The last tensor and row that were read by an integer. See `refuse_swap`.
-cdef void* last_read = NULL
-cdef object last_row = None
-# The tensor whose export has just failed, and why.
-cdef tuple failed_export = None
-
-
 cdef Arithmetic arithmetic(str sign, str name):
     return Arithmetic(sign, get_op(f"ops::{name}"), get_op(f"ops::{name}_"))
 
@@ -115,34 +133,37 @@ cdef Door sign_door(str sign, str name):
     return Door(get_op(f"ops::{name}"), getattr(operator, sign))
 
 
-def bind(slow_paths):
-    """Look up the operators, once they are defined. `slow_paths` has the rest, in Python."""
-    global add, subtract, multiply, divide, floor_divide, remainder, power, matmul
-    global bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift
-    global negative, positive, absolute, invert, general_power, both_parts
-    global select, gather, slow, inexact_powers
-    slow, inexact_powers = slow_paths, slow_paths.inexact_powers
-    add, subtract = arithmetic("add", "add"), arithmetic("sub", "subtract")
-    multiply, divide = arithmetic("mul", "multiply"), arithmetic("truediv", "divide")
-    floor_divide, remainder = arithmetic("floordiv", "floor_divide"), arithmetic("mod", "remainder")
-    bitwise_and, bitwise_or = arithmetic("and", "bitwise_and"), arithmetic("or", "bitwise_or")
-    bitwise_xor = arithmetic("xor", "bitwise_xor")
-    left_shift = arithmetic("lshift", "left_shift")
-    right_shift = arithmetic("rshift", "right_shift")
-    power = Arithmetic("pow", slow.power, slow.power_in_place)
-    matmul = Arithmetic("matmul", slow.matmul, slow.matmul_in_place)
-    negative, positive = sign_door("neg", "negative"), sign_door("pos", "positive")
-    absolute, invert = sign_door("abs", "absolute"), sign_door("invert", "invert")
-    general_power, both_parts = sign_door("pow", "power"), Door(slow.both_parts, divmod)
-    comparisons[:] = [
-        sign_door(sign, name)
-        for sign, name in zip(
-            "lt le eq ne gt ge".split(),
-            "less less_equal equal not_equal greater greater_equal".split(),
-        )
-    ]
-    select, gather = get_op("ops::select"), get_op("ops::index")
-    shortcuts.bind()
+cdef Arithmetic add = arithmetic("add", "add")
+cdef Arithmetic subtract = arithmetic("sub", "subtract")
+cdef Arithmetic multiply = arithmetic("mul", "multiply")
+cdef Arithmetic divide = arithmetic("truediv", "divide")
+cdef Arithmetic floor_divide = arithmetic("floordiv", "floor_divide")
+cdef Arithmetic remainder = arithmetic("mod", "remainder")
+cdef Arithmetic bitwise_and = arithmetic("and", "bitwise_and")
+cdef Arithmetic bitwise_or = arithmetic("or", "bitwise_or")
+cdef Arithmetic bitwise_xor = arithmetic("xor", "bitwise_xor")
+cdef Arithmetic left_shift = arithmetic("lshift", "left_shift")
+cdef Arithmetic right_shift = arithmetic("rshift", "right_shift")
+cdef Arithmetic power = Arithmetic("pow", _elementwise.power.as_operator, methods.power_in_place)
+cdef Arithmetic matmul = Arithmetic("matmul", products.matmul, methods.matmul_in_place)
+cdef Door negative = sign_door("neg", "negative"), positive = sign_door("pos", "positive")
+cdef Door absolute = sign_door("abs", "absolute"), invert = sign_door("invert", "invert")
+cdef Door general_power = sign_door("pow", "power")
+cdef Door both_parts = Door(methods.quotient_and_remainder, divmod)
+# In the order in which Python numbers its comparisons.
+cdef list comparisons = [
+    sign_door("lt", "less"), sign_door("le", "less_equal"),
+    sign_door("eq", "equal"), sign_door("ne", "not_equal"),
+    sign_door("gt", "greater"), sign_door("ge", "greater_equal"),
+]
+cdef dict inexact_powers = {y: each.op for y, each in _elementwise.INEXACT_POWERS.items()}
+cdef Operator gather = indexing.gather
+
+# The last tensor and row that were read by an integer. See `refuse_swap`.
+cdef void* last_read = NULL
+cdef object last_row = None
+# The tensor whose export has just failed, and why.
+cdef tuple failed_export = None
 
 
 cdef inline bint is_usual(object other) except -1:
@@ -155,33 +176,6 @@ cdef inline bint is_operand(object other) except -1:
     if isinstance(other, Base) or is_number(other) or scalar_code(other) >= 0:
         return True
     return getattr(type(other), "__array_ufunc__", True) is not None
-
-
-cdef object protocol(str name):
-    global protocols
-    if protocols is None:
-        protocols = import_module("ops._interop.protocols")
-    return getattr(protocols, name)
-
-
-cdef bint pandas_wants_copy() except -1:
-    """From version 3, a Series or an Index copies an array, but keeps what it makes of anything
-    else. So it is given the copy that it would have made."""
-    if not str(calling_module()).startswith("pandas.core."):
-        return False
-    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
-
-
-cpdef object exported(Base tensor):
-    """The tensor as NumPy gets it: its own memory if that can be lent, else a read-only copy."""
-    cdef bint is_for_table = pandas_wants_copy()
-    if tensor.place is cpu and can_lend(tensor) and not is_for_table:
-        return lend(tensor)
-    if needs_gradient(tensor):
-        note_read(tensor)
-    if is_for_table:
-        return numpy.array(read(tensor))
-    return read_only_copy(tensor) if tensor.place is cpu else read(tensor)
 
 
 cdef int refuse_swap(Base tensor, object key, Base row) except -1:
@@ -199,19 +193,11 @@ cdef int refuse_swap(Base tensor, object key, Base row) except -1:
     return 0
 
 
-cdef Base view_of(Base tensor, object key, Layout layout, Py_ssize_t offset):
-    if unobserved(select, routed(keys_of(tensor))):
-        return make_view(tensor, layout, offset)
-    return select.call((tensor, key))
-
-
 cdef object number_in(Base tensor):
-    if watching:
+    if watching or not may_shortcut(keys_of(tensor), CPU | AUTOGRAD, 0):
         return read(tensor).item()
     cdef Value value = ready(current(tensor).value)
-    if value.device is cpu:
-        return unpack(value.data, value.layout.code)
-    return read(tensor).item()
+    return unpack(value.data, value.layout.code)
 
 
 cdef object scalar_in(Base tensor):
@@ -229,10 +215,180 @@ cdef object real_in(Base tensor):
 
 @cython.no_gc_clear
 cdef class Tensor(Base):
-    """An array that acts as NumPy's does, whose work is fused and can be differentiated."""
+    """An array that acts as NumPy's does, whose work is fused and can be differentiated.
+
+    `layout`, `dtype`, `device`, `ndim`, `size`, `strides`, `itemsize`, `nbytes` and `base` come
+    from `dispatch.Tensor`. Every other member stands here.
+    """
 
     def __init__(self, *args, **kwargs):
         raise TypeError("make a tensor with ops.asarray, ops.zeros and the like")
+
+    # Shape and views
+
+    shape = Shape()
+    T = property(methods.transpose)
+    mT = property(views.matrix_transpose)
+    real = property(views.real, methods.set_real)
+    imag = property(views.imag, methods.set_imag)
+    ravel = method(methods.ravel)
+    reshape = method(methods.reshape)
+    transpose = method(methods.transpose)
+    view = method(methods.view)
+    diagonal = method(views.diagonal)
+    squeeze = method(views.squeeze)
+    swapaxes = method(views.swapaxes)
+    flags = Later(attributes, "flags")
+    flat = Later(attributes, "flat")
+    resize = Later(attributes, "resize")
+    setflags = Later(attributes, "setflags")
+
+    # Copies
+
+    astype = method(convert.astype)
+    to_device = method(convert.to_device)
+    copy = method(methods.copy)
+    flatten = method(methods.flatten)
+    to_numpy = method(methods.to_numpy)
+    tolist = method(methods.tolist)
+    byteswap = Later(attributes, "byteswap")
+    getfield = Later(attributes, "getfield")
+
+    # Reductions
+
+    all = method(reductions.all)
+    any = method(reductions.any)
+    argmax = method(reductions.argmax)
+    argmin = method(reductions.argmin)
+    max = method(reductions.max)
+    mean = method(reductions.mean)
+    min = method(reductions.min)
+    prod = method(reductions.prod)
+    std = method(reductions.std)
+    sum = method(reductions.sum)
+    var = method(reductions.var)
+    cumprod = Later(calculus, "cumprod")
+    cumsum = Later(calculus, "cumsum")
+    trace = Later(diagonals, "trace")
+
+    # Other functions of the values
+
+    conjugate = conj = method(methods.conjugate)
+    clip = method(_elementwise.clip)
+    dot = method(products.dot)
+    nonzero = method(indexing.nonzero)
+    round = Later(numerics, "round")
+    argsort = Later(ordering, "argsort")
+    searchsorted = Later(ordering, "searchsorted")
+    repeat = Later(rearranging, "repeat")
+    choose = Later(selection, "choose")
+    take = Later(selection, "take")
+    argpartition = Later(attributes, "argpartition")
+    compress = Later(attributes, "compress")
+
+    # Gradients
+
+    @property
+    def requires_grad(self):
+        return needs_gradient(self)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted):
+        self.requires_grad_(wanted)
+
+    grad = property(gradients.get_grad, gradients.set_grad)
+    is_leaf = property(gradients.is_leaf)
+    backward = method(autograd.backward)
+    detach = method(gradients.detach)
+    register_hook = method(gradients.register_hook)
+    requires_grad_ = method(gradients.requires_grad_)
+    retain_grad = method(gradients.retain_grad)
+
+    # Writes
+
+    copy_ = method(methods.copy_)
+    fill = method(methods.fill)
+    partition = Later(attributes, "partition")
+    put = Later(attributes, "put")
+    setfield = Later(attributes, "setfield")
+    sort = Later(attributes, "sort")
+
+    # The in-place form of each elementwise operator
+
+    absolute_ = in_place("absolute")
+    add_ = in_place("add")
+    arccos_ = in_place("arccos")
+    arccosh_ = in_place("arccosh")
+    arcsin_ = in_place("arcsin")
+    arcsinh_ = in_place("arcsinh")
+    arctan_ = in_place("arctan")
+    arctan2_ = in_place("arctan2")
+    arctanh_ = in_place("arctanh")
+    bitwise_and_ = in_place("bitwise_and")
+    bitwise_or_ = in_place("bitwise_or")
+    bitwise_xor_ = in_place("bitwise_xor")
+    cbrt_ = in_place("cbrt")
+    ceil_ = in_place("ceil")
+    conjugate_ = in_place("conjugate")
+    copysign_ = in_place("copysign")
+    cos_ = in_place("cos")
+    cosh_ = in_place("cosh")
+    deg2rad_ = in_place("deg2rad")
+    divide_ = div_ = in_place("divide")
+    equal_ = in_place("equal")
+    erf_ = in_place("erf")
+    exp_ = in_place("exp")
+    exp2_ = in_place("exp2")
+    expm1_ = in_place("expm1")
+    fabs_ = in_place("fabs")
+    floor_ = in_place("floor")
+    floor_divide_ = in_place("floor_divide")
+    fmod_ = in_place("fmod")
+    greater_ = in_place("greater")
+    greater_equal_ = in_place("greater_equal")
+    hypot_ = in_place("hypot")
+    invert_ = in_place("invert")
+    isfinite_ = in_place("isfinite")
+    isinf_ = in_place("isinf")
+    isnan_ = in_place("isnan")
+    left_shift_ = in_place("left_shift")
+    less_ = in_place("less")
+    less_equal_ = in_place("less_equal")
+    log_ = in_place("log")
+    log10_ = in_place("log10")
+    log1p_ = in_place("log1p")
+    log2_ = in_place("log2")
+    logaddexp_ = in_place("logaddexp")
+    logical_and_ = in_place("logical_and")
+    logical_not_ = in_place("logical_not")
+    logical_or_ = in_place("logical_or")
+    logical_xor_ = in_place("logical_xor")
+    maximum_ = in_place("maximum")
+    minimum_ = in_place("minimum")
+    multiply_ = mul_ = in_place("multiply")
+    negative_ = in_place("negative")
+    not_equal_ = in_place("not_equal")
+    positive_ = in_place("positive")
+    power_ = in_place("power")
+    rad2deg_ = in_place("rad2deg")
+    reciprocal_ = in_place("reciprocal")
+    relu_ = in_place("relu")
+    remainder_ = in_place("remainder")
+    right_shift_ = in_place("right_shift")
+    rint_ = in_place("rint")
+    sigmoid_ = in_place("sigmoid")
+    sign_ = in_place("sign")
+    signbit_ = in_place("signbit")
+    sin_ = in_place("sin")
+    sinh_ = in_place("sinh")
+    sqrt_ = in_place("sqrt")
+    square_ = in_place("square")
+    subtract_ = sub_ = in_place("subtract")
+    tan_ = in_place("tan")
+    tanh_ = in_place("tanh")
+    trunc_ = in_place("trunc")
+
+    # Python's signs
 
     def __add__(self, other):
         return add.apply(self, other, other)
@@ -383,7 +539,7 @@ cdef class Tensor(Base):
 
     def __richcmp__(self, other, int test):
         if (other is None or type(other) is str) and test in (Py_EQ, Py_NE) and not self.scalar:
-            return slow.filled_like(self, test == Py_NE)
+            return creation.full_like(self, test == Py_NE, bool)
         if not is_operand(other):
             return NotImplemented
         return (<Door>comparisons[test]).run((self, other), None)
@@ -393,6 +549,8 @@ cdef class Tensor(Base):
             raise TypeError("unhashable type: 'Tensor'")
         number = number_in(self)
         return hash(number) if number == number else id(self) >> 4
+
+    # Indexing and iteration
 
     def __getitem__(self, key):
         global last_read, last_row
@@ -428,7 +586,7 @@ cdef class Tensor(Base):
         cdef bint is_element
         cdef Layout layout
         if is_strict() and called_by_user():
-            store, cast = partial(slow.store, self, key), partial(numpy.array, dtype=self.dtype)
+            store, cast = partial(methods.store, self, key), partial(numpy.array, dtype=self.dtype)
             Door(store, cast, takes_any=True)(value)
             return
         try:
@@ -448,14 +606,14 @@ cdef class Tensor(Base):
         if layout is None:
             index = as_index(self, key)
             if has_tensor(index):
-                slow.assign_at(self, index, value)
+                indexing.assign_at(self, index, value)
             else:
                 self[index] = value
             return
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim
         ):
-            value = slow.stored(self, value, is_element)
+            value = indexing.stored(self, value, is_element)
         roles.copy.call((view_of(self, key, layout, offset), value))
 
     def __delitem__(self, key):
@@ -473,6 +631,8 @@ cdef class Tensor(Base):
 
     def __contains__(self, item):
         return is_operand(item) and bool((self == item).any())
+
+    # Conversions to numbers
 
     def __bool__(self):
         if self.layout.size != 1:
@@ -508,6 +668,26 @@ cdef class Tensor(Base):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return number_in(self)
 
+    __round__ = Later(attributes, "rounded", "__round__")
+    __ceil__ = Later(attributes, "ceil", "__ceil__")
+    __floor__ = Later(attributes, "floor", "__floor__")
+    __trunc__ = Later(attributes, "trunc", "__trunc__")
+    as_integer_ratio = Later(attributes, "as_integer_ratio")
+    bit_count = Later(attributes, "bit_count")
+    is_integer = Later(attributes, "is_integer")
+
+    # Other libraries' protocols
+
+    __array_priority__ = 100.0
+    __array_interface__ = Later(attributes, "array_interface")
+    __array_namespace__ = Later(attributes, "namespace", "__array_namespace__")
+    __cuda_array_interface__ = property(methods.cuda_interface)
+    __dlpack__ = Later(exchange, "to_dlpack", "__dlpack__")
+    __dlpack_device__ = Later(exchange, "dlpack_device", "__dlpack_device__")
+    _typ = property(methods.pandas_tag)
+    ctypes = Later(attributes, "ctypes")
+    data = property(memoryview)
+
     def __getbuffer__(self, Py_buffer* view, int flags):
         global failed_export
         if self.place is not cpu and self.place is not meta:
@@ -518,7 +698,7 @@ cdef class Tensor(Base):
         try:
             # `numpy.ndarray(buffer=...)` asks so. It releases the buffer, but keeps the address.
             if flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
-                array = import_module("ops._interop.exchange").pinned(self)
+                array = exchange.pinned(self)
             else:
                 array = exported(self)
         except BaseException as error:
@@ -541,28 +721,31 @@ cdef class Tensor(Base):
         return numpy.array(exported(self), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc, name, /, *inputs, **options):
-        cdef Door door = protocol("for_ufunc")(ufunc, name, inputs, options)
+        cdef Door door = protocols.for_ufunc(ufunc, name, inputs, options)
         if door is None:
             return NotImplemented
         return door.run(inputs, options, THROUGH_UFUNC_WITH_OPTIONS if options else THROUGH_UFUNC)
 
     def __array_function__(self, function, types, args, options):
-        cdef Door door = protocol("for_function")(function, types, args, options)
+        cdef Door door = protocols.for_function(function, types, args, options)
         return NotImplemented if door is None else door.run(tuple(args), options, THROUGH_FUNCTION)
 
+    # Copying, saving and printing
+
+    __copy__ = method(_pickling.shallow_copy, "__copy__")
+    __deepcopy__ = method(_pickling.deep_copy, "__deepcopy__")
+    __reduce__ = method(_pickling.reduce, "__reduce__")
+    dump = Later(attributes, "dump")
+    dumps = Later(attributes, "dumps")
+    tobytes = Later(attributes, "tobytes")
+    tofile = Later(attributes, "tofile")
+    __format__ = method(methods.formatted, "__format__")
+
     def __repr__(self):
-        return slow.represent(self)
+        return methods.represent(self)
 
     def __str__(self):
-        return str(read(self)) if self.place.name != "meta" else slow.represent(self)
-
-    @property
-    def requires_grad(self):
-        return needs_gradient(self)
-
-    @requires_grad.setter
-    def requires_grad(self, wanted):
-        self.requires_grad_(wanted)
+        return str(read(self)) if self.place.name != "meta" else methods.represent(self)
 
 
 cdef Base new_tensor():
@@ -570,27 +753,3 @@ cdef Base new_tensor():
 
 
 set_factory(new_tensor)
-
-
-def extend(str name, attribute):
-    """Give Tensor a method, behind a door, or a property."""
-    if isinstance(attribute, FunctionType):
-        attribute = method(name, attribute)
-    (<dict>(<TypeWithDict*>Tensor).tp_dict)[name] = attribute
-    PyType_Modified(Tensor)
-
-
-cdef class FastCall:
-    """Calls an operator at once when given just its operands, and `with_options` otherwise."""
-
-    cdef public Operator op
-
-    @property
-    def plain_op(self):
-        """The operator that a door may call in place of this, unless a subclass has more to do."""
-        return self.op if type(self).__call__ is FastCall.__call__ else None
-
-    def __call__(self, *args, **kwargs):
-        if not kwargs and len(args) == self.op.binder.count:
-            return self.op.call(args)
-        return self.with_options(*args, **kwargs)

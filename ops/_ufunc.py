@@ -16,6 +16,8 @@ from dispatch.rules.expression import NUMBERS, broadcast_shape
 from dispatch.rules.pointwise import result_layout
 from dispatch.rules.reduction import REDUCERS
 from dispatch.tensor import is_scalar
+from ops._core import above
+from ops._core.base import Tensor
 from ops._core.convert import (
     ARRAYS,
     as_dtype,
@@ -29,7 +31,8 @@ from ops._core.convert import (
     unboxed,
 )
 from ops._core.library import define
-from ops._tensor import FastCall, Tensor
+from ops._core.quick import FastCall
+from ops._interop.fallback import run_in_numpy
 
 UFUNCS: dict[str, Ufunc] = {}
 
@@ -216,7 +219,7 @@ class Ufunc(FastCall):
         is_usual = dtype is signature is None and casting == "same_kind"
         if is_usual and where is True and alpha is None and order == "K":
             given = args if out is None else (*args, out)
-            if len(given) == self.nargs and type(given[-1]) is Tensor:
+            if len(given) == self.nargs and isinstance(given[-1], Tensor):
                 return call_arranged(self._into, given)
         name, operands = self.__name__, list(args[: self.nin])
         if not self.nin <= len(args) <= self.nargs - (out is not None):
@@ -236,7 +239,7 @@ class Ufunc(FastCall):
             operands = self._for_loop(operands, dtype, signature, casting)
         mask = None
         if where is not True:
-            mask = as_mask(name, where, next((x for x in operands if type(x) is Tensor), None))
+            mask = as_mask(name, where, next((x for x in operands if isinstance(x, Tensor)), None))
             operands = self.selected(operands, mask)
         if out is None or out is Ellipsis:
             result: Tensor = self(*operands)
@@ -265,17 +268,13 @@ class Ufunc(FastCall):
         return self(a[(..., *[None] * b.ndim)], b, **options)
 
     def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
-        from ops._primitives.indexing import update_at
-
         target = writable(f"{self.__name__}.at", a, b)
         if self.__name__ in UFUNCS:
-            update_at(self.__name__, target, indices, b)
+            above.indexing.update_at(self.__name__, target, indices, b)
         else:
             self.in_numpy("at", target, indices, *[b][: self.nin - 1])
 
     def in_numpy(self, method: str, *args: Any, **options: Any) -> Any:
-        from ops._interop.fallback import run_in_numpy
-
         if self.original is None:
             raise ValueError(f"{self.__name__}: has no {method} method")
         return run_in_numpy(getattr(self.original, method), args, options, method == "at")
@@ -290,7 +289,7 @@ class Ufunc(FastCall):
             return bool(self.original.reduce(sample) != self.original.accumulate(sample)[-1])
 
     def _is_unsound(self, method: str, array: Any, dtype: Any) -> bool:
-        is_plain = type(array) in (Tensor, numpy.ndarray, list, tuple)
+        is_plain = isinstance(array, Tensor) or type(array) in (numpy.ndarray, list, tuple)
         if method == "accumulate" or not (is_plain and self.skips_elements):
             return False
         own = array.dtype if isinstance(array, Tensor) else numpy.asarray(array).dtype
@@ -305,13 +304,12 @@ class Ufunc(FastCall):
         )
         if not (is_folded and is_needed):
             return self.in_numpy(method, array, *args, out=out, **options)
-        from ops._numpy.folding import with_gradient
-
         array, dtype = as_tensor(array), options.pop("dtype")
         if dtype is None and out is not None:
             dtype = numpy.result_type(array.dtype, writable(method, out).dtype)
         array = array if dtype is None else cast_operand(array, as_dtype(dtype))
-        return deliver(method, with_gradient(self, method, array, args, options), out, "unsafe")
+        result = above.folding.with_gradient(self, method, array, args, options)
+        return deliver(method, result, out, "unsafe")
 
     def reduce(
         self,

@@ -10,12 +10,12 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Operator
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
 from ops._core.public import publish
 from ops._matrices.products import conjugated
 from ops._numpy.rearranging import roll
 from ops._primitives import fourier
-from ops._tensor import Tensor
 from ops._ufunc import deliver
 
 __all__ = [

@@ -12,7 +12,8 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
-from ops._core.convert import as_tensor, cast, copy, has_gradient
+from ops._core.base import Tensor
+from ops._core.convert import as_tensor, as_tensors, cast, copy, has_gradient
 from ops._core.public import publish
 from ops._elementwise import absolute, copysign
 from ops._interop.fallback import counterpart, run_in_numpy
@@ -25,9 +26,7 @@ from ops._numpy.ordering import argsort, sort
 from ops._numpy.selection import take_along_axis
 from ops._primitives import views
 from ops._primitives.creation import empty_like
-from ops._primitives.joining import as_tensors
 from ops._primitives.views import matrix_transpose
-from ops._tensor import Tensor
 
 __all__ = [
     "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",

@@ -18,14 +18,15 @@ from dispatch.autograd.checkpointing import note_draw
 from dispatch.tensor import is_readonly, read
 from dispatch.tools.watch import watcher
 from ops._core import quick
+from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
 from ops._core.door import is_foreign
+from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
 from ops._numpy.selection import along, take
 from ops._primitives.creation import as_shape, laid_out
 from ops._primitives.routines import draw
 from ops._primitives.views import ravel
-from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 _Source = numpy.random.Generator | numpy.random.RandomState
@@ -65,7 +66,7 @@ class _Call:
 
 
 def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
-    if Tensor not in map(type, (*args, *options.values())) and quick.is_unobserved(draw):
+    if not has_tensor((*args, *options.values())) and quick.may_skip(draw):
         # Loops draw a few numbers at a time, and a Python number needs no tensor on the way.
         note_draw(source)
         result = getattr(source, method)(*args, **options)

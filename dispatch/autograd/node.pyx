@@ -74,6 +74,7 @@ cdef class Saved:
 
     cdef Value value
     cdef Layout layout
+    cdef Keys key_set
     cdef object node
     cdef int output
     cdef bint is_result
@@ -107,6 +108,7 @@ cdef object save(object arg, bint is_result, int depth=LIST_DEPTH):
     saved.value = tensor.value
     saved.value.saves += 1
     saved.layout = tensor.layout
+    saved.key_set = tensor.key_set
     saved.output = tensor.output
     saved.is_result = is_result and tensor.node is not None
     saved.node = None if is_result else tensor.node
@@ -119,6 +121,7 @@ cdef object restore(object saved, Node node):
     if type(saved) is not Saved:
         return kept((<Kept>saved).value) if type(saved) is Kept else saved
     cdef Tensor tensor = wrap((<Saved>saved).value, (<Saved>saved).layout.compact())
+    tensor.key_set = (<Saved>saved).key_set
     tensor.node = node if (<Saved>saved).is_result else (<Saved>saved).node
     tensor.output = (<Saved>saved).output
     return tensor

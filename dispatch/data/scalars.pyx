@@ -53,9 +53,9 @@ from dispatch.data.dtypes cimport (
     itemsizes,
 )
 from dispatch.kernels.errstate cimport enter_isolated, is_strict, leave_quiet
-from dispatch.state cimport BUILT_IN, routed
-from dispatch.storage cimport Value, cpu, ready, scalar_value
-from dispatch.tensor cimport current, needs_gradient, wrap
+from dispatch.state cimport CPU
+from dispatch.storage cimport Value, ready, scalar_value
+from dispatch.tensor cimport current, keys_of, may_shortcut, wrap
 
 import numpy
 
@@ -181,22 +181,13 @@ cdef object number_of(Tensor tensor):
     return new_scalar(value.data, value.layout.code)
 
 
-cdef inline bint could_be_number(object item) noexcept:
-    return (
-        isinstance(item, Tensor) and (<Tensor>item).scalar and (<Tensor>item).place is cpu
-        and not needs_gradient(<Tensor>item)
-    )
-
-
-cdef inline bint is_unwatched() except -1:
-    # A tracer has a key like a user's.
-    return routed(0) <= BUILT_IN
-
-
 cpdef object as_numbers(object result, int depth=1):
     """A result with numbers for the scalars that can be, through `depth` levels of containers."""
-    if could_be_number(result):
-        return number_of(<Tensor>result) if is_unwatched() else result
+    if isinstance(result, Tensor):
+        # Arithmetic on a number reaches no key, and a tracer has a key like a user's.
+        if (<Tensor>result).scalar and may_shortcut(keys_of(<Tensor>result), CPU, 0):
+            return number_of(<Tensor>result)
+        return result
     kind = type(result)
     if not depth or not isinstance(result, (tuple, list, dict)):
         return result

@@ -1,1 +1,1 @@
-"""The tensor class, and the path of each call from the user to an operator."""
+"""What all of `ops` stands on: its library, conversions, and the door of each call."""

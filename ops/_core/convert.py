@@ -15,6 +15,7 @@ from dispatch.data.aliasing import root_of
 from dispatch.data.dtypes import DTYPES, Unholdable, code_of
 from dispatch.data.scalars import boxed
 from dispatch.data.sharing import is_holdable, share_array
+from dispatch.operators import ROLES
 from dispatch.storage import get_device
 from dispatch.tensor import (
     device_of,
@@ -26,8 +27,8 @@ from dispatch.tensor import (
     wrap,
 )
 from ops._core import quick
+from ops._core.base import Tensor
 from ops._core.library import define, library
-from ops._tensor import Tensor
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -77,6 +78,17 @@ def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
         if scalar is not None:
             return scalar
     return _from_data(data, None, None if like is None else like.device, None, None)
+
+
+def as_tensors(arrays: Any) -> list[Tensor]:
+    """The items of a sequence as tensors, with lists and numbers on the device of the others."""
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError(f"expected a sequence of arrays, got a {type(arrays).__name__}")
+    tensors = list(arrays)
+    if quick.are_tensors(tensors):
+        return tensors
+    like = next((each for each in tensors if isinstance(each, Tensor)), None)
+    return [as_tensor(each, like) for each in tensors]
 
 
 def held_tensor(holder: Any) -> Tensor | None:
@@ -212,6 +224,24 @@ def _from_array(
     return _conformed(tensor, dtype, order, device, None if is_copied else copy)
 
 
+def _from_cuda_interface(producer: Any) -> Tensor:
+    """A tensor on the memory of an object that has `__cuda_array_interface__`."""
+    first: Any = get_device("cuda")
+    address, is_read_only = producer.__cuda_array_interface__["data"]
+    gpu: Any = get_device(f"cuda:{first.gpu.holder_of(address)}")
+    with gpu:
+        # CuPy waits for the stream that the producer names.
+        return gpu.share_array(gpu.cupy.asarray(producer), not is_read_only)
+
+
+def _stacked(items: Any) -> Tensor:
+    """A list that holds tensors, which keep their gradients and their device."""
+    pieces = as_tensors(items)
+    if len(shapes := {piece.shape for piece in pieces}) != 1:
+        raise ValueError(f"asarray: a list's items need the same shape, got {sorted(shapes)}")
+    return ROLES.concatenate(tuple([piece[None] for piece in pieces]), 0)
+
+
 def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
     if isinstance(data, numpy.ndarray):
         return _from_array(numpy.asarray(data), dtype, device, order, copy)
@@ -223,13 +253,9 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
         ):
             return vector
         if quick.needs_stacking(data):
-            from ops._primitives.joining import stack
-
-            return _conformed(stack(data), dtype, order or "C", device, None)
+            return _conformed(_stacked(data), dtype, order or "C", device, None)
     elif hasattr(data, "__cuda_array_interface__"):
-        from ops._primitives.cuda import from_interface
-
-        return _conformed(from_interface(data), dtype, order, device, copy)
+        return _conformed(_from_cuda_interface(data), dtype, order, device, copy)
     elif type(data).__name__ == "flatiter" and isinstance(data.base, Tensor):
         return _conformed(data.base.ravel(), dtype, order, device, copy)
     elif (held := held_tensor(data)) is not None:
@@ -257,7 +283,7 @@ def asarray(
 ) -> Tensor:
     """A tensor of `a`, on the same memory wherever NumPy's would be. A tensor is returned as it is
     unless it must be converted. `requires_grad=True` makes a new leaf, with memory of its own."""
-    is_usual = type(a) is Tensor and a.ndim and not (device or copy or order or requires_grad)
+    is_usual = isinstance(a, Tensor) and a.ndim and not (device or copy or order or requires_grad)
     if is_usual and (dtype is None or a.dtype == dtype):
         return a
     if like is not None and not isinstance(like, ARRAYS):

@@ -20,11 +20,10 @@ from dispatch.storage cimport cpu
 from dispatch.tensor cimport Tensor
 from fusers.common.deferring.temporaries cimport note_temporaries
 
-from importlib import import_module
-
 from numpy import memmap
 
 from dispatch.data.dtypes import Unholdable
+from ops._core import above
 
 cnp.import_array()
 
@@ -108,7 +107,7 @@ cdef class Door:
         if self.takes_any or not meets_foreign(args, options) or not called_by_user():
             try:
                 if self.twin is not None and is_strict() and called_by_user():
-                    result = import_module("ops._interop.errors").heeded(self, args, options or {})
+                    result = above.errors.heeded(self, args, options or {})
                 else:
                     result = self.invoke(args, options)
                 if isinstance(result, Tensor) and not (<Tensor>result).scalar:
@@ -118,8 +117,7 @@ cdef class Door:
             except Unholdable:
                 if self.twin is None or not called_by_user():
                     raise
-        handover = import_module("ops._interop.handover")
-        return as_numbers(handover.hand_over(self, args, options or {}))
+        return as_numbers(above.handover.hand_over(self, args, options or {}))
 
     def __call__(self, /, *args, **options):
         return self.run(args, options)

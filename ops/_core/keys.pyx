@@ -51,7 +51,7 @@ cpdef tuple as_index(Tensor x, object key):
     return (entry_of(key, x),)
 
 
-cdef bint has_tensor(tuple index) noexcept:
+cpdef bint has_tensor(tuple index) noexcept:
     for entry in index:
         if isinstance(entry, Tensor):
             return True

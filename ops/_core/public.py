@@ -87,12 +87,13 @@ def publish(namespace: dict[str, Any], names: Iterable[str], counterpart: Module
         namespace[name] = public(namespace[name], name, namespace["__name__"], counterpart)
 
 
-def method(name: str, function: Callable[..., Any], owner: str = "Tensor") -> Door:
-    """A method whose twin is that of the same name of NumPy's array or scalar."""
+def method(function: Callable[..., Any], name: str = "") -> Door:
+    """A method of tensors, whose twin is that of the same name of NumPy's array or scalar."""
+    name = name or function.__name__
 
     def twin(x: Any, /, *args: Any, **options: Any) -> Any:
         return operator.methodcaller(name, *args, **options)(x)
 
     twin.__name__ = name
     known = twin if hasattr(numpy.ndarray, name) and not name.startswith("_") else None
-    return door(function, known, "ops", f"{owner}.{name}", writes_first=name in _WRITE_FIRST)
+    return door(function, known, "ops", f"Tensor.{name}", writes_first=name in _WRITE_FIRST)

@@ -3,57 +3,34 @@
 from libc.string cimport memcpy
 
 from dispatch.data.dtypes cimport FLOAT64, code_of
-from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
-from dispatch.operators cimport Operator, roles, unobserved
+from dispatch.layout cimport MAX_RANK, Layout, ordered
+from dispatch.operators cimport Operator, roles
 from dispatch.data.scalars cimport scalar_code
-from dispatch.state cimport CPU, routed
+from dispatch.state cimport CPU
 from dispatch.storage cimport Value, allocate, cpu, ready
-from dispatch.tensor cimport Tensor, current, from_number, keys_of, make_view, wrap
+from dispatch.tensor cimport Tensor, current, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
 
-from dispatch import get_op
-from ops._core.geometry import reshaped as reshaped_layout
 
-cdef Operator permute, reshape
+cdef class FastCall:
+    """Calls an operator at once when given just its operands, and `with_options` otherwise."""
+
+    cdef public Operator op
+
+    @property
+    def plain_op(self):
+        """The operator that a door may call in place of this, unless a subclass has more to do."""
+        return self.op if type(self).__call__ is FastCall.__call__ else None
+
+    def __call__(self, *args, **kwargs):
+        if not kwargs and len(args) == self.op.binder.count:
+            return self.op.call(args)
+        return self.with_options(*args, **kwargs)
 
 
-def bind():
-    global permute, reshape
-    permute, reshape = get_op("ops::transpose"), get_op("ops::reshape")
-
-
-def is_unobserved(Operator op not None):
+def may_skip(Operator op not None):
     """Whether no tracer, key or user's kernel would see a call of `op` that has no tensors."""
-    return not watching and unobserved(op, routed(CPU))
-
-
-def transposed(Tensor x not None):
-    cdef Layout layout = x.layout, view
-    cdef int axis, last = layout.ndim - 1
-    if last < 0 or not unobserved(permute, routed(keys_of(x))):
-        return None
-    view = blank(layout.ndim, layout.code)
-    for axis in range(layout.ndim):
-        view.dims[axis], view.steps[axis] = layout.dims[last - axis], layout.steps[last - axis]
-    return make_view(x, view.finish(), 0)
-
-
-cdef bint are_ints(tuple items) noexcept:
-    for item in items:
-        if type(item) is not int:
-            return False
-    return True
-
-
-def reshaped(Tensor x not None, tuple shape):
-    """For a contiguous tensor, and a shape that is the items of `shape` or its one item."""
-    if len(shape) == 1 and type(shape[0]) is tuple:
-        shape = shape[0]
-    if not (x.layout.contiguous and shape and are_ints(shape)):
-        return None
-    if not unobserved(reshape, routed(keys_of(x))):
-        return None
-    return make_view(x, reshaped_layout(x.layout, shape), 0)
+    return not watching and may_shortcut(CPU, CPU, op.custom)
 
 
 cpdef Layout c_layout(shape, dtype):
@@ -78,6 +55,18 @@ def filled(shape, dtype, int number):
     return roles.convert.call((from_number(number, layout.code, cpu), layout))
 
 
+def are_tensors(list items):
+    for item in items:
+        if not isinstance(item, Tensor):
+            return False
+    return True
+
+
+cdef inline bint is_plain_number(Tensor x) except -1:
+    """Whether its one element may simply be read."""
+    return x.layout.ndim == 0 and not watching and may_shortcut(keys_of(x), CPU, 0)
+
+
 def vector(items):
     """For a list or tuple of Python floats and float64 scalars with no gradient."""
     cdef Py_ssize_t place, count = len(items)
@@ -85,8 +74,8 @@ def vector(items):
         return None
     for item in items:
         if type(item) is not float and scalar_code(item) != FLOAT64 and not (
-            isinstance(item, Tensor) and keys_of(<Tensor>item) == CPU
-            and (<Tensor>item).layout.ndim == 0 and (<Tensor>item).layout.code == FLOAT64
+            isinstance(item, Tensor) and (<Tensor>item).layout.code == FLOAT64
+            and is_plain_number(<Tensor>item)
         ):
             return None
     cdef tuple held = tuple(items)
@@ -108,7 +97,7 @@ cpdef bint needs_stacking(items, int depth=0) except -1:
         )
     for item in items:
         if isinstance(item, Tensor):
-            if watching or (<Tensor>item).layout.ndim or keys_of(<Tensor>item) != CPU:
+            if not is_plain_number(<Tensor>item):
                 return True
         elif isinstance(item, (list, tuple)) and needs_stacking(item, depth + 1):
             return True

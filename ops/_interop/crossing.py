@@ -13,9 +13,9 @@ from dispatch.data.scalars import boxed
 from dispatch.data.sharing import can_lend, lend
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar, make_view, read
+from ops._core.base import Tensor
 from ops._core.convert import asarray, has_gradient
 from ops._core.door import is_foreign
-from ops._tensor import Tensor
 
 Array = numpy.ndarray[Any, Any]
 _PLAIN = frozenset({*NUMBERS, str, type(None)})

@@ -16,9 +16,9 @@ import numpy
 from dispatch.autograd import no_grad
 from dispatch.kernels.errstate import report
 from dispatch.tools.watch import watcher
+from ops._core.base import Tensor
 from ops._core.door import Door
 from ops._interop.crossing import mapped, peek
-from ops._tensor import Tensor
 
 _FLAGS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 _MESSAGE = re.compile(f"({'|'.join(_FLAGS)}) encountered in (.*)")
@@ -33,7 +33,7 @@ class _Log(list[tuple[str, int]]):
 
 
 def _unwritable(item: Any) -> Any:
-    if type(item) is Tensor:
+    if isinstance(item, Tensor):
         return peek(item)
     if isinstance(item, Door):
         return item.twin

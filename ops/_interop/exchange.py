@@ -13,12 +13,13 @@ from dispatch.autograd.escapes import refuse_in_transform
 from dispatch.data.sharing import can_lend, lend, read_only_copy
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, is_readonly, make_view, read, refuse_subclass
+from ops._core.base import Tensor
 from ops._core.convert import array, asarray, has_gradient
+from ops._core.exporting import exported
 from ops._core.public import returning_numbers
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import with_rank
 from ops._primitives.joining import stack
-from ops._tensor import Tensor, exported
 
 __all__ = [
     "asanyarray", "ascontiguousarray", "asfortranarray", "from_dlpack", "frombuffer", "fromiter",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from ops import _elementwise as e
-from ops._tensor import Tensor
+from ops._core.base import Tensor
 
 _LN2 = math.log(2)
 

@@ -17,11 +17,11 @@ import numpy
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import note_read
 from dispatch.tensor import freeze, refuse_subclass
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, has_gradient, held_tensor
 from ops._core.door import Door, is_foreign
 from ops._interop.crossing import mapped, peek
 from ops._interop.fallback import run_in_numpy
-from ops._tensor import Tensor
 
 
 def _leaves(args: tuple[Any, ...], options: dict[str, Any]) -> list[Any]:

@@ -3,28 +3,27 @@ for another library's turn. The tensor makes the call, so that it comes from the
 
 from __future__ import annotations
 
-import importlib
+import sys
 from collections.abc import Callable, Collection
+from functools import reduce
 from typing import Any
 
 import numpy
 
-import ops
+from ops._core import above
+from ops._core.base import Tensor
 from ops._core.door import Door
 from ops._core.public import public_ufunc
+from ops._elementwise import erf
 from ops._interop.crossing import mapped, peek
 from ops._interop.fallback import fallback, run_in_numpy
 from ops._interop.foreign import fused, is_real_erf, is_scipys, scipy_is_strict
 from ops._interop.handover import defers
-from ops._tensor import Tensor
 
-_MODULES = {
-    "numpy": "ops",
-    "numpy.fft": "ops.fft",
-    "numpy.lib.stride_tricks": "ops.lib.stride_tricks",
-    "numpy.linalg": "ops.linalg",
-}
-_USUAL = frozenset({Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int})
+_MIRRORED = ("numpy", "numpy.fft", "numpy.lib.stride_tricks", "numpy.linalg")
+_USUAL = frozenset(
+    {above.ops.Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int}
+)
 _ours: dict[Callable[..., Any], Door] = {}
 
 
@@ -32,9 +31,9 @@ def _counterpart(function: Callable[..., Any]) -> Door | None:
     """Our function of the same name in the same module."""
     if function not in _ours:
         home, name = getattr(function, "__module__", "numpy"), function.__name__
-        if home not in _MODULES or vars(importlib.import_module(home)).get(name) is not function:
+        if home not in _MIRRORED or vars(sys.modules[home]).get(name) is not function:
             return None
-        found = getattr(importlib.import_module(_MODULES[home]), name, None)
+        found = getattr(reduce(getattr, home.split(".")[1:], above.ops), name, None)
         if not isinstance(found, Door):
             return None
         _ours[function] = found
@@ -54,7 +53,7 @@ def for_ufunc(
     if is_scipys(ufunc) and scipy_is_strict() and method != "at":
         # A fused loop would run too late to raise.
         theirs(*mapped(lambda x: peek(x) if isinstance(x, Tensor) else x, inputs))
-    if ours := ops.erf.function if is_real_erf(ufunc, inputs) else fused(ufunc):
+    if ours := erf if is_real_erf(ufunc, inputs) else fused(ufunc):
         door = public_ufunc(ours)
         return door if method == "__call__" else getattr(door, method)
     if method == "__call__" and (function := _counterpart(ufunc)):

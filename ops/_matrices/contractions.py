@@ -9,14 +9,14 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ops._core.convert import asarray, cast
+from ops._core.base import Tensor
+from ops._core.convert import as_tensors, asarray, cast
 from ops._elementwise import multiply
 from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import as_gufunc, conjugated, in_order, product, scaled
 from ops._numpy.rearranging import with_rank
-from ops._primitives.joining import as_tensors, join
+from ops._primitives.joining import join
 from ops._primitives.views import expand_dims, moveaxis, ravel, reshape, transpose
-from ops._tensor import Tensor
 
 __all__ = ["cross", "inner", "kron", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
 

@@ -9,6 +9,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import asarray, cast
 from ops._core.library import define
 from ops._elementwise import chain, rint, select_where
@@ -19,7 +20,6 @@ from ops._matrices.products import chain_product, on_host
 from ops._matrices.spectra import first_columns, sums_of
 from ops._primitives.creation import arange
 from ops._primitives.joining import join
-from ops._tensor import Tensor
 
 _dependent_columns = define(
     "dependent_columns(Tensor r, Tensor is_used) -> Tensor",

@@ -6,13 +6,13 @@ import operator
 from typing import Any
 
 from dispatch import Layout
+from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, cast
 from ops._elementwise import select_where
 from ops._numpy.selection import cycled, destination, put
 from ops._primitives.creation import arange, eye, zeros
 from ops._primitives.indexing import assignable
 from ops._primitives.views import diagonal, ravel, strided
-from ops._tensor import Tensor
 from ops._ufunc import writable
 
 __all__ = ["diag", "diagflat", "fill_diagonal", "identity", "trace", "tri", "tril", "triu"]

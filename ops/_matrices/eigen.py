@@ -13,6 +13,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
@@ -28,7 +29,6 @@ from ops._matrices.lapack import (
 from ops._matrices.products import on_host
 from ops._matrices.spectra import Channels, first_columns
 from ops._primitives.creation import arange, zeros
-from ops._tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
 

@@ -16,11 +16,10 @@ import numpy
 
 from dispatch import Layout
 from dispatch.operators import ROLES
-from ops._core.convert import as_dtype, cast, convert, unboxed
+from ops._core.base import Tensor
+from ops._core.convert import as_dtype, as_tensors, cast, convert, unboxed
 from ops._matrices.products import einsum_unless_finite, product
-from ops._primitives.joining import as_tensors
 from ops._primitives.views import broadcast_to, permute, reshape, strided
-from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["einsum"]

@@ -9,12 +9,12 @@ from numpy.linalg import LinAlgError
 
 from dispatch import Operator
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import asarray
 from ops._core.library import define
 from ops._elementwise import chain, isfinite, isnan, select_where
 from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
 from ops._primitives.creation import eye
-from ops._tensor import Tensor
 
 MATRIX = (-2, -1)
 

@@ -9,11 +9,11 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast, has_gradient
 from ops._elementwise import absolute, root_of_squares, select_where, sqrt, square
 from ops._matrices import eigen
 from ops._primitives import views
-from ops._tensor import Tensor
 from ops._ufunc import with_value
 
 Axes = tuple[int, ...]

@@ -20,13 +20,12 @@ from dispatch.state import local_bits
 from dispatch.tensor import device_of
 from dispatch.tools.watch import watcher
 from functionalize.handles import is_stock
-from ops._core.convert import ARRAYS, cast, convert, is_fortran, new_layout
+from ops._core.base import Tensor
+from ops._core.convert import ARRAYS, as_tensors, cast, convert, is_fortran, new_layout
 from ops._core.library import define, library
 from ops._elementwise import chain, chain_both, conjugate, multiply
 from ops._interop.fallback import run_in_numpy
-from ops._primitives.joining import as_tensors
 from ops._primitives.views import broadcast_to, matrix_transpose, moveaxis, reshape
-from ops._tensor import Tensor
 from ops._ufunc import deliver
 
 __all__ = ["dot", "matmul"]
@@ -243,7 +242,13 @@ def in_order(result: Tensor, order: Any, *operands: Tensor) -> Tensor:
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    if type(a) is type(b) is Tensor and out is None and 0 < a.ndim <= 2 and 0 < b.ndim <= 2:
+    if (
+        isinstance(a, Tensor)
+        and isinstance(b, Tensor)
+        and out is None
+        and 0 < a.ndim <= 2
+        and 0 < b.ndim <= 2
+    ):
         return product(a, b)
     a, b = as_tensors((a, b))
     if not a.ndim or not b.ndim:

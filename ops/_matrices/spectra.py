@@ -16,13 +16,13 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import asarray
 from ops._core.library import define
 from ops._elementwise import chain, select_where
 from ops._matrices import ties
 from ops._matrices.lapack import adjoint, identity_like, refusing, slogdet, solve
 from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
-from ops._tensor import Tensor
 
 _SHAKY = "backward: second derivatives cannot be found reliably where values are this close"
 _THIRD = "backward: derivatives beyond the second cannot be found where values are equal"

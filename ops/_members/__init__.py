@@ -1,1 +1,1 @@
-"""The methods and attributes of tensors and of scalar results."""
+"""What the methods and attributes of tensors, and of scalar results, do."""

@@ -1,4 +1,4 @@
-"""The rest of ndarray's methods and attributes, attached when one of them is first used."""
+"""The rarer of ndarray's methods and attributes. This loads when one of them is first used."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy
 
-import ops
 from dispatch.autograd.escapes import note_read
 from dispatch.data.sharing import can_lend, lend
 from dispatch.tensor import freeze, is_readonly
 from dispatch.tools.callers import note_array_library
 from dispatch.tools.watch import watcher
+from ops._core import above
+from ops._core.base import Tensor
 from ops._core.convert import is_fortran, is_in_shared_memory
 from ops._core.public import door
 from ops._interop import exchange
 from ops._interop.fallback import run_in_numpy
 from ops._members.flat import flatiter
+from ops._numpy import numerics, ordering, selection
 from ops._numpy.inspection import API_VERSIONS
-from ops._numpy.selection import put
 from ops._primitives.creation import as_shape
-from ops._tensor import Tensor
 
 
 class Flags:
@@ -38,7 +38,7 @@ class Flags:
     owndata = property(lambda self: self._tensor.base is None)
     writeable = property(
         lambda self: not is_readonly(self._tensor),
-        lambda self, write: _setflags(self._tensor, write),
+        lambda self, write: setflags(self._tensor, write),
     )
     _NAMES = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE", "ALIGNED", "WRITEBACKIFCOPY")
 
@@ -61,7 +61,7 @@ class Flags:
         return "".join(f"  {name} : {self[name]}\n" for name in self._NAMES)
 
 
-def _setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) -> None:
+def setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) -> None:
     if uic or (align is not None and not align):
         raise ValueError("setflags: a tensor is always aligned, and is no copy to write back")
     if write and is_readonly(x):
@@ -72,19 +72,19 @@ def _setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) 
         freeze(x)
 
 
-def _sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
+def sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:
     if x.device == "cpu" and is_in_shared_memory(x) and can_lend(x) and not (args or options):
         # A mapped file may be too large to copy.
         lend(x).sort(axis)
     else:
-        x[...] = ops.sort(x, operator.index(axis), *args, **options)
+        x[...] = ordering.sort(x, operator.index(axis), *args, **options)
 
 
-def _partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
-    x[...] = ops.partition(x, kth, operator.index(axis), *args, **options)
+def partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    x[...] = ordering.partition(x, kth, operator.index(axis), *args, **options)
 
 
-def _resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
+def resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
     shape = as_shape(shape[0] if len(shape) == 1 else shape)
     if shape == x.shape:
         return
@@ -95,7 +95,7 @@ def _resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
     x.shape = shape
 
 
-def _byteswap(x: Tensor, inplace: bool = False) -> Any:
+def byteswap(x: Tensor, inplace: bool = False) -> Any:
     swapped = run_in_numpy(numpy.ndarray.byteswap, (x[...],), {})
     return x.copy_(swapped) if inplace else swapped
 
@@ -126,56 +126,41 @@ def _as_number(name: str) -> Callable[..., Any]:
     return method
 
 
-def _round(x: Tensor, ndigits: int | None = None) -> Any:
-    return _as_number("__round__")(x) if ndigits is None else ops.round(x, ndigits)
+def rounded(x: Tensor, ndigits: int | None = None) -> Any:
+    return _as_number("__round__")(x) if ndigits is None else numerics.round(x, ndigits)
 
 
-def _namespace(x: Tensor, /, *, api_version: str | None = None) -> Any:
+def namespace(x: Tensor, /, *, api_version: str | None = None) -> Any:
     if api_version not in (None, *API_VERSIONS):
         raise ValueError(f"array API version {api_version!r} is not one of {API_VERSIONS}")
     note_array_library()
-    return ops
+    return above.ops
 
 
-ATTRIBUTES: dict[str, Any] = {
-    "__array_interface__": property(exchange.array_interface),
-    "__array_namespace__": _namespace,
-    "__dlpack__": exchange.to_dlpack,
-    "__dlpack_device__": exchange.dlpack_device,
-    "__round__": _round,
-    "byteswap": _byteswap,
-    "compress": lambda x, condition, *args, **options: ops.compress(condition, x, *args, **options),
-    "ctypes": property(lambda x: exchange.pinned(x).ctypes),
-    "data": property(memoryview),
-    "flags": property(Flags),
-    "flat": property(flatiter, lambda x, values: flatiter(x).__setitem__(..., values)),
-    "partition": _partition,
-    "put": lambda x, indices, values, mode="raise": put(x, indices, values, mode),
-    "resize": _resize,
-    "setflags": _setflags,
-    "sort": _sort,
-}
-for _name in (
-    "argsort",
-    "choose",
-    "cumprod",
-    "cumsum",
-    "repeat",
-    "round",
-    "searchsorted",
-    "take",
-    "trace",
-):
-    ATTRIBUTES[_name] = getattr(ops, _name)
-for _name in (
-    "argpartition",
-    "dump",
-    "dumps",
-    "getfield",
-    "setfield",
-    "tobytes",
-    "tofile",
-):
-    ATTRIBUTES[_name] = _in_numpy(_name, writes=_name == "setfield")
-for _name in ("__ceil__", "__floor__", "__trunc__", "as_integer_ratio", "bit_count", "is_integer"):
-    ATTRIBUTES[_name] = _as_number(_name)
+def compress(x: Tensor, condition: Any, *args: Any, **options: Any) -> Any:
+    return selection.compress(condition, x, *args, **options)
+
+
+def put(x: Tensor, indices: Any, values: Any, mode: str = "raise") -> None:
+    selection.put(x, indices, values, mode)
+
+
+array_interface = property(exchange.array_interface)
+ctypes = property(lambda x: exchange.pinned(x).ctypes)
+flags = property(Flags)
+flat = property(flatiter, lambda x, values: flatiter(x).__setitem__(..., values))
+
+argpartition = _in_numpy("argpartition")
+dump = _in_numpy("dump")
+dumps = _in_numpy("dumps")
+getfield = _in_numpy("getfield")
+setfield = _in_numpy("setfield", writes=True)
+tobytes = _in_numpy("tobytes")
+tofile = _in_numpy("tofile")
+
+ceil = _as_number("__ceil__")
+floor = _as_number("__floor__")
+trunc = _as_number("__trunc__")
+as_integer_ratio = _as_number("as_integer_ratio")
+bit_count = _as_number("bit_count")
+is_integer = _as_number("is_integer")

@@ -10,13 +10,13 @@ from typing import Any
 import numpy
 
 from dispatch.tensor import freeze, is_readonly
+from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, asarray, copy
 from ops._core.public import returning_numbers
 from ops._numpy.selection import cycled, flatnonzero, unravelled
 from ops._primitives.creation import arange
 from ops._primitives.indexing import assignable, stored
 from ops._primitives.views import ravel, reshape
-from ops._tensor import Tensor
 
 _INVALID = "flat: takes an integer, a slice, an ellipsis, or an array of integers or booleans"
 

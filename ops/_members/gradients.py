@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dispatch import autograd
 from dispatch.autograd.functional import Retainer
 from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
@@ -17,16 +16,17 @@ from dispatch.autograd.node import (
     stop_being_leaf,
 )
 from dispatch.tensor import freeze, is_scalar
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
-from ops._tensor import Tensor, extend
 
 
-def _get_grad(x: Tensor) -> Tensor | None:
+def get_grad(x: Tensor) -> Tensor | None:
+    """What `backward` has added up for this leaf."""
     grad: Tensor | None = gradient_holder(x).value
     return grad
 
 
-def _set_grad(x: Tensor, grad: Any) -> None:
+def set_grad(x: Tensor, grad: Any) -> None:
     if grad is not None:
         grad = cast(as_tensor(grad, x), x.dtype)
         if (grad.shape, grad.device) != (x.shape, x.device):
@@ -36,7 +36,7 @@ def _set_grad(x: Tensor, grad: Any) -> None:
     gradient_holder(x).value = grad
 
 
-def _is_leaf(x: Tensor) -> bool:
+def is_leaf(x: Tensor) -> bool:
     edge = edge_of(x)
     return edge is None or edge.node.is_leaf
 
@@ -50,7 +50,7 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     """Make this tensor a leaf, or stop it being one."""
     if bool(requires_grad) == x.requires_grad:
         return x
-    if x.base is not None or not _is_leaf(x):
+    if x.base is not None or not is_leaf(x):
         raise RuntimeError(
             "requires_grad can be changed only on a base with no history; use "
             "ops.asarray(x, requires_grad=True) or x.detach()"
@@ -87,14 +87,8 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
 
 def retain_grad(x: Tensor) -> None:
     """Have `backward` add the gradient of the tensor's present value to `.grad`, as for a leaf."""
-    if x.requires_grad and _is_leaf(x):
+    if x.requires_grad and is_leaf(x):
         return
     hooks, output = _hooks_of("retain_grad", x)
     if not any(isinstance(hook, Retainer) and hook.tensor() is x for _, hook in hooks):
         hooks.append((output, Retainer(x)))
-
-
-extend("grad", property(_get_grad, _set_grad, doc="What `backward` has added up for this leaf."))
-extend("is_leaf", property(_is_leaf))
-for _method in (autograd.backward, detach, requires_grad_, register_hook, retain_grad):
-    extend(_method.__name__, _method)

@@ -1,41 +1,79 @@
-"""Indexed reads and writes of a few elements, when nothing on their route could tell them apart
-from a plain memory access: no gradient, no user's key or kernel, and no other owner."""
+"""Views, and reads and writes of a few elements, made without calling their operators.
+
+Each asks `may_shortcut` whether anything on the route could tell.
+"""
 
 from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
 from dispatch.data.dtypes cimport is_number, pack
-from dispatch.layout cimport same_layout, same_shape
+from dispatch.layout cimport blank, same_layout, same_shape
 from dispatch.operators cimport Operator, roles
 from dispatch.kernels.races cimport is_being_written
 from dispatch.data.scalars cimport scalar_code, scalar_data
-from dispatch.state cimport BUILT_IN, CPU, Keys, routed
+from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, Keys
 from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
-from dispatch.tensor cimport current, forget_views, needs_gradient, wrap
+from dispatch.tensor cimport current, forget_views, keys_of, make_view, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
 
-from dispatch import get_op
+from ops._core.geometry import reshaped as reshaped_layout
+from ops._primitives import views
 
 cdef enum:
     SMALL = 512
 
-cdef Operator select
+cdef Operator select = views.select, permute = views.permute, reshape = views.reshape_view
 
 
-def bind():
-    global select
-    select = get_op("ops::select")
+cdef inline bint may_make_view(Tensor x, Operator op) except -1:
+    """A view finds its place in the backward graph only when it is read."""
+    return may_shortcut(keys_of(x), BACKENDS | AUTOGRAD, op.custom)
+
+
+cdef Tensor view_of(Tensor tensor, object key, Layout layout, Py_ssize_t offset):
+    """`tensor[key]`, which is known to have this layout and offset."""
+    if may_make_view(tensor, select):
+        return make_view(tensor, layout, offset)
+    return select.call((tensor, key))
+
+
+def transposed(Tensor x not None):
+    cdef Layout layout = x.layout, view
+    cdef int axis, last = layout.ndim - 1
+    if last < 0 or not may_make_view(x, permute):
+        return None
+    view = blank(layout.ndim, layout.code)
+    for axis in range(layout.ndim):
+        view.dims[axis], view.steps[axis] = layout.dims[last - axis], layout.steps[last - axis]
+    return make_view(x, view.finish(), 0)
+
+
+cdef bint are_ints(tuple items) noexcept:
+    for item in items:
+        if type(item) is not int:
+            return False
+    return True
+
+
+def reshaped(Tensor x not None, tuple shape):
+    """For a contiguous tensor, and a shape that is the items of `shape` or its one item."""
+    if len(shape) == 1 and type(shape[0]) is tuple:
+        shape = shape[0]
+    if not (x.layout.contiguous and shape and are_ints(shape)):
+        return None
+    if not may_make_view(x, reshape):
+        return None
+    return make_view(x, reshaped_layout(x.layout, shape), 0)
 
 
 cdef inline PyObject* plain_base(Tensor tensor, Keys custom) except? NULL:
     """The tensor's base, borrowed, if it is in host memory just as its layout says."""
     cdef PyObject* base = <PyObject*>(tensor if tensor.parent is None else tensor.parent)
     if (
-        watching or tensor.place is not cpu
-        or (<Tensor>base).parent is not None or tensor.link is not None
-        or (<Tensor>base).node is not None or (<Tensor>base).value.work is not None
+        watching or (<Tensor>base).parent is not None or tensor.link is not None
+        or not may_shortcut(keys_of(<Tensor>base), CPU, select.custom | custom)
+        or (<Tensor>base).value.work is not None
         or not same_layout((<Tensor>base).value.layout, (<Tensor>base).layout)
-        or routed(CPU) & (~<Keys>BUILT_IN | select.custom | custom)
     ):
         return NULL
     return base
@@ -71,8 +109,8 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         return False
     if isinstance(source, Tensor):
         if (
-            (<Tensor>source).place is not cpu or (<Tensor>source).layout.code != layout.code
-            or needs_gradient(<Tensor>source) or (<Tensor>source).link is not None
+            (<Tensor>source).layout.code != layout.code or (<Tensor>source).link is not None
+            or not may_shortcut(keys_of(<Tensor>source), CPU, 0)
             or (<Tensor>source).layout.ndim and not same_shape((<Tensor>source).layout, layout)
             or layout.ndim and ((<Tensor>source).parent is not None or layout.overlaps_itself())
         ):

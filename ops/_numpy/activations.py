@@ -7,12 +7,12 @@ from typing import Any
 from dispatch import DispatchKey
 from dispatch.autograd import no_grad
 from dispatch.rules.expression import inexact_dtype
+from ops._core.base import Tensor
 from ops._core.convert import cast
 from ops._core.library import define, library
 from ops._elementwise import exp, log, sigmoid
 from ops._primitives.reductions import max, sum
 from ops._primitives.views import split
-from ops._tensor import Tensor
 
 __all__ = ["glu", "log_softmax", "softmax"]
 

@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Operator
 from dispatch.autograd import no_grad
 from dispatch.rules.expression import NUMBERS
-from ops._core.convert import as_tensor, cast, has_gradient, unboxed
+from ops._core.base import Tensor
+from ops._core.convert import as_tensor, as_tensors, cast, has_gradient, unboxed
 from ops._core.library import named
 from ops._elementwise import select_where
 from ops._interop.fallback import run_in_numpy
@@ -20,10 +21,9 @@ from ops._numpy.rearranging import with_rank
 from ops._numpy.selection import along
 from ops._primitives import routines
 from ops._primitives.creation import full, zeros_like
-from ops._primitives.joining import as_tensors, concatenate
+from ops._primitives.joining import concatenate
 from ops._primitives.reductions import total_dtype
 from ops._primitives.views import broadcast_to, ravel
-from ops._tensor import Tensor
 from ops._ufunc import cast_operand, deliver, laid_out_like, single, with_value
 
 __all__ = [

@@ -15,6 +15,7 @@ from dispatch.autograd import no_grad
 from dispatch.autograd.node import cut
 from dispatch.rules.reduction import REDUCERS
 from dispatch.tools.watch import watcher
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, unboxed
 from ops._elementwise import hypot, select_where
 from ops._numpy.ordering import argsort
@@ -22,7 +23,6 @@ from ops._numpy.selection import take_along_axis
 from ops._primitives.joining import stack
 from ops._primitives.reductions import ufunc_axes
 from ops._primitives.views import broadcast_to, expand_dims, moveaxis, reshape
-from ops._tensor import Tensor
 from ops._ufunc import laid_out_like, with_value
 
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy
 
 from dispatch.rules.expression import NUMBERS
-from ops._core.convert import adopted, as_dtype, as_tensor, asarray, cast
+from ops._core.base import Tensor
+from ops._core.convert import adopted, as_dtype, as_tensor, as_tensors, asarray, cast
 from ops._core.door import Door
 from ops._elementwise import floor, power, select_where
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import broadcast_arrays, with_rank
 from ops._primitives.creation import arange, as_shape, zeros
-from ops._primitives.joining import as_tensors, concatenate, stack
+from ops._primitives.joining import concatenate, stack
 from ops._primitives.views import expand_dims, moveaxis, reshape
-from ops._tensor import Tensor
 
 __all__ = [
     "c_", "fromfunction", "indices", "linspace", "logspace", "meshgrid", "mgrid", "ogrid", "r_",

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy
 
-from dispatch.data.sharing import can_lend
 from dispatch.storage import get_device
-from dispatch.tensor import is_scalar, region_of, value_of
+from dispatch.tensor import is_scalar
+from ops._core.base import Tensor
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
+from ops._core.overlap import may_share_memory, shares_memory
 from ops._members.flat import flatiter
-from ops._tensor import Tensor
 
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "can_cast", "common_type", "finfo",
@@ -62,7 +62,9 @@ class ndarray(metaclass=_ArrayType):
 
 
 def _stand_in(item: Any) -> Any:
-    if type(item) in (list, tuple) and {Tensor, list, tuple}.intersection(map(type, item)):
+    if type(item) in (list, tuple) and any(
+        issubclass(kind, Tensor | list | tuple) for kind in set(map(type, item))
+    ):
         return [_stand_in(each) for each in item]
     if not isinstance(item, Tensor):
         return item
@@ -112,45 +114,6 @@ def finfo(dtype: Any) -> Any:
 
 def iinfo(int_type: Any) -> Any:
     return numpy.iinfo(int_type.dtype if isinstance(int_type, Tensor) else int_type)
-
-
-class _Footprint:
-    """Where a tensor's elements lie, as an array that must never be read. Memory that is not shared
-    with others gets a made-up address, which is the same for a base and its views."""
-
-    def __init__(self, x: Tensor) -> None:
-        self.base = x if x.base is None else x.base
-        value = value_of(self.base)
-        self.is_shared = value.is_shared
-        start = (value.address if self.is_shared else 4096) + region_of(x).offset
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": x.shape,
-            "strides": x.strides,
-            "typestr": x.dtype.str,
-            "data": (start, True),
-        }
-
-
-def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: int) -> bool:
-    places = [_Footprint(each) if isinstance(each, Tensor) else each for each in (a, b)]
-    private = [each.base for each in places if isinstance(each, _Footprint) and not each.is_shared]
-    if private and (len(private) == 1 or private[0] is not private[1]):
-        return False
-    return test(*map(numpy.asarray, places), max_work)
-
-
-def shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
-    return _overlap(numpy.shares_memory, a, b, max_work)
-
-
-def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
-    """A read-only copy counts: libraries ask this to learn if they may write to what they got."""
-    x, array = (a, b) if isinstance(a, Tensor) else (b, a)
-    is_pair = isinstance(x, Tensor) and isinstance(array, numpy.ndarray)
-    if is_pair and not array.flags.writeable and not can_lend(x) and array.shape == x.shape:
-        return True
-    return _overlap(numpy.may_share_memory, a, b, max_work)
 
 
 class __array_namespace_info__:

@@ -12,12 +12,11 @@ import numpy
 from dispatch.rules.expression import NUMBERS, broadcast_shape
 from dispatch.tensor import is_readonly, is_scalar
 from ops import _elementwise as e
-from ops._core.convert import array, as_tensor, cast, copy, unboxed
+from ops._core.base import Tensor
+from ops._core.convert import array, as_tensor, as_tensors, cast, copy, unboxed
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.creation import zeros
-from ops._primitives.joining import as_tensors
 from ops._primitives.views import broadcast_to, imag
-from ops._tensor import Tensor
 from ops._ufunc import as_mask, check_cast, deliver, laid_out_like, writable
 
 __all__ = [

@@ -13,17 +13,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Operator
 from dispatch.autograd import no_grad
 from dispatch.rules.expression import NUMBERS
-from ops._core.convert import as_tensor, asarray, cast, copy, has_gradient, unboxed
+from ops._core.base import Tensor
+from ops._core.convert import as_tensor, as_tensors, asarray, cast, copy, has_gradient, unboxed
 from ops._core.library import named
 from ops._elementwise import clip, floor, invert, isnan, negative, select_where
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.selection import take, take_along_axis
 from ops._primitives import routines
 from ops._primitives.creation import empty
-from ops._primitives.joining import as_tensors, stack
+from ops._primitives.joining import stack
 from ops._primitives.reductions import dtype_of_out
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape
-from ops._tensor import Tensor
 from ops._ufunc import deliver, with_value, writable
 
 __all__ = [

@@ -7,12 +7,12 @@ from typing import Any
 import numpy
 
 from dispatch.tensor import read
+from ops._core.base import Tensor
 from ops._core.convert import as_tensor, copy, is_only_fortran
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.selection import along, take
 from ops._primitives.creation import full
 from ops._primitives.views import broadcast_to
-from ops._tensor import Tensor
 
 _KEYWORDS = {
     "constant": {"constant_values"},

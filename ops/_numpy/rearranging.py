@@ -11,8 +11,10 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch.tensor import is_scalar
+from ops._core.base import Tensor
 from ops._core.convert import (
     as_tensor,
+    as_tensors,
     asarray,
     cast,
     copy,
@@ -24,7 +26,7 @@ from ops._interop.fallback import run_in_numpy
 from ops._numpy.padding import pad
 from ops._numpy.selection import along, take
 from ops._primitives.creation import as_shape, laid_out, zeros
-from ops._primitives.joining import as_tensors, concatenate, join
+from ops._primitives.joining import concatenate, join
 from ops._primitives.views import (
     broadcast_to,
     flip,
@@ -35,7 +37,6 @@ from ops._primitives.views import (
     swapaxes,
     with_axis,
 )
-from ops._tensor import Tensor
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays",

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar
-from ops._core.convert import ARRAYS, as_tensor, asarray, cast, copy, unboxed
+from ops._core.base import Tensor
+from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, unboxed
 from ops._elementwise import clip, select_where
-from ops._primitives.creation import arange, in_c_order, zeros_like
-from ops._primitives.indexing import assignable, nonzero
-from ops._primitives.joining import as_tensors, stack
+from ops._primitives.creation import in_c_order, zeros_like
+from ops._primitives.indexing import assignable, line_key, nonzero
+from ops._primitives.joining import stack
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape, with_axis
-from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = [
@@ -79,34 +79,18 @@ def take(
     return result if result.base is None and result.layout.contiguous else copy(result, "C")
 
 
-def _line_key(name: str, a: Tensor, indices: Any, axis: int) -> tuple[Any, ...]:
-    indices = asarray(indices, device=a.device)
-    if indices.dtype.kind not in "iu":
-        raise IndexError(f"{name}: indices must be integers, got {indices.dtype}")
-    if indices.ndim != a.ndim:
-        raise ValueError(f"{name}: indices need {a.ndim} dimensions, got shape {indices.shape}")
-    # An index may have one array fewer than a tensor may have axes.
-    key: list[Any] = [0] * a.ndim
-    for k, size in enumerate(a.shape):
-        if k == axis:
-            key[k] = indices
-        elif size != 1:
-            key[k] = arange(size, device=a.device)[(..., *[None] * (a.ndim - 1 - k))]
-    return tuple(key)
-
-
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     a, axis = with_axis("take_along_axis", arr, axis)
-    return a[_line_key("take_along_axis", a, indices, axis)]
+    return a[line_key("take_along_axis", a, indices, axis)]
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     name = "put_along_axis"
     a = writable(name, arr, values)
     if axis is None:
-        write_flat(a, _line_key(name, ravel(a), indices, 0)[0], values)
+        write_flat(a, line_key(name, ravel(a), indices, 0)[0], values)
     else:
-        a[_line_key(name, a, indices, normalize_axis_index(axis, a.ndim, name))] = values
+        a[line_key(name, a, indices, normalize_axis_index(axis, a.ndim, name))] = values
 
 
 def unravelled(places: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dispatch.autograd import no_grad
+from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._core.library import named
 from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt, subtract
@@ -19,7 +20,6 @@ from ops._primitives import reductions as plain
 from ops._primitives.creation import zeros
 from ops._primitives.joining import concatenate
 from ops._primitives.views import broadcast_to, diagonal, moveaxis, squeeze
-from ops._tensor import Tensor
 from ops._ufunc import as_mask, deliver, laid_out_like, single
 
 __all__ = [

@@ -15,6 +15,7 @@ from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, read, wrap
 from dispatch.tools.watch import watcher
 from ops._core import quick
+from ops._core.base import Tensor
 from ops._core.convert import (
     adopted,
     as_dtype,
@@ -28,7 +29,6 @@ from ops._core.convert import (
     new_layout,
 )
 from ops._core.library import define, named
-from ops._tensor import Tensor
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "ones", "ones_like", "zeros",

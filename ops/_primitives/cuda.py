@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any
 
 from dispatch import DispatchKey, get_op
-from dispatch.data.sharing import lend
 from dispatch.kernels.backends import ArrayKernel
 from dispatch.storage import allocate, copy_pieces, get_device
-from dispatch.tensor import device_of, is_readonly, wrap
+from dispatch.tensor import wrap
 from ops._core.library import library
 from ops._matrices import (
     decompositions,  # noqa: F401
@@ -27,7 +26,6 @@ from ops._primitives import (
     routines,  # noqa: F401
 )
 from ops._primitives.joining import join
-from ops._tensor import Tensor, extend
 
 _CHECKED = {
     "routines": (
@@ -91,27 +89,3 @@ for _name in ("arange", "bincount", "count_nonzero", "nan_extreme", "nonzero"):
 for _module, _names in _CHECKED.items():
     for _name in _names:
         _register(_name, partial(_checked, _module, _name))
-
-
-def _get_interface(x: Tensor) -> dict[str, Any]:
-    """From now on the tensor's memory is shared. The consumer waits for the stream named here."""
-    if not x.device.startswith("cuda"):
-        raise AttributeError(f"a tensor on {x.device} has no __cuda_array_interface__")
-    if x.requires_grad:
-        raise BufferError("cannot share a tensor that requires a gradient; share x.detach()")
-    with device_of(x):
-        interface: dict[str, Any] = lend(x).__cuda_array_interface__
-    return interface | {"data": (interface["data"][0], is_readonly(x))}
-
-
-def from_interface(producer: Any) -> Tensor:
-    """A tensor on the memory of an object that has `__cuda_array_interface__`."""
-    first: Any = get_device("cuda")
-    address, is_read_only = producer.__cuda_array_interface__["data"]
-    gpu: Any = get_device(f"cuda:{first.gpu.holder_of(address)}")
-    with gpu:
-        # CuPy waits for the stream that the producer names.
-        return gpu.share_array(gpu.cupy.asarray(producer), not is_read_only)
-
-
-extend("__cuda_array_interface__", property(_get_interface))

@@ -17,13 +17,13 @@ from typing import Any
 import numpy
 
 from dispatch import DispatchKey, Operator
+from ops._core.base import Tensor
 from ops._core.convert import cast
 from ops._core.library import define, library
 from ops._elementwise import chain_both, conjugate
 from ops._primitives import wide_products
 from ops._primitives.creation import zeros
 from ops._primitives.views import moveaxis, reshape
-from ops._tensor import Tensor
 
 
 def _later(x: Tensor, places: int, length: int | None = None) -> Tensor:

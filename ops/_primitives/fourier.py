@@ -7,10 +7,10 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from ops._core.base import Tensor
 from ops._core.library import define
 from ops._primitives.creation import zeros
 from ops._primitives.joining import join
-from ops._tensor import Tensor
 
 # Each scaling, and the one that gives the opposite transform the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

@@ -9,6 +9,7 @@ import numpy
 from dispatch import Layout, Operator, Region, get_op
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import device_of, from_number, is_scalar, make_view, read
+from ops._core.base import Tensor
 from ops._core.convert import (
     as_tensor,
     asarray,
@@ -34,7 +35,6 @@ from ops._primitives.regions import (
     view_copy,
 )
 from ops._primitives.views import broadcast_to
-from ops._tensor import Tensor
 
 __all__ = ["nonzero"]
 
@@ -44,7 +44,7 @@ _LINEAR = ("add", "subtract")
 def _one_entry_per_axis(index: Index, ndim: int) -> list[Any]:
     entries: list[Any] = []
     for entry in index:
-        is_mask = type(entry) is Tensor and entry.dtype == bool and entry.ndim
+        is_mask = isinstance(entry, Tensor) and entry.dtype == bool and entry.ndim
         entries += nonzero(entry) if is_mask else [entry]
     # An ellipsis stays, since it keeps arrays apart even when it stands for no axis.
     place = next((k for k, entry in enumerate(entries) if entry is Ellipsis), len(entries))
@@ -166,7 +166,7 @@ def _may_not_fit(value: Tensor, x: Tensor) -> bool:
 
 def stored(x: Tensor, value: Any, is_element: bool) -> Tensor:
     """`assignable` for a basic index, through which NumPy checks that a scalar fits."""
-    if type(value) is Tensor and _may_not_fit(value, x):
+    if isinstance(value, Tensor) and _may_not_fit(value, x):
         value = read(value)[()]
     # For one element, NumPy asks a subclass for its number: that of `ma.masked` is NaN.
     is_asked = is_element and isinstance(value, numpy.ndarray) and is_foreign(value)
@@ -183,7 +183,7 @@ def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
         value = as_tensor(value, x)
     if isinstance(value, numpy.ndarray):
         value = as_tensor(value) if not is_foreign(value) else asarray(value, x.dtype, copy=True)
-    elif type(value) is not Tensor:
+    elif not isinstance(value, Tensor):
         if is_element and x.dtype.kind in "iu" and isinstance(value, list | tuple):
             raise TypeError(f"setitem: an integer element cannot be a {type(value).__name__}")
         value = asarray(value, x.dtype, device=x.device)
@@ -241,3 +241,20 @@ def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
         # NumPy would find a negative integer power half way through writing.
         op(zeros((), x.dtype, device=x.device), *operands)
     index_put_(x, index, operands[0] if operands else None, name)
+
+
+def line_key(name: str, a: Tensor, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The index that picks `indices` along one axis, in each line of `a`."""
+    indices = asarray(indices, device=a.device)
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"{name}: indices must be integers, got {indices.dtype}")
+    if indices.ndim != a.ndim:
+        raise ValueError(f"{name}: indices need {a.ndim} dimensions, got shape {indices.shape}")
+    # An index may have one array fewer than a tensor may have axes.
+    key: list[Any] = [0] * a.ndim
+    for k, size in enumerate(a.shape):
+        if k == axis:
+            key[k] = indices
+        elif size != 1:
+            key[k] = arange(size, device=a.device)[(..., *[None] * (a.ndim - 1 - k))]
+    return tuple(key)

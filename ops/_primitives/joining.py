@@ -11,15 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dispatch import Layout
 from dispatch.rules.expression import NUMBERS
-from ops._core.convert import as_dtype, as_tensor, cast
+from ops._core.base import Tensor
+from ops._core.convert import as_dtype, as_tensors, cast
 from ops._core.library import define
+from ops._core.overlap import may_share_memory
 from ops._primitives.creation import laid_out
-from ops._tensor import Tensor
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["concat", "concatenate", "stack"]
-
-_ONLY_TENSORS = frozenset({Tensor})
 
 
 def _joined_order(pieces: Sequence[Tensor]) -> list[int] | None:
@@ -75,17 +74,6 @@ join = define(
 )
 
 
-def as_tensors(arrays: Any) -> list[Tensor]:
-    """The items of a sequence as tensors, with lists and numbers on the device of the others."""
-    if not hasattr(arrays, "__getitem__"):
-        raise TypeError(f"expected a sequence of arrays, got a {type(arrays).__name__}")
-    tensors = list(arrays)
-    if _ONLY_TENSORS.issuperset(map(type, tensors)):
-        return tensors
-    like = next((each for each in tensors if isinstance(each, Tensor)), None)
-    return [as_tensor(each, like) for each in tensors]
-
-
 def _weak_dtype(given: Any, pieces: list[Tensor]) -> Any:
     """The common dtype, if it must be fixed since some pieces were Python numbers."""
     items = [x if type(x) in NUMBERS else each.dtype for x, each in zip(given, pieces, strict=True)]
@@ -94,8 +82,6 @@ def _weak_dtype(given: Any, pieces: list[Tensor]) -> Any:
 
 def _written_in_turn(out: Tensor, pieces: list[Tensor], result: Tensor, axis: int) -> bool:
     """If `out` overlaps a piece, does as NumPy does: later pieces see the earlier ones' writes."""
-    from ops._numpy.inspection import may_share_memory
-
     if out.shape != result.shape or not any(may_share_memory(out, each) for each in pieces[1:]):
         return False
     for part, piece in zip(

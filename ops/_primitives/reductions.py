@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
 from dispatch.data.dtypes import DTYPES
+from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._core.library import define
 from ops._elementwise import (
@@ -29,7 +30,6 @@ from ops._primitives.creation import zeros
 from ops._primitives.factors import to_factors
 from ops._primitives.host import uncopied
 from ops._primitives.views import broadcast_to, ravel, reshape
-from ops._tensor import Tensor
 from ops._ufunc import as_mask, cast_operand, check_cast, deliver, laid_out_like, single
 
 __all__ = [
@@ -217,7 +217,7 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    if axis is dtype is out is initial is None and where is True and type(a) is Tensor:
+    if axis is dtype is out is initial is None and where is True and isinstance(a, Tensor):
         return _sum(a, _EVERY_AXIS[a.ndim], keepdims, _TOTALS[a.layout.code])
     a = as_tensor(a)
     return _reduce(_sum, a, axis, total_dtype(a, dtype, out), out, keepdims, initial, where)

@@ -15,13 +15,13 @@ from dispatch import Layout, Region
 from dispatch.autograd.engine import Sparse
 from dispatch.operators import ROLES
 from dispatch.tensor import device_of, from_number, make_view
+from ops._core.base import Tensor
 from ops._core.convert import asarray, convert
 from ops._core.library import define
 from ops._primitives.creation import filled
 from ops._primitives.index_kernels import put, put_meta
 from ops._primitives.joining import join
 from ops._primitives.views import imag, real, reshape, strided
-from ops._tensor import Tensor
 
 copy_ = define("copy_(Tensor(a!) x, Tensor source) -> Tensor(a!)", role="copy")
 index_put_ = define(
@@ -232,7 +232,7 @@ def _assembled(parts: Sequence[Piece]) -> Tensor | None:
 
 
 def _of_view(grad: Any, region: Region) -> Sparse:
-    return RegionPiece(grad, region) if type(grad) is Tensor else grad.within(region)
+    return RegionPiece(grad, region) if isinstance(grad, Tensor) else grad.within(region)
 
 
 view_copy = define(

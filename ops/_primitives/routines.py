@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from ops._core.base import Tensor
 from ops._core.convert import cast
 from ops._core.library import define
 from ops._elementwise import chain, clip, isfinite, select_where
@@ -14,9 +15,8 @@ from ops._matrices.products import conjugated
 from ops._primitives.creation import zeros
 from ops._primitives.factors import to_running_factors
 from ops._primitives.host import uncopied
-from ops._primitives.indexing import update_at
+from ops._primitives.indexing import line_key, update_at
 from ops._primitives.views import flip
-from ops._tensor import Tensor
 
 
 def _along(x: Tensor, axis: int, dtype: Any = None) -> Any:
@@ -44,9 +44,8 @@ cumprod: Operator = define(
 
 
 def _unsorted(grad: Tensor, x: Tensor, axis: int) -> Tensor:
-    from ops._numpy.selection import take_along_axis
-
-    return take_along_axis(grad, argsort(argsort(x, axis, True), axis, False), axis)
+    ranks = argsort(argsort(x, axis, True), axis, False)
+    return grad[line_key("sort", grad, ranks, axis % grad.ndim)]
 
 
 sort = define(

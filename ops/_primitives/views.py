@@ -13,10 +13,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Layout
 from dispatch.tensor import freeze, is_scalar
 from ops._core import geometry
+from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, convert, copy, is_only_fortran
 from ops._core.library import define
 from ops._primitives.creation import as_shape, zeros_like
-from ops._tensor import Tensor
 
 __all__ = [
     "array_split", "as_strided", "broadcast_to", "diagonal", "expand_dims", "flip", "imag",
@@ -80,7 +80,7 @@ def _reinterpreted(x: Tensor, dtype: numpy.dtype[Any]) -> Placed:
 
 select = define("select(Tensor(a) x, Any key) -> Tensor(a)", view=geometry.indexed)
 permute = define("transpose(Tensor(a) x, int[] axes) -> Tensor(a)", view=geometry.transposed)
-_reshape = define("reshape(Tensor(a) x, int[] shape) -> Tensor(a)", view=_reshaped)
+reshape_view = define("reshape(Tensor(a) x, int[] shape) -> Tensor(a)", view=_reshaped)
 strided = define(
     "as_strided(Tensor(a) x, Layout layout, int offset) -> Tensor(a)",
     view=lambda x, layout, offset: (layout, offset),
@@ -118,7 +118,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     source = a
     if copy or (copy is None and geometry.reshaped(a.layout, shape) is None):
         source = convert(a, Layout(a.shape, a.dtype))
-    return _as_given(_reshape(source, shape), a)
+    return _as_given(reshape_view(source, shape), a)
 
 
 def ravel(a: Any, order: str = "C") -> Tensor:

@@ -1,0 +1,4 @@
+from dispatch.tensor cimport Tensor
+
+
+cpdef object exported(Tensor tensor)

@@ -1,0 +1,7 @@
+from typing import Any
+
+import numpy
+
+from dispatch import Tensor
+
+def exported(tensor: Tensor) -> numpy.ndarray[Any, Any]: ...
