@@ -56,7 +56,6 @@ from ops._matrices import decompositions as _decompositions
 from ops._matrices.products import *
 from ops._members import scalars as _scalars
 from ops._numpy.activations import *
-from ops._primitives import cuda as _cuda
 from ops._primitives import fourier as _fourier
 from ops._primitives import indexing as _indexing
 from ops._primitives import routines as _routines

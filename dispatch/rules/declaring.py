@@ -35,7 +35,7 @@ _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
 _OUT = replace(_WRITTEN, name="out", keyword_only=True)
 _REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
 # Each rule, and those that it leaves nothing to do.
-_EXCLUDED = {"view": ("kernel", "inverse"), "pure": ("kernel",)}
+_EXCLUDED = {"view": ("kernel", "cuda", "inverse"), "pure": ("kernel", "cuda")}
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
     "view_copy": stock.ViewCopy,
     "convert": stock.Convert,
@@ -52,6 +52,7 @@ class Rules:
     expression: str | None = None
     inverse: Callable[..., Any] | None = None
     kernel: Callable[..., Any] | None = None
+    cuda: Callable[..., Any] | None = None
     reduction: str | None = None
     view: Callable[..., Any] | None = None
     readonly: bool = False
@@ -69,7 +70,7 @@ class Rules:
         for word, rule in given.items():
             if word not in known:
                 raise TypeError(f"{name}: unknown rule {word!r}; the rules are {', '.join(known)}")
-            if word in ("meta", "inverse", "kernel", "view") and not (
+            if word in ("meta", "inverse", "kernel", "cuda", "view") and not (
                 rule is None or callable(rule)
             ):
                 raise TypeError(f"{name}: {word}= must be callable, got {rule!r}")
@@ -205,8 +206,12 @@ def attach(op: Operator, rules: Rules) -> None:
         op.derivative = compile_derivative(op.schema, rules.derivative)
 
 
-def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | None]:
-    """The kernel that the rules imply for devices with values, and the one for Meta."""
+def _on_arrays(kernel: Callable[..., Any]) -> Kernel:
+    return ArrayKernel(lambda namespace: partial(kernel, namespace), True)
+
+
+def _stock_kernels(op: Operator, rules: Rules) -> dict[DispatchKey, Kernel | None]:
+    """The kernel that the rules imply for each back end."""
     everywhere: Kernel | None = None
     if rules.role in _ROLE_KERNELS:
         everywhere = _ROLE_KERNELS[rules.role]()
@@ -223,11 +228,12 @@ def _stock_kernels(op: Operator, rules: Rules) -> tuple[Kernel | None, Kernel | 
     elif rules.reduction:
         real = ArrayKernel(partial(reduction_kernel, rules.reduction), True)
         shapes = ShapeKernel(partial(reduction_meta, rules.reduction), True)
-    if kernel := rules.kernel:
-        real = ArrayKernel(lambda namespace: partial(kernel, namespace), True)
+    if rules.kernel:
+        real = _on_arrays(rules.kernel)
     if rules.meta:
         shapes = ShapeKernel(rules.meta, True)
-    return real, shapes
+    cuda = _on_arrays(rules.cuda) if rules.cuda else real
+    return {DispatchKey.CPU: real, DispatchKey.CUDA: cuda, DispatchKey.Meta: shapes}
 
 
 def _define_in_place_and_out(library: Library, op: Operator) -> None:
@@ -280,9 +286,8 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
         pure = replace(_functional_schema(op.schema), returns=(_TENSOR,))
         op.pure = library.define(pure, expression=rules.expression, derivative=rules.derivative)
         registry.refresh(op)
-    real, shapes = _stock_kernels(op, rules)
-    for key in BACKENDS:
-        if kernel := shapes if key is DispatchKey.Meta else real:
+    for key, kernel in _stock_kernels(op, rules).items():
+        if kernel:
             library.impl(op, key, kernel)
     if rules.role:
         op.take_role(rules.role)

@@ -44,8 +44,17 @@ convert = define(
     derivative=lambda grad: grad,
 )
 
+
+def _from_gpu(xp: Any, x: Any, device: str, source: str) -> Any:
+    target, value = get_device(device), xp.device.download(xp.device.view(x))
+    if target is not value.device:
+        value = target.adopt(value.device.to_host(value), False)
+    return wrap(value)
+
+
 transfer: Operator = define(
     "to_device(Tensor x, str device, str source) -> Tensor",
+    cuda=_from_gpu,
     derivative=lambda grad, device, source: transfer(grad, source, device),
 )
 

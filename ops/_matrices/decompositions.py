@@ -9,6 +9,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import asarray, cast
 from ops._core.library import define
@@ -50,6 +51,7 @@ def _by_qr(grad: Tensors, out: Tensors) -> Any:
 qr = define(
     "qr(Tensor a, bool is_full) -> (Tensor, Tensor)",
     kernel=lambda xp, a, is_full: tuple(xp.linalg.qr(a, "complete" if is_full else "reduced")),
+    cuda=gpu.libraries.checked("qr"),
     meta=factor_layouts,
     derivative=_by_qr,
 )
@@ -94,6 +96,7 @@ def _by_pseudoinverse(grad: Tensor, a: Tensor, out: Tensor) -> Any:
 pinv: Operator = define(
     "pinv(Tensor a, float cutoff) -> Tensor",
     kernel=lambda xp, a, cutoff: xp.linalg.pinv(a, cutoff),
+    cuda=gpu.libraries.checked("pinv"),
     meta=lambda a, cutoff: ((*a.shape[:-2], *a.shape[:-3:-1]), lapack_dtype(a)),
     derivative=_by_pseudoinverse,
 )
@@ -119,5 +122,6 @@ def _by_fit(
 lstsq = define(
     "lstsq(Tensor a, Tensor b, float cutoff) -> (Tensor, Tensor, Tensor, Tensor)",
     kernel=lambda xp, a, b, cutoff: tuple(xp.linalg.lstsq(a, b, cutoff)),
+    cuda=gpu.libraries.kernel("lstsq"),
     derivative=_by_fit,
 )

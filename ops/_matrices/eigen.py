@@ -13,6 +13,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
@@ -124,6 +125,7 @@ def _singular_layouts(a: Tensor, is_full: bool) -> Any:
 eigh: Operator = define(
     'eigh(Tensor a, str triangle="L") -> (Tensor, Tensor)',
     kernel=lambda xp, a, triangle: tuple(xp.linalg.eigh(a, triangle)),
+    cuda=gpu.libraries.checked("eigh"),
     meta=lambda a, triangle: (_real_values(a), square_layout(a)),
     derivative=lambda grad, a, triangle, out: by_factors(a, triangle, out, grad),
 )
@@ -137,6 +139,7 @@ eigvalsh = define(
 eig: Operator = define(
     "eig(Tensor a) -> (Tensor, Tensor)",
     kernel=lambda xp, a: tuple(xp.linalg.eig(a)),
+    cuda=gpu.libraries.kernel("eig"),
     derivative=lambda grad, a, out: by_factors(a, "general", out, grad),
 )
 eigvals = define(
@@ -152,6 +155,7 @@ _matching = define(
 svd: Operator = define(
     "svd(Tensor a, bool is_full) -> (Tensor, Tensor, Tensor)",
     kernel=lambda xp, a, is_full: tuple(xp.linalg.svd(a, is_full)),
+    cuda=gpu.libraries.checked("svd"),
     meta=_singular_layouts,
     derivative=lambda grad, a, out: by_factors(
         a, "singular", (out[1], out[0], out[2]), (grad[1], grad[0], grad[2])
@@ -160,6 +164,7 @@ svd: Operator = define(
 svdvals = define(
     "svdvals(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.svd(a, False, False),
+    cuda=gpu.libraries.checked("svdvals"),
     meta=_values_layout,
     derivative=lambda grad, a, out: by_factors(a, "singular", (out,), (grad,)),
 )

@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError
 
 from dispatch import Operator
 from dispatch.autograd.node import cut
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import asarray
 from ops._core.library import define
@@ -101,12 +102,14 @@ def _by_system(grad: Tensor, a: Tensor, out: Tensor, needs: tuple[bool, bool]) -
 solve: Operator = define(
     "solve(Tensor a, Tensor b) -> Tensor",
     kernel=lambda xp, a, b: xp.linalg.solve(a, b),
+    cuda=gpu.libraries.checked("solve"),
     meta=_solution_layout,
     derivative=_by_system,
 )
 inv = define(
     "inv(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.inv(a),
+    cuda=gpu.libraries.checked("inv"),
     meta=square_layout,
     derivative=lambda grad, out: -sandwiched(adjoint(out), grad, adjoint(out)),
 )
@@ -121,6 +124,7 @@ def _by_factor(grad: Tensor, out: Tensor) -> Any:
 cholesky = define(
     "cholesky(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.cholesky(a),
+    cuda=gpu.libraries.checked("cholesky"),
     meta=square_layout,
     derivative=_by_factor,
 )
@@ -198,6 +202,7 @@ cofactor_slopes: Operator = define(
 det = define(
     "det(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.det(a),
+    cuda=gpu.libraries.checked("det"),
     meta=lambda a: (a.shape[:-2] or None, _dtype(a)),
     derivative=lambda grad, a: chain(grad[..., None, None], conjugated(cofactors(a))),
 )
@@ -216,6 +221,7 @@ def _by_logarithm(grad: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Ten
 slogdet = define(
     "slogdet(Tensor a) -> (Tensor, Tensor)",
     kernel=lambda xp, a: tuple(xp.linalg.slogdet(a)),
+    cuda=gpu.libraries.checked("slogdet"),
     meta=lambda a: [(a.shape[:-2] or None, each) for each in (_dtype(a), _dtype(a).char.lower())],
     derivative=_by_logarithm,
 )

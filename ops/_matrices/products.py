@@ -6,23 +6,21 @@ gives `w` a finite gradient, whatever the rows that were left out hold.
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy
 
 from dispatch import DispatchKey, Layout, Operator
-from dispatch.kernels.backends import ArrayKernel
 from dispatch.state import local_bits
 from dispatch.tensor import device_of
 from dispatch.tools.watch import watcher
 from functionalize.handles import is_stock
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensors, cast, convert, is_fortran, new_layout
-from ops._core.library import define, library
+from ops._core.library import define
 from ops._elementwise import chain, chain_both, conjugate, multiply
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.views import broadcast_to, matrix_transpose, moveaxis, reshape
@@ -86,6 +84,7 @@ def _by_right(grad: Tensor, a: Tensor, b_layout: Layout, gradients: str = "") ->
 product = define(
     "matmul(Tensor a, Tensor b) -> Tensor",
     kernel=lambda xp, a, b: xp.matmul(a, b),
+    cuda=gpu.libraries.kernel("matmul"),
     meta=_product_layout,
     derivative={
         "a": lambda grad, a_layout, b: _by_left(grad, a_layout, b),
@@ -134,23 +133,17 @@ def _chained_layout(a: Tensor, b: Tensor, gradients: str) -> Any:
 _chained: Operator = define(
     "matmul.chain(Tensor a, Tensor b, str gradients) -> Tensor",
     kernel=lambda xp, a, b, gradients: _mended(a @ b, a, b, gradients),
+    cuda=gpu.products.kernel("chained"),
     meta=_chained_layout,
     derivative={"a": _by_left, "b": _by_right},
 )
 _mend: Operator = define(
     "mend_product(Tensor plain, Tensor a, Tensor b, str gradients) -> Tensor",
     kernel=lambda xp, plain, a, b, gradients: _mended(plain, a, b, gradients),
+    cuda=gpu.products.kernel("mended"),
     meta=lambda plain, a, b, gradients: _chained_layout(a, b, gradients),
     derivative={"plain": lambda: None, "a": _by_left, "b": _by_right},
 )
-
-
-def _on_gpu(name: str, xp: Any) -> Any:
-    return partial(getattr(importlib.import_module("fusers.cuda.products"), name), xp.device)
-
-
-library.impl(_chained, DispatchKey.CUDA, ArrayKernel(partial(_on_gpu, "chained"), True))
-library.impl(_mend, DispatchKey.CUDA, ArrayKernel(partial(_on_gpu, "mended"), True))
 
 
 def chain_product(a: Tensor, b: Tensor, gradients: str) -> Any:

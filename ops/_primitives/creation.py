@@ -14,7 +14,7 @@ from dispatch.autograd.node import make_leaf
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, read, wrap
 from dispatch.tools.watch import watcher
-from ops._core import quick
+from ops._core import gpu, quick
 from ops._core.base import Tensor
 from ops._core.convert import (
     adopted,
@@ -41,6 +41,7 @@ _PLAIN = frozenset({int, float})
 _arange = define(
     "arange(Scalar start, Scalar stop, Scalar step, dtype dtype, Device? device) -> Tensor",
     kernel=lambda xp, start, stop, step, dtype, device: xp.arange(start, stop, step, dtype),
+    cuda=gpu.routines.kernel("arange"),
     meta=lambda start, stop, step, dtype, device: (
         (max(math.ceil((stop - start) / step), 0),),
         dtype,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.library import define
 from ops._primitives.creation import zeros
@@ -46,6 +47,7 @@ def _transform(name: str, adjoint: Any) -> Operator:
     return define(
         f"{name}(Tensor x, int n, int axis, str norm) -> Tensor",
         kernel=lambda xp, x, n, axis, norm: getattr(xp.fft, name)(x, n, axis, norm),
+        cuda=gpu.libraries.checked(name),
         meta=layout,
         derivative=lambda grad, x_layout, n, axis, norm: _resized(
             adjoint(grad, n, axis, OPPOSITE[norm]), x_layout, axis

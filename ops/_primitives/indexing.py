@@ -9,6 +9,7 @@ import numpy
 from dispatch import Layout, Operator, Region, get_op
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import device_of, from_number, is_scalar, make_view, read
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import (
     as_tensor,
@@ -108,12 +109,14 @@ class _IndexPiece(Piece):
 gather = define(
     "index(Tensor x, Index index) -> Tensor",
     kernel=take,
+    cuda=gpu.indexing.kernel("take"),
     meta=take_meta,
     derivative=lambda grad, index: _IndexPiece(grad, index),
 )
 last_writes = define(
     "last_writes(Index index, int[] shape) -> Tensor",
     kernel=find_last_writes,
+    cuda=gpu.indexing.kernel("last_writes"),
     meta=lambda index, shape: take_meta(Layout(shape, bool), index),
 )
 
@@ -151,7 +154,11 @@ define(
     derivative={"base": _by_base, "values": _by_values},
 )
 
-_nonzero = define("nonzero(Tensor x) -> Tensor[]", kernel=lambda xp, x: xp.nonzero(x))
+_nonzero = define(
+    "nonzero(Tensor x) -> Tensor[]",
+    kernel=lambda xp, x: xp.nonzero(x),
+    cuda=gpu.routines.kernel("nonzero"),
+)
 
 
 def nonzero(a: Any) -> tuple[Tensor, ...]:

@@ -11,6 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dispatch import Layout
 from dispatch.rules.expression import NUMBERS
+from dispatch.storage import allocate, copy_pieces
+from dispatch.tensor import wrap
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensors, cast
 from ops._core.library import define
@@ -65,10 +67,19 @@ def _parted(grad: Tensor, pieces_layout: Sequence[Layout], axis: int) -> list[Te
     return [grad[(*[slice(None)] * axis, slice(*span))] for span in pairwise(cuts)]
 
 
+def _join_on_gpu(xp: Any, pieces: tuple[Any, ...], axis: int) -> Any:
+    """CuPy's result is always in C order, while NumPy's follows the pieces."""
+    values = [xp.device.view(piece) for piece in pieces]
+    result = allocate(xp.device, _joined_layout([wrap(each, each.layout) for each in values], axis))
+    copy_pieces(values, axis, result)
+    return wrap(result)
+
+
 join = define(
     "concatenate(Tensor[] pieces, int axis) -> Tensor",
     role="concatenate",
     kernel=lambda xp, pieces, axis: xp.concatenate(pieces, axis),
+    cuda=_join_on_gpu,
     meta=_joined_layout,
     derivative={"pieces": _parted},
 )

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
 from dispatch.data.dtypes import DTYPES
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._core.library import define
@@ -105,12 +106,14 @@ def _skipping_nan(xp: Any, x: Any, axes: Axes, keepdims: bool, largest: bool) ->
 nan_extreme = define(
     "nan_extreme(Tensor x, int[] axes, bool keepdims, bool largest) -> Tensor",
     kernel=_skipping_nan,
+    cuda=gpu.routines.kernel("nan_extreme"),
     meta=lambda x, axes, keepdims, largest: _max(x, axes, keepdims, x.dtype),
     derivative=_to_extremes,
 )
 _count_true = define(
     "count_nonzero(Tensor x) -> Tensor",
     kernel=lambda xp, x: xp.asarray(xp.count_nonzero(x), numpy.intp)[()],
+    cuda=gpu.routines.kernel("count_nonzero"),
     meta=lambda x: (None, numpy.intp),
 )
 
@@ -403,11 +406,13 @@ def _position_layout(x: Tensor, axis: int) -> Any:
 _argmax = define(
     "argmax(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: uncopied(x).argmax(axis),
+    cuda=gpu.routines.checked("argmax"),
     meta=_position_layout,
 )
 _argmin = define(
     "argmin(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: uncopied(x).argmin(axis),
+    cuda=gpu.routines.checked("argmin"),
     meta=_position_layout,
 )
 

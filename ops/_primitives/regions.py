@@ -15,6 +15,7 @@ from dispatch import Layout, Region
 from dispatch.autograd.engine import Sparse
 from dispatch.operators import ROLES
 from dispatch.tensor import device_of, from_number, make_view
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import asarray, convert
 from ops._core.library import define
@@ -27,6 +28,7 @@ copy_ = define("copy_(Tensor(a!) x, Tensor source) -> Tensor(a!)", role="copy")
 index_put_ = define(
     "index_put_(Tensor(a!) x, Index index, Tensor? values, str? combine=None) -> Tensor(a!)",
     kernel=put,
+    cuda=gpu.indexing.kernel("put"),
     meta=put_meta,
 )
 

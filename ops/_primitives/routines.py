@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import cast
 from ops._core.library import define
@@ -32,12 +33,14 @@ def _from_the_end(x: Tensor, axis: int) -> Tensor:
 cumsum: Operator = define(
     "cumsum(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumsum(x, axis, x.dtype),
+    cuda=gpu.routines.checked("cumsum"),
     meta=_along,
     derivative=lambda grad, axis: _from_the_end(grad, axis),
 )
 cumprod: Operator = define(
     "cumprod(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumprod(x, axis, x.dtype),
+    cuda=gpu.routines.checked("cumprod"),
     meta=_along,
     derivative=to_running_factors,
 )
@@ -51,12 +54,14 @@ def _unsorted(grad: Tensor, x: Tensor, axis: int) -> Tensor:
 sort = define(
     "sort(Tensor x, int axis, bool stable) -> Tensor",
     kernel=lambda xp, x, axis, stable: xp.sort(x, axis, "stable" if stable else None),
+    cuda=gpu.routines.checked("sort"),
     meta=lambda x, axis, stable: _along(x, axis),
     derivative=_unsorted,
 )
 argsort: Operator = define(
     "argsort(Tensor x, int axis, bool stable) -> Tensor",
     kernel=lambda xp, x, axis, stable: xp.argsort(x, axis, "stable" if stable else None),
+    cuda=gpu.routines.checked("argsort"),
     meta=lambda x, axis, stable: _along(x, axis, numpy.intp),
 )
 
@@ -76,11 +81,13 @@ def _places_layout(ordered: Tensor, x: Tensor, side: str) -> Any:
 searchsorted = define(
     "searchsorted(Tensor ordered, Tensor x, str side) -> Tensor",
     kernel=lambda xp, ordered, x, side: xp.searchsorted(uncopied(ordered), uncopied(x), side),
+    cuda=gpu.routines.checked("searchsorted"),
     meta=_places_layout,
 )
 bincount = define(
     "bincount(Tensor x, Tensor? weights, int minlength) -> Tensor",
     kernel=lambda xp, x, weights, minlength: xp.bincount(uncopied(x), uncopied(weights), minlength),
+    cuda=gpu.routines.kernel("bincount"),
     derivative={"weights": lambda grad, x: grad[cast(x, numpy.intp)]},
 )
 
@@ -112,6 +119,7 @@ def _by_segments(grad: Tensor, x: Tensor, knots: Tensor, values: Tensor) -> Any:
 interp = define(
     "interp(Tensor x, Tensor knots, Tensor values) -> Tensor",
     kernel=lambda xp, x, knots, values: xp.interp(*map(uncopied, (x, knots, values))),
+    cuda=gpu.routines.checked("interp"),
     meta=_interpolated_layout,
     derivative=_by_segments,
 )
@@ -142,6 +150,7 @@ def _deconvolved(grad: Tensor, layout: Layout, other: Tensor) -> Any:
 convolve: Operator = define(
     "convolve(Tensor a, Tensor v, str mode) -> Tensor",
     kernel=lambda xp, a, v, mode: xp.convolve(uncopied(a), uncopied(v), mode),
+    cuda=gpu.routines.checked("convolve"),
     meta=_convolved_layout,
     derivative={
         "a": lambda grad, a_layout, v: _deconvolved(grad, a_layout, v),

@@ -350,3 +350,14 @@ def test_a_profile_waits_for_each_launch(machine, monkeypatch):
         fusers.evaluate(y)
     assert len(profile.events) == 1
     assert steps == ["synchronize", "launch", "synchronize"]
+
+
+def test_cuda_rule_replaces_the_portable_kernel_on_the_gpu_alone():
+    with Library("user") as library:
+        op = library.define(
+            "marked(Tensor x) -> Tensor",
+            kernel=lambda xp, x: x.copy(),
+            cuda=lambda xp, x: xp.asarray(-x.get()),
+        )
+        assert_close(op(ops.array(X)), X)
+        assert_close(op(on_gpu()), -X)
