@@ -1,4 +1,4 @@
-"""Each package imports only those beneath it, in Python, in Cython and by name at run time."""
+"""Each package imports only those beneath it, and no modules import each other in a circle."""
 
 import re
 import shutil
@@ -8,20 +8,23 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.imports import find_circle, import_graph, imported_names
+
 ROOT = Path(__file__).parents[1]
 LAYERS = ["dispatch", "functionalize", "fusers", "ops"]
 OUTSIDE = ["tests", "examples", "benchmarks"]
-IMPORT = re.compile(
-    r"""^\s*from\s+(\w+)[\w.]*\s+c?import\b
-      | ^\s*c?import\s+([\w., ]+)
-      | (?:import_module|__import__)\(\s*f?["'](\w+)""",
-    re.MULTILINE | re.VERBOSE,
-)
+
+
+def sources(package):
+    suffixes = (".py", ".pyi", ".pyx", ".pxd")
+    files = [path for path in (ROOT / package).rglob("*") if path.suffix in suffixes]
+    assert files
+    return {path: path.read_text() for path in files}
 
 
 def imported(source):
-    found = [name for groups in IMPORT.findall(source) for name in "".join(groups).split(",")]
-    return {re.split(r"\W", name.strip())[0] for name in found}
+    """The packages that a file names, even if only for type checkers."""
+    return {name.partition(".")[0] for name in imported_names(source.replace("TYPE_CHECKING", "1"))}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +35,7 @@ def imported(source):
         "    from ops._tensor cimport Tensor",
         "cimport ops._core.geometry",
         "front = importlib.import_module('ops._primitives.views')",
+        "if TYPE_CHECKING:\n    from ops import Tensor",
     ],
 )
 def test_every_spelling_of_an_import_is_seen(line):
@@ -41,10 +45,65 @@ def test_every_spelling_of_an_import_is_seen(line):
 @pytest.mark.parametrize("package", LAYERS)
 def test_package_imports_only_those_beneath_it(package):
     forbidden = {*LAYERS[LAYERS.index(package) + 1 :], *OUTSIDE}
-    suffixes = (".py", ".pyi", ".pyx", ".pxd")
-    files = [path for path in (ROOT / package).rglob("*") if path.suffix in suffixes]
-    assert files
-    assert {path: bad for path in files if (bad := imported(path.read_text()) & forbidden)} == {}
+    found = {path: imported(source) & forbidden for path, source in sources(package).items()}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = import_graph(ROOT, LAYERS)
+    assert "dispatch.tensor" in graph["ops._tensor"]
+    assert " -> ".join(find_circle(graph)) == ""
+
+
+def circle_with(root, file, source):
+    """`top.a` imports `top.inner.b`, and `file` is added."""
+    (root / "top" / "inner").mkdir(parents=True)
+    for name in ("__init__.py", "inner/__init__.py", "inner/b.pyx"):
+        (root / "top" / name).touch()
+    (root / "top" / "a.py").write_text("from top.inner.b import f\n")
+    (root / "top" / file).write_text(f"{source}\n")
+    return find_circle(import_graph(root, ["top"]))
+
+
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        ("inner/b.pyx", "import numpy, top.a as a"),
+        ("inner/b.pyx", "from top import (\n    c,  # (first)\n    a,\n)"),
+        ("inner/b.pyx", "from ..a import g"),
+        ("inner/b.pyx", "def f():\n    from top.a import g"),
+        ("inner/b.pyx", "def f():\n    return import_module('top.a').g"),
+        ("inner/b.pyx", "a = LazyModule('top.a')"),
+        ("inner/b.pyx", "hooks = on_first_use(\n    globals(),\n    g='top.a',\n)"),
+        ("inner/b.pyx", "if TYPE_CHECKING:\n    pass\nelse:\n    import top.a"),
+        ("inner/b.pyx", "cimport top.a"),
+        ("inner/b.pxd", "from top.a cimport G"),
+        ("inner/__init__.py", "from top.a import g"),
+    ],
+)
+def test_a_circle_is_found_however_it_is_spelt(file, source, tmp_path):
+    assert "top.a" in circle_with(tmp_path, file, source)
+
+
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        ("inner/b.pyi", "from top.a import G"),
+        ("inner/b.pyx", "if TYPE_CHECKING:\n    import numpy\n\n    from top.a import G"),
+        ("inner/b.pyx", '"""Use it so:\n\nimport top.a\n"""'),
+        ("__init__.py", "from top.a import g"),
+    ],
+)
+def test_an_import_that_never_runs_or_only_goes_down_is_no_circle(file, source, tmp_path):
+    assert circle_with(tmp_path, file, source) == []
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_module_is_imported_by_a_computed_name(package):
+    """The search for circles could not follow it."""
+    computed = re.compile(r"""\b(?:import_module|__import__|LazyModule)\((?!\s*"[\w.]+"\s*\))""")
+    files = [path.name for path, source in sources(package).items() if computed.search(source)]
+    assert files == (["lazy.py"] if package == "dispatch" else [])
 
 
 def test_a_clone_that_is_not_built_says_so(tmp_path):
