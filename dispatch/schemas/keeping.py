@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from dispatch.tensor import Tensor, freeze, is_scalar, snapshot
+from dispatch.tools.trees import objects_in
 
 _CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes, slice})
 
@@ -64,12 +65,6 @@ def _kept_object(value: Any, made: dict[int, Any]) -> Any:
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
-    """The tensors in nested tuples, lists and dicts, however deep or circular."""
-    waiting, seen = [value], set()
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, Tensor):
-            yield item
-        elif isinstance(item, tuple | list | dict) and id(item) not in seen:
-            seen.add(id(item))
-            waiting += item.values() if isinstance(item, dict) else item
+    """The tensors in nested tuples, lists and dicts, and in any subclass of those."""
+    found = objects_in(value, lambda item: isinstance(item, tuple | list | dict))
+    return (item for item in found if isinstance(item, Tensor))

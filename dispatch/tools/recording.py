@@ -10,6 +10,7 @@ from dispatch.library import Library
 from dispatch.operators import Operator
 from dispatch.state import include
 from dispatch.tensor import Tensor
+from dispatch.tools.trees import mapped
 
 _numbers = itertools.count()
 
@@ -23,8 +24,6 @@ class Call(NamedTuple):
 
 
 def _described(arg: Any) -> Any:
-    if type(arg) is tuple:
-        return tuple(map(_described, arg))
     return arg.layout if isinstance(arg, Tensor) else arg
 
 
@@ -34,7 +33,7 @@ def record(below: DispatchKey | None = None) -> Iterator[list[Call]]:
     calls: list[Call] = []
 
     def note(op: Operator, keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        calls.append(Call(op, _described((*args, *kwargs.values())), keys))
+        calls.append(Call(op, mapped(_described, (*args, *kwargs.values())), keys))
         return op.redispatch(keys, *args, **kwargs)
 
     with Library("record") as library:

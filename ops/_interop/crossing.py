@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
@@ -11,33 +10,12 @@ import numpy
 from dispatch import Layout, Region
 from dispatch.data.scalars import boxed
 from dispatch.data.sharing import can_lend, lend
-from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar, make_view, read
 from ops._core.base import Tensor
 from ops._core.convert import asarray, has_gradient
 from ops._core.door import is_foreign
 
 Array = numpy.ndarray[Any, Any]
-_PLAIN = frozenset({*NUMBERS, str, type(None)})
-
-
-def mapped(function: Callable[[Any], Any], item: Any) -> Any:
-    """`function` of each item of nested lists, tuples and dicts. What it leaves alone stays the
-    very same object, which matters to an array of objects."""
-    kind = type(item)
-    if kind not in (list, tuple, dict, deque) and not (
-        isinstance(item, tuple) and hasattr(kind, "_fields")
-    ):
-        return function(item)
-    old = item.values() if kind is dict else item
-    if _PLAIN.issuperset(map(type, old)):
-        return item
-    new = [mapped(function, each) for each in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return item
-    if kind is dict:
-        return dict(zip(item, new, strict=True))
-    return kind(new) if kind in (list, tuple, deque) else kind(*new)
 
 
 def peek(x: Tensor) -> Any:

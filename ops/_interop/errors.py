@@ -15,10 +15,11 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.kernels.errstate import report
+from dispatch.tools.trees import mapped, objects_in
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
 from ops._core.door import Door
-from ops._interop.crossing import mapped, peek
+from ops._interop.crossing import peek
 
 _FLAGS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 _MESSAGE = re.compile(f"({'|'.join(_FLAGS)}) encountered in (.*)")
@@ -64,8 +65,6 @@ def _errors_of(
 
 
 def _is_callback(item: Any) -> bool:
-    if type(item) in (list, tuple):
-        return any(map(_is_callback, item))
     if isinstance(item, Door):
         return item.twin is None
     return callable(item) and not isinstance(item, type)
@@ -76,7 +75,7 @@ def heeded(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     assert door.twin is not None
     if tracer := watcher():
         tracer.give_up("it asks for floating-point errors")
-    if _is_callback([*args, *options.values()]):
+    if any(map(_is_callback, objects_in((args, options)))):
         # It must run only once, and its own calls report their errors.
         return door(*args, **options)
     errors = _errors_of(door.twin, args, options, door.writes_first)

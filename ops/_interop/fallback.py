@@ -12,9 +12,10 @@ import numpy
 
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.kernels.errstate import is_strict
+from dispatch.tools.trees import mapped
 from ops._core.door import Door
 from ops._core.public import door
-from ops._interop.crossing import Crossing, mapped
+from ops._interop.crossing import Crossing
 
 _WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
 

@@ -17,22 +17,12 @@ import numpy
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import note_read
 from dispatch.tensor import freeze, refuse_subclass
+from dispatch.tools.trees import mapped, objects_in
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, has_gradient, held_tensor
 from ops._core.door import Door, is_foreign
-from ops._interop.crossing import mapped, peek
+from ops._interop.crossing import peek
 from ops._interop.fallback import run_in_numpy
-
-
-def _leaves(args: tuple[Any, ...], options: dict[str, Any]) -> list[Any]:
-    leaves: list[Any] = []
-
-    def noted(item: Any) -> Any:
-        leaves.append(item)
-        return item
-
-    mapped(noted, (args, options))
-    return leaves
 
 
 def _is_live(item: Any) -> bool:
@@ -50,7 +40,7 @@ def _has_rules(item: Any, protocol: str) -> bool:
 
 def defers(protocol: str, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether another library's array should be given the call, tensors and all."""
-    leaves = _leaves(args, options)
+    leaves = list(objects_in((args, options)))
     return any(
         _has_rules(each, protocol) and not hasattr(each, "__cuda_array_interface__")
         for each in leaves
@@ -84,7 +74,7 @@ def _is_plain(result: Any) -> bool:
 def _only_reads(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether NumPy takes the foreign operands for plain numbers. A trial on copies tells."""
     assert door.twin is not None
-    foreign = [each for each in _leaves(args, options) if is_foreign(each)]
+    foreign = [each for each in objects_in((args, options)) if is_foreign(each)]
     if any(isinstance(each, numpy.ndarray) for each in foreign):
         return all(type(x) is numpy.ndarray and x.dtype.kind in "biufc" for x in foreign)
     if all(hasattr(each, "__cuda_array_interface__") for each in foreign):
@@ -105,7 +95,7 @@ def _only_reads(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> b
 
 def hand_over(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     twin = door.twin
-    is_live = any(map(_is_live, _leaves(args, options)))
+    is_live = any(map(_is_live, objects_in((args, options))))
     if twin is None or (is_live and _only_reads(door, args, options)):
         args, options = mapped(_as_data, (args, options))
         return door(*args, **options)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy
 
+from dispatch.tools.trees import mapped
 from ops._core import above
 from ops._core.base import Tensor
 from ops._core.door import Door
 from ops._core.public import public_ufunc
 from ops._elementwise import erf
-from ops._interop.crossing import mapped, peek
+from ops._interop.crossing import peek
 from ops._interop.fallback import fallback, run_in_numpy
 from ops._interop.foreign import fused, is_real_erf, is_scipys, scipy_is_strict
 from ops._interop.handover import defers
