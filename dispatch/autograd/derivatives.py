@@ -18,10 +18,7 @@ from dispatch.schemas.signatures import call_by_name, parameters_of
 from dispatch.tensor import Tensor
 
 # Other spellings, which also serve when an argument is itself named `grad` or `out`.
-_SPELLINGS = {
-    "grad": ("g", "grads", "gradient", "grad_out", "grad_output", "grad_outputs", "dout"),
-    "out": ("output", "outputs", "result"),
-}
+_SPELLINGS = {"grad": ("g", "grad_out", "grad_output"), "out": ("output", "result")}
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
