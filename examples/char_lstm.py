@@ -1,16 +1,16 @@
 """Trains a character LSTM on a text file, written as a NumPy user would write it.
 
-    python examples/char_lstm.py [FILE]
+    python examples/char_lstm.py [FILE] [--encoding NAME]
 
 The gates are slices, the history is written into a preallocated array, and Adam works in place.
 There is no decorator. Without a file it reads the reference text that ships with Python.
 """
 
 import argparse
-import codecs
 import sys
 import time
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy
 from tqdm import tqdm
@@ -20,50 +20,9 @@ import ops as np
 
 EMBEDDING, HIDDEN, BATCH, WINDOW = 32, 128, 32, 48
 
-# UTF-32's marks begin with UTF-16's, so they come first.
-MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
-
-def encoding_of(data: bytes) -> str | None:
-    """None if the bytes leave it in doubt."""
-    for mark, name in MARKS:
-        if data.startswith(mark):
-            return name
-    if 0 not in data:
-        return "utf-8"
-    # With no mark, only the right reading has ASCII in it, if only spaces, and leaves no zeros.
-    for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
-        text = data.decode(name, "replace")
-        if "\0" not in text and 20 * len(text.encode("ascii", "ignore")) > len(text):
-            return name
-    return None
-
-
-def read_text(path: Path | None, encoding: str | None = None) -> str:
-    if path is None:
-        from pydoc_data.topics import topics
-
-        return "\n".join(topics.values())
-    data = path.read_bytes()
-    chosen = encoding or encoding_of(data)
-    if chosen is None:
-        raise ValueError(
-            f"{path} has a zero at byte {data.index(0)}; if it is text, name its encoding with "
-            "--encoding, for example --encoding utf-8 or --encoding utf-16-le"
-        )
-    try:
-        text = data.decode(chosen)
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not {error.encoding} (byte {error.start}); name its encoding with "
-            "--encoding, for example --encoding cp1252"
-        ) from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def read_text(path: Path | None, encoding: str) -> str:
+    return path.read_text(encoding) if path else "\n".join(topics.values())
 
 
 def make_parameters(
@@ -177,13 +136,15 @@ def train(text: str, steps: int, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("file", nargs="?", type=Path, help="the text to learn")
-    parser.add_argument("--encoding", help="the file's encoding, if it is not UTF-8 or UTF-16")
+    parser.add_argument("--encoding", default="utf-8-sig", help="the file's, if it is not UTF-8")
     parser.add_argument("--steps", type=int, default=1200, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=60, help="stop early after this long")
     options = parser.parse_args()
     try:
         text = read_text(options.file, options.encoding)
-    except (OSError, ValueError) as error:
+    except UnicodeError as error:
+        parser.error(f"{options.file}: {error}; name its encoding, as in --encoding cp1252")
+    except OSError as error:
         parser.error(str(error))
     except LookupError as error:
         parser.error(f"--encoding: {error}")

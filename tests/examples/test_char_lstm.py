@@ -1,6 +1,5 @@
 """The demo: its gradients, its training, and the text files that people give it."""
 
-import codecs
 import gzip
 import io
 import re
@@ -64,26 +63,21 @@ def test_loss_falls_and_operators_outnumber_loops(tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize(
-    "data",
+    ("data", "options"),
     [
-        TEXT.encode("utf-8-sig"),
-        TEXT.replace("\n", "\r\n").encode(),
-        TEXT.encode("utf-16"),
-        codecs.BOM_UTF16_BE + TEXT.replace("\n", "\r\n").encode("utf-16-be"),
-        TEXT.encode("utf-32"),
+        (TEXT.encode("utf-8-sig"), []),
+        (TEXT.replace("\n", "\r\n").encode(), []),
+        (TEXT.encode("utf-16"), ["--encoding", "utf-16"]),
+        (TEXT.encode("cp1252"), ["--encoding", "cp1252"]),
     ],
-    ids=["bom", "crlf", "utf-16", "utf-16 crlf", "utf-32"],
+    ids=["bom", "crlf", "utf-16", "cp1252"],
 )
-def test_same_text_however_it_was_saved(data, tmp_path):
+def test_same_text_however_it_was_saved(data, options, tmp_path, monkeypatch):
     (tmp_path / "text").write_bytes(data)
-    assert char_lstm.read_text(tmp_path / "text") == TEXT
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("text", [TEXT, "Съешь ещё этих мягких булок\n"], ids=["Latin", "Cyrillic"])
-def test_wide_encoding_needs_no_mark(text, encoding, tmp_path):
-    (tmp_path / "text").write_bytes(text.encode(encoding))
-    assert char_lstm.read_text(tmp_path / "text") == text
+    texts = []
+    monkeypatch.setattr(char_lstm, "train", lambda text, *limits: texts.append(text))
+    run(monkeypatch, tmp_path / "text", *options)
+    assert texts == [TEXT]
 
 
 def test_sample_is_printed_on_a_terminal_that_lacks_its_letters(tmp_path, monkeypatch):
@@ -94,22 +88,17 @@ def test_sample_is_printed_on_a_terminal_that_lacks_its_letters(tmp_path, monkey
     assert b"?" * 300 in terminal.buffer.getvalue()
 
 
-def test_named_encoding_is_used(tmp_path):
-    (tmp_path / "text").write_bytes(TEXT.encode("cp1252"))
-    assert char_lstm.read_text(tmp_path / "text", "cp1252") == TEXT
-
-
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (TEXT.encode("cp1252"), [], "is not utf-8.*--encoding"),
-        (TEXT.encode() + b"\0\n", [], "has a zero at byte 1240.*--encoding"),
-        (gzip.compress(TEXT.encode(), mtime=0), [], "has a zero at byte 3.*--encoding"),
+        (TEXT.encode("cp1252"), [], "can't decode.*--encoding"),
+        (TEXT.encode("utf-16"), [], "can't decode.*--encoding"),
+        (gzip.compress(TEXT.encode(), mtime=0), [], "can't decode.*--encoding"),
         (b"", [], "is empty; name another file"),
         (b"text", ["--encoding", "nonesuch"], "--encoding: unknown encoding"),
         (None, [], "No such file"),
     ],
-    ids=["cp1252", "stray zero", "gzip", "empty", "unknown encoding", "missing"],
+    ids=["cp1252", "utf-16", "gzip", "empty", "unknown encoding", "missing"],
 )
 def test_bad_file_names_the_cause(data, options, message, tmp_path, monkeypatch, capsys):
     if data is not None:
