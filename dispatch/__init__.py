@@ -27,7 +27,8 @@ from dispatch.rules.expression import ExpressionError
 from dispatch.schemas.schema import Schema, SchemaError, parse_schema
 from dispatch.tensor import Tensor
 from dispatch.tools.lazy import on_first_use
-from dispatch.tools.recording import record
+from dispatch.tools.paths import FormerModules, claim
+from dispatch.tools.recording import Call, record
 
 if TYPE_CHECKING:
     from dispatch.tools.checking import OpcheckError, opcheck
@@ -41,6 +42,7 @@ else:
     )
 
 __all__ = [
+    "Call",
     "DispatchKey",
     "DispatchKeySet",
     "ExpressionError",
@@ -65,6 +67,8 @@ __all__ = [
     "parse_schema",
     "record",
 ]
+claim(globals(), __all__)
+FormerModules(__name__, ["checking", "expression", "graph", "recording", "schema"], {}).install()
 
 _library = Library("dispatch")
 _library.fallback(DispatchKey.InplaceOrView, InplaceOrView())

@@ -22,6 +22,9 @@ class _Fallthrough:
     def __repr__(self) -> str:
         return "dispatch.fallthrough"
 
+    def __reduce__(self) -> str:
+        return "fallthrough"
+
 
 fallthrough = _Fallthrough()
 """Register this in place of a kernel or a fallback to skip the key."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from dispatch import DispatchKey, Library
 from dispatch.storage import register_device
 from dispatch.tools.lazy import LazyModule, on_first_use
+from dispatch.tools.paths import FormerModules, claim
 from fusers import interface, threadpools
 from fusers.common.deferring.scheduler import evaluate
 from fusers.common.key import Fusion
@@ -47,6 +48,8 @@ __all__ = [
     "stats",
     "wait_for_compiles",
 ]
+claim(globals(), __all__)
+FormerModules(__name__, ["common.scheduler"], {}).install()
 
 _cuda = LazyModule("fusers.cuda")
 register_device("cuda", lambda name: _cuda.open_device(name))

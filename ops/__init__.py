@@ -48,6 +48,7 @@ from dispatch.autograd import (
     value_and_grad,
 )
 from dispatch.tools.lazy import LazyModule as _LazyModule
+from ops import _former
 from ops._core import above as _above
 from ops._core import public as _public
 from ops._core.convert import *

@@ -14,6 +14,7 @@ from dispatch.autograd.functional import (
     value_and_grad,
 )
 from dispatch.tools.lazy import on_first_use
+from dispatch.tools.paths import claim
 
 if TYPE_CHECKING:
     from dispatch.autograd.checking import GradcheckError, gradcheck
@@ -37,3 +38,4 @@ __all__ = [
     "no_grad",
     "value_and_grad",
 ]
+claim(globals(), __all__)

@@ -40,8 +40,6 @@ _HARMLESS = ("%", "isclose", "isfinite", "isinf", "isnan")
 class LostGradientError(TypeError):
     """Part of a gradient would be missing, because a value left keyfuse."""
 
-    __module__ = "dispatch.autograd"
-
 
 @dataclass
 class _Read:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from dispatch.tools.paths import claim
+
 
 class LazyModule:
     """Stands for a module, and imports it when one of its names is first used."""
@@ -33,6 +35,10 @@ def on_first_use(
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        return namespace.setdefault(name, getattr(import_module(homes[name]), name))
+        module = import_module(homes[name])
+        loaded = {each: getattr(module, each) for each in homes if homes[each] == homes[name]}
+        namespace.update(loaded)
+        claim(namespace, loaded)
+        return loaded[name]
 
     return find, lambda: sorted({*namespace, *homes})

@@ -142,21 +142,31 @@ def _from_slices(original: Any, key: slice | tuple[slice, ...]) -> Any:
 class _Grid:
     """`mgrid` and `ogrid`."""
 
+    __module__ = "ops"
+
     def __init__(self, original: Any) -> None:
         self._original = original
 
     def __getitem__(self, key: Any) -> Any:
         return _from_slices(self._original, key)
 
+    def __reduce__(self) -> str:
+        return "ogrid" if self._original.sparse else "mgrid"
+
 
 class _Joiner:
     """`r_` and `c_`: `axis` to join on, the least `ndim`, and where a vector's own axis goes."""
 
-    def __init__(self, axis: int, ndim: int, place: int, original: Any) -> None:
-        self._settings, self._original = (axis, ndim, place), original
+    __module__ = "ops"
+
+    def __init__(self, axis: int, ndim: int, place: int) -> None:
+        self._settings = (axis, ndim, place)
+
+    def __reduce__(self) -> str:
+        return "c_" if self._settings[0] else "r_"
 
     def _in_numpy(self, key: Any) -> Any:
-        return self._original[key]
+        return (numpy.c_ if self._settings[0] else numpy.r_)[key]
 
     def _joined(self, key: Any) -> Any:
         items = list(key) if isinstance(key, tuple) else [key]
@@ -191,4 +201,4 @@ class _Joiner:
 
 
 mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)
-r_, c_ = _Joiner(0, 1, -1, numpy.r_), _Joiner(-1, 2, 0, numpy.c_)
+r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from dispatch.tools.paths import claim
 from ops._core import public
 from ops._interop import exchange
 from ops._interop.fallback import counterpart, run_in_numpy
@@ -68,4 +69,6 @@ def lookup(name: str, namespace: dict[str, Any]) -> Any:
         found = fused(original) or _with_outputs(original)
     else:
         return counterpart(numpy, name, namespace)
-    return namespace.setdefault(name, public.public(found, name, "ops", numpy))
+    found = namespace.setdefault(name, public.public(found, name, "ops", numpy))
+    claim(namespace, [name])
+    return found
