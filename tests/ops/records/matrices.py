@@ -104,7 +104,7 @@ def _gradients_and_factors(make):
 
 def _tied(samples):
     """For an operator whose arguments are functions of each other, so that none can vary alone.
-    tests/ops/test_matrix_points.py checks the derivatives that it has a part in."""
+    tests/ops/_matrices/test_matrix_points.py checks the derivatives that it has a part in."""
     return lambda make: [] if make.smooth else samples(make)
 
 

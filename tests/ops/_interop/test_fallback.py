@@ -196,7 +196,7 @@ def test_a_composite_is_one_loop(function):
 
 def test_the_table_of_functions_is_up_to_date():
     # The list that follows the table depends on NumPy's version.
-    written = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
+    written = (Path(__file__).parents[3] / "docs" / "functions.md").read_text()
     made, heading = function_table.page(), function_table.FALLBACKS
     assert written.partition(heading)[0] == made.partition(heading)[0]
 
