@@ -1,4 +1,20 @@
-"""Operators and their tables: the route of one call."""
+"""Operators and their tables: the route of one call.
+
+A set of keys is a 64-bit word. Each key has a slot, which is both its bit and its place in an
+operator's table. For `x + x`, where `x` is on the CPU and needs a gradient:
+
+                        InplaceOrView  Functionalize  Autograd  Fusion  Meta  CUDA  CPU
+    x's keys                  .              .           1        .      .     .     1
+    routed(...)               1              1           1        1      .     .     1
+    add's mask                .              1           1        1      1     1     1
+    both                      .              1           1        1      .     .     1
+
+The highest key left is Functionalize. Its kernel gets the routed keys below its own (Autograd,
+Fusion and CPU), and hands the call on by `dispatch` with those.
+
+Users' keys have the slots above these seven, wherever they stand in the order. So `keys > BUILT_IN`
+asks whether a set has a user's key, and only `highest` and `keys_below` know the order.
+"""
 
 cimport cython
 
@@ -7,7 +23,6 @@ from dispatch.state cimport (
     AUTOGRAD,
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
-    INPLACE_OR_VIEW,
     bits_of,
     highest,
     keys_below,
@@ -17,6 +32,14 @@ from dispatch.state cimport (
 cdef dict FUSED_ROLES = {
     "view_copy": VIEW_COPY, "scatter": SCATTER, "convert": CONVERT, "concatenate": CONCATENATE,
 }
+
+
+cdef inline Keys key_at(int slot) noexcept:
+    return <Keys>1 << slot
+
+
+cdef inline bint has_users_key(Keys keys) noexcept:
+    return keys > BUILT_IN
 
 
 cdef class Kernel:
@@ -74,8 +97,8 @@ cdef class Operator:
     def set_entry(self, int slot, Kernel kernel, bint specific):
         """Fill one slot of the table. With no kernel, the key falls through."""
         global table_changes
-        cdef Keys bit = <Keys>1 << slot
-        table_changes += bit <= BUILT_IN
+        cdef Keys bit = key_at(slot)
+        table_changes += not has_users_key(bit)
         self.revision += 1
         self.mask &= ~bit
         self.custom &= ~bit
@@ -131,19 +154,22 @@ cdef class Operator:
         if self.composite is not None and self.decomposes(keys, slot):
             return self.decompose(keys, args)
         # A back end is told which it is, since nothing lies below it.
-        keys = keys & keys_below[slot] if slot > 2 else <Keys>1 << slot
+        keys = key_at(slot) if key_at(slot) & BACKENDS else keys & keys_below[slot]
         return (<Kernel>self.table[slot]).call(self, keys, args)
 
     cdef bint decomposes(self, Keys keys, int slot) noexcept:
-        cdef Keys bit = <Keys>1 << slot
-        if not bit & (keys_below[FUNCTIONALIZE_SLOT] | FUNCTIONALIZE):
-            if bit != INPLACE_OR_VIEW or keys & ~INPLACE_OR_VIEW & self.mask > BUILT_IN:
-                return False
-        if bit & self.specific & ~BACKENDS:
+        """Whether the composite kernel runs now, in place of the entry of the key at `slot`."""
+        cdef Keys key = key_at(slot)
+        cdef Keys from_functionalize_down = FUNCTIONALIZE | keys_below[FUNCTIONALIZE_SLOT]
+        # Users' keys above Functionalize see the operator whole, even after InplaceOrView.
+        if not key & from_functionalize_down and has_users_key(keys & self.mask):
             return False
-        if not keys & BACKENDS & self.specific:
-            return True
-        return keys & AUTOGRAD & ~self.specific and self.derivative is None
+        # So does a key with a kernel for this very operator.
+        if key & self.specific & ~<Keys>BACKENDS:
+            return False
+        cdef bint backend_has_kernel = (keys & BACKENDS & self.specific) != 0
+        cdef bint needs_derivative = (keys & AUTOGRAD & ~self.specific) != 0
+        return not backend_has_kernel or needs_derivative and self.derivative is None
 
     cdef object decompose(self, Keys keys, tuple args):
         """Lower keys get only the parts, but for those with a kernel for this very operator."""
@@ -152,7 +178,7 @@ cdef class Operator:
             return self.composite.call(self, keys, args)
         cdef int slot = highest(waiting)
         # Autograd has not had its turn, and must get the parts once the call is handed on.
-        keys &= keys_below[slot] | AUTOGRAD & ~waiting
+        keys &= keys_below[slot] | (AUTOGRAD & ~waiting)
         return (<Kernel>self.table[slot]).call(self, keys, args)
 
     def __repr__(self):

@@ -1,8 +1,27 @@
 """Values, the devices that store them, and the rule for when memory may be overwritten.
 
-A value never changes, as far as anyone can tell. It may be pending, may be a window on another
-value's buffer, and may be moved to a buffer of its own. Reference counts say who could notice a
-write: tensors, saved values and pending work hold the value, and exported arrays hold the buffer.
+A tensor holds a value, and a value lies in a buffer. A value never changes, as far as anyone can
+tell: a write gives the tensor a new one. But the new value takes the old one's memory if nobody
+could notice, and reference counts say who could.
+
+    x = ops.ones(10_000)    # once computed: one value, alone in its buffer
+    x[0] = 2                # only `x` holds the value, so this writes in place
+
+    y = x + 1               # pending work holds it too, as one of its `readers`
+    x[0] = 3                # `y` is computed first, and the write is in place
+
+    head = x[:8].detach()   # another value, a window on the same buffer
+    x[0] = 4                # the window is small, so it moves out, and the write is in place
+
+    old = x.detach()        # a second tensor holds the value
+    x[0] = 5                # `x` gets a copy, and `old` keeps the buffer
+
+So there are two counts. Tensors, values saved for backward and pending work hold the value. Values
+and read-only arrays hold the buffer. `is_alone` reads the second count. `claim` reads both, and
+first clears away the holders that are cheaper to deal with than a copy.
+
+Memory that is shared with a user's array is the exception. Writes must reach it, so it is always
+written in place, and whoever keeps such a value copies it. data/loans.pyx says when that ends.
 """
 
 cimport cython

@@ -23,7 +23,7 @@ _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def _slots(schema: Schema) -> dict[str, int]:
-    """Each name that a derivative may ask for, and its place as node.pyx numbers them."""
+    """Each name that a derivative may ask for, and its slot. The top of node.pyx has the table."""
     return _slots_for((*[argument.name for argument in schema.arguments], "out"))
 
 
@@ -118,7 +118,8 @@ def _formula(schema: Schema, rule: Any, joint: list[int] | None = None) -> Formu
         function = _for_tensors(function, joint, len(schema.arguments))
     slots = _slots(schema)
     wanted = tuple(slots[name] for name in names)
-    is_partial = 2 * len(schema.arguments) + 2 not in wanted
+    gradient_slot = 2 * len(schema.arguments) + 2
+    is_partial = gradient_slot not in wanted
     if is_partial and "grad" in names:
         raise _refusal(schema, "`grad` is an argument here, so the gradient needs another name")
     if is_partial and sum(1 + result.is_list for result in schema.returns) > 1:

@@ -1,4 +1,17 @@
-"""The backward graph, and the Autograd key that records it."""
+"""The backward graph, and the Autograd key that records it.
+
+A derivative asks for what it needs by its parameters' names, and a node keeps only that. Each name
+is turned into a numbered slot when the operator is defined. For an operator of two arguments:
+
+    define("scale(Tensor x, float by) -> Tensor", derivative=lambda grad, by: grad * by)
+
+    slot    0   1    2     3          4           5            6      7
+    name    x   by   out   x_layout   by_layout   out_layout   grad   needs
+            `------------- Node.saved, from the call -------'  `- in backward -'
+
+This formula's slots are (6, 1). So the call fills `saved[1]` and leaves `x` free to go, and
+backward calls the function with the gradient and `saved[1]`.
+"""
 
 cimport cython
 from cpython.object cimport PyObject
@@ -39,10 +52,26 @@ cdef Py_ssize_t nodes_made = 0
 cdef bint cycles_possible = False
 
 
+# The slots for an operator of `count` arguments. Slot `position` is the argument at that position.
+
+cdef inline int result_slot(int count) noexcept:
+    return count
+
+
+cdef inline int layout_slot(int count, int slot) noexcept:
+    """For the layout of what is in `slot`, which is an argument or the result."""
+    return count + 1 + slot
+
+
+cdef inline int gradient_slot(int count) noexcept:
+    """The first that is not saved. `needs` follows it."""
+    return 2 * count + 2
+
+
 @cython.final
 cdef class Formula:
-    """One derivative function. `slots` picks its parameters from: the arguments, the result, the
-    layout of each of those, `grad` and `needs`. Without `grad` it gives partial derivatives."""
+    """One derivative function, and the slot of each of its parameters. If it does not take `grad`,
+    it gives partial derivatives."""
 
     def __init__(self, function, tuple slots, bint is_partial):
         self.function = function
@@ -193,14 +222,15 @@ cdef class Node:
         return results
 
     cdef object evaluate(self, Formula formula, object gradient, list edges):
-        cdef int slot, count = len(self.saved)
+        """Call a formula with what its slots hold."""
+        cdef int slot, of_gradient = gradient_slot(self.op.binder.count)
         parameters = []
         for slot in formula.slots:
-            if slot < count:
+            if slot < of_gradient:
                 parameters.append(restore(self.saved[slot], self))
-            elif slot == count and not self.op.trusted:
+            elif slot == of_gradient and not self.op.trusted:
                 parameters.append(snapshots(gradient))
-            elif slot == count:
+            elif slot == of_gradient:
                 # The last formula gets the engine's own handle, so it can write in place.
                 is_last = not self.single or formula is formula_for(
                     self.derivative, (<Edge>edges[len(edges) - 1]).position
@@ -261,7 +291,7 @@ cdef object checked(Node node, Edge edge, object gradient):
     if gradient.shape != edge.layout.shape and not fits(
         gradient.shape,
         edge.layout.shape,
-        list(filter(None, flatten(node.saved[node.op.binder.count + 1:-1]))),
+        list(filter(None, flatten(node.saved[layout_slot(node.op.binder.count, 0):-1]))),
         list(filter(None, node.layouts)),
         node.op.reduction is not None,
     ):
@@ -427,28 +457,59 @@ cdef void hide_from_collector(Node node) noexcept:
     PyObject_GC_UnTrack(<void*>node)
 
 
+cdef list edges_to(Operator op, tuple args):
+    """An edge for each tensor among the arguments that needs a gradient."""
+    cdef int position, item
+    cdef list edges = []
+    # The base comes last, so that a scatter's derivative may overwrite the gradient.
+    for position in range(len(args) - 1, -1, -1):
+        if op.binder.kinds[position] > OPERAND:
+            continue
+        if type(args[position]) is tuple:
+            items = <tuple>args[position]
+            for item in range(len(items)):
+                connect(edges, items[item], position, item, len(items))
+        else:
+            connect(edges, args[position], position)
+    return edges
+
+
+cdef bint save_arguments(Node node, tuple args) except -1:
+    """Fill the slots that the edges' formulas ask for. Returns whether one asks for the result."""
+    cdef int slot, count = len(args)
+    cdef int first_layout = layout_slot(count, 0), last_layout = layout_slot(count, count - 1)
+    cdef bint wants_result = False
+    cdef Edge edge
+    cdef Formula formula
+    node.saved = [None] * gradient_slot(count)
+    for edge in node.edges:
+        formula = formula_for(node.derivative, edge.position)
+        for slot in () if formula is None else formula.slots:
+            if slot < count and node.saved[slot] is None:
+                if node.op.trusted or node.op.binder.kinds[slot] not in (ANY, INDEX):
+                    node.saved[slot] = save(args[slot], False)
+                else:
+                    node.saved[slot] = Kept(kept(args[slot]))
+            elif slot == result_slot(count):
+                wants_result = True
+            elif first_layout <= slot <= last_layout:
+                node.saved[slot] = layouts_of(args[slot - first_layout])
+    if not node.op.trusted:
+        # `checked` judges a user's gradients by these.
+        node.saved[first_layout:last_layout + 1] = [layouts_of(arg, 1) for arg in args]
+    return wants_result
+
+
 cdef class Autograd(Kernel):
     def __init__(self):
         self.stock = True
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef int position, item, slot, count = len(args)
-        cdef list edges = []
-        cdef Edge edge
-        cdef Formula formula
+        cdef int count = len(args)
         if op.is_view:
             # Functionalize is off. The view finds its place in the graph when it is first read.
             return op.dispatch(keys, args)
-        # The base comes last, so that a scatter's derivative may overwrite the gradient.
-        for position in range(count - 1, -1, -1):
-            if op.binder.kinds[position] > OPERAND:
-                continue
-            if type(args[position]) is tuple:
-                items = <tuple>args[position]
-                for item in range(len(items)):
-                    connect(edges, items[item], position, item, len(items))
-            else:
-                connect(edges, args[position], position)
+        cdef list edges = edges_to(op, args)
         if not edges:
             return op.dispatch(keys, args)
         if op.is_mutable:
@@ -460,28 +521,14 @@ cdef class Autograd(Kernel):
         node.op = op
         node.edges = edges
         node.derivative = <Derivative>op.derivative
-        node.saved = [None] * (2 * count + 2)
-        cdef bint saves_result = False
-        for edge in edges:
-            formula = formula_for(node.derivative, edge.position)
-            for slot in () if formula is None else formula.slots:
-                if slot < count and node.saved[slot] is None:
-                    if op.trusted or op.binder.kinds[slot] not in (ANY, INDEX):
-                        node.saved[slot] = save(args[slot], False)
-                    else:
-                        node.saved[slot] = Kept(kept(args[slot]))
-                elif count < slot <= 2 * count:
-                    node.saved[slot] = layouts_of(args[slot - count - 1])
-                saves_result = saves_result or slot == count
-        if not op.trusted:
-            node.saved[count + 1:2 * count + 1] = [layouts_of(arg, 1) for arg in args]
+        cdef bint wants_result = save_arguments(node, args)
         result = op.dispatch(keys, args)
         if op.returns_inexact_number:
             result = with_scalars(op, result, (<Edge>edges[0]).node.device)
         adopt(node, result)
-        if saves_result:
-            node.saved[count] = save(result, True)
-        node.saved[2 * count + 1] = layouts_of(result)
+        if wants_result:
+            node.saved[result_slot(count)] = save(result, True)
+        node.saved[layout_slot(count, result_slot(count))] = layouts_of(result)
         if not cycles_possible:
             hide_from_collector(node)
         return result
