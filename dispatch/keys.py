@@ -10,6 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 from dispatch import state
 
 KEY_SLOTS = 64
+# A tracer's stop on the route has no DispatchKey. It lies directly above Fusion, where it sees what
+# every other key has made of a call.
+TRACER_SLOT = 7
 FIRST_USER_SLOT = 8
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -68,7 +71,15 @@ _free_slots = list(range(FIRST_USER_SLOT, KEY_SLOTS))
 # How many users' keys have been made, and what that number was when each slot was last taken.
 _keys_made = 0
 _taken_at = [0] * KEY_SLOTS
-state.set_order([key.index for key in _order])
+
+
+def _install_order() -> None:
+    slots = [key.index for key in _order]
+    slots.insert(slots.index(DispatchKey.Fusion.index) + 1, TRACER_SLOT)
+    state.set_order(slots)
+
+
+_install_order()
 
 
 def all_keys() -> list[DispatchKey]:
@@ -120,7 +131,7 @@ def insert_key(name: str, above: DispatchKey | None, below: DispatchKey | None) 
             raise ValueError(f"define_key: {name} must lie above the back ends, not below {below}")
         key = DispatchKey(name, _take_slot())
         _order.insert(max(place, len(BACKENDS)), key)
-        state.set_order([each.index for each in _order])
+        _install_order()
     return key
 
 
@@ -129,7 +140,7 @@ def remove_key(key: DispatchKey) -> None:
         _order.remove(key)
         _free_slots.append(key.index)
         key.bit = 0
-        state.set_order([each.index for each in _order])
+        _install_order()
 
 
 class DispatchKeySet:
@@ -145,7 +156,7 @@ class DispatchKeySet:
     @classmethod
     def from_bits(cls, bits: int) -> DispatchKeySet:
         keys = cls.__new__(cls)
-        keys._bits, keys._made_at = bits, _keys_made
+        keys._bits, keys._made_at = bits & ~(1 << TRACER_SLOT), _keys_made
         return keys
 
     @property

@@ -13,6 +13,8 @@ cdef class Buffer:
     # Whether `owner` is a NumPy array that others may still hold, and how many loans are out.
     cdef bint is_borrowed
     cdef Py_ssize_t loans
+    # It stands for memory that is a tensor's for good, so it is never reused for another value.
+    cdef bint is_reserved
     cdef char* block
     cdef int size_class
     # The values stored here, as a list of borrowed pointers that storage.pyx keeps.

@@ -23,6 +23,7 @@ from dispatch.state cimport (
     AUTOGRAD,
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
+    TRACER,
     bits_of,
     highest,
     keys_below,
@@ -130,7 +131,7 @@ cdef class Operator:
             if kwargs or len(args) != self.binder.count:
                 args = self.binder.arrange(args, kwargs)
             args = self.binder.bind(args, &unused)
-            return self.dispatch(bits_of((keys,)), args)
+            return self.dispatch(bits_of((keys,)) | routed(0) & TRACER, args)
         except Exception as error:
             blame(error, self.name)
             raise

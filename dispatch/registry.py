@@ -14,7 +14,8 @@ from functools import partial
 from dispatch.kernels.functions import Failing
 from dispatch.kernels.shapes import ShapeKernel
 from dispatch.kernels.stock import ThroughPure
-from dispatch.keys import BACKENDS, DispatchKey, all_keys, registry_lock, remove_key
+from dispatch.kernels.tracing import Tracing
+from dispatch.keys import BACKENDS, TRACER_SLOT, DispatchKey, all_keys, registry_lock, remove_key
 from dispatch.operators import Kernel, Operator
 
 
@@ -158,6 +159,7 @@ def add_operator(op: Operator) -> Callable[[], None]:
         raise ValueError(f"{op.name} is already defined, as {known.schema}")
     _operators[op.name] = op
     _kernels[op] = {}
+    op.set_entry(TRACER_SLOT, Tracing(), False)
     refresh(op)
 
     def remove() -> None:

@@ -16,6 +16,7 @@ cdef enum:
     INPLACE_OR_VIEW = 64
     BACKENDS = 7
     BUILT_IN = 127
+    TRACER = 128  # it counts as a user's key, so that no shortcut passes it by
     DEFAULTS = 104  # InplaceOrView, Functionalize and Fusion
     FUNCTIONALIZE_SLOT = 5
 

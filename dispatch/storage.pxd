@@ -16,6 +16,8 @@ cdef class Value
 cdef class Device:
     cdef readonly str name
     cdef readonly Keys key
+    # Kept here by the Fusion key.
+    cdef object fuser
 
     cpdef Buffer allocate(self, Py_ssize_t nbytes)
     cpdef copy(self, Value target, Value source)
@@ -37,6 +39,7 @@ cdef class Value:
     cdef int mark
     cdef PyObject* previous
     cdef PyObject* next
+    # The notes of tracers, which live no longer than the value does.
     cdef readonly object tag
 
     cdef void attach(self, Buffer buffer, char* data) noexcept

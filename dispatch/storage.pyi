@@ -14,7 +14,6 @@ class Value:
     tag: Any
     address: int
     is_shared: bool
-    def set_tag(self, tag: object) -> None: ...
 
 class Device:
     name: str

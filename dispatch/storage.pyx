@@ -89,10 +89,6 @@ cdef class Value:
         """Whether someone outside can read or write its memory."""
         return is_shared(self)
 
-    def set_tag(self, tag):
-        """Leave a tracer's note on this value, which lives no longer than the value does."""
-        self.tag = tag
-
 
 def stored(Device device not None, Layout layout not None, Buffer buffer not None, offset=0):
     """A value that starts `offset` bytes into `buffer`."""
@@ -368,7 +364,15 @@ cpdef Value copied(Value value, Layout layout):
     """A copy in a buffer of its own, broadcast and cast to the dense `layout`."""
     ready(value)
     cdef Value result = allocate(value.device, layout)
-    value.device.copy(result, value)
+    if not is_shared(value):
+        value.device.copy(result, value)
+        return result
+    # Another thread may be half way through a write to it.
+    scheduler.lock()
+    try:
+        value.device.copy(result, value)
+    finally:
+        scheduler.unlock()
     return result
 
 

@@ -7,7 +7,8 @@ cdef class Arguments:
     cdef readonly bytes key
     # For each tensor, the number of its input; or None if each is its own.
     cdef list owners
-    cdef readonly bint has_links
+    # Whether one has a user's key, or is a view that strides cannot express.
+    cdef readonly bint is_unusual
 
     cdef int group(self) except -1
     cdef int encode(self) except -1

@@ -4,7 +4,7 @@ class Arguments:
     tensors: list[Tensor]
     inputs: list[Tensor]
     key: bytes
-    has_links: bool
+    is_unusual: bool
     def owner(self, position: int) -> int: ...
     def start(self, number: int) -> int: ...
 

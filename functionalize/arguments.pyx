@@ -101,7 +101,7 @@ cpdef Arguments grouped(list tensors):
     cdef bint plain = True
     for tensor in tensors:
         plain = plain and tensor.layout.dense
-        arguments.has_links |= is_linked(tensor)
+        arguments.is_unusual |= is_linked(tensor) or tensor.key_set != tensor.place.key
     if plain and len(tensors) == 2:
         plain = base_of(<Tensor>tensors[0]) is not base_of(<Tensor>tensors[1])
     elif plain and len(tensors) > 2:

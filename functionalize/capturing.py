@@ -7,50 +7,85 @@ from typing import Any
 
 import numpy
 
-from dispatch import DispatchKey, Tensor, include
+from dispatch import DispatchKey, DispatchKeySet, Operator, Tensor, exclude, include, local_state
 from dispatch.autograd import is_grad_enabled, no_grad
 from dispatch.autograd.node import Node as BackwardNode
 from dispatch.autograd.node import edge_of, make_leaf, zeros
 from dispatch.data.scalars import as_numbers, boxed, is_own_scalar
+from dispatch.keys import FIRST_USER_SLOT
 from dispatch.operators import ROLES
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, from_array, snapshot, value_of
 from dispatch.tools import trees
-from dispatch.tools.graph import Graph, Var
+from dispatch.tools.graph import Graph, Node, Var
 from functionalize import handles
 from functionalize.arguments import Arguments, grouped
-from functionalize.results import Results, rebuilt
-from functionalize.tracer import Input, Tracer
+from functionalize.handles import Ref
+from functionalize.results import INPUTS, Results
+from functionalize.tracer import Input, Tracer, tensors_in
 
 _ON = include(DispatchKey.Functionalize)
+_BUILT_IN = DispatchKeySet.from_bits((1 << FIRST_USER_SLOT) - 1)
+
+
+def _stand_in(tensor: Tensor) -> Tensor:
+    private = snapshot(tensor)
+    base = handles.new_base(value_of(private), private.layout, handles.flags_of(tensor))
+    if (edge := edge_of(tensor)) is None:
+        return base
+    # A leaf of its own, so that a backward inside reaches nothing of the caller's.
+    make_leaf(base)
+    if not edge.node.is_leaf:
+        handles.set_place(base, handles.place_of(ROLES.convert(base, base.layout)))
+    return base
 
 
 class _Capturing(Tracer):
+    """The function gets `stand_ins` for its arguments. So any older tensor that it touches is one
+    that it closes over, even if that same tensor was also passed."""
+
+    needs_graph = True
+
     def __init__(self, arguments: Arguments) -> None:
+        super().__init__()
         # A value written under no_grad, and the earlier value whose place in backward it keeps.
         self.heirs: dict[Var, Var] = {}
+        # The keys of users' kernels that the graph does not hold, since they lie below the tracer.
+        self.keys_below = DispatchKeySet()
+        self._redirected: set[Operator] = set()
         self._replaced: Var | None = None
         self._first_node = BackwardNode().sequence
-        super().__init__(arguments)
+        self._copies = [self.add_input(_stand_in(each)) for each in arguments.inputs]
+        views: dict[int, Tensor] = {}
+        for tensor, (owner, view) in zip(arguments.tensors, _members(arguments), strict=True):
+            base = self._copies[owner].base
+            views.setdefault(id(tensor), base if view is None else handles.new_view(base, view))
+        self.stand_ins = [views[id(tensor)] for tensor in arguments.tensors]
 
-    def stand_in(self, outer: Tensor) -> Tensor:
-        private = snapshot(outer)
-        value = value_of(private)
-        inner = handles.new_base(value, private.layout, handles.flags_of(outer))
-        handles.set_stamp(inner, self.serial)
-        if (edge := edge_of(outer)) is None:
-            return inner
-        # A leaf of its own, so that a backward inside reaches nothing of the caller's.
-        make_leaf(inner)
-        if not edge.node.is_leaf:
-            handles.set_place(inner, handles.place_of(ROLES.convert(inner, inner.layout)))
-        return inner
+    def calling(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Node:
+        node = super().calling(op, keys, args)
+        self.keys_below |= DispatchKeySet.from_bits(keys) - _BUILT_IN
+        # What a user's kernel for Autograd made of the call is in the graph already.
+        if op in self._redirected and handles.has_users_kernel(op, DispatchKey.Autograd.bit):
+            node.differentiable = False
+        return node
+
+    def redirecting(self, op: Operator) -> None:
+        self._redirected.add(op)
+
+    def viewing(self, op: Operator, args: tuple[Any, ...]) -> None:
+        if next(tensors_in(args[1:]), None) is not None:
+            self.give_up(f"where the view {op.name} lies depends on values")
+
+    def locate(self, entry: Input, tensor: Tensor) -> Ref:
+        view = None if tensor is entry.base else handles.view_spec(tensor)
+        return Ref(INPUTS, self.inputs.index(entry), view)
 
     def give_up(self, reason: str) -> None:
         raise RuntimeError(f"capture: the function has no pure graph, because {reason}")
 
     def writing_input(self, entry: Input) -> None:
-        if entry.inner is entry.outer:
+        if entry not in self._copies:
             self.give_up("it writes to a tensor that it closes over; pass that as an argument")
 
     def passing(self, node: BackwardNode) -> None:
@@ -98,21 +133,28 @@ class Captured(Graph):
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         leaves, self._structure, arguments = _flatten(args)
+        self._summaries = [_summary(leaf) for leaf in leaves]
         tracer = _Capturing(arguments)
         passed = iter(tracer.stand_ins)
         inner = [next(passed) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        with tracer.running():
+
+        def record() -> Results:
             returned, self._result = trees.flatten(fn(*self._structure(inner)))
-            results = Results(tracer)
-            self._returned = [results.leaf(leaf, leaves) for leaf in returned]
-            self._written = [each.is_written for each in tracer.inputs]
-            finals = [tracer.var_of(each.inner) for each in tracer.inputs if each.is_written]
-        outputs = [each.var for each in results.fresh] + finals
+            objects = {id(leaf): number for number, leaf in enumerate(leaves)}
+            results = Results(tracer, tracer.stand_ins, objects, tracer.locate)
+            self._returned = [results.leaf(leaf) for leaf in returned]
+            return results
+
+        results = tracer.run(record)
+        self._written = [bool(each.writes) for each in tracer.inputs]
+        outputs = [each.var for each in results.fresh]
+        outputs += [each.last for each in tracer.inputs if each.writes]
         super().__init__(tracer.graph.inputs, _without_unread_views(tracer.graph, outputs), outputs)
+        self._keys_below = list(tracer.keys_below)
+        self._keys_above = list(local_state().included - _BUILT_IN - tracer.keys_below)
         self._fresh = [(each.layout, each.flags) for each in results.fresh]
         self._heirs = tracer.heirs
-        self._closed_over = [each.outer for each in tracer.inputs[len(arguments.inputs) :]]
-        self._summaries = [_summary(leaf) for leaf in leaves]
+        self._closed_over = [each.base for each in tracer.inputs[len(arguments.inputs) :]]
         self._members = _members(arguments)
 
     def _inputs(self, arguments: Arguments) -> list[Tensor]:
@@ -153,7 +195,10 @@ class Captured(Graph):
                 raise ValueError(f"graph: it was captured on {expected}, got {_summary(leaf)}")
         inputs = self._inputs(arguments) + self._closed_over
         kept = self._heirs.values() if is_grad_enabled() else ()
-        outputs = map(snapshot, self.evaluate(inputs, self._inherit if kept else None, kept))
+        # The keys above have had their say on these calls, and those below must have it again.
+        with exclude(*_live(self._keys_above)), include(*_live(self._keys_below)):
+            values = self.evaluate(inputs, self._inherit if kept else None, kept)
+        outputs = map(snapshot, values)
         fresh = [_as_base(next(outputs), *each) for each in self._fresh]
         inputs = [
             _as_base(next(outputs), each.layout, (False, False)) if is_written else each
@@ -163,9 +208,14 @@ class Captured(Graph):
             inputs[owner] if view is None else handles.new_view(inputs[owner], view)
             for owner, view in self._members
         ]
-        result = self._result(map(as_numbers, rebuilt(self._returned, (tensors, inputs, fresh))))
+        tables = (tensors, inputs, fresh, leaves)
+        result = self._result([as_numbers(handles.rebuilt(x, tables)) for x in self._returned])
         new = iter(tensors)
         return result, structure([next(new) if isinstance(x, Tensor) else x for x in leaves])
+
+
+def _live(keys: list[DispatchKey]) -> list[DispatchKey]:
+    return [key for key in keys if key.bit]
 
 
 def _members(arguments: Arguments) -> list[tuple[int, Any]]:

@@ -1,7 +1,18 @@
+cimport cython
+
 from dispatch.layout cimport Layout
 from dispatch.storage cimport Value
 from dispatch.tensor cimport Tensor
 
+
+@cython.final
+cdef class Ref:
+    cdef readonly int table
+    cdef readonly Py_ssize_t number
+    cdef readonly tuple view
+
+
+cpdef object rebuilt(object leaf, tuple tables)
 cpdef Tensor root_of(Tensor tensor)
 cpdef bint is_linked(Tensor tensor) noexcept
 cpdef tuple place_of(Tensor tensor)

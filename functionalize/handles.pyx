@@ -1,45 +1,45 @@
 """What tracing and replay do to a tensor's handle, beneath any operator."""
 
+cimport cython
+cimport numpy as cnp
+
 from dispatch.layout cimport Layout
-from dispatch.operators cimport Kernel, Operator, unobserved
-from dispatch.state cimport AUTOGRAD, BUILT_IN, FUSION, Keys, routed
-from dispatch.storage cimport Device, Value, is_shared, ready, window
+from dispatch.operators cimport Operator
+from dispatch.state cimport BUILT_IN, TRACER, Keys, routed
+from dispatch.storage cimport Value, is_shared, ready, scheduler, window
 from dispatch.tensor cimport Tensor, current, forget_views, make_view, wrap
-from dispatch.tools.watch cimport watching
 
-from dispatch.autograd.node import gradient_holder
-from dispatch.tools.watch import watcher
+from dispatch.tools.watch import is_live
 
-
-cdef class Tracing(Kernel):
-    """The fallback of the tracers' key. It hands each call to this thread's watcher."""
-
-    def __init__(self):
-        self.stock = True
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        tracer = watcher() if watching else None
-        if tracer is None or tracer.is_busy:
-            return op.dispatch(keys, args)
-        cdef Keys users = routed(0) & ~<Keys>BUILT_IN
-        # The tracers' own key is one of the users' keys.
-        observed = users & (users - 1) or keys & op.custom & AUTOGRAD
-        return tracer.call(op, keys, args, bool(observed))
+cnp.import_array()
 
 
-def scatter_in_place(Operator op not None, Keys keys, tuple args):
-    """Pass on a scatter of the Functionalize key, which took the tracers' key for an observer."""
-    cdef Tensor base = args[0]
-    base.spent = unobserved(op, keys)
+def has_users_kernel(Operator op not None, Keys keys):
+    return (keys & op.custom) != 0
+
+
+def is_users_key_on(Keys keys=0):
+    return routed(keys) & ~<Keys>(BUILT_IN | TRACER) != 0
+
+
+def locked(function):
+    """Call it while no other thread can write to a tensor."""
+    scheduler.lock()
     try:
-        return op.dispatch(keys, args)
+        return function()
     finally:
-        base.spent = False
+        scheduler.unlock()
 
 
-def is_stock(Operator op not None, Device device not None):
-    """Whether the operator's rules say all that it does on this device."""
-    return not op.custom & (device.key | FUSION)
+def computed(Value value not None):
+    return ready(value)
+
+
+def tag(Value value not None, Py_ssize_t serial, Py_ssize_t number):
+    """A snapshot may have the very same dict, and other threads may be tracing this value too."""
+    tags = {key: item for key, item in (value.tag or {}).items() if is_live(key)}
+    tags[serial] = number
+    value.tag = tags
 
 
 cpdef Tensor root_of(Tensor tensor):
@@ -77,31 +77,36 @@ cpdef set_value(Tensor base, Value value):
     base.value = value
 
 
+def with_places(list bases, list places, function):
+    """Call it while the bases are at these places in the backward graph."""
+    present = [place_of(base) for base in bases]
+    try:
+        for base, place in zip(bases, places):
+            set_place(base, place)
+        return function()
+    finally:
+        for base, place in zip(bases, present):
+            set_place(base, place)
+
+
 def give_own_value(Tensor base not None):
     """Put a base on a Value that nothing else has, with the same memory."""
-    cdef Value value = ready(base.value), fresh = window(value, value.layout, 0)
+    cdef Value value = None
+    # Another thread may write to it while it is computed.
+    while value is not base.value:
+        value = ready(base.value)
+    cdef Value fresh = window(value, value.layout, 0)
     fresh.tag = value.tag
     set_value(base, fresh)
+
+
+def forget_reads(Tensor base not None):
+    forget_views(base)
 
 
 def reread(Tensor view not None):
     forget_views(root_of(view))
     return current(view).value
-
-
-def vacate(Tensor base not None, Value filler not None):
-    """Let go of a base's memory for the moment, showing one element everywhere."""
-    layout = Layout(base.layout.shape, base.layout.dtype, (0,) * base.layout.ndim)
-    set_value(base, window(filler, layout, 0))
-
-
-def twin_of(Tensor tensor not None):
-    """A new base with the memory, flags, gradient and place of a dense tensor."""
-    cdef Tensor twin = wrap(current(tensor).value, tensor.layout)
-    twin.readonly, twin.scalar = tensor.readonly, tensor.scalar
-    twin.node, twin.output = tensor.node, tensor.output
-    twin.gradient = gradient_holder(tensor)
-    return twin
 
 
 def flags_of(Tensor tensor not None):
@@ -126,6 +131,23 @@ cpdef Tensor new_view(Tensor tensor, tuple spec):
     view.readonly = spec[2]
     view.follows_gradient = spec[3] and (tensor.parent is None or tensor.follows_gradient)
     return view
+
+
+@cython.final
+cdef class Ref:
+    """The item `number` of one of several tables, or a `view` of it."""
+
+    def __init__(self, int table, Py_ssize_t number, tuple view=None):
+        self.table, self.number, self.view = table, number, view
+
+
+cpdef object rebuilt(object leaf, tuple tables):
+    """What `Results.leaf` described."""
+    if type(leaf) is not Ref:
+        return leaf.copy("K") if cnp.PyArray_Check(leaf) else leaf
+    cdef Ref ref = <Ref>leaf
+    item = tables[ref.table][ref.number]
+    return item if ref.view is None else new_view(item, ref.view)
 
 
 cpdef bint overlap_in_memory(Tensor a, Tensor b) except -1:

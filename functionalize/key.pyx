@@ -27,6 +27,7 @@ from dispatch.state cimport (
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
     FUSION,
+    TRACER,
     is_excluded,
     keys_below,
     routed,
@@ -218,7 +219,7 @@ cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
             return write_back(base, conformed(op, new, base.layout, base.place))
         note_locked(base)
         forget_views(base)
-        base.spent = unobserved(op, keys)
+        base.spent = unobserved(op, keys & ~<Keys>TRACER)
         new = op.dispatch(keys, args)
         base.spent = False
         if keys & op.custom:
@@ -272,6 +273,8 @@ cdef int take(Keys keys, Tensor target, Tensor result) except -1:
         and same_layout(result.value.layout, base.layout)
         # A constant result would take the base out of the graph; a scatter keeps it in.
         and not (keys & AUTOGRAD and needs_gradient(base) and not needs_gradient(result))
+        # A trace may be of the view alone, and must be told where that lies.
+        and not (keys & TRACER and target is not base)
     ):
         if base.link is not None:
             return write_back(base, result)
@@ -326,6 +329,7 @@ cdef class Functionalize(Kernel):
         if op.view is not None and not keys & op.custom & BACKENDS:
             result = view_by_rule(op, args)
         else:
+            notice("viewing", op, args)
             result = backend_kernel(op, keys).call(op, keys & BACKENDS, args)
         # A view is read when first needed, unless a key below is there to watch.
         if keys > BUILT_IN and result is not None:

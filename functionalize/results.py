@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import enum
-import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy
 
 from dispatch import Layout, Tensor
+from dispatch.reads.values import token_of
 from dispatch.tools.graph import Var
 from functionalize import handles
+from functionalize.handles import Ref
 from functionalize.tracer import Input, Place, Tracer
 
-_PLAIN = (
-    numbers.Number, str, bytes, type, slice, range, enum.Enum, numpy.generic, numpy.dtype,
-    type(None), type(Ellipsis),
-)  # fmt: skip
+# The tables that a `Ref` points into.
+ARGUMENTS, INPUTS, FRESH, OBJECTS = range(4)
 
 
 class Fresh(NamedTuple):
@@ -28,69 +27,57 @@ class Fresh(NamedTuple):
     place: Place
 
 
-class Ref(NamedTuple):
-    """A tensor: the item `number` of the arguments, inputs or fresh bases, or a `view` of it."""
-
-    table: int
-    number: int
-    view: tuple[Layout, int, bool, bool] | None = None
-
-
-ARGUMENTS, INPUTS, FRESH = range(3)
-
-
 class Results:
-    """Describes tensors while the tracer runs. `bases` are the tensors that `fresh` describes."""
+    """Describes values while the tracer runs. `bases` are the tensors that `fresh` describes.
 
-    def __init__(self, tracer: Tracer) -> None:
+    `objects` numbers, by their ids, the other things that may be returned as they are. `locate`
+    describes a view of an input.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        arguments: list[Tensor],
+        objects: Mapping[int, int],
+        locate: Callable[[Input, Tensor], Ref],
+    ) -> None:
         self.fresh: list[Fresh] = []
         self.bases: list[Tensor] = []
-        self.viewed: set[Input] = set()
-        self._tracer = tracer
-        self._refs = {
-            id(each): Ref(ARGUMENTS, number) for number, each in enumerate(tracer.stand_ins)
-        }
+        self._tracer, self._objects, self._locate = tracer, objects, locate
+        self._refs = {id(each): Ref(ARGUMENTS, number) for number, each in enumerate(arguments)}
 
-    def ref(self, tensor: Tensor) -> Ref:
+    def _ref(self, tensor: Tensor) -> Ref:
         if id(tensor) in self._refs:
             return self._refs[id(tensor)]
         if handles.is_linked(tensor):
             self._tracer.give_up("it returns a view that strides cannot express")
         entry, root = self._tracer.input_of(tensor), handles.root_of(tensor)
         if entry is not None:
-            ref = Ref(INPUTS, self._tracer.inputs.index(entry))
+            ref = self._locate(entry, tensor)
         elif tensor is not root:
-            ref = self.ref(root)
+            ref = Ref(FRESH, self._ref(root).number, handles.view_spec(tensor))
         else:
             ref = Ref(FRESH, len(self.fresh))
             var, flags = self._tracer.var_of(root), handles.flags_of(root)
             self.fresh.append(Fresh(var, root.layout, flags, handles.place_of(root)))
             self.bases.append(root)
-        if tensor is not root:
-            ref = ref._replace(view=handles.view_spec(tensor))
-            self.viewed.update([entry] if entry else [])
         return self._refs.setdefault(id(tensor), ref)
 
-    def leaf(self, leaf: Any, arguments: list[Any]) -> Any:
-        """A Ref for a tensor. Anything else is returned again as it is, if it can hold none."""
+    def leaf(self, leaf: Any) -> Any:
+        """What `handles.rebuilt` needs to give it again."""
         if isinstance(leaf, Tensor):
-            return self.ref(leaf)
-        if isinstance(leaf, numpy.ndarray) and not leaf.dtype.hasobject:
+            return self._ref(leaf)
+        if id(leaf) in self._objects:
+            return Ref(OBJECTS, self._objects[id(leaf)])
+        if type(leaf) is numpy.ndarray and not leaf.dtype.hasobject and _is_new(leaf):
             return leaf.copy("K")
-        if not isinstance(leaf, _PLAIN) and not any(leaf is each for each in arguments):
+        if token_of(leaf) is None and not isinstance(leaf, type):
             self._tracer.give_up(
                 f"it returns a {type(leaf).__name__}; tensors must be in tuples, lists and dicts"
             )
         return leaf
 
 
-def rebuilt(leaves: list[Any], tables: tuple[list[Tensor], ...]) -> list[Any]:
-    """The leaves that `Results.leaf` described."""
-    found: list[Any] = []
-    for leaf in leaves:
-        if type(leaf) is Ref:
-            tensor = tables[leaf.table][leaf.number]
-            found.append(tensor if leaf.view is None else handles.new_view(tensor, leaf.view))
-        else:
-            found.append(leaf.copy("K") if isinstance(leaf, numpy.ndarray) else leaf)
-    return found
+def _is_new(array: numpy.ndarray[Any, Any]) -> bool:
+    """A copy could not stand for a view, whose base may be written through it."""
+    return array.base is None

@@ -1,134 +1,99 @@
 """Records a function's pure operators as it really runs.
 
-A key just below Functionalize sees the calls, and `dispatch.tools.watch` reports the rest. Data is
-known by a tag on its Value, so a trace keeps no intermediate alive. The function gets stand-ins for
-its arguments. So any older tensor that it touches is one that it closes over, even if that same
-tensor was also passed.
+    def f(x):               # x's value gets the tag %0
+        y = x[1:] * 2       # %1 = as_strided_copy(%0, ...), %2 = multiply(%1, 2)
+        x[0] = y[0]         # %3 = as_strided_copy(%2, ...), %4 = as_strided_scatter(%0, ..., %3)
+
+The tracer is a `Watcher`. Functionalize has turned views and writes into pure operators before they
+reach it, and it hands each on unchanged. Data is known by a tag on its Value, so a trace keeps no
+intermediate alive. A value with no tag was made without an operator, from a list or an array, and
+is a constant.
+
+Tensors are stamped when they are made, so the tracer knows one that is older than the call. Its
+base is an input of the graph, and has a last value that each write moves on: above, from %0 to %4.
 """
 
 from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy
 
-from dispatch import DispatchKey, Library, Operator, Tensor, include, local_state
+from dispatch import DispatchKey, Operator, Tensor, local_state
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd import node as autograd
-from dispatch.keys import registry_lock
-from dispatch.operators import dispatch_arranged
 from dispatch.storage import Value, copied
 from dispatch.tensor import device_of, value_of
 from dispatch.tools import trees
 from dispatch.tools.graph import Graph, Node, Var
 from dispatch.tools.watch import Watch, watcher
+from dispatch.tools.watcher import Watcher
 from functionalize import handles
-from functionalize.arguments import Arguments
 
 Place = tuple[autograd.Node, int] | None
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
 class Input:
-    """A dense tensor from outside. The function sees `inner`: a stand-in, or `outer` itself."""
+    """A base from outside, with its value and its place in the backward graph at first."""
 
-    outer: Tensor
-    inner: Tensor
+    base: Tensor
     var: Var
     place: Place
-    is_written: bool = False
+    # Its value after each write.
+    writes: list[Var] = field(default_factory=list)
+    # Whether another thread has changed it during the call.
+    is_disturbed: bool = False
+
+    @property
+    def last(self) -> Var:
+        return self.writes[-1] if self.writes else self.var
 
 
-class _Key:
-    """The tracers' key, which exists only while some thread traces."""
-
-    serials: ClassVar[set[int]] = set()
-    library: Library
-    key: DispatchKey
-
-    @classmethod
-    @contextmanager
-    def included(cls, serial: int) -> Iterator[None]:
-        with registry_lock:
-            if not cls.serials:
-                cls.library = Library("functionalize")
-                cls.key = cls.library.define_key("KeyfuseTracer", below=DispatchKey.Functionalize)
-                cls.library.fallback(cls.key, handles.Tracing())
-            cls.serials.add(serial)
-        try:
-            with include(cls.key):
-                yield
-        finally:
-            with registry_lock:
-                cls.serials.remove(serial)
-                if not cls.serials:
-                    cls.library.close()
-
-
-def is_shared(value: Value) -> bool:
-    return value.is_shared
-
-
-def _tensors_in(args: tuple[Any, ...]) -> Iterator[Tensor]:
+def tensors_in(args: tuple[Any, ...]) -> Iterator[Tensor]:
     for arg in args:
         if isinstance(arg, Tensor):
             yield arg
         elif type(arg) is tuple:
-            yield from _tensors_in(arg)
+            yield from tensors_in(arg)
 
 
-class Tracer:
+def runs_users_kernel(op: Operator, keys: int) -> bool:
+    return handles.has_users_kernel(op, keys) or not (op.trusted or op.is_fusable)
+
+
+def has_effects(op: Operator, keys: int) -> bool:
+    """Whether a call may do more than its operator's rules say, so that it must run each time."""
+    return runs_users_kernel(op, keys) or any(each.type == "Any" for each in op.schema.arguments)
+
+
+class Tracer(Watcher):
     """One run of one function. A subclass says what `give_up` and writes to inputs mean."""
 
-    # Whether `give_up` is an error, as there is no plain function to fall back on.
-    needs_graph = True
-
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self) -> None:
         self.graph = Graph()
         self.inputs: list[Input] = []
         self.is_recording = True
-        # Set while keys below, or the tracer itself, are at work.
-        self.is_busy = False
-        self._watch = Watch(self)
-        self.serial = self._watch.serial
+        self.watch = Watch()
+        self.serial = self.watch.serial
+        # The handles that have held a recorded value.
+        self.made: dict[int, weakref.ref[Tensor]] = {}
         self._vars: list[Var] = []
         self._by_handle: dict[int, Input] = {}
         self._constants: dict[Any, Var] = {}
         # The values that could differ on another call.
         self._live: set[Var] = set()
-        # The handles that have held a recorded value.
-        self._made: dict[int, weakref.ref[Tensor]] = {}
-        self._target: int | None = None
-        for outer in arguments.inputs:
-            self.add_input(outer, self.stand_in(outer))
-        self.stand_ins = self._members(arguments)
 
-    def stand_in(self, outer: Tensor) -> Tensor:
-        twin = handles.twin_of(outer)
-        handles.set_stamp(twin, self.serial)
-        return twin
-
-    def _members(self, arguments: Arguments) -> list[Tensor]:
-        members: dict[int, Tensor] = {}
-        for position, tensor in enumerate(arguments.tensors):
-            number = arguments.owner(position)
-            inner = self.inputs[number].inner
-            if tensor is not arguments.inputs[number]:
-                inner = handles.new_view(inner, handles.view_spec(tensor, arguments.start(number)))
-            members.setdefault(id(tensor), inner)
-        return [members[id(tensor)] for tensor in arguments.tensors]
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def run(self, function: Callable[[], _T]) -> _T:
         if outer := watcher():
             outer.give_up("it records a graph of its own")
-        with _Key.included(self.serial), self._watch:
-            yield
+        return self.watch.run(self, function)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -139,10 +104,6 @@ class Tracer:
         finally:
             self.is_busy = was_busy
 
-    def give_up(self, reason: str) -> None:
-        """The function has done something that a graph cannot repeat."""
-        raise NotImplementedError
-
     # Which value is which.
 
     def _tagged(self, value: Value) -> Var | None:
@@ -150,15 +111,11 @@ class Tracer:
         return None if number is None else self._vars[number]
 
     def _tag(self, value: Value, var: Var) -> None:
-        # A snapshot may have the very same tag, and other threads may be tracing this value too.
-        with registry_lock:
-            tag = {key: item for key, item in (value.tag or {}).items() if key in _Key.serials}
-            value.set_tag(tag | {self.serial: len(self._vars)})
+        handles.tag(value, self.serial, len(self._vars))
         self._vars.append(var)
 
     def _name(self, base: Tensor, is_live: bool, may_be_reused: bool = False) -> Var:
-        value = value_of(base)
-        if not may_be_reused and (self._tagged(value) or is_shared(value)):
+        if not may_be_reused and (self._tagged(value_of(base)) or value_of(base).is_shared):
             handles.give_own_value(base)
         var = Var(base.layout, device_of(base))
         self._tag(value_of(base), var)
@@ -166,47 +123,56 @@ class Tracer:
             self._live.add(var)
         return var
 
-    def add_input(self, outer: Tensor, inner: Tensor) -> Input:
-        if not is_shared(value_of(inner)):
+    def add_input(self, base: Tensor) -> Input:
+        if id(base) not in self._by_handle:
             # Views that were read earlier hold values that the trace has not seen being made.
-            handles.set_value(inner, value_of(inner))
-        entry = Input(outer, inner, self._name(inner, True), handles.place_of(inner))
-        self.inputs.append(entry)
-        self.graph.inputs.append(entry.var)
-        self._by_handle[id(inner)] = entry
-        return entry
+            handles.forget_reads(base)
+            entry = Input(base, self._name(base, True), handles.place_of(base))
+            self._by_handle[id(base)] = entry
+            self.inputs.append(entry)
+            self.graph.inputs.append(entry.var)
+        return self._by_handle[id(base)]
+
+    def is_own(self, tensor: Tensor) -> bool:
+        """Whether the call made its memory."""
+        root = handles.root_of(tensor)
+        return handles.stamp_of(root) == self.serial and id(root) not in self._by_handle
 
     def input_of(self, tensor: Tensor) -> Input | None:
         """The input that a tensor is, or is a view of. A tensor from outside becomes one."""
+        if self.is_own(tensor):
+            return None
         root = handles.root_of(tensor)
-        entry, stamp = self._by_handle.get(id(root)), handles.stamp_of(root)
-        if entry is not None or stamp == self.serial:
-            return entry
-        if abs(stamp) >= self.serial:
-            self.give_up("it uses a tensor that another thread made meanwhile")
-        return self.close_over(root)
+        if id(root) not in self._by_handle and abs(handles.stamp_of(root)) >= self.serial:
+            self.interfered("it uses a tensor that another thread made meanwhile")
+        return self.add_input(root)
 
-    def close_over(self, base: Tensor) -> Input:
-        return self.add_input(base, base)
+    def interfered(self, reason: str) -> None:
+        """As `give_up`, for what may not happen in another call."""
+        self.give_up(reason)
 
     def var_of(self, tensor: Tensor) -> Var:
-        entry = self.input_of(tensor)
-        value = value_of(tensor)
-        if entry is not None and tensor is not entry.inner and not self._tagged(value):
+        entry, value = self.input_of(tensor), value_of(tensor)
+        if entry is not None and tensor is entry.base:
+            if self._tagged(value) is not entry.last:
+                entry.is_disturbed = True
+                self._tag(value, entry.last)
+            return entry.last
+        if entry is not None and not self._tagged(value):
             # Another thread has read this view, so read it again where the trace can see.
             value = handles.reread(tensor)
         if var := self._tagged(value):
             return var
-        known = self._made.get(id(tensor))
+        known = self.made.get(id(tensor))
         if entry is not None or (known is not None and known() is tensor):
-            self.give_up("a tensor changed without an operator being called")
+            self.interfered("a tensor changed without an operator being called")
         return self._constant(tensor, value)
 
     def _constant(self, tensor: Tensor, value: Value) -> Var:
-        layout, shared = tensor.layout.compact(), is_shared(value)
+        layout, shared = tensor.layout.compact(), value.is_shared
         key: Any = object()
         if value.device.name == "cpu":
-            data = numpy.ravel(value.device.export(value, False), "K")
+            data = numpy.ravel(value.device.export(handles.computed(value), False), "K")
             key = (layout, value.layout, hashlib.blake2b(data.view("u1").data).digest())
         if key not in self._constants:
             held = copied(value, layout) if shared else value
@@ -221,114 +187,81 @@ class Tracer:
             return tuple([self._named(item) for item in arg])
         return self.var_of(arg) if isinstance(arg, Tensor) else arg
 
-    def survivors(self) -> list[Tensor]:
-        """The bases with recorded values that something still refers to."""
-        return [tensor for ref in self._made.values() if (tensor := ref()) is not None]
+    # Operators.
 
-    # The key.
-
-    def call(self, op: Operator, keys: int, args: tuple[Any, ...], is_observed: bool) -> Any:
-        for tensor in _tensors_in(args):
-            self.input_of(tensor)
-        excluded = local_state().excluded
-        if is_observed:
-            self.give_up(f"a user's key must see its call of {op.name}")
-        elif op.is_view or op.is_mutable or DispatchKey.Functionalize in excluded:
+    def calling(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Node:
+        if op.is_view or op.is_mutable or DispatchKey.Functionalize in local_state().excluded:
             self.give_up("it turns functionalization off")
-        is_write = bool(args) and id(args[0]) == self._target
-        named = self._named(args) if self.is_recording else ()
-        self._target, self.is_busy = None, True
-        try:
-            result = (self.scatter if is_write else dispatch_arranged)(op, keys, args)
-        except Exception:
-            self.failed(op)
-            raise
-        finally:
-            self.is_busy = False
-        if op.is_mutable:
-            for argument, arg in zip(op.schema.arguments, args, strict=True):
-                for tensor in _tensors_in((arg,)) if argument.is_written else ():
-                    self.written(handles.root_of(tensor), tensor)
+        node = Node(op, self._named(args), (), is_grad_enabled())
+        node.fused = bool(keys & DispatchKey.Fusion.bit)
+        node.has_effects, node.is_users = has_effects(op, keys), runs_users_kernel(op, keys)
+        node.order = args[0].layout.order if op.reduction else ()
+        return node
+
+    def call(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Any:
+        node = self.calling(op, keys, args)
+        result = self.hand_on(node, keys, args)
         if self.is_recording:
-            node = Node(op, named, (), is_grad_enabled(), bool(keys & DispatchKey.Fusion.bit))
-            node.order = args[0].layout.order if op.reduction else ()
-            self._record(node, trees.flatten(result)[0], is_write)
+            self._record(node, trees.flatten(result)[0], False)
         return result
 
-    def scatter(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Any:
-        return handles.scatter_in_place(op, keys, args)
+    def hand_on(self, node: Node, keys: int, args: tuple[Any, ...]) -> Any:
+        return super().call(node.op, keys, args)
 
-    def failed(self, op: Operator) -> None:
-        """An operator has raised. The function may yet catch that."""
-
-    def _record(self, node: Node, leaves: list[Any], is_write: bool) -> None:
-        op = node.op
+    def _record(self, node: Node, leaves: list[Any], may_be_in_place: bool) -> None:
         results = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        devices = {var.device for var in node.operands} or set(map(device_of, results))
-        node.has_effects = any(each.type == "Any" for each in op.schema.arguments) or not all(
-            handles.is_stock(op, device) for device in devices
-        )
-        is_live = node.has_effects or not self._live.isdisjoint(node.operands)
-        if any(each.is_inexact_number for each in op.schema.returns) or any(
+        if any(each.is_inexact_number for each in node.op.schema.returns) or any(
             leaf is not None and not isinstance(leaf, Tensor) for leaf in leaves
         ):
-            self.give_up(f"{op.name} gives a Python value")
-        node.results = tuple([self._name(tensor, is_live, is_write) for tensor in results])
-        for tensor in results:
-            self._made[id(tensor)] = weakref.ref(tensor)
+            self.give_up(f"{node.op.name} gives a Python value")
+        is_live = node.has_effects or not self._live.isdisjoint(node.operands)
+        node.results = tuple([self._name(each, is_live, may_be_in_place) for each in results])
+        self.made |= {id(each): weakref.ref(each) for each in results}
         self.graph.nodes.append(node)
         self.recorded(node, results)
 
     def recorded(self, node: Node, results: list[Tensor]) -> None:
         """A node has been added."""
 
-    # The events of dispatch.tools.watch.
+    # Events.
 
     def copying(self, tensor: Tensor) -> None:
-        if not self.is_busy:
-            self.input_of(tensor)
+        if not self.is_busy and self.input_of(tensor) is not None:
+            self.var_of(tensor)
 
     def copied(self, snapshot: Tensor) -> None:
-        if self.is_recording and not self.is_busy and self._tagged(value_of(snapshot)):
-            self._made[id(snapshot)] = weakref.ref(snapshot)
-
-    def detached(self, snapshot: Tensor) -> None:
-        pass
+        if not self.is_busy and self._tagged(value_of(snapshot)):
+            self.made[id(snapshot)] = weakref.ref(snapshot)
 
     def reading(self, tensor: Tensor) -> None:
-        if not self.is_busy:
-            entry = self.input_of(tensor)
-            if entry is not None or self._tagged(value_of(tensor)) in self._live:
-                self.give_up("it reads the value of a traced tensor")
+        if not self.is_busy and (
+            self.input_of(tensor) is not None or self._tagged(value_of(tensor)) in self._live
+        ):
+            self.give_up("it reads the value of a traced tensor")
 
     def lending(self, tensor: Tensor) -> None:
         if not self.is_busy:
-            self.input_of(tensor)
-            self.give_up("it shares the memory of a tensor")
+            self.give_up("it hands a tensor to NumPy, or to a function that has no operator")
 
     def writing(self, base: Tensor) -> None:
         if self.is_busy:
             return
         if entry := self.input_of(base):
             self.writing_input(entry)
-            entry.is_written = True
-        elif is_shared(value_of(base)):
+        elif value_of(base).is_shared:
             self.give_up("it writes to an array that is not one of its arguments")
-        self._target = id(base)
 
     def writing_input(self, entry: Input) -> None:
         """An input is about to be written."""
 
     def written(self, base: Tensor, new: Tensor) -> None:
-        self._target = None
-        if self.is_recording and not self.is_busy:
-            if is_shared(value_of(base)):
-                self._tag(value_of(base), self.var_of(new))
-            if id(base) not in self._by_handle:
-                self._made[id(base)] = weakref.ref(base)
-
-    def grad_access(self, tensor: Tensor) -> None:
-        pass
-
-    def passing(self, node: autograd.Node) -> None:
-        pass
+        if self.is_busy:
+            return
+        node, self.unrecorded = self.unrecorded, None
+        if node is not None:
+            self._record(node, [new], True)
+        if entry := self._by_handle.get(id(base)):
+            entry.writes.append(self.var_of(new))
+            self._tag(value_of(base), entry.last)
+        else:
+            self.made[id(base)] = weakref.ref(base)

@@ -14,8 +14,8 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
-from dispatch.autograd.checkpointing import note_draw
 from dispatch.tensor import is_readonly, read
+from dispatch.tools.draws import note_draw
 from dispatch.tools.watch import watcher
 from ops._core import quick
 from ops._core.base import Tensor

@@ -2,63 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy
 
 from dispatch.autograd import engine
 from dispatch.autograd.functional import enable_grad, is_grad_enabled
-from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
-from dispatch.tensor import Tensor, freeze, is_scalar, read, snapshot
-from dispatch.tools import trees
+from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph, stop_being_leaf
+from dispatch.data.aliasing import root_of
+from dispatch.reads.guard import Guard
+from dispatch.reads.reading import Reads
+from dispatch.reads.values import token_of
+from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
+from dispatch.tools import draws, trees
 
 _T = TypeVar("_T")
-# Each source of random numbers with its state, in order of first use.
-_States = dict[Any, Any]
-
-_recording: ContextVar[tuple[_States, ...]] = ContextVar("keyfuse_checkpoints", default=())
-
-
-def _state_of(source: Any) -> Any:
-    return source.get_state() if hasattr(source, "get_state") else source.bit_generator.state
-
-
-def _restore(states: _States) -> None:
-    for source, state in reversed(states.items()):
-        if hasattr(source, "set_state"):
-            source.set_state(state)
-        else:
-            source.bit_generator.state = state
-
-
-def note_draw(source: Any) -> None:
-    """Call this before drawing from a NumPy Generator or RandomState, so that a checkpoint that
-    is running can draw the same numbers again."""
-    for states in _recording.get():
-        if source not in states:
-            states[source] = _state_of(source)
-
-
-@contextmanager
-def _recorded(states: _States) -> Iterator[None]:
-    token = _recording.set((*_recording.get(), states))
-    try:
-        yield
-    finally:
-        _recording.reset(token)
-
-
-@contextmanager
-def _replayed(states: _States) -> Iterator[None]:
-    present = {source: _state_of(source) for source in states}
-    _restore(states)
-    try:
-        yield
-    finally:
-        _restore(present)
+# A second run of these would change gradients, or would find them changed.
+_ON_GRADIENTS = frozenset({"backward", "grad", "register_hook", "requires_grad_", "retain_grad"})
 
 
 def _kept(leaf: Any) -> Any:
@@ -79,12 +40,57 @@ def _agree(first: Tensor, again: Any) -> bool:
         return numpy.allclose(old, new, rtol=0, atol=slack, equal_nan=True)
 
 
+def _is_unchanged(tensor: Tensor, before: Tensor) -> bool:
+    if value_of(tensor) is value_of(before) or tensor.device == "meta":
+        return True
+    return value_of(tensor).is_shared and read(tensor).tobytes() == read(before).tobytes()
+
+
+class _FirstRun(Reads):
+    """Finds all that a second run depends on, apart from the arrays that it is passed."""
+
+    def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
+        super().__init__(fn, roots)
+        # By the id of each base that the function reaches: it, and a snapshot.
+        self.bases: dict[int, tuple[Tensor, Tensor]] = {}
+        self.guards: list[tuple[Guard, list[Any], list[Tensor]]] = []
+
+    def meet(self, item: Any) -> bool:
+        if isinstance(item, Tensor):
+            base = root_of(item)
+            if id(base) not in self.bases:
+                self.bases[id(base)] = base, snapshot(base)
+        elif isinstance(item, numpy.random.Generator | numpy.random.RandomState):
+            draws.note_draw(item)
+            return True
+        return getattr(item, "__qualname__", "").startswith(("Generator.", "RandomState."))
+
+    def skipped(self, guard: Guard, roots: list[Any]) -> None:
+        tensors: list[Tensor] = []
+        guard.check(roots, tensors)
+        self.guards.append((guard, roots, tensors))
+        for tensor in tensors:
+            self.meet(tensor)
+
+    def can_repeat(self) -> bool:
+        """Call this when the function has returned."""
+        guard = self.finish()
+        if guard is None or not _ON_GRADIENTS.isdisjoint(self.attributes):
+            return False
+        makers = [each for each in self.found if getattr(each, "__module__", "") == "ops.random"]
+        if any(getattr(each, "__name__", "") in ("default_rng", "RandomState") for each in makers):
+            return False
+        self.skipped(guard, self.roots)
+        return all(_is_unchanged(*pair) for pair in self.bases.values())
+
+
 class _Checkpoint(Node):
     """Stands for all that one call recorded. Its edges are those that left that stretch."""
 
-    def __init__(self, fn: Callable[..., Any], arguments: Any, states: _States, oldest: int):
-        self.fn, self.arguments, self.states, self.oldest = fn, arguments, states, oldest
-        # Each result that has a gradient, by its place among the leaves of what `fn` gave.
+    def __init__(self, run: _FirstRun, arguments: Any, states: draws.States, oldest: int) -> None:
+        self.fn, self.guards, self.bases = run.fn, run.guards, list(run.bases.values())
+        self.arguments, self.states, self.oldest = arguments, states, oldest
+        # Each base that the call made, by the place of its first view among what `fn` gave.
         self.results: dict[int, Tensor] = {}
 
     def __repr__(self) -> str:
@@ -93,34 +99,40 @@ class _Checkpoint(Node):
     def _is_outside(self, node: Node) -> bool:
         return node.sequence < self.oldest or node.is_leaf
 
-    def join(self, leaves: list[Any], views: list[Edge]) -> None:
-        """Replace the results that the call recorded by ones that come from this node."""
-        roots = {
-            place: edge
-            for place, leaf in enumerate(leaves)
-            if isinstance(leaf, Tensor) and (edge := edge_of(leaf))
-            if not self._is_outside(edge.node)
-        }
-        for place in roots:
-            self.results[place] = cut(leaves[place])
-            fresh = cut(leaves[place])
-            leaves[place] = freeze(fresh, True) if is_scalar(leaves[place]) else fresh
-        join_graph(self, (), [leaves[place] for place in roots])
+    def join(self, leaves: list[Any], older: set[int], views: list[Edge]) -> None:
+        """Have the new bases among the results come from this node. `older` are the others' ids."""
+        bases: dict[int, Tensor] = {}
+        roots = []
+        for place, leaf in enumerate(leaves):
+            if not isinstance(leaf, Tensor) or id(base := root_of(leaf)) in {*older, *bases}:
+                continue
+            if (edge := edge_of(base)) and not self._is_outside(edge.node):
+                bases[id(base)], self.results[place] = base, cut(base)
+                roots.append(edge)
         leaving = {
             (edge.node, edge.output): edge
-            for node in engine.reachable(list(roots.values()), self.oldest)
+            for node in engine.reachable(roots, self.oldest)
             for edge in (() if self._is_outside(node) else node.edges)
             if self._is_outside(edge.node)
         }
         # The first run read each view of a view from its base. The second reads it from a snapshot.
         leaving |= {(edge.node, edge.output): edge for edge in views}
+        join_graph(self, (), [stop_being_leaf(base) for base in bases.values()])
         self.edges.extend(leaving.values())
 
     def _changed(self) -> RuntimeError:
         return RuntimeError(
-            f"checkpoint: {getattr(self.fn, '__name__', self.fn)} gave other results when backward "
-            "ran it again; pass it as arguments whatever it reads that changes before backward"
+            f"checkpoint: {getattr(self.fn, '__name__', self.fn)} would give other results when "
+            "backward ran it again; pass it as arguments whatever it reads that changes before "
+            "backward"
         )
+
+    def _reads_the_same(self) -> bool:
+        for guard, roots, before in self.guards:
+            tensors: list[Tensor] = []
+            if guard.check(roots, tensors) is None or [*map(id, tensors)] != [*map(id, before)]:
+                return False
+        return all(_is_unchanged(*pair) for pair in self.bases)
 
     def _run_again(self) -> list[Edge]:
         if self.arguments is None:
@@ -128,18 +140,27 @@ class _Checkpoint(Node):
                 "backward: the arguments saved by checkpoint were freed by an earlier backward; "
                 "pass retain_graph=True to that one"
             )
+        if not self._reads_the_same():
+            raise self._changed()
         kept, rebuild = self.arguments
         args, kwargs = rebuild(map(_kept, kept))
-        with enable_grad(), _replayed(self.states):
+        with enable_grad(), draws.replayed(self.states):
             leaves = dict(enumerate(trees.flatten(self.fn(*args, **kwargs))[0]))
         roots = []
         for place, first in self.results.items():
-            if not _agree(first, leaves.get(place)) or not (root := edge_of(leaves[place])):
+            again = leaves.get(place)
+            base = root_of(again) if isinstance(again, Tensor) else None
+            if base is None or not _agree(first, base) or not (root := edge_of(base)):
                 raise self._changed()
             roots.append(root)
         return roots
 
     def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
+        return self.apply_within(gradients, edges, None)[1]
+
+    def apply_within(
+        self, gradients: list[Any], edges: list[Edge], hooks: Sequence[Any] | None
+    ) -> tuple[list[Any], list[Any]]:
         start = Node().sequence
         roots = self._run_again()
         nodes = engine.reachable(roots, self.oldest)
@@ -149,11 +170,10 @@ class _Checkpoint(Node):
         wanted = {edge.node for edge in edges}
         # Not through the others: this node's own edges would then count that path twice.
         nodes = [node for node in nodes if node in wanted or node not in outside]
-        found = engine.run(nodes, roots, gradients, wanted, is_grad_enabled(), True)
-        return [found[edge.node][edge.output] if edge.node in found else None for edge in edges]
+        return engine.run_within(nodes, roots, gradients, edges, is_grad_enabled(), hooks)
 
     def release(self) -> None:
-        self.arguments = None
+        self.arguments, self.guards, self.bases = None, [], []
         self.results.clear()
 
 
@@ -161,7 +181,8 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     """`fn(*args, **kwargs)`, keeping for backward only its arguments and results.
 
     Backward calls `fn` again on the arguments as they were, and with the same random numbers.
-    Tensors that `fn` closes over get their gradients too.
+    Tensors that `fn` closes over get their gradients too. If `fn` has other effects than writing to
+    its arguments, it runs once, and keeps its whole graph.
     """
     if not callable(fn):
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
@@ -174,13 +195,14 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         for leaf, kept in zip(given, arguments[0], strict=True)
         if isinstance(leaf, Tensor) and leaf.base is not None and (edge := edge_of(kept))
     ]
-    states: _States = {}
-    oldest = Node().sequence
-    with _recorded(states):
-        note_draw(numpy.random)
-        for leaf in given:
-            if isinstance(leaf, numpy.random.Generator | numpy.random.RandomState):
-                note_draw(leaf)
-        leaves, rebuild = trees.flatten(fn(*args, **kwargs))
-    _Checkpoint(fn, arguments, states, oldest).join(leaves, views)
-    return rebuild(leaves)
+    objects = [
+        x for x in given if not isinstance(x, Tensor | numpy.ndarray) and token_of(x) is None
+    ]
+    run, states, oldest = _FirstRun(fn, objects), draws.States(), Node().sequence
+    with draws.recorded(states):
+        draws.note_draw(numpy.random)
+        result: _T = run.call(args, kwargs)
+    if run.can_repeat():
+        older = {*run.bases, *[id(root_of(x)) for x in given if isinstance(x, Tensor)]}
+        _Checkpoint(run, arguments, states, oldest).join(trees.flatten(result)[0], older, views)
+    return result

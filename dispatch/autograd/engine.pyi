@@ -16,6 +16,14 @@ def run(
     seeds: list[Tensor],
     targets: set[Node] | None,
     retain: bool,
-    stop: bool = False,
+    ends: set[Node] | None = None,
 ) -> dict[Node, list[Tensor | None]]: ...
+def run_within(
+    nodes: list[Node],
+    roots: list[Edge],
+    seeds: list[Any],
+    edges: list[Edge],
+    retain: bool,
+    hooks: Any,
+) -> tuple[list[Any], list[Any]]: ...
 def accumulate(collected: list[Any], summed: Callable[..., Tensor]) -> None: ...

@@ -12,7 +12,7 @@ from dispatch.tools.watch cimport notice
 from operator import attrgetter
 
 from dispatch.autograd.junctions import reroute
-from dispatch.autograd.node import misfit
+from dispatch.autograd.node import hooks_of, misfit
 
 
 class Sparse:
@@ -134,10 +134,10 @@ cdef int run_hooks(Node node, list gradients) except -1:
     return 0
 
 
-def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=False):
+def run(list nodes, list roots, list seeds, set targets, bint retain, set ends=None):
     """Map each node in `targets`, or with None each leaf, to the gradients of its results.
 
-    `nodes` is what `reachable(roots)` gave, and is used up. With `stop`, the targets only collect:
+    `nodes` is what `reachable(roots)` gave, and is used up. The targets among `ends` only collect:
     their hooks do not run, and nothing passes through them.
     """
     cdef Node node
@@ -146,7 +146,7 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
     cdef set useful = None
     cdef list gradients, edges, sums
     cdef Total total
-    cdef bint is_target
+    cdef bint is_target, is_end, is_compound
     cdef dict detours = reroute(nodes, targets)
     if targets is not None:
         useful = set(targets)
@@ -165,10 +165,11 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
             continue
         notice("passing", node, None)
         is_target = node.is_leaf if targets is None else node in targets
+        is_end = is_target and ends is not None and node in ends
         detour = detours.get(node) if detours else None
         edges = node.edges if detour is None else detour.edges
         if useful is not None:
-            edges = [] if stop and is_target else [edge for edge in edges if edge.node in useful]
+            edges = [] if is_end else [edge for edge in edges if edge.node in useful]
         if not edges and not is_target:
             continue
         if node.op is roles.view_copy and not (is_target or node.hooks or detour):
@@ -177,16 +178,19 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
                 pass_through_view(totals, node, total)
                 continue
         gradients = [total.take(layout) for total, layout in zip(sums, node.layouts)]
-        if node.hooks and not (stop and is_target):
+        is_compound = (is_target or node.hooks) and not is_end and hasattr(node, "apply_within")
+        if is_compound:
+            gradients, results = node.apply_within(gradients, edges, node.hooks or [])
+        elif node.hooks and not is_end:
             run_hooks(node, gradients)
         if is_target:
             found[node] = [None if each is None else snapshot(each) for each in gradients]
         if not edges:
             continue
-        if detour is None:
-            results = node.apply(gradients, edges)
-        else:
+        if detour is not None:
             results = detour.apply(gradients, edges)
+        elif not is_compound:
+            results = node.apply(gradients, edges)
         gradients = None
         for edge, gradient in zip(edges, results):
             try:
@@ -198,6 +202,24 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, bint stop=
         if not retain:
             node.release()
     return found
+
+
+def run_within(list nodes, list roots, list seeds, list edges, bint retain, hooks):
+    """Backward through the graph that one compound node stands for, from `roots` to `edges`.
+
+    One of that node's results may feed another. So if anyone looks at their gradients, the node's
+    `hooks` move to the roots, and this gives the roots' whole gradients as well as the edges'.
+    """
+    cdef Edge edge
+    ends = {edge.node for edge in edges}
+    seen = [] if hooks is None else roots
+    for output, hook in hooks or ():
+        hooks_of(roots[output].node).append((roots[output].output, hook))
+    found = run(nodes, roots, seeds, ends | {edge.node for edge in seen}, retain, ends)
+    return [
+        [found[edge.node][edge.output] if edge.node in found else None for edge in each]
+        for each in (seen, edges)
+    ]
 
 
 def accumulate(list collected, summed):

@@ -130,6 +130,7 @@ cdef object save(object arg, bint is_result, int depth=LIST_DEPTH):
         return tuple([save(item, is_result, depth - 1) for item in arg]) if depth else Kept(arg)
     if not isinstance(arg, Tensor):
         return arg
+    notice("copying", arg, None)
     tensor = current(<Tensor>arg)
     if is_shared(tensor.value):
         tensor = snapshot(tensor)
@@ -437,6 +438,7 @@ def leave_lineage(Node node not None):
 def hooks_of(Node node not None):
     """The node's list of `(output, hook)`, to add to."""
     global cycles_possible
+    notice("hooking", node, None)
     cycles_possible = True
     if not PyObject_GC_IsTracked(node):
         PyObject_GC_Track(<void*>node)

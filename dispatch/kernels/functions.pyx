@@ -167,6 +167,7 @@ cdef class KeyKernel(PythonKernel):
 
     cdef object call(self, Operator op, Keys keys, tuple args):
         below = DispatchKeySet.from_bits(keys)
+        notice("redirecting", op, None)
         try:
             result = self.invoke(
                 self.function, op, (op, below) if self.is_fallback else (below,), args

@@ -1,3 +1,4 @@
+cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.operators cimport Operator
@@ -6,9 +7,23 @@ from dispatch.tensor cimport Tensor
 
 ctypedef int (*Attempt)(Keys keys, Operator op, Tensor target, tuple args) except -1
 
+
+@cython.final
+@cython.no_gc
+cdef class Write:
+    cdef PyObject* base
+    cdef PyObject* older
+    cdef unsigned long thread
+    cdef bint is_locked, is_overtaken, is_committed
+
+    cdef bint commit(self) except -1
+    cdef void end(self) noexcept
+
+
 # The writes under way on all threads, newest first, or NULL.
 cdef PyObject* newest
 
+cdef Write begin_write(Tensor base)
 cdef int write_whole(Attempt attempt, Keys keys, Operator op, Tensor target, tuple args) except -1
 cdef void note_locked(Tensor base) noexcept
 cdef bint commit(Tensor base) except -1

@@ -20,27 +20,49 @@ cdef enum:
 
 
 class Overtaken(BaseException):
-    """It never leaves `write_whole`, and no kernel on the way may take it for an error."""
+    """Whoever began the write catches it, and no kernel on the way may take it for an error."""
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(4)
 cdef class Write:
-    cdef PyObject* base
-    cdef PyObject* older
-    cdef unsigned long thread
-    cdef bint is_locked, is_overtaken, is_committed
+    cdef bint commit(self) except -1:
+        """Pass the point of no return, or raise Overtaken. False if it was passed before."""
+        cdef PyObject* other = newest
+        if self.is_committed:
+            return False
+        if self.is_overtaken:
+            raise Overtaken()
+        self.is_committed = True
+        while other != NULL:
+            if (<Write>other).base == self.base:
+                (<Write>other).is_overtaken |= (
+                    (<Write>other).is_locked or (<Write>other).thread == self.thread
+                )
+            other = (<Write>other).older
+        return True
+
+    cdef void end(self) noexcept:
+        cdef PyObject** link = &newest
+        while link[0] != <PyObject*>self:
+            link = &(<Write>link[0]).older
+        link[0] = self.older
+
+
+cdef Write begin_write(Tensor base):
+    """List a write. The caller must hold both it and the base until it calls `end`."""
+    global newest
+    cdef Write write = Write.__new__(Write)
+    write.base, write.thread = <PyObject*>base, PyThread_get_thread_ident()
+    write.older, newest = newest, <PyObject*>write
+    return write
 
 
 cdef int write_whole(Attempt attempt, Keys keys, Operator op, Tensor target, tuple args) except -1:
     """Call `attempt` until it is not overtaken. It must `commit` before it changes anything."""
-    global newest
-    cdef Write write = Write.__new__(Write)
-    cdef PyObject** link = &newest
     cdef Tensor base = base_of(target)
-    write.base, write.thread = <PyObject*>base, PyThread_get_thread_ident()
-    write.older, newest = newest, <PyObject*>write
+    cdef Write write = begin_write(base)
     try:
         for _ in range(MOST_ATTEMPTS):
             try:
@@ -48,9 +70,7 @@ cdef int write_whole(Attempt attempt, Keys keys, Operator op, Tensor target, tup
             except Overtaken:
                 write.is_locked = write.is_overtaken = False
     finally:
-        while link[0] != <PyObject*>write:
-            link = &(<Write>link[0]).older
-        link[0] = write.older
+        write.end()
     raise RuntimeError(
         "a signal handler, finalizer or kernel wrote to this tensor during each of "
         f"{MOST_ATTEMPTS} attempts at this write; have it write to another tensor"
@@ -73,23 +93,9 @@ cdef void note_locked(Tensor base) noexcept:
 
 
 cdef bint commit(Tensor base) except -1:
-    """Pass the point of no return, or raise Overtaken. False if it was passed before."""
+    """Commit this thread's write to a base, if it is making one."""
     cdef PyObject* write = own_write(base)
-    cdef PyObject* other = newest
-    if write == NULL:
-        return True
-    if (<Write>write).is_committed:
-        return False
-    if (<Write>write).is_overtaken:
-        raise Overtaken()
-    (<Write>write).is_committed = True
-    while other != NULL:
-        if (<Write>other).base == <PyObject*>base:
-            (<Write>other).is_overtaken |= (
-                (<Write>other).is_locked or (<Write>other).thread == (<Write>write).thread
-            )
-        other = (<Write>other).older
-    return True
+    return write == NULL or (<Write>write).commit()
 
 
 cdef bint has_write(PyObject* base) noexcept:

@@ -51,6 +51,8 @@ class Node:
     fused: bool = True
     # Whether it must run each time, in order, whatever becomes of its results.
     has_effects: bool = False
+    # Whether that is because a user's kernel runs.
+    is_users: bool = False
     # A reduction's axes, slowest first, as its operand had them. This fixes the order of a sum.
     order: tuple[int, ...] = ()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -29,30 +29,32 @@ class Structure(NamedTuple):
 _LEAF = Structure()
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+def is_branch(tree: Any) -> bool:
     kind = type(tree)
-    if kind is dict or kind.__name__ == "OrderedDict":
-        return Structure(kind, tuple(tree), tuple(_take_apart(v, leaves) for v in tree.values()))
-    if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return Structure(kind, (), tuple(_take_apart(item, leaves) for item in tree))
-    leaves.append(tree)
-    return _LEAF
+    return kind in (tuple, list, dict, OrderedDict) or (
+        isinstance(tree, tuple) and hasattr(kind, "_fields")
+    )
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def _take_apart(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    if not is_branch(tree) or (is_leaf and is_leaf(tree)):
+        leaves.append(tree)
+        return _LEAF
+    keys, items = (tuple(tree), tree.values()) if isinstance(tree, dict) else ((), tree)
+    return Structure(type(tree), keys, tuple(_take_apart(item, leaves, is_leaf) for item in items))
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, is_leaf)
 
 
 # A long list of numbers or strings is common, and is passed over at the speed of C.
 _CONSTANTS = frozenset({bool, int, float, complex, str, type(None)})
 
 
-def _is_branch(item: Any) -> bool:
-    kind = type(item)
-    return kind in (list, tuple, dict, deque) or (
-        isinstance(item, tuple) and hasattr(kind, "_fields")
-    )
+def _is_container(item: Any) -> bool:
+    return is_branch(item) or type(item) is deque
 
 
 def _children(branch: Any) -> Iterable[Any]:
@@ -61,7 +63,7 @@ def _children(branch: Any) -> Iterable[Any]:
     return () if _CONSTANTS.issuperset(map(type, items)) else items
 
 
-def objects_in(tree: Any, is_branch: Callable[[Any], bool] = _is_branch) -> Iterator[Any]:
+def objects_in(tree: Any, is_branch: Callable[[Any], bool] = _is_container) -> Iterator[Any]:
     """The leaves that are not constants, in no fixed order, however deep or circular the tree."""
     waiting, seen = [tree], set()
     while waiting:
@@ -80,12 +82,12 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     A branch in which nothing changes stays the very same object, which matters to an array of
     objects.
     """
-    if not _is_branch(tree):
+    if not _is_container(tree):
         return function(tree)
     kind, old = type(tree), _children(tree)
     new = [mapped(function, each) for each in old]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return tree
-    if kind is dict:
-        return dict(zip(tree, new, strict=True))
+    if isinstance(tree, dict):
+        return kind(zip(tree, new, strict=True))
     return kind(*new) if hasattr(kind, "_fields") else kind(new)

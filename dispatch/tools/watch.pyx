@@ -1,16 +1,4 @@
-"""Tells a tracer about what happens to tensors outside any operator.
-
-| event         | subject, other   | when                                                     |
-|---------------|------------------|----------------------------------------------------------|
-| `copying`     | tensor           | before a snapshot is taken                               |
-| `copied`      | snapshot         | after that                                               |
-| `detached`    | snapshot         | it has been cut from the backward graph                  |
-| `reading`     | tensor           | before its elements are handed to Python                 |
-| `lending`     | tensor           | before its memory is                                     |
-| `writing`     | base             | before the Functionalize key replaces its value          |
-| `written`     | base, new tensor | after that                                               |
-| `grad_access` | tensor           | before its `.grad` or its being a leaf is read or set    |
-| `passing`     | node             | backward has reached it                                  |
+"""Tells a `Watcher` what happens on its thread. watcher.py lists the events.
 
 A tensor made while anyone watches gets a stamp: the serial number of its own thread's watcher, or
 else minus the newest serial number.
@@ -18,37 +6,55 @@ else minus the newest serial number.
 
 from cpython.pythread cimport PyThread_get_thread_ident
 
+from dispatch.state cimport TRACER, Guard, make_guard
+
 from contextvars import ContextVar
 
 cdef object variable = ContextVar("keyfuse_watcher", default=None)
 cdef Py_ssize_t newest = 0
+cdef set live = set()
 
 
 cdef class Watch:
-    """Sends this thread's events to `watcher` during a `with` block."""
+    """Sends this thread's events and calls of operators to `watcher` while a function runs."""
 
     cdef readonly Py_ssize_t serial
-    cdef object watcher, token
+    cdef object watcher
+    cdef Guard guard
     cdef unsigned long thread
 
-    def __init__(self, watcher):
+    def __init__(self):
         global newest
         newest += 1
         self.serial = newest
+
+    def run(self, watcher, function):
+        """In Cython, no interrupt can come between starting and the `finally` that stops."""
+        global watching
+        self.thread, self.guard = PyThread_get_thread_ident(), make_guard(TRACER, 0, TRACER)
+        token = variable.set(self)
         self.watcher = watcher
-
-    def __enter__(self):
-        global watching
-        self.thread = PyThread_get_thread_ident()
-        self.token = variable.set(self)
         watching += 1
+        live.add(self.serial)
+        try:
+            self.guard.enter()
+            return function()
+        finally:
+            self.stop()
+            live.discard(self.serial)
+            variable.reset(token)
 
-    def __exit__(self, kind, error, traceback, /):
+    cpdef stop(self):
+        """The rest of the function runs as if nobody had watched."""
         global watching
-        watching -= 1
-        # A task that was started in the block still refers to this.
+        watching -= self.watcher is not None
         self.watcher = None
-        variable.reset(self.token)
+        if self.guard is not None:
+            self.guard.leave()
+
+
+def is_live(Py_ssize_t serial):
+    return serial in live
 
 
 cdef Watch own_watch():

@@ -27,6 +27,10 @@ cdef class Runnable:
 
 cdef class Fuser:
     cdef public Py_ssize_t tiny
+    # Set if its launches are only noted, to be replayed: a plan then always pays.
+    cdef bint rehearses
+    # The prepared plans, by the digests of their specs.
+    cdef dict plans
 
     cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1
     cdef int reduce_now(self, object reducing, Value operand, Value result) except -1

@@ -2,14 +2,13 @@
 
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from dispatch.storage cimport cpu
-
 from time import monotonic_ns
 
 from fusers import settings
 from fusers.common import summary
+from fusers.interface import get_fuser
 
-cdef list profiles = []
+cdef list profiles = [], fusers = []
 watched = settings.current.debug > 0
 
 
@@ -62,6 +61,9 @@ cdef class Runnable:
 cdef class Fuser:
     """A device's fusion handle. Work on at most `tiny` elements is not worth deferring."""
 
+    def __cinit__(self):
+        self.plans = {}
+
     cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1:
         """Try to compute one operator with no plan. A NULL layout stands for one element."""
         return DECLINED
@@ -83,18 +85,16 @@ cdef class Fuser:
         return []
 
 
-cdef Fuser host = None
-
-
 cdef Fuser fuser_for(Device device):
-    global host
-    if device is cpu and host is not None:
-        return host
-    from fusers.interface import get_fuser
-    fuser = get_fuser(device.name)
-    if device is cpu:
-        host = fuser
-    return fuser
+    if device.fuser is None:
+        device.fuser = get_fuser(device.name)
+        fusers.append(device.fuser)
+    return <Fuser>device.fuser
+
+
+def forget_plans():
+    for fuser in fusers:
+        (<Fuser>fuser).plans.clear()
 
 
 def read_counts():

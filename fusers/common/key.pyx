@@ -1,7 +1,5 @@
 """The Fusion key's fallback: run tiny work at once, defer what can fuse, and pass on the rest."""
 
-cimport cython
-from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
@@ -15,7 +13,6 @@ from dispatch.operators cimport VIEW_COPY, Kernel, Operator
 from dispatch.rules.pointwise cimport (
     FROM_LITERAL,
     FROM_TENSOR,
-    MAX_INPUTS,
     Form,
     cast_form,
     result_layout,
@@ -30,15 +27,15 @@ from dispatch.storage cimport (
     cpu,
     is_shared,
     ready,
-    scalar_value,
     window,
 )
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
 from dispatch.kernels.writes cimport check_result
 from functionalize.key cimport set_writer
-from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+from fusers.common.handle cimport Fuser, counts, fuser_for
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
 from fusers.common.deferring.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
+from fusers.common.deferring.unplanned cimport run_form
 
 from functools import lru_cache
 
@@ -68,37 +65,6 @@ cdef inline bint is_pending(Tensor tensor) except -1:
     return value.work is not None
 
 
-@cython.boundscheck(False)
-@cython.wraparound(False)
-cdef Value run_now(Fuser fuser, Form form, tuple args, Device device, Layout layout):
-    cdef char* data[MAX_INPUTS]
-    cdef PyObject* layouts[MAX_INPUTS]
-    cdef double numbers[2 * MAX_INPUTS]
-    cdef PyObject* value
-    cdef int place
-    cdef bint is_scalar = not layout.ndim and device is cpu
-    cdef Value result = scalar_value(layout.code) if is_scalar else allocate(device, layout)
-    for place in range(form.count):
-        layouts[place] = NULL
-        if form.kinds[place] == FROM_LITERAL:
-            data[place] = (<Value>form.literals[place]).data
-        elif form.kinds[place] != FROM_TENSOR:
-            data[place] = <char*>&numbers[2 * place]
-            if not form.pack_input(place, args, data[place]):
-                return None
-    for place in range(form.count):
-        if form.kinds[place] == FROM_TENSOR:
-            value = <PyObject*>(<Tensor>args[form.positions[place]]).value
-            if <object>value is None or (<Value>value).work is not None:
-                return None  # another thread has just written to its base
-            data[place] = (<Value>value).data
-            layouts[place] = <PyObject*>(<Value>value).layout
-    cdef int outcome = fuser.run_now(form, data, layouts, result)
-    if outcome == AGAIN:
-        return run_now(fuser, form, args, device, layout)
-    return result if outcome == DONE else None
-
-
 cdef bint is_supported(Fuser fuser, Form form, Device device) except -1:
     if not form.supported & device.key:
         if not form.deferrable or not fuser.supports(form.body):
@@ -123,7 +89,7 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
     if layout.size == 0 or not is_supported(fuser, form, device):
         return None
     if layout.size <= fuser.tiny and not pending:
-        return run_now(fuser, form, args, device, layout)
+        return run_form(fuser, form, args, None, device, layout)
     keep_bounded()
     # Shared memory is read before the call returns: by this very loop if copying costs as much.
     reads_shared = reads_shared and not pending
@@ -237,7 +203,7 @@ cdef Tensor scattered(Tensor base, Region region, Tensor source):
 cdef object remembered_layout = lru_cache(1024)(reduced_layout)
 
 
-cpdef int folding_code(str name, Layout source, Device device, int code) except -2:
+cdef int folding_code(str name, Layout source, Device device, int code) except -2:
     """The dtype in which a loop reduces to `code`, or -1 if the back end should do it."""
     if source.size <= fuser_for(device).tiny:
         return -1
@@ -278,7 +244,7 @@ cdef Tensor concatenated(Operator op, tuple pieces, object axis):
     # Computed pieces are worth deferring only if a reader might load them where they are.
     if not any([is_pending(<Tensor>piece) for piece in pieces]) and (
         len(pieces) > 4 or sum([(<Tensor>piece).layout.size for piece in pieces]) < WORTH_SEAMS
-    ):
+    ) and not (pieces and fuser_for((<Tensor>pieces[0]).place).rehearses):
         return None
     cdef Layout layout = op.meta(pieces, axis)
     if layout.size == 0:
@@ -286,6 +252,30 @@ cdef Tensor concatenated(Operator op, tuple pieces, object axis):
     keep_bounded()
     inputs = tuple([operand(<Tensor>piece) for piece in pieces if (<Tensor>piece).layout.size])
     return wrap(defer(CONCATENATE, (<Tensor>pieces[0]).place, layout, inputs, axis), layout)
+
+
+cdef Tensor fused(Operator op, tuple args, Layout layout):
+    """The result of a fusable operator, computed or pending; or None if the back end must give it.
+    An elementwise result has `layout`, if that is given."""
+    cdef Form form
+    cdef Value value
+    if op.pointwise is not None:
+        form = op.pointwise.form(args)
+        if layout is None:
+            layout = result_layout(args, form.code)
+        value = elementwise(form, args, layout)
+        if value is None:
+            return None
+        return wrap(value, layout, layout.ndim == 0 and op.pointwise.gives_scalars)
+    if op.role == VIEW_COPY:
+        return viewed(<Tensor>args[0], <Region>args[1])
+    if op.role == SCATTERS:
+        return scattered(<Tensor>args[0], <Region>args[1], <Tensor>args[2])
+    if op.role == CONVERT:
+        return converted(<Tensor>args[0], (<Layout>args[1]).compact())
+    if op.role == CONCATENATES:
+        return concatenated(op, args[0], args[1])
+    return reduced(op.reduction, <Tensor>args[0], args[1], args[2], args[3])
 
 
 cdef class Fusion(Kernel):
@@ -296,10 +286,6 @@ cdef class Fusion(Kernel):
         return op.is_fusable
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef Form form
-        cdef Layout layout
-        cdef Value value
-        cdef Tensor result = None
         # A user's kernel or key below must see the call, so it runs now.
         if (
             keys & (META | op.custom & BACKENDS) or keys > BUILT_IN and keys & op.mask > BUILT_IN
@@ -307,20 +293,5 @@ cdef class Fusion(Kernel):
         ):
             return op.dispatch(keys, args)
         counts.operators += 1
-        if op.pointwise is not None:
-            form = op.pointwise.form(args)
-            layout = result_layout(args, form.code)
-            value = elementwise(form, args, layout)
-            if value is not None:
-                return wrap(value, layout, layout.ndim == 0 and op.pointwise.gives_scalars)
-        elif op.role == VIEW_COPY:
-            result = viewed(<Tensor>args[0], <Region>args[1])
-        elif op.role == SCATTERS:
-            result = scattered(<Tensor>args[0], <Region>args[1], <Tensor>args[2])
-        elif op.role == CONVERT:
-            result = converted(<Tensor>args[0], (<Layout>args[1]).compact())
-        elif op.role == CONCATENATES:
-            result = concatenated(op, args[0], args[1])
-        elif op.reduction is not None:
-            result = reduced(op.reduction, <Tensor>args[0], args[1], args[2], args[3])
+        result = fused(op, args, None)
         return op.dispatch(keys, args) if result is None else result

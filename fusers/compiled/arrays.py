@@ -23,7 +23,6 @@ from dispatch.tensor import (
 from dispatch.tools import trees
 from dispatch.tools.watch import watcher
 from functionalize import handles
-from functionalize.tracer import is_shared
 
 Array = numpy.ndarray[Any, Any]
 
@@ -103,7 +102,7 @@ class Borrowed:
         if device_of(leaf).name != "cpu" or handles.is_linked(leaf) or watcher():
             return numpy.array(read(leaf))
         root = handles.root_of(leaf)
-        if is_shared(value_of(root)):
+        if value_of(root).is_shared:
             return leaf
         if id(root) not in roots:
             roots[id(root)] = snapshot(root)

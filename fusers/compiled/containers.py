@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy
-
 from dispatch import Tensor
 from dispatch.data.scalars import as_numbers, is_own_scalar
-from fusers.compiled.signature import is_branch
+from dispatch.tools.trees import flatten, is_branch
+from fusers.compiled.signature import is_borrowable
 
 
 def _items(tree: Any) -> list[Any]:
@@ -47,7 +46,7 @@ class Passed:
         self.kwargs = {name: self._swapped(value) for name, value in kwargs.items()}
 
     def _swapped(self, tree: Any) -> Any:
-        if isinstance(tree, Tensor | numpy.ndarray) or is_own_scalar(tree):
+        if isinstance(tree, Tensor) or is_borrowable(tree) or is_own_scalar(tree):
             return next(self._rest)
         if not is_branch(tree):
             return tree
@@ -66,16 +65,26 @@ class Passed:
     def has_changed(self) -> bool:
         return bool(self._changed())
 
-    def restored(self, tree: Any, restore: Callable[[Tensor], Any]) -> Any:
+    def original(self, item: Any) -> Any:
+        """The caller's container that this one was passed for, or else the item itself."""
+        return self._passed[id(item)][1] if id(item) in self._passed else item
+
+    def restored(self, tree: Any, restore: Callable[[Tensor], Any] | None = None) -> Any:
         """A tree in the caller's terms. `restore` does that for one tensor."""
-        if id(tree) in self._passed:
-            return self._passed[id(tree)][1]
-        if is_branch(tree):
-            return _like(tree, [self.restored(item, restore) for item in _items(tree)])
-        return restore(tree) if isinstance(tree, Tensor) else tree
+
+        def leaf(item: Any) -> Any:
+            return restore(item) if restore and isinstance(item, Tensor) else self.original(item)
+
+        if restore is None and all(copy is given for copy, given, _ in self._passed.values()):
+            return tree
+        leaves, structure = flatten(tree, lambda item: id(item) in self._passed)
+        restored = list(map(leaf, leaves))
+        return tree if _same(leaves, restored) else structure(restored)
 
     def copy_back(self, restore: Callable[[Tensor], Any]) -> None:
         for copy, original in self._changed():
+            if copy is original and restore is as_numbers:
+                continue
             items = [as_numbers(self.restored(item, restore)) for item in _items(copy)]
             if isinstance(copy, dict):
                 pairs = list(zip(copy, items, strict=True))

@@ -1,4 +1,4 @@
-"""`jit`, and the trace cache of one function."""
+"""`jit`: the attributes of a compiled function, and what it does on a miss."""
 
 from __future__ import annotations
 
@@ -8,23 +8,26 @@ import operator
 import sys
 import types
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from dispatch import Graph, Tensor
 from dispatch.data.scalars import as_numbers
+from dispatch.operators import ROLES
+from dispatch.reads.reading import tests_array_types
 from dispatch.tools import trees
 from fusers.compiled import naming
+from fusers.compiled.cache import MOST_WASTED, Cache
 from fusers.compiled.containers import Passed
-from fusers.compiled.miss import Trace, trace_call, untraced
-from fusers.compiled.program import Diverged
+from fusers.compiled.miss import Options, Verdict, trace_call
 from fusers.compiled.replay import Replay
-from fusers.compiled.signature import Call, Unkeyable, route_version, take_apart
+from fusers.compiled.rerun import rerun
+from fusers.compiled.serving import Serving
+from fusers.compiled.signature import Call, route_version, take_apart
 from fusers.compiled.steps import describe_steps
+from fusers.compiled.trace import Trace
 
-_MISSES_IN_A_ROW = 16
-_TRACES_OF_A_KEY = 8
-_DEEPEST_RESULT = 100
+_RESUMABLE = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -41,7 +44,7 @@ def _count(name: str, value: Any, least: int) -> int:
     return count
 
 
-class Compiled:
+class Compiled(Serving):
     """A function with a cache of traces. `fusers.jit` makes one."""
 
     def __init__(
@@ -63,141 +66,79 @@ class Compiled:
         self._nderivs = _count("nderivs", nderivs, 0)
         self._cache_size = _count("cache_size", cache_size, 1)
         self._declared: list[Tensor] = []
-        self._traces: dict[Hashable, list[Trace]] = {}
-        self._version = -1
+        self._cache = Cache(self._cache_size)
         self._is_quiet = self._has_warned = False
-        # The hits so far at the last miss, the misses in a row up to it, and its arguments.
-        self._last_miss: tuple[int, int, dict[str, str]] = (0, 0, {})
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(args, kwargs, False)
+        # Why the function must have NumPy arrays as they are, by the kinds of its other arguments.
+        self._wants_arrays: dict[tuple[Any, ...], str] = {}
+        self._last_summaries: dict[str, str] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else Bound(self, instance)
 
-    def _take_apart(self, args: Args, kwargs: Kwargs, is_method: bool) -> Call:
-        try:
-            return take_apart(args, kwargs, is_method)
-        except Unkeyable as error:
-            culprit, fault = error.args
-            paths = list(naming.named(self._fn, args, kwargs))
-            path = next((path for path, each in paths if each is culprit), paths[-1][0])
-            raise TypeError(
-                f"jit: the argument {path!r} of {self.name} is {fault}; pass tensors, arrays and "
-                "hashable values, in tuples, lists and dicts"
-            ) from None
+    def _needs_arrays(self, call: Call) -> bool:
+        kinds = tuple(
+            [x.__code__ if type(x) is types.FunctionType else type(x) for x in call.roots]
+        )
+        if kinds not in self._wants_arrays:
+            reason = "it could tell a NumPy array from a tensor"
+            if ROLES.add is None:
+                reason = "the program does not import ops"
+            elif not tests_array_types(self._fn, call.roots):
+                reason = ""
+            self._wants_arrays[kinds] = reason
+            if reason:
+                self._warn_untraced(reason)
+        return bool(self._wants_arrays.get(kinds))
 
-    def _call(self, args: Args, kwargs: Kwargs, is_method: bool) -> Any:
-        if not self.enabled:
-            return self._fn(*args, **kwargs)
-        call = self._take_apart(args, kwargs, is_method)
-        borrowed = call.borrowed
-        if borrowed is None:
-            result = self._serve(call, args, kwargs)
-            return result if self._is_quiet else as_numbers(result, _DEEPEST_RESULT)
-        try:
-            return as_numbers(borrowed.returned([self._serve(call, args, kwargs)]), _DEEPEST_RESULT)
-        finally:
-            borrowed.write_back()
+    def _run_again(
+        self, call: Call, args: Args, kwargs: Kwargs, trace: Trace, journal: Any, reason: str | None
+    ) -> Any:
+        """A replay has failed. The function will raise at its own line, or catch the error."""
+        result = rerun(lambda: self._run(call, args, kwargs), journal)
+        if reason:
+            self._cache.drop(trace)
+            self._cache.refuse(call.key, reason, trace.description, False)
+            self._warn_untraced(reason)
+        return result
 
-    def _find(self, call: Call) -> tuple[Trace | None, list[Tensor] | None]:
-        """The trace for a call, and its inputs unless the function itself must run."""
-        for trace in self._traces.get(call.key, ()):
-            inputs = trace.guards.inputs_for(call.arguments)
-            if inputs is None:
-                continue
-            if trace.guards.conflicts(inputs):
-                return trace, None
-            if not trace.is_for_conflicts and not trace.is_provisional:
-                return trace, inputs
-        return None, None
-
-    def _serve(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
-        version = route_version()
-        if version < 0 or call.arguments.has_links:
-            return self._run(self._fn, call, args, kwargs)
-        if version != self._version:
-            self._traces, self._version = {}, version
-        trace, inputs = self._find(call)
-        if trace is None:
-            self.misses += 1
-            return self._run(functools.partial(self._trace, call), call, args, kwargs)
-        trace.last_used = self.hits + self.misses
-        if trace.replay is not None and inputs is not None:
-            try:
-                result = trace.replay.run(call.arguments.tensors, inputs)
-            except Diverged as error:
-                # The function itself will raise the error at its own line, or catch it.
-                if error.args:
-                    trace.replay, trace.reason = None, error.args[0]
-                    self._warn_untraced(error.args[0])
-            else:
-                self.hits += 1
-                return result
-        self.misses += 1
-        return self._run(self._fn, call, args, kwargs)
-
-    def _run(self, fn: Callable[..., Any], call: Call, args: Args, kwargs: Kwargs) -> Any:
+    def _run(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
         if call.borrowed is None:
-            return fn(*args, **kwargs)
+            return self._fn(*args, **kwargs)
         passed = Passed(args, kwargs, call.borrowed.tensors)
         try:
-            return fn(*passed.args, **passed.kwargs)
+            return passed.restored(self._fn(*passed.args, **passed.kwargs))
         finally:
             passed.copy_back(call.borrowed.stored)
 
-    def _trace(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+    def _trace(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
+        cache, self._wants_arrays = self._cache, {}
         summaries = {} if self._is_quiet else naming.summaries(self._fn, args, kwargs)
-        if inspect.isgeneratorfunction(self._fn) or inspect.iscoroutinefunction(self._fn):
-            result, trace = self._fn(*args, **kwargs), untraced("its body runs after it returns")
+        if any(is_kind(self._fn) for is_kind in _RESUMABLE):
+            verdict = Verdict(None, "its body runs after it returns")
+            result = self._run(call, args, kwargs)
         else:
-            result, trace = trace_call(
-                self._fn,
-                args,
-                kwargs,
-                call.arguments,
-                name=self.name,
-                declared=self._declared,
-                optimize=self._optimize,
-                compile_backward=self._compiled_backward,
-            )
-        trace.description = ", ".join(f"{path}: {each}" for path, each in summaries.items())
-        is_full = self._remember(call.key, trace)
-        hits, streak, previous = self._last_miss
-        streak = streak + 1 if hits == self.hits else 1
-        self._last_miss = (self.hits, streak, summaries)
-        if trace.reason and not trace.is_for_conflicts:
-            self._warn_untraced(trace.reason)
-        elif (is_full or streak >= _MISSES_IN_A_ROW) and not self._has_warned:
+            passed = Passed(args, kwargs, call.arguments.tensors)
+            options = Options(self.name, self._optimize, self._compiled_backward, self._declared)
+            try:
+                result, verdict = trace_call(self._fn, call, passed, options)
+                result = passed.restored(result)
+            finally:
+                passed.copy_back(call.borrowed.stored if call.borrowed else as_numbers)
+        description = ", ".join(f"{path}: {each}" for path, each in summaries.items())
+        previous, self._last_summaries = self._last_summaries, summaries
+        if verdict.trace is None:
+            if cache.refuse(call.key, verdict.reason, description, verdict.is_transient):
+                self._warn_untraced(verdict.reason)
+            return result
+        verdict.trace.description, verdict.trace.last_used = description, self.hits + self.misses
+        is_full = cache.add(call.key, verdict.trace)
+        if (is_full or cache.wasted >= MOST_WASTED) and not self._has_warned:
             self._has_warned = True
             self._warn(
                 f"keeps being traced again: {naming.difference(previous, summaries)}. "
-                "Pass a number that changes as a 0-d tensor, and keep shapes the same"
+                "Keep a number that changes in a 0-d tensor, and keep shapes the same"
             )
         return result
-
-    def _remember(self, key: Hashable, trace: Trace) -> bool:
-        """Returns whether another trace had to go."""
-        version = route_version()
-        if version != self._version:
-            # Kernels changed during the call. A trace that ran a user's kernel may be stale.
-            self._traces, self._version = {}, version
-            if trace.replay and any(node.has_effects for node in trace.replay.schedule.graph.nodes):
-                return False
-        traces = self._traces
-        others = traces.get(key, [])
-        if any(other.is_provisional for other in others):
-            trace.is_provisional = False
-        trace.last_used = self.hits + self.misses
-        others = [other for other in others if not other.is_provisional][: _TRACES_OF_A_KEY - 1]
-        # One that fits every call comes last.
-        is_last = trace.replay is None and not trace.is_for_conflicts
-        traces[key] = [*others, trace] if is_last else [trace, *others]
-        if len(traces) <= self._cache_size:
-            return False
-        ages = {each: max(x.last_used for x in kept) for each, kept in list(traces.items())}
-        traces.pop(min(ages, key=ages.__getitem__), None)
-        return True
 
     def _compiled_backward(self, backward: Callable[..., Any]) -> Callable[..., Any]:
         if not self._nderivs:
@@ -217,9 +158,10 @@ class Compiled:
             warnings.warn(f"jit: {self.name} {text}", JitWarning, stacklevel=level)
 
     def _replay_for(self, args: Args, kwargs: Kwargs, is_method: bool) -> Replay | None:
-        trace, inputs = self._find(self._take_apart(args, kwargs, is_method))
-        is_current = route_version() in (self._version, -1)
-        return trace.replay if trace and inputs is not None and is_current else None
+        call, cache = take_apart(args, kwargs, is_method), self._cache
+        if call is None or route_version() not in (cache.version, -1):
+            return None
+        return next((x.replay for x in cache.traces.get(call.key, ()) if x.fits(call)), None)
 
     def _graph_for(
         self, args: Args, kwargs: Kwargs, is_method: bool, backward: bool = False
@@ -228,8 +170,8 @@ class Compiled:
         if replay is None:
             raise LookupError(f"graph_for: {self.name} has no trace for these arguments; call it")
         if backward:
-            cache = getattr(replay.tape.backward, "_traces", {})
-            traces = [trace for kept in list(cache.values()) for trace in kept if trace.replay]
+            compiled = replay.tape.backward
+            traces = compiled._cache.all_traces() if isinstance(compiled, Compiled) else []
             if not traces:
                 raise LookupError(f"backward_graph_for: no backward of {self.name} is compiled yet")
             replay = max(traces, key=operator.attrgetter("last_used")).replay
@@ -249,7 +191,7 @@ class Compiled:
 
     def clear_cache(self) -> None:
         """Forget every trace. The counts of hits and misses stay."""
-        self._traces, self._last_miss = {}, (self.hits, 0, {})
+        self._cache, self._wants_arrays = Cache(self._cache_size), {}
 
     def set_captured_vars(self, *tensors: Any) -> None:
         """Make these tensors, which may be nested, inputs of every trace, used or not."""
@@ -262,13 +204,13 @@ class Compiled:
 
     def debug_info(self) -> str:
         """The counts, and for each signature its graph, its plan and its compiled backward."""
-        traces = [trace for kept in list(self._traces.values()) for trace in kept]
+        traces = self._cache.all_traces()
         lines = [f"{self.name}: {self.hits} hits, {self.misses} misses, {len(traces)} traces"]
+        for reason, description in list(self._cache.reasons.values()):
+            lines += [f"signature ({description})"] * (not self._is_quiet)
+            lines.append(f"untraced, because {reason}")
         for trace in traces:
             lines += [f"signature ({trace.description})"] * (not self._is_quiet)
-            if trace.replay is None:
-                lines.append(f"untraced, because {trace.reason}")
-                continue
             lines.append(str(trace.replay.schedule.graph))
             lines += [describe_steps(program.notes) for program in trace.replay.programs[:1]]
             backward = trace.replay.tape.backward

@@ -3,206 +3,242 @@
 from __future__ import annotations
 
 import gc
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from dispatch import Tensor
 from dispatch.autograd.node import gradient_holder
+from dispatch.data.scalars import as_numbers
+from dispatch.operators import ROLES, dispatch_arranged
+from dispatch.reads.guard import Guard, Test
 from dispatch.storage import Value
-from dispatch.tensor import value_of, wrap
+from dispatch.tensor import device_of, region_of, value_of, wrap
 from dispatch.tools import trees
 from dispatch.tools.graph import Graph
 from functionalize import handles
-from functionalize.arguments import Arguments
+from functionalize.arguments import grouped
 from functionalize.results import Results
 from fusers import passes, settings
 from fusers.common.deferring.scheduler import evaluate
 from fusers.compiled.containers import Passed
-from fusers.compiled.guards import Guards, Outside
 from fusers.compiled.replay import Replay
 from fusers.compiled.schedule import Schedule
+from fusers.compiled.signature import Call
+from fusers.compiled.spans import Spans
 from fusers.compiled.tape import Tape
+from fusers.compiled.trace import Trace, state_of
 from fusers.compiled.tracing import JitTracer
 
-
-@dataclass(eq=False)
-class Trace:
-    """What to do with the calls that fit `guards`: `replay`, or with none run the function."""
-
-    guards: Guards
-    replay: Replay | None = None
-    reason: str | None = None
-    # It fits only calls in which a changed input overlaps one that the function closes over.
-    is_for_conflicts: bool = False
-    # The function wrote to a tensor that it made and kept, which the next call may close over.
-    is_provisional: bool = False
-    description: str = ""
-    last_used: int = 0
+LARGEST_JOURNAL = 1 << 26
 
 
-def untraced(reason: str) -> Trace:
-    return Trace(Guards([], [], [], [], [], []), reason=reason)
+@dataclass
+class Options:
+    name: str
+    optimize: bool
+    compile_backward: Callable[[Callable[..., Any]], Callable[..., Any]]
+    declared: list[Tensor] = field(default_factory=list)
+
+
+class Verdict(NamedTuple):
+    """A trace, or why there is none. If that `is_transient`, another call may have one."""
+
+    trace: Trace | None
+    reason: str = ""
+    is_transient: bool = False
 
 
 class _Outline:
-    """All that must be asked of the tracer before it stops."""
+    """What a call that has returned amounts to. Any step here may make the tracer give up."""
 
-    def __init__(self, name: str, tracer: JitTracer, result: Any, leaves: list[Any]) -> None:
-        self.results = results = Results(tracer)
-        returned, self.structure = trees.flatten(result)
-        self.leaves = [results.leaf(leaf, leaves) for leaf in returned]
+    def __init__(self, tracer: JitTracer, call: Call, options: Options) -> None:
+        self.tracer, self.options = tracer, options
+        grads = [grad for grad in tracer.grads.values() if grad is not None]
+        self.tensors = [*call.arguments.tensors, *tracer.reads.tensors, *options.declared, *grads]
+        self._check_inputs()
+        self.arguments = self.as_at_entry(lambda: grouped(self.tensors))
+        if self.arguments.is_unusual:
+            tracer.give_up("it reaches a view that strides cannot express")
+
+    def as_at_entry(self, function: Callable[[], Any]) -> Any:
+        moved = list(self.tracer.places)
+        return handles.with_places([x.base for x in moved], [x.place for x in moved], function)
+
+    def _check_inputs(self) -> None:
+        for entry in self.tracer.inputs:
+            if not self.tracer.check(entry) and entry in self.tracer.grads:
+                self.tracer.give_up("it changes whether an input requires a gradient")
+
+    def describe(self, result: Any, passed: Passed) -> None:
+        tracer, known = self.tracer, self.tracer.reads.numbers
+        self.spans = spans = Spans(tracer, self.arguments)
+        self.results = results = Results(tracer, self.tensors, known, spans.locate)
+        returned, self.structure = trees.flatten(result, lambda x: id(passed.original(x)) in known)
+        self.leaves = [results.leaf(passed.original(leaf)) for leaf in returned]
+        positions = {id(each): position for position, each in enumerate(self.tensors)}
+        if any(id(entry.base) not in positions for entry in tracer.grads):
+            tracer.give_up("its backward reaches the base of a view that it was given")
         self.grads = [
-            (tracer.inputs.index(entry), results.leaf(gradient_holder(entry.inner).value, []))
-            for entry in list(tracer.grads)
+            (positions.get(id(x.base), 0), results.leaf(gradient_holder(x.base).value))
+            for x in tracer.grads
         ]
-        self.written = [entry for entry in tracer.inputs if entry.is_written]
-        self.outputs = [each.var for each in results.fresh]
-        self.outputs += [tracer.var_of(entry.inner) for entry in self.written]
         self.places = [each.place for each in results.fresh]
-        self.places += [handles.place_of(entry.inner) for entry in self.written]
-        self.tape = Tape(name, tracer, self.places)
-        self.outputs += [var for var, _, _ in self.tape.saved]
-        for entry in tracer.inputs:
-            if entry.is_written:
-                continue
-            if handles.place_of(entry.inner) != entry.place:
-                tracer.give_up("it changes whether an input requires a gradient")
-            if tracer.var_of(entry.inner) is not entry.var:
-                tracer.give_up("an input changed without an operator being called")
-        suspects = tracer.rewritten - set(map(id, results.bases))
-        if not suspects.isdisjoint(map(id, tracer.survivors())):
-            gc.collect()
-        self.keeps_state = not suspects.isdisjoint(map(id, tracer.survivors()))
+        written = [spans.entries[number] for number in spans.finals]
+        self.moves = [tracer.places[entry] != entry.place for entry in written]
+        self.places += [
+            tracer.places[entry] if moves else None
+            for entry, moves in zip(written, self.moves, strict=True)
+        ]
+        self.tape = Tape(self.options.name, tracer, spans, self.places)
+        outputs = [*[each.var for each in results.fresh], *spans.finals.values()]
+        self.graph = spans.graph(outputs + [var for var, _, _ in self.tape.saved])
+        if any(entry.is_disturbed and spans.is_whole(entry) for entry in tracer.inputs):
+            tracer.interfered("an input changed without an operator being called")
 
-    def values(self) -> list[Value]:
-        """The graph's outputs as the traced run left them. The tape gives up its share."""
-        tensors = [*self.results.bases, *[entry.inner for entry in self.written]]
-        saved, self.tape.values = self.tape.values, []
-        return [*map(value_of, tensors), *saved]
-
-
-def _guards(tracer: JitTracer, arguments: Arguments, outline: _Outline | None) -> Guards:
-    numbers = {entry: number for number, entry in enumerate(tracer.inputs)}
-    outside = [
-        Outside(
-            numbers[owner] if (owner := tracer.grad_owners.get(x)) else weakref.ref(x.outer),
-            x.outer,
-            x.place is not None,
+    def replay(self, graph: Graph) -> Replay:
+        fresh, numbers, finals = self.results.fresh, self.tape.numbers, self.spans.finals
+        outputs = {number: output for output, number in enumerate(finals, len(fresh))}
+        return Replay(
+            Schedule(graph, outputs, any(self.moves) or bool(self.grads)),
+            self.tape,
+            [(each.layout, each.flags, numbers[k]) for k, each in enumerate(fresh)],
+            list(zip(finals, self.moves, numbers[len(fresh) :], strict=True)),
+            self.grads,
+            self.leaves,
+            self.structure,
         )
-        for x in tracer.inputs[len(arguments.inputs) :]
-    ]
-    changed = [numbers[x] for x in tracer.inputs if x.is_written or x in tracer.grads]
-    if outline is None:
-        return Guards(outside, [], [], [], [], changed)
-    strict = {*changed, *[numbers[entry] for entry in outline.results.viewed]}
-    firsts: dict[Any, int] = {}
-    twins = [
-        (number, first)
-        for number, entry in enumerate(tracer.inputs)
-        if entry.place and (first := firsts.setdefault(entry.place, number)) != number
-    ]
-    return Guards(
-        outside,
-        [(number, tracer.states[tracer.inputs[number]]) for number in sorted(strict)],
-        [
-            (position, handles.flags_of(tensor)[1])
-            for position, tensor in enumerate(arguments.tensors)
-            if arguments.owner(position) in strict
-        ],
-        [(numbers[entry], numbers[grad] if grad else None) for entry, grad in tracer.grads.items()],
-        twins,
-        changed,
+
+    def trace(self, guard: Guard, replay: Replay) -> Trace:
+        arguments, steps = self.arguments, self.tracer.reads.steps
+        with_grads = [arguments.owner(position) for position, _ in self.grads]
+        strict = sorted({*self.spans.finals, *self.spans.viewed, *with_grads})
+        arrays = [number for number, step in enumerate(steps) if step.test == Test.ARRAY]
+        trace = Trace(
+            guard,
+            replay,
+            key=arguments.key,
+            declared=self.options.declared,
+            grads=[
+                (position, grad is not None)
+                for (position, _), grad in zip(self.grads, self.tracer.grads.values(), strict=True)
+            ],
+            states=self.as_at_entry(lambda: [(k, state_of(arguments.inputs[k])) for k in strict]),
+            readonly=[
+                (position, handles.flags_of(tensor)[1])
+                for position, tensor in enumerate(self.tensors)
+                if arguments.owner(position) in strict
+            ],
+            twins=self.spans.twins(),
+            arrays=arrays,
+        )
+        constants = {var for var in replay.schedule.graph.use_counts() if var.constant is not None}
+        trace.nbytes = sum(steps[number].expected[0].nbytes for number in arrays)
+        trace.nbytes += sum(var.layout.nbytes for var in constants)
+        return trace
+
+    def values(self) -> list[Value | None]:
+        """The graph's outputs as the traced run left them. The inputs have theirs."""
+        return [*map(value_of, self.results.bases), *[None] * len(self.moves), *self.tape.values]
+
+    def _original(self, number: int) -> Value:
+        entry, tensor = self.spans.entries[number], self.arguments.inputs[number]
+        assert self.tracer.originals is not None
+        value = self.tracer.originals.get(entry.var) or value_of(entry.base)
+        if self.spans.vars[number] is entry.var:
+            return value
+        args = (wrap(value, entry.var.layout), region_of(tensor))
+        return value_of(dispatch_arranged(ROLES.view_copy, device_of(tensor).key, args))
+
+    def recomputed(self, replay: Replay) -> list[Value]:
+        """The outputs as a hit would give them. What has effects does not run a second time."""
+        assert self.tracer.originals is not None
+        graph = replay.schedule.graph
+        drawn = [var for node in graph.nodes if node.has_effects for var in node.results]
+        values = [self._original(number) for number in range(len(graph.inputs))]
+        values += [self.tracer.originals[var] for var in drawn]
+        evaluate(list(map(wrap, values)))
+        if not any(node.has_effects for node in graph.nodes):
+            return replay.program_for(values, bytes(len(values))).evaluate(values)
+        pure = [node for node in graph.nodes if not node.has_effects]
+        schedule = Schedule(Graph(graph.inputs + drawn, pure, graph.outputs), {})
+        return schedule.program([x.layout for x in values], bytes(len(values))).evaluate(values)
+
+
+def _conclude(
+    tracer: JitTracer, call: Call, passed: Passed, options: Options, result: Any
+) -> tuple[Any, Trace | None]:
+    """The trace, and the result as a hit would give it: with the same bits, and from one node."""
+    guard = tracer.reads.finish()
+    if guard is None:
+        return result, None
+    outline = _Outline(tracer, call, options)
+    if tracer.is_recording:
+        outline.describe(result, passed)
+    if not tracer.is_recording:
+        return result, None
+    graph, is_regrouped = outline.graph, False
+    if options.optimize:
+        graph, is_regrouped = passes.optimise(graph, tracer.originals is not None)
+    if settings.current.debug >= 2:
+        settings.log(f"jit {options.name}: {graph}")
+    outline.tape.backward = options.compile_backward(outline.tape.run)
+    replay, values = outline.replay(graph), outline.values()
+    outline.tape.values = []
+    if replay.schedule.journal_bytes > LARGEST_JOURNAL:
+        tracer.give_up("its random draws and users' kernels give too much to keep for a second try")
+        return result, None
+    trace, inputs, found = (
+        outline.trace(guard, replay),
+        outline.arguments.inputs,
+        tracer.reads.found,
     )
+    is_disturbed = any(entry.is_disturbed for entry in tracer.inputs)
+    if not (is_regrouped or replay.has_places) or is_disturbed or trace.conflicts(inputs, found):
+        return result, trace
+    if is_regrouped:
+        values[:] = outline.recomputed(replay)
+    places = outline.as_at_entry(lambda: replay.new_places(inputs))
+    return replay.adopt(outline.arguments, found, values, places), trace
 
 
-def _recomputed(tracer: JitTracer, replay: Replay) -> list[Value]:
-    """The outputs as a hit would give them. What has effects does not run a second time."""
-    assert tracer.originals is not None
-    schedule, originals = replay.schedule, tracer.originals
-    graph = schedule.graph
-    values = [originals.get(entry.var) or value_of(entry.inner) for entry in tracer.inputs]
-    drawn = [var for node in graph.nodes if node.has_effects for var in node.results]
-    values += [originals[var] for var in drawn]
-    evaluate(*map(wrap, values))
-    if not any(node.has_effects for node in graph.nodes):
-        return replay.program_for(values, bytes(len(values))).run(values)
-    pure = [node for node in graph.nodes if not node.has_effects]
-    schedule = Schedule(Graph(graph.inputs + drawn, pure, graph.outputs), {})
-    return schedule.program([value.layout for value in values], bytes(len(values))).run(values)
-
-
-def _replay(tracer: JitTracer, outline: _Outline, graph: Graph) -> Replay:
-    fresh, numbers = outline.results.fresh, outline.tape.numbers
-    written = [
-        (tracer.inputs.index(entry), outline.places[k] != entry.place, numbers[k])
-        for k, entry in enumerate(outline.written, len(fresh))
-    ]
-    finals = {number: output for output, (number, _, _) in enumerate(written, len(fresh))}
-    return Replay(
-        Schedule(graph, finals),
-        outline.tape,
-        [(each.layout, each.flags, numbers[k]) for k, each in enumerate(fresh)],
-        [(number, moves, place if moves else None) for number, moves, place in written],
-        outline.grads,
-        outline.leaves,
-        outline.structure,
-    )
+def _leave_numbers(made: list[Any]) -> None:
+    """Under the tracer a scalar result is a tensor. Where the function has stored one, put the
+    number that the plain function would have stored."""
+    numbers = {id(x): number for x in made if (number := as_numbers(x)) is not x}
+    for holder in gc.get_referrers(*[x for x in made if id(x) in numbers]) if numbers else ():
+        items: Any = (
+            holder if isinstance(holder, list | dict) else getattr(holder, "__dict__", None)
+        )
+        if type(items) in (list, dict) and items is not made:
+            for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
+                if id(item) in numbers:
+                    items[key] = numbers[id(item)]
 
 
 def trace_call(
-    fn: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    arguments: Arguments,
-    *,
-    name: str,
-    declared: list[Tensor],
-    optimize: bool,
-    compile_backward: Callable[[Callable[..., Any]], Callable[..., Any]],
-) -> tuple[Any, Trace]:
+    fn: Callable[..., Any], call: Call, passed: Passed, options: Options
+) -> tuple[Any, Verdict]:
     """What the call returns, and what to do next time. The function runs exactly once."""
-    tracer = JitTracer(arguments)
-    passed = Passed(args, kwargs, tracer.stand_ins)
-    outline = replay = None
+    tracer = JitTracer(fn, call.roots)
+
+    def run() -> tuple[Any, Trace | None]:
+        for tensor in (*call.arguments.tensors, *options.declared):
+            tracer.add_input(handles.root_of(tensor))
+        result = tracer.reads.call(passed.args, passed.kwargs)
+        if passed.has_changed():
+            tracer.give_up("it changes a list or dict that it was passed")
+        if not tracer.is_recording:
+            return result, None
+        # Tags last only while the tracer runs, but the route is the plain one again.
+        tracer.watch.stop()
+        return handles.locked(lambda: _conclude(tracer, call, passed, options, result))
+
     try:
-        with tracer.running():
-            for tensor in declared:
-                tracer.input_of(tensor)
-            result = fn(*passed.args, **passed.kwargs)
-            if passed.has_changed():
-                tracer.give_up("it changes a list or dict that it was passed")
-            inputs = [entry.outer for entry in tracer.inputs]
-            guards = _guards(tracer, arguments, None)
-            conflicts = guards.conflicts(inputs)
-            if tracer.is_recording and not conflicts:
-                outline = _Outline(name, tracer, result, trees.flatten((args, kwargs))[0])
-                inputs = [entry.outer for entry in tracer.inputs]
-                guards = _guards(tracer, arguments, None)
-                conflicts = guards.conflicts(inputs)
-        if outline and tracer.is_recording and not conflicts:
-            graph = Graph(tracer.graph.inputs, tracer.graph.nodes, outline.outputs)
-            is_regrouped = False
-            if optimize:
-                graph, is_regrouped = passes.optimise(graph, tracer.originals is not None)
-            if settings.current.debug >= 2:
-                settings.log(f"jit {name}: {graph}")
-            outline.tape.backward = compile_backward(outline.tape.run)
-            planned = _replay(tracer, outline, graph)
-            values = outline.values()
-            if is_regrouped:
-                values.clear()
-                values = _recomputed(tracer, planned)
-            replay = planned
+        result, trace = tracer.run(run)
+        if trace is None:
+            result = as_numbers(result)
+            _leave_numbers([each for ref in tracer.made.values() if (each := ref()) is not None])
+        return result, Verdict(trace, tracer.reason or "", tracer.is_transient)
     finally:
-        if replay is None:
-            tracer.settle()
-            passed.copy_back(tracer.restore)
-    if replay is None or outline is None:
-        reason = "an argument overlaps another tensor that it uses" if conflicts else tracer.reason
-        trace = Trace(guards, None, reason, True) if conflicts else untraced(str(reason))
-        return passed.restored(result, tracer.restore), trace
-    trace = Trace(_guards(tracer, arguments, outline), replay, is_provisional=outline.keeps_state)
-    places = [entry.place for entry in tracer.inputs]
-    return replay.finish(arguments.tensors, inputs, places, values), trace
+        tracer.release()

@@ -1,4 +1,4 @@
-"""Arguments by the names that their caller knows, for errors, warnings and `debug_info`."""
+"""Arguments by the names that their caller knows, for warnings and `debug_info`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy
 
 from dispatch import Layout, Tensor
 from dispatch.autograd import is_grad_enabled
-from fusers.compiled.signature import is_branch
+from dispatch.tools.trees import is_branch
+from fusers.compiled.signature import is_borrowable
 
 _DEEPEST = 8
 
@@ -31,7 +32,7 @@ def _walk(path: str, tree: Any, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _walk(f"{path}[{key!r}]", item, depth + 1)
 
 
-def named(
+def _named(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[tuple[str, Any]]:
     """Every argument, and everything nested in one, with its path."""
@@ -42,7 +43,7 @@ def named(
 
 
 def _summary(leaf: Any) -> str:
-    if isinstance(leaf, numpy.ndarray):
+    if is_borrowable(leaf):
         return str(Layout(leaf.shape, leaf.dtype.newbyteorder("="), leaf.strides))
     if isinstance(leaf, Tensor):
         device = f" on {leaf.device}" * (leaf.device != "cpu")
@@ -52,13 +53,13 @@ def _summary(leaf: Any) -> str:
     if isinstance(leaf, int | float | complex | str | numpy.generic | None):
         return reprlib.repr(leaf)
     # Another object's own repr could read tensors, or fail.
-    return f"<{type(leaf).__name__} at {id(leaf):#x}>"
+    return f"a {type(leaf).__name__}"
 
 
 def summaries(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, str]:
-    found = {path: _summary(leaf) for path, leaf in named(fn, args, kwargs)}
+    found = {path: _summary(leaf) for path, leaf in _named(fn, args, kwargs)}
     return found if is_grad_enabled() else found | {"gradients": "off"}
 
 
@@ -67,4 +68,4 @@ def difference(old: dict[str, str], new: dict[str, str]) -> str:
         if old.get(path) != new.get(path):
             was, now = old.get(path, "absent"), new.get(path, "absent")
             return f"the argument {path!r} was {was} and is now {now}"
-    return "its arguments overlap in a new way, or it replaces a tensor that it closes over"
+    return "something that it reads changes, or its arguments overlap in a new way"

@@ -2,9 +2,11 @@
 
 from dispatch.autograd.node cimport Edge, Formula, Node
 from dispatch.layout cimport Layout
-from dispatch.state cimport AUTOGRAD, is_excluded
-from dispatch.storage cimport Value
-from dispatch.tensor cimport Tensor, wrap
+from dispatch.operators cimport roles
+from dispatch.state cimport AUTOGRAD, META, is_excluded
+from dispatch.storage cimport Value, allocate, meta
+from dispatch.tensor cimport Tensor, base_of, region_of, wrap
+from functionalize.handles cimport place_of, set_place
 
 
 def saved_by(Node node not None):
@@ -19,7 +21,7 @@ def node_like(Node model not None, list edges, saved):
     """A new node with the derivative of `model`. With no `saved`, it has been released."""
     cdef Node node = Node.__new__(Node)
     node.op, node.derivative, node.single = model.op, model.derivative, model.single
-    node.layouts, node.device, node.edges = model.layouts, model.device, edges
+    node.layouts, node.device, node.edges = model.layouts[:], model.device, edges
     node.released = saved is None
     node.saved = None if saved is None else list(saved)
     return node
@@ -39,14 +41,30 @@ cpdef Edge make_edge(Node node, int output, int position, int item, Layout layou
     return edge
 
 
+cpdef tuple place_after_write(Tensor view, tuple of_base, tuple of_source):
+    """Where a view's base is in the backward graph, once the view has been given a new value.
+
+    This records the scatter that the write would be, on tensors with no memory.
+    """
+    cdef Layout layout = base_of(view).layout, part = view.layout.compact()
+    base = set_place(wrap(allocate(meta, layout), layout), of_base)
+    source = set_place(wrap(allocate(meta, part), part), of_source)
+    place = place_of(roles.scatter.dispatch(AUTOGRAD | META, (base, region_of(view), source)))
+    if place is not None:
+        (<Node>place[0]).device = view.place
+    return place
+
+
 cdef class CallNode(Node):
     """`values` are the tape's saved values, and `places` those of the call's inputs."""
 
     cdef object tape, ran, running
-    cdef list values, places
+    cdef list places
+    cdef public list values
 
-    def __init__(self, tape, list values, list places):
-        self.tape, self.values, self.places, self.ran = tape, values, places, 0
+    def __init__(self, tape, list places):
+        self.tape, self.places, self.ran = tape, places, 0
+        self.values = [None] * len(tape.saved)
         self.layouts, self.device = tape.layouts, tape.device
         self.edges = [
             make_edge(*places[number], position, -1, layout)
@@ -61,7 +79,7 @@ cdef class CallNode(Node):
             return self.places[number]
         return self, number - len(self.places)
 
-    cpdef list apply(self, list gradients, list edges):
+    cdef list saved_tensors(self):
         cdef Tensor tensor
         cdef bint is_recorded = not is_excluded(AUTOGRAD)
         saved = []
@@ -70,10 +88,24 @@ cdef class CallNode(Node):
             if is_recorded and tensor is not None and number is not None:
                 tensor.node, tensor.output = self.place(number)
             saved.append(tensor)
+        return saved
+
+    cdef tuple begin(self, list gradients, list edges):
+        """The outputs that have a gradient, and the sources that need one."""
         given = tuple([number for number, each in enumerate(gradients) if each is not None])
         needed = tuple([(<Edge>edge).position for edge in edges])
         self.running = self.tape.entries_run(given, needed)
-        return list(self.tape.backward(saved, [gradients[k] for k in given], given, needed))
+        return given, needed
+
+    cpdef list apply(self, list gradients, list edges):
+        given, needed = self.begin(gradients, edges)
+        seeds = [gradients[number] for number in given]
+        return list(self.tape.backward(self.saved_tensors(), seeds, given, needed))
+
+    def apply_within(self, list gradients, list edges, list hooks):
+        """As `engine.run_within`. This runs node by node."""
+        needed = self.begin(gradients, edges)[1]
+        return self.tape.run_within(self.saved_tensors(), gradients, needed, hooks)
 
     cpdef release(self):
         """Drop what only the parts that have run needed. Other results can still go backward."""

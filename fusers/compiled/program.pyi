@@ -1,14 +1,13 @@
 from typing import Any
 
 from dispatch.layout import Layout
-from dispatch.operators import Operator
 from dispatch.storage import Device, Value
 from fusers.common.handle import Runnable
 from fusers.common.planning.plan import Launch
 
-STAYS: int
-
-class Diverged(Exception): ...
+class Diverged(Exception):
+    reason: str | None
+    journal: list[tuple[Any, Any]]
 
 class Operand:
     def __init__(
@@ -33,13 +32,7 @@ class BackUp(Step):
 
 class Call(Step):
     def __init__(
-        self,
-        op: Operator,
-        keys: int,
-        args: tuple[Any, ...],
-        results: list[Operand],
-        in_place: bool,
-        can_fail: bool,
+        self, call: Any, keys: int, args: tuple[Any, ...], results: list[Operand]
     ) -> None: ...
 
 class Program:
@@ -51,7 +44,9 @@ class Program:
         slots: int,
         constants: list[tuple[int, Value]],
         steps: list[Step],
+        last: Step | None,
         outputs: list[Operand],
         notes: list[str | list[Launch]],
+        is_in_order: bool,
     ) -> None: ...
-    def run(self, values: list[Value]) -> list[Value]: ...
+    def evaluate(self, values: list[Value]) -> list[Value]: ...

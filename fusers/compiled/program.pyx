@@ -1,4 +1,12 @@
-"""The replay loop. A program's state is one buffer and one address in each slot."""
+"""The replay loop. A program's state is one buffer and one address in each slot.
+
+A program that is stopped must leave a state that the function could have left. One that makes every
+write in place, in the function's order, does so wherever it stops. Any other changes its inputs
+wholly or not at all. Its last step may write to them, since a launch runs whole or not at all.
+Whatever an earlier step overwrites is backed up, and put back if a later one fails.
+
+Before a call that can diverge every write is backed up, since the function itself will then run.
+"""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -11,20 +19,32 @@ from dispatch.data.loans cimport lent
 from dispatch.memory cimport Buffer
 from dispatch.operators cimport Operator
 from dispatch.state cimport Keys
-from dispatch.storage cimport Device, Value, copied, is_alone, ready, references, unfilled
+from dispatch.storage cimport (
+    Device,
+    Value,
+    copied,
+    is_alone,
+    ready,
+    references,
+    scheduler,
+    unfilled,
+)
 from dispatch.tensor cimport Tensor, current, wrap
 from fusers.common.handle cimport Runnable, counts
 
+from dispatch.kernels.races import Overtaken
 from dispatch.tools import trees
-
-STAYS = <int>MUST_STAY
 
 
 class Diverged(Exception):
-    """A call did not do what it did in the trace. The inputs are as they were.
+    """A call did not do what it did in the trace, and the function itself must run.
 
-    If the call raised, that error is the cause. Otherwise the argument says what differs.
+    `reason` is set if other calls will do so too. The inputs are as they were. `journal` has each
+    operator with effects that has run, and what it returned or raised.
     """
+
+    def __init__(self, reason=None):
+        self.reason, self.journal = reason, []
 
 
 cdef void* block_of(Py_ssize_t words) except NULL:
@@ -32,6 +52,13 @@ cdef void* block_of(Py_ssize_t words) except NULL:
     if block == NULL:
         raise MemoryError()
     return block
+
+
+@cython.final
+@cython.freelist(4)
+cdef class State:
+    def __dealloc__(self):
+        PyMem_Free(self.addresses)
 
 
 @cython.final
@@ -47,14 +74,20 @@ cdef class Operand:
         self.slot, self.offset = slot, offset
         self.stored, self.layout, self.device = stored, layout, device
 
-    cdef Value value(self, list buffers, char** addresses):
+    cdef Value value(self, State state):
         cdef Value value = unfilled(self.device, self.stored)
-        value.attach(<Buffer>buffers[self.slot], addresses[self.slot] + self.offset)
+        value.attach(<Buffer>state.buffers[self.slot], state.addresses[self.slot] + self.offset)
         return value
 
 
+cdef class Commit:
+    cdef int commit(self) except -1:
+        """Called with the evaluation lock, before the inputs change for good. It may raise."""
+        raise NotImplementedError
+
+
 cdef class Step:
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef int run(self, State state) except -1:
         raise NotImplementedError
 
 
@@ -67,9 +100,9 @@ cdef class Allocate(Step):
     def __init__(self, int slot, Device device not None, Py_ssize_t nbytes):
         self.slot, self.device, self.nbytes = slot, device, nbytes
 
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef int run(self, State state) except -1:
         cdef Buffer buffer = self.device.allocate(self.nbytes)
-        buffers[self.slot], addresses[self.slot] = buffer, buffer.data
+        state.buffers[self.slot], state.addresses[self.slot] = buffer, buffer.data
         return 0
 
 
@@ -80,9 +113,9 @@ cdef class Free(Step):
     def __init__(self, list slots not None):
         self.slots = slots
 
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef int run(self, State state) except -1:
         for slot in self.slots:
-            buffers[<int>slot] = None
+            state.buffers[<int>slot] = None
         return 0
 
 
@@ -104,7 +137,7 @@ cdef class Run(Step):
     def __dealloc__(self):
         PyMem_Free(self.places)
 
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef int run(self, State state) except -1:
         cdef char* nearby[128]
         cdef char** arrays = nearby
         cdef Py_ssize_t compiled = counts.compiled_launches
@@ -112,7 +145,7 @@ cdef class Run(Step):
         if self.count > 128:
             arrays = <char**>block_of(self.count)
         for place in range(self.count):
-            arrays[place] = addresses[self.places[2 * place]] + self.places[2 * place + 1]
+            arrays[place] = state.addresses[self.places[2 * place]] + self.places[2 * place + 1]
         try:
             self.runnable.start(arrays, self.count)
         finally:
@@ -124,18 +157,17 @@ cdef class Run(Step):
         return 0
 
 
-cdef tuple bound(tuple args, list buffers, char** addresses):
+cdef tuple bound(tuple args, State state):
     return tuple([
-        wrap((<Operand>arg).value(buffers, addresses), (<Operand>arg).layout)
-        if type(arg) is Operand
-        else bound(<tuple>arg, buffers, addresses) if type(arg) is tuple else arg
+        wrap((<Operand>arg).value(state), (<Operand>arg).layout) if type(arg) is Operand
+        else bound(<tuple>arg, state) if type(arg) is tuple else arg
         for arg in args
     ])
 
 
 @cython.final
 cdef class BackUp(Step):
-    """Notes, in the last slot, the elements of an input that are about to be overwritten."""
+    """Notes the elements of an input that are about to be overwritten."""
 
     cdef Operand part
     cdef tuple index
@@ -143,41 +175,49 @@ cdef class BackUp(Step):
     def __init__(self, Operand part not None, tuple index not None):
         self.part, self.index = part, index
 
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef int run(self, State state) except -1:
         cdef Device device = self.part.device
-        memory = device.export(self.part.value(buffers, addresses), True)
+        memory = device.export(self.part.value(state), True)
         index = tuple([
-            device.export((<Operand>entry).value(buffers, addresses), False).copy()
+            device.export((<Operand>entry).value(state), False).copy()
             if type(entry) is Operand else entry
             for entry in self.index
         ])
         try:
-            elements = memory[index].copy()
+            state.backups.append((memory, index, memory[index].copy()))
         except IndexError as error:
             raise Diverged() from error
-        buffers[len(buffers) - 1] = (memory, index, elements, buffers[len(buffers) - 1])
         return 0
+
+
+cdef int lock_again() except -1:
+    """An interrupt that comes during the wait is raised only once the lock is held."""
+    try:
+        return scheduler.lock()
+    except BaseException:
+        lock_again()
+        raise
 
 
 @cython.final
 cdef class Call(Step):
-    """An operator that runs on its own kernel. A scatter may be `in_place`."""
+    """An operator that runs on its own kernel."""
 
     cdef Operator op
     cdef Keys keys
     cdef tuple args
     cdef list results
-    cdef bint in_place, can_fail
+    cdef bint in_place, can_fail, is_journaled, is_users
 
-    def __init__(self, Operator op, Keys keys, tuple args, list results, in_place, can_fail):
-        self.op, self.keys, self.args, self.results = op, keys, args, results
-        self.in_place, self.can_fail = in_place, can_fail
+    def __init__(self, call, Keys keys, tuple args, list results):
+        self.op, self.keys, self.args, self.results = call.node.op, keys, args, results
+        self.in_place, self.can_fail = call.in_place, call.can_fail
+        self.is_journaled, self.is_users = call.is_journaled, call.node.is_users
 
     cdef int overwrite(self, tuple args) except -1:
         cdef Tensor base = <Tensor>args[0]
-        cdef Buffer buffer = base.value.buffer
-        # The schedule has shown that nobody can tell. Shared memory is written whoever holds it.
-        stand_in = lent(buffer, None, False)
+        # The rehearsal has shown that nobody can tell. Shared memory is written whoever holds it.
+        stand_in = lent(base.value.buffer, None, False)
         base.spent = True
         try:
             result = self.op.dispatch(self.keys, args)
@@ -187,22 +227,37 @@ cdef class Call(Step):
             base.place.copy(base.value, (<Tensor>result).value)
         return 0
 
-    cdef int run(self, list buffers, char** addresses) except -1:
+    cdef object dispatch(self, State state):
+        if not (self.is_users and state.is_locked):
+            return self.op.dispatch(self.keys, bound(self.args, state))
+        # A user's kernel may wait for a thread that needs the lock.
+        scheduler.unlock()
+        try:
+            return self.op.dispatch(self.keys, bound(self.args, state))
+        finally:
+            lock_again()
+
+    cdef int run(self, State state) except -1:
+        try:
+            if self.in_place:
+                return self.overwrite(bound(self.args, state))
+            result = self.dispatch(state)
+        except Exception as error:
+            if not self.can_fail or isinstance(error, MemoryError) and not self.is_users:
+                raise
+            if self.is_journaled:
+                state.journal.append((self.op, error))
+            raise Diverged() from error
+        if self.is_journaled:
+            state.journal.append((self.op, result))
+        if isinstance(result, Tensor):
+            return self.take([result], state)
+        return self.take([leaf for leaf in trees.flatten(result)[0] if leaf is not None], state)
+
+    cdef int take(self, list tensors, State state) except -1:
         cdef Operand wanted
         cdef Value value
         cdef Py_ssize_t place
-        try:
-            if self.in_place:
-                return self.overwrite(bound(self.args, buffers, addresses))
-            result = self.op.dispatch(self.keys, bound(self.args, buffers, addresses))
-        except Exception as error:
-            if self.can_fail and not isinstance(error, MemoryError):
-                raise Diverged() from error
-            raise
-        if isinstance(result, Tensor):
-            tensors = [result]
-        else:
-            tensors = [leaf for leaf in trees.flatten(result)[0] if leaf is not None]
         if len(tensors) != len(self.results):
             raise Diverged(f"the number of results of {self.op.name} depends on values")
         for place in range(len(tensors)):
@@ -218,23 +273,27 @@ cdef class Call(Step):
                 and references(<PyObject*>value) == 2
             ):
                 value = copied(value, wanted.layout)
-            buffers[wanted.slot], addresses[wanted.slot] = value.buffer, value.data
+            state.buffers[wanted.slot], state.addresses[wanted.slot] = value.buffer, value.data
         return 0
 
 
 @cython.final
 cdef class Program:
-    """The steps for inputs that are stored in `layouts`. The inputs take the first slots."""
+    """The steps for inputs that are stored in `layouts`. The inputs take the first slots. `last` is
+    the final step, if that writes to them. It `is_in_order` if its writes are its only effects, and
+    are all in place."""
 
     def __cinit__(
-        self, list layouts, bytes modes, int slots, list constants, list steps, list outputs,
-        list notes,
+        self, list layouts, bytes modes, int slots, list constants, list steps, Step last,
+        list outputs, list notes, bint is_in_order,
     ):
         cdef Value value
         cdef int slot
-        self.layouts, self.modes, self.steps, self.outputs = layouts, modes, steps, outputs
-        self.notes, self.buffers = notes, [None] * (slots + 1)
-        self.addresses = <char**>block_of(slots + 1)
+        self.layouts, self.modes, self.steps, self.last = layouts, modes, steps, last
+        self.outputs, self.notes, self.buffers = outputs, notes, [None] * slots
+        self.is_in_order = is_in_order
+        self.has_calls = any([type(step) is Call or type(step) is BackUp for step in steps])
+        self.addresses = <char**>block_of(slots)
         for slot, value in constants:
             self.buffers[slot], self.addresses[slot] = value.buffer, value.data
 
@@ -248,26 +307,46 @@ cdef class Program:
                 return False
         return modes is self.modes or modes == self.modes
 
-    cpdef list run(self, list values):
-        """The graph's outputs, which may be windows on the inputs. The values must be computed."""
-        cdef list buffers = self.buffers[:]
-        cdef char** addresses = <char**>block_of(len(buffers))
+    cdef State start(self, list values):
+        cdef State state = State.__new__(State)
         cdef Py_ssize_t slot
-        memcpy(addresses, self.addresses, len(buffers) * sizeof(char*))
+        state.buffers = self.buffers[:]
+        state.addresses = <char**>block_of(len(self.buffers))
+        memcpy(state.addresses, self.addresses, len(self.buffers) * sizeof(char*))
+        # Holding each buffer keeps other threads from overwriting it.
+        for slot in range(len(values)):
+            state.buffers[slot] = (<Value>values[slot]).buffer
+            state.addresses[slot] = (<Value>values[slot]).data
+        return state
+
+    cdef list run(self, State state, Commit commit):
+        """The graph's outputs, which may be windows on the inputs."""
+        state.is_locked = commit is not None
+        if self.has_calls:
+            state.backups, state.journal = [], []
         try:
-            # Holding each buffer keeps other threads from overwriting it.
-            for slot in range(len(values)):
-                buffers[slot] = (<Value>values[slot]).buffer
-                addresses[slot] = (<Value>values[slot]).data
+            if commit is not None and self.is_in_order:
+                commit.commit()
             for step in self.steps:
-                (<Step>step).run(buffers, addresses)
+                (<Step>step).run(state)
                 PyErr_CheckSignals()
-            return [(<Operand>each).value(buffers, addresses) for each in self.outputs]
-        except Diverged:
-            backup = buffers.pop()
-            while backup is not None:
-                memory, index, elements, backup = backup
+            outputs = [(<Operand>each).value(state) for each in self.outputs]
+            if commit is not None and not self.is_in_order:
+                commit.commit()
+            if self.last is not None:
+                (<Step>self.last).run(state)
+            return outputs
+        except BaseException as error:
+            runs_again = isinstance(error, (Diverged, Overtaken))
+            while state.backups and (runs_again or not self.is_in_order):
+                memory, index, elements = state.backups.pop()
                 memory[index] = elements
-            raise
-        finally:
-            PyMem_Free(addresses)
+            if not runs_again:
+                raise
+            diverged = error if isinstance(error, Diverged) else Diverged()
+            diverged.journal = state.journal or []
+            raise diverged from None
+
+    def evaluate(self, list values):
+        """The outputs, from computed values that the program does not write to."""
+        return self.run(self.start(values), None)

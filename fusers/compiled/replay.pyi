@@ -1,9 +1,9 @@
 from typing import Any
 
-from dispatch.layout import Layout
 from dispatch.storage import Value
 from dispatch.tensor import Tensor
 from dispatch.tools.trees import Structure
+from functionalize.arguments import Arguments
 from fusers.compiled.program import Program
 from fusers.compiled.schedule import Schedule
 from fusers.compiled.tape import Tape
@@ -12,18 +12,19 @@ class Replay:
     schedule: Schedule
     tape: Tape
     programs: list[Program]
+    has_places: bool
     def __init__(
         self,
         schedule: Schedule,
         tape: Tape,
-        fresh: list[tuple[Layout, tuple[bool, bool], int | None]],
+        fresh: list[Any],
         written: list[tuple[int, bool, int | None]],
         grads: list[tuple[int, Any]],
         leaves: list[Any],
         structure: Structure,
     ) -> None: ...
     def program_for(self, values: list[Value], modes: bytes) -> Program: ...
-    def run(self, tensors: list[Tensor], inputs: list[Tensor]) -> Any: ...
-    def finish(
-        self, tensors: list[Tensor], inputs: list[Tensor], places: list[Any], outputs: list[Value]
+    def new_places(self, inputs: list[Tensor]) -> tuple[Any, ...]: ...
+    def adopt(
+        self, arguments: Arguments, found: list[Any], outputs: list[Any], places: tuple[Any, ...]
     ) -> Any: ...

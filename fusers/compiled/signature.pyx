@@ -4,21 +4,19 @@ cimport cython
 cimport numpy as cnp
 from cpython.ref cimport PyObject
 from cpython.weakref cimport PyWeakref_NewRef
-from libc.string cimport memcpy
 
+from dispatch.data.dtypes cimport native_code
 from dispatch.kernels.errstate cimport is_any_strict
 from dispatch.operators cimport table_changes
 from dispatch.data.scalars cimport boxed, is_own_scalar
+from dispatch.reads.values cimport token_of
 from dispatch.state cimport AUTOGRAD, DEFAULTS, is_excluded, routed
 from dispatch.tensor cimport Tensor
-from dispatch.tools.watch cimport watching
-from functionalize.arguments cimport Arguments, grouped
-
-from dataclasses import fields
+from functionalize.arguments cimport grouped
 
 import numpy
 
-from dispatch.tools.watch import watcher
+from dispatch.tools.trees import is_branch
 from fusers.compiled.arrays import Borrowed
 
 cnp.import_array()
@@ -26,15 +24,7 @@ cnp.import_array()
 cdef enum:
     DEEPEST = 100
 
-cdef object generic = numpy.generic, memmap = numpy.memmap
-
-
-class Unkeyable(Exception):
-    """Its arguments are the object, and what is wrong with it."""
-
-
-class TooDeep(Unkeyable):
-    pass
+cdef object memmap = numpy.memmap
 
 
 @cython.final
@@ -66,82 +56,28 @@ cdef Identity identity_of(object target):
     return identity
 
 
-cpdef object token_of(object leaf, int depth=0):
-    """Equal only for values that act alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
-    cdef double number
-    cdef long long bits
-    kind = type(leaf)
-    if kind is str or kind is int or leaf is None:
-        return leaf
-    if kind is float:
-        number = leaf
-        memcpy(&bits, &number, sizeof(bits))
-        return kind, bits
-    if isinstance(leaf, generic):
-        return leaf.dtype, leaf.tobytes()
-    if isinstance(leaf, (float, complex)):
-        return kind, numpy.array(complex(leaf)).tobytes()
-    if depth == DEEPEST:
-        raise TooDeep(leaf, f"nested more than {DEEPEST} deep")
-    if kind is slice or kind is range:
-        return kind, *[token_of(part, depth + 1) for part in (leaf.start, leaf.stop, leaf.step)]
-    if kind is tuple or kind is frozenset:
-        return kind, kind([token_of(item, depth + 1) for item in leaf])
-    if kind.__hash__ is object.__hash__:
-        return identity_of(leaf)
-    # The parts come first, since Python hashes a tuple by recursion with no limit.
-    parts = None
-    if isinstance(leaf, tuple):
-        parts = tuple([field_token(item, depth + 1) for item in leaf])
-    elif hasattr(kind, "__dataclass_fields__") and kind.__hash__ is not None:
-        names = [each.name for each in fields(leaf) if each.compare]
-        parts = tuple([field_token(getattr(leaf, name, None), depth + 1) for name in names])
-    try:
-        hash(leaf)
-    except (TypeError, ValueError):
-        raise Unkeyable(leaf, f"a {kind.__name__}, which is not hashable") from None
-    return (kind, leaf) if parts is None else (kind, leaf, parts)
-
-
-cdef object field_token(object part, int depth):
-    """For a part of a hashable object, whose own equality has the last word on the rest."""
-    try:
-        return token_of(part, depth)
-    except TooDeep:
-        raise
-    except Unkeyable:
-        return None
-
-
-cpdef bint is_branch(object tree) except -1:
-    """Whether `dispatch.tools.trees` takes this apart."""
-    kind = type(tree)
-    if kind is tuple or kind is list or kind is dict:
-        return True
-    if isinstance(tree, tuple):
-        return hasattr(kind, "_fields")
-    return isinstance(tree, dict) and kind.__name__ == "OrderedDict"
+cpdef bint is_borrowable(object item) except -1:
+    """Whether it is a NumPy array that a tensor can stand for."""
+    if not cnp.PyArray_CheckExact(item) and type(item) is not memmap:
+        return False
+    return native_code((<cnp.ndarray>item).descr) >= 0
 
 
 @cython.final
 cdef class Call:
-    """`borrowed` is None unless there are NumPy arrays. They are among `arguments` as tensors."""
+    """`borrowed` is None unless there are NumPy arrays. They are among `arguments` as tensors.
 
-    cdef readonly Arguments arguments
-    cdef readonly object borrowed
-    cdef readonly tuple key
-    cdef list tokens, leaves
-    cdef Py_ssize_t arrays, scalars
+    The key has the plain values, and only the type of any other object. Those are the `roots`, from
+    which a trace's guard finds all that the function reads of them. The containers are among them.
+    """
 
-    cdef int walk(self, object tree, int depth) except -1:
+    cdef bint walk(self, object tree, int depth) except -1:
+        """False if it is nested too deep."""
+        kind = type(tree)
         if isinstance(tree, Tensor):
             self.leaves.append(tree)
             self.tokens.append(Tensor)
-        elif cnp.PyArray_Check(tree):
-            if not cnp.PyArray_CheckExact(tree) and type(tree) is not memmap:
-                raise Unkeyable(tree, f"a {type(tree).__name__}, which is not a plain array")
-            if tree.dtype.kind not in "biufc" or tree.dtype.char in "gG":
-                raise Unkeyable(tree, f"an array of {tree.dtype}, which no tensor can hold")
+        elif is_borrowable(tree):
             self.leaves.append(tree)
             self.tokens.append(Tensor)
             self.arrays += 1
@@ -150,32 +86,45 @@ cdef class Call:
             self.leaves.append(boxed(tree))
             self.tokens.append(Tensor)
             self.scalars += 1
-        elif not is_branch(tree):
-            self.tokens.append(token_of(tree))
+        elif not (kind is tuple or kind is list or kind is dict or (
+            isinstance(tree, (tuple, dict)) and is_branch(tree)
+        )):
+            self.add_value(tree)
         elif depth == DEEPEST:
-            raise Unkeyable(tree, f"nested more than {DEEPEST} deep")
+            return False
         else:
-            self.tokens.append(type(tree))
-            self.tokens.append(len(tree))
-            if isinstance(tree, dict):
-                self.tokens.extend([token_of(name) for name in tree])
-                tree = tree.values()
-            for item in tree:
-                self.walk(item, depth + 1)
+            self.tokens += (kind, len(tree))
+            if depth and kind is not tuple:
+                # A named tuple's class may have attributes that the function reads.
+                self.roots.append(kind if isinstance(tree, tuple) else tree)
+            for name in tree if isinstance(tree, dict) else ():
+                self.add_value(name)
+            for item in tree.values() if isinstance(tree, dict) else tree:
+                if not self.walk(item, depth + 1):
+                    return False
+        return True
+
+    cdef int add_value(self, object item) except -1:
+        token = token_of(item)
+        if token is None:
+            self.roots.append(item)
+        self.tokens.append((type(item),) if token is None else token)
         return 0
 
 
-def take_apart(tuple args, dict kwargs, bint is_method):
+cpdef Call take_apart(tuple args, dict kwargs, bint is_method):
+    """A Call, or None if the arguments are nested too deep."""
     cdef Call call = Call.__new__(Call)
-    call.tokens, call.leaves = [is_excluded(AUTOGRAD)], []
+    call.tokens, call.leaves, call.roots = [is_excluded(AUTOGRAD)], [], []
     if is_method and not (isinstance(args[0], Tensor) or is_branch(args[0])):
         call.tokens.append(identity_of(args[0]))
-        args = args[1:]
     for arg in args:
-        call.walk(arg, 1)
+        if not call.walk(arg, 1):
+            return None
     if kwargs:
         call.tokens.append(Call)
-        call.walk(kwargs, 0)
+        if not call.walk(kwargs, 0):
+            return None
     if call.arrays:
         call.borrowed = Borrowed(call.leaves, call.arrays + call.scalars == len(call.leaves))
         call.leaves = call.borrowed.tensors
@@ -185,9 +134,9 @@ def take_apart(tuple args, dict kwargs, bint is_method):
     return call
 
 
-def route_version():
+cpdef Py_ssize_t route_version() except -2:
     """A number that changes when a kernel does. It is -1 while a replay would bypass something:
     a tracer, a user's key, a built-in key that is off, or a request for floating-point errors."""
-    if routed(0) != DEFAULTS or is_any_strict() or watching and watcher() is not None:
+    if routed(0) != DEFAULTS or is_any_strict():
         return -1
     return table_changes

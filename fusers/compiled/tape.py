@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from dispatch import Layout, Tensor
 from dispatch.autograd import engine
-from dispatch.autograd.node import Node, holder_of
+from dispatch.autograd.node import Edge, Node, holder_of
+from dispatch.operators import ROLES
 from dispatch.storage import Device, Value
 from dispatch.tensor import value_of
 from dispatch.tools.graph import Var, substituted, vars_in
 from functionalize import handles
 from functionalize.tracer import Place
 from fusers.compiled import nodes
+from fusers.compiled.spans import Spans
 from fusers.compiled.tracing import JitTracer
 
 
@@ -33,7 +35,7 @@ class _Entry(NamedTuple):
 class Tape:
     """Made while the tracer runs, from the places of the tensors that outlive the call."""
 
-    def __init__(self, name: str, tracer: JitTracer, places: Sequence[Place]) -> None:
+    def __init__(self, name: str, tracer: JitTracer, spans: Spans, places: Sequence[Place]) -> None:
         self.name = name
         self.backward: Callable[..., Any] = self.run
         # The inputs that get a gradient: their numbers, layouts and devices.
@@ -48,18 +50,12 @@ class Tape:
         self._users: list[int] = []
         self._runs: dict[Any, int] = {}
         self._finished: dict[int, list[int]] = {}
-        notes = _Notes(self, tracer, places)
+        notes = _Notes(self, tracer, spans, places)
         self.numbers = [notes.number(place) for place in places]
         self.device = self._entries[0].model.device if self._entries else None
 
-    def run(
-        self,
-        saved: list[Tensor | None],
-        gradients: list[Tensor],
-        given: tuple[int, ...],
-        needed: tuple[int, ...],
-    ) -> list[Tensor | None]:
-        """The gradients of the `needed` sources, from those of the `given` outputs."""
+    def _built(self, saved: list[Tensor | None]) -> tuple[list[Edge], list[Edge]]:
+        """A new backward graph on these values: an edge to each output, and one to each source."""
         ends = [nodes.end_node(layout, device) for _, layout, device in self.sources]
         built: list[Node] = []
         for model, edges, kept in self._entries:
@@ -72,12 +68,29 @@ class Tape:
             values = substituted(kept, lambda var: saved[self._slots[var]])
             built.append(nodes.node_like(model, links, values))
         roots = [
-            nodes.make_edge(built[self._outputs[k][0]], self._outputs[k][1], 0, -1, self.layouts[k])
-            for k in given
+            nodes.make_edge(built[number], output, 0, -1, layout)
+            for (number, output), layout in zip(self._outputs, self.layouts, strict=True)
         ]
-        wanted = [ends[position] for position in needed]
-        found = engine.run(engine.reachable(roots), roots, gradients, set(wanted), True)
-        return [found[end][0] if end in found else None for end in wanted]
+        return roots, [nodes.make_edge(end, 0, 0, -1, end.layouts[0]) for end in ends]
+
+    def run(
+        self,
+        saved: list[Tensor | None],
+        gradients: list[Tensor],
+        given: tuple[int, ...],
+        needed: tuple[int, ...],
+    ) -> list[Tensor | None]:
+        """The gradients of the `needed` sources, from those of the `given` outputs."""
+        outputs, sources = self._built(saved)
+        roots, ends = [outputs[k] for k in given], [sources[k] for k in needed]
+        return engine.run_within(engine.reachable(roots), roots, gradients, ends, True, None)[1]
+
+    def run_within(
+        self, saved: list[Tensor | None], gradients: list[Any], needed: tuple[int, ...], hooks: Any
+    ) -> tuple[list[Any], list[Any]]:
+        roots, sources = self._built(saved)
+        ends = [sources[k] for k in needed]
+        return engine.run_within(engine.reachable(roots), roots, gradients, ends, True, hooks)
 
     def entries_run(self, given: tuple[int, ...], needed: tuple[int, ...]) -> int:
         """A bit for each entry that lies between those outputs and those sources."""
@@ -103,27 +116,39 @@ class Tape:
 class _Notes:
     """Fills in a tape. It refers to the real nodes, so it must not outlive the trace."""
 
-    def __init__(self, tape: Tape, tracer: JitTracer, places: Sequence[Place]) -> None:
-        self._tape, self._tracer = tape, tracer
+    def __init__(
+        self, tape: Tape, tracer: JitTracer, spans: Spans, places: Sequence[Place]
+    ) -> None:
+        self._tape, self._tracer, self._spans = tape, tracer, spans
         self._sources: dict[int, int] = {}
         self._saved: dict[Any, Var] = {}
+        self._numbers = spans.numbers_of_places()
         roots = [nodes.make_edge(*place, 0, -1, place[0].layouts[0]) for place in places if place]
         reached = engine.reachable(roots, tracer.first_node)[::-1]
         young = [node for node in reached if node.sequence >= tracer.first_node]
         self._entries = {node: number for number, node in enumerate(young)}
-        saved = [self._saved_by(number, node) for number, node in enumerate(young)]
-        # No input is added after this, so places can be numbered.
-        self._numbers: dict[Place, int] = {}
-        for number, entry in enumerate(tracer.inputs):
-            self._numbers.setdefault(entry.place, number)
-        for node, kept in zip(young, saved, strict=True):
-            edges = [
-                (target, (output, edge.position, edge.item, edge.layout))
-                for edge in node.edges
-                for target, output in [self._target(edge.node, edge.output)]
-            ]
-            tape._entries.append(_Entry(nodes.node_like(node, [], None), edges, kept))
+        for number, node in enumerate(young):
+            tape._entries.append(self._entry(node, self._saved_by(number, node)))
         tape.saved = [(var, layout, self.number(place)) for var, layout, place in self._saved]
+
+    def _entry(self, node: Node, saved: tuple[Any, ...] | None) -> _Entry:
+        """A read or a write of a view argument's base becomes one of the argument's span."""
+        model, span = nodes.node_like(node, [], None), None
+        for slot, item in enumerate(saved or ()):
+            if saved and (moved := self._spans.regions.get(id(item))):
+                span, saved = moved[0], (*saved[:slot], moved[1], *saved[slot + 1 :])
+        if span is not None and node.op is not ROLES.view_copy:
+            model.layouts[0] = self._spans.vars[span].layout
+        edges = []
+        for edge in node.edges:
+            if span is None or edge.position:
+                (target, output), layout = self._target(edge.node, edge.output), edge.layout
+            else:
+                target, output = self._entries.get(edge.node, -1), 0
+                target = self._source(span) if target < 0 else target
+                layout = self._spans.vars[span].layout
+            edges.append((target, (output, edge.position, edge.item, layout)))
+        return _Entry(model, edges, saved)
 
     def _saved_by(self, number: int, node: Node) -> tuple[Any, ...] | None:
         if type(node) is not Node or node.hooks:
@@ -138,6 +163,8 @@ class _Notes:
             return tuple([self._slotted(item, user) for item in saved])
         if not isinstance(saved, Tensor):
             return saved
+        # The handle is new. Its value has a tag, unless it is a constant.
+        handles.set_stamp(saved, self._tracer.serial)
         tape, var = self._tape, self._tracer.var_of(saved)
         key = (var, saved.layout, handles.place_of(saved))
         if key not in self._saved:
@@ -151,12 +178,14 @@ class _Notes:
     def _target(self, node: Node, output: int) -> tuple[int, int]:
         if node in self._entries:
             return self._entries[node], output
-        number = self.number((node, output)) or 0
-        if number not in self._sources:
-            var = self._tracer.inputs[number].var
+        return self._source(self.number((node, output)) or 0), 0
+
+    def _source(self, number: int) -> int:
+        if number not in self._sources and self._tracer.is_recording:
+            var = self._spans.vars[number]
             self._sources[number] = len(self._sources)
             self._tape.sources.append((number, var.layout, var.device))
-        return ~self._sources[number], 0
+        return ~self._sources.get(number, 0)
 
     def number(self, place: Place) -> int | None:
         """As `CallNode.place` takes it."""
@@ -167,7 +196,8 @@ class _Notes:
             if node not in self._entries:
                 self._tracer.give_up("it joins a backward graph that none of its inputs is in")
                 return None
-            self._numbers[place] = len(self._tracer.inputs) + len(self._tape.layouts)
+            self._numbers[place] = len(self._spans.vars) + len(self._tape.layouts)
             self._tape._outputs.append((self._entries[node], output))
-            self._tape.layouts.append(node.layouts[output].compact())
+            model = self._tape._entries[self._entries[node]].model
+            self._tape.layouts.append(model.layouts[output].compact())
         return self._numbers[place]

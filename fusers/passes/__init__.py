@@ -1,7 +1,4 @@
-"""Passes over a recorded graph. All but `batch_products` leave every bit of the results alone.
-
-`grouping` comes last, and turns the graph into the planner's terms.
-"""
+"""Passes over a recorded graph. All but `batch_products` leave every bit of the results alone."""
 
 from dispatch.tools.graph import Graph
 from fusers.passes.batching import batch_products

@@ -12,7 +12,12 @@ from dispatch.operators import ROLES
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import wrap
 from dispatch.tools.graph import Graph, Node, Var
+from fusers.passes.matching import schema_of
 
+PRODUCTS = (
+    "ops::matmul(Tensor a, Tensor b) -> Tensor",
+    "ops::matmul.chain(Tensor a, Tensor b, str gradients) -> Tensor",
+)
 # What one more call costs, in elements moved.
 _CALL_ELEMENTS = 2048
 # Operands stay alive until their batch runs, so a long sum is cut into batches of this size.
@@ -20,7 +25,7 @@ _BATCH_BYTES = 1 << 25
 
 
 def is_product(op: Operator) -> bool:
-    return op.name in ("ops::matmul", "ops::matmul.chain")
+    return schema_of(op) in PRODUCTS
 
 
 def _pays(node: Node) -> bool:

@@ -1,24 +1,36 @@
 """Drops the nodes that no output needs, unless they could raise on a later call."""
 
-from dispatch.tools.graph import Graph, Node, vars_in
+from dispatch.storage import allocate, get_device
+from dispatch.tensor import wrap
+from dispatch.tools.graph import Graph, Node, substituted, vars_in
 from fusers.passes.batching import is_product
-from fusers.passes.grouping import group
+
+
+def _is_total(node: Node) -> bool:
+    """Whether it gives a result of one shape for all values of its operands."""
+    op = node.op
+    if not op.pointwise:
+        return op.is_fusable or is_product(op)
+    # A form depends on dtypes alone, so tensors with no memory can stand for the operands.
+    blanks = substituted(node.args, lambda var: wrap(allocate(get_device("meta"), var.layout)))
+    return op.pointwise.form(blanks).deferrable
 
 
 def value_dependent(graph: Graph) -> set[Node]:
-    """The nodes that worked in the trace and yet may raise, or change shape, on other values,
-    unless they fuse."""
+    """The nodes that worked in the trace and yet may raise, or change shape, on another call."""
     varying, found = set(graph.inputs), set()
     for node in graph.nodes:
         op = node.op
-        if not node.has_effects and varying.isdisjoint(node.operands):
-            continue
-        varying.update(node.results)
-        pairs = zip(op.schema.arguments, node.args, strict=True)
-        indices = tuple([arg for argument, arg in pairs if argument.type == "Index"])
-        is_safe = is_product(op) or (op.is_fusable and not op.pointwise)
-        if node.has_effects or not (is_safe or (indices and varying.isdisjoint(vars_in(indices)))):
+        is_varying = not varying.isdisjoint(node.operands)
+        if is_varying or node.has_effects:
+            varying.update(node.results)
+        if node.is_users:
             found.add(node)
+        elif is_varying and not _is_total(node):
+            pairs = zip(op.schema.arguments, node.args, strict=True)
+            indices = tuple([arg for argument, arg in pairs if argument.type == "Index"])
+            if not indices or not varying.isdisjoint(vars_in(indices)):
+                found.add(node)
     return found
 
 
@@ -33,7 +45,6 @@ def _needed(graph: Graph, roots: set[Node]) -> list[Node]:
 
 def remove_dead_code(graph: Graph) -> Graph:
     kept = _needed(graph, set())
-    if len(kept) < len(graph.nodes) and (suspects := value_dependent(graph).difference(kept)):
-        work = group(graph)
-        kept = _needed(graph, {node for node in suspects if not work[node]})
+    if len(kept) < len(graph.nodes):
+        kept = _needed(graph, value_dependent(graph))
     return graph.with_nodes(kept)

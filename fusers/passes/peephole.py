@@ -8,6 +8,7 @@ from typing import Any
 
 from dispatch.operators import ROLES
 from dispatch.tools.graph import Graph, Node, Var
+from fusers.passes.matching import schema_of
 
 Makers = dict[Var, Node]
 
@@ -48,18 +49,18 @@ def _write(node: Node, makers: Makers) -> Any:
     return source if region.is_whole() else None
 
 
-_RULES: dict[str, Callable[[Node, Makers], Any]] = {
-    "ops::add": _neutral(0, "iu", True),
-    "ops::subtract": _neutral(0, "iuf", False),
-    "ops::multiply": _neutral(1, "iuf", True),
-    "ops::divide": _neutral(1, "f", False),
-    "ops::positive": _first,
-    "ops::convert": _first,
-    "ops::negative": _undoes_itself,
-    "ops::invert": _undoes_itself,
-    "ops::conjugate": _undoes_itself,
-    "ops::as_strided_copy": _read,
-    "ops::as_strided_scatter": _write,
+RULES: dict[str, Callable[[Node, Makers], Any]] = {
+    "ops::add(Tensor x, Tensor y) -> Tensor": _neutral(0, "iu", True),
+    "ops::subtract(Tensor x, Tensor y) -> Tensor": _neutral(0, "iuf", False),
+    "ops::multiply(Tensor x, Tensor y) -> Tensor": _neutral(1, "iuf", True),
+    "ops::divide(Tensor x, Tensor y) -> Tensor": _neutral(1, "f", False),
+    "ops::positive(Tensor x) -> Tensor": _first,
+    "ops::convert(Tensor x, Layout layout) -> Tensor": _first,
+    "ops::negative(Tensor x) -> Tensor": _undoes_itself,
+    "ops::invert(Tensor x) -> Tensor": _undoes_itself,
+    "ops::conjugate(Tensor x) -> Tensor": _undoes_itself,
+    "ops::as_strided_copy(Tensor base, Region region) -> Tensor": _read,
+    "ops::as_strided_scatter(Tensor base, Region region, Tensor source) -> Tensor": _write,
 }
 
 
@@ -80,7 +81,7 @@ def simplify(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         node = node.renamed(names)
-        rule = None if node.has_effects else _RULES.get(node.op.name)
+        rule = None if node.has_effects else RULES.get(schema_of(node.op))
         same = rule(node, makers) if rule else None
         if isinstance(same, Var) and same.layout == (result := node.results[0]).layout:
             stays_dense = is_dense(same) and (

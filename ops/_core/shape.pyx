@@ -19,12 +19,6 @@ cdef class Shape:
             raise AttributeError("attribute 'shape' of a scalar is not writable")
         tracer = watcher()
         if tracer is not None:
-            # The function has a stand-in, and the caller's tensor would keep its shape.
-            if id(tensor) in map(id, tracer.stand_ins):
-                raise RuntimeError(
-                    "shape: cannot reshape an argument of a traced function in place; "
-                    "use .reshape()"
-                )
             tracer.give_up("it assigns to .shape")
         cdef Tensor wanted = tensor.reshape(shape), fresh
         cdef Layout layout = wanted.layout

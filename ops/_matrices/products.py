@@ -13,10 +13,8 @@ from typing import Any
 import numpy
 
 from dispatch import DispatchKey, Layout, Operator
-from dispatch.state import local_bits
 from dispatch.tensor import device_of
-from dispatch.tools.watch import watcher
-from functionalize.handles import is_stock
+from functionalize.handles import has_users_kernel, is_users_key_on
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensors, cast, convert, is_fortran, new_layout
@@ -27,8 +25,6 @@ from ops._primitives.views import broadcast_to, matrix_transpose, moveaxis, resh
 from ops._ufunc import deliver
 
 __all__ = ["dot", "matmul"]
-
-_FIRST_USERS_BIT = 2 * DispatchKey.InplaceOrView.bit
 
 
 def on_host(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,9 +144,8 @@ _mend: Operator = define(
 
 def chain_product(a: Tensor, b: Tensor, gradients: str) -> Any:
     """`a @ b` for matrices. `gradients` says which are gradients: "a", "b" or "ab"."""
-    # A tracer has a key of its own.
-    users_keys = (local_bits()[0] // _FIRST_USERS_BIT).bit_count() - (watcher() is not None)
-    if users_keys <= 0 and is_stock(product, device_of(a)):
+    below = device_of(a).key | DispatchKey.Fusion.bit
+    if not (is_users_key_on() or has_users_kernel(product, below)):
         return _chained(a, b, gradients)
     # Users' keys and kernels for `matmul` get the products of backward too.
     return _mend(product(a, b), a, b, gradients)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import threading
+import warnings
 from collections import namedtuple
 
 import functionalize
@@ -31,7 +32,6 @@ def test_deep_and_cyclic_containers_are_refused(sandbox):
         trees = [tuples, cyclic, nested(lambda inner: [inner]), nested(lambda inner: {0: inner})]
         keys = [nested(lambda inner: frozenset([inner])), Options(tuples), slice(tuples)]
         calls = [
-            lambda tree: fusers.jit(lambda x, _: x)(x, tree),
             lambda tree: ops.grad(lambda _, x: x.sum(), (0, 1))(tree, x),
             fusers.evaluate,
             lambda tree: ops.array(tree, float),
@@ -44,6 +44,8 @@ def test_deep_and_cyclic_containers_are_refused(sandbox):
                 with contextlib.suppress(TypeError, ValueError, IndexError, RecursionError):
                     call(tree)
                     raise AssertionError(f"{call} took a {type(tree).__name__}")
+            with warnings.catch_warnings(action="ignore", category=fusers.JitWarning):
+                assert fusers.jit(lambda x, _: x + 1)(x, tree).tolist() == [2] * 3
             with contextlib.suppress(TypeError, RecursionError):
                 functionalize.capture(lambda x, _: x + 1, x, tree)
         assert (

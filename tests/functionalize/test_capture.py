@@ -123,3 +123,26 @@ def test_a_backward_inside_leaves_the_callers_gradients_alone():
     x = ops.asarray([1.0, 2.0], requires_grad=True)
     assert functionalize.capture(fn, x)(x * 2)[0].tolist() == [4, 8]
     assert x.grad is None
+
+
+@pytest.mark.parametrize("where", ["above", "below"])
+@pytest.mark.parametrize("anchor", ["InplaceOrView", "Functionalize", "Autograd", "Fusion"])
+def test_a_users_key_acts_once_on_each_call_of_a_graph_captured_under_it(where, anchor):
+    with dispatch.Library("demo") as lib:
+        key = lib.define_key("Doubling", **{where: getattr(dispatch.DispatchKey, anchor)})
+        lib.fallback(key, dispatch.fallthrough)
+        sin = dispatch.get_op("ops::sin")
+        lib.impl(sin, key, lambda keys, x: sin.redispatch(keys, x) * 2)
+        with dispatch.include(key):
+            graph = functionalize.capture(lambda x: ops.sin(x[1:]), ops.zeros(3))
+            inside = graph(ops.ones(3))[0]
+        outside = graph(ops.ones(3))[0]
+    assert inside.tolist() == outside.tolist() == pytest.approx([2 * numpy.sin(1)] * 2)
+
+
+def test_a_view_that_a_kernel_places_by_a_value_has_no_graph():
+    with dispatch.Library("demo") as lib:
+        slot = lib.define("slot(Tensor(a) x, Tensor at) -> Tensor(a)")
+        lib.impl(slot, dispatch.DispatchKey.CPU, lambda x, at: x[int(at) :][:2])
+        with pytest.raises(RuntimeError, match="depends on values"):
+            functionalize.capture(slot, ops.zeros(4), ops.array(1))

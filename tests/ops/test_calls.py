@@ -11,6 +11,7 @@ import ops
 from tests.support import calls
 from tests.support.calls import assert_same
 from tests.support.samples import assert_close, leaves
+from tests.support.untraced import expected_hits
 
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
 # These run in NumPy. Every other case must differentiate.
@@ -92,12 +93,15 @@ def test_a_gradient_is_right_or_refused(case):
 def test_a_compiled_call_gives_the_same_results_for_new_values(case):
     run, _ = calls.compiled(case)
     compiled = fusers.jit(lambda given: run(ops, given))
+    # The first use of some functions defines an operator, which would empty the cache.
+    run(ops, calls.as_tensors(calls.arrays(4)))
     for seed in (7, 8):
         given = calls.arrays(4, seed)
         tensors = calls.as_tensors(given)
         with warnings.catch_warnings(action="ignore", category=fusers.JitWarning):
             assert_same(leaves(compiled(tensors)), in_numpy(run, given))
         assert_same(tensors.values(), given.values())
+    assert compiled.hits == expected_hits(case), compiled.debug_info()
 
 
 @each_case

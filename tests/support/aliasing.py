@@ -18,9 +18,17 @@ MEDIUM = [(513,), (19, 27), (3000,), (40, 70), (600, 3), (3, 900), (9, 20, 12), 
 LARGE = [(32_769,), (260, 300), (2, 40_000), (50, 30, 28), (140_000,), (380, 400), (70_000, 4)]
 
 
-@functools.lru_cache(64)
+def scrambled(seed, shape, low, high):
+    """Whole numbers that look random. They come from no generator, so `jit` can trace them."""
+    bits = numpy.arange(numpy.prod(shape, dtype=int), dtype="u8") + seed * 1_000_003
+    for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        bits *= factor
+        bits ^= bits >> 32
+    return ((bits % (high - low)).astype(int) + low).reshape(shape)
+
+
 def _whole_numbers(seed, shape):
-    return numpy.random.default_rng(seed).integers(-9, 10, shape, "i1")
+    return scrambled(seed, shape, -9, 10).astype("i1")
 
 
 def data(seed, shape, dtype, order="C"):
@@ -32,7 +40,7 @@ def data(seed, shape, dtype, order="C"):
 
 
 def places(seed, length, shape):
-    return numpy.random.default_rng(seed).integers(-length, length, shape)
+    return scrambled(seed, shape, -length, length)
 
 
 def mask(seed, shape):

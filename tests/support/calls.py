@@ -44,7 +44,8 @@ def compiled(case):
     exec(f"def run(np, {', '.join(NAMES)}): {'; '.join([*statements, f'return {result}'])}", names)
     words = set(re.findall(r"(?<![\w.'])[a-z]\b(?!=[^=])", case))
     used = [name for name in NAMES if name in words]
-    return lambda np, given: names["run"](np, *map(given.get, NAMES)), used
+    run = names["run"]
+    return lambda np, given: run(np, *map(given.get, NAMES)), used
 
 
 def as_tensors(given):

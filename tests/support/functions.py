@@ -7,9 +7,30 @@ import numpy
 from tests.support.programs import DTYPES, SHAPES, _formula, _view, _write
 
 
+class Choices:
+    """Stands for `random.Random` in a function that `jit` should trace. Its state is in sight."""
+
+    def __init__(self, seed):
+        self.state = seed
+
+    def random(self):
+        self.state = (self.state * 6364136223846793005 + 1442695040888963407) % 2**64
+        return (self.state >> 11) / 2**53
+
+    def randrange(self, *bounds):
+        return self.choice(range(*bounds))
+
+    def choice(self, items):
+        return items[int(self.random() * len(items))]
+
+    def sample(self, items, count):
+        left = list(items)
+        return [left.pop(self.randrange(len(left))) for _ in range(count)]
+
+
 def random_function(xp, seed, steps=12):
     def function(*args):
-        rng, pool = random.Random(seed), list(args)
+        rng, pool = Choices(seed), list(args)
         for _ in range(steps):
             x, choice = rng.choice(pool), rng.randrange(9)
             if choice < 2:

@@ -42,7 +42,7 @@ from fusers.common.deferring.pending cimport (
 )
 from fusers.common.deferring.signals cimport hold_signals, release_signals
 from fusers.common.deferring.spec cimport resolve_view
-from fusers.common.deferring.specialisations cimport compute
+from fusers.common.deferring.specialisations cimport compute, resolve_views
 from fusers.common.deferring.thresholds cimport thresholds
 
 from numpy import generic
@@ -195,6 +195,10 @@ cdef int run_scatter(Value value) except -1:
         found = CHANGED
         while found == CHANGED and value.work is not None:
             found = hazard(base, region)
+            # A pending view reads all of its base, as far as `hazard` can tell.
+            if found == SOURCE_OVERLAPS and base.readers > 1 and value.work is not None:
+                if resolve_views(value, window(base, region.view, region.offset)):
+                    found = CHANGED
     if value.work is None:
         return 0
     whole = base

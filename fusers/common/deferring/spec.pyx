@@ -77,6 +77,10 @@ cdef inline bint is_resolvable(PyObject* value) noexcept:
     )
 
 
+cdef inline bint can_donate(Value value) noexcept:
+    return value.layout.ndim and is_alone(value) and not value.buffer.is_reserved
+
+
 cdef inline Py_ssize_t first_input(Work work) noexcept:
     """A scatter's base is not part of the work: the caller has dealt with it."""
     return work.kind == SCATTER
@@ -198,7 +202,7 @@ cdef class Spec:
         if work is None:
             if value.device is not self.device:
                 use = HOST
-            elif not others and value.readers == reads and value.layout.ndim and is_alone(value):
+            elif not others and value.readers == reads and can_donate(value):
                 use = DONOR
             elif place is not None and value.data == place.data:
                 use = ALIAS if same_layout(value.layout, place.layout) else 0

@@ -6,24 +6,15 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 
 from dispatch.memory cimport Buffer
-from dispatch.rules.pointwise cimport MAX_INPUTS, Form
-from dispatch.storage cimport Device, allocate
-from fusers.common.handle cimport (
-    AGAIN,
-    DECLINED,
-    DONE,
-    Fuser,
-    Runnable,
-    counts,
-    fuser_for,
-    watched,
-)
-from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
-from fusers.common.deferring.spec cimport Spec, blank_list, resolve_view
+from dispatch.storage cimport allocate
+from fusers.common.handle cimport Fuser, Runnable, counts, fuser_for, watched
+from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, fulfil
+from fusers.common.deferring.spec cimport Spec, blank_list
 from fusers.common.deferring.thresholds cimport thresholds
+from fusers.common.deferring.unplanned cimport run_unplanned
 
-from dispatch.storage import copy_pieces
 from fusers import settings
+from fusers.common import handle
 from fusers.common.planning.descriptors import check_same_work
 from fusers.common.planning.plan import describe
 from fusers.common.planning.planner import make_plan
@@ -41,7 +32,6 @@ cdef struct Account:
     size_t digest
     Py_ssize_t spent
 
-cdef dict plans = {}
 cdef dict misses = {}
 cdef Account accounts[ACCOUNTS]
 cdef object current = settings.current
@@ -160,52 +150,6 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     return 0
 
 
-cdef bint compute_alone(Value value, Fuser fuser) except -1:
-    if value.work is None:
-        return True
-    cdef Work work = <Work>value.work
-    cdef char* data[MAX_INPUTS]
-    cdef PyObject* layouts[MAX_INPUTS]
-    cdef int position
-    cdef Value result = allocate(value.device, value.layout)
-    cdef int outcome = DECLINED
-    if work.kind == REDUCE:
-        outcome = fuser.reduce_now(work.detail, <Value>work.inputs[0], result)
-    elif work.kind == MAP:
-        for position in range(len(work.inputs)):
-            data[position] = (<Value>work.inputs[position]).data
-            layouts[position] = <PyObject*>(<Value>work.inputs[position]).layout
-        outcome = fuser.run_now(<Form>work.detail, data, layouts, result)
-    elif work.kind == CONCATENATE:
-        copy_pieces(work.inputs, work.detail, result)
-        outcome = DONE
-    if outcome != DONE:
-        return outcome == AGAIN and compute_alone(value, fuser)
-    counts.launches += 1
-    if value.work is not None:
-        fulfil(value, result.buffer, result.data)
-    return True
-
-
-cdef int step_by_step(list values, Value place, Value whole, Fuser fuser) except -1:
-    cdef Value value
-    cdef Work work
-    values.reverse()
-    while values:
-        value = values.pop()
-        work = <Work>value.work
-        if work is None:
-            continue
-        if work.kind == VIEW:
-            resolve_view(value)
-        elif work.kind == SCATTER:
-            value.device.copy(place, <Value>work.inputs[1])
-            fulfil(value, whole.buffer, whole.data)
-        elif not compute_alone(value, fuser):
-            specialise([value], None, None, False)
-    return 0
-
-
 cdef bint is_restless() except -1:
     """Note a miss, and say whether this is small work whose sizes hardly repeat."""
     cdef Account* account = &accounts[spec.digest % ACCOUNTS]
@@ -250,7 +194,7 @@ cdef bint is_any_pending(list values) noexcept:
     return False
 
 
-cdef int remember(size_t digest, Prepared prepared) except -1:
+cdef int remember(dict plans, size_t digest, Prepared prepared) except -1:
     if len(plans) >= thresholds.max_plans:
         for old in list(plans)[:thresholds.max_plans // 4]:
             plans.pop(old, None)
@@ -260,10 +204,10 @@ cdef int remember(size_t digest, Prepared prepared) except -1:
 
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
     cdef Prepared prepared, checked = None
-    cdef Device device = (<Value>targets[0]).device
+    cdef Fuser fuser = fuser_for((<Value>targets[0]).device)
     while is_any_pending(targets):
         spec.gather(targets, place)
-        prepared = plans.get(spec.digest)
+        prepared = fuser.plans.get(spec.digest)
         if prepared is not None and spec.matches(prepared.key):
             if prepared.nodes is None or prepared is checked:
                 return run(prepared, place, whole)
@@ -275,14 +219,18 @@ cdef int specialise(list targets, Value place, Value whole, bint may_step) excep
             if not (may_step and is_restless()):
                 nodes = spec.describe(values, place)
                 values = None
-                remember(digest, prepare(key, nodes, fuser_for(device)))
-            elif fuser_for(device).tiny:
-                return step_by_step(values, place, whole, fuser_for(device))
+                remember(fuser.plans, digest, prepare(key, nodes, fuser))
+            elif fuser.tiny:
+                return run_unplanned(values, place, whole, fuser, plan_alone)
             values = None
         # Other code has run meanwhile and may have dropped references, so look again.
         targets = [target for target in targets if (<Value>target).work is not None]
         may_step = False
     return 0
+
+
+cdef int plan_alone(Value value) except -1:
+    return specialise([value], None, None, False)
 
 
 cdef int compute(list targets, Value place, Value whole) except -1:
@@ -293,10 +241,20 @@ cdef int compute(list targets, Value place, Value whole) except -1:
     cdef Value first = <Value>targets[0]
     if len(targets) == 1 and first.work is None:
         return 0
+    cdef Fuser fuser = fuser_for(first.device)
+    if fuser.rehearses:
+        return specialise(targets, place, whole, False)
     if len(targets) == 1 and is_lone_and_small(first):
-        if compute_alone(first, fuser_for(first.device)):
-            return 0
+        return run_unplanned([first], None, None, fuser, plan_alone)
     return specialise(targets, place, whole, True)
+
+
+cdef bint resolve_views(Value scatter, Value place) except -1:
+    """Make windows of the pending views of computed values that it reads. False if it has none."""
+    if spec.read([scatter], place):
+        return False
+    spec.gather([scatter], place)
+    return True
 
 
 def descriptors_for(list targets, Value place):
@@ -306,5 +264,5 @@ def descriptors_for(list targets, Value place):
 
 
 def forget_plans():
-    plans.clear()
+    handle.forget_plans()
     misses.clear()

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fusers
 import ops
+from dispatch.autograd import gradients
 from tests.support.allocations import Allocations
 
 X = numpy.linspace(-1.0, 1.0, 12).reshape(3, 4)
@@ -116,7 +117,7 @@ def test_a_change_to_what_the_function_closes_over_is_an_error():
     loss = ops.checkpoint(lambda: (w * w).sum())
     with ops.no_grad():
         w[0, 0] += 1e-6
-    with pytest.raises(RuntimeError, match="gave other results"):
+    with pytest.raises(RuntimeError, match="would give other results"):
         loss.backward()
     assert w.grad is None
 
@@ -125,7 +126,7 @@ def test_an_equal_tensor_in_place_of_the_first_is_an_error():
     w = leaf(W)
     loss = ops.checkpoint(lambda: (w * w).sum())
     w = leaf(W)
-    with pytest.raises(RuntimeError, match="gave other results"):
+    with pytest.raises(RuntimeError, match="would give other results"):
         loss.backward()
 
 
@@ -171,3 +172,59 @@ def test_with_no_gradient_it_is_a_plain_call():
         assert not ops.checkpoint(ops.sin, leaf(X)).requires_grad
     with pytest.raises(TypeError, match="expected a function"):
         ops.checkpoint(X)
+
+
+def test_results_keep_their_aliases():
+    def program(call, x):
+        def with_edge(h):
+            field = h * 3
+            return field, field[:1], h.mul_(2)
+
+        state = x * 1
+        field, edge, same = call(with_edge, state)
+        edge[...] = 0
+        same[1] = 5
+        return (field * state).sum()
+
+    got, wanted = (ops.value_and_grad(program, 1)(call, X) for call in (ops.checkpoint, directly))
+    assert got[0] == wanted[0]
+    assert_array_equal(got[1], wanted[1])
+
+
+def test_a_changed_loop_variable_is_an_error_though_the_results_agree():
+    x = leaf(numpy.zeros(3))
+    loss = sum([ops.checkpoint(lambda: ops.sin(k * x).sum()) for k in (1.0, 2.0)])  # noqa: B023
+    with pytest.raises(RuntimeError, match="would give other results"):
+        loss.backward()
+
+
+def test_effects_happen_once():
+    running, history, w = ops.zeros(1), [], leaf(numpy.ones(2))
+    effects = [
+        lambda: running.add_(1),
+        lambda: history.append(None),
+        lambda: w.register_hook(lambda grad: grad / 2),
+    ]
+    sum(ops.checkpoint(lambda f: (f(), (w * w).sum())[1], each) for each in effects).backward()
+    assert (running.tolist(), history, w.grad.tolist()) == ([1], [None], [3, 3])
+
+
+def test_a_result_that_feeds_another_has_its_whole_gradient():
+    x = leaf(numpy.ones(1))
+    hidden, loss = ops.checkpoint(lambda: ((h := x * 2), (h * 3).sum()))
+    assert gradients([loss], [hidden], retain_graph=True)[0] == 3
+    hidden.register_hook(lambda grad: grad.clip(-1, 1))
+    loss.backward()
+    assert x.grad == 2
+
+
+def test_it_knows_what_a_compiled_function_reads_on_a_hit():
+    scale, x = 2.0, leaf(numpy.zeros(3))
+    f = fusers.jit(lambda x: ops.sin(x * scale).sum())
+    f(x)
+    first, second = ops.checkpoint(f, x), ops.checkpoint(f, x)
+    first.backward()
+    assert x.grad.tolist() == [2, 2, 2]
+    scale = 3.0
+    with pytest.raises(RuntimeError, match="would give other results"):
+        second.backward()

@@ -3,6 +3,8 @@
 import dataclasses
 import gc
 import pickle
+import subprocess
+import sys
 import weakref
 
 import cloudpickle
@@ -23,19 +25,25 @@ def doubled(x, scale=2):
 
 def test_a_hit_runs_no_python_and_the_cache_can_be_asked_and_cleared():
     runs, x = [], ops.ones(3)
-    f = fusers.jit(lambda x: runs.append(1) or x + 1, name="bump")
+    f = fusers.jit(lambda x: x + 1, name="bump")
     assert not f.has_trace_for(x)
     with pytest.raises(LookupError, match="bump has no trace"):
         f.graph_for(x)
-    assert f(x).tolist() == f(x).tolist() == [2, 2, 2]
-    assert (f.hits, f.misses, len(runs), f.has_trace_for(x)) == (1, 1, 1, True)
+    assert f(x).tolist() == [2, 2, 2]
+    sys.setprofile(lambda frame, *_: runs.append(frame.f_code))
+    try:
+        assert f(x).tolist() == [2, 2, 2]
+    finally:
+        sys.setprofile(None)
+    assert runs and f.__wrapped__.__code__ not in runs
+    assert (f.hits, f.misses, f.has_trace_for(x)) == (1, 1, True)
     assert [node.op.name for node in f.graph_for(x).nodes] == ["ops::add"]
     for part in ("bump: 1 hits, 1 misses", "x: float64[3]", "ops::add", "loop over (3,)"):
         assert part in f.debug_info()
     f.clear_cache()
     assert not f.has_trace_for(x)
     f.enabled = False
-    assert (f(x).tolist(), f.hits, f.misses, len(runs)) == ([2, 2, 2], 1, 1, 2)
+    assert (f(x).tolist(), f.hits, f.misses) == ([2, 2, 2], 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -61,11 +69,26 @@ def test_what_a_trace_is_keyed_on(other):
 
 def test_the_cache_is_bounded_and_warns_once_naming_the_argument():
     f, x = fusers.jit(lambda x, options: x * options["rate"], cache_size=20), ops.ones(1)
-    with pytest.warns(fusers.JitWarning, match=r"options\['rate'\]\" was 14 and is now 15") as seen:
+    with pytest.warns(fusers.JitWarning, match=r"options\['rate'\]\" was 19 and is now 20") as seen:
         for rate in [*range(20), 0, *range(20, 30)]:
-            assert f(x, {"rate": rate}).item() == rate
+            assert f(x, {"rate": rate}).item() == f(x, {"rate": rate}).item() == rate
     assert [each.filename for each in seen] == [__file__]
     assert [k for k in range(30) if f.has_trace_for(x, {"rate": k})] == [0, *range(11, 30)]
+
+
+@pytest.mark.parametrize("is_passed", [True, False], ids=["argument", "closure"])
+def test_a_number_that_keeps_changing_stops_the_tracing_until_it_settles(is_passed):
+    f, x = (
+        fusers.jit(lambda x, given: x * (given if is_passed else rate), cache_size=99),
+        ops.ones(1),
+    )
+    with pytest.warns(fusers.JitWarning, match="keeps being traced again"):
+        for rate in range(2000):
+            assert f(x, rate * is_passed).item() == rate
+    assert f.debug_info().count("signature") < 30
+    for _ in range(3000):
+        f(x, rate * is_passed)
+    assert f.has_trace_for(x, rate * is_passed)
 
 
 def nested_in_itself():
@@ -74,13 +97,17 @@ def nested_in_itself():
     return items
 
 
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
 @pytest.mark.parametrize(
-    "bad", [{1}, numpy.array(["a"]), numpy.ma.zeros(2), nested_in_itself()], ids=lambda _: ""
+    "odd",
+    [{1}, numpy.array(["a"]), numpy.ma.zeros(2), nested_in_itself(), memoryview(bytearray(8))],
+    ids=lambda odd: type(odd).__name__,
 )
-def test_an_argument_that_cannot_be_keyed_is_named(bad):
-    f = fusers.jit(lambda x, options: x)
-    with pytest.raises(TypeError, match=r"argument \"options\['bad'\]\" of <lambda> is"):
-        f(ops.ones(1), options={"good": 1, "bad": bad})
+def test_no_argument_is_refused(odd):
+    f = fusers.jit(lambda x, options: (x + len(options["odd"]), options["odd"]))
+    for _ in range(2):
+        result, same = f(ops.ones(1), options={"plain": 1, "odd": odd})
+        assert (result.tolist(), same is odd) == ([1 + len(odd)], True)
 
 
 def test_bad_options_are_refused():
@@ -207,6 +234,15 @@ def test_a_call_whose_result_is_unused_still_raises_on_a_hit(check, error):
     assert x.tolist() == [2, 2, 2]
 
 
-def test_a_writable_memoryview_is_named_as_unkeyable():
-    with pytest.raises(TypeError, match="'data'"):
-        fusers.jit(lambda data: 0)(memoryview(bytearray(8)))
+def test_an_empty_array_that_is_written_has_no_memory_to_write_to():
+    memory = numpy.ones(64)
+    f = fusers.jit(lambda x: x.view("u1").reshape(4, 0, 24).__isub__(3))
+    for _ in range(2):
+        f(numpy.ndarray((4, 0, 3), buffer=memory))
+    assert (f.hits, memory.tolist()) == (1, [1] * 64)
+
+
+def test_without_ops_the_function_runs_on_its_arrays():
+    program = "import numpy, fusers; print(fusers.jit(lambda x: x * 2)(numpy.ones(2)))"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "[2. 2.]\n" and "does not import ops" in done.stderr

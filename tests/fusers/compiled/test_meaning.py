@@ -1,7 +1,4 @@
-"""`jit` changes speed, not meaning.
-
-Each scenario runs once plain and once compiled, and everything that it yields must be equal.
-"""
+"""`jit` changes speed, not meaning: views, writes, gradients and errors."""
 
 import collections
 import dataclasses
@@ -13,31 +10,9 @@ import dispatch
 import functionalize
 import fusers
 import ops
-from dispatch.tools import trees
+from tests.support.scenarios import Scenarios, check, data, leaf, outcome
 
-SCENARIOS = []
-
-
-def scenario(hits, warning=None):
-    def add(run):
-        SCENARIOS.append(pytest.param(run, hits, warning, id=run.__name__))
-
-    return add
-
-
-def data(*shape, seed=0, **options):
-    return ops.array(numpy.random.default_rng(seed).integers(-4, 5, shape) / 2, **options)
-
-
-def leaf(*shape, seed=0):
-    return data(*shape, seed=seed, requires_grad=True)
-
-
-def outcome(call):
-    try:
-        return call()
-    except Exception as error:
-        return type(error).__name__
+scenario = Scenarios()
 
 
 @scenario(hits=2)
@@ -59,11 +34,12 @@ def closed_over_tensors_are_live_however_they_are_used(jit):
         yield result, same is w, w, out, count
 
 
-@scenario(hits=3)
+@scenario(hits=5)
 def an_argument_that_is_also_closed_over_is_not_mistaken_for_it(jit):
     w = data(2, 4)
     f, g = jit(lambda x: x * w), jit(lambda row: row - w[0])
-    yield f(w), f(data(2, 4, seed=1)), g(w[0]), g(w[1]), g(data(4, seed=2))
+    for seed in range(2):
+        yield f(w), f(data(2, 4, seed=seed)), g(w[0]), g(w[1]), g(data(4, seed=seed))
 
 
 @scenario(hits=2)
@@ -483,7 +459,7 @@ def state_that_is_made_on_the_first_call_is_carried_on(jit):
         yield f(data(2, seed=seed))
 
 
-@scenario(hits=0)
+@scenario(hits=0, warning="changes state")
 def a_closed_over_tensor_that_is_replaced_is_not_used_again(jit):
     state = {"w": data(2)}
 
@@ -568,26 +544,6 @@ def arrays_are_borrowed_whatever_their_memory(jit):
         yield x, same, total, type(total), f(odd, swapped)[0] is odd, odd
 
 
-def observed(value):
-    if isinstance(value, ops.Tensor | numpy.ndarray):
-        with ops.no_grad():
-            array = numpy.asarray(value)
-        return type(value), array.dtype, array.shape, repr(array.tolist())
-    return value
-
-
-def run_with(run, jit):
-    return [list(map(observed, trees.flatten(each)[0])) for each in run(jit)]
-
-
-@pytest.mark.parametrize(("run", "hits", "warning"), SCENARIOS)
+@pytest.mark.parametrize(("run", "hits", "warning"), scenario)
 def test_jit_changes_nothing(run, hits, warning, recwarn):
-    functions = []
-
-    def jit(fn):
-        functions.append(fusers.jit(fn))
-        return functions[-1]
-
-    assert run_with(run, jit) == run_with(run, lambda fn: fn)
-    assert [warning in str(each.message) for each in recwarn] == [True] * bool(warning)
-    assert sum(each.hits for each in functions) == hits
+    check(run, hits, warning, recwarn)

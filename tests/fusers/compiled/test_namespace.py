@@ -1,6 +1,5 @@
 """No function of the namespace leaves a value frozen in a trace, forward or backward."""
 
-import re
 import warnings
 
 import numpy
@@ -10,6 +9,7 @@ import fusers
 import ops
 from tests.support import calls
 from tests.support.samples import assert_close, leaves
+from tests.support.untraced import expected_hits
 
 
 def outcome(fn, used, size, seed, differentiable):
@@ -45,18 +45,15 @@ def test_a_second_call_on_other_values_is_the_plain_functions(case, compile_mode
     def plain(*args):
         return run(ops, dict(zip(used, args, strict=True)))
 
-    compiled = fusers.jit(plain)
-    if re.search(r"\ba\.shape = ", case):
-        with pytest.raises(RuntimeError, match="cannot reshape an argument"):
-            outcome(compiled, used, 4, 7, False)
-        return
     for size, differentiable in ((600, False), (4, True)):
+        compiled = fusers.jit(plain)
         for seed in (7, 8):
+            expected, expected_grads = outcome(plain, used, size, seed, differentiable)
             with warnings.catch_warnings(action="ignore", category=fusers.JitWarning):
                 values, grads = outcome(compiled, used, size, seed, differentiable)
-            expected, expected_grads = outcome(plain, used, size, seed, differentiable)
             assert list(map(exactly, values)) == list(map(exactly, expected))
             for got, wanted in zip(grads, expected_grads, strict=True):
                 assert (got is None) == (wanted is None)
                 if got is not None:
                     assert_close(got, numpy.asarray(wanted), 64, cancels=True)
+        assert compiled.hits == expected_hits(case, differentiable), compiled.debug_info()

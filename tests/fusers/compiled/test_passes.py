@@ -14,6 +14,8 @@ from examples.char_lstm import cell
 from fusers import passes
 from fusers.compiled.schedule import Schedule
 from fusers.compiled.steps import describe_steps
+from fusers.passes import batching, peephole
+from fusers.passes.matching import schema_of
 from tests.support.expected import assert_matches_file
 from tests.support.functions import assert_all_equal
 
@@ -164,3 +166,7 @@ def test_optimize_false_keeps_the_graph_as_traced():
         compiled = fusers.jit(with_repeats, optimize=optimize)
         compiled(x)
         assert names(compiled.graph_for(x)).count("sin") == expected
+
+
+def test_each_schema_that_a_pass_matches_is_an_operators():
+    assert {*peephole.RULES, *batching.PRODUCTS} <= set(map(schema_of, dispatch.all_ops()))

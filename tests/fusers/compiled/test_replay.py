@@ -175,7 +175,7 @@ def test_threads_trace_and_replay_at_once_on_one_closed_over_tensor():
 def test_work_that_another_thread_does_for_the_function_is_not_frozen():
     with ThreadPoolExecutor(1) as pool:
         f = fusers.jit(lambda x: pool.submit(ops.multiply, x, 2).result() + 1)
-        with pytest.warns(fusers.JitWarning, match="another thread"):
+        with pytest.warns(fusers.JitWarning, match="effects are unknown"):
             assert f(ops.ones(1)).item() == 3
         assert f(ops.full(1, 2.0)).item() == 5
 

@@ -176,8 +176,10 @@ def test_a_shape_is_not_assigned_where_that_would_be_lost():
     def flatten(x):
         x.shape = -1
 
-    with pytest.raises(RuntimeError, match="traced"):
-        fusers.jit(flatten)(ops.ones((2, 2)))
+    x = ops.ones((2, 2))
+    with pytest.warns(fusers.JitWarning, match="assigns to .shape"):
+        fusers.jit(flatten)(x)
+    assert x.shape == (4,)
     with pytest.raises(RuntimeError, match="leaf"):
         flatten(ops.ones((2, 2), requires_grad=True))
 

@@ -1,0 +1,222 @@
+"""Runs a function, and feeds the names on its lines to what is known."""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import importlib.util
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from dispatch.keys import DispatchKeySet
+from dispatch.layout import Layout, Region
+from dispatch.reads import kinds
+from dispatch.reads.following import Follower
+from dispatch.reads.guard import MISSING, Access, Guard, Test
+from dispatch.reads.known import Known
+from dispatch.reads.lines import Line, lines_of, with_nested
+from dispatch.reads.values import token_of
+from dispatch.tensor import Tensor
+from dispatch.tools import trees
+
+# What runs beneath these is part of importing a module or of driving a device.
+_MACHINERY = ("importlib", "_frozen_importlib", "fusers.cuda", "fusers.cpu", "fusers.common")
+_MOST_SCANNED = 200
+# What the dispatcher itself gives to rules.
+_OPERANDS = (Tensor, numpy.ndarray, tuple, Layout, Region, DispatchKeySet)
+
+
+class _Names(Known):
+    def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
+        super().__init__(roots)
+        self.fn = fn
+
+    def begin(self) -> None:
+        """A root that is a container is not opened: whoever passes it has taken it apart."""
+        self.fix(self.fn)
+        for place, root in enumerate(self.roots):
+            self.take(-1, Access.ROOT, place, not trees.is_branch(root))
+        self.settle()
+
+    def use_line(self, line: Line, names: dict[str, Any], built_in: dict[str, Any]) -> None:
+        for first, *rest in line.chains:
+            space = self.names_of(names)
+            if first not in names:
+                self.look_up(space, first)
+                space = self.names_of(built_in)
+            self._use_chain(space, first, rest)
+        for name in line.imports:
+            self._use_import(name, names.get("__package__"))
+        if line.matches_class:
+            self.reflect()
+        self.use_attributes(line.attributes)
+        self.use_cells(line.cells)
+        self.settle()
+
+    def _use_chain(self, space: Any, name: str, rest: list[str]) -> None:
+        """A module is searched only for the name that follows it, and not for every attribute."""
+        while rest and isinstance(module := self.found[space.number].get(name), types.ModuleType):
+            self.look_up(space, name, False)
+            space, name, rest = self.names_of_module(module), rest[0], rest[1:]
+        if self.look_up(space, name) is None and space.is_lazy and rest:
+            # It is about to be loaded, and what follows must be looked up in it.
+            self.fix(sys.modules[self.found[space.number]["__name__"]])
+        self.use_attributes(rest)
+
+    def _use_import(self, name: str, package: str | None) -> None:
+        full = importlib.util.resolve_name(name, package) if package else name
+        if full not in sys.modules:
+            self.refuse(f"it imports {name}")
+            return
+        self.fix(sys.modules[full])
+        self.fix(sys.modules[kinds.package_of(full)])
+
+    def tests_array_types(self) -> bool:
+        """Whether it might tell a tensor from a NumPy array."""
+        is_named = any(
+            item is numpy.ndarray or (isinstance(item, type) and issubclass(item, Tensor))
+            for item in self.found
+        )
+        is_tested = self._is_reflective or "__class__" in self.attributes
+        return is_named and (
+            is_tested or any(id(each) in self.numbers for each in kinds.TYPE_TESTS)
+        )
+
+
+class _Scan(_Names):
+    def refuse(self, reason: str) -> None:
+        pass
+
+    def _choose_test(self, number: int, kind: kinds.Kind) -> None:
+        pass
+
+
+def tests_array_types(fn: Callable[..., Any], roots: list[Any]) -> bool:
+    """Whether any line that a call could come to might tell a tensor from a NumPy array."""
+    scan = _Scan(fn, roots)
+    scan.begin()
+    scan.use_attributes(["__call__"])
+    scan.settle()
+    scanned = 0
+    for item in scan.found:
+        if type(item) is not types.FunctionType or scanned > _MOST_SCANNED:
+            continue
+        module = item.__globals__.get("__name__")
+        if not (kinds.is_trusted(module) or kinds.is_standard(module)):
+            scanned += 1
+            for code in with_nested(item.__code__):
+                for line in lines_of(code).values():
+                    scan.use_line(line, item.__globals__, vars(builtins))
+    return scan.tests_array_types()
+
+
+class Reads(_Names, Follower):
+    """One call. `reason` says why it has no guard, and `is_settling` that another call may.
+
+    `roots` are the objects among its arguments. A subclass may say when it `is_paused`.
+    """
+
+    def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
+        super().__init__(fn, roots)
+        self.reason: str | None = None
+        self.is_settling = False
+        self._strangers: dict[int, types.CodeType] = {}
+
+    def refuse(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.stop()
+
+    def is_paused(self) -> bool:
+        return False
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.begin()
+        return self.fn(*args, **kwargs) if self.reason else self.run(self.fn, args, kwargs)
+
+    def skipped(self, guard: Guard, roots: list[Any]) -> None:
+        """A function inside was skipped, as its own guard passed."""
+
+    def lose_track(self) -> None:
+        self.refuse("it changes the hook of sys.settrace")
+
+    def follows(self, frame: types.FrameType) -> bool:
+        code = frame.f_code
+        if self.is_paused():
+            return False
+        if id(code) not in self.codes and code.co_name.startswith("__"):
+            self.use_attributes([code.co_name])
+            self.settle()
+        return id(code) in self.codes or self._follows_stranger(frame)
+
+    def _follows_stranger(self, frame: types.FrameType) -> bool:
+        """Nothing that is known leads to this code, so keyfuse has called it: as a user's rule, or
+        for its own ends. A rule is the same on every call, and so are the objects bound to it."""
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if kinds.is_standard(module) or module.startswith("namedtuple_") or _is_machinery(frame):
+            return False
+        if any(type(each) is types.FrameType for each in trees.objects_in(dict(frame.f_locals))):
+            self.is_settling = True
+            self.refuse("a signal handler runs during it")
+            return False
+        if id(code) not in self._strangers:
+            self._strangers[id(code)] = code
+            for each in gc.get_referrers(code):
+                if type(each) is types.FunctionType:
+                    self.fix(each)
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            given = frame.f_locals.get(name)
+            if not isinstance(given, _OPERANDS) and token_of(given) is None:
+                self.fix(given)
+        self.settle()
+        self.codes.pop(id(code), None)
+        return True
+
+    def reach_line(self, frame: types.FrameType) -> None:
+        if line := lines_of(frame.f_code).get(frame.f_lineno):
+            self.use_line(line, frame.f_globals, frame.f_builtins)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        pairs = zip(self.steps, self.found, strict=True)
+        return [item for step, item in pairs if step.test == Test.TENSOR]
+
+    def finish(self) -> Guard | None:
+        """Call this when the function has returned."""
+        if not self.reason:
+            self.close()
+        owned = {
+            name for space in self.namespaces.values() if not space.is_lazy for name in space.read
+        }
+        owned |= {step.key.__name__ for step in self.steps if step.access == Access.SLOT}
+        for name in sorted(self.attributes & kinds.UNGUARDED - owned):
+            self.refuse(f"it uses .{name}")
+        if self.reason:
+            return None
+        guard = Guard(self.steps)
+        changed = guard.first_change(self.roots, self.found)
+        if changed is None:
+            return guard
+        self.is_settling = self._was_unset(changed)
+        self.refuse(f"it changes {self.path(changed) or 'Python state'}")
+        return None
+
+    def _was_unset(self, number: int) -> bool:
+        step, old = self.steps[number], self.found[number]
+        is_in_dict = step.access == Access.CONTENTS and isinstance(self.found[step.parent], dict)
+        return old is None or old is MISSING or step.test == Test.LACKS or is_in_dict
+
+
+def _is_machinery(frame: types.FrameType) -> bool:
+    """Whether it runs for the sake of an import, a device or the cycle collector."""
+    callbacks = [getattr(each, "__code__", None) for each in gc.callbacks]
+    caller: types.FrameType | None = frame
+    while caller is not None and caller.f_trace is None:
+        is_ours = str(caller.f_globals.get("__name__")).startswith(_MACHINERY)
+        if is_ours or any(caller.f_code is code for code in callbacks):
+            return True
+        caller = caller.f_back
+    return False

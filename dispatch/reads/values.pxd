@@ -1,0 +1,1 @@
+cpdef object token_of(object value, int depth=*)

@@ -1,0 +1,3 @@
+from collections.abc import Hashable
+
+def token_of(value: object, depth: int = 0) -> Hashable | None: ...

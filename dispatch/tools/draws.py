@@ -1,0 +1,51 @@
+"""Lets random numbers be drawn again, by noting the state of each generator before it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+# Each source of random numbers with its state, in order of first use.
+States = dict[Any, Any]
+
+_recording: ContextVar[tuple[States, ...]] = ContextVar("keyfuse_draws", default=())
+
+
+def _state_of(source: Any) -> Any:
+    return source.get_state() if hasattr(source, "get_state") else source.bit_generator.state
+
+
+def restore(states: States) -> None:
+    for source, state in reversed(states.items()):
+        if hasattr(source, "set_state"):
+            source.set_state(state)
+        else:
+            source.bit_generator.state = state
+
+
+def note_draw(source: Any) -> None:
+    """Call this before drawing from a NumPy Generator or RandomState."""
+    for states in _recording.get():
+        if source not in states:
+            states[source] = _state_of(source)
+
+
+@contextmanager
+def recorded(states: States) -> Iterator[None]:
+    token = _recording.set((*_recording.get(), states))
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+@contextmanager
+def replayed(states: States) -> Iterator[None]:
+    present = {source: _state_of(source) for source in states}
+    restore(states)
+    try:
+        yield
+    finally:
+        restore(present)

@@ -1,0 +1,90 @@
+"""Work that runs with no plan, one operator at a time: at the call if it is tiny, and later if a
+plan would not pay."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
+from dispatch.storage cimport allocate, cpu, scalar_value
+from dispatch.tensor cimport Tensor
+from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
+from fusers.common.deferring.spec cimport resolve_view
+from fusers.common.handle cimport AGAIN, DONE, counts
+
+from dispatch.storage import copy_pieces
+
+
+@cython.boundscheck(False)
+@cython.wraparound(False)
+cdef Value run_form(Fuser fuser, Form form, tuple args, tuple inputs, Device device, Layout layout):
+    """One elementwise operator, on a call's `args` or else on pending work's `inputs`. None if the
+    fuser declines."""
+    cdef char* data[MAX_INPUTS]
+    cdef PyObject* layouts[MAX_INPUTS]
+    cdef double numbers[2 * MAX_INPUTS]
+    cdef PyObject* value
+    cdef int place, outcome = AGAIN
+    cdef bint is_scalar = not layout.ndim and device is cpu
+    cdef Value result = scalar_value(layout.code) if is_scalar else allocate(device, layout)
+    for place in range(form.count):
+        layouts[place] = NULL
+        if form.kinds[place] == FROM_LITERAL:
+            data[place] = (<Value>form.literals[place]).data
+        elif inputs is None and form.kinds[place] != FROM_TENSOR:
+            data[place] = <char*>&numbers[2 * place]
+            if not form.pack_input(place, args, data[place]):
+                return None
+    while outcome == AGAIN:
+        for place in range(form.count):
+            if inputs is not None:
+                value = <PyObject*>inputs[place]
+            elif form.kinds[place] == FROM_TENSOR:
+                value = <PyObject*>(<Tensor>args[form.positions[place]]).value
+            else:
+                continue
+            if <object>value is None or (<Value>value).work is not None:
+                return None  # another thread has just written to its base
+            data[place] = (<Value>value).data
+            layouts[place] = <PyObject*>(<Value>value).layout
+        outcome = fuser.run_now(form, data, layouts, result)
+    return result if outcome == DONE else None
+
+
+cdef Value result_of(Work work, Value value, Fuser fuser):
+    if work.kind == MAP:
+        return run_form(fuser, <Form>work.detail, None, work.inputs, value.device, value.layout)
+    cdef Value result = allocate(value.device, value.layout)
+    cdef int outcome = AGAIN if work.kind == REDUCE else DONE
+    if work.kind == CONCATENATE:
+        copy_pieces(work.inputs, work.detail, result)
+    while outcome == AGAIN:
+        outcome = fuser.reduce_now(work.detail, <Value>work.inputs[0], result)
+    return result if outcome == DONE else None
+
+
+cdef int run_unplanned(list values, Value place, Value whole, Fuser fuser, Planner plan) except -1:
+    """Compute values that are in topological order, and use up the list. A scatter writes to
+    `place`, a window on `whole`. What the fuser declines goes to `plan`."""
+    cdef Value value, result
+    cdef Work work
+    values.reverse()
+    while values:
+        value = values.pop()
+        work = <Work>value.work
+        if work is None:
+            continue
+        if work.kind == VIEW:
+            resolve_view(value)
+        elif work.kind == SCATTER:
+            value.device.copy(place, <Value>work.inputs[1])
+            fulfil(value, whole.buffer, whole.data)
+        else:
+            result, work = result_of(work, value, fuser), None
+            if result is None:
+                plan(value)
+                continue
+            counts.launches += 1
+            if value.work is not None:
+                fulfil(value, result.buffer, result.data)
+            result = None
+    return 0

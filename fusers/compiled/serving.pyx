@@ -1,0 +1,65 @@
+"""The path of a hit, from the call to the trace that serves it. `Compiled` adds the misses."""
+
+from dispatch.data.scalars cimport as_numbers
+from fusers.compiled.signature cimport Call, route_version, take_apart
+from fusers.compiled.trace cimport Trace
+
+from fusers.compiled.program import Diverged
+from fusers.compiled.trace import MISFIT
+
+cdef enum:
+    DEEPEST_RESULT = 100
+
+cdef object misfit = MISFIT
+
+
+cdef class Serving:
+    cdef public Py_ssize_t hits, misses
+    cdef public object enabled, _fn, _cache
+    # Set for a backward, which only keyfuse calls.
+    cdef public bint _is_quiet
+
+    def __call__(self, /, *args, **kwargs):
+        return self._call(args, kwargs, False)
+
+    cpdef object _call(self, tuple args, dict kwargs, bint is_method):
+        cdef Call call = take_apart(args, kwargs, is_method) if self.enabled else None
+        if call is None:
+            return self._fn(*args, **kwargs)
+        borrowed = call.borrowed
+        if borrowed is None:
+            result = self.serve(call, args, kwargs)
+            return result if self._is_quiet else as_numbers(result, DEEPEST_RESULT)
+        if self._needs_arrays(call):
+            self.misses += 1
+            return self._fn(*args, **kwargs)
+        try:
+            return as_numbers(borrowed.returned([self.serve(call, args, kwargs)]), DEEPEST_RESULT)
+        finally:
+            borrowed.write_back()
+
+    cdef object serve(self, Call call, tuple args, dict kwargs):
+        cdef Py_ssize_t version = route_version()
+        cdef Trace trace
+        if version < 0 or call.arguments.is_unusual:
+            return self._run(call, args, kwargs)
+        cache = self._cache
+        if version != cache.version:
+            cache = self._cache = cache.emptied(version)
+        for trace in cache.traces.get(call.key, ()):
+            try:
+                result = trace.serve(call)
+            except Diverged as error:
+                journal, reason = error.journal, error.reason
+                break
+            if result is not misfit:
+                self.hits += 1
+                if not trace.hits:
+                    cache.wasted -= 1
+                trace.hits, trace.last_used = trace.hits + 1, self.hits + self.misses
+                return result
+        else:
+            self.misses += 1
+            return (self._trace if cache.should_trace(call.key) else self._run)(call, args, kwargs)
+        self.misses += 1
+        return self._run_again(call, args, kwargs, trace, journal, reason)

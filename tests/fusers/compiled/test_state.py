@@ -1,0 +1,418 @@
+"""`jit` freezes nothing that a function reads, and skips nothing that it does."""
+
+import collections
+import contextlib
+import dataclasses
+import decimal
+import enum
+import functools
+import io
+import itertools
+import math
+import os
+import random
+import sys
+import time
+import types
+
+import numpy
+import pytest
+
+import dispatch
+import fusers
+import ops
+from dispatch import DispatchKey
+from dispatch.autograd import gradients
+from tests.support.scenarios import Scenarios, check, data, leaf, outcome
+
+scenario = Scenarios()
+RATE = 1.0
+
+
+def scaled(x):
+    return x * RATE
+
+
+@scenario(hits=3)
+def a_global_is_read_through_a_helper(jit):
+    global RATE
+    f = jit(lambda x: scaled(x) + 1)
+    for RATE in (1.0, 1.0, 2.0, 2.0, 1.0):  # noqa: B007
+        yield f(data(2))
+
+
+@scenario(hits=6)
+def attributes_are_read_however_they_are_spelled(jit):
+    class Base:
+        shift = 0
+
+        @property
+        def double(self):
+            return 2 * self.scale
+
+    class Model(Base):
+        __slots__ = ("scale",)
+
+        def __getitem__(self, name):
+            return getattr(self, "sc" + name)
+
+    model = Model()
+    spellings = [
+        lambda x: x * model.double,
+        lambda x: x * model["ale"],
+        lambda x: x * model.scale + model.shift,
+        lambda x: x * getattr(model, "extra", 3),
+    ]
+    functions = list(map(jit, spellings))
+    for model.scale, Base.shift in [(1, 0), (1, 0), (2, 0), (2, 5)]:
+        model.extra = Base.shift
+        yield [f(data(2)) for f in functions]
+
+
+@scenario(hits=2)
+def a_name_that_appears_later_hides_the_one_that_was_read(jit):
+    class Model:
+        scale = 2
+
+    model, names = Model(), {}
+    exec("def size(x): return x * len(x)", names)
+    f, g = jit(lambda x: x * model.scale), jit(names["size"])
+    yield f(data(2)), g(data(2)), f(data(2)), g(data(2))
+    model.scale, names["len"] = 3, lambda _: 7
+    yield f(data(2)), g(data(2))
+
+
+@scenario(hits=1)
+def containers_are_read_to_any_depth(jit):
+    config = {"layers": [{"scale": 2.0}], "skip": set()}
+
+    def fn(x):
+        for number, layer in enumerate(config["layers"]):
+            x = x if number in config["skip"] else x * layer.get("scale", 5)
+        return x
+
+    f = jit(fn)
+    changes = [
+        lambda: None,
+        lambda: config["layers"][0].update(scale=-0.5),
+        lambda: config["layers"].append({}),
+        lambda: config["skip"].add(0),
+    ]
+    yield f(data(2))
+    for change in changes:
+        change()
+        yield f(data(2))
+
+
+@scenario(hits=1)
+def functions_and_their_defaults_may_be_replaced(jit):
+    def activation(x, slope=1):
+        return x * slope
+
+    f = jit(lambda x: activation(x))
+    yield f(data(2)), f(data(2))
+    activation.__defaults__ = (2,)
+    yield f(data(2))
+    activation.__code__ = (lambda x, slope: x + slope).__code__
+    yield f(data(2))
+    activation = functools.partial(ops.maximum, 0.5)
+    yield f(data(2))
+
+
+@scenario(hits=3)
+def a_tensor_that_is_rebound_is_a_live_input(jit):
+    model = types.SimpleNamespace(w=data(3))
+    kept = [model.w]
+    f = jit(lambda x: (x * model.w, model.w))
+    for seed in range(4):
+        result, same = f(data(3))
+        yield result, same is model.w
+        model.w = data(3, seed=seed + 1)
+        kept.append(model.w)
+
+
+@scenario(hits=1)
+def an_array_that_is_closed_over_is_compared(jit):
+    table = numpy.arange(4.0)
+    f = jit(lambda x: (x * table + table[1:].sum(), table))
+    for step in (0, 0, 1, 2):
+        table[2] += step
+        result, same = f(data(4))
+        yield result, same is table
+
+
+@scenario(hits=2)
+def a_write_to_an_array_reaches_the_same_array_closed_over(jit):
+    memory = numpy.arange(8.0)
+    head = memory[:4]
+
+    def fn(x):
+        x += 0 * ops.asarray(head)[:1] + 1
+        return x * 1
+
+    f = jit(fn)
+    yield f(numpy.ones(4)), f(numpy.ones(4)), f(memory[4:]), f(memory[2:6]), memory
+
+
+@scenario(hits=4)
+def an_object_that_is_passed_is_read_on_each_call(jit):
+    @dataclasses.dataclass
+    class Parameters:
+        w: ops.Tensor
+        rate: float
+
+    f = jit(lambda p, x: (p.w * x).sum() * p.rate)
+    first = Parameters(data(3), 1.0)
+    for step in range(3):
+        first.rate = float(step // 2)
+        yield f(first, data(3)), f(Parameters(data(3, seed=step), 1.0), data(3))
+
+
+@scenario(hits=4)
+def objects_that_compare_equal_or_by_identity_are_told_apart(jit):
+    Mode = enum.Enum("Mode", "ADD SUBTRACT")
+    signs = {Mode.ADD: 1, Mode.SUBTRACT: -1}
+    f = jit(lambda x, mode: x * signs[mode] + (mode is Mode.ADD))
+    g = jit(lambda x, number: x / float(number))
+    for mode, text in [(Mode.ADD, "0"), (Mode.SUBTRACT, "-0")] * 2:
+        yield f(data(2), mode), g(ops.ones(1), decimal.Decimal(text))
+
+
+@scenario(hits=1)
+def a_container_that_is_passed_or_reached_comes_back_as_itself(jit):
+    reached, passed = [data(2)], {"x": data(2)}
+    f = jit(lambda state: (state, reached))
+    for _ in range(2):
+        first, second = f(passed)
+        yield first is passed, second is reached
+
+
+def _effect(reason, make):
+    """`make()` gives a function with an effect, and another that shows it."""
+
+    def run(jit):
+        effect, show = make()
+        f = jit(lambda x: (effect(x), x + 1)[1])
+        for seed in range(6):
+            yield f(data(2, seed=seed)), show()
+
+    run.__name__ = make.__name__
+    scenario(hits=0, warning=reason)(run)
+
+
+@functools.partial(_effect, "changes")
+def a_counter_goes_on():
+    def count(_):
+        nonlocal steps
+        steps += 1
+
+    steps = 0
+    return count, lambda: steps
+
+
+@functools.partial(_effect, "changes history")
+def a_history_gets_numbers():
+    history = []
+    return lambda x: history.append(x.sum()), lambda: [(type(x), x) for x in history]
+
+
+@functools.partial(_effect, "changes visits")
+def an_array_is_written():
+    visits = numpy.zeros(2)
+    return lambda _: visits.__iadd__(1), visits.copy
+
+
+@functools.partial(_effect, "changes")
+def buffers_are_swapped():
+    def swap(x):
+        state.spare[...] = state.u + x
+        state.u, state.spare = state.spare, state.u
+
+    state = types.SimpleNamespace(u=ops.zeros(2), spare=ops.zeros(2))
+    return swap, lambda: state.u
+
+
+@functools.partial(_effect, "changes")
+def a_default_dict_fills():
+    seen = collections.defaultdict(list)
+    return lambda _: seen[len(seen)], lambda: len(seen)
+
+
+@functools.partial(_effect, "unknown")
+def text_is_printed():
+    file = io.StringIO()
+    return lambda _: print("step", file=file), file.getvalue
+
+
+@functools.partial(_effect, "unknown")
+def an_iterator_advances():
+    numbers, generated = itertools.count(), (k for k in range(99))
+    return lambda _: (next(numbers), next(generated)), lambda: (next(numbers), next(generated))
+
+
+def _unrepeatable(name, source):
+    def run(jit):
+        f = jit(lambda x: x + source())
+        yield len({f(ops.zeros(1)).item() for _ in range(4)})
+
+    run.__name__ = f"{name}_is_read_on_each_call"
+    scenario(hits=0, warning="unknown")(run)
+
+
+_generator = numpy.random.default_rng()
+_unrepeatable("numpys_generator", lambda: _generator.normal())
+_unrepeatable("a_new_generator", lambda: numpy.random.default_rng().normal())
+_unrepeatable("numpy_random", lambda: numpy.random.rand())
+_unrepeatable("random", lambda: random.random())
+_unrepeatable("the_clock", lambda: time.perf_counter())
+_unrepeatable("urandom", lambda: int.from_bytes(os.urandom(4)))
+
+
+@scenario(hits=1)
+def math_and_strings_are_harmless(jit):
+    f = jit(lambda x, name: x * math.sqrt(len(f"{name}!".upper().split("B"))))
+    yield f(data(2), "abc"), f(data(2), "abc")
+
+
+@scenario(hits=0, warning="tell a NumPy array from a tensor")
+def a_test_for_an_array_finds_one(jit):
+    def mean(weights):
+        return weights.mean() if isinstance(weights, numpy.ndarray) else weights
+
+    f = jit(lambda weights: mean(weights) * 2)
+    yield f(numpy.arange(3.0)), f(numpy.arange(3.0))
+
+
+@scenario(hits=2)
+def numpy_arguments_keep_the_gradient_of_what_is_closed_over(jit):
+    w = leaf(3)
+    f = jit(lambda x: x @ w)
+    for _ in range(3):
+        (f(numpy.eye(3)) ** 2).sum().backward()
+        yield w.grad
+
+
+@scenario(hits=1)
+def a_result_that_feeds_another_has_its_whole_gradient(jit):
+    def model(x):
+        hidden = x * 2
+        return hidden, (hidden * hidden).sum()
+
+    f = jit(model)
+    for seed in range(2):
+        x = leaf(3, seed=seed)
+        hidden, loss = f(x)
+        yield gradients([loss + hidden.sum()], [hidden, x], retain_graph=True)
+        hidden.register_hook(lambda grad: grad.clip(-1, 1))
+        loss.backward()
+        yield x.grad
+
+
+@scenario(hits=0, warning="hook")
+def a_hook_on_an_argument_is_added_on_each_call(jit):
+    f, x = jit(lambda x: x.register_hook(ops.negative) and None), leaf(2)
+    for _ in range(3):
+        f(x)
+        yield gradients([x.sum()], [x])
+
+
+# Users' kernels.
+
+
+@contextlib.contextmanager
+def user_operator(schema, function, key=DispatchKey.CPU, **rules):
+    with dispatch.Library("demo") as lib:
+        op = lib.define(schema, **rules)
+        lib.impl(op, key, function)
+        yield op
+
+
+@scenario(hits=2)
+def a_mutating_kernel_runs_for_each_of_two_equal_calls(jit):
+    numbers = itertools.count()
+    with user_operator("shake_(Tensor(a!) x) -> ()", lambda x: x.fill(next(numbers))) as shake_:
+
+        def fn(x):
+            a, b = x.copy(), x.copy()
+            shake_(a), shake_(b)
+            return a, b
+
+        f = jit(fn)
+        yield f(data(2)), f(data(2)), f(data(2))
+
+
+@scenario(hits=2)
+def a_failure_repeats_no_kernel_and_no_draw(jit):
+    calls, generator = [], ops.random.default_rng(0)
+
+    def checked(x):
+        calls.append(x.tolist())
+        if x[0] > 50:
+            raise OverflowError
+        return x + len(calls)
+
+    with user_operator("checked(Tensor x) -> Tensor", checked) as op:
+
+        def fn(x, index):
+            x[1:] += generator.integers(0, 9, 2)
+            x[2] = op(x)[index][0]
+            return op(x * 10)
+
+        f, x = jit(fn), ops.zeros(3)
+        for first, index in [(0, 0), (1, 1), (2, 7), (6, 0), (60, 0), (3, 2)]:
+            x[0] = first
+            yield outcome(lambda index=index: f(x, ops.array([index]))), x, calls
+
+
+@scenario(hits=0, warning="not given")
+def a_kernel_sees_the_writes_to_a_tensor_that_it_closes_over(jit):
+    bias = ops.zeros(2)
+    with user_operator("biased(Tensor x) -> Tensor", lambda x: x + bias.to_numpy()) as op:
+        f = jit(lambda x: (bias.add_(1), op(x))[1])
+        yield f(data(2)), f(data(2)), f(data(2))
+
+
+@scenario(hits=0, warning="makes the view")
+def a_kernel_places_a_view_on_each_call(jit):
+    schema = "slot(Tensor(a) x, Tensor at) -> Tensor(a)"
+    with user_operator(schema, lambda x, at: x[int(at) :][:2]) as slot:
+        f, ring = jit(lambda ring, at: slot(ring, at).add_(1)), ops.zeros(6)
+        yield [f(ring, ops.array(at)) for at in (0, 2, 4)], ring
+
+
+@scenario(hits=2)
+def a_kernel_for_autograd_is_traced(jit):
+    def straight_through(keys, x):
+        return x + (op.redispatch(keys, x) - x).detach()
+
+    schema, rule = "rounded(Tensor x) -> Tensor", lambda xp, x: xp.round(x)
+    with user_operator(schema, straight_through, DispatchKey.Autograd, kernel=rule) as op:
+        f = jit(lambda x: (op(x) * x).sum())
+        yield [ops.value_and_grad(f)(data(3, seed=seed)) for seed in range(3)]
+
+
+@scenario(hits=3)
+def a_derivative_reads_its_closure_on_each_backward(jit):
+    schema, slope = "bend(Tensor x) -> Tensor", 1.0
+    with user_operator(schema, numpy.negative, derivative=lambda grad: grad * slope) as op:
+        f = jit(lambda x: op(x).sum())
+        for slope in (1.0, 1.0, 1.0, 2.0):  # noqa: B007
+            yield ops.grad(f)(data(2))
+
+
+@pytest.mark.parametrize(("run", "hits", "warning"), scenario)
+def test_jit_changes_nothing(run, hits, warning, recwarn):
+    check(run, hits, warning, recwarn)
+
+
+def test_a_miss_puts_back_the_hook_of_a_debugger():
+    def hook(*_):
+        return None
+
+    before = sys.gettrace()
+    sys.settrace(hook)
+    try:
+        assert fusers.jit(scaled)(ops.ones(1)) == RATE
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(before)
