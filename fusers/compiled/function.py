@@ -19,13 +19,13 @@ from dispatch.tools import trees
 from fusers.compiled import naming
 from fusers.compiled.cache import MOST_WASTED, Cache
 from fusers.compiled.containers import Passed
-from fusers.compiled.miss import Options, Verdict, trace_call
-from fusers.compiled.replay import Replay
-from fusers.compiled.rerun import rerun
+from fusers.compiled.replaying.replay import Replay
+from fusers.compiled.replaying.rerun import rerun
+from fusers.compiled.replaying.steps import describe_steps
 from fusers.compiled.serving import Serving
 from fusers.compiled.signature import Call, route_version, take_apart
-from fusers.compiled.steps import describe_steps
 from fusers.compiled.trace import Trace
+from fusers.compiled.tracing.miss import Options, Verdict, trace_call
 
 _RESUMABLE = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 

@@ -4,7 +4,7 @@ from dispatch.data.scalars cimport as_numbers
 from fusers.compiled.signature cimport Call, route_version, take_apart
 from fusers.compiled.trace cimport Trace
 
-from fusers.compiled.program import Diverged
+from fusers.compiled.replaying.program import Diverged
 from fusers.compiled.trace import MISFIT
 
 cdef enum:

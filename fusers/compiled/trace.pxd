@@ -2,7 +2,7 @@ cimport cython
 
 from dispatch.reads.guard cimport Guard
 from functionalize.arguments cimport Arguments
-from fusers.compiled.replay cimport Replay
+from fusers.compiled.replaying.replay cimport Replay
 from fusers.compiled.signature cimport Call
 
 

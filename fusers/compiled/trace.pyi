@@ -2,7 +2,7 @@ from typing import Any
 
 from dispatch.reads.guard import Guard
 from dispatch.tensor import Tensor
-from fusers.compiled.replay import Replay
+from fusers.compiled.replaying.replay import Replay
 from fusers.compiled.signature import Call
 
 MISFIT: object

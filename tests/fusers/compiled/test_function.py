@@ -14,7 +14,7 @@ import pytest
 import dispatch
 import fusers
 import ops
-from fusers.compiled import tracing
+from fusers.compiled.tracing import tracer
 
 
 @fusers.jit
@@ -135,7 +135,7 @@ def test_a_long_trace_runs_untraced(monkeypatch):
         for _ in range(60):
             x += 1
 
-    monkeypatch.setattr(tracing, "LONGEST_TRACE", 50)
+    monkeypatch.setattr(tracer, "LONGEST_TRACE", 50)
     f, x = fusers.jit(count), ops.zeros(2)
     with pytest.warns(fusers.JitWarning, match="more than 50 operators"):
         f(x)

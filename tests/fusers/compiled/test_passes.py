@@ -12,8 +12,8 @@ import ops
 from dispatch.tools.graph import Graph, Node
 from examples.char_lstm import cell
 from fusers import passes
-from fusers.compiled.schedule import Schedule
-from fusers.compiled.steps import describe_steps
+from fusers.compiled.replaying.schedule import Schedule
+from fusers.compiled.replaying.steps import describe_steps
 from fusers.passes import batching, peephole
 from fusers.passes.matching import schema_of
 from tests.support.expected import assert_matches_file

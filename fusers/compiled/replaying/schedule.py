@@ -6,8 +6,8 @@ from dispatch import Layout, Region, all_ops
 from dispatch.operators import ROLES
 from dispatch.tools.graph import Graph, Node
 from functionalize import handles
-from fusers.compiled.program import Program
-from fusers.compiled.rehearsal import Rehearsal
+from fusers.compiled.replaying.program import Program
+from fusers.compiled.replaying.rehearsal import Rehearsal
 from fusers.passes.dead_code import value_dependent
 
 

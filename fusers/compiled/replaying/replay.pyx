@@ -13,13 +13,13 @@ from dispatch.kernels.races cimport Write, begin_write
 from dispatch.storage cimport Value, copied, is_shared, meta, ready, window
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, needs_gradient, own
 from functionalize.handles cimport Ref, new_base, place_of, rebuilt, set_place, set_value
-from fusers.compiled.program cimport KEPT, STAYS, WRITABLE, Commit
+from fusers.compiled.replaying.program cimport KEPT, STAYS, WRITABLE, Commit
 
 from dispatch.autograd.node import gradient_holder
 from dispatch.kernels.races import Overtaken
 from functionalize.results import FRESH
-from fusers.compiled.nodes import CallNode, place_after_write
-from fusers.compiled.program import Diverged
+from fusers.compiled.replaying.nodes import CallNode, place_after_write
+from fusers.compiled.replaying.program import Diverged
 
 cdef enum:
     MOST_PROGRAMS = 8

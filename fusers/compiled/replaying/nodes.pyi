@@ -4,7 +4,7 @@ from typing import Any
 from dispatch.autograd.node import Edge, Node
 from dispatch.layout import Layout
 from dispatch.storage import Device, Value
-from fusers.compiled.tape import Tape
+from fusers.compiled.tracing.tape import Tape
 
 def saved_by(node: Node) -> tuple[Any, ...] | None: ...
 def node_like(model: Node, edges: list[Edge], saved: Sequence[Any] | None) -> Node: ...

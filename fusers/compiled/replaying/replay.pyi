@@ -4,9 +4,9 @@ from dispatch.storage import Value
 from dispatch.tensor import Tensor
 from dispatch.tools.trees import Structure
 from functionalize.arguments import Arguments
-from fusers.compiled.program import Program
-from fusers.compiled.schedule import Schedule
-from fusers.compiled.tape import Tape
+from fusers.compiled.replaying.program import Program
+from fusers.compiled.replaying.schedule import Schedule
+from fusers.compiled.tracing.tape import Tape
 
 class Replay:
     schedule: Schedule

@@ -1,7 +1,7 @@
 cimport cython
 
 from functionalize.arguments cimport Arguments
-from fusers.compiled.program cimport Program
+from fusers.compiled.replaying.program cimport Program
 
 
 @cython.final

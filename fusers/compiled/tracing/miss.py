@@ -22,13 +22,13 @@ from functionalize.results import Results
 from fusers import passes, settings
 from fusers.common.deferring.scheduler import evaluate
 from fusers.compiled.containers import Passed
-from fusers.compiled.replay import Replay
-from fusers.compiled.schedule import Schedule
+from fusers.compiled.replaying.replay import Replay
+from fusers.compiled.replaying.schedule import Schedule
 from fusers.compiled.signature import Call
-from fusers.compiled.spans import Spans
-from fusers.compiled.tape import Tape
 from fusers.compiled.trace import Trace, state_of
-from fusers.compiled.tracing import JitTracer
+from fusers.compiled.tracing.spans import Spans
+from fusers.compiled.tracing.tape import Tape
+from fusers.compiled.tracing.tracer import JitTracer
 
 LARGEST_JOURNAL = 1 << 26
 

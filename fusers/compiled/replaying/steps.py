@@ -13,8 +13,8 @@ from fusers.common.handle import Runnable
 from fusers.common.planning.descriptors import Descriptor, Kind, Use
 from fusers.common.planning.plan import Launch, Loop, Phase, describe
 from fusers.common.planning.planner import make_plan
-from fusers.compiled import program
-from fusers.compiled.stage import locate
+from fusers.compiled.replaying import program
+from fusers.compiled.replaying.stage import locate
 from fusers.interface import get_fuser
 
 # A batch is one call into the device, so it gives up the GIL at most once. Buffers that it is done

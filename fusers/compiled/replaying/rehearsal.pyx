@@ -16,12 +16,12 @@ from dispatch.tensor cimport Tensor, own, wrap
 from fusers.common.deferring.pending cimport Work
 from fusers.common.deferring.scheduler cimport defer_scatter
 from fusers.common.key cimport folding_code, fused, operand
-from fusers.compiled.program cimport KEPT, STAYS
-from fusers.compiled.stage cimport Log, Stage, locate
+from fusers.compiled.replaying.program cimport KEPT, STAYS
+from fusers.compiled.replaying.stage cimport Log, Stage, locate
 
 from dispatch.tools.graph import substituted
 from fusers.common.deferring.scheduler import evaluate
-from fusers.compiled.steps import Call, Script, Spot
+from fusers.compiled.replaying.steps import Call, Script, Spot
 
 
 cdef bint is_in_whole_elements(Region region) except -1:

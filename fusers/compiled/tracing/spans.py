@@ -20,7 +20,7 @@ from functionalize.arguments import Arguments
 from functionalize.handles import Ref
 from functionalize.results import INPUTS
 from functionalize.tracer import Input, Place
-from fusers.compiled.tracing import JitTracer
+from fusers.compiled.tracing.tracer import JitTracer
 
 _TOO_FAR = "it reaches the base of a view that it was given"
 

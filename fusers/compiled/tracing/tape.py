@@ -18,9 +18,9 @@ from dispatch.tensor import value_of
 from dispatch.tools.graph import Var, substituted, vars_in
 from functionalize import handles
 from functionalize.tracer import Place
-from fusers.compiled import nodes
-from fusers.compiled.spans import Spans
-from fusers.compiled.tracing import JitTracer
+from fusers.compiled.replaying import nodes
+from fusers.compiled.tracing.spans import Spans
+from fusers.compiled.tracing.tracer import JitTracer
 
 
 class _Entry(NamedTuple):

@@ -1,0 +1,1 @@
+"""A miss: the function runs under the tracer, which leaves a graph, a tape and a guard."""
