@@ -46,7 +46,9 @@ LOWERED = {
         "restless_misses": 0, "lone_elements": 8, "worth_a_thread": 512, "piece": 64,
         "smallest_piece": 7, "slice": 256,
     },
-    "fusers.compiled.replaying.steps": {"_BATCH_LAUNCHES": 2, "_BATCH_IDLE_BYTES": 64, "_BACKUP_BYTES": 0},
+    "fusers.compiled.replaying.steps": {
+        "_BATCH_LAUNCHES": 2, "_BATCH_IDLE_BYTES": 64, "_BACKUP_BYTES": 0,
+    },
     "fusers.cpu.stages": {
         "_SHORTEST_ROW": 3, "_SHORTEST_STENCIL_ROW": 2, "_WORTH_FETCHING": 16, "_BLOCK": (2, 4),
         "_WORTH_BLOCKS": 16, "_FAR_STRIDE": 17,
