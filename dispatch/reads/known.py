@@ -114,7 +114,7 @@ class Known:
             step.test, step.expected = Test.KIND, type(item)
         elif kind is Kind.ARRAY and item.nbytes <= LARGEST_ARRAY:
             step.test, step.expected = Test.ARRAY, (item.copy("K"), item.strides)
-        elif hasattr(type(item), "__weakref__") and not kinds.is_written_in_c(type(item)):
+        elif type(item).__weakrefoffset__ and not kinds.is_written_in_c(type(item)):
             step.test, step.expected = Test.ALIVE, weakref.ref(item)
         else:
             step.test, step.expected = Test.SAME, item

@@ -316,6 +316,13 @@ def a_hook_on_an_argument_is_added_on_each_call(jit):
         yield gradients([x.sum()], [x])
 
 
+@scenario(hits=1)
+def a_member_of_an_int_enum_is_a_number(jit):
+    Level = enum.IntEnum("Level", "LOW HIGH")
+    f = jit(lambda x, level: x * level + Level.LOW)
+    yield [f(data(2), level) for level in (Level.LOW, Level.HIGH, Level.LOW)]
+
+
 # Users' kernels.
 
 
