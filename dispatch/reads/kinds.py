@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import sys
+import threading
 import types
 from typing import Any
 
@@ -46,6 +47,7 @@ _REFLECTIVE = (
     "setattr",
     "vars",
 )
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 TYPE_TESTS = (isinstance, issubclass, type)
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.MappingProxyType)

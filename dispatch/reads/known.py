@@ -19,6 +19,8 @@ from dispatch.tensor import Tensor
 
 MOST_STEPS = 20_000
 LARGEST_ARRAY = 1 << 26
+# A built-in function has its module for `__self__`, but reads nothing from it.
+_NOT_HELD = (Kind.FIXED, Kind.OPAQUE, Kind.MODULE)
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Known:
         self.codes: dict[int, types.CodeType] = {}
         self.attributes: set[str] = set()
         self.namespaces: dict[int, Namespace] = {}
+        self.is_settling = False
         self._cells: set[str] = set()
         self._is_reflective = False
         # Those on which every attribute's name is tried.
@@ -121,6 +124,8 @@ class Known:
         if kind is Kind.ARRAY and step.test != Test.ARRAY:
             self.refuse(f"it reaches {self._shown(number)}, too large to compare; pass it in")
         elif kind is Kind.OPAQUE and not self.meet(item):
+            # Caches take a lock to fill themselves, and need none afterwards.
+            self.is_settling |= isinstance(item, kinds.LOCKS)
             self.refuse(f"it uses {self._shown(number)}, whose state and effects are unknown")
 
     def _shown(self, number: int) -> str:
@@ -171,7 +176,7 @@ class Known:
             # One of our decorators may hold a user's function, or be bound to a user's object.
             for name in ("__wrapped__", "__self__"):
                 inner = getattr(item, name, None)
-                if inner is not None and kinds.kind_of(inner) not in (Kind.FIXED, Kind.OPAQUE):
+                if inner is not None and kinds.kind_of(inner) not in _NOT_HELD:
                     self.take(number, Access.ATTRIBUTE, name)
 
     def _open_function(self, number: int) -> None:

@@ -70,10 +70,11 @@ class _Names(Known):
     def _use_import(self, name: str, package: str | None) -> None:
         full = importlib.util.resolve_name(name, package) if package else name
         if full not in sys.modules:
+            self.is_settling = True
             self.refuse(f"it imports {name}")
             return
-        self.fix(sys.modules[full])
-        self.fix(sys.modules[kinds.package_of(full)])
+        for each in (full, kinds.package_of(full)):
+            self.look_up(self.names_of(sys.modules), each)
 
     def tests_array_types(self) -> bool:
         """Whether it might tell a tensor from a NumPy array."""
@@ -123,7 +124,6 @@ class Reads(_Names, Follower):
     def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
         super().__init__(fn, roots)
         self.reason: str | None = None
-        self.is_settling = False
         self._strangers: dict[int, types.CodeType] = {}
 
     def refuse(self, reason: str) -> None:

@@ -323,6 +323,41 @@ def a_member_of_an_int_enum_is_a_number(jit):
     yield [f(data(2), level) for level in (Level.LOW, Level.HIGH, Level.LOW)]
 
 
+@scenario(hits=2)
+def an_attribute_may_have_the_name_of_a_built_in_function(jit):
+    layer = types.SimpleNamespace(input=2, id=3, eval=abs)
+    f = jit(lambda x: layer.eval(x) * max(layer.input, layer.id))
+    g = jit(lambda x: x * sum(vars(layer)[name] for name in ("id", "input")))
+    yield f(data(2)), f(data(2)), g(data(2)), g(data(2))
+
+
+@scenario(hits=2)
+def a_cached_property_is_traced_once_it_is_filled(jit):
+    class Grid:
+        @functools.cached_property
+        def step(self):
+            return 0.5
+
+    grid = Grid()
+    f = jit(lambda x: x * grid.step)
+    yield [f(data(2)) for _ in range(4)]
+
+
+@scenario(hits=2)
+def a_module_is_imported_by_the_first_call_and_replaced_later(jit):
+    def fn(x):
+        from colorsys import ONE_THIRD
+
+        return x * ONE_THIRD
+
+    f = jit(fn)
+    sys.modules.pop("colorsys", None)
+    yield [f(data(2)) for _ in range(4)]
+    sys.modules["colorsys"] = types.SimpleNamespace(ONE_THIRD=3)
+    yield f(data(2))
+    del sys.modules["colorsys"]
+
+
 # Users' kernels.
 
 
