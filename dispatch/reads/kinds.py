@@ -35,8 +35,9 @@ _IMPURE = {
 _IMPURE["ops"] = _IMPURE["numpy"]
 # Attributes of tensors, arrays, generators and functions that lead where no guard follows.
 UNGUARDED = frozenset(
-    {"__closure__", "__globals__", "base", "bit_generator", "ctypes", "dump", "flags", "tofile"}
-)
+    {"__closure__", "__globals__", "base", "bit_generator", "ctypes", "dump", "flags", "is_leaf",
+     "tofile"}
+)  # fmt: skip
 _REFLECTIVE = (
     "attrgetter",
     "delattr",
@@ -55,14 +56,17 @@ CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.Mappin
 PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     collections.defaultdict: ("default_factory",),
+    collections.deque: ("maxlen",),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget",),
     staticmethod: ("__func__",),
     types.MethodType: ("__func__", "__self__"),
 }
+FUNCTION_LABELS = [vars(types.FunctionType)[name] for name in ("__name__", "__qualname__")]
 _TRANSPARENT = (
     *CONTAINERS, *PARTS, object, collections.OrderedDict, types.SimpleNamespace,
 )  # fmt: skip
+_WRAPPERS = (classmethod, staticmethod)
 _VALUES = (int, float, complex, str, bytes)
 _DESCRIPTORS = (
     types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType,
@@ -154,6 +158,27 @@ def kind_of(item: Any) -> Kind:
     if kind in _DESCRIPTORS:
         return Kind.OPAQUE if kind_of(item.__objclass__) is Kind.OPAQUE else Kind.FIXED
     return _instance_kind(item)
+
+
+def special_methods(kind: type) -> dict[str, Any]:
+    """What Python may call for the class's objects, with no name in the code."""
+    return {
+        name: each
+        for name, each in vars(kind).items()
+        if name.startswith("__") and name.endswith("__") and not isinstance(each, _DESCRIPTORS)
+        if callable(each) or hasattr(type(each), "__get__")
+    }
+
+
+def disguised_methods(kind: type) -> list[str]:
+    """The special methods that no frame of their own name announces, as `__call__ = forward`."""
+    return [
+        name
+        for name, each in special_methods(kind).items()
+        if type(inner := each.__func__ if type(each) in _WRAPPERS else each)
+        is not types.FunctionType
+        or inner.__code__.co_name != name
+    ]
 
 
 def is_reflective(item: Any) -> bool:

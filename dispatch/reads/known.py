@@ -13,7 +13,7 @@ from typing import Any
 from dispatch.reads import kinds
 from dispatch.reads.guard import MISSING, Access, Step, Test
 from dispatch.reads.kinds import Kind
-from dispatch.reads.lines import with_nested
+from dispatch.reads.lines import formatted_attributes, with_nested
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor
 
@@ -49,7 +49,7 @@ class Known:
         self._is_reflective = False
         # Those on which every attribute's name is tried.
         self._open: dict[int, Namespace] = {}
-        self._slots: list[tuple[int, types.MemberDescriptorType]] = []
+        self._slots: list[tuple[int, Any]] = []
         self._closures: list[int] = []
         self._closed: dict[int, Kind] = {}
         self._unopened: deque[tuple[int, Kind]] = deque()
@@ -87,8 +87,9 @@ class Known:
         step, item = self.steps[number], self.found[number]
         if (token := token_of(item)) is not None:
             step.test, step.expected = Test.EQUAL, (item, token)
-            if type(item) is str and self._is_reflective:
-                self.use_attributes([item])
+            if type(item) is str:
+                self.use_attributes([item] if self._is_reflective else [])
+                self.use_attributes(formatted_attributes(item))
             return number
         if item is MISSING:
             step.test, step.expected = Test.SAME, item
@@ -161,7 +162,9 @@ class Known:
         elif kind is Kind.MODULE:
             self._open_names(self.names_of_module(item))
         elif kind is Kind.CLASS:
-            self._open_names(self.names_of(gc.get_referents(vars(item))[0]))
+            self._open_names(space := self.names_of_class(item))
+            for name in kinds.disguised_methods(item):
+                self.look_up(space, name)
             for other in (*item.__bases__, type(item)):
                 if kinds.kind_of(other) is Kind.CLASS:
                     self.fix(other)
@@ -186,6 +189,8 @@ class Known:
             if getattr(function, name):
                 self.take(number, Access.ATTRIBUTE, name)
         self._open_names(self._own_names(number))
+        self._slots += [(number, slot) for slot in kinds.FUNCTION_LABELS]
+        self._read_slots()
         self._closures.append(number)
         self._read_cells(number, self._cells)
 
@@ -233,9 +238,12 @@ class Known:
             self.namespaces[id(names)] = Namespace(self._step(-1, Access.FIXED, names, Test.ANY))
         return self.namespaces[id(names)]
 
+    def names_of_class(self, kind: type) -> Namespace:
+        return self.names_of(gc.get_referents(vars(kind))[0])
+
     def names_of_module(self, module: types.ModuleType) -> Namespace:
         space = self.names_of(vars(module))
-        space.is_lazy = kinds.is_trusted(module.__name__)
+        space.is_lazy = kinds.is_trusted(module.__name__) and module.__name__ != "numpy.random"
         return space
 
     def look_up(self, space: Namespace, name: str, is_opened: bool = True) -> int | None:
@@ -262,6 +270,8 @@ class Known:
         if self.steps[space.number].access == Access.OWN_NAMES:
             self._read_contents(space.number)
         elif not space.is_lazy:
+            count = 2 * len(self.found[space.number])
+            self._step(space.number, Access.CONTENTS, None, Test.LENGTH, count)
             for name in list(self.found[space.number]):
                 if not name.startswith(("__", "_abc_")):
                     self.look_up(space, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType
@@ -37,6 +38,12 @@ def _literal_name(following: list[dis.Instruction]) -> str | None:
     return None
 
 
+def formatted_attributes(text: str) -> list[str]:
+    """Those that `text.format` would read, as `rate` in "{0.rate:.2f}"."""
+    fields = re.findall(r"\{([^{}:]*)", text) if "{" in text else []
+    return [name for each in fields for name in re.findall(r"\.(\w+)", each)]
+
+
 @functools.lru_cache(maxsize=1024)
 def lines_of(code: CodeType) -> dict[int, Line]:
     lines: dict[int, Line] = defaultdict(Line)
@@ -64,6 +71,8 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.attributes.add(each.argval)
         elif "DEREF" in name:
             line.cells.add(each.argval)
+        elif name == "LOAD_CONST" and type(each.argval) is str:
+            line.attributes.update(formatted_attributes(each.argval))
         line.matches_class |= name == "MATCH_CLASS"
     return dict(lines)
 

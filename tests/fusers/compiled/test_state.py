@@ -263,6 +263,7 @@ _generator = numpy.random.default_rng()
 _unrepeatable("numpys_generator", lambda: _generator.normal())
 _unrepeatable("a_new_generator", lambda: numpy.random.default_rng().normal())
 _unrepeatable("numpy_random", lambda: numpy.random.rand())
+_unrepeatable("a_computed_name", lambda: getattr(numpy.random, "RAND".lower())())
 _unrepeatable("random", lambda: random.random())
 _unrepeatable("the_clock", lambda: time.perf_counter())
 _unrepeatable("urandom", lambda: int.from_bytes(os.urandom(4)))
@@ -356,6 +357,66 @@ def a_module_is_imported_by_the_first_call_and_replaced_later(jit):
     sys.modules["colorsys"] = types.SimpleNamespace(ONE_THIRD=3)
     yield f(data(2))
     del sys.modules["colorsys"]
+
+
+@scenario(hits=2)
+def a_special_method_may_be_another_function(jit):
+    def doubled(method):
+        return lambda self, x: 2 * method(self, x)
+
+    class Layer:
+        def forward(self, x):
+            return x + 1
+
+        __call__ = doubled(forward)
+
+    f = jit(lambda layer, x: layer(x))
+    yield f(Layer(), data(2)), f(Layer(), data(2))
+    Layer.__call__ = Layer.forward
+    yield f(Layer(), data(2)), f(Layer(), data(2))
+
+
+@scenario(hits=0, warning="unknown")
+def a_special_method_may_be_written_in_c(jit):
+    class Counter:
+        __call__ = itertools.count().__next__
+
+    counter = Counter()
+    f = jit(lambda x: x + counter())
+    yield f(data(2)), f(data(2))
+
+
+@scenario(hits=3)
+def names_in_strings_and_names_of_functions_are_read(jit):
+    class Options:
+        size = 1
+
+    def relu(x):
+        return x
+
+    functions = [
+        jit(lambda: "{0.size}".format(Options)),  # noqa: UP030, UP032
+        jit(lambda: [getattr(Options, f"rate{k}", 0) for k in range(2)]),
+        jit(lambda: relu.__name__),
+    ]
+    yield [f() for f in functions * 2]
+    Options.rate1 = 3
+    yield functions[1]()
+    Options.size, relu.__name__ = 2, "tanh"
+    yield [f() for f in functions]
+
+
+@scenario(hits=0, warning="changes")
+def a_deque_that_is_not_full_grows(jit):
+    f = jit(lambda recent: recent.append(1))
+    for size in (1, 2):
+        yield f(recent := collections.deque([1], size)), len(recent)
+
+
+@scenario(hits=0, warning="is_leaf")
+def a_leaf_is_told_from_a_result(jit):
+    f = jit(lambda x: x.is_leaf)
+    yield f(leaf(2)), f(leaf(2) * 2)
 
 
 # Users' kernels.
