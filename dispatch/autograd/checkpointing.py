@@ -12,7 +12,7 @@ from dispatch.autograd.functional import enable_grad, is_grad_enabled
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph, stop_being_leaf
 from dispatch.data.aliasing import root_of
 from dispatch.reads.guard import Guard
-from dispatch.reads.reading import Reads
+from dispatch.reads.reading import Reads, call_for_user
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
 from dispatch.tools import draws, trees
@@ -90,6 +90,10 @@ class _Checkpoint(Node):
     def __init__(self, run: _FirstRun, arguments: Any, states: draws.States, oldest: int) -> None:
         self.fn, self.guards, self.bases = run.fn, run.guards, list(run.bases.values())
         self.arguments, self.states, self.oldest = arguments, states, oldest
+        # The first run has reported its errors, but may have caught those that raise.
+        self.errors: dict[str, Any] = {
+            kind: mode if mode == "raise" else "ignore" for kind, mode in numpy.geterr().items()
+        }
         # Each base that the call made, by the place of its first view among what `fn` gave.
         self.results: dict[int, Tensor] = {}
 
@@ -144,8 +148,8 @@ class _Checkpoint(Node):
             raise self._changed()
         kept, rebuild = self.arguments
         args, kwargs = rebuild(map(_kept, kept))
-        with enable_grad(), draws.replayed(self.states):
-            leaves = dict(enumerate(trees.flatten(self.fn(*args, **kwargs))[0]))
+        with enable_grad(), draws.replayed(self.states), numpy.errstate(**self.errors):
+            leaves = dict(enumerate(trees.flatten(call_for_user(self.fn, args, kwargs))[0]))
         roots = []
         for place, first in self.results.items():
             again = leaves.get(place)
@@ -187,7 +191,8 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     if not callable(fn):
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
     if not is_grad_enabled():
-        return fn(*args, **kwargs)
+        plain: _T = call_for_user(fn, args, kwargs)
+        return plain
     given, structure = trees.flatten((args, kwargs))
     arguments = [_kept(leaf) for leaf in given], structure
     views = [

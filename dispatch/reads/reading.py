@@ -30,6 +30,15 @@ _MOST_SCANNED = 200
 _OPERANDS = (Tensor, numpy.ndarray, tuple, Layout, Region, DispatchKeySet)
 
 
+def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return fn(*args, **kwargs)
+
+
+# A function of `ops` heeds `errstate`, and hands strange operands to NumPy, only if its caller is
+# not keyfuse. It goes by `__package__`, which this frame's globals lack.
+call_for_user = types.FunctionType(_call.__code__, {"__name__": __name__})
+
+
 class _Names(Known):
     def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
         super().__init__(roots)
@@ -135,7 +144,8 @@ class Reads(_Names, Follower):
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.begin()
-        return self.fn(*args, **kwargs) if self.reason else self.run(self.fn, args, kwargs)
+        call = self.fn, args, kwargs
+        return call_for_user(*call) if self.reason else self.run(call_for_user, call, {})
 
     def skipped(self, guard: Guard, roots: list[Any]) -> None:
         """A function inside was skipped, as its own guard passed."""

@@ -14,7 +14,7 @@ from typing import Any
 from dispatch import Graph, Tensor
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES
-from dispatch.reads.reading import tests_array_types
+from dispatch.reads.reading import call_for_user, tests_array_types
 from dispatch.tools import trees
 from fusers.compiled import naming
 from fusers.compiled.cache import MOST_WASTED, Cache
@@ -103,10 +103,10 @@ class Compiled(Serving):
 
     def _run(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
         if call.borrowed is None:
-            return self._fn(*args, **kwargs)
+            return call_for_user(self._fn, args, kwargs)
         passed = Passed(args, kwargs, call.borrowed.tensors)
         try:
-            return passed.restored(self._fn(*passed.args, **passed.kwargs))
+            return passed.restored(call_for_user(self._fn, passed.args, passed.kwargs))
         finally:
             passed.copy_back(call.borrowed.stored)
 

@@ -228,3 +228,19 @@ def test_it_knows_what_a_compiled_function_reads_on_a_hit():
     scale = 3.0
     with pytest.raises(RuntimeError, match="would give other results"):
         second.backward()
+
+
+@pytest.mark.parametrize("mode", [ops.enable_grad, ops.no_grad])
+def test_a_function_of_ops_heeds_errstate(mode):
+    with mode(), numpy.errstate(all="raise"), pytest.raises(FloatingPointError):
+        ops.checkpoint(ops.log, leaf(numpy.zeros(2)))
+
+
+def test_errors_are_reported_once_and_under_the_errstate_of_the_call():
+    x, errors = leaf([1.0, -1.0]), []
+    with numpy.errstate(all="call", call=lambda kind, _: errors.append(kind)):
+        loss = ops.checkpoint(lambda x: (x * ops.isnan(ops.sqrt(x.detach()))).sum(), x)
+        loss.backward(retain_graph=True)
+    with numpy.errstate(all="raise"):
+        loss.backward()
+    assert (x.grad.tolist(), errors) == ([0, 2], ["invalid value"])

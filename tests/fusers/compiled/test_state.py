@@ -419,6 +419,14 @@ def a_leaf_is_told_from_a_result(jit):
     yield f(leaf(2)), f(leaf(2) * 2)
 
 
+@scenario(hits=1)
+def a_function_of_ops_is_compiled_as_it_is(jit):
+    log = jit(ops.log)
+    yield log(ops.zeros(2)), log(ops.zeros(2))
+    with numpy.errstate(all="raise"):
+        yield outcome(lambda: log(ops.zeros(2))), outcome(lambda: log(numpy.zeros(2)))
+
+
 # Users' kernels.
 
 
