@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,6 +30,30 @@ def _kept(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, numpy.ndarray) else leaf
 
 
+def _all_kept(leaves: list[Any]) -> list[Any]:
+    """What is passed twice stays one object."""
+    kept = {key: _kept(leaf) for key, leaf in {id(each): each for each in leaves}.items()}
+    return [kept[id(leaf)] for leaf in leaves]
+
+
+def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
+    """The bases and arrays under more than one argument, each with a copy. The second run gets
+    separate arguments, so it would not see a write to one in another."""
+    distinct = {id(each): each for each in leaves}.values()
+    bases = [root_of(each) for each in distinct if isinstance(each, Tensor)]
+    counts = Counter(map(id, bases))
+    found: list[Any] = [*{id(base): base for base in bases if counts[id(base)] > 1}.values()]
+    memory = [(each, each) for each in distinct if isinstance(each, numpy.ndarray)]
+    memory += [
+        (base, value.device.export(value, False))
+        for base in bases
+        if base.device == "cpu" and (value := value_of(base)).is_shared
+    ]
+    for (first, a), (second, b) in itertools.combinations(memory, 2):
+        found += [first, second] * numpy.may_share_memory(a, b)
+    return [(each, _kept(each)) for each in {id(each): each for each in found}.values()]
+
+
 def _agree(first: Tensor, again: Any) -> bool:
     if not isinstance(again, Tensor) or (first.shape, first.dtype) != (again.shape, again.dtype):
         return False
@@ -40,7 +66,9 @@ def _agree(first: Tensor, again: Any) -> bool:
         return numpy.allclose(old, new, rtol=0, atol=slack, equal_nan=True)
 
 
-def _is_unchanged(tensor: Tensor, before: Tensor) -> bool:
+def _is_unchanged(tensor: Any, before: Any) -> bool:
+    if isinstance(tensor, numpy.ndarray):
+        return bool(tensor.tobytes() == before.tobytes())
     if value_of(tensor) is value_of(before) or tensor.device == "meta":
         return True
     return value_of(tensor).is_shared and read(tensor).tobytes() == read(before).tobytes()
@@ -75,7 +103,8 @@ class _FirstRun(Reads):
     def can_repeat(self) -> bool:
         """Call this when the function has returned."""
         guard = self.finish()
-        if guard is None or not _ON_GRADIENTS.isdisjoint(self.attributes):
+        # A generator's state does not count its children.
+        if guard is None or not self.attributes.isdisjoint({*_ON_GRADIENTS, "spawn"}):
             return False
         makers = [each for each in self.found if getattr(each, "__module__", "") == "ops.random"]
         if any(getattr(each, "__name__", "") in ("default_rng", "RandomState") for each in makers):
@@ -147,7 +176,7 @@ class _Checkpoint(Node):
         if not self._reads_the_same():
             raise self._changed()
         kept, rebuild = self.arguments
-        args, kwargs = rebuild(map(_kept, kept))
+        args, kwargs = rebuild(_all_kept(kept))
         with enable_grad(), draws.replayed(self.states), numpy.errstate(**self.errors):
             leaves = dict(enumerate(trees.flatten(call_for_user(self.fn, args, kwargs))[0]))
         roots = []
@@ -169,7 +198,9 @@ class _Checkpoint(Node):
         roots = self._run_again()
         nodes = engine.reachable(roots, self.oldest)
         outside = {node for node in nodes if self._is_outside(node) and node.sequence < start}
-        if not outside <= {edge.node for edge in self.edges}:
+        # A tensor that has become a leaf since the first run gets no gradient from it.
+        later = {node for node in outside if node.sequence > self.sequence}
+        if not outside - later <= {edge.node for edge in self.edges}:
             raise self._changed()
         wanted = {edge.node for edge in edges}
         # Not through the others: this node's own edges would then count that path twice.
@@ -194,7 +225,7 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         plain: _T = call_for_user(fn, args, kwargs)
         return plain
     given, structure = trees.flatten((args, kwargs))
-    arguments = [_kept(leaf) for leaf in given], structure
+    arguments, overlapping = (_all_kept(given), structure), _overlapping(given)
     views = [
         edge
         for leaf, kept in zip(given, arguments[0], strict=True)
@@ -207,7 +238,7 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     with draws.recorded(states):
         draws.note_draw(numpy.random)
         result: _T = run.call(args, kwargs)
-    if run.can_repeat():
+    if run.can_repeat() and all(_is_unchanged(*pair) for pair in overlapping):
         older = {*run.bases, *[id(root_of(x)) for x in given if isinstance(x, Tensor)]}
         _Checkpoint(run, arguments, states, oldest).join(trees.flatten(result)[0], older, views)
     return result

@@ -244,3 +244,48 @@ def test_errors_are_reported_once_and_under_the_errstate_of_the_call():
     with numpy.errstate(all="raise"):
         loss.backward()
     assert (x.grad.tolist(), errors) == ([0, 2], ["invalid value"])
+
+
+def same_twice(call, x):
+    h = x * 1
+    return call(lambda a, b: ops.sin(a.mul_(2) * b + (a is b)), h, h)
+
+
+def overlapping_views(call, x):
+    h = x * 1
+    return call(lambda a, b: (a.mul_(2), ops.sin(b))[1], h[:2], h[1:])
+
+
+def overlapping_arrays(call, x):
+    memory = numpy.ones(4)
+    return call(lambda x, a, b: (a.fill(2), ops.sin(x * b))[1], x, memory[:3], memory[1:])
+
+
+def spawned_generator(call, x):
+    source = numpy.random.default_rng(0)
+    return call(lambda x: x * source.spawn(1)[0].random(3), x)
+
+
+def unfrozen_before_backward(call, x):
+    w = ops.full(3, 2.0)
+    result = call(lambda x: ops.sin(x * w), x)
+    w.requires_grad_()
+    return result
+
+
+@pytest.mark.parametrize("start", [0.0, 0.5])
+@pytest.mark.parametrize(
+    "program",
+    [
+        same_twice,
+        overlapping_views,
+        overlapping_arrays,
+        spawned_generator,
+        unfrozen_before_backward,
+    ],
+)
+def test_the_second_run_is_like_the_first(program, start):
+    got, wanted = leaf(numpy.full(3, start)), leaf(numpy.full(3, start))
+    program(ops.checkpoint, got).sum().backward()
+    program(directly, wanted).sum().backward()
+    assert_array_equal(got.grad, wanted.grad)
