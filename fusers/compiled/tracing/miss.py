@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy
+
 from dispatch import Tensor
 from dispatch.autograd.node import gradient_holder
 from dispatch.data.scalars import as_numbers
@@ -70,12 +72,39 @@ class _Outline:
             if not self.tracer.check(entry) and entry in self.tracer.grads:
                 self.tracer.give_up("it changes whether an input requires a gradient")
 
+    def _check_fresh(self, arrays: list[Any]) -> None:
+        """A hit makes each of these arrays and each new base by itself, and with no `.grad`."""
+        tracer, bases = self.tracer, self.results.bases
+        if len(set(map(id, arrays))) < len(arrays):
+            tracer.give_up("it returns one array twice")
+        if any(gradient_holder(base).value is not None for base in bases):
+            tracer.give_up("it returns a new tensor that has a .grad")
+        others = arrays + [each for each in tracer.reads.found if type(each) is numpy.ndarray]
+        for value in map(value_of, bases):
+            if value.is_shared and value.device.name == "cpu":
+                memory = value.device.export(value, False)
+                if any(numpy.may_share_memory(memory, each) for each in others):
+                    tracer.give_up("it returns a tensor on the memory of a NumPy array")
+                others.append(memory)
+
     def describe(self, result: Any, passed: Passed) -> None:
         tracer, known = self.tracer, self.tracer.reads.numbers
         self.spans = spans = Spans(tracer, self.arguments)
         self.results = results = Results(tracer, self.tensors, known, spans.locate)
-        returned, self.structure = trees.flatten(result, lambda x: id(passed.original(x)) in known)
+        seen: set[int] = set()
+
+        def is_leaf(branch: Any) -> bool:
+            if id(passed.original(branch)) in known:
+                return True
+            if id(branch) in seen and not isinstance(branch, tuple):
+                tracer.give_up("it returns one list or dict twice")
+                return True
+            seen.add(id(branch))
+            return False
+
+        returned, self.structure = trees.flatten(result, is_leaf)
         self.leaves = [results.leaf(passed.original(leaf)) for leaf in returned]
+        self._check_fresh([x for x in returned if type(x) is numpy.ndarray and id(x) not in known])
         positions = {id(each): position for position, each in enumerate(self.tensors)}
         if any(id(entry.base) not in positions for entry in tracer.grads):
             tracer.give_up("its backward reaches the base of a view that it was given")

@@ -427,6 +427,39 @@ def a_function_of_ops_is_compiled_as_it_is(jit):
         yield outcome(lambda: log(ops.zeros(2))), outcome(lambda: log(numpy.zeros(2)))
 
 
+@scenario(hits=0, warning="memory of a NumPy array")
+def a_result_shares_the_memory_of_an_array(jit):
+    table = numpy.zeros(2)
+    f = jit(lambda: ops.asarray(table))
+    for _ in range(3):
+        f()[0] += 1
+        yield table
+
+
+def _returned_twice(make):
+    def run(jit):
+        f = jit(lambda: [make(range(2))] * 2)
+        yield [first is second for first, second in (f(), f())]
+
+    run.__name__ = f"one_{make.__name__}_is_returned_twice"
+    scenario(hits=0, warning="twice")(run)
+
+
+_returned_twice(list)
+_returned_twice(numpy.array)
+
+
+@scenario(hits=0, warning="has a .grad")
+def a_new_tensor_keeps_its_grad(jit):
+    def fn(x):
+        result = x * 2
+        result.grad = x * 3
+        return result
+
+    f = jit(fn)
+    yield f(data(2)).grad, f(data(2)).grad
+
+
 # Users' kernels.
 
 
