@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import types
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -231,18 +234,39 @@ def _conclude(
     return replay.adopt(outline.arguments, found, values, places), trace
 
 
+def _replace_in(holder: Any, new: dict[int, Any]) -> None:
+    if isinstance(holder, types.CellType):
+        holder.cell_contents = new[id(holder.cell_contents)]
+        return
+    kind = type(holder)
+    for slot in [
+        x for base in kind.__mro__ if "__slots__" in vars(base) for x in vars(base).values()
+    ]:
+        with contextlib.suppress(AttributeError, KeyError):
+            if type(slot) is types.MemberDescriptorType:
+                slot.__set__(holder, new[id(slot.__get__(holder))])
+    items: Any = holder
+    if not isinstance(holder, list | dict | deque):
+        items = vars(holder) if kind.__dictoffset__ else {}
+    if isinstance(items, list | dict | deque):
+        for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
+            if id(item) in new:
+                items[key] = new[id(item)]
+
+
 def _leave_numbers(made: list[Any]) -> None:
     """Under the tracer a scalar result is a tensor. Where the function has stored one, put the
-    number that the plain function would have stored."""
-    numbers = {id(x): number for x in made if (number := as_numbers(x)) is not x}
-    for holder in gc.get_referrers(*[x for x in made if id(x) in numbers]) if numbers else ():
-        items: Any = (
-            holder if isinstance(holder, list | dict) else getattr(holder, "__dict__", None)
-        )
-        if type(items) in (list, dict) and items is not made:
-            for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
-                if id(item) in numbers:
-                    items[key] = numbers[id(item)]
+    number that the plain function would have stored. A tuple is replaced in its turn."""
+    new = {id(x): number for x in made if (number := as_numbers(x)) is not x}
+    old = tuple([x for x in made if id(x) in new])
+    while old:
+        holders = [each for each in gc.get_referrers(*old) if each is not old]
+        for holder in holders:
+            if not isinstance(holder, tuple):
+                _replace_in(holder, new)
+        old = tuple([x for x in holders if isinstance(x, tuple) and trees.is_branch(x)])
+        new = {id(x): tuple.__new__(type(x), [new.get(id(item), item) for item in x]) for x in old}
+        del holders
 
 
 def trace_call(
@@ -263,11 +287,18 @@ def trace_call(
         tracer.watch.stop()
         return handles.locked(lambda: _conclude(tracer, call, passed, options, result))
 
+    def leave_numbers() -> None:
+        _leave_numbers([each for ref in tracer.made.values() if (each := ref()) is not None])
+
     try:
         result, trace = tracer.run(run)
+    except Exception:
+        leave_numbers()
+        raise
+    else:
         if trace is None:
             result = as_numbers(result)
-            _leave_numbers([each for ref in tracer.made.values() if (each := ref()) is not None])
+            leave_numbers()
         return result, Verdict(trace, tracer.reason or "", tracer.is_transient)
     finally:
         tracer.release()

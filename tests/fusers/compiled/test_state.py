@@ -460,6 +460,25 @@ def a_new_tensor_keeps_its_grad(jit):
     yield f(data(2)).grad, f(data(2)).grad
 
 
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+@pytest.mark.parametrize("divisor", [1, 0])
+def test_a_miss_leaves_numbers_wherever_it_stores_scalars(divisor):
+    @dataclasses.dataclass(slots=True)
+    class Record:
+        loss: float = 0
+
+    def fn(x):
+        nonlocal best
+        best, record.loss = x.min(), x.max()
+        recent.append(x.sum())
+        history.append((1, (x.mean(), x.std())))
+        return 1 / divisor
+
+    best, record, recent, history = None, Record(), collections.deque(), []
+    outcome(lambda: fusers.jit(fn)(data(3)))
+    assert all(isinstance(each, float) for each in (best, record.loss, *recent, *history[0][1]))
+
+
 # Users' kernels.
 
 
