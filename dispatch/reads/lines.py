@@ -19,6 +19,8 @@ class Line:
     # A global and the attributes taken straight from it, as in `np.linalg.solve`.
     chains: list[list[str]] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)
+    # Those among them that `hasattr` asks for.
+    probed: set[str] = field(default_factory=set)
     cells: set[str] = field(default_factory=set)
     imports: list[str] = field(default_factory=list)
     matches_class: bool = False
@@ -64,6 +66,7 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             following = instructions[place + 1 : place + 12]
             if each.argval in _BY_NAME and (literal := _literal_name(following)):
                 line.attributes.add(literal)
+                line.probed.update([literal] if each.argval == "hasattr" else [])
             else:
                 line.chains.append([each.argval])
                 chain = line.chains[-1] if name.startswith("LOAD_") else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import gc
 import importlib.util
+import numbers
 import sys
 import types
 from collections.abc import Callable
@@ -26,6 +27,12 @@ from dispatch.tools import trees
 # What runs beneath these is part of importing a module or of driving a device.
 _MACHINERY = ("importlib", "_frozen_importlib", "fusers.cuda", "fusers.cpu", "fusers.common")
 _MOST_SCANNED = 200
+# Special methods that take no part in computing.
+_HOUSEKEEPING = frozenset(
+    {"__del__", "__format__", "__getstate__", "__init_subclass__", "__reduce__", "__reduce_ex__",
+     "__repr__", "__setattr__", "__setstate__", "__str__"}
+)  # fmt: skip
+_NUMBERS = (float, complex, numbers.Number, numbers.Complex, numbers.Real, numbers.Integral)
 # What the dispatcher itself gives to rules.
 _OPERANDS = (Tensor, numpy.ndarray, tuple, Layout, Region, DispatchKeySet)
 
@@ -85,43 +92,76 @@ class _Names(Known):
         for each in (full, kinds.package_of(full)):
             self.look_up(self.names_of(sys.modules), each)
 
-    def tests_array_types(self) -> bool:
-        """Whether it might tell a tensor from a NumPy array."""
-        is_named = any(
-            item is numpy.ndarray or (isinstance(item, type) and issubclass(item, Tensor))
-            for item in self.found
-        )
-        is_tested = self._is_reflective or "__class__" in self.attributes
-        return is_named and (
-            is_tested or any(id(each) in self.numbers for each in kinds.TYPE_TESTS)
-        )
-
 
 class _Scan(_Names):
+    """Takes in every line that a call could come to, and runs none."""
+
+    def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
+        super().__init__(fn, roots)
+        self._probed: set[str] = set()
+        self._dispatches = False
+        self.begin()
+        scanned = 0
+        for number, item in enumerate(self.found):
+            is_first = self.numbers.get(id(item)) == number
+            if issubclass(type(item), type) and kinds.kind_of(item) is kinds.Kind.CLASS:
+                self._scan_class(item, item is fn or self.steps[number].access != Access.FIXED)
+            elif is_first and type(item) is types.FunctionType and scanned <= _MOST_SCANNED:
+                scanned += self._scan_function(item)
+
     def refuse(self, reason: str) -> None:
         pass
 
     def _choose_test(self, number: int, kind: kinds.Kind) -> None:
         pass
 
+    def _scan_class(self, kind: type, may_be_called: bool) -> None:
+        for base in [each for each in kind.__mro__ if kinds.kind_of(each) is kinds.Kind.CLASS]:
+            for name in kinds.special_methods(base).keys() - _HOUSEKEEPING:
+                if may_be_called or name not in ("__init__", "__new__"):
+                    self.look_up(self.names_of_class(base), name)
+        self.settle()
 
-def tests_array_types(fn: Callable[..., Any], roots: list[Any]) -> bool:
-    """Whether any line that a call could come to might tell a tensor from a NumPy array."""
+    def _scan_function(self, function: types.FunctionType) -> bool:
+        module = function.__globals__.get("__name__")
+        if module == "functools" and "registry" in vars(function):
+            self._dispatches = True
+            self.fix(vars(function)["registry"])
+            self.settle()
+        if kinds.is_trusted(module) or kinds.is_standard(module):
+            return False
+        for code in with_nested(function.__code__):
+            for line in lines_of(code).values():
+                self.use_line(line, function.__globals__, vars(builtins))
+                self._probed |= line.probed
+        return True
+
+    def _tests_for(self, wanted: Callable[[type], bool]) -> bool:
+        is_tested = self._is_reflective or self._dispatches or "__class__" in self.attributes
+        return any(isinstance(item, type) and wanted(item) for item in self.found) and (
+            is_tested or any(id(each) in self.numbers for each in kinds.TYPE_TESTS)
+        )
+
+    def tells_arrays(self) -> bool:
+        return any(hasattr(Tensor, x) != hasattr(numpy.ndarray, x) for x in self._probed) or (
+            self._tests_for(lambda kind: kind is numpy.ndarray or issubclass(kind, Tensor))
+        )
+
+    def tells_numbers(self) -> bool:
+        return id(numpy.isscalar) in self.numbers or self._tests_for(
+            lambda kind: kind in _NUMBERS or issubclass(kind, Tensor | numpy.generic)
+        )
+
+
+def tells_from_tensors(
+    fn: Callable[..., Any], roots: list[Any], arrays: bool, scalars: bool
+) -> str | None:
+    """Which of these kinds of argument any line that a call could come to might tell from a
+    tensor."""
     scan = _Scan(fn, roots)
-    scan.begin()
-    scan.use_attributes(["__call__"])
-    scan.settle()
-    scanned = 0
-    for item in scan.found:
-        if type(item) is not types.FunctionType or scanned > _MOST_SCANNED:
-            continue
-        module = item.__globals__.get("__name__")
-        if not (kinds.is_trusted(module) or kinds.is_standard(module)):
-            scanned += 1
-            for code in with_nested(item.__code__):
-                for line in lines_of(code).values():
-                    scan.use_line(line, item.__globals__, vars(builtins))
-    return scan.tests_array_types()
+    if arrays and scan.tells_arrays():
+        return "a NumPy array"
+    return "a number" if scalars and scan.tells_numbers() else None
 
 
 class Reads(_Names, Follower):

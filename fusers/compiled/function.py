@@ -14,7 +14,7 @@ from typing import Any
 from dispatch import Graph, Tensor
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES
-from dispatch.reads.reading import call_for_user, tests_array_types
+from dispatch.reads.reading import call_for_user, tells_from_tensors
 from dispatch.tools import trees
 from fusers.compiled import naming
 from fusers.compiled.cache import MOST_WASTED, Cache
@@ -68,27 +68,28 @@ class Compiled(Serving):
         self._declared: list[Tensor] = []
         self._cache = Cache(self._cache_size)
         self._is_quiet = self._has_warned = False
-        # Why the function must have NumPy arrays as they are, by the kinds of its other arguments.
-        self._wants_arrays: dict[tuple[Any, ...], str] = {}
+        # Why the function must have its arguments as they are, by their kinds.
+        self._wants_originals: dict[tuple[Any, ...], str] = {}
         self._last_summaries: dict[str, str] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else Bound(self, instance)
 
-    def _needs_arrays(self, call: Call) -> bool:
-        kinds = tuple(
-            [x.__code__ if type(x) is types.FunctionType else type(x) for x in call.roots]
-        )
-        if kinds not in self._wants_arrays:
-            reason = "it could tell a NumPy array from a tensor"
+    def _needs_originals(self, call: Call, arrays: bool, scalars: bool) -> bool:
+        """Whether tensors cannot stand for the call's NumPy arrays and scalar results."""
+        roots = [x.__code__ if type(x) is types.FunctionType else type(x) for x in call.roots]
+        kinds = (arrays, scalars, *roots)
+        reason = self._wants_originals.get(kinds)
+        if reason is None:
+            reason = ""
             if ROLES.add is None:
                 reason = "the program does not import ops"
-            elif not tests_array_types(self._fn, call.roots):
-                reason = ""
-            self._wants_arrays[kinds] = reason
+            elif told := tells_from_tensors(self._fn, call.roots, arrays, scalars):
+                reason = f"it could tell {told} from a tensor"
+            self._wants_originals[kinds] = reason
             if reason:
                 self._warn_untraced(reason)
-        return bool(self._wants_arrays.get(kinds))
+        return bool(reason)
 
     def _run_again(
         self, call: Call, args: Args, kwargs: Kwargs, trace: Trace, journal: Any, reason: str | None
@@ -111,7 +112,7 @@ class Compiled(Serving):
             passed.copy_back(call.borrowed.stored)
 
     def _trace(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
-        cache, self._wants_arrays = self._cache, {}
+        cache, self._wants_originals = self._cache, {}
         summaries = {} if self._is_quiet else naming.summaries(self._fn, args, kwargs)
         if any(is_kind(self._fn) for is_kind in _RESUMABLE):
             verdict = Verdict(None, "its body runs after it returns")
@@ -191,7 +192,7 @@ class Compiled(Serving):
 
     def clear_cache(self) -> None:
         """Forget every trace. The counts of hits and misses stay."""
-        self._cache, self._wants_arrays = Cache(self._cache_size), {}
+        self._cache, self._wants_originals = Cache(self._cache_size), {}
 
     def set_captured_vars(self, *tensors: Any) -> None:
         """Make these tensors, which may be nested, inputs of every trace, used or not."""

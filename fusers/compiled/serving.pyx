@@ -26,13 +26,15 @@ cdef class Serving:
         cdef Call call = take_apart(args, kwargs, is_method) if self.enabled else None
         if call is None:
             return self._fn(*args, **kwargs)
+        if (call.arrays or call.scalars) and not self._is_quiet and self._needs_originals(
+            call, call.arrays > 0, call.scalars > 0
+        ):
+            self.misses += 1
+            return self._fn(*args, **kwargs)
         borrowed = call.borrowed
         if borrowed is None:
             result = self.serve(call, args, kwargs)
             return result if self._is_quiet else as_numbers(result, DEEPEST_RESULT)
-        if self._needs_arrays(call):
-            self.misses += 1
-            return self._fn(*args, **kwargs)
         try:
             return as_numbers(borrowed.returned([self.serve(call, args, kwargs)]), DEEPEST_RESULT)
         finally:

@@ -479,6 +479,38 @@ def test_a_miss_leaves_numbers_wherever_it_stores_scalars(divisor):
     assert all(isinstance(each, float) for each in (best, record.loss, *recent, *history[0][1]))
 
 
+class Sized:
+    def __init__(self, x):
+        self.is_array = isinstance(x, numpy.ndarray)
+
+
+class Multiplier:
+    def __mul__(self, x):
+        return type(x) is numpy.ndarray
+
+
+_multiplier = Multiplier()
+_dispatched = functools.singledispatch(lambda _: False)
+_dispatched.register(numpy.ndarray, lambda _: True)
+
+
+@pytest.mark.parametrize(
+    ("test", "argument"),
+    [
+        (lambda x: Sized(x).is_array, numpy.ones(2)),
+        (lambda x: _multiplier * x, numpy.ones(2)),
+        (lambda x: _dispatched(x), numpy.ones(2)),
+        (lambda x: not hasattr(x, "detach"), numpy.ones(2)),
+        (lambda x: isinstance(x, float), ops.ones(2).sum()),
+        (lambda x: numpy.isscalar(x), ops.ones(2).sum()),
+    ],
+)
+def test_a_function_that_could_tell_gets_its_argument_as_it_is(test, argument):
+    f = fusers.jit(test)
+    with pytest.warns(fusers.JitWarning, match="from a tensor"):
+        assert f(argument) and f(argument)
+
+
 # Users' kernels.
 
 
