@@ -18,6 +18,7 @@ from dispatch.reads.reading import Reads, call_for_user
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
 from dispatch.tools import draws, trees
+from dispatch.tools.watch import watcher
 
 _T = TypeVar("_T")
 # A second run of these would change gradients, or would find them changed.
@@ -85,6 +86,8 @@ class _FirstRun(Reads):
 
     def meet(self, item: Any) -> bool:
         if isinstance(item, Tensor):
+            if watcher() and is_scalar(item) and not edge_of(item):
+                self.refuse("it reads a scalar that is a tensor only while it is traced")
             base = root_of(item)
             if id(base) not in self.bases:
                 self.bases[id(base)] = base, snapshot(base)

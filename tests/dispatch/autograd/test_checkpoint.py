@@ -289,3 +289,13 @@ def test_the_second_run_is_like_the_first(program, start):
     program(ops.checkpoint, got).sum().backward()
     program(directly, wanted).sum().backward()
     assert_array_equal(got.grad, wanted.grad)
+
+
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+def test_it_may_close_over_a_scalar_that_a_compiled_function_made():
+    def loss(x):
+        size = x.detach().sum()
+        return ops.checkpoint(lambda: ops.sin(x * size).sum()) * size
+
+    got = ops.grad(fusers.jit(loss))(W)
+    assert_allclose(got, ops.grad(loss)(W), rtol=1e-12)
