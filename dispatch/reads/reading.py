@@ -143,7 +143,8 @@ class _Scan(_Names):
         )
 
     def tells_arrays(self) -> bool:
-        return any(hasattr(Tensor, x) != hasattr(numpy.ndarray, x) for x in self._probed) or (
+        names = {name for kind in (Tensor, *Tensor.__subclasses__()) for name in dir(kind)}
+        return not self._probed.isdisjoint(names ^ {*dir(numpy.ndarray)}) or (
             self._tests_for(lambda kind: kind is numpy.ndarray or issubclass(kind, Tensor))
         )
 

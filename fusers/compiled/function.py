@@ -75,8 +75,11 @@ class Compiled(Serving):
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else Bound(self, instance)
 
-    def _needs_originals(self, call: Call, arrays: bool, scalars: bool) -> bool:
+    def _needs_originals(self, call: Call) -> bool:
         """Whether tensors cannot stand for the call's NumPy arrays and scalar results."""
+        arrays, scalars = call.arrays > 0, call.scalars > 0
+        if self._is_quiet or not (arrays or scalars):
+            return False
         roots = [x.__code__ if type(x) is types.FunctionType else type(x) for x in call.roots]
         kinds = (arrays, scalars, *roots)
         reason = self._wants_originals.get(kinds)
@@ -112,7 +115,12 @@ class Compiled(Serving):
             passed.copy_back(call.borrowed.stored)
 
     def _trace(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
-        cache, self._wants_originals = self._cache, {}
+        # The call may now come to other code than when it was last scanned.
+        if self.misses > 1:
+            self._wants_originals = {key: x for key, x in list(self._wants_originals.items()) if x}
+        if self._needs_originals(call):
+            return call_for_user(self._fn, args, kwargs)
+        cache = self._cache
         summaries = {} if self._is_quiet else naming.summaries(self._fn, args, kwargs)
         if any(is_kind(self._fn) for is_kind in _RESUMABLE):
             verdict = Verdict(None, "its body runs after it returns")

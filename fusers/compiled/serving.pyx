@@ -26,9 +26,7 @@ cdef class Serving:
         cdef Call call = take_apart(args, kwargs, is_method) if self.enabled else None
         if call is None:
             return self._fn(*args, **kwargs)
-        if (call.arrays or call.scalars) and not self._is_quiet and self._needs_originals(
-            call, call.arrays > 0, call.scalars > 0
-        ):
+        if (call.arrays or call.scalars) and self._needs_originals(call):
             self.misses += 1
             return self._fn(*args, **kwargs)
         borrowed = call.borrowed

@@ -10,7 +10,7 @@ cdef class Call:
     cdef readonly tuple key
     cdef readonly list roots
     cdef list tokens, leaves
-    cdef Py_ssize_t arrays, scalars
+    cdef readonly Py_ssize_t arrays, scalars
 
     cdef bint walk(self, object tree, int depth) except -1
     cdef int add_value(self, object item) except -1

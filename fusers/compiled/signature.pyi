@@ -9,6 +9,8 @@ class Call:
     borrowed: Borrowed | None
     key: Hashable
     roots: list[Any]
+    arrays: int
+    scalars: int
 
 def is_borrowable(item: Any) -> bool: ...
 def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any], is_method: bool) -> Call | None: ...

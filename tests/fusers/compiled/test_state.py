@@ -511,6 +511,15 @@ def test_a_function_that_could_tell_gets_its_argument_as_it_is(test, argument):
         assert f(argument) and f(argument)
 
 
+@scenario(hits=1, warning="tell a NumPy array from a tensor")
+def a_test_for_an_array_is_added_later(jit):
+    model = types.SimpleNamespace(layer=lambda x: x * 2)
+    f = jit(lambda x: model.layer(x))
+    yield f(numpy.ones(2)), f(numpy.ones(2))
+    model.layer = lambda x: x * isinstance(x, numpy.ndarray)
+    yield f(numpy.ones(2)), f(numpy.ones(2))
+
+
 # Users' kernels.
 
 
