@@ -32,6 +32,7 @@ _IMPURE = {
         load loadtxt memmap open_memmap save savetxt savez savez_compressed set_printoptions
         setbufsize seterr seterrcall show_config show_runtime""",
 }
+_RANDOM = ("numpy.matlib", "numpy.random")
 _IMPURE["ops"] = _IMPURE["numpy"]
 # Attributes of tensors, arrays, generators and functions that lead where no guard follows.
 UNGUARDED = frozenset(
@@ -118,7 +119,7 @@ def _library_kind(module: Any, name: Any) -> Kind:
     """For a function or a class whose code is not followed."""
     package = package_of(module)
     is_known = package in _TRUSTED or package in _PURE
-    is_impure = name in _IMPURE.get(package, "").split() or str(module).startswith("numpy.random")
+    is_impure = name in _IMPURE.get(package, "").split() or str(module).startswith(_RANDOM)
     return Kind.FIXED if is_known and not is_impure else Kind.OPAQUE
 
 

@@ -29,6 +29,7 @@ class Namespace:
 
     number: int
     is_lazy: bool = False
+    is_partly_ours: bool = False
     read: dict[str, int] = field(default_factory=dict)
     absent: set[str] = field(default_factory=set)
 
@@ -181,6 +182,11 @@ class Known:
                 inner = getattr(item, name, None)
                 if inner is not None and kinds.kind_of(inner) not in _NOT_HELD:
                     self.take(number, Access.ATTRIBUTE, name)
+                    if name == "__wrapped__" and type(item).__dictoffset__:
+                        # Users keep attributes on it, as on any function.
+                        space = self._own_names(number)
+                        space.is_partly_ours = True
+                        self._open_names(space)
 
     def _open_function(self, number: int) -> None:
         function = self.found[number]
@@ -267,6 +273,8 @@ class Known:
             self._read_whole(space)
 
     def _read_whole(self, space: Namespace) -> None:
+        if space.is_partly_ours:
+            return
         if self.steps[space.number].access == Access.OWN_NAMES:
             self._read_contents(space.number)
         elif not space.is_lazy:

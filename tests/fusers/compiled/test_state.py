@@ -520,6 +520,28 @@ def a_test_for_an_array_is_added_later(jit):
     yield f(numpy.ones(2)), f(numpy.ones(2))
 
 
+@scenario(hits=2)
+def an_attribute_of_a_decorated_function_is_read(jit):
+    @ops.no_grad()
+    def helper(x):
+        return x * helper.rate
+
+    f = jit(lambda x: helper(x) + f.shift)
+    for helper.rate, f.shift in [(1, 0), (1, 0), (2, 0), (2, 5), (2, 5)]:
+        yield f(data(2))
+
+
+@scenario(hits=0, warning="changes f.calls")
+def a_function_counts_its_calls_on_itself(jit):
+    @jit
+    def f(x):
+        f.calls += 1
+        return x
+
+    f.calls = 0
+    yield f(data(2)), f(data(2)), f.calls
+
+
 # Users' kernels.
 
 
