@@ -26,6 +26,7 @@ from dispatch.tools import trees
 
 # What runs beneath these is part of importing a module or of driving a device.
 _MACHINERY = ("importlib", "_frozen_importlib", "fusers.cuda", "fusers.cpu", "fusers.common")
+_TRACERS = ("functionalize.tracer", "fusers.compiled.tracing.tracer")
 _MOST_SCANNED = 200
 # Special methods that take no part in computing.
 _HOUSEKEEPING = frozenset(
@@ -196,7 +197,7 @@ class Reads(_Names, Follower):
 
     def follows(self, frame: types.FrameType) -> bool:
         code = frame.f_code
-        if self.is_paused():
+        if self.is_paused() or _is_tracers(frame):
             return False
         if id(code) not in self.codes and code.co_name.startswith("__"):
             self.use_attributes([code.co_name])
@@ -259,6 +260,12 @@ class Reads(_Names, Follower):
         step, old = self.steps[number], self.found[number]
         is_in_dict = step.access == Access.CONTENTS and isinstance(self.found[step.parent], dict)
         return old is None or old is MISSING or step.test == Test.LACKS or is_in_dict
+
+
+def _is_tracers(frame: types.FrameType) -> bool:
+    """Whether a tracer has called Python's library, which the function may be using as well."""
+    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+    return caller in _TRACERS and kinds.is_standard(frame.f_globals.get("__name__"))
 
 
 def _is_machinery(frame: types.FrameType) -> bool:
