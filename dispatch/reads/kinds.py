@@ -49,7 +49,7 @@ _REFLECTIVE = (
     "setattr",
     "vars",
 )
-LOCKS = (type(threading.Lock()), type(threading.RLock()))
+CACHE_LOCK = type(threading.RLock())
 TYPE_TESTS = (isinstance, issubclass, type)
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.MappingProxyType)

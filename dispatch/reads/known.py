@@ -126,8 +126,8 @@ class Known:
         if kind is Kind.ARRAY and step.test != Test.ARRAY:
             self.refuse(f"it reaches {self._shown(number)}, too large to compare; pass it in")
         elif kind is Kind.OPAQUE and not self.meet(item):
-            # Caches take a lock to fill themselves, and need none afterwards.
-            self.is_settling |= isinstance(item, kinds.LOCKS)
+            # `cached_property` and loggers take such a lock only to fill their caches.
+            self.is_settling |= isinstance(item, kinds.CACHE_LOCK)
             self.refuse(f"it uses {self._shown(number)}, whose state and effects are unknown")
 
     def _shown(self, number: int) -> str:
