@@ -44,7 +44,7 @@ def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
     bases = [root_of(each) for each in distinct if isinstance(each, Tensor)]
     counts = Counter(map(id, bases))
     found: list[Any] = [*{id(base): base for base in bases if counts[id(base)] > 1}.values()]
-    memory = [(each, each) for each in distinct if isinstance(each, numpy.ndarray)]
+    memory: list[Any] = [(each, each) for each in distinct if isinstance(each, numpy.ndarray)]
     memory += [
         (base, value.device.export(value, False))
         for base in bases

@@ -1,6 +1,7 @@
 """The cases of calls.txt that `jit` does not trace, by how they begin. All others must give a hit.
 
-Each has a call that reads a value, that has no operator, or that uses `.flags` or sets `.shape`.
+Each has a call that reads a value, that has no operator, that uses `.flags` or sets `.shape`, or
+that gives two tensors on one array.
 """
 
 UNTRACED = (
@@ -20,6 +21,7 @@ UNTRACED = (
     "np.choose(k,",
     "np.piecewise(",
     "np.unravel_index(",
+    "np.triu_indices(3, 1), np.diag_indices(",
     "np.isin(i, [1,",
     "a[k[0] : k[0]",
     "np.modf(a)",
