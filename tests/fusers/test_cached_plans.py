@@ -40,3 +40,13 @@ def test_the_checked_mode_refuses_a_plan_for_other_work():
         check_same_work(right, wrong)
     with pytest.raises(AssertionError, match="laid out otherwise"):
         check_same_work(wrong, wrong)
+
+
+def test_a_write_does_not_go_row_by_row_over_a_row_that_every_other_reads():
+    def program(xp):
+        x = xp.array(numpy.arange(64 * 900).reshape(64, 900) % 11)
+        part = x[:, 2:]
+        part[...] = (part * 1)[5] - (part + (part > 3).sum(axis=1, keepdims=True))
+        return x
+
+    assert numpy.array_equal(program(ops), program(numpy))

@@ -56,7 +56,10 @@ class _Planner:
         grouping = Grouping(nodes, store_first)
         self.kept = grouping.kept
         loops = [loop for group in grouping.groups for loop in build_loops(nodes, group)]
-        self.bundles = _bundle(nodes, into_phases(nodes, loops))
+        # A source that is stored first must be whole before any row of it is written.
+        writes = [loop for loop in loops if store_first and len(nodes) - 1 in loop.writes]
+        phases = into_phases(nodes, loops[: len(loops) - len(writes)])
+        self.bundles = _bundle(nodes, phases + [Phase((loop,)) for loop in writes])
         phases = [phase for bundle in self.bundles for phase in bundle]
         # Each slot's readers and writers, in running order.
         self.readers: dict[int, list[tuple[Phase, Loop]]] = {}
@@ -177,4 +180,7 @@ def make_plan(nodes: list[Descriptor]) -> list[Launch]:
     if planner.is_safe:
         return launches
     # The scatter would overwrite what is still to be read, so its source is stored first.
-    return _Planner(nodes, frozenset(nodes[-1].operands)).launches()
+    planner = _Planner(nodes, frozenset(nodes[-1].operands))
+    launches = planner.launches()
+    assert planner.is_safe
+    return launches
