@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 from dispatch import registry
@@ -136,7 +137,8 @@ class Library:
             self._undo.append(lambda: self._operators.pop(parsed.full_name))
             count = len(self._operators)
             self._undo += declaring.derive(self, op, given)
-            self._sources |= dict.fromkeys(list(self._operators.values())[count:], op)
+            derived = islice(reversed(self._operators.values()), len(self._operators) - count)
+            self._sources |= dict.fromkeys(derived, op)
         return op
 
     def _declared_again(self, schema: Schema, rule: dict[str, Any]) -> Operator | None:

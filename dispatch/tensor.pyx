@@ -321,6 +321,11 @@ cpdef object read(Tensor tensor):
     return value.device.to_host(value)
 
 
+cpdef object glimpse(Tensor tensor):
+    """As `read`, with no copy, for a caller that drops the array before any write can come."""
+    return tensor.place.to_host(ready(observed(tensor)))
+
+
 cdef inline Value observed(Tensor tensor):
     notice("reading", tensor, None)
     return current(tensor).value

@@ -15,6 +15,7 @@ from dispatch.tensor cimport Tensor as Base
 from dispatch.tensor cimport (
     current,
     from_number,
+    glimpse,
     keys_of,
     may_shortcut,
     needs_gradient,
@@ -663,7 +664,7 @@ cdef class Tensor(Base):
     def item(self, *index):
         """One element as a Python number."""
         if index:
-            return read(self).item(*index)
+            return glimpse(self).item(*index)
         if self.layout.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return number_in(self)
@@ -745,7 +746,7 @@ cdef class Tensor(Base):
         return methods.represent(self)
 
     def __str__(self):
-        return str(read(self)) if self.place.name != "meta" else methods.represent(self)
+        return str(glimpse(self)) if self.place.name != "meta" else methods.represent(self)
 
 
 cdef Base new_tensor():

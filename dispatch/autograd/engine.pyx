@@ -115,9 +115,17 @@ cdef int pass_through_view(dict totals, Node node, Total total) except -1:
     return 0
 
 
+def _runs_last(tuple entry):
+    return getattr(type(entry[1]), "runs_last", False)
+
+
+cdef list hooks_in_order(Node node):
+    return sorted(node.hooks.values(), key=_runs_last) if node.hooks else []
+
+
 cdef int run_hooks(Node node, list gradients) except -1:
     cdef Layout layout
-    for output, hook in list(node.hooks):
+    for output, hook in hooks_in_order(node):
         if gradients[output] is None:
             continue
         changed, layout = hook(snapshot(gradients[output])), node.layouts[output]
@@ -180,7 +188,7 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, set ends=N
         gradients = [total.take(layout) for total, layout in zip(sums, node.layouts)]
         is_compound = (is_target or node.hooks) and not is_end and hasattr(node, "apply_within")
         if is_compound:
-            gradients, results = node.apply_within(gradients, edges, node.hooks or [])
+            gradients, results = node.apply_within(gradients, edges, hooks_in_order(node))
         elif node.hooks and not is_end:
             run_hooks(node, gradients)
         if is_target:
@@ -214,7 +222,7 @@ def run_within(list nodes, list roots, list seeds, list edges, bint retain, hook
     ends = {edge.node for edge in edges}
     seen = [] if hooks is None else roots
     for output, hook in hooks or ():
-        hooks_of(roots[output].node).append((roots[output].output, hook))
+        hooks_of(roots[output].node)[object()] = roots[output].output, hook
     found = run(nodes, roots, seeds, ends | {edge.node for edge in seen}, retain, ends)
     return [
         [found[edge.node][edge.output] if edge.node in found else None for edge in each]

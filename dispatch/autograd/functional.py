@@ -95,6 +95,9 @@ def _laid_out(gradient: Tensor | None, edge: Edge | None, like: Any) -> Tensor:
 class Retainer:
     """The hook by which `backward` fills in the `.grad` of a tensor that is not a leaf."""
 
+    # What is retained is the gradient after every hook.
+    runs_last = True
+
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = weakref.ref(tensor)
 

@@ -40,7 +40,7 @@ cdef class Node:
     cdef readonly bint is_leaf
     cdef readonly object device
     cdef readonly list layouts
-    cdef readonly list hooks
+    cdef readonly dict hooks
     # If this is the read of a view: which view.
     cdef readonly object lineage
     # For escapes.py: a leaf's reads and the time of its last write, and the last search to pass.

@@ -17,6 +17,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.schemas.binding cimport ANY, INDEX, OPERAND
+from dispatch.autograd.copies cimport Copy, kept_copy
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, is_number
 from dispatch.operators cimport Kernel, roles
 from dispatch.state cimport Keys
@@ -102,6 +103,7 @@ cdef class Saved:
     """A tensor as it was at the call. A result has no node here, as that would make a cycle."""
 
     cdef Value value
+    cdef Copy copy
     cdef Layout layout
     cdef Keys key_set
     cdef object node
@@ -132,10 +134,10 @@ cdef object save(object arg, bint is_result, int depth=LIST_DEPTH):
         return arg
     notice("copying", arg, None)
     tensor = current(<Tensor>arg)
-    if is_shared(tensor.value):
-        tensor = snapshot(tensor)
     saved = Saved.__new__(Saved)
-    saved.value = tensor.value
+    if is_shared(tensor.value):
+        saved.copy = kept_copy(tensor)
+    saved.value = tensor.value if saved.copy is None else saved.copy.value
     saved.value.saves += 1
     saved.layout = tensor.layout
     saved.key_set = tensor.key_set
@@ -436,14 +438,14 @@ def leave_lineage(Node node not None):
 
 
 def hooks_of(Node node not None):
-    """The node's list of `(output, hook)`, to add to."""
+    """The node's `(output, hook)` pairs, each under a key of its own, to add to."""
     global cycles_possible
     notice("hooking", node, None)
     cycles_possible = True
     if not PyObject_GC_IsTracked(node):
         PyObject_GC_Track(<void*>node)
     if node.hooks is None:
-        node.hooks = []
+        node.hooks = {}
     return node.hooks
 
 
@@ -478,14 +480,17 @@ cdef list edges_to(Operator op, tuple args):
 
 cdef bint save_arguments(Node node, tuple args) except -1:
     """Fill the slots that the edges' formulas ask for. Returns whether one asks for the result."""
-    cdef int slot, count = len(args)
+    cdef int slot, count = len(args), position = -1
     cdef int first_layout = layout_slot(count, 0), last_layout = layout_slot(count, count - 1)
     cdef bint wants_result = False
     cdef Edge edge
     cdef Formula formula
     node.saved = [None] * gradient_slot(count)
     for edge in node.edges:
-        formula = formula_for(node.derivative, edge.position)
+        # The items of a list come one after another, and have one formula.
+        if edge.position == position:
+            continue
+        position, formula = edge.position, formula_for(node.derivative, edge.position)
         for slot in () if formula is None else formula.slots:
             if slot < count and node.saved[slot] is None:
                 if node.op.trusted or node.op.binder.kinds[slot] not in (ANY, INDEX):

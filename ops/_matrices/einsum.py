@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 import string
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _UNNAMED = "".join(chr(0x100 + k) for k in range(64))
 _PATH = ("einsum_path",)
 # Finding the memory order takes a time that doubles with each of this many axes.
+_MOST_CANDIDATES = 24
 _MOST_AXES = 22
 
 
@@ -151,13 +153,16 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
 
 
 def _cheapest_pair(terms: list[_Term], output: str, sizes: dict[str, int]) -> tuple[int, int]:
-    def cost(pair: tuple[int, int]) -> tuple[int, int]:
-        labels = set(terms[pair[0]].labels + terms[pair[1]].labels)
-        needed = output + "".join(term.labels for k, term in enumerate(terms) if k not in pair)
-        kept = labels.intersection(needed)
-        return math.prod(map(sizes.__getitem__, labels)), math.prod(map(sizes.__getitem__, kept))
+    uses = Counter(output + "".join([term.labels for term in terms]))
 
-    return min([(j, k) for k in range(len(terms)) for j in range(k)], key=cost)
+    def cost(pair: tuple[int, int]) -> tuple[int, int]:
+        both = terms[pair[0]].labels + terms[pair[1]].labels
+        kept = [label for label in set(both) if uses[label] > both.count(label)]
+        return math.prod(map(sizes.__getitem__, set(both))), math.prod(map(sizes.__getitem__, kept))
+
+    # Each step then costs the same, however many operands there are.
+    count = min(len(terms), _MOST_CANDIDATES)
+    return min([(j, k) for k in range(count) for j in range(k)], key=cost)
 
 
 def _stand_in(layout: Layout, limits: Sequence[int]) -> Any:

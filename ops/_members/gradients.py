@@ -59,14 +59,14 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
 
 
 class HookHandle:
-    def __init__(self, hooks: list[Any], entry: Any) -> None:
-        self._hooks, self._entry = hooks, entry
+    def __init__(self, hooks: dict[object, Any], key: object) -> None:
+        self._hooks, self._key = hooks, key
 
     def remove(self) -> None:
-        self._hooks[:] = [each for each in self._hooks if each is not self._entry]
+        self._hooks.pop(self._key, None)
 
 
-def _hooks_of(caller: str, x: Tensor) -> tuple[list[Any], int]:
+def _hooks_of(caller: str, x: Tensor) -> tuple[dict[object, Any], int]:
     edge = junction_edge(x)
     if edge is None:
         raise RuntimeError(f"{caller}: this tensor does not require a gradient")
@@ -78,11 +78,8 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
     if not callable(hook):
         raise TypeError(f"register_hook: expected a function, got {hook!r}")
     hooks, output = _hooks_of("register_hook", x)
-    entry = (output, hook)
-    hooks.append(entry)
-    # What is retained is the gradient after every hook.
-    hooks.sort(key=lambda each: isinstance(each[1], Retainer))
-    return HookHandle(hooks, entry)
+    hooks[key := object()] = output, hook
+    return HookHandle(hooks, key)
 
 
 def retain_grad(x: Tensor) -> None:
@@ -90,5 +87,5 @@ def retain_grad(x: Tensor) -> None:
     if x.requires_grad and is_leaf(x):
         return
     hooks, output = _hooks_of("retain_grad", x)
-    if not any(isinstance(hook, Retainer) and hook.tensor() is x for _, hook in hooks):
-        hooks.append((output, Retainer(x)))
+    if not any(isinstance(hook, Retainer) and hook.tensor() is x for _, hook in hooks.values()):
+        hooks[object()] = output, Retainer(x)

@@ -10,7 +10,7 @@ import numpy
 from dispatch import get_op
 from dispatch.data.dtypes import Unholdable
 from dispatch.data.sharing import lend
-from dispatch.tensor import device_of, is_readonly, is_scalar, read
+from dispatch.tensor import device_of, glimpse, is_readonly, is_scalar, read
 from ops import _elementwise
 from ops._core import convert
 from ops._core.base import Tensor
@@ -120,7 +120,7 @@ def represent(x: Tensor) -> str:
     extras = (
         f", device={x.device!r}" * (x.device != "cpu") + ", requires_grad=True" * x.requires_grad
     )
-    text = numpy.array_repr(read(x).view(type("Tensor", (numpy.ndarray,), {})))
+    text = numpy.array_repr(glimpse(x).view(type("Tensor", (numpy.ndarray,), {})))
     return f"{text[:-1]}{extras})"
 
 
