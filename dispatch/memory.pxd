@@ -24,5 +24,6 @@ cdef class Buffer:
 
 
 cdef Buffer host_buffer(Py_ssize_t nbytes)
+cdef Buffer untouched_buffer(Py_ssize_t nbytes)
 cdef void stop_tracing(Buffer buffer) noexcept
 cpdef Buffer foreign_buffer(object owner, size_t address, Py_ssize_t nbytes, bint shared)

@@ -34,6 +34,7 @@ cdef enum:
     PAGE = 4096
     HUGE_PAGE = 1 << 21
     MAPPED = 1 << 22  # blocks from this size come straight from the system
+    UNTOUCHED = 1 << 26  # below this, filling a pooled block is worth the pages that it may waste
     STAGGERED = 1 << 16
     CLASSES = 512
     POOL_LIMIT = 1 << 29
@@ -102,10 +103,10 @@ cdef inline char* aligned(char* address, size_t boundary) noexcept:
     return <char*>((<uintptr_t>address + boundary - 1) & ~(boundary - 1))
 
 
-cdef char* take_block(int size_class) noexcept:
+cdef char* take_block(int size_class, bint is_fresh) noexcept:
     global pooled, in_use, peak
     cdef size_t capacity = capacity_of(size_class)
-    cdef char* block = free_blocks[size_class]
+    cdef char* block = NULL if is_fresh else free_blocks[size_class]
     if block != NULL:
         free_blocks[size_class] = (<char**>block)[0]
         pooled -= capacity
@@ -153,6 +154,15 @@ cdef class Buffer:
 
 
 cdef Buffer host_buffer(Py_ssize_t nbytes):
+    return new_buffer(nbytes, False)
+
+
+cdef Buffer untouched_buffer(Py_ssize_t nbytes):
+    """Zeros that take memory only where they are written. None if that would save little."""
+    return new_buffer(nbytes, True) if nbytes >= UNTOUCHED else None
+
+
+cdef inline Buffer new_buffer(Py_ssize_t nbytes, bint is_fresh):
     global stagger
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.nbytes = nbytes
@@ -160,7 +170,7 @@ cdef Buffer host_buffer(Py_ssize_t nbytes):
         buffer.data = <char*>buffer.room
         return buffer
     buffer.size_class = class_of(nbytes)
-    buffer.block = take_block(buffer.size_class)
+    buffer.block = take_block(buffer.size_class, is_fresh)
     if buffer.block == NULL:
         raise MemoryError(f"unable to allocate {nbytes:,} bytes")
     cdef size_t capacity = capacity_of(buffer.size_class)

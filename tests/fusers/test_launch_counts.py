@@ -258,6 +258,9 @@ def test_time_stepping_settles_on_a_few_plans():
         return x, v
 
     tensors, arrays = random_tensors(2000, 2000)
+    # The first steps run with no plan, until one has paid for itself.
+    launches_of(simulate, ops, *tensors, 3000)
+    assert 1 <= fusers.stats().plans <= 5
     count, (x, _) = launches_of(simulate, ops, *tensors, 3000)
     assert_array_equal(numpy.asarray(x), simulate(numpy, *arrays, 3000)[0])
     assert 10 < count < 150

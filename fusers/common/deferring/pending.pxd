@@ -5,6 +5,19 @@ from dispatch.layout cimport Layout
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport Device, Value, references
 
+cdef extern from *:
+    """
+    static inline size_t call_site(void) {
+        PyFrameObject* frame = PyEval_GetFrame();
+        if (frame == NULL) return 1;
+        PyCodeObject* code = PyFrame_GetCode(frame);
+        Py_DECREF(code);
+        return (size_t)code * 31 + (size_t)PyFrame_GetLasti(frame);
+    }
+    """
+    # A number for the instruction that Python is at.
+    size_t call_site() noexcept
+
 cdef enum Kind:
     INPUT, MAP, VIEW, REDUCE, CONCATENATE, SCATTER
 
@@ -36,6 +49,8 @@ cdef struct Backlog:
     Py_ssize_t taken
     # Whether they were then found to include many dead ones.
     bint has_many_terms
+    # Set while work runs only because there is too much of it.
+    bint overflows
 
 cdef Backlog backlog
 

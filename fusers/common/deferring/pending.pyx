@@ -79,6 +79,8 @@ cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object d
         if (<Value>each).readers == 0 and (<Value>each).work is None:
             backlog.taken += (<Value>each).buffer.nbytes
         (<Value>each).readers += 1
+    if kind == CONCATENATE:
+        backlog.taken += layout.size * layout.itemsize
     value.work = work
     return value
 
@@ -142,11 +144,16 @@ cdef bint holds_too_much() noexcept:
     """Whether running the backlog would free much more than an ordinary expression keeps."""
     cdef PyObject* work = backlog.oldest
     cdef PyObject* operand
-    cdef Py_ssize_t place, dead = 0, largest = 0
+    cdef Py_ssize_t place, nbytes, dead = 0, largest = 0
     if backlog.taken < thresholds.cached_bytes:
         return False
     backlog.taken = 0
     while work != NULL:
+        operand = (<Work>work).value
+        if (<Work>work).kind == CONCATENATE and not is_held(operand):
+            # A loop can read a few of these in pieces. Any more are stored, all at one time.
+            nbytes = (<Value>operand).layout.size * (<Value>operand).layout.itemsize
+            largest, dead = max(largest, nbytes), dead + nbytes // 2
         for place in range(len((<Work>work).inputs)):
             operand = PyTuple_GET_ITEM((<Work>work).inputs, place)
             if (<Value>operand).work is None and not is_held(operand):

@@ -34,6 +34,7 @@ from fusers.common.deferring.pending cimport (
     Kind,
     Work,
     backlog,
+    call_site,
     defer,
     fulfil,
     held_values,
@@ -50,18 +51,6 @@ from numpy import generic
 from dispatch.tools import trees
 from fusers.common.planning.borders import borders
 from fusers.common.deferring.specialisations import descriptors_for
-
-cdef extern from *:
-    """
-    static size_t call_site(void) {
-        PyFrameObject* frame = PyEval_GetFrame();
-        if (frame == NULL) return 1;
-        PyCodeObject* code = PyFrame_GetCode(frame);
-        Py_DECREF(code);
-        return (size_t)code * 31 + (size_t)PyFrame_GetLasti(frame);
-    }
-    """
-    size_t call_site() noexcept
 
 cdef size_t last_site = 0
 # The operators deferred since the backlog was due to run.
@@ -328,6 +317,7 @@ cdef int keep_bounded() except -1:
 
 cdef int run_backlog() except -1:
     """A value too large to store fails when it is read, and does not stop unrelated work."""
+    backlog.overflows = True
     try:
         return run_all(None)
     except MemoryError:
@@ -338,6 +328,8 @@ cdef int run_backlog() except -1:
                 pass
         if backlog.count >= thresholds.soft_limit:
             raise
+    finally:
+        backlog.overflows = False
     return 0
 
 

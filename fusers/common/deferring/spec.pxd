@@ -17,7 +17,9 @@ cdef class Spec:
     cdef Py_ssize_t* words
     cdef Py_ssize_t length, capacity
     cdef size_t digest, structure
-    cdef Py_ssize_t elements
+    # How many operators there are, and how many elements they go through in all.
+    cdef Py_ssize_t operators
+    cdef double elements
     cdef Device device
 
     cdef int gather(self, list targets, Value place) except -1

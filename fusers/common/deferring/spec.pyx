@@ -122,7 +122,8 @@ cdef class Spec:
         """Write the words, changing nothing. False if the work is not in normal form."""
         cdef int slot
         cdef Py_ssize_t word
-        self.count = self.length = self.elements = self.structure = self.digest = 0
+        self.elements = 0
+        self.count = self.length = self.operators = self.structure = self.digest = 0
         self.device = (<Value>targets[0]).device
         self.reserve(1)[0] = <Py_ssize_t><PyObject*>self.device
         self.length = 1
@@ -233,8 +234,11 @@ cdef class Spec:
                 word[0] = work.detail
             self.structure = mix(self.structure, work.kind if work.kind == VIEW else word[0])
             word += 1
-        if work is None or work.kind != SCATTER:
-            self.elements = max(self.elements, value.layout.size)
+        if work is not None and work.kind != VIEW:
+            self.operators += 1
+            if work.kind == SCATTER or work.kind == REDUCE:
+                value = place if work.kind == SCATTER else <Value>work.inputs[0]
+            self.elements += value.layout.size
         self.uses[slot] = use
         self.length = word - self.words
         return 0

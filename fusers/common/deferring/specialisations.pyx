@@ -8,10 +8,10 @@ from cpython.object cimport PyObject
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport allocate
 from fusers.common.handle cimport Fuser, Runnable, counts, fuser_for, watched
-from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, fulfil
+from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, backlog, call_site, fulfil
 from fusers.common.deferring.spec cimport Spec, blank_list
 from fusers.common.deferring.thresholds cimport thresholds
-from fusers.common.deferring.unplanned cimport run_unplanned
+from fusers.common.deferring.unplanned cimport run_unplanned, take_untouched
 
 from fusers import settings
 from fusers.common import handle
@@ -21,16 +21,19 @@ from fusers.common.planning.planner import make_plan
 
 cdef enum:
     FEW_SLOTS = 64
-    # Work that keeps coming back with new sizes, as in a triangular loop, runs one operator at a
-    # time. Each size is planned once its runs have cost about as much as planning does. Costs are
-    # in elements of one operator.
+    # The misses of long stretches of work at one line after which they may run with no plan.
+    LONG_MISSES = 3
+    # Work that may never come back runs one operator at a time: a long stretch, as from a loop with
+    # branches, or a structure that keeps changing its sizes, as in a triangular loop. It is planned
+    # once its runs have cost about as much as planning does. Costs are in elements, for each
+    # operator.
     PLANNING_COST = 1 << 17
     CALL_COST = 1 << 11
     ACCOUNTS = 1024
 
 cdef struct Account:
     size_t digest
-    Py_ssize_t spent
+    double spent
 
 cdef dict misses = {}
 cdef Account accounts[ACCOUNTS]
@@ -150,17 +153,21 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     return 0
 
 
-cdef bint is_restless() except -1:
-    """Note a miss, and say whether this is small work whose sizes hardly repeat."""
+cdef bint is_unpaid() except -1:
+    """Note a miss, and say whether a plan for this work has yet to pay for itself."""
     cdef Account* account = &accounts[spec.digest % ACCOUNTS]
     if len(misses) > 8 * thresholds.max_plans:
         misses.clear()
-    count = misses[spec.structure] = misses.get(spec.structure, 0) + 1
-    if count <= thresholds.restless_misses:
+    if spec.operators <= thresholds.free_operators:
+        kind, allowed = spec.structure, thresholds.restless_misses
+    else:
+        kind, allowed = call_site(), 0 if backlog.overflows else LONG_MISSES
+    count = misses[kind] = misses.get(kind, 0) + 1
+    if count <= allowed:
         return False
     if account.digest != spec.digest:
         account[0] = Account(spec.digest, 0)
-    account.spent += spec.elements + CALL_COST
+    account.spent += spec.elements / max(spec.operators, 1) + CALL_COST
     if account.spent >= PLANNING_COST:
         account.spent = 0
         return False
@@ -216,7 +223,7 @@ cdef int specialise(list targets, Value place, Value whole, bint may_step) excep
         else:
             values = spec.hold()
             digest, key = spec.digest, spec.key()
-            if not (may_step and is_restless()):
+            if not (may_step and is_unpaid()):
                 nodes = spec.describe(values, place)
                 values = None
                 remember(fuser.plans, digest, prepare(key, nodes, fuser))
@@ -246,6 +253,8 @@ cdef int compute(list targets, Value place, Value whole) except -1:
         return specialise(targets, place, whole, False)
     if len(targets) == 1 and is_lone_and_small(first):
         return run_unplanned([first], None, None, fuser, plan_alone)
+    if len(targets) == 1 and take_untouched(first):
+        return 0
     return specialise(targets, place, whole, True)
 
 

@@ -5,6 +5,7 @@ class Thresholds:
     cached_bytes: int
     max_plans: int
     restless_misses: int
+    free_operators: int
     lone_elements: int
     worth_a_thread: int
     piece: int

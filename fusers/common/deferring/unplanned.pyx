@@ -4,6 +4,7 @@ plan would not pay."""
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.memory cimport Buffer, untouched_buffer
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
 from dispatch.storage cimport allocate, cpu, scalar_value
 from dispatch.tensor cimport Tensor
@@ -48,6 +49,22 @@ cdef Value run_form(Fuser fuser, Form form, tuple args, tuple inputs, Device dev
             layouts[place] = <PyObject*>(<Value>value).layout
         outcome = fuser.run_now(form, data, layouts, result)
     return result if outcome == DONE else None
+
+
+cdef bint take_untouched(Value value) except -1:
+    """Give a large fill with zeros fresh pages, in place of a loop."""
+    cdef Work work = <Work>value.work
+    if work.kind != MAP or len(work.inputs) != 1 or value.device is not cpu:
+        return False
+    cdef Value number = <Value>work.inputs[0]
+    if number.work is not None or number.layout.size != 1:
+        return False
+    if any(<bytes>number.data[:number.layout.itemsize]) or (<Form>work.detail).body.instructions:
+        return False
+    cdef Buffer buffer = untouched_buffer(value.layout.size * value.layout.itemsize)
+    if buffer is not None and value.work is not None:
+        fulfil(value, buffer, buffer.data)
+    return buffer is not None
 
 
 cdef Value result_of(Work work, Value value, Fuser fuser):

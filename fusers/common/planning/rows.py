@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+import heapq
+from collections import Counter
 
 from fusers.common.planning.descriptors import Descriptor
 from fusers.common.planning.plan import Loop, Operand, Phase
@@ -31,38 +32,68 @@ def is_row_local(loop: Loop, operand: Operand, rows: int, nbytes: int) -> bool:
     return rows == 1 and low >= 0 and high < row_bytes
 
 
-def _can_join(nodes: list[Descriptor], run: list[Loop], loop: Loop, rows: int) -> bool:
-    shared = loop.reads & set().union(*[each.writes for each in run])
-    if (loop.split[0] if loop.reductions else loop.size) % rows:
-        return False
-    common = loop.reads & set().union(*[each.reads for each in run])
-    if not shared and not any(nodes[slot].layout.size >= loop.size > rows for slot in common):
-        return False
-    ends = [(loop, operand) for operand in loop.inputs]
-    ends += [(each, operand) for each in run for operand in each.outputs]
-    return loop.size // rows <= _LONGEST_ROW and all(
-        is_row_local(each, operand, rows, nodes[operand.slot].layout.nbytes)
-        for each, operand in ends
-        if operand.slot in shared
-    )
+class _Run:
+    """Loops that go through `rows` together."""
+
+    def __init__(self, nodes: list[Descriptor], rows: int) -> None:
+        self.nodes, self.rows = nodes, rows
+        self.loops: list[Loop] = []
+        self.reads: set[int] = set()
+        self.writers: dict[int, list[Loop]] = {}
+
+    def add(self, loop: Loop) -> set[int]:
+        """Returns the slots by which more loops might now join."""
+        new = {k for k in loop.reads - self.reads if self.nodes[k].layout.size > self.rows}
+        self.loops.append(loop)
+        self.reads |= loop.reads
+        for slot in loop.writes:
+            self.writers.setdefault(slot, []).append(loop)
+        return new | loop.writes
+
+    def can_take(self, loop: Loop) -> bool:
+        nodes, rows, shared = self.nodes, self.rows, loop.reads & self.writers.keys()
+        if (loop.split[0] if loop.reductions else loop.size) % rows:
+            return False
+        common = loop.reads & self.reads
+        if not shared and not any(nodes[slot].layout.size >= loop.size > rows for slot in common):
+            return False
+        ends = [(loop, operand) for operand in loop.inputs]
+        ends += [(each, x) for slot in shared for each in self.writers[slot] for x in each.outputs]
+        return loop.size // rows <= _LONGEST_ROW and all(
+            is_row_local(each, operand, rows, nodes[operand.slot].layout.nbytes)
+            for each, operand in ends
+            if operand.slot in shared
+        )
 
 
 def into_phases(nodes: list[Descriptor], loops: list[Loop]) -> list[Phase]:
-    phases = []
-    rest = deque(loops)
-    while rest:
-        run = [rest.popleft()]
-        rows = run[0].split[0]
-        worthwhile = rows >= _FEWEST_ROWS or run[0].size <= _LONGEST_ROW
-        if run[0].reductions and run[0].size // rows <= _LONGEST_ROW and worthwhile:
-            # A loop may move ahead of those that stay out, if it reads nothing that they write.
-            candidates, rest = rest, deque()
-            later: set[int] = set()
-            for loop in candidates:
-                if later.isdisjoint(loop.reads) and _can_join(nodes, run, loop, rows):
-                    run.append(loop)
-                else:
-                    rest.append(loop)
-                    later |= loop.writes
-        phases.append(Phase(tuple(run), rows if len(run) > 1 else 0))
+    """A loop is tried only beside those with which it has a slot in common."""
+    readers: dict[int, list[int]] = {}
+    for place, loop in enumerate(loops):
+        for slot in loop.reads:
+            readers.setdefault(slot, []).append(place)
+    # A loop may move ahead of those that stay out, if it reads nothing that they write.
+    unwritten = Counter([slot for loop in loops for slot in loop.writes])
+    phases, taken = [], set()
+    for first, loop in enumerate(loops):
+        if first in taken:
+            continue
+        rows = loop.split[0]
+        worthwhile = rows >= _FEWEST_ROWS or loop.size <= _LONGEST_ROW
+        may_grow = loop.reductions and loop.size // rows <= _LONGEST_ROW and worthwhile
+        run, waiting, tried = _Run(nodes, rows), [first], {first}
+        while waiting:
+            place = heapq.heappop(waiting)
+            each = loops[place]
+            if place != first and (any(map(unwritten.get, each.reads)) or not run.can_take(each)):
+                continue
+            taken.add(place)
+            unwritten.subtract(each.writes)
+            slots = run.add(each)
+            for slot in slots if may_grow else ():
+                for later in readers.get(slot, ()):
+                    if later > place and later not in taken and later not in tried:
+                        tried.add(later)
+                        heapq.heappush(waiting, later)
+        phases.append(Phase(tuple(run.loops), rows if len(run.loops) > 1 else 0))
     return phases
