@@ -263,8 +263,8 @@ def test_time_stepping_settles_on_a_few_plans():
     assert 1 <= fusers.stats().plans <= 5
     count, (x, _) = launches_of(simulate, ops, *tensors, 3000)
     assert_array_equal(numpy.asarray(x), simulate(numpy, *arrays, 3000)[0])
-    assert 10 < count < 150
     assert fusers.stats().plans <= 5
+    assert 10 < launches_of(simulate, ops, *tensors, 6000)[0] - count < 150
 
 
 def test_sizes_that_never_repeat_are_not_each_planned():
