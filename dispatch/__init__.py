@@ -70,7 +70,7 @@ __all__ = [
 claim(globals(), __all__)
 FormerModules(__name__, ["checking", "expression", "graph", "recording", "schema"], {}).install()
 
-_library = Library("dispatch")
+_library = Library("dispatch", trusted=True)
 _library.fallback(DispatchKey.InplaceOrView, InplaceOrView())
 _library.fallback(DispatchKey.Autograd, Autograd())
 # Until their packages are imported, these two keys do nothing.

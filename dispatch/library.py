@@ -12,8 +12,16 @@ from dispatch import registry
 from dispatch.kernels.backends import ArrayKernel
 from dispatch.kernels.functions import CompositeKernel, KeyKernel
 from dispatch.kernels.shapes import ShapeKernel
-from dispatch.keys import BACKENDS, DispatchKey, all_keys, check_key, insert_key, registry_lock
-from dispatch.operators import ROLES, Kernel, Operator
+from dispatch.keys import (
+    BACKENDS,
+    FIRST_USER_SLOT,
+    DispatchKey,
+    all_keys,
+    check_key,
+    insert_key,
+    registry_lock,
+)
+from dispatch.operators import ROLES, Kernel, Operator, count_guests
 from dispatch.registry import Registration, fallthrough
 from dispatch.rules import declaring
 from dispatch.schemas.schema import Schema, SchemaError, parse_schema
@@ -167,12 +175,21 @@ class Library:
             if entry is not None:
                 _check_reachable(op, key, self.namespace)
             self._undo.append(registry.add_kernel(op, key, registration))
+            if op.trusted:
+                self._count_as_guest(key, entry)
             is_own = entry is not None and key.is_backend and not entry.stock
             # `pure=` is its author's word that the pure form may run in place of their kernel.
             is_vouched = op in self._with_pure and op not in self._sources
             if is_own and (op.is_view or op.is_mutable) and not is_vouched:
                 self._lend_form(op, registration)
         return kernel
+
+    def _count_as_guest(self, key: DispatchKey, entry: Kernel | None) -> None:
+        """A user's own key is seen on the route, and needs no counting."""
+        is_ours = self._trusted or (entry is not None and entry.stock)
+        if not is_ours and (key is DispatchKey.Composite or key.index < FIRST_USER_SLOT):
+            count_guests(1)
+            self._undo.append(lambda: count_guests(-1))
 
     def _lend_form(self, op: Operator, registration: Registration) -> None:
         """Functionalize runs an operator by its rules, and needs a pure form to reach a kernel."""
@@ -205,6 +222,7 @@ class Library:
         registration = Registration(entry, self._origin(kernel))
         with self._changing():
             self._undo.append(registry.add_fallback(key, registration))
+            self._count_as_guest(key, entry)
         return kernel
 
     def define_key(

@@ -63,6 +63,8 @@ cdef class Roles:
 cdef Roles roles
 # Counts the changes to what built-in keys do, so that a trace can tell when it is out of date.
 cdef Py_ssize_t table_changes
+# How many users' kernels stand in for built-in ones, so that no call may skip its operators.
+cdef Py_ssize_t guests
 
 cdef void blame(object error, str name)
 

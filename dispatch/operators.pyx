@@ -202,6 +202,11 @@ cdef void blame(object error, str name):
         error.add_note(f"in the operator {name}")
 
 
+def count_guests(int change):
+    global guests
+    guests += change
+
+
 def call_arranged(Operator op not None, tuple args):
     """Call with every argument in order, keyword-only ones too."""
     return op.call(args)

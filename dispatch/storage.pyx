@@ -169,6 +169,52 @@ cdef class Device:
         return self.name
 
 
+cdef enum:
+    # So many elements are copied sooner than NumPy would have begun.
+    FEW = 1024
+
+
+cdef inline void copy_line(
+    char* target, Py_ssize_t to, const char* source, Py_ssize_t step, Py_ssize_t count,
+    Py_ssize_t itemsize,
+) noexcept:
+    cdef Py_ssize_t index
+    if itemsize == 8:
+        for index in range(count):
+            memcpy(target + index * to, source + index * step, 8)
+    else:
+        for index in range(count):
+            memcpy(target + index * to, source + index * step, itemsize)
+
+
+cdef bint copied_lines(Value target, Value source) except -1:
+    """Copy few elements of one dtype, along one or two axes. They may overlap."""
+    cdef Layout into = target.layout
+    cdef Py_ssize_t steps[MAX_RANK]
+    cdef double between[2 * FEW]
+    cdef Py_ssize_t row, size = into.itemsize
+    cdef const char* given = source.data
+    cdef char* line
+    cdef bint may_overlap = target.buffer is source.buffer or source.buffer.shared
+    if not 0 < into.ndim <= 2 or source.layout.ndim > into.ndim:
+        return False
+    if into.size > FEW and (may_overlap or into.ndim > 1 or size != 8):
+        return False
+    source.layout.stretch(into, steps)
+    cdef int last = into.ndim - 1
+    cdef Py_ssize_t rows = into.dims[0] if last else 1, count = into.dims[last]
+    cdef Py_ssize_t row_step = steps[0], step = steps[last]
+    if may_overlap:
+        for row in range(rows):
+            line = <char*>between + row * count * size
+            copy_line(line, size, given + row * row_step, step, count, size)
+        given, row_step, step = <char*>between, count * size, size
+    for row in range(rows):
+        line = target.data + row * into.steps[0]
+        copy_line(line, into.steps[last], given + row * row_step, step, count, size)
+    return True
+
+
 @cython.final
 cdef class Host(Device):
     cpdef Buffer allocate(self, Py_ssize_t nbytes):
@@ -176,7 +222,6 @@ cdef class Host(Device):
 
     cpdef copy(self, Value target, Value source):
         cdef Layout into = target.layout, layout = source.layout
-        cdef Py_ssize_t index, step
         if into.size == 0:
             return
         if into.dense and same_layout(into, layout) or (
@@ -184,13 +229,7 @@ cdef class Host(Device):
         ):
             memmove(target.data, source.data, into.size * into.itemsize)
             return
-        if (
-            into.ndim == 1 and layout.ndim <= 1 and into.code == layout.code and into.itemsize == 8
-            and target.buffer is not source.buffer and not is_shared(source)
-        ):
-            step = layout.steps[0] if layout.size > 1 else 0
-            for index in range(into.size):
-                memcpy(target.data + index * into.steps[0], source.data + index * step, 8)
+        if into.code == layout.code and copied_lines(target, source):
             return
         written, given = self.export(target, True), self.export(source, False)
         # NumPy takes overlapping vectors to be in step, and only picks the end to start from.

@@ -25,6 +25,7 @@ from dispatch.tensor cimport (
 )
 from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.tools.watch cimport watching
+from ops._core.direct cimport assigned, gathered
 from ops._core.door cimport Door
 from ops._core.exporting cimport exported
 from ops._core.geometry cimport basic_index
@@ -45,9 +46,11 @@ from ops import _elementwise, _pickling
 from ops._core import convert
 from ops._core.public import method
 from ops._core.shape import Shape
+from ops._core.twins import direct_way
 from ops._matrices import products
 from ops._members import gradients, methods
 from ops._members.methods import in_place
+from ops._members.shortcuts import Reshaping
 from ops._primitives import creation, indexing, reductions, views
 
 cdef object attributes = LazyModule("ops._members.attributes")
@@ -147,6 +150,7 @@ cdef Arithmetic left_shift = arithmetic("lshift", "left_shift")
 cdef Arithmetic right_shift = arithmetic("rshift", "right_shift")
 cdef Arithmetic power = Arithmetic("pow", _elementwise.power.as_operator, methods.power_in_place)
 cdef Arithmetic matmul = Arithmetic("matmul", products.matmul, methods.matmul_in_place)
+matmul.pure.direct = direct_way("matmul", numpy.matmul)
 cdef Door negative = sign_door("neg", "negative"), positive = sign_door("pos", "positive")
 cdef Door absolute = sign_door("abs", "absolute"), invert = sign_door("invert", "invert")
 cdef Door general_power = sign_door("pow", "power")
@@ -234,6 +238,7 @@ cdef class Tensor(Base):
     imag = property(views.imag, methods.set_imag)
     ravel = method(methods.ravel)
     reshape = method(methods.reshape)
+    ravel.direct, reshape.direct = Reshaping(True), Reshaping(False)
     transpose = method(methods.transpose)
     view = method(methods.view)
     diagonal = method(views.diagonal)
@@ -568,7 +573,8 @@ cdef class Tensor(Base):
             index = as_index(self, key)
             if not has_tensor(index):
                 return self[index]
-            return returned_to_user(gather.call((self, index)))
+            result = gathered(self, index)
+            return returned_to_user(gather.call((self, index))) if result is None else result
         if not is_element:
             if type(key) is int:
                 last_read, last_row = <void*>self, key
@@ -606,10 +612,10 @@ cdef class Tensor(Base):
             raise
         if layout is None:
             index = as_index(self, key)
-            if has_tensor(index):
-                indexing.assign_at(self, index, value)
-            else:
+            if not has_tensor(index):
                 self[index] = value
+            elif not assigned(self, index, value):
+                indexing.assign_at(self, index, value)
             return
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim

@@ -20,6 +20,7 @@ from dispatch.tools.watch import watcher
 from ops._core import quick
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
+from ops._core.direct import Drawing
 from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
@@ -30,6 +31,11 @@ from ops._primitives.views import ravel
 from ops._ufunc import check_cast, deliver, writable
 
 _Source = numpy.random.Generator | numpy.random.RandomState
+_GLOBAL = numpy.random.mtrand._rand
+# These do more than give new numbers.
+_NOT_DRAWS = frozenset(
+    {"bytes", "choice", "get_state", "permutation", "permuted", "seed", "set_state", "shuffle"}
+)
 _TAKING_OUT = {
     "random": ("size", "dtype", "out"),
     "standard_exponential": ("size", "dtype", "method", "out"),
@@ -240,6 +246,12 @@ def _method(name: str) -> Callable[..., Any]:
     )
 
 
+def _door(function: Callable[..., Any], name: str, source: _Source | None = None) -> Any:
+    made: Any = returning_numbers(function)
+    made.direct = None if name in _NOT_DRAWS else Drawing(name, source)
+    return made
+
+
 def _with_methods(cls: Any) -> Any:
     """Route every public method of NumPy's class to `_source`, a plain one with the same state.
     NumPy's methods call each other, and must get arrays when they do."""
@@ -251,7 +263,7 @@ def _with_methods(cls: Any) -> Any:
         def method(self: Any, /, *args: Any, **options: Any) -> Any:
             return function(self._source, *args, **options)
 
-        return returning_numbers(method)
+        return _door(method, name)
 
     for name, member in vars(cls.__base__).items():
         if callable(member) and not name.startswith("_") and name not in vars(cls):
@@ -331,10 +343,10 @@ def _legacy(name: str) -> Callable[..., Any]:
 
     @functools.wraps(getattr(numpy.random, name), updated=())
     def call(*args: Any, **options: Any) -> Any:
-        return function(numpy.random.mtrand._rand, *args, **options)
+        return function(_GLOBAL, *args, **options)
 
     call.__module__, call.__qualname__ = __name__, name
-    return returning_numbers(call)
+    return _door(call, "random_sample" if name in ("ranf", "sample") else name, _GLOBAL)
 
 
 __all__ = [

@@ -11,6 +11,7 @@ from typing import Any
 States = dict[Any, Any]
 
 _recording: ContextVar[tuple[States, ...]] = ContextVar("keyfuse_draws", default=())
+recordings = _recording.get
 
 
 def _state_of(source: Any) -> Any:

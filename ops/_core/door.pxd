@@ -1,9 +1,11 @@
 from dispatch.operators cimport Operator
+from ops._core.direct cimport Direct
 
 
 cdef class Door:
     cdef readonly object function, twin
     cdef readonly bint takes_any, writes_first
+    cdef public Direct direct
     cdef Operator op
     cdef dict __dict__
     cdef object __weakref__

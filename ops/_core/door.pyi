@@ -4,6 +4,7 @@ from typing import Any
 class Door:
     function: Callable[..., Any]
     twin: Callable[..., Any] | None
+    direct: Any
     takes_any: bool
     writes_first: bool
     __name__: str

@@ -87,6 +87,7 @@ cdef class Door:
 
     With `takes_any`, the function itself deals with foreign arrays. With `writes_first`, it writes
     to its first argument. An operator as `function`, or as its `op`, is called with no Python.
+    `direct` is tried first, if it is set.
     """
 
     def __init__(self, function, twin=None, *, bint takes_any=False, bint writes_first=False):
@@ -104,6 +105,10 @@ cdef class Door:
 
     cdef object run(self, tuple args, dict options, int holders=2):
         """A temporary argument has `holders` references: by default, the caller's and `args`."""
+        if self.direct is not None and not is_strict():
+            result = self.direct.attempt(args, options)
+            if result is not None:
+                return result
         if self.takes_any or not meets_foreign(args, options) or not called_by_user():
             try:
                 if self.twin is not None and is_strict() and called_by_user():

@@ -10,7 +10,9 @@ from typing import Any, TypeVar, cast
 
 import numpy
 
+from ops._core.direct import OnNumbers
 from ops._core.door import Door
+from ops._core.twins import direct_way
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,6 +48,9 @@ class ufunc(Door):
     def __init__(self, function: Any, twin: numpy.ufunc | None) -> None:
         super().__init__(function, twin)
         self.__name__ = self.__qualname__ = function.__name__
+        op = getattr(function, "plain_op", None)
+        if op is not None and op.pointwise is not None and op.pointwise.gives_scalars:
+            self.direct = OnNumbers(op)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.function, name)
@@ -78,7 +83,9 @@ def public(found: Any, name: str, module: str, counterpart: ModuleType) -> Any:
     twin = None if name == "fromiter" else vars(counterpart).get(name)
     # A function's `sort` and `partition` make copies.
     writes = name in _WRITE_FIRST and name not in ("sort", "partition")
-    return door(found, twin, module, name, takes_any=name in _CONVERTERS, writes_first=writes)
+    made = door(found, twin, module, name, takes_any=name in _CONVERTERS, writes_first=writes)
+    made.direct = direct_way(name, twin)
+    return made
 
 
 def publish(namespace: dict[str, Any], names: Iterable[str], counterpart: ModuleType) -> None:
@@ -96,4 +103,6 @@ def method(function: Callable[..., Any], name: str = "") -> Door:
 
     twin.__name__ = name
     known = twin if hasattr(numpy.ndarray, name) and not name.startswith("_") else None
-    return door(function, known, "ops", f"Tensor.{name}", writes_first=name in _WRITE_FIRST)
+    made = door(function, known, "ops", f"Tensor.{name}", writes_first=name in _WRITE_FIRST)
+    made.direct = direct_way(name, known, True)
+    return made

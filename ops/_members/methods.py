@@ -22,14 +22,10 @@ from ops._ufunc import UFUNCS
 
 
 def reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
-    if order == "C" and not copy and (found := shortcuts.reshaped(x, shape)) is not None:
-        return found
     return views.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 def ravel(x: Tensor, order: str = "C") -> Tensor:
-    if order == "C" and (found := shortcuts.reshaped(x, (-1,))) is not None:
-        return found
     return views.ravel(x, order)
 
 

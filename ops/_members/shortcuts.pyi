@@ -1,6 +1,7 @@
-from typing import Any
 
 from ops._core.base import Tensor
 
 def transposed(x: Tensor) -> Tensor | None: ...
-def reshaped(x: Tensor, shape: tuple[Any, ...]) -> Tensor | None: ...
+
+class Reshaping:
+    def __init__(self, flattens: bool) -> None: ...

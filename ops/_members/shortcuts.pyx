@@ -3,6 +3,7 @@
 Each asks `may_shortcut` whether anything on the route could tell.
 """
 
+cimport cython
 from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
@@ -13,14 +14,15 @@ from dispatch.kernels.races cimport is_being_written
 from dispatch.data.scalars cimport scalar_code, scalar_data
 from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, Keys
 from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
-from dispatch.tensor cimport current, forget_views, keys_of, make_view, may_shortcut, wrap
+from dispatch.tensor cimport forget_views, keys_of, make_view, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
+from ops._core.direct cimport Direct
 
 from ops._core.geometry import reshaped as reshaped_layout
 from ops._primitives import views
 
 cdef enum:
-    SMALL = 512
+    SMALL = 4096
 
 cdef Operator select = views.select, permute = views.permute, reshape = views.reshape_view
 
@@ -35,6 +37,26 @@ cdef Tensor view_of(Tensor tensor, object key, Layout layout, Py_ssize_t offset)
     if may_make_view(tensor, select):
         return make_view(tensor, layout, offset)
     return select.call((tensor, key))
+
+
+@cython.final
+cdef class Reshaping(Direct):
+    """The method `reshape`, or with `flattens` the method `ravel`."""
+
+    cdef bint flattens
+
+    def __init__(self, bint flattens):
+        self.flattens = flattens
+
+    cdef object attempt(self, tuple args, dict options):
+        if options or not args or not isinstance(args[0], Tensor) or (<Tensor>args[0]).scalar:
+            return None
+        if self.flattens and len(args) > 1:
+            return None
+        try:
+            return reshaped(<Tensor>args[0], (-1,) if self.flattens else args[1:])
+        except ValueError:
+            return None
 
 
 def transposed(Tensor x not None):
@@ -55,7 +77,7 @@ cdef bint are_ints(tuple items) noexcept:
     return True
 
 
-def reshaped(Tensor x not None, tuple shape):
+cdef Tensor reshaped(Tensor x, tuple shape):
     """For a contiguous tensor, and a shape that is the items of `shape` or its one item."""
     if len(shape) == 1 and type(shape[0]) is tuple:
         shape = shape[0]
@@ -107,19 +129,19 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
     cdef Value value = None
     if tensor.readonly or not 0 < layout.size <= SMALL:
         return False
+    if layout.ndim and layout.overlaps_itself():
+        return False
     if isinstance(source, Tensor):
         if (
             (<Tensor>source).layout.code != layout.code or (<Tensor>source).link is not None
             or not may_shortcut(keys_of(<Tensor>source), CPU, 0)
             or (<Tensor>source).layout.ndim and not same_shape((<Tensor>source).layout, layout)
-            or layout.ndim and ((<Tensor>source).parent is not None or layout.overlaps_itself())
         ):
             return False
-        value = current(<Tensor>source).value
-        if value.work is not None:
-            return False
-    elif layout.ndim:
-        return False
+        if (<Tensor>source).parent is None:
+            value = (<Tensor>source).value
+            if value.work is not None:
+                return False
     elif scalar_code(source) == layout.code:
         copy_element(<char*>element, scalar_data(source), layout.itemsize)
     elif is_number(source) or scalar_code(source) >= 0:
@@ -134,6 +156,16 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
     cdef PyObject* home = <PyObject*>(<Tensor>base).value
     if references(home) > 1 or not is_alone(<Value>home):
         return False
+    cdef PyObject* origin
+    if value is None and isinstance(source, Tensor):
+        # A view is read where it lies, which may be in this very base.
+        origin = plain_base(<Tensor>source, roles.view_copy.custom)
+        if origin == NULL:
+            return False
+        value = window((<Tensor>origin).value, (<Tensor>source).layout, (<Tensor>source).offset)
+    elif value is None and layout.ndim:
+        value = scalar_value(layout.code)
+        copy_element(value.data, <char*>element, layout.itemsize)
     offset += tensor.offset
     if layout.ndim:
         cpu.copy(window(<Value>home, layout, offset), value)

@@ -19,6 +19,7 @@ from ops._core.convert import (
     is_in_shared_memory,
     warn_if_imaginary_is_lost,
 )
+from ops._core.direct import added_at
 from ops._core.door import is_foreign
 from ops._core.keys import as_index
 from ops._core.library import define
@@ -232,6 +233,8 @@ def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tens
 
 def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
     """`ufunc.at`: apply an operator in place at some indices, once for each time they occur."""
+    if name == "add" and added_at(x, key, operand):
+        return None
     op, index = get_op(f"ops::{name}"), as_index(x, key)
     operands = [] if operand is None else [as_tensor(operand, x)]
     if len(operands) + 1 != len(op.schema.arguments):

@@ -1,0 +1,400 @@
+"""Calls that go straight to NumPy, or to one inner loop, as the route costs more than their work.
+
+That is right only if nothing could tell. No operand needs a gradient, no user's key or kernel could
+see the call, and the operators would come to the same bits. Anything unusual is declined, errors
+included, and takes the whole route. So only that route says what a call means.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.string cimport memset
+
+from dispatch.data.dtypes cimport FLOAT64, INT64, is_number, native_code, pack
+from dispatch.data.loans cimport lent
+from dispatch.data.scalars cimport boxed, new_scalar, own_scalar, scalar_code, scalar_data
+from dispatch.kernels.errstate cimport enter_isolated, leave_quiet
+from dispatch.kernels.races cimport is_being_written
+from dispatch.layout cimport Layout, same_layout
+from dispatch.operators cimport guests
+from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS, Form
+from dispatch.state cimport CPU
+from dispatch.storage cimport (
+    Value,
+    allocate,
+    copied,
+    cpu,
+    is_alone,
+    ready,
+    references,
+    scheduler,
+    window,
+)
+from dispatch.tensor cimport current, forget_views, from_number, keys_of, may_shortcut, wrap
+from dispatch.tools.callers cimport caller_takes_numbers
+from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+
+import numpy
+
+from dispatch.tools.draws import recordings
+from ops._core.quick import c_layout
+
+cnp.import_array()
+
+cdef enum:
+    MOST_ITEMS = 64
+    # Beyond so many places, the operators' own kernels are quicker than NumPy's indexing.
+    MOST_PLACES = 4096
+    DTYPES = 16
+
+cdef object declined = object(), add_at = numpy.add.at
+cdef tuple PLAIN = (str, type, numpy.dtype)
+
+
+cdef inline bint is_unobserved() except -1:
+    return not guests and may_shortcut(CPU, CPU, 0)
+
+
+cdef inline Py_ssize_t tiny() except -1:
+    return fuser_for(cpu).tiny
+
+
+cdef struct Operands:
+    # Whether pending operands are computed, and how many elements there may be in all.
+    bint waits
+    Py_ssize_t room
+
+
+cdef object as_array(Tensor tensor, Operands* operands):
+    operands.room -= tensor.layout.size
+    if operands.room < 0 or not may_shortcut(keys_of(tensor), CPU, 0):
+        return declined
+    cdef Tensor base = tensor if tensor.parent is None else tensor.parent
+    cdef Value value = base.value
+    if base.parent is not None or tensor.link is not None:
+        return declined
+    if value.work is not None and not operands.waits:
+        return declined
+    if value.work is not None or not same_layout(value.layout, base.layout):
+        value = ready(current(tensor).value)
+    elif tensor is not base:
+        value = window(value, tensor.layout, tensor.offset)
+    # A result's memory order follows from these strides.
+    return cpu.export(value, False) if same_layout(value.layout, tensor.layout) else declined
+
+
+cdef object for_numpy(object item, Operands* operands, int depth):
+    """An argument with read-only arrays for its tensors, so that NumPy cannot write to them."""
+    if isinstance(item, Tensor):
+        return as_array(<Tensor>item, operands)
+    kind = type(item)
+    if kind is not tuple and kind is not list:
+        is_plain = kind is slice or is_number(item) or item is None or item is ...
+        return item if is_plain or scalar_code(item) >= 0 or isinstance(item, PLAIN) else declined
+    if not depth or len(item) > MOST_ITEMS:
+        return declined
+    items = []
+    for each in item:
+        each = for_numpy(each, operands, depth - 1)
+        if each is declined:
+            return declined
+        items.append(each)
+    return items if kind is list else tuple(items)
+
+
+cdef object from_numpy(object result):
+    """A new result that only the caller holds, as a tensor or a scalar. None for any other."""
+    cdef Value value
+    if cnp.PyArray_CheckExact(result):
+        # A view of an operand is read-only, as that is.
+        if not cnp.PyArray_ISWRITEABLE(result) or native_code((<cnp.ndarray>result).descr) < 0:
+            return None
+        if not cnp.PyArray_ISNOTSWAPPED(result):
+            return None
+        value = cpu.adopt(result, True)
+        return wrap(value, value.layout)
+    if scalar_code(result) >= 0:
+        return own_scalar(result) if caller_takes_numbers() else boxed(result)
+    if type(result) is not tuple:
+        return None
+    items = tuple([from_numpy(each) for each in <tuple>result])
+    return None if any([each is None for each in items]) else items
+
+
+cdef object call_quietly(object function, tuple args, dict options):
+    token = enter_isolated()
+    try:
+        return function(*args, **options) if options else function(*args)
+    except Exception:
+        return declined
+    finally:
+        leave_quiet(token)
+
+
+cdef class Direct:
+    cdef object attempt(self, tuple args, dict options):
+        """The call's result as its caller should get it, or None."""
+        return None
+
+
+@cython.final
+cdef class InNumpy(Direct):
+    """A function of NumPy's that makes a new result. Its `kind` is one of:
+
+    "opaque"   it would not fuse, so any operands will do
+    "dense"    the same, for vectors and matrices with no gaps
+    "choice"   the same, when it is given one argument
+    "small"    it would fuse, so its operands must be tiny and computed
+    """
+
+    cdef object function
+    cdef bint waits, is_dense, is_choice
+
+    def __init__(self, function, str kind):
+        self.function, self.waits = function, kind in ("opaque", "dense", "choice")
+        self.is_dense, self.is_choice = kind == "dense", kind == "choice"
+
+    cdef object attempt(self, tuple args, dict options):
+        if not 0 < len(args) <= (1 if self.is_choice else 3):
+            return None
+        cdef Operands operands = Operands(self.waits, <Py_ssize_t>1 << 62 if self.waits else tiny())
+        if isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
+            return None
+        if not is_unobserved():
+            return None
+        for arg in args if self.is_dense else ():
+            if not (isinstance(arg, Tensor) and (<Tensor>arg).layout.dense):
+                return None
+            if not 0 < (<Tensor>arg).layout.ndim <= 2:
+                return None
+        arrays = for_numpy(args, &operands, 3)
+        if arrays is declined:
+            return None
+        if options:
+            values = for_numpy(tuple(options.values()), &operands, 2)
+            if values is declined:
+                return None
+            options = dict(zip(options, values))
+        return from_numpy(call_quietly(self.function, <tuple>arrays, options))
+
+
+@cython.final
+cdef class Filling(Direct):
+    """`zeros` or `ones` of a tiny shape, or with no number `empty` of any."""
+
+    cdef object number
+
+    def __init__(self, number):
+        self.number = number
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Layout layout
+        if not 0 < len(args) <= 2 or options and (len(args) > 1 or list(options) != ["dtype"]):
+            return None
+        dtype = options["dtype"] if options else args[1] if len(args) > 1 else None
+        try:
+            layout = c_layout(args[0], dtype)
+        except Exception:
+            return None
+        if layout is None or self.number is not None and layout.size > tiny():
+            return None
+        if not is_unobserved():
+            return None
+        cdef Value value = allocate(cpu, layout)
+        if self.number == 0:
+            memset(value.data, 0, layout.size * layout.itemsize)
+        elif self.number is not None:
+            cpu.copy(value, from_number(self.number, layout.code, cpu).value)
+        return wrap(value, layout)
+
+
+@cython.final
+cdef class Copying(Direct):
+    """`x.copy()` of a small contiguous tensor that has been computed."""
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not isinstance(args[0], Tensor):
+            return None
+        cdef Tensor tensor = <Tensor>args[0]
+        if tensor.parent is not None or tensor.value.work is not None or not tensor.layout.ndim:
+            return None
+        if not tensor.layout.contiguous or tensor.layout.size > tiny():
+            return None
+        if guests or not may_shortcut(keys_of(tensor), CPU, 0):
+            return None
+        return wrap(copied(tensor.value, tensor.layout), tensor.layout)
+
+
+@cython.final
+cdef class Unchanged(Direct):
+    """`asarray` of a tensor."""
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) == 1 and not options and isinstance(args[0], Tensor):
+            return None if (<Tensor>args[0]).scalar else args[0]
+
+
+@cython.final
+cdef class OnNumbers(Direct):
+    """An elementwise operator on one number, or on two doubles, by the loop that tensors get."""
+
+    cdef Operator op
+    cdef list forms, results
+
+    def __init__(self, Operator op not None):
+        self.op, self.forms, self.results = op, [None] * DTYPES, [None] * DTYPES
+
+    cdef int prepare(self, int code) except -1:
+        sample = from_number(0, code, cpu)
+        cdef Form form = self.op.pointwise.form((sample,) * self.op.binder.count)
+        if form.deferrable and fuser_for(cpu).supports(form.body) and all([
+            form.kinds[place] in (FROM_TENSOR, FROM_LITERAL) for place in range(form.count)
+        ]):
+            self.results[code] = allocate(cpu, sample.layout.compact(form.code))
+        self.forms[code] = form
+        return 0
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef double numbers[2][2]
+        cdef char* given[2]
+        cdef char* data[MAX_INPUTS]
+        cdef PyObject* layouts[MAX_INPUTS]
+        cdef int place, code = -1, count = len(args)
+        if count != self.op.binder.count or count > 2 or options:
+            return None
+        for place in range(count):
+            arg = args[place]
+            if type(arg) is float or count == 1 and type(arg) is int and abs(arg) < 1 << 30:
+                code, given[place] = FLOAT64 if type(arg) is float else INT64, <char*>numbers[place]
+                pack(arg, code, given[place])
+                continue
+            code = scalar_code(arg)
+            if code < 0 or count == 2 and code != FLOAT64:
+                return None
+            given[place] = scalar_data(arg)
+        if not (is_unobserved() and caller_takes_numbers()):
+            return None
+        if self.forms[code] is None:
+            try:
+                self.prepare(code)
+            except TypeError:
+                return None
+        cdef Form form = <Form>self.forms[code]
+        cdef Value result = <Value>self.results[code]
+        if result is None:
+            return None
+        for place in range(form.count):
+            layouts[place] = NULL
+            data[place] = (
+                given[form.positions[place]] if form.kinds[place] == FROM_TENSOR
+                else (<Value>form.literals[place]).data
+            )
+        cdef Fuser fuser = fuser_for(cpu)
+        cdef int outcome = AGAIN
+        counts.operators += 1
+        while outcome == AGAIN:
+            outcome = fuser.run_now(form, data, layouts, result)
+        return new_scalar(result.data, form.code) if outcome == DONE else None
+
+
+@cython.final
+cdef class Drawing(Direct):
+    """A method of a generator, on plain numbers. With no `source`, the first argument has it."""
+
+    cdef str name
+    cdef object source
+
+    def __init__(self, str name, source=None):
+        self.name, self.source = name, source
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Operands no_tensors = Operands(False, -1)
+        source = self.source
+        if source is None:
+            source, args = getattr(args[0], "_source", None) if args else None, args[1:]
+        if source is None or not is_unobserved() or recordings():
+            return None
+        for arg in (*args, *options.values()) if options else args:
+            if not is_number(arg) and for_numpy(arg, &no_tensors, 1) is declined:
+                return None
+        # A draw that fails has drawn nothing, so the whole route can raise the same error.
+        result = call_quietly(getattr(source, self.name), args, options)
+        return result if is_number(result) else from_numpy(result)
+
+
+cdef object places_of(object key, bint waits):
+    """An index with some tensors in it. Any mask will do, and only so many integers."""
+    cdef Operands operands = Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny())
+    for entry in key if type(key) is tuple else (key,):
+        if isinstance(entry, Tensor) and (<Tensor>entry).layout.size > MOST_PLACES:
+            if entry.dtype.kind != "b":
+                return declined
+    return for_numpy(key, &operands, 2)
+
+
+cdef object gathered(Tensor tensor, object key):
+    """`tensor[key]` for an advanced index, or None."""
+    cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
+    if not is_unobserved():
+        return None
+    places = places_of(key, True)
+    array = declined if places is declined else as_array(tensor, &operands)
+    if array is declined:
+        return None
+    try:
+        return from_numpy(array[places])
+    except Exception:
+        return None
+
+
+cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:
+    """Store or add at an advanced index, if the tensor's memory is its own alone."""
+    cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
+    cdef Tensor base = tensor if tensor.parent is None else tensor.parent
+    if tensor.readonly or base.parent is not None or tensor.link is not None:
+        return False
+    if not is_unobserved() or not may_shortcut(keys_of(base), CPU, 0):
+        return False
+    cdef bint is_array = isinstance(source, Tensor)
+    if is_array and (<Tensor>source).layout.code != tensor.layout.code or not is_array and not (
+        type(source) is float and tensor.layout.code == FLOAT64
+        or type(source) is int or scalar_code(source) == tensor.layout.code
+    ):
+        return False
+    # A large fill under a mask fuses with what made the mask.
+    places = places_of(key, is_array and (<Tensor>source).layout.ndim or adds)
+    source = declined if places is declined else for_numpy(source, &operands, 0)
+    if source is declined or tensor.layout.overlaps_itself():
+        return False
+    scheduler.lock()
+    try:
+        forget_views(base)
+        if base.value.work is not None or is_being_written(<PyObject*>base):
+            return False
+        if references(<PyObject*>base.value) > 1 or not is_alone(base.value):
+            return False
+        if not same_layout(base.value.layout, base.layout):
+            return False
+        # NumPy may let go of the GIL. It checks every index before it writes.
+        stand_in = lent(base.value.buffer, None, False)
+        array = cpu.export(window(base.value, tensor.layout, tensor.offset), True)
+        function = add_at if adds else numpy.ndarray.__setitem__
+        is_done = call_quietly(function, (array, places, source), None) is not declined
+        del stand_in
+        return is_done
+    finally:
+        scheduler.unlock()
+
+
+cdef bint assigned(Tensor tensor, object key, object source) except -1:
+    return wrote(tensor, key, source, False)
+
+
+def added_at(Tensor tensor not None, key, operand):
+    """`add.at` on a vector, with one float, or one value for each place."""
+    if not (isinstance(key, Tensor) and tensor.layout.ndim == 1 == key.ndim):
+        return False
+    is_paired = isinstance(operand, Tensor) and key.shape == operand.shape
+    if key.dtype.kind == "b" or not (is_paired or type(operand) is float):
+        return False
+    return wrote(tensor, key, operand, True)

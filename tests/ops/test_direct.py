@@ -1,0 +1,91 @@
+"""A call that goes straight to NumPy gives what its operators would have given, and only then."""
+
+import contextlib
+
+import numpy
+import pytest
+
+import dispatch
+import fusers
+import ops
+from tests.support import calls
+from tests.support.samples import leaves
+
+
+@contextlib.contextmanager
+def whole_route():
+    with dispatch.Library("demo") as lib:
+        key = lib.define_key("Present")
+        lib.fallback(key, dispatch.fallthrough)
+        with dispatch.include(key):
+            yield
+
+
+def exactly(value):
+    array = numpy.asarray(value)
+    strides = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    return array.dtype, array.shape, array.tobytes() if array.dtype != object else 0, strides
+
+
+@pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
+def test_each_call_has_the_same_bits_either_way(case):
+    run, _ = calls.compiled(case)
+    outcomes = []
+    with dispatch.Library("demo") as lib:
+        for _ in range(2):
+            given = calls.as_tensors(calls.arrays(4))
+            outcomes.append([(type(x), exactly(x)) for x in leaves(run(ops, given))])
+            outcomes[-1] += map(exactly, given.values())
+            # Any user's kernel for a built-in operator sends every call the whole way.
+            lib.impl("ops::erf", dispatch.DispatchKey.CUDA, lambda x: x)
+    assert outcomes[0] == outcomes[1]
+
+
+UFUNCS = sorted(name for name in dir(ops) if getattr(vars(ops).get(name), "nout", 0) == 1)
+
+
+@pytest.mark.parametrize("name", UFUNCS)
+def test_a_function_of_numbers_gives_what_it_gives_an_element(name):
+    function = getattr(ops, name)
+    samples = [0.3, -2.5, numpy.inf, numpy.nan, -0.0, 7, -3, numpy.float32(0.7), numpy.int8(-128)]
+    for x in [*samples, numpy.float64(1e-310), numpy.complex128(1 - 2j), numpy.True_]:
+        args = [x, 1.5, 2.0][: function.nin]
+        try:
+            with whole_route():
+                wanted = function(*args).to_numpy()
+        except TypeError:
+            with pytest.raises(TypeError):
+                function(*args)
+        else:
+            got = function(*args)
+            assert isinstance(got, numpy.generic) and exactly(got) == exactly(wanted), x
+
+
+def test_a_users_kernel_is_not_passed_by():
+    x, index = ops.arange(4.0), ops.array([1])
+    with dispatch.Library("demo") as lib:
+        lib.impl("ops::matmul", dispatch.DispatchKey.CPU, lambda a, b: numpy.float64(-1))
+        lib.impl("ops::index", dispatch.DispatchKey.CPU, lambda x, index: numpy.array([-2.0]))
+        lib.impl("ops::sqrt", dispatch.DispatchKey.CPU, lambda x: numpy.float64(-3))
+        assert (x.dot(x), x @ x, x[index].item(), ops.sqrt(4.0)) == (-1, -1, -2, -3)
+    assert (x.dot(x), x @ x, x[index].item(), ops.sqrt(4.0)) == (14, 14, 1, 2)
+
+
+@pytest.mark.parametrize("size", [6, 2000])
+def test_a_direct_write_reaches_no_reader_and_takes_overlap_as_numpy_does(size):
+    def program(xp):
+        x, index = xp.arange(size * 1.0), xp.array([3, 1, 2])
+        fusers.evaluate()
+        kept = [x * 2, x[:4].copy(), x[index], x.detach() if xp is ops else x.copy()]
+        x[index] = x[:3].copy() + 10
+        view = x[1:]
+        kept.append(view * 1)
+        x[index] = x[:3]
+        xp.add.at(view, index, 0.5)
+        x[1:4] = x[:3]
+        x[x > 3] = -1
+        with pytest.raises(IndexError):
+            x[xp.array([0, size])] = 7.0
+        return [each.tolist() for each in (*kept, x, view)]
+
+    assert program(ops) == program(numpy)
