@@ -62,6 +62,9 @@ cpdef Value allocate(Device device, Layout layout)
 cdef Value scalar_value(int code)
 cdef Value window(Value value, Layout layout, Py_ssize_t offset)
 cpdef Value copied(Value value, Layout layout)
+cdef bint is_aligned(Layout layout, Py_ssize_t offset) noexcept
+cdef bint is_few_lines(Layout into, Layout source) noexcept
+cdef bint copied_lines(Value target, Value source) except -1
 cdef Value select(Value value, Region region)
 cdef int move_out(Value value) except -1
 cdef bint is_alone(Value value) noexcept

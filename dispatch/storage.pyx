@@ -187,31 +187,46 @@ cdef inline void copy_line(
             memcpy(target + index * to, source + index * step, itemsize)
 
 
+cdef bint is_few_lines(Layout into, Layout source) noexcept:
+    """Whether `copied_lines` takes such a copy wherever it lies, or there is nothing to copy."""
+    cdef int axis, long_axes = 0
+    for axis in range(into.ndim):
+        long_axes += into.dims[axis] > 1
+    return not into.size or (
+        into.size <= FEW and long_axes <= 2 and into.code == source.code
+        and source.ndim <= into.ndim
+    )
+
+
 cdef bint copied_lines(Value target, Value source) except -1:
-    """Copy few elements of one dtype, along one or two axes. They may overlap."""
+    """Copy few elements of one dtype on the host, along at most two axes. They may overlap. False
+    if this is no such copy. It keeps the GIL."""
     cdef Layout into = target.layout
     cdef Py_ssize_t steps[MAX_RANK]
     cdef double between[2 * FEW]
+    cdef Py_ssize_t rows = 1, count = 1, row_step = 0, step = 0, to_row = 0, to = 0
     cdef Py_ssize_t row, size = into.itemsize
     cdef const char* given = source.data
     cdef char* line
+    cdef int axis
     cdef bint may_overlap = target.buffer is source.buffer or source.buffer.shared
-    if not 0 < into.ndim <= 2 or source.layout.ndim > into.ndim:
+    cdef bint is_one_line = into.ndim == 1 >= source.layout.ndim and into.code == source.layout.code
+    if not (is_few_lines(into, source.layout) or is_one_line and size == 8 and not may_overlap):
         return False
-    if into.size > FEW and (may_overlap or into.ndim > 1 or size != 8):
-        return False
+    if not into.size:
+        return True
     source.layout.stretch(into, steps)
-    cdef int last = into.ndim - 1
-    cdef Py_ssize_t rows = into.dims[0] if last else 1, count = into.dims[last]
-    cdef Py_ssize_t row_step = steps[0], step = steps[last]
+    for axis in range(into.ndim):
+        if into.dims[axis] > 1:
+            rows, row_step, to_row = count, step, to
+            count, step, to = into.dims[axis], steps[axis], into.steps[axis]
     if may_overlap:
         for row in range(rows):
             line = <char*>between + row * count * size
             copy_line(line, size, given + row * row_step, step, count, size)
         given, row_step, step = <char*>between, count * size, size
     for row in range(rows):
-        line = target.data + row * into.steps[0]
-        copy_line(line, into.steps[last], given + row * row_step, step, count, size)
+        copy_line(target.data + row * to_row, to, given + row * row_step, step, count, size)
     return True
 
 
@@ -229,7 +244,7 @@ cdef class Host(Device):
         ):
             memmove(target.data, source.data, into.size * into.itemsize)
             return
-        if into.code == layout.code and copied_lines(target, source):
+        if copied_lines(target, source):
             return
         written, given = self.export(target, True), self.export(source, False)
         # NumPy takes overlapping vectors to be in step, and only picks the end to start from.
@@ -458,7 +473,7 @@ cdef Value select(Value value, Region region):
     return result
 
 
-cdef inline bint is_aligned(Layout layout, Py_ssize_t offset) noexcept:
+cdef bint is_aligned(Layout layout, Py_ssize_t offset) noexcept:
     cdef int axis
     for axis in range(layout.ndim):
         offset |= layout.steps[axis]

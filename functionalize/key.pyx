@@ -33,11 +33,24 @@ from dispatch.state cimport (
     routed,
 )
 from dispatch.kernels.stock cimport view_by_rule
-from dispatch.storage cimport Value, is_shared, ready, scheduler
+from dispatch.storage cimport (
+    Value,
+    copied_lines,
+    is_aligned,
+    is_alone,
+    is_few_lines,
+    is_shared,
+    ready,
+    references,
+    scheduler,
+    window,
+)
 from dispatch.tensor cimport (
     base_of,
     forget_views,
+    keys_of,
     lineage_of,
+    may_shortcut,
     needs_gradient,
     region_of,
     remember,
@@ -114,6 +127,30 @@ cdef int read_from(Tensor view, Tensor source, Keys keys) except -1:
     return 0
 
 
+cdef inline bint is_plain(Tensor base, Operator op) except -1:
+    """Whether it has been computed, lies in host memory as its layout says, and `op` on it could
+    be skipped."""
+    return (
+        base.parent is None and base.value.work is None and not is_shared(base.value)
+        and same_layout(base.value.layout, base.layout)
+        and may_shortcut(keys_of(base), CPU, op.custom)
+    )
+
+
+cdef bint opened_window(Tensor view, Tensor base) except -1:
+    """Read a view as the window that its operator would give, without calling that."""
+    if view.link is not None or view.layout.code != base.layout.code or not view.layout.ndim:
+        return False
+    if not view.layout.size or not is_plain(base, roles.view_copy):
+        return False
+    if not is_aligned(view.layout, view.offset):
+        return False
+    cdef Value value = window(base.value, view.layout, view.offset)
+    remember(view, base)
+    view.value = value
+    return True
+
+
 cdef int rebuild(Tensor view, Keys keys) except -1:
     """Bring a view up to date. Without `keys`, take those that a call would have here."""
     if not keys:
@@ -124,6 +161,8 @@ cdef int rebuild(Tensor view, Keys keys) except -1:
     if is_fresh(view, keys):
         return 0
     cdef Tensor source = source_of(view)
+    if keys == FUSION | CPU and opened_window(view, source):
+        return 0
     if is_fresh(source, keys):
         return read_from(view, source, keys)
     chain = [view]
@@ -247,6 +286,25 @@ cdef inline bint wrote_through(Keys keys, Tensor target, Operator op, tuple args
     )
 
 
+cdef bint wrote_few(Tensor base, Tensor target, Tensor source) except -1:
+    """Make a write of few elements, or of none, as its scatter would, without calling that."""
+    cdef Value value = source.value
+    if value is None or value.work is not None or not is_few_lines(target.layout, value.layout):
+        return False
+    if not is_plain(base, roles.scatter):
+        return False
+    if not may_shortcut(keys_of(source), CPU, roles.copy.custom):
+        return False
+    if not target.layout.size:
+        return True
+    # Another thread that is writing to it holds the value, or has lent the memory.
+    forget_views(base)
+    if references(<PyObject*>base.value) > 1 or not is_alone(base.value):
+        return False
+    commit(base)
+    return copied_lines(window(base.value, target.layout, target.offset), value)
+
+
 cdef int assign(Keys keys, Tensor target, Tensor source) except -1:
     """`target[...] = source`, with the keys below Functionalize."""
     cdef Tensor base = base_of(target)
@@ -262,6 +320,8 @@ cdef int assign(Keys keys, Tensor target, Tensor source) except -1:
     source = refreshed(keys, source)
     if source.layout.code != target.layout.code:
         source = roles.convert.dispatch(keys, (source, source.layout.compact(target.layout.code)))
+    if keys == FUSION | CPU and wrote_few(base, target, source):
+        return 0
     return scatter(keys, roles.scatter, base, (base, region_of(target), apart_from(base, source)))
 
 

@@ -570,11 +570,13 @@ cdef class Tensor(Base):
             blame(error, "getitem")
             raise
         if layout is None:
+            result = gathered(self, key)
+            if result is not None:
+                return result
             index = as_index(self, key)
             if not has_tensor(index):
                 return self[index]
-            result = gathered(self, index)
-            return returned_to_user(gather.call((self, index))) if result is None else result
+            return returned_to_user(gather.call((self, index)))
         if not is_element:
             if type(key) is int:
                 last_read, last_row = <void*>self, key
@@ -611,11 +613,13 @@ cdef class Tensor(Base):
             blame(error, "setitem")
             raise
         if layout is None:
+            if assigned(self, key, value):
+                return
             index = as_index(self, key)
-            if not has_tensor(index):
-                self[index] = value
-            elif not assigned(self, index, value):
+            if has_tensor(index):
                 indexing.assign_at(self, index, value)
+            else:
+                self[index] = value
             return
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim

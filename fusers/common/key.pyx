@@ -86,7 +86,7 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
             elif is_shared((<Tensor>arg).value) and (<Tensor>arg).layout.size == layout.size:
                 reads_shared = True
     cdef Fuser fuser = fuser_for(device)
-    if layout.size == 0 or not is_supported(fuser, form, device):
+    if layout.size == 0 and (pending or not fuser.tiny) or not is_supported(fuser, form, device):
         return None
     if layout.size <= fuser.tiny and not pending:
         return run_form(fuser, form, args, None, device, layout)

@@ -299,7 +299,7 @@ cdef class OnNumbers(Direct):
 
 @cython.final
 cdef class Drawing(Direct):
-    """A method of a generator, on plain numbers. With no `source`, the first argument has it."""
+    """A method of a generator. With no `source`, the first argument has it."""
 
     cdef str name
     cdef object source
@@ -308,28 +308,36 @@ cdef class Drawing(Direct):
         self.name, self.source = name, source
 
     cdef object attempt(self, tuple args, dict options):
-        cdef Operands no_tensors = Operands(False, -1)
+        cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
         source = self.source
         if source is None:
             source, args = getattr(args[0], "_source", None) if args else None, args[1:]
         if source is None or not is_unobserved() or recordings():
             return None
-        for arg in (*args, *options.values()) if options else args:
-            if not is_number(arg) and for_numpy(arg, &no_tensors, 1) is declined:
-                return None
+        arrays = for_numpy((args, tuple(options.values()) if options else ()), &operands, 3)
+        if arrays is declined or options and "out" in options:
+            return None
+        options = dict(zip(options, arrays[1])) if options else None
         # A draw that fails has drawn nothing, so the whole route can raise the same error.
-        result = call_quietly(getattr(source, self.name), args, options)
+        result = call_quietly(getattr(source, self.name), arrays[0], options)
         return result if is_number(result) else from_numpy(result)
 
 
 cdef object places_of(object key, bint waits):
-    """An index with some tensors in it. Any mask will do, and only so many integers."""
+    """An advanced index for NumPy. Any mask will do, and only so many integers."""
     cdef Operands operands = Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny())
+    entries = []
     for entry in key if type(key) is tuple else (key,):
-        if isinstance(entry, Tensor) and (<Tensor>entry).layout.size > MOST_PLACES:
-            if entry.dtype.kind != "b":
+        if isinstance(entry, Tensor) or cnp.PyArray_CheckExact(entry):
+            # A scalar is a basic index, where an array of no dimensions is not.
+            is_large = entry.size > MOST_PLACES and (entry.dtype.kind != "b" or not waits)
+            if is_large or not entry.ndim:
                 return declined
-    return for_numpy(key, &operands, 2)
+        entry = entry if cnp.PyArray_CheckExact(entry) else for_numpy(entry, &operands, 1)
+        if entry is declined:
+            return declined
+        entries.append(entry)
+    return tuple(entries)
 
 
 cdef object gathered(Tensor tensor, object key):
