@@ -40,6 +40,7 @@ bench: build
 	$(INSTALL) ".[bench]"
 	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.small
+	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.jit
 

@@ -29,6 +29,7 @@ cdef class Region:
     cdef readonly Py_ssize_t offset
 
     cpdef bint is_whole(self) noexcept
+    cpdef bint is_in_whole_elements(self) noexcept
 
 
 cdef tuple scalar_layouts

@@ -407,6 +407,14 @@ cdef class Region:
     cpdef bint is_whole(self) noexcept:
         return self.offset == 0 and same_layout(self.base, self.view)
 
+    cpdef bint is_in_whole_elements(self) noexcept:
+        """Whether each element of the view is one of the base."""
+        cdef Py_ssize_t bits = self.offset
+        cdef int axis
+        for axis in range(self.view.ndim):
+            bits |= self.view.steps[axis]
+        return self.view.code == self.base.code and not bits & (self.view.itemsize - 1)
+
     def box(self):
         """The range of indices on each axis of the base, if the view is a box with unit steps."""
         cdef Layout base = self.base, view = self.view

@@ -68,7 +68,8 @@ cdef bint copied_lines(Value target, Value source) except -1
 cdef Value select(Value value, Region region)
 cdef int move_out(Value value) except -1
 cdef bint is_alone(Value value) noexcept
-cdef int claim(Value value, Py_ssize_t holders) except -1
+cdef int claim(Value value, Py_ssize_t holders, Region region) except -1
+cdef bint may_stay(Value other, Value base, Region region) noexcept
 cpdef Device get_device(object name)
 
 

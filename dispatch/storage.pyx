@@ -519,20 +519,37 @@ cdef int move_out_now(Value value) except -1:
 
 cdef bint is_alone(Value value) noexcept:
     """Whether the value fills a private buffer that no other value or array refers to."""
+    return fills_among(value, 0)
+
+
+cdef inline bint fills_among(Value value, Py_ssize_t others) noexcept:
     return (
-        references(<PyObject*>value.buffer) == 1
+        references(<PyObject*>value.buffer) == 1 + others
         and not is_shared(value)
         and value.layout.dense
         and value.layout.size * value.layout.itemsize == value.buffer.nbytes
     )
 
 
-cdef int claim(Value value, Py_ssize_t holders) except -1:
+cdef bint may_stay(Value other, Value base, Region region) noexcept:
+    """Whether a window that backward has saved lies clear of a write to a region of `base`. The
+    rows so far of a growing table are then all kept in one place."""
+    cdef Py_ssize_t low, high, start, stop
+    if region is None or not other.saves or other.layout.size < FEW // 8:
+        return False
+    other.layout.extent(&low, &high)
+    region.view.extent(&start, &stop)
+    cdef char* place = base.data + region.offset
+    return other.data + high <= place + start or place + stop <= other.data + low
+
+
+cdef int claim(Value value, Py_ssize_t holders, Region region) except -1:
     """Try to make a computed value safe to overwrite, given that `holders` references to it are
     the writer's own. Pending readers run first and small windows move out. Returns whether it did.
+    With a `region`, only that will be written, and no Python code runs meanwhile.
     """
     cdef PyObject* other
-    cdef Py_ssize_t moving = 0
+    cdef Py_ssize_t moving = 0, staying = 0
     cdef bint pending = False
     if is_shared(value) or references(<PyObject*>value) == holders and is_alone(value):
         return True
@@ -552,7 +569,9 @@ cdef int claim(Value value, Py_ssize_t holders) except -1:
     windows = []
     other = value.buffer.first_value
     while other != NULL:
-        if other != <PyObject*>value:
+        if other != <PyObject*>value and may_stay(<Value>other, value, region):
+            staying += 1
+        elif other != <PyObject*>value:
             windows.append(<Value>other)
             moving += without_repeats((<Value>other).layout).size * (<Value>other).layout.itemsize
         other = (<Value>other).next
@@ -560,4 +579,4 @@ cdef int claim(Value value, Py_ssize_t holders) except -1:
         return False
     for each in windows:
         move_out(<Value>each)
-    return references(<PyObject*>value) == holders and is_alone(value)
+    return references(<PyObject*>value) == holders and fills_among(value, staying)

@@ -67,7 +67,7 @@ cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset)
 cpdef Region region_of(Tensor tensor)
 cpdef object read(Tensor tensor)
 cpdef object glimpse(Tensor tensor)
-cpdef int own(Tensor base) except -1
+cpdef int own(Tensor base, Region region=*) except -1
 cdef Tensor twin_view(Tensor view)
 cdef Lineage lineage_of(Tensor view)
 cdef void remember(Tensor view, Tensor source) noexcept

@@ -3,7 +3,7 @@
 from dispatch.kernels.backends cimport memory_of
 from dispatch.layout cimport MAX_RANK, Layout, Region, same_shape
 from dispatch.data.loans cimport lent
-from dispatch.operators cimport Kernel, backend_kernel, unobserved
+from dispatch.operators cimport Kernel, backend_kernel, roles, unobserved
 from dispatch.rules.pointwise cimport result_layout
 from dispatch.kernels.races cimport commit
 from dispatch.kernels.results cimport split_results
@@ -12,6 +12,7 @@ from dispatch.storage cimport (
     Value,
     allocate,
     copied,
+    cpu,
     is_shared,
     meta,
     ready,
@@ -19,7 +20,7 @@ from dispatch.storage cimport (
     select,
     window,
 )
-from dispatch.tensor cimport base_of, current, make_view, own, wrap
+from dispatch.tensor cimport base_of, current, make_view, own, region_of, wrap
 from dispatch.kernels.writes cimport (
     check_result,
     check_writable,
@@ -166,7 +167,8 @@ cdef class Scatter(Stock):
         for arg in args:
             if isinstance(arg, Tensor) and arg is not args[0]:
                 ready(current(<Tensor>arg).value)
-        own(base)
+        is_plain_copy = self.mutator is roles.copy and base.place is cpu
+        own(base, region_of(<Tensor>args[0]) if is_plain_copy else None)
         commit(base)
         stand_in = lent(base.value.buffer, None, False)
         backend_kernel(self.mutator, keys).call(self.mutator, keys, args)

@@ -1,4 +1,3 @@
-
 from ops._core.base import Tensor
 
 def transposed(x: Tensor) -> Tensor | None: ...

@@ -11,6 +11,7 @@ from ops._primitives.host import add_rows, uncopied
 
 Index = tuple[Any, ...]
 
+_LONG_COLUMN = 8
 _WHOLE = slice(None)
 
 
@@ -63,6 +64,22 @@ def _broadcast(values: Any, shape: tuple[int, ...]) -> Any:
     return values if values.shape == shape else numpy.broadcast_to(values, shape)
 
 
+def _added_across(x: Any, index: Index, values: Any) -> bool:
+    """For `x[:, i, j]`, as in the backward of a convolution: each place adds a whole column."""
+    arrays = index[1:]
+    is_across = len(index) == x.ndim > 1 and type(index[0]) is slice and index[0] == _WHOLE
+    if not (is_across and x.flags.c_contiguous and len(x) >= _LONG_COLUMN):
+        return False
+    if not all(type(each) is numpy.ndarray and each.dtype.kind == "i" for each in arrays):
+        return False
+    places = numpy.asarray(numpy.arange(x[0].size).reshape(x.shape[1:])[arrays])
+    matrix = x.reshape(len(x), -1)
+    columns, values = matrix.T.copy(), _broadcast(values, (len(x), *places.shape))
+    add_rows(columns, places, numpy.moveaxis(values, 0, -1))
+    matrix[...] = columns.T
+    return True
+
+
 def _added_quickly(x: Any, index: Index, values: Any) -> bool:
     """`numpy.add.at` by a faster way with the same order of additions, if there is one."""
     if x.dtype != values.dtype or x.dtype.char not in "fd":
@@ -73,6 +90,8 @@ def _added_quickly(x: Any, index: Index, values: Any) -> bool:
     # Numbering all the elements must not cost much more than the additions do.
     if not x.flags.forc or not 0 < x.size <= 8 * values.size:
         return False
+    if _added_across(x, index, values):
+        return True
     order: Any = "C" if x.flags.c_contiguous else "F"
     places = numpy.asarray(numpy.arange(x.size).reshape(x.shape, order=order)[index])
     add_rows(x.ravel(order), places, _broadcast(values, places.shape))

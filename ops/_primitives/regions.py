@@ -48,9 +48,9 @@ def overwritable(grad: Tensor, layout: Layout) -> Tensor:
 
 def check_linear(region: Region) -> None:
     """Refuse a view whose elements are not whole numbers of the base, but other bits of it."""
-    base, view = region.base, region.view
-    if base.code == view.code and view.dense and not region.offset % base.itemsize:
+    if region.is_in_whole_elements():
         return
+    base, view = region.base, region.view
     unit = base.itemsize // 2 if base.dtype.kind == "c" else base.itemsize
     if base.dtype.char.lower() != view.dtype.char.lower() or (
         math.gcd(region.offset, *_moving_strides(view, view.shape)) % unit
@@ -72,7 +72,8 @@ def add_at_offsets(total: Tensor, offsets: Tensor, values: Tensor) -> None:
     index_put_(memory, (offsets // size,), values, "add")
 
 
-def overlapping_axes(view: Layout) -> list[int]:
+@functools.lru_cache(maxsize=256)
+def overlapping_axes(view: Layout) -> Sequence[int]:
     """Axes, short ones by choice, such that fixing them leaves no element in two places."""
     if view.dense:
         return []

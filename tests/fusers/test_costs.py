@@ -93,3 +93,32 @@ def test_a_few_elements_of_shared_memory_are_read_where_they_are():
 def test_einsum_takes_hundreds_of_operands():
     vectors = [numpy.array([1.0, 2.0, 0.5])] * 200
     assert ops.einsum(",".join("i" * 200), *vectors, optimize=True) == 2.0**200
+
+
+@pytest.mark.parametrize("width", [200, 2000])
+def test_backward_keeps_the_rows_of_a_growing_table_once(width):
+    def loss(xp, w):
+        table = xp.zeros((100, width), w.dtype)
+        table[0] = w
+        for row in range(1, len(table)):
+            table[row] = xp.tanh(w * ((table[:row] @ table[row - 1]) @ table[:row]) / (row * width))
+        total = table.sum()
+        table[5:9] = 0
+        return total + table[::7].sum()
+
+    w, direction = numpy.random.default_rng(0).uniform(1, 3, (2, width))
+    with Allocations() as allocations:
+        slope = numpy.asarray(ops.grad(loss, 1)(ops, w))
+    assert slope @ direction == pytest.approx(loss(numpy, w + 1e-30j * direction).imag * 1e30)
+    assert allocations.peak < 30 * 100 * w.nbytes
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_adding_columns_at_repeated_places_has_numpys_bits(order):
+    rng = numpy.random.default_rng(0)
+    rows, columns = rng.integers(-4, 4, (30, 1)), rng.integers(0, 5, 20)
+    values, wanted = numpy.asarray(rng.normal(size=(9, 30, 20)), order=order), numpy.ones((9, 4, 5))
+    got = ops.array(wanted)
+    for xp, table in ((ops, got), (numpy, wanted)):
+        xp.add.at(table, (slice(None), rows, columns), values)
+    assert numpy.array_equal(got, wanted)

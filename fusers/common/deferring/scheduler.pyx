@@ -19,6 +19,7 @@ from dispatch.storage cimport (
     copied,
     cpu,
     is_shared,
+    may_stay,
     move_out,
     ready,
     references,
@@ -153,7 +154,9 @@ cdef int hazard(Value base, Region region) except -1:
         return SEEN_BY_OTHERS
     cdef Value place = window(base, region.view, region.offset)
     while other != NULL:
-        if other != <PyObject*>base and is_held(other):
+        if other != <PyObject*>base and may_stay(<Value>other, base, region):
+            pass
+        elif other != <PyObject*>base and is_held(other):
             moving += (<Value>other).layout.size * (<Value>other).layout.itemsize
             windows.append(<Value>other)
         elif (<Value>other).readers > (other == <PyObject*>base) and overlap(<Value>other, place):

@@ -24,13 +24,6 @@ from fusers.common.deferring.scheduler import evaluate
 from fusers.compiled.replaying.steps import Call, Script, Spot
 
 
-cdef bint is_in_whole_elements(Region region) except -1:
-    cdef Layout view = region.view
-    return view.code == region.base.code and not any(
-        [step % view.itemsize for step in (region.offset, *view.strides)]
-    )
-
-
 @cython.final
 cdef class Rehearsal:
     """Of one schedule, for inputs that are stored in `layouts`, each with its `Mode`."""
@@ -121,7 +114,7 @@ cdef class Rehearsal:
         result = node.results[0]
         if result.device is meta:
             return None
-        if op is roles.view_copy and not is_in_whole_elements(node.args[1]):
+        if op is roles.view_copy and not node.args[1].is_in_whole_elements():
             return None
         cdef tuple args = substituted(node.args, self.tensor)
         cdef Tensor first = args[0] if isinstance(args[0], Tensor) else None
