@@ -293,15 +293,16 @@ cdef void forget_views(Tensor base) noexcept:
 
 
 cpdef int own(Tensor base, Region region=None) except -1:
-    """Put a base in memory that has its logical layout and that may be overwritten: all of it, or
-    as `claim` takes a region."""
+    """Put a base in memory that has its logical layout and that may be overwritten: all of it,
+    or as `claim` takes a region."""
     cdef Value value, home
     while True:
         forget_views(current(base))
         value = ready(base.value)
         # The writer's own references are `base.value` and `value`.
-        if same_layout(value.layout, base.layout) and claim(value, 2, region) and base.value is value:
-            return 0
+        if same_layout(value.layout, base.layout) and claim(value, 2, region):
+            if base.value is value:
+                return 0
         home = copied(value, base.layout)
         # A signal handler or a finalizer may have written to the base meanwhile.
         if base.value is value:

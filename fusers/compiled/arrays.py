@@ -8,7 +8,7 @@ import numpy
 
 from dispatch import Layout, Tensor
 from dispatch.autograd.node import edge_of
-from dispatch.data.sharing import lend, share
+from dispatch.data.sharing import can_lend, lend, share
 from dispatch.memory import foreign_buffer
 from dispatch.storage import Value, borrow, get_device, stored
 from dispatch.tensor import (
@@ -90,7 +90,7 @@ class Borrowed:
                 array[...] = read(tensor)
 
     def _apart(self, leaf: Any, roots: dict[int, Tensor]) -> Any:
-        """A handle whose memory can be given away. A tensor that others hold keeps its own."""
+        """A handle whose memory can be lent. A snapshot's cannot, so it leaves as a copy."""
         if not isinstance(leaf, Tensor):
             return leaf
         if id(leaf) in self._arrays:
@@ -102,12 +102,10 @@ class Borrowed:
         if device_of(leaf).name != "cpu" or handles.is_linked(leaf) or watcher():
             return numpy.array(read(leaf))
         root = handles.root_of(leaf)
-        if value_of(root).is_shared:
+        if can_lend(root):
             return leaf
         if id(root) not in roots:
             roots[id(root)] = snapshot(root)
-        if leaf is root and not handles.flags_of(leaf)[1]:
-            return roots[id(root)]
         return handles.new_view(roots[id(root)], handles.view_spec(leaf))
 
     def returned(self, box: list[Any]) -> Any:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import types
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -31,6 +27,7 @@ from fusers.compiled.replaying.replay import Replay
 from fusers.compiled.replaying.schedule import Schedule
 from fusers.compiled.signature import Call
 from fusers.compiled.trace import Trace, state_of
+from fusers.compiled.tracing.numbers import replace_scalars
 from fusers.compiled.tracing.spans import Spans
 from fusers.compiled.tracing.tape import Tape
 from fusers.compiled.tracing.tracer import JitTracer
@@ -234,41 +231,6 @@ def _conclude(
     return replay.adopt(outline.arguments, found, values, places), trace
 
 
-def _replace_in(holder: Any, new: dict[int, Any]) -> None:
-    if isinstance(holder, types.CellType):
-        holder.cell_contents = new[id(holder.cell_contents)]
-        return
-    kind = type(holder)
-    for slot in [
-        x for base in kind.__mro__ if "__slots__" in vars(base) for x in vars(base).values()
-    ]:
-        with contextlib.suppress(AttributeError, KeyError):
-            if type(slot) is types.MemberDescriptorType:
-                slot.__set__(holder, new[id(slot.__get__(holder))])
-    items: Any = holder
-    if not isinstance(holder, list | dict | deque):
-        items = vars(holder) if kind.__dictoffset__ else {}
-    if isinstance(items, list | dict | deque):
-        for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
-            if id(item) in new:
-                items[key] = new[id(item)]
-
-
-def _leave_numbers(made: list[Any]) -> None:
-    """Under the tracer a scalar result is a tensor. Where the function has stored one, put the
-    number that the plain function would have stored. A tuple is replaced in its turn."""
-    new = {id(x): number for x in made if (number := as_numbers(x)) is not x}
-    old = tuple([x for x in made if id(x) in new])
-    while old:
-        holders = [each for each in gc.get_referrers(*old) if each is not old]
-        for holder in holders:
-            if not isinstance(holder, tuple):
-                _replace_in(holder, new)
-        old = tuple([x for x in holders if isinstance(x, tuple) and trees.is_branch(x)])
-        new = {id(x): tuple.__new__(type(x), [new.get(id(item), item) for item in x]) for x in old}
-        del holders
-
-
 def trace_call(
     fn: Callable[..., Any], call: Call, passed: Passed, options: Options
 ) -> tuple[Any, Verdict]:
@@ -288,7 +250,7 @@ def trace_call(
         return handles.locked(lambda: _conclude(tracer, call, passed, options, result))
 
     def leave_numbers() -> None:
-        _leave_numbers([each for ref in tracer.made.values() if (each := ref()) is not None])
+        replace_scalars([each for ref in tracer.made.values() if (each := ref()) is not None])
 
     try:
         result, trace = tracer.run(run)

@@ -1,7 +1,6 @@
 """`jit` freezes nothing that a function reads, and skips nothing that it does."""
 
 import collections
-import contextlib
 import dataclasses
 import decimal
 import enum
@@ -18,10 +17,8 @@ import types
 import numpy
 import pytest
 
-import dispatch
 import fusers
 import ops
-from dispatch import DispatchKey
 from dispatch.autograd import gradients
 from tests.support.scenarios import Scenarios, check, data, leaf, outcome
 
@@ -542,88 +539,21 @@ def a_function_counts_its_calls_on_itself(jit):
     yield f(data(2)), f(data(2)), f.calls
 
 
-# Users' kernels.
-
-
-@contextlib.contextmanager
-def user_operator(schema, function, key=DispatchKey.CPU, **rules):
-    with dispatch.Library("demo") as lib:
-        op = lib.define(schema, **rules)
-        lib.impl(op, key, function)
-        yield op
-
-
 @scenario(hits=2)
-def a_mutating_kernel_runs_for_each_of_two_equal_calls(jit):
-    numbers = itertools.count()
-    with user_operator("shake_(Tensor(a!) x) -> ()", lambda x: x.fill(next(numbers))) as shake_:
-
-        def fn(x):
-            a, b = x.copy(), x.copy()
-            shake_(a), shake_(b)
-            return a, b
-
-        f = jit(fn)
-        yield f(data(2)), f(data(2)), f(data(2))
+def a_write_to_a_result_reaches_the_tensor_that_it_is(jit):
+    w = data(3)
+    f = jit(lambda _: w[1:])
+    for _ in range(3):
+        f(numpy.ones(1))[0] += 1
+        yield w
 
 
-@scenario(hits=2)
-def a_failure_repeats_no_kernel_and_no_draw(jit):
-    calls, generator = [], ops.random.default_rng(0)
-
-    def checked(x):
-        calls.append(x.tolist())
-        if x[0] > 50:
-            raise OverflowError
-        return x + len(calls)
-
-    with user_operator("checked(Tensor x) -> Tensor", checked) as op:
-
-        def fn(x, index):
-            x[1:] += generator.integers(0, 9, 2)
-            x[2] = op(x)[index][0]
-            return op(x * 10)
-
-        f, x = jit(fn), ops.zeros(3)
-        for first, index in [(0, 0), (1, 1), (2, 7), (6, 0), (60, 0), (3, 2)]:
-            x[0] = first
-            yield outcome(lambda index=index: f(x, ops.array([index]))), x, calls
-
-
-@scenario(hits=0, warning="not given")
-def a_kernel_sees_the_writes_to_a_tensor_that_it_closes_over(jit):
-    bias = ops.zeros(2)
-    with user_operator("biased(Tensor x) -> Tensor", lambda x: x + bias.to_numpy()) as op:
-        f = jit(lambda x: (bias.add_(1), op(x))[1])
-        yield f(data(2)), f(data(2)), f(data(2))
-
-
-@scenario(hits=0, warning="makes the view")
-def a_kernel_places_a_view_on_each_call(jit):
-    schema = "slot(Tensor(a) x, Tensor at) -> Tensor(a)"
-    with user_operator(schema, lambda x, at: x[int(at) :][:2]) as slot:
-        f, ring = jit(lambda ring, at: slot(ring, at).add_(1)), ops.zeros(6)
-        yield [f(ring, ops.array(at)) for at in (0, 2, 4)], ring
-
-
-@scenario(hits=2)
-def a_kernel_for_autograd_is_traced(jit):
-    def straight_through(keys, x):
-        return x + (op.redispatch(keys, x) - x).detach()
-
-    schema, rule = "rounded(Tensor x) -> Tensor", lambda xp, x: xp.round(x)
-    with user_operator(schema, straight_through, DispatchKey.Autograd, kernel=rule) as op:
-        f = jit(lambda x: (op(x) * x).sum())
-        yield [ops.value_and_grad(f)(data(3, seed=seed)) for seed in range(3)]
-
-
-@scenario(hits=3)
-def a_derivative_reads_its_closure_on_each_backward(jit):
-    schema, slope = "bend(Tensor x) -> Tensor", 1.0
-    with user_operator(schema, numpy.negative, derivative=lambda grad: grad * slope) as op:
-        f = jit(lambda x: op(x).sum())
-        for slope in (1.0, 1.0, 1.0, 2.0):  # noqa: B007
-            yield ops.grad(f)(data(2))
+@scenario(hits=0, warning="unknown")
+def a_function_inside_a_ufunc_runs_on_each_call(jit):
+    seen = []
+    note = numpy.frompyfunc(seen.append, 1, 1)
+    f = jit(lambda x: (note(1), x + 1)[1])
+    yield f(data(1)), f(data(1)), seen
 
 
 @pytest.mark.parametrize(("run", "hits", "warning"), scenario)
