@@ -16,6 +16,7 @@ collect_ignore_glob = [] if TARGET else ["*"]
 def cupy():
     """The module that keyfuse takes for CuPy."""
     import fusers
+    from dispatch.reads import reading
     from fusers.cuda import compiler
 
     if TARGET == "gpu":
@@ -28,6 +29,8 @@ def cupy():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", stand_in)
         patch.setattr(compiler, "cached_build", lambda source, target: source.encode())
+        # CuPy frees memory in compiled code. The stand-in's `__del__` would pass for the user's.
+        patch.setattr(reading, "_MACHINERY", (*reading._MACHINERY, "tests.cuda.emulator"))
         yield stand_in
         fusers.evaluate()
     stand_in.machine.close()

@@ -4,7 +4,7 @@ import numpy
 import pytest
 
 import ops
-from tests.ops import test_matrix_points as points
+from tests.ops._matrices import test_matrix_points as points
 
 
 def two_derivatives(loss, w, *rest, device):
