@@ -57,7 +57,8 @@ def compare(
     timers, outcomes = {}, []
     for name, module in modules.items():
         data = numpy.random.default_rng(0).random((2, *shape))
-        arrays = {"a": module.array(data[0]), "b": module.array(data[1])}
+        copy = module.tensor if module.__name__ == "torch" else module.array
+        arrays = {"a": copy(data[0]), "b": copy(data[1])}
         exec(statement, arrays)
         outcomes.append(numpy.array([numpy.asarray(arrays[each]) for each in "ab"]))
         numpy.testing.assert_allclose(outcomes[-1], outcomes[0], rtol=1e-12)
