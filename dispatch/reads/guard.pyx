@@ -204,10 +204,6 @@ cdef class Guard:
         cdef list found = []
         return found if self.walk(roots, found, tensors) < 0 and self.are_distinct(found) else None
 
-    def first_failure(self, list roots):
-        cdef Py_ssize_t failed = self.walk(roots, [], [])
-        return None if failed < 0 else failed
-
     def first_change(self, list roots, list before):
         """The first step that fails, or that finds another object than it did `before`."""
         cdef list found = []

@@ -65,6 +65,11 @@ cdef struct Operands:
     Py_ssize_t room
 
 
+cdef inline Operands allowance(bint waits) except *:
+    """Operands of any size if pending ones are computed, and otherwise only tiny ones."""
+    return Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny())
+
+
 cdef object as_array(Tensor tensor, Operands* operands):
     operands.room -= tensor.layout.size
     if operands.room < 0 or not may_shortcut(keys_of(tensor), CPU, 0):
@@ -157,7 +162,7 @@ cdef class InNumpy(Direct):
     cdef object attempt(self, tuple args, dict options):
         if not 0 < len(args) <= (1 if self.is_choice else 3):
             return None
-        cdef Operands operands = Operands(self.waits, <Py_ssize_t>1 << 62 if self.waits else tiny())
+        cdef Operands operands = allowance(self.waits)
         if isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
             return None
         if not is_unobserved():
@@ -308,7 +313,7 @@ cdef class Drawing(Direct):
         self.name, self.source = name, source
 
     cdef object attempt(self, tuple args, dict options):
-        cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
+        cdef Operands operands = allowance(True)
         source = self.source
         if source is None:
             source, args = getattr(args[0], "_source", None) if args else None, args[1:]
@@ -325,7 +330,7 @@ cdef class Drawing(Direct):
 
 cdef object places_of(object key, bint waits):
     """An advanced index for NumPy. Any mask will do, and only so many integers."""
-    cdef Operands operands = Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny())
+    cdef Operands operands = allowance(waits)
     entries = []
     for entry in key if type(key) is tuple else (key,):
         if isinstance(entry, Tensor) or cnp.PyArray_CheckExact(entry):
@@ -342,7 +347,7 @@ cdef object places_of(object key, bint waits):
 
 cdef object gathered(Tensor tensor, object key):
     """`tensor[key]` for an advanced index, or None."""
-    cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
+    cdef Operands operands = allowance(True)
     if not is_unobserved():
         return None
     places = places_of(key, True)
@@ -357,7 +362,7 @@ cdef object gathered(Tensor tensor, object key):
 
 cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:
     """Store or add at an advanced index, if the tensor's memory is its own alone."""
-    cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62)
+    cdef Operands operands = allowance(True)
     cdef Tensor base = tensor if tensor.parent is None else tensor.parent
     if tensor.readonly or base.parent is not None or tensor.link is not None:
         return False
