@@ -99,6 +99,7 @@ _SUBMODULES = {
     "lib": _LazyModule("ops.lib"),
     "linalg": _LazyModule("ops.linalg"),
     "random": _LazyModule("ops.random"),
+    "scipy": _LazyModule("ops.scipy"),
     "special": _LazyModule("ops.special"),
     "testing": _LazyModule("ops.testing"),
     "typing": _LazyModule("ops.typing"),

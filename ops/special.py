@@ -21,3 +21,10 @@ def __getattr__(name: str) -> Any:
         if isinstance(found, numpy.ufunc):
             return found
     raise AttributeError(f"module 'ops.special' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    import scipy.special
+
+    names = set(scipy.special.__all__) - set(_LEFT_TO_SCIPY)
+    return [n for n in names if isinstance(inspect.unwrap(getattr(scipy.special, n)), numpy.ufunc)]

@@ -1,0 +1,196 @@
+"""The border with SciPy, which every call through `ops.scipy` crosses.
+
+    linalg.solve(a, b)          SciPy runs on the tensors' memory, and its arrays become tensors
+    linalg.solve(a, live)       the function's *form* runs instead: the same, written in operators
+    linalg.logm(live)           there is no form, so this raises
+
+A tensor is *live* if no array can stand for it, because it carries a derivative or a batch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy
+
+from dispatch.autograd.escapes import lost_gradient, note_read
+from dispatch.kernels.errstate import is_strict
+from dispatch.tools.trees import mapped, objects_in
+from dispatch.tools.watch import watcher
+from ops._core.base import Tensor
+from ops._core.convert import has_gradient
+from ops._core.door import Door
+from ops._core.public import door
+from ops._interop.crossing import Crossing, peek
+from ops._interop.fallback import is_discrete
+from ops.random import Generator, RandomState
+
+Function = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Function)
+
+# By SciPy's function or class: its form, and whether that takes calls with nothing live too.
+_FORMS: dict[Any, tuple[Function, bool]] = {}
+# By the type of one of SciPy's results: what makes its methods take tensors.
+ADOPTIONS: dict[type, Function] = {}
+_WRITTEN = ("out", "output")
+
+
+class Standing:
+    """An object of ours that stands for one of SciPy's."""
+
+    __slots__ = ()
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return ()
+
+    def _lowered(self, lower: Function) -> Any:
+        """SciPy's object. `lower` gives the array for a tensor."""
+        raise NotImplementedError
+
+
+def form(*originals: Any, always: bool = False) -> Callable[[_Function], _Function]:
+    """Declares the form of some of SciPy's functions. It takes their arguments, and returns
+    `NotImplemented` for those that it has no derivative for."""
+
+    def declare(function: _Function) -> _Function:
+        _FORMS.update(dict.fromkeys(originals, (function, always)))
+        return function
+
+    return declare
+
+
+def form_of(original: Any) -> tuple[Function | None, bool]:
+    return _FORMS.get(original, (None, False))
+
+
+def is_live(*trees: Any) -> bool:
+    for item in objects_in(trees):
+        if has_gradient(item) or (isinstance(item, Standing) and is_live(*item._tensors())):
+            return True
+    return False
+
+
+def constant(tree: Any) -> Any:
+    """An argument in which nothing is live, with arrays of its own for its tensors."""
+    return mapped(lambda x: numpy.array(peek(x))[()] if isinstance(x, Tensor) else x, tree)
+
+
+def refuse_replay(name: str) -> None:
+    """SciPy may draw numbers, use files or keep state, and a trace would not do so again."""
+    if tracer := watcher():
+        tracer.give_up(f"it calls SciPy's {name}")
+
+
+def _returned(item: Any) -> Any:
+    """Part of a callback's result. SciPy may write to it, and keeps it past the next call."""
+    if isinstance(item, Tensor):
+        note_read(item)
+        return numpy.array(peek(item))[()] if not item.ndim else numpy.array(peek(item))
+    return item._lowered(_returned) if isinstance(item, Standing) else item
+
+
+class Callback:
+    """A user's function, whose tensors reach SciPy as arrays. Its attributes show through, since
+    SciPy reads and sets some, such as the `terminal` of an event."""
+
+    __wrapped__: Function
+
+    def __init__(self, function: Function) -> None:
+        vars(self)["__wrapped__"] = function
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return mapped(_returned, self.__wrapped__(*args, **options))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> Any:
+        return Callback, (self.__wrapped__,)
+
+
+def _is_callback(item: Any) -> bool:
+    """SciPy tells its own callable objects and NumPy's by their types, and containers are data."""
+    if not callable(item) or isinstance(item, type | Callback) or hasattr(type(item), "__len__"):
+        return False
+    packages = {str(base.__module__).partition(".")[0] for base in type(item).__mro__}
+    return packages.isdisjoint(("numpy", "scipy"))
+
+
+class _Crossing(Crossing):
+    def lower(self, item: Any, is_written: bool = False) -> Any:
+        if isinstance(item, Tensor | numpy.ndarray):
+            return super().lower(item, is_written)
+        if isinstance(item, Standing):
+            return item._lowered(self.lower)
+        if isinstance(item, Generator | RandomState):
+            return item._source
+        if isinstance(item, Door) and getattr(numpy, item.__name__, None) is item.twin is not None:
+            return item.twin
+        return Callback(item) if _is_callback(item) else item
+
+    def lifted(self, result: Any) -> Any:
+        """Result objects stay SciPy's, and so do the tuples that have attributes of their own."""
+        kind = type(result)
+        if kind in (tuple, list):
+            items = [self.lifted(each) for each in result]
+            return (
+                result if all(a is b for a, b in zip(items, result, strict=True)) else kind(items)
+            )
+        if hasattr(kind, "_make") and not hasattr(result, "__dict__"):
+            return kind._make(map(self.lifted, result))
+        return adopted(self.lift(result))
+
+
+def adopted(result: Any) -> Any:
+    adopt = ADOPTIONS.get(type(result))
+    return result if adopt is None else adopt(result)
+
+
+def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
+    """Call `function` on arrays. A result that could have carried a gradient is refused."""
+    name = getattr(function, "__name__", "function")
+    refuse_replay(name)
+    crossing = _Crossing()
+    args = mapped(crossing.lower, args)
+    options = {
+        key: mapped(crossing.lower_written if key in _WRITTEN else crossing.lower, item)
+        for key, item in options.items()
+    }
+
+    def check(outcome: Any) -> None:
+        if crossing.differentiable and not is_discrete(outcome):
+            raise lost_gradient(
+                f"{name}: runs in SciPy with these arguments, which would lose the gradient"
+            )
+
+    check([options[key] for key in _WRITTEN if isinstance(options.get(key), numpy.ndarray)])
+    with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
+        result = function(*args, **options)
+    # What gives nothing has kept or written its argument.
+    check(0.0 if result is None else result)
+    crossing.write_back()
+    return crossing.lifted(result)
+
+
+def crossed(original: Function, ours: Function | None, always: bool = False) -> Function:
+    """`original` for tensors: by its form `ours` where that is needed, and otherwise in SciPy."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        is_ours = ours is not None and (always or is_live(args, options))
+        if ours and is_ours and (result := ours(*args, **options)) is not NotImplemented:
+            return result
+        return run_in_scipy(original, *args, **options)
+
+    return call
+
+
+def published(original: Function, call: Function, module: str, name: str) -> Door:
+    """`call` behind a door, with the signature and help of `original`."""
+    made = door(call, None, module, name, takes_any=True)
+    vars(made).update(__wrapped__=original, __doc__=original.__doc__)
+    return made

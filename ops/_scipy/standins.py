@@ -1,0 +1,166 @@
+"""SciPy's classes and callable objects, as `ops.scipy` gives them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from dispatch.data.scalars import as_numbers
+from dispatch.tools.trees import objects_in
+from ops._core.base import Tensor
+from ops._scipy.border import (
+    ADOPTIONS,
+    Function,
+    Standing,
+    adopted,
+    crossed,
+    form_of,
+    published,
+    refuse_replay,
+)
+
+_SIGNS = ("add", "sub", "mul", "matmul", "truediv", "pow")
+_SPECIAL = {
+    "__call__", "__getitem__", "__setitem__", "__neg__", "__abs__",
+    *[f"__{side}{sign}__" for side in ("", "r", "i") for sign in _SIGNS],
+}  # fmt: skip
+
+
+class Proxy(Standing):
+    """One of SciPy's objects, whose calls and methods cross the border. `forms` has the forms of
+    its methods by name. All else shows through, its class included."""
+
+    __slots__ = ("_call", "_forms", "_path", "_real")
+    _OWN = frozenset(
+        {*__slots__, "__call__", "__mro_entries__", "__reduce_ex__", "_lowered", "_tensors"}
+    )
+
+    def __init__(
+        self, real: Any, call: Function, forms: Mapping[str, Function] = {}, path: str = ""
+    ) -> None:
+        for name, value in zip(Proxy.__slots__, (call, forms, path, real), strict=True):
+            object.__setattr__(self, name, value)
+
+    _real: Any
+    _call: Function
+    _forms: Mapping[str, Function]
+    _path: str
+
+    def _lowered(self, lower: Function) -> Any:
+        return self._real
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in Proxy._OWN:
+            return object.__getattribute__(self, name)
+        found = getattr(self._real, name)
+        if name.startswith("_") or not inspect.isroutine(found):
+            return found
+        ours = self._forms.get(name)
+        return published(found, crossed(found, ours), "ops.scipy", name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real, name, value)
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return self._call(*args, **options)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._real == _real(other))
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._path:
+            return pkgutil.resolve_name, (self._path,)
+        return adopted, (self._real,)
+
+
+def _real(item: Any) -> Any:
+    return item._real if isinstance(item, Proxy) else item
+
+
+class ClassProxy(Proxy):
+    """A class, whose instances and subclasses are those of SciPy's own."""
+
+    __slots__ = ()
+
+    def __mro_entries__(self, bases: Any) -> tuple[type, ...]:
+        return (self._real,)
+
+    def __instancecheck__(self, item: Any) -> bool:
+        return isinstance(item, self._real)
+
+    def __subclasscheck__(self, kind: Any) -> bool:
+        return issubclass(_real(kind), self._real)
+
+    def __getitem__(self, item: Any) -> Any:
+        return self._real[item]
+
+    def __or__(self, other: Any) -> Any:
+        return self._real | _real(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return _real(other) | self._real
+
+    def __eq__(self, other: object) -> bool:
+        return getattr(other, "_adopted_from", _real(other)) is self._real
+
+    __hash__ = Proxy.__hash__
+
+
+@functools.cache
+def class_proxy(real: Any) -> ClassProxy:
+    call = published(real, crossed(real, *form_of(real)), "ops.scipy", real.__name__)
+    return ClassProxy(real, call, path=f"ops.{real.__module__}:{real.__qualname__}")
+
+
+def _method(original: Function, ours: Function | None) -> Function:
+    """A call with no tensor, as SciPy's own calls are, gives arrays as it always did."""
+    for_tensors = crossed(original, ours)
+
+    @functools.wraps(original)
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        if any(isinstance(each, Tensor | Standing) for each in objects_in((args, options))):
+            return as_numbers(for_tensors(self, *args, **options))
+        refuse_replay(original.__name__)
+        return adopted(original(self, *args, **options))
+
+    return method
+
+
+def _blank(kind: ClassProxy) -> Any:
+    """An adopted instance, for a pickle or a copy to fill."""
+    return adopted(kind._real.__new__(kind._real))
+
+
+def adopt_instances(real: Any, forms: Mapping[str, Function]) -> None:
+    """Have the instances that cross the border join a subclass, whose methods take tensors and have
+    these forms. To other libraries they are still SciPy's objects."""
+
+    def as_class(item: Any, kind: type) -> Any:
+        item.__class__ = kind
+        return item
+
+    def reduce(self: Any, protocol: Any) -> Any:
+        _, _, *state = real.__reduce_ex__(self, max(protocol, 2))
+        return _blank, (class_proxy(real),), *state
+
+    members: dict[str, Any] = {
+        name: _method(member, forms.get(name))
+        for name, member in inspect.getmembers_static(real, inspect.isfunction)
+        if name in _SPECIAL or not name.startswith("_")
+    }
+    members |= {"__slots__": (), "__module__": real.__module__, "__doc__": real.__doc__}
+    members |= {"__reduce_ex__": reduce, "_adopted_from": real}
+    subclass = type(real)(real.__name__, (real,), members)
+    ADOPTIONS[real] = functools.partial(as_class, kind=subclass)
