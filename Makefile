@@ -39,6 +39,7 @@ test-interop: build
 bench: build
 	$(INSTALL) ".[bench]"
 	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.programs
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.training
