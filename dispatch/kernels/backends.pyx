@@ -11,7 +11,7 @@ from dispatch.data.links cimport linked
 from dispatch.operators cimport Operator
 from dispatch.rules.pointwise cimport result_layout
 from dispatch.kernels.results cimport as_promised, check_unused, checked_result, split_results
-from dispatch.state cimport AUTOGRAD, Keys, is_excluded
+from dispatch.state cimport AUTOGRAD, FUNCTIONALIZE, FUSION, Keys, is_excluded
 from dispatch.storage cimport (
     Device,
     Value,
@@ -24,6 +24,7 @@ from dispatch.storage cimport (
     window,
 )
 from dispatch.tensor cimport base_of, current, make_view, needs_gradient, own, snapshot, wrap
+from dispatch.tools.timing cimport enter, leave, timing
 from dispatch.kernels.writes cimport check_writable, joined, returned, write_back, written_tensors
 
 import numpy
@@ -155,6 +156,16 @@ cdef class ArrayKernel(PythonKernel):
         function = self.function if self.made is None else self.made.get(device)
         if function is None:
             function = self.made[device] = self.function(device.namespace)
+        if not timing:
+            return self.run_quietly(function, op, device, arrays)
+        note = "disabled" if is_excluded(FUSION | FUNCTIONALIZE) else "" if op.trusted else "users"
+        enter("unfused", op.name.removeprefix("ops::"), note)
+        try:
+            return self.run_quietly(function, op, device, arrays)
+        finally:
+            leave()
+
+    cdef object run_quietly(self, function, Operator op, Device device, tuple arrays):
         token = enter_quiet() if self.made is None else enter_isolated()
         try:
             if device is cpu:

@@ -3,11 +3,19 @@
 A late import is still an import: it may go only down the layers.
 """
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from dispatch.tools.paths import claim
+from dispatch.tools.timing import timed
+
+
+def _load(name: str) -> Any:
+    if name in sys.modules:
+        return import_module(name)
+    return timed("planning", "load", "", import_module, name)
 
 
 class LazyModule:
@@ -18,7 +26,7 @@ class LazyModule:
 
     def __call__(self) -> Any:
         """The module itself."""
-        return import_module(self.__name__)
+        return _load(self.__name__)
 
     def __getattr__(self, name: str) -> Any:
         # Tools that look an object over, such as `inspect.unwrap`, must not set off the import.
@@ -35,7 +43,7 @@ def on_first_use(
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        module = import_module(homes[name])
+        module = _load(homes[name])
         loaded = {each: getattr(module, each) for each in homes if homes[each] == homes[name]}
         namespace.update(loaded)
         claim(namespace, loaded)

@@ -1,28 +1,14 @@
 """What a device's fuser must provide, and the counts that all of them keep."""
 
-from cpython.pythread cimport PyThread_get_thread_ident
-
-from time import monotonic_ns
+from dispatch.tools.timing cimport leave, timing
+from fusers.common.charging cimport enter_launch
 
 from fusers import settings
 from fusers.common import summary
 from fusers.interface import get_fuser
 
-cdef list profiles = [], fusers = []
+cdef list fusers = []
 watched = settings.current.debug > 0
-
-
-def watch_launches(list events):
-    """Have [plan, start, stop, compiled, thread] appended to `events` for each launch."""
-    global watched
-    profiles.append(events)
-    watched = True
-
-
-def unwatch_launches(list events):
-    global watched
-    profiles[:] = [each for each in profiles if each is not events]
-    watched = profiles or settings.current.debug > 0
 
 
 cdef class Runnable:
@@ -30,22 +16,21 @@ cdef class Runnable:
 
     cdef int start(self, char** addresses, int count) except -1:
         """Run it, and count it. No Python code runs afterwards, before the caller has committed."""
-        cdef int compiled
-        if not watched or self.plan is None:
+        cdef int compiled = False
+        if watched and self.plan is not None:
+            settings.log(f"launch: {summary.label(self.plan)}")
+        if not timing or self.plan is None:
             compiled = self.run(addresses, count)
         else:
-            if settings.current.debug:
-                settings.log(f"launch: {summary.label(self.plan)}")
-            # It is made first, since making a list can run a finalizer.
-            event = [self.plan, None, None, None, PyThread_get_thread_ident()]
+            # It is fetched first, since making a bound method can run a finalizer.
             wait = self.wait
             wait()
-            event[1] = monotonic_ns()
-            event[3] = compiled = self.run(addresses, count)
-            wait()
-            event[2] = monotonic_ns()
-            for events in profiles:
-                events.append(event)
+            enter_launch(self.plan)
+            try:
+                compiled = self.run(addresses, count)
+                wait()
+            finally:
+                leave(compiled)
         counts.launches += 1
         counts.compiled_launches += compiled
         return 0

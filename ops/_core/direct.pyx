@@ -32,6 +32,7 @@ from dispatch.storage cimport (
 )
 from dispatch.tensor cimport current, forget_views, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.callers cimport caller_takes_numbers
+from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 
 import numpy
@@ -127,6 +128,9 @@ cdef object from_numpy(object result):
 
 
 cdef object call_quietly(object function, tuple args, dict options):
+    cdef bint is_timed = timing
+    if is_timed:
+        enter("unfused", function.__name__, "")
     token = enter_isolated()
     try:
         return function(*args, **options) if options else function(*args)
@@ -134,6 +138,8 @@ cdef object call_quietly(object function, tuple args, dict options):
         return declined
     finally:
         leave_quiet(token)
+        if is_timed:
+            leave()
 
 
 cdef class Direct:
@@ -354,10 +360,16 @@ cdef object gathered(Tensor tensor, object key):
     array = declined if places is declined else as_array(tensor, &operands)
     if array is declined:
         return None
+    cdef bint is_timed = timing
+    if is_timed:
+        enter("unfused", "index", "")
     try:
         return from_numpy(array[places])
     except Exception:
         return None
+    finally:
+        if is_timed:
+            leave()
 
 
 cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:

@@ -15,6 +15,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.kernels.errstate import report
+from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
@@ -78,7 +79,8 @@ def heeded(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if any(map(_is_callback, objects_in((args, options)))):
         # It must run only once, and its own calls report their errors.
         return door(*args, **options)
-    errors = _errors_of(door.twin, args, options, door.writes_first)
+    trial = (door.twin, args, options, door.writes_first)
+    errors = timed("fallback", "check for errors", "errstate", _errors_of, *trial)
     with numpy.errstate(all="ignore"):
         result = door(*args, **options)
     for name, flag in errors:

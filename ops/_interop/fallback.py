@@ -12,6 +12,7 @@ import numpy
 
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.kernels.errstate import is_strict
+from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped
 from ops._core.door import Door
 from ops._core.public import door
@@ -65,7 +66,8 @@ def run_in_numpy(
         # Before anything is written.
         check(0.0)
     with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
-        result = function(*first, *rest, **options)
+        name = str(getattr(function, "__name__", type(function).__name__))
+        result = timed("fallback", name, "", function, *first, *rest, **options)
     if crossing.differentiable:
         check(result)
     crossing.write_back()
@@ -89,7 +91,7 @@ def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
 def counterpart(module: Any, name: str, namespace: dict[str, Any]) -> Any:
     """A module's `__getattr__`: the public attribute of one of NumPy's modules, kept for reuse."""
     home = namespace["__name__"]
-    if name.startswith("_") or name not in dir(module):
+    if name.startswith("_") or not (name in vars(module) or name in dir(module)):
         # For a name that has been removed, NumPy's message says what to use instead.
         advice = getattr(module, "__expired_attributes__", {}).get(name, "")
         raise AttributeError(f"module {home!r} has no attribute {name!r}. {advice}".rstrip(". "))

@@ -348,7 +348,7 @@ def test_a_profile_waits_for_each_launch(machine, monkeypatch):
         )
     with fusers.profile(quiet=True) as profile:
         fusers.evaluate(y)
-    assert len(profile.events) == 1
+    assert [event.kind for event in profile.events].count("fused") == 1
     assert steps == ["synchronize", "launch", "synchronize"]
 
 

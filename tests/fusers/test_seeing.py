@@ -1,6 +1,5 @@
-"""`explain`, `profile` and KEYFUSE_DEBUG show what ran, and change nothing."""
+"""`explain` and KEYFUSE_DEBUG show what ran, and change nothing."""
 
-import json
 import os
 import re
 import subprocess
@@ -55,39 +54,6 @@ def test_notebook_gets_the_graph_or_falls_back_to_text(monkeypatch):
 def test_explain_refuses_what_is_not_a_tensor():
     with pytest.raises(TypeError, match="explain: expected tensors, got a str"):
         fusers.explain("x")
-
-
-def test_profile_prints_each_loop_and_writes_a_trace(tmp_path, capsys):
-    (x, small), _ = random_tensors(100_000, 1000)
-    fusers.evaluate()
-    with fusers.profile(tmp_path / "trace.json") as profile:
-        for _ in range(3):
-            fusers.evaluate(ops.exp(x) * x)
-        fusers.evaluate(small + small)
-    fusers.evaluate(x + 1)
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    names = ["exp, multiply over (100000,)"] * 3 + ["add over (1000,)"]
-    assert [each["name"] for each in events] == [each.name for each in profile.events] == names
-    assert events[0]["args"]["bytes"] == 2 * x.nbytes
-    assert all(each["ph"] == "X" and each["dur"] > 0 for each in events)
-    assert re.search(r" 3 .* exp, multiply over", capsys.readouterr().out)
-
-
-def test_profile_refuses_a_bad_path_before_the_work(tmp_path):
-    with pytest.raises(FileNotFoundError), fusers.profile(tmp_path / "missing" / "trace.json"):
-        pytest.fail("the block ran")
-    with pytest.raises(TypeError, match="bool"), fusers.profile(True):
-        pytest.fail("True was taken for the descriptor of standard output")
-
-
-def test_trace_stays_where_it_was_asked_for_when_the_block_changes_directory(tmp_path, monkeypatch):
-    (x,), _ = random_tensors(1000)
-    (tmp_path / "inner").mkdir()
-    monkeypatch.chdir(tmp_path)
-    with fusers.profile("trace.json"):
-        monkeypatch.chdir("inner")
-        fusers.evaluate(x + x)
-    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 1
 
 
 PROGRAM = """\

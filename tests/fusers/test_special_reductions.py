@@ -7,6 +7,7 @@ import pytest
 
 import fusers
 import ops
+from tests.support.fusion import always_planned
 from tests.support.samples import assert_close
 
 FLOATS = ["float16", "float32", "float64", "complex64", "complex128"]
@@ -40,7 +41,7 @@ def on_every_path(name, array, axis=0):
 
     x = ops.array(array)
     yield reduce(x).to_numpy()
-    with fusers.profile(quiet=True):
+    with always_planned():
         yield reduce(x).to_numpy()
     yield reduce(ops.where(ops.ones(x.shape, bool), x, x)).to_numpy()
     yield fusers.jit(reduce)(x).to_numpy()

@@ -11,6 +11,7 @@ import fusers
 import ops
 from dispatch.data.dtypes import DTYPES
 from tests.ops.records import all_records
+from tests.support.fusion import always_planned
 from tests.support.samples import REFUSALS, assert_close
 
 # Work on this many elements is deferred, and runs with no plan if it is one operator.
@@ -62,7 +63,7 @@ def alone(function, arrays):
 
 
 def planned(function, arrays):
-    with fusers.profile(quiet=True):
+    with always_planned():
         return alone(function, arrays)
 
 

@@ -1,9 +1,12 @@
 """Counting launches, and comparing results bit for bit."""
 
+from contextlib import contextmanager
+
 import numpy
 
 import fusers
 import ops
+from fusers.common.deferring import thresholds
 
 
 def random_tensors(*shapes, dtype="float64", requires_grad=False):
@@ -20,6 +23,18 @@ def launches_of(function, *args):
     result = function(*args)
     fusers.evaluate(result)
     return fusers.stats().launches, result
+
+
+@contextmanager
+def always_planned():
+    """Even one small operator, or work whose sizes keep changing, gets a plan."""
+    limits = thresholds.current
+    before = limits.lone_elements, limits.restless_misses
+    limits.lone_elements, limits.restless_misses = -1, 1 << 60
+    try:
+        yield
+    finally:
+        limits.lone_elements, limits.restless_misses = before
 
 
 def bits(x):

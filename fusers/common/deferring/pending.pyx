@@ -8,6 +8,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 
 from dispatch.storage cimport unfilled
+from dispatch.tools.timing cimport current_site, timing
 from fusers.common.deferring.thresholds cimport thresholds
 
 from dispatch.tools.callers import users_line
@@ -63,7 +64,7 @@ cdef class Work:
 cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object detail):
     cdef Value value = unfilled(device, layout)
     cdef Work work = Work.__new__(Work)
-    work.site = users_line() if notes_sites else None
+    work.site = current_site() if timing else users_line() if notes_sites else None
     work.kind = kind
     work.inputs = inputs
     work.detail = detail

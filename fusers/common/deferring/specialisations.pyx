@@ -7,6 +7,8 @@ from cpython.object cimport PyObject
 
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport allocate
+from dispatch.tools.timing cimport enter, leave, timing
+from fusers.common.charging cimport note_results
 from fusers.common.handle cimport Fuser, Runnable, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, backlog, call_site, fulfil
 from fusers.common.deferring.spec cimport Spec, blank_list
@@ -58,6 +60,16 @@ cdef class Prepared:
 
 
 cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
+    if not timing:
+        return planned(key, nodes, fuser)
+    enter("planning", "plan", "")
+    try:
+        return planned(key, nodes, fuser)
+    finally:
+        leave()
+
+
+cdef Prepared planned(bytes key, list nodes, Fuser fuser):
     cdef Prepared prepared = Prepared()
     cdef Step step
     launches = make_plan(nodes)
@@ -106,6 +118,8 @@ cdef int launch(
         given[position] = addresses[slot]
         is_shared |= (<Buffer>buffers[slot]).shared
     step.runnable.reads_shared = is_shared
+    if timing:
+        note_results([values[result[0]] for result in step.results])
     step.runnable.start(given, count)
     for slot, _ in step.results:
         value = <Value>values[slot]

@@ -8,6 +8,8 @@ from dispatch.memory cimport Buffer, untouched_buffer
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
 from dispatch.storage cimport allocate, cpu, scalar_value
 from dispatch.tensor cimport Tensor
+from dispatch.tools.timing cimport leave, timing
+from fusers.common.charging cimport enter_unplanned
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
 from fusers.common.deferring.spec cimport resolve_view
 from fusers.common.handle cimport AGAIN, DONE, counts
@@ -68,6 +70,16 @@ cdef bint take_untouched(Value value) except -1:
 
 
 cdef Value result_of(Work work, Value value, Fuser fuser):
+    if not timing:
+        return computed(work, value, fuser)
+    enter_unplanned(value)
+    try:
+        return computed(work, value, fuser)
+    finally:
+        leave()
+
+
+cdef Value computed(Work work, Value value, Fuser fuser):
     if work.kind == MAP:
         return run_form(fuser, <Form>work.detail, None, work.inputs, value.device, value.layout)
     cdef Value result = allocate(value.device, value.layout)
