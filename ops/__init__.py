@@ -81,13 +81,14 @@ if _typing.TYPE_CHECKING:
     from ops._numpy.rearranging import *
     from ops._numpy.selection import *
     from ops._numpy.statistics import *
+    from ops._redirect.finder import redirect
 
 # For type checkers, which see for themselves the names that come by a star.
 __all__ = [
     "LostGradientError", "Tensor", "bool", "bool_", "checkpoint", "complex64", "complex128",
     "dtype", "e", "enable_grad", "float16", "float32", "float64", "grad", "gradcheck", "inf",
     "int8", "int16", "int32", "int64", "intp", "is_grad_enabled", "nan", "newaxis", "no_grad", "pi",
-    "uint8", "uint16", "uint32", "uint64", "value_and_grad",
+    "redirect", "uint8", "uint16", "uint32", "uint64", "value_and_grad",
 ]  # fmt: skip
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _NAMED = set(globals().pop("__all__"))
@@ -95,6 +96,7 @@ _STARRED = {name for name in globals() if not name.startswith("_")} - _NAMED
 _public.publish(globals(), _STARRED, _real_numpy)
 
 _SUBMODULES = {
+    "emath": _LazyModule("ops.emath"),
     "fft": _LazyModule("ops.fft"),
     "lib": _LazyModule("ops.lib"),
     "linalg": _LazyModule("ops.linalg"),
@@ -103,6 +105,12 @@ _SUBMODULES = {
     "special": _LazyModule("ops.special"),
     "testing": _LazyModule("ops.testing"),
     "typing": _LazyModule("ops.typing"),
+}
+# Each of these functions loads its module.
+_LATE = {
+    "load_ipython_extension": _LazyModule("ops._redirect.notebook"),
+    "redirect": _LazyModule("ops._redirect.finder"),
+    "unload_ipython_extension": _LazyModule("ops._redirect.notebook"),
 }
 _namespace = _LazyModule("ops._numpy.namespace")
 
@@ -116,6 +124,8 @@ _above.ops = _sys.modules[__name__]
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _SUBMODULES[name]()
+    if name in _LATE:
+        return getattr(_LATE[name], name)
     if name == "gradcheck":
         return _autograd.gradcheck
     if name == "__all__":

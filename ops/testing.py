@@ -16,3 +16,7 @@ def __getattr__(name: str) -> Any:
     if compares or name not in __all__:
         return counterpart(numpy.testing, name, globals())
     return getattr(numpy.testing, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

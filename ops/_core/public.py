@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
@@ -25,12 +27,61 @@ _WRITE_FIRST = frozenset(
     {"at", "copyto", "fill", "fill_diagonal", "partition", "place", "put", "put_along_axis",
      "putmask", "sort"}
 )  # fmt: skip
+_OWN_UFUNCS = {
+    "erf": "The error function of each element, for real numbers.",
+    "relu": "`maximum(x, 0)`, with a derivative of 0 at 0.",
+    "sigmoid": "`1 / (1 + exp(-x))` of each element.",
+}
+_UFUNC_OPTIONS = {
+    "where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True,
+    "signature": None,
+}  # fmt: skip
 
 
-def door(function: Callable[..., Any], twin: Any, module: str, name: str, **options: bool) -> Door:
-    made = functools.update_wrapper(Door(function, twin, **options), function, updated=())
+class Function(Door):
+    """A door that explains itself. `model` is what NumPy has in its place, if anything."""
+
+    model: Any = None
+
+    def follow(self, model: Any) -> None:
+        """Add NumPy's help text to our own."""
+        self.model, own, theirs = model, self.__doc__, model and model.__doc__
+        if own and theirs and own != theirs:
+            theirs = f"{own}\n\n    NumPy's own text follows.\n\n    {theirs.lstrip()}"
+        self.__doc__ = theirs or own
+
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature:
+        """NumPy's, if ours only passes its arguments on. A few of NumPy's have none."""
+        own = inspect.signature(vars(self)["__wrapped__"])
+        if any(each.kind is each.VAR_KEYWORD for each in own.parameters.values()):
+            with contextlib.suppress(TypeError, ValueError):
+                return inspect.signature(self.model)
+        return own
+
+
+class Builtin(Function):
+    """NumPy's is written in C, so as an attribute of a class it does not become a method."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self
+
+
+def door(
+    function: Callable[..., Any],
+    twin: Any,
+    module: str,
+    name: str,
+    model: Any = None,
+    **options: bool,
+) -> Door:
+    model = model or twin or getattr(function, "__wrapped__", None)
+    binds = model is None or (hasattr(type(model), "__get__") and not inspect.ismethod(model))
+    made = (Function if binds else Builtin)(function, twin, **options)
+    functools.update_wrapper(made, function, updated=())
     vars(made).update(__module__=module, __name__=name.rpartition(".")[2], __qualname__=name)
-    return made  # type: ignore[return-value]
+    made.follow(model)
+    return made
 
 
 def returning_numbers(function: _Function) -> _Function:
@@ -40,7 +91,7 @@ def returning_numbers(function: _Function) -> _Function:
     )
 
 
-class ufunc(Door):
+class ufunc(Builtin):
     """An elementwise operator, with the attributes and methods of NumPy's ufuncs."""
 
     __module__ = "ops"
@@ -48,6 +99,8 @@ class ufunc(Door):
     def __init__(self, function: Any, twin: numpy.ufunc | None) -> None:
         super().__init__(function, twin)
         self.__name__ = self.__qualname__ = function.__name__
+        self.__doc__ = _OWN_UFUNCS.get(self.__name__)
+        self.follow(twin)
         op = getattr(function, "plain_op", None)
         if op is not None and op.pointwise is not None and op.pointwise.gives_scalars:
             self.direct = OnNumbers(op)
@@ -59,8 +112,15 @@ class ufunc(Door):
             found = vars(self)[name] = door(found, twin, "ops", path, writes_first=name == "at")
         return found
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature:
+        make = inspect.Parameter
+        names = ["x"] if self.nin == 1 else [f"x{place + 1}" for place in range(self.nin)]
+        return inspect.Signature(
+            [make(name, make.POSITIONAL_ONLY) for name in names]
+            + [make("out", make.POSITIONAL_OR_KEYWORD, default=None)]
+            + [make(name, make.KEYWORD_ONLY, default=x) for name, x in _UFUNC_OPTIONS.items()]
+        )
 
     def __repr__(self) -> str:
         return f"<ops.{self.__name__}>"
@@ -79,11 +139,14 @@ def public(found: Any, name: str, module: str, counterpart: ModuleType) -> Any:
         return public_ufunc(found)
     if not isinstance(found, FunctionType):
         return found
+    model = vars(counterpart).get(name)
     # An iterator can be read only once.
-    twin = None if name == "fromiter" else vars(counterpart).get(name)
+    twin = None if name == "fromiter" else model
     # A function's `sort` and `partition` make copies.
     writes = name in _WRITE_FIRST and name not in ("sort", "partition")
-    made = door(found, twin, module, name, takes_any=name in _CONVERTERS, writes_first=writes)
+    made = door(
+        found, twin, module, name, model, takes_any=name in _CONVERTERS, writes_first=writes
+    )
     made.direct = direct_way(name, twin)
     return made
 
@@ -102,7 +165,8 @@ def method(function: Callable[..., Any], name: str = "") -> Door:
         return operator.methodcaller(name, *args, **options)(x)
 
     twin.__name__ = name
-    known = twin if hasattr(numpy.ndarray, name) and not name.startswith("_") else None
-    made = door(function, known, "ops", f"Tensor.{name}", writes_first=name in _WRITE_FIRST)
+    model = None if name.startswith("_") else getattr(numpy.ndarray, name, None)
+    known = model and twin
+    made = door(function, known, "ops", f"Tensor.{name}", model, writes_first=name in _WRITE_FIRST)
     made.direct = direct_way(name, known, True)
     return made

@@ -83,8 +83,8 @@ def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
             return run_in_numpy(function, args, options, device=options.pop("device"))
         return run_in_numpy(function, args, options)
 
-    made = door(call, None, module, name, takes_any=True)
-    vars(made).update(__wrapped__=function, __doc__=function.__doc__)
+    made = door(call, None, module, name, function, takes_any=True)
+    vars(made)["__wrapped__"] = function
     return made
 
 

@@ -110,7 +110,7 @@ def _in_numpy(name: str, writes: bool = False) -> Callable[..., Any]:
             note_read(x, "pickle" if name == "dumps" else "read")
         return run_in_numpy(call, (x, *args), options, writes)
 
-    return door(method, None, "ops", f"Tensor.{name}", takes_any=True)
+    return door(method, None, "ops", f"Tensor.{name}", getattr(numpy.ndarray, name), takes_any=True)
 
 
 def _as_number(name: str) -> Callable[..., Any]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy
 
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar
+from ops._core import above, public
 from ops._core.base import Tensor
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
@@ -26,19 +28,55 @@ __array_api_version__ = "2025.12"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 
 
+@functools.cache
+def _for_either(name: str) -> Callable[..., Any]:
+    """An unbound method, as in `np.ndarray.__getitem__(self, key)`."""
+
+    @functools.wraps(getattr(numpy.ndarray, name), updated=())
+    def method(x: Any, /, *args: Any, **options: Any) -> Any:
+        kind = type(x) if isinstance(x, Tensor) else numpy.ndarray
+        return getattr(kind, name)(x, *args, **options)
+
+    method.__module__ = "ops"
+    return public.returning_numbers(method)
+
+
 class _ArrayType(type):
+    """It lets `ndarray` pass for both NumPy's class and `Tensor`."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], names: dict[str, Any], **more: Any) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, names)
+        bases = tuple(numpy.ndarray if isinstance(each, cls) else each for each in bases)
+        return type(name, bases, names, **more)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is numpy.ndarray or other is above.ops.Tensor
+
+    def __hash__(cls) -> int:
+        return hash(numpy.ndarray)
+
     def __instancecheck__(cls, item: Any) -> bool:
         return not is_scalar(item) if isinstance(item, Tensor) else isinstance(item, numpy.ndarray)
 
     def __subclasscheck__(cls, other: type) -> bool:
         return other is cls or issubclass(other, Tensor | numpy.ndarray)
 
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(object if name.startswith("_") else Tensor, name)
+    def __getattribute__(cls, name: str) -> Any:
+        theirs = vars(numpy.ndarray).get(name)
+        if isinstance(theirs, MethodDescriptorType | WrapperDescriptorType):
+            return _for_either(name)
+        if name.startswith("_"):
+            return super().__getattribute__(name)
+        return getattr(above.ops.Tensor, name)
+
+    def __dir__(cls) -> list[str]:
+        return dir(above.ops.Tensor)
 
 
 class ndarray(metaclass=_ArrayType):
-    """Makes an uninitialised tensor. Its instances are arrays, and tensors that are not scalars."""
+    """Makes an uninitialised tensor. Its instances are arrays, and tensors that are not scalars.
+    A class that derives from it derives from NumPy's own."""
 
     def __new__(
         cls,
@@ -51,14 +89,12 @@ class ndarray(metaclass=_ArrayType):
     ) -> Any:
         if isinstance(buffer, Tensor):
             buffer = memoryview(buffer)
-        array = numpy.ndarray(shape, dtype, buffer, offset, strides, order)
+        kind: Any = numpy.ndarray if cls is ndarray else cls
+        array = numpy.ndarray.__new__(kind, shape, dtype, buffer, offset, strides, order)
         return array if is_foreign(array) else asarray(array)
 
     def __class_getitem__(cls, parameters: Any) -> type:
         return cls
-
-    def __init_subclass__(cls) -> None:
-        raise TypeError("ops.ndarray cannot be subclassed; hold a tensor in an attribute")
 
 
 def _stand_in(item: Any) -> Any:

@@ -256,6 +256,6 @@ def nanmedian(
     return _delivered("nanmedian", result, out, keepdims, "unsafe")
 
 
-def unique_values(x: Any, /) -> Any:
+def unique_values(x: Any) -> Any:
     """Sorted. NumPy promises no order, but scikit-learn would otherwise swap its classes."""
     return run_in_numpy(numpy.unique, (x,), {"equal_nan": False})

@@ -43,7 +43,7 @@ LEFT_OUT = {*inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuff
 
 def behind_its_door(found):
     """What all of a function's names have in common."""
-    return found.function if type(found) is Door else found
+    return found.function if isinstance(found, Door) and not isinstance(found, ops.ufunc) else found
 
 
 def functions():

@@ -1,0 +1,57 @@
+"""What the edits of `rewriting` call. A redirected module has this one as `__keyfuse__`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy
+
+from ops._interop.fallback import run_in_numpy
+from ops._redirect import rewriting
+from ops._redirect.calls import callee
+from ops._redirect.mirrors import has_mirror, mirror, mirror_name, mirror_star, original
+from ops._redirect.scalars import kind_of
+
+__all__ = [
+    "callee", "executable", "kind_of", "mirror", "mirror_name", "mirror_star", "on_arrays",
+    "original", "rewritten", "with_loops",
+]  # fmt: skip
+
+
+def executable(source: Any) -> Any:
+    """The argument of `exec`, edited as a module is if it imports something that is redirected."""
+    if not isinstance(source, str) or "import" not in source:
+        return source
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        # `exec` will say so.
+        return source
+    statements = [x for x in ast.walk(tree) if isinstance(x, ast.Import | ast.ImportFrom)]
+    names = [getattr(x, "module", None) or each.name for x in statements for each in x.names]
+    if not any(map(has_mirror, names)):
+        return source
+    return compile(rewriting.rewritten(tree), "<string>", "exec", dont_inherit=True)
+
+
+def on_arrays(method: Any) -> Any:
+    """For `super().__array_ufunc__` in a subclass of NumPy's array. That refuses tensors, which the
+    subclass has just made with `np.asarray(self)`."""
+    if not isinstance(getattr(method, "__self__", None), numpy.ndarray):
+        return method
+    return lambda *args, **options: run_in_numpy(method, args, options)
+
+
+def rewritten(tree: ast.Module, function: FunctionType) -> ast.Module:
+    """For the loop compiler: the tree of a function's file, as that was compiled."""
+    loader = function.__globals__.get("__loader__")
+    # A notebook has no loader.
+    is_program = getattr(loader, "is_program", True)
+    return rewriting.rewritten(tree, getattr(loader, "jit", False), is_program)
+
+
+def with_loops(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
