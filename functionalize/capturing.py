@@ -17,6 +17,7 @@ from dispatch.operators import ROLES
 from dispatch.storage import get_device
 from dispatch.tensor import device_of, from_array, snapshot, value_of
 from dispatch.tools import trees
+from dispatch.tools.callers import users_line
 from dispatch.tools.graph import Graph, Node, Var
 from functionalize import handles
 from functionalize.arguments import Arguments, grouped
@@ -64,6 +65,7 @@ class _Capturing(Tracer):
 
     def calling(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Node:
         node = super().calling(op, keys, args)
+        node.line = users_line()
         self.keys_below |= DispatchKeySet.from_bits(keys) - _BUILT_IN
         # What a user's kernel for Autograd made of the call is in the graph already.
         if op in self._redirected and handles.has_users_kernel(op, DispatchKey.Autograd.bit):
@@ -82,7 +84,9 @@ class _Capturing(Tracer):
         return Ref(INPUTS, self.inputs.index(entry), view)
 
     def give_up(self, reason: str) -> None:
-        raise RuntimeError(f"capture: the function has no pure graph, because {reason}")
+        raise RuntimeError(
+            f"capture: the function has no pure graph, because {reason}\n  at {users_line()}"
+        )
 
     def writing_input(self, entry: Input) -> None:
         if entry not in self._copies:
@@ -129,7 +133,11 @@ def _summary(leaf: Any) -> Any:
 
 
 class Captured(Graph):
-    """Called with arguments like those it was captured on, it gives `(result, new_args)`."""
+    """Called with arguments like those it was captured on, it gives `(result, new_args)`.
+
+    Its inputs are the arguments' bases, and then the tensors in `closed_over`. Its outputs are the
+    new bases that the function returned, and then the last value of each input that is `written`.
+    """
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         leaves, self._structure, arguments = _flatten(args)
@@ -146,7 +154,7 @@ class Captured(Graph):
             return results
 
         results = tracer.run(record)
-        self._written = [bool(each.writes) for each in tracer.inputs]
+        self.written = [bool(each.writes) for each in tracer.inputs]
         outputs = [each.var for each in results.fresh]
         outputs += [each.last for each in tracer.inputs if each.writes]
         super().__init__(tracer.graph.inputs, _without_unread_views(tracer.graph, outputs), outputs)
@@ -154,7 +162,7 @@ class Captured(Graph):
         self._keys_above = list(local_state().included - _BUILT_IN - tracer.keys_below)
         self._fresh = [(each.layout, each.flags) for each in results.fresh]
         self._heirs = tracer.heirs
-        self._closed_over = [each.base for each in tracer.inputs[len(arguments.inputs) :]]
+        self.closed_over = [each.base for each in tracer.inputs[len(arguments.inputs) :]]
         self._members = _members(arguments)
 
     def _inputs(self, arguments: Arguments) -> list[Tensor]:
@@ -193,7 +201,7 @@ class Captured(Graph):
                 leaf is not expected and _summary(leaf) != expected
             ):
                 raise ValueError(f"graph: it was captured on {expected}, got {_summary(leaf)}")
-        inputs = self._inputs(arguments) + self._closed_over
+        inputs = self._inputs(arguments) + self.closed_over
         kept = self._heirs.values() if is_grad_enabled() else ()
         # The keys above have had their say on these calls, and those below must have it again.
         with exclude(*_live(self._keys_above)), include(*_live(self._keys_below)):
@@ -202,7 +210,7 @@ class Captured(Graph):
         fresh = [_as_base(next(outputs), *each) for each in self._fresh]
         inputs = [
             _as_base(next(outputs), each.layout, (False, False)) if is_written else each
-            for each, is_written in zip(inputs, self._written, strict=True)
+            for each, is_written in zip(inputs, self.written, strict=True)
         ]
         tensors = [
             inputs[owner] if view is None else handles.new_view(inputs[owner], view)

@@ -140,6 +140,9 @@ cdef class Ref:
     def __init__(self, int table, Py_ssize_t number, tuple view=None):
         self.table, self.number, self.view = table, number, view
 
+    def __reduce__(self):
+        return Ref, (self.table, self.number, self.view)
+
 
 cpdef object rebuilt(object leaf, tuple tables):
     """What `Results.leaf` described."""

@@ -81,14 +81,45 @@ if _typing.TYPE_CHECKING:
     from ops._numpy.rearranging import *
     from ops._numpy.selection import *
     from ops._numpy.statistics import *
+    from ops._onnx.front import register_onnx, to_onnx
     from ops._redirect.finder import redirect
 
 # For type checkers, which see for themselves the names that come by a star.
 __all__ = [
-    "LostGradientError", "Tensor", "bool", "bool_", "checkpoint", "complex64", "complex128",
-    "dtype", "e", "enable_grad", "float16", "float32", "float64", "grad", "gradcheck", "inf",
-    "int8", "int16", "int32", "int64", "intp", "is_grad_enabled", "nan", "newaxis", "no_grad", "pi",
-    "redirect", "uint8", "uint16", "uint32", "uint64", "value_and_grad",
+    "LostGradientError",
+    "Tensor",
+    "bool",
+    "bool_",
+    "checkpoint",
+    "complex64",
+    "complex128",
+    "dtype",
+    "e",
+    "enable_grad",
+    "float16",
+    "float32",
+    "float64",
+    "grad",
+    "gradcheck",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "intp",
+    "is_grad_enabled",
+    "nan",
+    "newaxis",
+    "no_grad",
+    "pi",
+    "redirect",
+    "register_onnx",
+    "to_onnx",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "value_and_grad",
 ]  # fmt: skip
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _NAMED = set(globals().pop("__all__"))
@@ -110,6 +141,8 @@ _SUBMODULES = {
 _LATE = {
     "load_ipython_extension": _LazyModule("ops._redirect.notebook"),
     "redirect": _LazyModule("ops._redirect.finder"),
+    "register_onnx": _LazyModule("ops._onnx.front"),
+    "to_onnx": _LazyModule("ops._onnx.front"),
     "unload_ipython_extension": _LazyModule("ops._redirect.notebook"),
 }
 _namespace = _LazyModule("ops._numpy.namespace")

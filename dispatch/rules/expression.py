@@ -1,10 +1,12 @@
 """The scalar expressions that define elementwise operators.
 
 An expression is Python syntax over the operator's arguments, numbers, NumPy's ufuncs by name, and
-a few other functions. It is parsed into terms and never pasted anywhere.
+a few other functions. Assignments before it name values, and other operators' expressions can be
+called. It is parsed into terms and never pasted anywhere.
 """
 
 import ast
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -13,7 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from dispatch.schemas.schema import REQUIRED
+
 MAX_LENGTH = 4096
+MAX_TERMS = 4096
 MAX_DEPTH = 100
 MAX_INTEGER_BITS = 1024
 NUMBERS = (bool, int, float, complex)
@@ -140,24 +145,46 @@ class Term(NamedTuple):
 
 
 class Expression:
-    """A parsed expression. Its last term is the result."""
+    """A parsed expression. Its last term is the result.
 
-    def __init__(self, text: str, names: Sequence[str], owner: str = "") -> None:
+    `find(namespace, name)` gives the operator that a call names, or None. The namespace is empty
+    for a bare name.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        names: Sequence[str],
+        owner: str = "",
+        find: Callable[[str, str], Any] = lambda namespace, name: None,
+    ) -> None:
         self.text = text
         self.terms: list[Term] = []
-        self._owner = owner
+        self._owner, self._find = owner, find
         self._names = list(names)
         self._known: dict[tuple[Any, ...], int] = {}
         if len(text) > MAX_LENGTH:
             raise self._error(f"over {MAX_LENGTH} characters")
         try:
-            tree = ast.parse(text.strip(), mode="eval")
+            tree = ast.parse(inspect.cleandoc(text))
         except (RecursionError, MemoryError):
             raise self._error("nested too deeply") from None
         except (SyntaxError, ValueError) as error:
             cause = f'{getattr(error, "msg", error)}; it is Python, such as "where(x > 0, x, 0)"'
             raise self._error(cause) from None
-        del self.terms[self._visit(tree.body, {}, 0) + 1 :]
+        del self.terms[self._run(tree.body) + 1 :]
+
+    def _run(self, statements: list[ast.stmt]) -> int:
+        bound: dict[str, int] = {}
+        for statement in statements:
+            match statement:
+                case ast.Assign([ast.Name(name)], value):
+                    bound[name] = self._visit(value, bound, 0)
+                case ast.Expr(value) if statement is statements[-1]:
+                    return self._visit(value, bound, 0)
+                case _:
+                    break
+        raise self._error('it is Python, any assignments and then the result: "t = exp(x); t + 1"')
 
     def _error(self, cause: str) -> ExpressionError:
         owner = f"{self._owner}: " if self._owner else ""
@@ -166,6 +193,8 @@ class Expression:
     def _add(self, term: Term) -> int:
         key = (term.name, term.operands, repr(term.payload), isinstance(term.on_numbers, partial))
         if key not in self._known:
+            if len(self.terms) == MAX_TERMS:
+                raise self._error(f"over {MAX_TERMS} terms, with those of the operators it calls")
             self._known[key] = len(self.terms)
             self.terms.append(term)
         return self._known[key]
@@ -192,15 +221,50 @@ class Expression:
             raise self._error(f"{name} of numbers fails: {error}") from None
         return self._literal(number)
 
-    def _call(self, name: str, operands: list[int]) -> int:
+    def _inline(self, op: Any, operands: list[int], named: dict[Any, int]) -> int:
+        """The terms of another operator's expression, on these operands."""
+        if op.pointwise is None:
+            raise self._error(f"{op.name} has no expression=, so it cannot be called here")
+        for argument in op.schema.arguments[len(operands) :]:
+            if argument.name in named:
+                operands.append(named.pop(argument.name))
+            elif argument.default is not REQUIRED:
+                operands.append(self._literal(argument.default))
+        if named or len(operands) != len(op.schema.arguments):
+            raise self._error(f"the call of {op.name} does not fit {op.schema}")
+        for place, argument in enumerate(op.schema.arguments):
+            # A call would make a float of an integer.
+            if argument.type == "float":
+                widened = operands[place], self._literal(1.0)
+                operands[place] = self._apply("multiply", widened, operator.mul)
+        places: list[int] = []
+        for term in op.pointwise.expression.terms:
+            if term.name == "argument":
+                places.append(operands[term.payload])
+            elif term.name == "literal":
+                places.append(self._literal(term.payload))
+            else:
+                given = [places[each] for each in term.operands]
+                places.append(self._apply(term.name, given, term.on_numbers))
+        return places[-1]
+
+    def _call(self, module: str, name: str, operands: list[int], named: dict[Any, int]) -> int:
+        is_own = name in _SHORTHANDS or name in PRIMITIVES or name in _SPECIAL_ARITY
+        if not is_own or module not in ("", *_MODULES):
+            if op := self._find("ops" if module in _MODULES else module, name):
+                return self._inline(op, operands, named)
+            others = ", ".join([*_SPECIAL_ARITY, *_SHORTHANDS])
+            raise self._error(
+                f"unknown function {f'{module}.{name}'.lstrip('.')!r}; use NumPy's ufuncs, an "
+                f"operator that has an expression, or {others}"
+            )
+        if named:
+            raise self._error(f"{name} takes no operands by name")
         if name in _SHORTHANDS:
             parameters = _SHORTHANDS[name][0].split()
             arity = len(parameters)
-        elif name in PRIMITIVES or name in _SPECIAL_ARITY:
-            arity = _SPECIAL_ARITY.get(name) or PRIMITIVES[name].nin
         else:
-            others = ", ".join([*_SPECIAL_ARITY, *_SHORTHANDS])
-            raise self._error(f"unknown function {name!r}; use NumPy's ufuncs, or {others}")
+            arity = _SPECIAL_ARITY.get(name) or PRIMITIVES[name].nin
         if len(operands) != arity:
             raise self._error(f"{name} takes {arity} operands, got {len(operands)}")
         if name in _SHORTHANDS:
@@ -223,6 +287,11 @@ class Expression:
 
         def join(name: str, operands: list[int]) -> int:
             return reduce(lambda left, right: self._apply(name, (left, right)), operands)
+
+        def call(module: str, name: str, node: ast.Call) -> int:
+            operands = visit(*node.args)
+            named = {each.arg: visit(each.value)[0] for each in node.keywords}
+            return self._call(module, name, operands, named)
 
         match node:
             case ast.Constant(value) if type(value) in NUMBERS:
@@ -250,12 +319,15 @@ class Expression:
                 return join(_LOGIC[type(logic)], visit(*values))
             case ast.IfExp(condition, chosen, other):
                 return self._apply("where", visit(condition, chosen, other))
-            case ast.Call(ast.Name(name), operands, []):
-                return self._call(name, visit(*operands))
-            case ast.Call(ast.Attribute(ast.Name(module), name), operands, []) if (
+            case ast.NamedExpr(ast.Name(name), value):
+                (bound[name],) = visit(value)
+                return bound[name]
+            case ast.Call(ast.Name(name)):
+                return call("", name, node)
+            case ast.Call(ast.Attribute(ast.Name(module), name)) if module not in self._names or (
                 module in _MODULES
             ):
-                return self._call(name, visit(*operands))
+                return call(module, name, node)
         raise self._error(
             f"this {type(node).__name__} is not part of a scalar expression, which has only "
             "arguments, numbers, operators and calls such as exp(x)"

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from dispatch.autograd.functional import no_grad
-from dispatch.layout import Layout
+from dispatch.layout import Layout, Region
 from dispatch.operators import Operator, call_arranged
-from dispatch.storage import Device, Value
-from dispatch.tensor import Tensor, read, wrap
+from dispatch.storage import Device, Value, copied
+from dispatch.tensor import Tensor, read, value_of, wrap
 from dispatch.tools import trees
+from dispatch.tools.view_steps import described
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +24,15 @@ class Var:
     layout: Layout
     device: Device
     constant: Value | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        held = None if self.constant is None else wrap(self.constant, self.layout)
+        return restore_var, (self.layout, self.device, held)
+
+
+def restore_var(layout: Layout, device: Device, held: Tensor | None) -> Var:
+    """Pickles name this function."""
+    return Var(layout, device, None if held is None else copied(value_of(held), layout))
 
 
 def vars_in(arg: Any) -> Iterator[Var]:
@@ -55,6 +65,8 @@ class Node:
     is_users: bool = False
     # A reduction's axes, slowest first, as its operand had them. This fixes the order of a sum.
     order: tuple[int, ...] = ()
+    # In a captured graph, the user's line that made the call: "file:number: source".
+    line: str = ""
 
     @cached_property
     def operands(self) -> tuple[Var, ...]:
@@ -129,6 +141,8 @@ class Graph:
         def shown(arg: Any) -> str:
             if type(arg) is tuple:
                 return f"[{', '.join(map(shown, arg))}]"
+            if type(arg) is Region:
+                return described(arg)
             if type(arg) is not Var:
                 return repr(arg) if isinstance(arg, str) else str(arg)
             if arg.constant is None:

@@ -1,5 +1,12 @@
 """`capture` gives a pure graph that prints, and replays on other arguments."""
 
+import copy
+import pickle
+import re
+import subprocess
+import sys
+import textwrap
+
 import numpy
 import pytest
 
@@ -7,6 +14,7 @@ import dispatch
 import functionalize
 import ops
 from tests.support.functions import assert_all_equal, random_arguments, random_function
+from tests.support.manual import ROOT
 
 
 def bump_tail(a):
@@ -19,9 +27,9 @@ def test_views_and_writes_become_pure_operators():
     graph = functionalize.capture(bump_tail, ops.zeros(4))
     assert str(graph).splitlines() == [
         "graph(%0: float64[4]):",
-        "  %1: float64[3] = ops::as_strided_copy(%0, <float64[3] at 8>)",
+        "  %1: float64[3] = ops::as_strided_copy(%0, [1:])",
         "  %2: float64[3] = ops::add(%1, 1)",
-        "  %3: float64[4] = ops::as_strided_scatter(%0, <float64[3] at 8>, %2)",
+        "  %3: float64[4] = ops::as_strided_scatter(%0, [1:], %2)",
         "  %4: float64[] = ops::sum(%3, [0], False, float64)",
         "  return %4, %3",
     ]
@@ -146,3 +154,40 @@ def test_a_view_that_a_kernel_places_by_a_value_has_no_graph():
         lib.impl(slot, dispatch.DispatchKey.CPU, lambda x, at: x[int(at) :][:2])
         with pytest.raises(RuntimeError, match="depends on values"):
             functionalize.capture(slot, ops.zeros(4), ops.array(1))
+
+
+def test_a_graph_pickles_and_copies_with_its_constants_views_and_closed_over_tensors():
+    table, weights = numpy.arange(6.0).reshape(2, 3).T, ops.full(2, 3.0)
+
+    def program(x):
+        x[1:] += table[:, 0]
+        x[[0, 0]] = 7
+        return x[::2], (x[:2] * weights).sum()
+
+    graph = functionalize.capture(program, ops.zeros(4))
+    for clone in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph), graph):
+        (part, total), (after,) = clone(ops.ones(4))
+        assert (part.tolist(), total, after.tolist()) == ([7, 2], 24, [7, 1, 2, 3])
+        assert str(clone) == str(graph)
+
+
+def test_a_node_and_a_refusal_name_the_users_line():
+    graph = functionalize.capture(lambda x: x + 1, ops.zeros(2))
+    assert "test_capture.py" in graph.nodes[0].line and "x + 1" in graph.nodes[0].line
+    with pytest.raises(RuntimeError, match=r"test_capture.py:\d+: .*x.item\(\)"):
+        functionalize.capture(lambda x: x.item(), ops.zeros(1))
+
+
+def test_the_manual_lists_every_operator_that_a_graph_can_hold():
+    text = (ROOT / "docs/onnx.md").read_text("utf-8").partition("| Kind | Operators")[2]
+    listed = {x for row in text.splitlines()[3:] for x in re.findall("`(.+?)`", row.split("|")[2])}
+    # In a process of its own, where no test has defined an operator or loaded SciPy's.
+    program = """
+        import dispatch, ops
+        for op in dispatch.all_ops():
+            is_whole = "decomposes" not in dispatch.dump_table(op).split("CPU")[1]
+            if is_whole and not (op.is_view or op.is_mutable or op.pointwise):
+                print(op.name.removeprefix("ops::"))"""
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    held = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert listed == {name for name in held.split() if not name.endswith("_functional")}

@@ -79,7 +79,7 @@ def _write(xp, rng, pool, x, way):
         target %= 19
 
 
-def _step(xp, rng, pool, reads):
+def step(xp, rng, pool, reads):
     x = rng.choice(pool)
     choice = rng.randrange(14)
     if choice < 3:
@@ -96,7 +96,7 @@ def _step(xp, rng, pool, reads):
     elif choice == 11:
         axes = tuple(rng.sample(range(x.ndim), rng.randrange(1, x.ndim + 1)))
         pool.append((x * 2).sum(axis=axes, keepdims=rng.random() < 0.5 or len(axes) == x.ndim) % 11)
-    elif choice == 12:
+    elif choice == 12 and reads is not None:
         reads.append(numpy.array(x))
     elif len(pool) > 2:
         pool.pop(rng.randrange(len(pool)))
@@ -110,7 +110,7 @@ def run_program(xp, seed, steps=40, shapes=SHAPES):
     pool = [xp.asarray(data.integers(-9, 9, shape).astype(rng.choice(DTYPES))) for _ in range(3)]
     reads = []
     for _ in range(steps):
-        _step(xp, rng, pool, reads)
+        step(xp, rng, pool, reads)
         if len(pool) > 6:
             pool.pop(rng.randrange(len(pool)))
     return pool, reads
