@@ -22,6 +22,7 @@ from ops._matrices.contractions import tensordot, vecdot
 from ops._matrices.eigen import tracked
 from ops._matrices.norms import matrix_norm, norm, vector_norm
 from ops._matrices.products import dot, matmul
+from ops._numpy import rare  # noqa: F401
 from ops._numpy.ordering import argsort, sort
 from ops._numpy.selection import take_along_axis
 from ops._primitives import views

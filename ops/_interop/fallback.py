@@ -13,11 +13,14 @@ import numpy
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.kernels.errstate import is_strict
 from dispatch.tools.timing import timed
-from dispatch.tools.trees import mapped
+from dispatch.tools.trees import mapped, objects_in
+from ops._core.convert import has_gradient
 from ops._core.door import Door
 from ops._core.public import door
 from ops._interop.crossing import Crossing
 
+# What stands in for one of NumPy's functions when an argument needs a gradient.
+FORMULAS: dict[Callable[..., Any], Callable[..., Any]] = {}
 _WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
 
 
@@ -79,6 +82,9 @@ def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
     """NumPy's `function`, taking and giving tensors."""
 
     def call(*args: Any, **options: Any) -> Any:
+        formula = FORMULAS.get(function)
+        if formula and any(map(has_gradient, objects_in((args, options)))):
+            return formula(*args, **options)
         if "device" in options and "device" in inspect.signature(function).parameters:
             return run_in_numpy(function, args, options, device=options.pop("device"))
         return run_in_numpy(function, args, options)

@@ -18,16 +18,18 @@ from ops._numpy import (
     inspection,
     numerics,
     ordering,
+    rare,  # noqa: F401
     rearranging,
     selection,
     statistics,
+    vectorizing,
 )
 
 COMPOSITES: dict[str, Any] = {
     name: getattr(module, name)
     for module in (
         calculus, contractions, diagonals, einsum, exchange, grids, inspection, numerics,
-        ordering, rearranging, selection, statistics,
+        ordering, rearranging, selection, statistics, vectorizing,
     )
     for name in module.__all__
 }  # fmt: skip

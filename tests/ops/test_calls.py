@@ -16,7 +16,7 @@ from tests.support.untraced import expected_hits
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
 # These run in NumPy. Every other case must differentiate.
 WITHOUT_GRADIENT = (
-    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap", "np.vectorize",
+    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap",
 )  # fmt: skip
 
 

@@ -8,7 +8,10 @@ import collections
 import contextlib
 import inspect
 import textwrap
+from operator import attrgetter
 from unittest import mock
+
+import numpy
 
 import dispatch
 import ops
@@ -131,6 +134,9 @@ def page():
             has_gradient = any(differentiates(function, each) for each in samples[function])
             cells = [", ".join(f"`{name}`" for name in names), ", ".join(sorted(runs)) or "at once"]
             rows.append(f"| {' | '.join(cells)} | {'yes' if has_gradient else 'none'} |")
+    with_formula = {x for x in fallbacks if attrgetter(x)(numpy) in fallback.FORMULAS} | {
+        "vectorize"
+    }
     return "\n".join(
         [
             INTRODUCTION,
@@ -142,7 +148,9 @@ def page():
             *rows,
             f"\n{FALLBACKS}\n",
             "These run in NumPy on snapshots, and raise rather than lose a gradient or a write:\n",
-            listed(fallbacks),
+            listed(set(fallbacks) - with_formula),
+            "\nThese run in NumPy unless there is a gradient, which they keep:\n",
+            listed(with_formula),
         ]
     )
 

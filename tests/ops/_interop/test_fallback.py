@@ -57,10 +57,10 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: ops.unique(x),
+        lambda x: ops.union1d(x, x),
         lambda x: numpy.unwrap(x),
         lambda x: ops.histogram([1, 2, 3], weights=x),
-        lambda x: ops.poly([x[0], 1]),
+        lambda x: ops.setdiff1d([x[0], 1], [1]),
         lambda x: ops.linalg.cond(x[None]),
         lambda x: ops.modf(x),
         lambda x: numpy.cumsum(x, out=numpy.zeros(3)),

@@ -61,7 +61,7 @@ LOSING = {
     "pandas": lambda x: (x * pandas.Series(START)).sum(),
     "a masked array": lambda x: (x * numpy.ma.array(START, mask=[0, 1, 0])).sum(),
     "objects": lambda x: ops.array(x, object).astype(float),
-    "a callback": lambda x: ops.vectorize(lambda y: y * x[0])([1.0]),
+    "a callback": lambda x: numpy.vectorize(lambda y: y * x[0])([1.0]),
     "a callback that writes": lambda x: ops.pad([1.0], 1, lambda row, *_: row.fill(x.sum())),
     "a draw": lambda x: ops.random.default_rng(0).normal([x[0], x[1]]),
     "a pickle": lambda x: pickle.loads(pickle.dumps(x * 2)),
