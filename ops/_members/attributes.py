@@ -85,6 +85,8 @@ def partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -
 
 
 def resize(x: Tensor, *shape: Any, refcheck: bool = True) -> None:
+    if not shape or shape[0] is None:
+        return
     shape = as_shape(shape[0] if len(shape) == 1 else shape)
     if shape == x.shape:
         return
