@@ -182,6 +182,10 @@ cdef class Operator:
         keys &= keys_below[slot] | (AUTOGRAD & ~waiting)
         return (<Kernel>self.table[slot]).call(self, keys, args)
 
+    @property
+    def __signature__(self):
+        return self.schema.signature()
+
     def __repr__(self):
         return f"<operator {self.name}>"
 

@@ -338,6 +338,10 @@ def default_rng(seed: Any = None) -> Generator:
     return generator
 
 
+default_rng.__doc__ = numpy.random.default_rng.__doc__
+Generator.spawn.__doc__ = numpy.random.Generator.spawn.__doc__
+
+
 def _legacy(name: str) -> Callable[..., Any]:
     function = _method("random_sample" if name in ("ranf", "sample") else name)
 

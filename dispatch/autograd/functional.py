@@ -58,6 +58,7 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 def is_grad_enabled() -> bool:
+    """Whether operators record gradients here, as they do outside `no_grad`."""
     return DispatchKey.Autograd not in local_state().excluded
 
 

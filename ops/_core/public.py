@@ -53,7 +53,10 @@ class Function(Door):
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
         """NumPy's, if ours only passes its arguments on. A few of NumPy's have none."""
-        own = inspect.signature(vars(self)["__wrapped__"])
+        try:
+            own = inspect.signature(vars(self)["__wrapped__"])
+        except ValueError:
+            own = inspect.signature(self.function, follow_wrapped=False)
         if any(each.kind is each.VAR_KEYWORD for each in own.parameters.values()):
             with contextlib.suppress(TypeError, ValueError):
                 return inspect.signature(self.model)

@@ -259,6 +259,7 @@ def as_strided(
 def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Tensor:
+    """A view of every window of a shape, as `lib.stride_tricks.sliding_window_view` gives."""
     x, window = as_tensor(x), as_shape(window_shape)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     if len(axes) != len(window):
