@@ -18,6 +18,7 @@ from fusers.cpu.compiling import codegen
 from fusers.cpu.compiling.builder import Builder, compiler_command
 from fusers.cpu.compiling.fingerprint import processor
 from fusers.cpu.compiling.loader import load_library
+from fusers.cpu.inner import VECTORS
 
 _VECTOR_FEATURES = ("sse4", "avx", "fma", "f16c", "asimd", "sve")
 
@@ -84,6 +85,7 @@ def main() -> None:
         "compile mode": settings.current.compile,
         "compiler": _compiler(),
         "CPU features": _features(),
+        "first tier": VECTORS,
         "threads": _threads(),
         "CuPy": _cupy(),
         "cache": f"refused: {cause}" if (cause := cache.refusal()) else usage,

@@ -1,7 +1,7 @@
 /* The routines of reductions. They regroup terms, and these rules keep that from showing:
 
 - A sum starts from +0.0, as NumPy's does, so it is never -0.0.
-- Of zeros that tie for a maximum or a minimum, the last wins.
+- Of zeros that tie for a maximum or a minimum, the last wins, unless the processor orders them.
 - A sum does not overflow for the way its terms are grouped. With `big` near the largest float,
 
       big, -big, big, -big
@@ -61,15 +61,21 @@ typedef void (*kf_fold)(const char *source, Py_ssize_t rows, Py_ssize_t n, char 
             T total = 0;                                                                  \
             for (Py_ssize_t done = 0; done < n; done += 1024) {                           \
                 T part = name##_block(x + done, n - done < 1024 ? n - done : 1024);       \
-                total = !done ? part : total != total ? total : combine(total, part);     \
+                if (!done || part != part) total = part;                                  \
+                else if (total == total) total = combine(total, part);                    \
             }                                                                             \
             ((T *)target)[row] = total;                                                   \
         }                                                                                 \
     }
 #define kf_add(a, b) ((a) + (b))
-/* One instruction each, which can lose a NaN in `a`. So their folds look for NaN apart. */
+/* One instruction each, which can lose a NaN. So their folds look for NaN apart. */
+#if KF_ZEROS_ARE_ORDERED
+#define kf_larger(a, b) _Generic((a), float: fmaxf, double: fmax)(a, b)
+#define kf_smaller(a, b) _Generic((a), float: fminf, double: fmin)(a, b)
+#else
 #define kf_larger(a, b) ((a) > (b) ? (a) : (b))
 #define kf_smaller(a, b) ((a) < (b) ? (a) : (b))
+#endif
 
 /* Puts right the row of `totals` that each of `slabs` slabs of `rows` rows has been folded to. For
    a partial sum, `spare` is the row of its second numbers, and otherwise NULL. */
@@ -174,6 +180,7 @@ typedef void (*kf_join)(const char *highs, Py_ssize_t nbytes, char *totals, char
         const T *x = (const T *)source;                                                           \
         T *total = (T *)totals;                                                                   \
         Bits has_zero = 0, has_negative_zero = 0;                                                 \
+        if (KF_ZEROS_ARE_ORDERED) return;                                                         \
         if (rows < (width == 1 ? 8 : 3)) return; /* These were folded in order. */                \
         for (Py_ssize_t i = 0; i < count; i++) has_zero |= -(Bits)(total[i] == 0);                \
         if (!has_zero) return;                                                                    \

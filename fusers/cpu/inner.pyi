@@ -2,6 +2,7 @@ from dispatch.rules.typed import DType
 from fusers.cpu.folding import Folding
 
 HAS_FMA: bool
+VECTORS: str
 
 def tag(dtype: DType) -> str: ...
 def find_loop(name: str, dtypes: tuple[DType, ...]) -> tuple[int, int] | None: ...

@@ -25,6 +25,7 @@ cdef extern from "loops.h":
     const void* kf_wheres[5]
     const Named kf_named[]
     bint kf_has_fma()
+    const char* kf_vectors()
 
 cdef extern from "folds.h":
     ctypedef struct Folds "__typeof__(kf_folds[0])":
@@ -37,6 +38,7 @@ cdef extern from "folds.h":
     const Folds kf_folds[]
 
 HAS_FMA = kf_has_fma()
+VECTORS = kf_vectors().decode()
 
 
 def tag(dtype):

@@ -125,9 +125,9 @@ KF_MOVES(kf_u16, 16)
 static const kf_loop kf_copies[5] = {kf_copy_1, kf_copy_2, kf_copy_4, kf_copy_8, kf_copy_16};
 static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_where_8, kf_where_16};
 
-/* NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
-#define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : (b))
-#define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : (b))
+/* On x86, NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
+#define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : kf_second(a, b, &))
+#define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : kf_second(a, b, |))
 
 #define KF_FLOATS(T, tag)                                                                 \
     KF_VECTOR KF_LOOP(kf_add_##tag) { KF_EACH_PAIR(T, 0, out[i] = x + y) }                \

@@ -61,6 +61,7 @@ def test_report_tries_the_compiler_and_names_each_part(sandbox):
     assert "works" in lines["compiler"]
     assert lines["threads"].split()[0] == "1" and "OMP_NUM_THREADS 1" in lines["threads"]
     assert os.uname().machine in lines["CPU features"]
+    assert lines["first tier"].split()[0].rstrip(";") in ("SSE2", "AVX2", "AVX-512", "NEON")
     assert f"{sandbox.cache}, 0 entries" in lines["cache"]
     assert "CuPy" in lines
     assert "'/missing/cc' was not found" in report(sandbox, CC="/missing/cc")
