@@ -11,13 +11,14 @@ from dispatch import Operator
 from dispatch.autograd.node import cut
 from ops._core import gpu
 from ops._core.base import Tensor
-from ops._core.convert import asarray
 from ops._core.library import define
 from ops._elementwise import chain, isfinite, isnan, select_where
 from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
-from ops._primitives.creation import eye
+from ops._primitives.creation import arange, eye, zeros_like
+from ops._primitives.joining import concatenate
 
 MATRIX = (-2, -1)
+_SMALL_TRIANGLE, _SMALL_FACTOR = 32, 128
 
 
 def lapack_dtype(*matrices: Tensor) -> numpy.dtype[Any]:
@@ -49,9 +50,8 @@ def identity_like(a: Tensor, dtype: Any = bool) -> Tensor:
 
 
 def halved_lower(a: Tensor) -> Any:
-    size = a.shape[-1]
-    below = numpy.tri(size, k=-1) + 0.5 * numpy.eye(size)
-    return chain(asarray(below, a.real.dtype, device=a.device), a)
+    places = arange(a.shape[-1], device=a.device)
+    return select_where(places[:, None] == places, 0.5 * a, triangle(a, True))
 
 
 def to_lower(grad: Tensor) -> Any:
@@ -66,7 +66,7 @@ def unless_left_out(result: Tensor, is_used: Tensor) -> Any:
 
 def chain_solve(a: Tensor, grad: Tensor) -> Any:
     """`solve`, in which a column of zeros stays one whatever the matrix holds."""
-    return unless_left_out(solve(a, grad), (grad != 0).any(-2, keepdims=True))
+    return unless_left_out(_solve_quickly(a, grad), (grad != 0).any(-2, keepdims=True))
 
 
 def _refuse(xp: Any, x: Any, is_bad: Any, reason: str, order: int) -> Any:
@@ -115,10 +115,90 @@ inv = define(
 )
 
 
+def _substitute(xp: Any, a: Any, x: Any, is_lower: bool) -> None:
+    """In place and by halves, so that nearly all of the work is in products."""
+    if (size := a.shape[-1]) > _SMALL_TRIANGLE:
+        first, last = (slice(size // 2), slice(size // 2, None))[:: 1 if is_lower else -1]
+        _substitute(xp, a[..., first, first], x[..., first, :], is_lower)
+        x[..., last, :] -= a[..., last, first] @ x[..., first, :]
+        _substitute(xp, a[..., last, last], x[..., last, :], is_lower)
+        return
+    # Elimination finds nothing to do in an upper triangle, and a lower one reversed is such.
+    order = slice(None, None, -1 if is_lower else 1)
+    x[..., order, :] = xp.linalg.solve(xp.triu(a[..., order, order]), x[..., order, :])
+
+
+def _triangular_solution(xp: Any, a: Any, b: Any, is_lower: bool) -> Any:
+    shape, dtype = _solution_layout(a, b)
+    if not a.diagonal(0, -2, -1).all():
+        raise LinAlgError("singular matrix: the diagonal has a zero")
+    x = xp.broadcast_to(b, shape).astype(dtype, order="C")
+    _substitute(xp, a.astype(dtype, copy=False), x, is_lower)
+    return x
+
+
+def _any_solution(xp: Any, a: Any, b: Any) -> Any:
+    """Programs with no SciPy hand their Cholesky factors to the general `solve`."""
+    for is_lower, upper in ((True, a.swapaxes(-1, -2)), (False, a)):
+        is_likely = a.shape[-1] > _SMALL_TRIANGLE and not upper[..., 1:, 0].any()
+        if is_likely and not ((upper != 0) & xp.tri(a.shape[-1], k=-1, dtype=bool)).any():
+            return _triangular_solution(xp, a, b, is_lower)
+    return xp.linalg.solve(a, b)
+
+
+# `solve` for backward, which need not round as NumPy does.
+_solve_quickly: Operator = define(
+    "solve.quick(Tensor a, Tensor b) -> Tensor",
+    kernel=_any_solution,
+    cuda=gpu.libraries.checked("solve"),
+    meta=_solution_layout,
+    derivative=_by_system,
+)
+
+
+def triangle(a: Tensor, is_lower: bool, skipped: int = 0) -> Any:
+    """The lower or upper triangle, less `skipped` diagonals."""
+    rows, columns = (arange(size, device=a.device) for size in a.shape[-2:])
+    heights = rows[:, None] - columns
+    return select_where(heights >= skipped if is_lower else heights <= -skipped, a, 0)
+
+
+def chain_solve_triangular(a: Tensor, grad: Tensor, is_lower: bool) -> Any:
+    is_used = (grad != 0).any(-2, keepdims=True)
+    return unless_left_out(solve_triangular(a, grad, is_lower), is_used)
+
+
+def _by_triangle(
+    grad: Tensor, a: Tensor, is_lower: bool, out: Tensor, needs: tuple[bool, bool]
+) -> Any:
+    by_b = chain_solve_triangular(adjoint(a), grad, not is_lower)
+    return triangle(-chain_product(by_b, adjoint(out), "ab"), is_lower) if needs[0] else None, by_b
+
+
+# It reads only that triangle.
+solve_triangular: Operator = define(
+    "solve_triangular(Tensor a, Tensor b, bool is_lower) -> Tensor",
+    kernel=_triangular_solution,
+    meta=lambda a, b, is_lower: _solution_layout(a, b),
+    derivative=_by_triangle,
+)
+
+
 def _by_factor(grad: Tensor, out: Tensor) -> Any:
-    upper = adjoint(out)
-    inner = halved_lower(chain_product(upper, grad, "b"))
-    return to_lower(chain_solve(upper, adjoint(chain_solve(upper, inner))))
+    """A large factor is undone by halves, as it could have been made, in a fifth of the work."""
+    if (size := out.shape[-1]) <= _SMALL_FACTOR:
+        upper = adjoint(out)
+        inner = halved_lower(chain_product(upper, triangle(grad, True), "b"))
+        half = adjoint(chain_solve_triangular(upper, inner, False))
+        return to_lower(chain_solve_triangular(upper, half, False))
+    first, last = slice(size // 2), slice(size // 2, None)
+    top, below = out[..., first, first], out[..., last, first]
+    by_rest = _by_factor(grad[..., last, last], out[..., last, last])
+    by_below = grad[..., last, first] - chain_product(by_rest + adjoint(by_rest), below, "a")
+    turned = chain_solve_triangular(adjoint(top), adjoint(by_below), False)
+    by_top = _by_factor(grad[..., first, first] - chain_product(turned, below, "a"), top)
+    rows = (by_top, zeros_like(turned)), (adjoint(turned), by_rest)
+    return concatenate([concatenate(row, -1) for row in rows], -2)
 
 
 cholesky = define(

@@ -141,6 +141,25 @@ RECORDS = [
         bad=[(LinAlgError, (ONES, ONES)), (ValueError, (numpy.eye(3), ONES))],
         points=[Smooth(HOLED, TIED, through=_first), Smooth(TIED, numpy.zeros((3, 1)))],
     ),
+    Record(
+        "solve_triangular",
+        lambda a, b, is_lower: numpy.linalg.solve(numpy.tril(a) if is_lower else numpy.triu(a), b),
+        lambda make: [
+            (_matrix(make), make(2, 3, 2), True),
+            (_matrix(make, 2), make(3, 1), False),
+        ],
+        LAPACK,
+        bad=[(LinAlgError, (ONES, ONES, True)), (ValueError, (numpy.eye(3), ONES, True))],
+        ulps=16,
+        cancels=True,
+    ),
+    Record(
+        "solve.quick",
+        numpy.linalg.solve,
+        lambda make: [(_matrix(make), make(2, 3, 2)), (_matrix(make, 2), make(3, 1))],
+        LAPACK,
+        bad=[(LinAlgError, (ONES, ONES)), (ValueError, (numpy.eye(3), ONES))],
+    ),
     _square("inv", points=[Smooth(HOLED, through=_first)]),
     _square(
         "cholesky",
