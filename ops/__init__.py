@@ -131,6 +131,7 @@ _SUBMODULES = {
     "fft": _LazyModule("ops.fft"),
     "lib": _LazyModule("ops.lib"),
     "linalg": _LazyModule("ops.linalg"),
+    "polynomial": _LazyModule("ops.polynomial"),
     "random": _LazyModule("ops.random"),
     "scipy": _LazyModule("ops.scipy"),
     "special": _LazyModule("ops.special"),

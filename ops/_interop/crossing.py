@@ -11,6 +11,7 @@ from dispatch import Layout, Region
 from dispatch.data.scalars import boxed
 from dispatch.data.sharing import can_lend, lend
 from dispatch.tensor import is_readonly, is_scalar, make_view, read
+from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import asarray, has_gradient
 from ops._core.door import is_foreign
@@ -21,6 +22,11 @@ Array = numpy.ndarray[Any, Any]
 def peek(x: Tensor) -> Any:
     """The values as NumPy's scalar or read-only array. It takes no notice of a gradient."""
     return read(x)[()] if is_scalar(x) else read(x)
+
+
+def values_of(tree: Any) -> Any:
+    """Nested arguments, with a `peek` at each tensor."""
+    return mapped(lambda item: peek(item) if isinstance(item, Tensor) else item, tree)
 
 
 class Archive(Mapping[str, Any]):

@@ -24,6 +24,17 @@ FORMULAS: dict[Callable[..., Any], Callable[..., Any]] = {}
 _WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
 
 
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declares the formula for the function of the same name in `numpy` or `numpy.linalg`."""
+    name = function.__name__
+    FORMULAS[getattr(numpy, name, None) or getattr(numpy.linalg, name)] = function
+    return function
+
+
+def needs_formula(function: Callable[..., Any], *arguments: Any) -> bool:
+    return function in FORMULAS and any(map(has_gradient, objects_in(arguments)))
+
+
 def is_discrete(result: Any) -> bool:
     if isinstance(result, numpy.ndarray | numpy.generic):
         return result.dtype.kind in "biuSUT"
@@ -82,9 +93,8 @@ def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
     """NumPy's `function`, taking and giving tensors."""
 
     def call(*args: Any, **options: Any) -> Any:
-        formula = FORMULAS.get(function)
-        if formula and any(map(has_gradient, objects_in((args, options)))):
-            return formula(*args, **options)
+        if needs_formula(function, args, options):
+            return FORMULAS[function](*args, **options)
         if "device" in options and "device" in inspect.signature(function).parameters:
             return run_in_numpy(function, args, options, device=options.pop("device"))
         return run_in_numpy(function, args, options)

@@ -9,15 +9,17 @@ import numpy
 from dispatch.tools.paths import claim
 from ops._core import public
 from ops._interop import exchange
-from ops._interop.fallback import counterpart, run_in_numpy
+from ops._interop.fallback import FORMULAS, counterpart, needs_formula, run_in_numpy
 from ops._interop.foreign import fused
 from ops._matrices import contractions, diagonals, einsum
 from ops._numpy import (
     calculus,
     grids,
+    histograms,  # noqa: F401
     inspection,
     numerics,
     ordering,
+    polynomials,  # noqa: F401
     rare,  # noqa: F401
     rearranging,
     selection,
@@ -46,6 +48,8 @@ _UNWRAPPED = {
 def _with_outputs(ufunc: numpy.ufunc) -> Any:
     def call(*args: Any, **options: Any) -> Any:
         given = args[ufunc.nin :]
+        if not (given or options) and needs_formula(ufunc, args):
+            return FORMULAS[ufunc](*args)
         out = (*given, *[None] * (ufunc.nout - len(given)))
         return run_in_numpy(ufunc, args[: ufunc.nin], {"out": out, **options})
 

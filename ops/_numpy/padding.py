@@ -1,4 +1,4 @@
-"""`pad`. The modes that only copy elements are written here, and the others run in NumPy."""
+"""`pad`. The modes that compute their borders run in NumPy, unless a gradient is needed."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from typing import Any
 import numpy
 
 from dispatch.tensor import read
+from dispatch.tools.trees import objects_in
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, copy, is_only_fortran
+from ops._core.convert import as_tensor, asarray, cast, copy, has_gradient, is_only_fortran
+from ops._elementwise import select_where
+from ops._interop.crossing import values_of
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.selection import along, take
 from ops._primitives.creation import full
-from ops._primitives.views import broadcast_to
+from ops._primitives.joining import concatenate
+from ops._primitives.views import broadcast_to, moveaxis
 
 _KEYWORDS = {
     "constant": {"constant_values"},
@@ -20,6 +24,13 @@ _KEYWORDS = {
     "wrap": set(),
     "reflect": {"reflect_type"},
     "symmetric": {"reflect_type"},
+}
+# NumPy's functions hand a tensor to ours.
+_STATISTICS: dict[str, Any] = {
+    "maximum": numpy.max,
+    "mean": numpy.mean,
+    "median": numpy.median,
+    "minimum": numpy.min,
 }
 
 
@@ -62,10 +73,62 @@ def _border(x: Tensor, axis: int, span: slice, widths: list[int], side: int, mod
     return near[along(axis, slice(None, None, -1))] if mode in ("reflect", "symmetric") else near
 
 
+def _odd_border(x: Tensor, places: Any, mode: str) -> Any:
+    """Turning a line about both of its ends repeats it, each time higher by twice its rise."""
+    size, is_symmetric = len(x), mode == "symmetric"
+    period = max(2 * (size - 1 + is_symmetric), 1)
+    turns, rest = numpy.divmod(places, period)
+    near = take(x, numpy.where(rest < size, rest, period - is_symmetric - rest), 0)
+    is_turned, turns = (_column(each, x) for each in (rest >= size, turns))
+    return select_where(is_turned, 2 * x[-1] - near, near) + 2 * turns * (x[-1] - x[0])
+
+
+def _column(values: Any, x: Tensor) -> Tensor:
+    return asarray(values, device=x.device)[(..., *[None] * (x.ndim - 1))]
+
+
+def _computed_border(x: Tensor, width: int, side: int, mode: str, option: Any) -> Any:
+    """What goes before the first axis, or for side 1, after it."""
+    if mode in ("reflect", "symmetric"):
+        return _odd_border(x, numpy.arange(width) + (len(x) if side else -width), mode)
+    if mode == "linear_ramp":
+        shares = _column(numpy.arange(width)[:: -1 if side else 1] / max(width, 1), x)
+        return option + shares * (x[-side] - option)
+    count = len(x) if option is None else min(round(float(option)), len(x))
+    near = x[len(x) - count :] if side else x[:count]
+    return broadcast_to(_STATISTICS[mode](near, 0), (width, *x.shape[1:]))
+
+
+def _computed(a: Tensor, widths: list[list[int]], mode: Any, options: dict[str, Any]) -> Any:
+    if not callable(mode):
+        # NumPy checks the options.
+        numpy.pad(numpy.ones((1,) * a.ndim), 0, mode, **values_of(options))
+    if callable(mode) or mode == "empty":
+        result = pad(a, widths)
+        for axis in range(a.ndim) if callable(mode) else ():
+            lines = moveaxis(result, axis, -1)
+            for place in numpy.ndindex(lines.shape[:-1]):
+                mode(lines[place], numpy.array(widths[axis]), axis, options)
+        return result
+    given = options.get("end_values", 0) if mode == "linear_ramp" else options.get("stat_length")
+    pairs = None if given is None else broadcast_to(as_tensor(given, a), (a.ndim, 2))
+    result = a
+    for axis, both in enumerate(widths):
+        x = moveaxis(result, axis, 0)
+        before, after = (
+            _computed_border(x, width, side, mode, None if pairs is None else pairs[axis, side])
+            for side, width in enumerate(both)
+        )
+        result = moveaxis(concatenate([cast(before, a.dtype), x, cast(after, a.dtype)]), 0, axis)
+    return copy(result, "F" if is_only_fortran(a) else "C")
+
+
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     a = as_tensor(array)
     is_native = isinstance(mode, str) and mode in _KEYWORDS and _KEYWORDS[mode].issuperset(options)
     if not is_native or options.get("reflect_type") == "odd":
+        if any(map(has_gradient, objects_in((a, options)))) and a.size:
+            return _computed(a, _widths(pad_width, a.ndim), mode, options)
         return run_in_numpy(numpy.pad, (a, pad_width, mode), options)
     widths = _widths(pad_width, a.ndim)
     if not a.ndim:

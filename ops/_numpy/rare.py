@@ -7,32 +7,23 @@ take numbers, of which some are floating.
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from dispatch.autograd.node import cut
 from ops._core import above
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, asarray, cast
-from ops._elementwise import isfinite
-from ops._interop.crossing import peek
-from ops._interop.fallback import FORMULAS
-from ops._numpy.calculus import convolve
+from ops._core.convert import as_tensor, as_tensors, asarray, cast, unboxed
+from ops._elementwise import exp, isfinite, log, select_where, trunc
+from ops._interop.crossing import peek, values_of
+from ops._interop.fallback import formula
 from ops._numpy.ordering import sort
 from ops._numpy.selection import take
-from ops._primitives.creation import arange, ones, zeros
-from ops._primitives.joining import concatenate
+from ops._primitives.creation import eye
 
 
-def _formula(function: Callable[..., Any]) -> Callable[..., Any]:
-    name = function.__name__
-    FORMULAS[getattr(numpy, name, None) or getattr(numpy.linalg, name)] = function
-    return function
-
-
-@_formula
+@formula
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     a = asarray(a, dtype, order)
     if not isfinite(a).all():
@@ -40,19 +31,19 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     return a
 
 
-@_formula
+@formula
 def real_if_close(a: Any, tol: float = 100) -> Tensor:
     a = asarray(a)
     return a if numpy.real_if_close(peek(a), tol).dtype == a.dtype else a.real
 
 
-@_formula
+@formula
 def sort_complex(a: Any) -> Tensor:
     a = sort(a)
     return a if a.dtype.kind == "c" else cast(a, complex)
 
 
-@_formula
+@formula
 def unique(
     ar: Any,
     return_index: bool = False,
@@ -69,7 +60,7 @@ def unique(
     return (values, *rest) if rest else values
 
 
-@_formula
+@formula
 def tensorinv(a: Any, ind: int = 2) -> Tensor:
     a = as_tensor(a)
     if ind <= 0:
@@ -78,7 +69,7 @@ def tensorinv(a: Any, ind: int = 2) -> Tensor:
     return inverse.reshape(a.shape[ind:] + a.shape[:ind])
 
 
-@_formula
+@formula
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     if axes is not None:
@@ -89,99 +80,58 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Tensor:
     return above.ops.linalg.solve(a.reshape(math.prod(shape), -1), b.ravel()).reshape(shape)
 
 
-# Polynomials, as their coefficients from the highest power down.
+def _valued(values: Any, change: Tensor) -> Any:
+    """NumPy's values, with the derivatives of `change`."""
+    return asarray(values, device=change.device) - (cut(change) - change)
 
 
-def _coefficients(p: Any) -> Tensor:
-    if isinstance(p, numpy.poly1d):
-        raise TypeError("a poly1d cannot hold a gradient; pass its .coeffs")
+@formula
+def cond(x: Any, p: Any = None) -> Any:
+    x, linalg = as_tensor(x), above.ops.linalg
+    values = numpy.linalg.cond(peek(x), p)
+    # A singular matrix stays at infinity.
+    is_finite = asarray(numpy.isfinite(values), device=x.device)
+    one = eye(x.shape[-2], x.shape[-1], dtype=bool, device=x.device)
+    x = select_where(is_finite[..., None, None], x, one)
+    if p in (None, 2, -2):
+        singular = linalg.svdvals(x)
+        ratio = singular[..., 0] / singular[..., -1]
+        return unboxed(_valued(values, 1 / ratio if p == -2 else ratio))
+    norms = [linalg.matrix_norm(each, ord=p) for each in (x, linalg.inv(x))]
+    return unboxed(_valued(values, norms[0] * norms[1]))
+
+
+@formula
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Any:
     p = as_tensor(p)
-    if p.ndim > 1:
-        raise ValueError(f"a polynomial needs a vector of coefficients, got shape {p.shape}")
-    return p.reshape(-1)
+    values = numpy.unwrap(peek(p), values_of(discont), axis, period=values_of(period))
+    turns = asarray(numpy.round((values - peek(p)) / values_of(period)), device=p.device)
+    return _valued(values, cast(p + turns * period, values.dtype))
 
 
-def _without_leading_zeros(p: Tensor) -> Tensor:
-    """NumPy drops them, so the result's size jumps where such a coefficient moves."""
-    return p[next(iter(numpy.flatnonzero(peek(p))), len(p) - 1) :]
+@formula
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
+    ends = as_tensors((start, stop))
+    values = numpy.geomspace(values_of(start), values_of(stop), num, endpoint, dtype, axis)
+    result = asarray(values, device=ends[0].device)
+    if values.dtype.kind not in "fc":
+        return result
+    # Relative to their own values, the ends are far from the logarithm's cut.
+    logs = above.ops.linspace(*[log(x / cut(x)) for x in ends], num, endpoint, axis=axis)
+    return cast(result * exp(logs - cut(logs)), values.dtype)
 
 
-def _aligned(*polynomials: Any) -> list[Tensor]:
-    given = list(map(_coefficients, polynomials))
-    size = max(map(len, given))
-    return [concatenate([zeros(size - len(p), p.dtype, device=p.device), p]) for p in given]
+@formula
+def modf(x: Any) -> tuple[Any, Any]:
+    x = as_tensor(x)
+    part = _valued(numpy.modf(peek(x))[0], select_where(isfinite(x), x, 0))
+    return (part, trunc(x)) if x.ndim else (unboxed(part), trunc(x))
 
 
-@_formula
-def polyadd(a1: Any, a2: Any) -> Tensor:
-    return operator.add(*_aligned(a1, a2))
-
-
-@_formula
-def polysub(a1: Any, a2: Any) -> Tensor:
-    return operator.sub(*_aligned(a1, a2))
-
-
-@_formula
-def polymul(a1: Any, a2: Any) -> Tensor:
-    return convolve(*[_without_leading_zeros(_coefficients(each)) for each in (a1, a2)])
-
-
-@_formula
-def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
-    u, v = _coefficients(u) + 0.0, _coefficients(v) + 0.0
-    left = u.astype(numpy.result_type(u.dtype, v.dtype))
-    quotient = zeros(max(len(u) - len(v) + 1, 1), left.dtype, device=u.device)
-    for place in range(len(u) - len(v) + 1):
-        quotient[place] = left[place] / v[0]
-        left[place : place + len(v)] -= quotient[place] * v
-    kept = len(numpy.polydiv(peek(u), peek(v))[1])
-    return quotient, left[len(left) - kept :]
-
-
-def _order(m: Any) -> int:
-    if int(m) < 0:
-        raise ValueError(f"the order of a derivative or integral must not be negative, got {m}")
-    return int(m)
-
-
-@_formula
-def polyder(p: Any, m: int = 1) -> Tensor:
-    p = _coefficients(p)
-    for _ in range(_order(m)):
-        p = p[:-1] * arange(len(p) - 1, 0, -1, device=p.device)
-    return p
-
-
-@_formula
-def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
-    p, m = _coefficients(p), _order(m)
-    k = _coefficients(0.0 if k is None else k)
-    if 1 != len(k) < m:
-        raise ValueError(f"polyint: k must be a number, or have at least {m} elements")
-    for step in range(m):
-        constant = k if len(k) == 1 else k[step : step + 1]
-        p = concatenate([p / arange(len(p), 0, -1, device=p.device), constant])
-    return p
-
-
-@_formula
-def poly(seq_of_zeros: Any) -> Tensor:
-    given = as_tensor(seq_of_zeros)
-    is_real = numpy.poly(peek(given)).dtype.kind != "c"
-    p = ones(1, given.dtype, device=given.device)
-    for zero in above.ops.linalg.eigvals(given) if given.ndim == 2 else given.reshape(-1):
-        p = convolve(p, concatenate([ones(1, zero.dtype, device=p.device), -zero[None]]))
-    return p.real if is_real else p
-
-
-@_formula
-def roots(p: Any) -> Tensor:
-    """The eigenvalues of the companion matrix. NumPy orders them otherwise if one is zero."""
-    p = _without_leading_zeros(_coefficients(p))
-    if len(p) < 2:
-        return p[:0]
-    companion = asarray(numpy.eye(len(p) - 1, k=-1), p.dtype, device=p.device)
-    companion[0] = -p[1:] / p[0]
-    found = above.ops.linalg.eigvals(companion)
-    return found[abs(numpy.roots(peek(p))[:, None] - peek(found)).argmin(1)]
+@formula
+def frexp(x: Any) -> tuple[Any, Any]:
+    x = as_tensor(x)
+    exponent = asarray(numpy.frexp(peek(x))[1], device=x.device)
+    return above.ops.ldexp(x, -exponent), unboxed(exponent)

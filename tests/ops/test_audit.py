@@ -63,7 +63,7 @@ def test_a_function_agrees_with_numpy_in_every_parameter(name, compile_mode):
         ("shape", lambda a, axis=None, **options: ops.cumsum(a, **options)),
         ("order", lambda a, **options: ops.cumsum(a, **options).copy()),
         ("gradient", lambda a, **options: ops.cumsum(ops.array(a).detach(), **options).copy("K")),
-        ("no gradient", lambda a, **options: ops.frexp(a) and ops.cumsum(a, **options)),
+        ("no gradient", lambda a, **options: (ops.union1d(a, a), ops.cumsum(a, **options))[1]),
     ],
 )
 def test_the_audit_finds_a_fault_that_is_put_in(aspect, spoiled, monkeypatch):

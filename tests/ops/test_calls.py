@@ -14,10 +14,6 @@ from tests.support.samples import assert_close, leaves
 from tests.support.untraced import expected_hits
 
 each_case = pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
-# These run in NumPy. Every other case must differentiate.
-WITHOUT_GRADIENT = (
-    "np.frexp", "np.histogram", "np.modf", "np.polyfit", "np.unwrap",
-)  # fmt: skip
 
 
 def in_numpy(run, given):
@@ -51,7 +47,7 @@ def test_numpys_own_functions_take_tensors(case):
 
 
 @each_case
-def test_a_gradient_is_right_or_refused(case):
+def test_a_gradient_is_right(case):
     """The derivative along one random direction, of one random combination of the results."""
     run, used = calls.compiled(case)
     start, rng = calls.arrays(4), numpy.random.default_rng(1)
@@ -59,10 +55,6 @@ def test_a_gradient_is_right_or_refused(case):
     steps = {name: rng.uniform(-1, 1, start[name].shape) for name in used}
     if "z" in steps:
         steps["z"] = steps["z"] + 1j * steps["z"][::-1]
-    if case.startswith(WITHOUT_GRADIENT):
-        with pytest.raises(TypeError, match="would lose the gradient"):
-            calls.differentiable_results(run, used)
-        return
     inputs, results = calls.differentiable_results(run, used)
 
     def moved(by):

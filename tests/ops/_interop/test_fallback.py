@@ -58,11 +58,9 @@ def test_importing_defines_every_operator_and_loads_nothing_heavy():
     "call",
     [
         lambda x: ops.union1d(x, x),
-        lambda x: numpy.unwrap(x),
-        lambda x: ops.histogram([1, 2, 3], weights=x),
+        lambda x: numpy.intersect1d(x, x),
         lambda x: ops.setdiff1d([x[0], 1], [1]),
-        lambda x: ops.linalg.cond(x[None]),
-        lambda x: ops.modf(x),
+        lambda x: ops.modf(x, ops.zeros(3)),
         lambda x: numpy.cumsum(x, out=numpy.zeros(3)),
         lambda x: numpy.copyto(numpy.zeros(3), x),
     ],

@@ -24,13 +24,50 @@ np.polyder(x), np.polyder(x, 2), np.polyder(x, 0), np.polyder(x[:1])
 np.polyint(x), np.polyint(x, 2, x[:2]), np.polyint([1, 2], 3, x[0])
 np.poly(x), np.poly(x.reshape(2, 2)), np.poly([x[0] + 1j, x[0] - 1j]), np.poly([x[0] + 1j])
 np.roots(x), np.roots([0, 1, x[2], -1]), np.roots([x[0], 1, 0]), np.roots(x[:1])
+np.polyfit(x, x**3, 2), np.polyfit([0, 1, 2, 4], np.c_[x, -x * x], 1, w=x * x, cov=True)
+np.polyfit(x, [1, 2, 0, 5], 1, full=True)[:4], np.polyfit(x, x * x, 1, cov="unscaled")
+np.unwrap(3 * x), np.unwrap(np.outer(x, x), axis=0, period=x[0] + 0.01), np.unwrap(4 * x, 9)
+[np.linalg.cond(x.reshape(2, 2), p) for p in (None, -2, 1, -1, "fro", np.inf)]
+np.linalg.cond(np.stack([x, x**2]).reshape(2, 2, 2) + 1j), np.linalg.cond(np.c_[x, x**3])
+np.geomspace(x[0], 9, 5), np.geomspace(x[1], -x[2:], 3, False, axis=1), np.geomspace(x[1], 2j, 3)
+np.modf(x * 3), np.modf(x[1]), np.frexp(x * 3), np.frexp(x[0])
+np.histogram([1, 2, 2, 5], 3, weights=x), np.histogram(x, [-1, 0.5, 2], weights=x * 1j)
+np.histogram(x, 3), np.histogram(x, 2, (x[1] - 1, 1), True, x * x), np.histogram(x[:1], 3, density=True)
+np.histogram([0, 1, 3], np.sort(x), density=True), np.histogram_bin_edges(x, 3)
+np.histogram2d(x, x**2, (3, 4), weights=x), np.histogram2d(x, -x, [-2, 0, 3], density=True)
+np.histogramdd(np.c_[x, x**2, -x], 3, [None, (0, 3), None], True, x * x), np.histogramdd([x], 3)
+[np.pad(x, (2, 9), mode, reflect_type="odd") for mode in ("reflect", "symmetric")]
+[np.pad(x.reshape(2, 2), (1, 2), mode) for mode in ("maximum", "mean", "median", "minimum")]
+np.pad(x, 2, "mean", stat_length=(1, 3)), np.pad(x, 1, "empty")[1:-1], np.pad(x[:1], 2, "reflect", reflect_type="odd")
+np.pad(np.outer(x, x), [(0, 2), (3, 1)], "linear_ramp", end_values=(x[0], 2))
+np.pad(x.reshape(2, 2), 1, lambda line, widths, axis, options: line.__setitem__(0, line[2] * 2))
 np.vectorize(lambda a, b: a * b if a > b else np.sin(a))(x, x[::-1, None])
 np.vectorize(lambda a: a * x[0] if a > 1 else 0.0)([0, 1, 2])
 np.vectorize(lambda a, s, k: (a * len(s), k[0] * a), excluded="k")(x, ["a", "bc"] * 2, k=x)
 np.vectorize(lambda a: 1 if a > 0 else a * a, otypes=[float])(x), np.vectorize(abs)(x[0])
 np.vectorize(np.outer, signature="(n),(m)->(n,m)")(x.reshape(2, 2), x[:3])
 np.vectorize(abs, otypes="d")(x[:0])
+np.polynomial.polynomial.polyvalfromroots(x, x[:2] * 2), np.polynomial.polynomial.polyval(x[0], [x[1]])
+np.polynomial.polynomial.polyvalfromroots(x[:2], x.reshape(2, 2) + 1, False)
+""".strip().splitlines()  # noqa: E501
+SERIES = """
+{f}val(x, [1, 2, 3, 4, 5]), {f}val(0.3, x), {f}val([x, -x], np.outer(x, x[:2])), {f}val(x, x[:1])
+{f}val(x, np.outer(x, x), False), {f}val2d(x, -x, np.outer(x, x)), {f}vander(x, 3)
+{f}val3d(x, x, x**2, np.ones((2, 3, 2))), {f}grid2d(x, x[:2], np.outer(x, x[1:]))
+{f}grid3d(x, [1, 2], x[0], np.ones((2, 3, 2))), {f}der(x, 2, 3), {f}der(np.outer(x, x), axis=1)
+{f}int(x, 2, [1, 2], 0.5), {f}fit(x, x**3, 2, w=x), {f}fit(x, np.c_[x, x**4], [0, 2])
+{c}([1, 2, 3], [0, 4])(x), {c}(x)(0.3), {c}(x, [0, 4]).deriv()(x), {c}(x).integ(1, 2).coef
+{c}.fit([0, 1, 2, 4], x, 2)(x)
 """.strip().splitlines()
+CALLS += [
+    line.format(f=f"np.polynomial.{module}.{prefix}", c=f"np.polynomial.{kind}")
+    for module, prefix, kind in (
+        ("polynomial", "poly", "Polynomial"), ("chebyshev", "cheb", "Chebyshev"),
+        ("legendre", "leg", "Legendre"), ("laguerre", "lag", "Laguerre"),
+        ("hermite", "herm", "Hermite"), ("hermite_e", "herme", "HermiteE"),
+    )
+    for line in SERIES
+]  # fmt: skip
 
 
 def total(results):

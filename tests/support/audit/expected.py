@@ -31,10 +31,10 @@ WITHOUT_GRADIENT = [
     Entry(".*", "'ndarray'", _LOST),
     # The bounds decide the length.
     Entry("arange|mgrid", "", _LOST),
-    Entry("ndarray.(byteswap|setfield|tobytes)|modf|frexp|unique_values", "", _LOST),
+    Entry("ndarray.(byteswap|setfield|tobytes)|unique_values", "", _LOST),
+    Entry("modf|frexp", r"=|output", _LOST),
     Entry("divmod|matmul|matvec|vecmat|vecdot", "signature=|axes=", _LOST),
     Entry("logical_or.accumulate", "output", _LOST),
-    Entry("pad", "'(mean|maximum|minimum|median|linear_ramp|odd)'", _LOST),
     Entry(_RANKS, rf"'(lower|higher|nearest|midpoint|hazen|inverted_cdf)'|{_EMPTY}", _LOST),
     Entry("nanquantile", r"q=[01]\b|\(\w+, [01]\b(?!\.)", _LOST),
     Entry("interp", r"period=|(, [^,]+){5}|c16|1j", _LOST),
