@@ -11,18 +11,21 @@ from dispatch import Library
 from dispatch.kernels.errstate import ask_also
 from dispatch.keys import registry_lock
 from dispatch.rules.expression import register_primitive
-from ops._interop.foreign_derivatives import DERIVATIVES
+from ops._interop import foreign_derivatives, special_derivatives
 from ops._ufunc import UFUNCS, Ufunc
 
 _library = Library("ufuncs", trusted=True)
 _known: dict[numpy.ufunc, Ufunc] = {}
 _NUMPYS = frozenset(each for each in vars(numpy).values() if isinstance(each, numpy.ufunc))
+# Some of SciPy's functions, such as `zeta`, hand their arguments to a private ufunc.
+_HOMES = (("numpy", "numpy"), ("scipy", "scipy.special"), ("scipy", "scipy.special._ufuncs"))
+_DERIVATIVES = {"numpy": foreign_derivatives.DERIVATIVES, "scipy": special_derivatives.DERIVATIVES}
 
 
 def _home(ufunc: numpy.ufunc) -> str:
-    for home, module in (("numpy", numpy), ("scipy", sys.modules.get("scipy.special"))):
+    for home, module in _HOMES:
         # In its array API mode, SciPy wraps its ufuncs.
-        found = getattr(module, ufunc.__name__, None)
+        found = getattr(sys.modules.get(module), ufunc.__name__, None)
         if getattr(found, "__wrapped__", found) is ufunc:
             return home
     return "other"
@@ -42,7 +45,7 @@ def _define(ufunc: numpy.ufunc) -> Ufunc | None:
     is_named = name.isascii() and name.isidentifier()
     if ufunc.nout != 1 or ufunc.signature or ufunc.nin > 6 or not (is_numeric and is_named):
         return None
-    derivative, operands = DERIVATIVES.get((home, name)), "xyzuvw"[: ufunc.nin]
+    derivative, operands = _DERIVATIVES.get(home, {}).get(name), "xyzuvw"[: ufunc.nin]
     if home == "scipy" and "scipy" not in map(_home, _known):
         ask_also(scipy_is_strict)
     if home != "numpy":
