@@ -42,7 +42,7 @@ class Standing:
 
     __slots__ = ()
 
-    def _tensors(self) -> tuple[Tensor, ...]:
+    def _tensors(self) -> tuple[Any, ...]:
         return ()
 
     def _lowered(self, lower: Function) -> Any:
@@ -73,8 +73,16 @@ def is_live(*trees: Any) -> bool:
 
 
 def constant(tree: Any) -> Any:
-    """An argument in which nothing is live, with arrays of its own for its tensors."""
-    return mapped(lambda x: numpy.array(peek(x))[()] if isinstance(x, Tensor) else x, tree)
+    """An argument that a form takes no derivative in, with new arrays for its own."""
+
+    def copied(item: Any) -> Any:
+        if not isinstance(item, Tensor | numpy.ndarray):
+            return item
+        if is_live(item):
+            raise lost_gradient("SciPy has no derivative in this argument, which has a gradient")
+        return numpy.array(peek(item) if isinstance(item, Tensor) else item)[()]
+
+    return mapped(copied, tree)
 
 
 def refuse_replay(name: str) -> None:
@@ -144,6 +152,11 @@ class _Crossing(Crossing):
         if hasattr(kind, "_make") and not hasattr(result, "__dict__"):
             return kind._make(map(self.lifted, result))
         return adopted(self.lift(result))
+
+
+def lowered(tree: Any) -> Any:
+    """Arguments as SciPy would get them."""
+    return mapped(_Crossing().lower, tree)
 
 
 def adopted(result: Any) -> Any:

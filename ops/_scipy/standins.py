@@ -1,4 +1,9 @@
-"""SciPy's classes and callable objects, as `ops.scipy` gives them."""
+"""SciPy's classes and their instances, as `ops.scipy` gives them.
+
+sparse.csr_array            a *proxy*: calling it crosses the border
+sparse.csr_array(constant)  SciPy's own object, *adopted*: its methods take live tensors
+sparse.csr_array(live)      an object of ours, *tracked*, that holds the tensor
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ from typing import Any
 from dispatch.data.scalars import as_numbers
 from dispatch.tools.trees import objects_in
 from ops._core.base import Tensor
+from ops._core.library import named
 from ops._scipy.border import (
     ADOPTIONS,
     Function,
@@ -20,6 +26,7 @@ from ops._scipy.border import (
     form_of,
     published,
     refuse_replay,
+    run_in_scipy,
 )
 
 _SIGNS = ("add", "sub", "mul", "matmul", "truediv", "pow")
@@ -29,25 +36,26 @@ _SPECIAL = {
 }  # fmt: skip
 
 
-class Proxy(Standing):
-    """One of SciPy's objects, whose calls and methods cross the border. `forms` has the forms of
-    its methods by name. All else shows through, its class included."""
+def _bordered(real: Any) -> Function:
+    name = getattr(real, "__name__", type(real).__name__)
+    return published(real, crossed(real, *form_of(real)), "ops.scipy", name)
 
-    __slots__ = ("_call", "_forms", "_path", "_real")
+
+class Proxy(Standing):
+    """One of SciPy's objects, whose calls and methods cross the border. All else shows through, its
+    class included. `path` is its name in `ops.scipy`."""
+
+    __slots__ = ("_call", "_path", "_real")
     _OWN = frozenset(
         {*__slots__, "__call__", "__mro_entries__", "__reduce_ex__", "_lowered", "_tensors"}
     )
-
-    def __init__(
-        self, real: Any, call: Function, forms: Mapping[str, Function] = {}, path: str = ""
-    ) -> None:
-        for name, value in zip(Proxy.__slots__, (call, forms, path, real), strict=True):
-            object.__setattr__(self, name, value)
-
-    _real: Any
     _call: Function
-    _forms: Mapping[str, Function]
     _path: str
+    _real: Any
+
+    def __init__(self, real: Any, path: str) -> None:
+        for name, value in (("_call", _bordered(real)), ("_path", path), ("_real", real)):
+            object.__setattr__(self, name, value)
 
     def _lowered(self, lower: Function) -> Any:
         return self._real
@@ -58,8 +66,7 @@ class Proxy(Standing):
         found = getattr(self._real, name)
         if name.startswith("_") or not inspect.isroutine(found):
             return found
-        ours = self._forms.get(name)
-        return published(found, crossed(found, ours), "ops.scipy", name)
+        return _bordered(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real, name, value)
@@ -80,9 +87,7 @@ class Proxy(Standing):
         return hash(self._real)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self._path:
-            return pkgutil.resolve_name, (self._path,)
-        return adopted, (self._real,)
+        return pkgutil.resolve_name, (self._path,)
 
 
 def _real(item: Any) -> Any:
@@ -120,8 +125,31 @@ class ClassProxy(Proxy):
 
 @functools.cache
 def class_proxy(real: Any) -> ClassProxy:
-    call = published(real, crossed(real, *form_of(real)), "ops.scipy", real.__name__)
-    return ClassProxy(real, call, path=f"ops.{real.__module__}:{real.__qualname__}")
+    return ClassProxy(real, f"ops.{real.__module__}:{real.__qualname__}")
+
+
+class Tracked(Standing):
+    """An instance of SciPy's class `_kind` that holds live tensors. What a subclass does not define
+    runs in SciPy, and so raises if it would lose their gradient."""
+
+    _kind: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._kind
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not vars(self):
+            raise AttributeError(name)
+        if inspect.isfunction(method := getattr(self._kind, name, None)):
+            return functools.partial(_bordered(method), self)
+        return run_in_scipy(named(name, lambda item: getattr(item, name)), self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return object.__new__, (type(self),), vars(self)
+
+    def __repr__(self) -> str:
+        return f"<{self._kind.__name__} of tensors>"
 
 
 def _method(original: Function, ours: Function | None) -> Function:
@@ -143,7 +171,9 @@ def _blank(kind: ClassProxy) -> Any:
     return adopted(kind._real.__new__(kind._real))
 
 
-def adopt_instances(real: Any, forms: Mapping[str, Function]) -> None:
+def adopt_instances(
+    real: Any, forms: Mapping[str, Function], set_attribute: Function | None = None
+) -> None:
     """Have the instances that cross the border join a subclass, whose methods take tensors and have
     these forms. To other libraries they are still SciPy's objects."""
 
@@ -162,5 +192,7 @@ def adopt_instances(real: Any, forms: Mapping[str, Function]) -> None:
     }
     members |= {"__slots__": (), "__module__": real.__module__, "__doc__": real.__doc__}
     members |= {"__reduce_ex__": reduce, "_adopted_from": real}
+    if set_attribute:
+        members["__setattr__"] = set_attribute
     subclass = type(real)(real.__name__, (real,), members)
     ADOPTIONS[real] = functools.partial(as_class, kind=subclass)
