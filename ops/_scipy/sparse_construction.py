@@ -1,0 +1,156 @@
+"""The ways to make a sparse matrix of live values, and for SciPy's own to meet a live operand."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy
+from scipy import sparse
+
+from ops._core.base import Tensor
+from ops._core.convert import as_tensor, asarray
+from ops._scipy.border import Function, constant, form, is_live
+from ops._scipy.entries import Pattern
+from ops._scipy.operators import Labels
+from ops._scipy.sparse import Entries, Sparse, as_sparse, from_labels, kind_of, moved
+from ops._scipy.standins import adopt_instances
+
+_FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok", "bsr")
+_TAKING_OPERANDS = (
+    "__add__", "__radd__", "__sub__", "__rsub__", "__mul__", "__rmul__", "__truediv__", "__pow__",
+    "__matmul__", "__rmatmul__", "dot", "multiply", "power",
+)  # fmt: skip
+
+
+def _as_type(matrix: Any, dtype: Any) -> Any:
+    """SciPy marks a dtype that was not given by an object of its own."""
+    return matrix if dtype is None or type(dtype) is object else matrix.astype(dtype, copy=False)
+
+
+def _constructed(
+    kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Any:
+    format, shape = kind.__name__[:3], constant(shape)
+    if format == "bsr":
+        return NotImplemented
+    if not isinstance(arg1, tuple):
+        if not sparse.issparse(arg1) and not issubclass(kind, sparse.sparray):
+            arg1 = numpy.atleast_2d(as_tensor(arg1))
+        made = as_sparse(arg1).asformat(format, copy)
+        if shape is not None and tuple(shape) != made.shape:
+            raise ValueError(f"shape {shape} does not fit a matrix of shape {made.shape}")
+        return _as_type(Sparse(made._entries, kind), dtype)
+    values, places = asarray(arg1[0], dtype, copy=copy or None), constant(arg1[1:])
+    if format == "dia":
+        return moved(lambda labels: kind((labels, *places), shape), [values])
+    # SciPy checks the indices, and finds the shape.
+    source = kind_of("coo", True) if format in ("csr", "csc") and len(places) == 1 else kind
+    flat = source((numpy.ones(values.shape, bool), *places), shape, copy=True).tocoo()
+    entries = Entries(Pattern(flat.coords, flat.shape), values[: flat.nnz])
+    return Sparse(entries if source is kind else entries.merged(format), kind)
+
+
+@functools.cache
+def _laid_out_like(kind: Any) -> type:
+    """An object can move only between classes that gain their `__dict__` above the same base."""
+    while kind.__dictoffset__:
+        kind = kind.__base__
+    return type("Sparse", (type("Layout", (kind,), {}), Sparse), {})
+
+
+def _become_tracked(matrix: Any) -> Any:
+    """For a write of live values, which every holder of the matrix must see."""
+    state = vars(as_sparse(matrix))
+    matrix.__class__ = _laid_out_like(matrix.__class__)
+    vars(matrix).clear()
+    vars(matrix).update(state)
+    return matrix
+
+
+def _by_ours(name: str, convert: Function = as_sparse) -> Function:
+    return lambda matrix, *args, **options: getattr(convert(matrix), name)(*args, **options)
+
+
+def _set_attribute(matrix: Any, name: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        object.__setattr__(matrix, name, value)
+    elif name == "data" and is_live(value) and matrix.format in ("csr", "csc", "coo"):
+        _become_tracked(matrix).data = value
+    else:
+        object.__setattr__(matrix, name, numpy.asarray(value))
+
+
+def _declare_classes() -> None:
+    forms = {name: _by_ours(name) for name in _TAKING_OPERANDS}
+    forms |= {"__iadd__": forms["__add__"], "__isub__": forms["__sub__"]}
+    writes = ("__setitem__", "setdiag", "__imul__", "__itruediv__")
+    writing = {name: _by_ours(name, _become_tracked) for name in writes}
+    for format, is_array in itertools.product(_FORMATS, (False, True)):
+        kind = kind_of(format, is_array)
+        form(kind)(functools.partial(_constructed, kind))
+        # A dictionary cannot change its class.
+        adopt_instances(kind, forms | ({} if format == "dok" else writing), _set_attribute)
+
+
+def _diagonals(routine: Function, diagonals: Any, *args: Any, **options: Any) -> Any:
+    labels, dtype = Labels(), options.pop("dtype", None)
+    is_listed = isinstance(diagonals, list | tuple)
+    given = [labels.of(each)[()] for each in diagonals] if is_listed else labels.of(diagonals)[()]
+    made = routine(given, *constant(args), **constant(options))
+    return _as_type(from_labels(made, labels, True), dtype)
+
+
+def _blocks(routine: Function, blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    def as_matrix(item: Any) -> Any:
+        return item if item is None or sparse.issparse(item) else as_tensor(item)
+
+    is_grid = routine in (sparse.bmat, sparse.block_array)
+    blocks = [list(map(as_matrix, row)) if is_grid else as_matrix(row) for row in blocks]
+    return _as_type(moved(functools.partial(routine, format=format), [blocks]), dtype)
+
+
+def _triangle(routine: Function, A: Any, k: int = 0, format: Any = None) -> Any:
+    return moved(lambda labels: routine(labels, k, format), [A])
+
+
+@form(sparse.kron)
+def kron(A: Any, B: Any, format: Any = None) -> Any:
+    (left, a, hides_a, _), (right, b, hides_b, _) = (as_sparse(x)._entries for x in (A, B))
+    if len(left.shape) != 2 or len(right.shape) != 2:
+        return NotImplemented
+    coords = tuple(
+        (outer.astype(numpy.intp)[:, None] * size + inner).ravel()
+        for outer, inner, size in zip(left.coords, right.coords, right.shape, strict=True)
+    )
+    pattern = Pattern(coords, (left.shape[0] * right.shape[0], left.shape[1] * right.shape[1]))
+    kind = kind_of("coo", isinstance(A, sparse.sparray) or isinstance(B, sparse.sparray))
+    entries = Entries(pattern, (a[:, None] * b).ravel(), hides_a or hides_b)
+    return Sparse(entries, kind).asformat(format)
+
+
+@form(sparse.kronsum)
+def kronsum(A: Any, B: Any, format: Any = None) -> Any:
+    is_array = isinstance(A, sparse.sparray) or isinstance(B, sparse.sparray)
+    eye = sparse.eye_array if is_array else sparse.eye
+    ones = [eye(as_sparse(each).shape[0], dtype=bool) for each in (A, B)]
+    return (kron(ones[1], A) + kron(B, ones[0])).asformat(format)
+
+
+def _declare_functions() -> None:
+    table: dict[Function, tuple[Any, ...]] = {
+        _diagonals: (sparse.diags, sparse.diags_array, sparse.spdiags),
+        _blocks: (sparse.bmat, sparse.block_array, sparse.block_diag, sparse.hstack, sparse.vstack),
+        _triangle: (sparse.tril, sparse.triu),
+    }
+    for ours, routines in table.items():
+        for routine in routines:
+            form(routine)(functools.partial(ours, routine))
+    # These look at the class alone.
+    for name in ("issparse", "isspmatrix", *[f"isspmatrix_{format}" for format in _FORMATS]):
+        form(getattr(sparse, name), always=True)(getattr(sparse, name))
+
+
+_declare_classes()
+_declare_functions()
