@@ -15,11 +15,23 @@ from typing import Any
 import numpy
 
 from dispatch.tools.lazy import LazyModule
-from ops._scipy.border import adopted, crossed, form_of, published
-from ops._scipy.standins import class_proxy
+from ops._scipy.border import crossed, form_of, published
+from ops._scipy.standins import Proxy, class_proxy
 
+_SPARSE = LazyModule("ops._scipy.sparse_construction")
 # By subpackage: the modules that declare its forms, and those of the objects that it gives.
-_DECLARING: dict[str, list[LazyModule]] = {}
+_DECLARING = {
+    "fft": [LazyModule("ops._scipy.fft")],
+    "integrate": [LazyModule("ops._scipy.integrate")],
+    "interpolate": [LazyModule("ops._scipy.splines"), LazyModule("ops._scipy.grids")],
+    "ndimage": [LazyModule("ops._scipy.ndimage"), LazyModule("ops._scipy.warping")],
+    "signal": [LazyModule("ops._scipy.signal")],
+    "linalg": [LazyModule("ops._scipy.linalg"), LazyModule("ops._scipy.banded")],
+    "sparse": [_SPARSE, LazyModule("ops._scipy.iterative")],
+    "io": [_SPARSE],
+    "special": [LazyModule("ops._scipy.special")],
+    "stats": [LazyModule("ops._scipy.stats")],
+}
 # These take no arrays, and are told by their identity.
 _KEPT = (BaseException, enum.Enum, dict, tuple)
 
@@ -27,6 +39,10 @@ _KEPT = (BaseException, enum.Enum, dict, tuple)
 def _from_scipy(item: Any) -> bool:
     """Compiled routines often name no module, or one without its package."""
     return not str(getattr(item, "__module__", "")).startswith(("numpy", "builtins", "typing"))
+
+
+def _is_distribution(item: Any) -> bool:
+    return hasattr(item, "rvs")
 
 
 @functools.cache
@@ -42,10 +58,11 @@ def _mirrored(found: Any, module: str, name: str) -> Any:
     if not callable(found) or isinstance(found, numpy.ufunc) or not _from_scipy(found):
         return found
     if inspect.isclass(found):
-        return found if issubclass(found, _KEPT) else class_proxy(found)  # type: ignore[arg-type]
+        is_kept = issubclass(found, _KEPT) and form_of(found)[0] is None
+        return found if is_kept else class_proxy(found)  # type: ignore[arg-type]
     if inspect.isroutine(found) or type(found).__name__ == "fortran":
         return _function(found, module, name)
-    return adopted(found)
+    return Proxy(found, f"{module}:{name}") if _is_distribution(found) else found
 
 
 def attribute(namespace: dict[str, Any], name: str) -> Any:
