@@ -30,7 +30,10 @@ cdef class Layout:
             raise TypeError("a Layout cannot be changed")
         reserve(self, len(shape), code_of(dtype))
         for axis in range(self.ndim):
-            self.dims[axis] = shape[axis]
+            try:
+                self.dims[axis] = shape[axis]
+            except OverflowError:
+                raise ValueError(f"array is too big: shape {tuple(shape)}") from None
             if self.dims[axis] < 0:
                 raise ValueError(f"negative dimensions are not allowed, got shape {tuple(shape)}")
         check_size(self)

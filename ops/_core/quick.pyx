@@ -11,6 +11,12 @@ from dispatch.storage cimport Value, allocate, cpu, ready
 from dispatch.tensor cimport Tensor, current, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
 
+import numpy
+
+from dispatch.storage import get_device
+
+cdef Py_ssize_t HUGE = 1LL << 32
+
 
 cdef class FastCall:
     """Calls an operator at once when given just its operands, and `with_options` otherwise."""
@@ -48,10 +54,18 @@ cpdef Layout c_layout(shape, dtype):
     return ordered(len(sizes), dims, NULL, FLOAT64 if dtype is None else code_of(dtype))
 
 
+cpdef check_room(Layout layout, device):
+    """Raise MemoryError at the call where NumPy would, though the work is deferred. The memory that
+    this asks for is never touched."""
+    if layout.size * layout.itemsize >= HUGE and get_device(device) is cpu:
+        numpy.empty(layout.shape, layout.dtype)
+
+
 def filled(shape, dtype, int number):
     cdef Layout layout = c_layout(shape, dtype)
     if layout is None:
         return None
+    check_room(layout, cpu)
     return roles.convert.call((from_number(number, layout.code, cpu), layout))
 
 

@@ -19,6 +19,7 @@ from dispatch import Layout
 from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensors, cast, convert, unboxed
+from ops._core.quick import check_room
 from ops._matrices.products import einsum_unless_finite, product
 from ops._primitives.views import broadcast_to, permute, reshape, strided
 from ops._ufunc import check_cast, deliver, writable
@@ -32,6 +33,7 @@ _PATH = ("einsum_path",)
 # Finding the memory order takes a time that doubles with each of this many axes.
 _MOST_CANDIDATES = 24
 _MOST_AXES = 22
+_MOST_OPERANDS = 63
 
 
 class _Term(NamedTuple):
@@ -209,6 +211,8 @@ class _Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _planned(subscripts: str, layouts: tuple[Layout, ...], wanted: Any, optimize: Any) -> _Plan:
+    if len(layouts) > _MOST_OPERANDS and optimize is False:
+        raise ValueError(f"einsum: too many operands; without optimize it takes {_MOST_OPERANDS}")
     shapes = tuple([each.shape for each in layouts])
     inputs, output, sizes = parsed = _parsed(subscripts, shapes)
     order = _memory_order(subscripts, layouts, parsed, wanted, optimize)
@@ -277,6 +281,7 @@ def einsum(
         result = cast(plan.make([cast(x, as_dtype("f4")) for x in tensors]), dtype)
     else:
         result = plan.make(tensors)
+    check_room(result.layout, result.device)
     if plan.regroups and dtype.kind in "fc":
         result = einsum_unless_finite(result, tensors, subscripts)
     if out is not None:

@@ -57,6 +57,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 def filled(layout: Layout, value: Any, device: Any = None, requires_grad: bool = False) -> Tensor:
     place = get_device(device)
+    quick.check_room(layout, place)
     if type(value) in (int, bool) or (type(value) is float and layout.dtype.kind in "fc"):
         source = from_number(value, layout.code, place)
     else:

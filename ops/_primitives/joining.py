@@ -17,6 +17,7 @@ from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensors, cast
 from ops._core.library import define
 from ops._core.overlap import may_share_memory
+from ops._core.quick import check_room
 from ops._primitives.creation import laid_out
 from ops._ufunc import check_cast, deliver, writable
 
@@ -131,6 +132,7 @@ def concatenate(
             check_cast("concatenate", piece.dtype, dtype, casting)
         pieces = [cast(piece, dtype) for piece in pieces]
     result = join(tuple(pieces), axis)
+    check_room(result.layout, result.device)
     if dtype is not None and out is None:
         # The order follows the pieces as they were given.
         result = laid_out(result, Layout(result.shape, dtype, order=_joined_order(given)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy
@@ -283,7 +283,8 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
         if count <= 0:
             raise ValueError("split: the number of sections must be larger than 0")
         size, longer = divmod(ary.shape[axis], count)
-        cuts = [k * size + min(k, longer) for k in range(count + 1)]
+        # Repeating a list fails at once if there is no room for so many sections.
+        cuts = list(accumulate([size + 1] * longer + [size] * (count - longer), initial=0))
     before = (slice(None),) * axis
     return [ary[(*before, slice(start, stop))] for start, stop in pairwise(cuts)]
 

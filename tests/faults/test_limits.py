@@ -62,6 +62,43 @@ def test_shape_whose_bytes_overflow_is_refused():
             make()
 
 
+OVERSIZED = """
+    np.zeros(1 << 55)
+    np.zeros(1 << 63)
+    np.zeros((2, 1 << 70))
+    np.ones((1 << 28, 1 << 28), order="F")
+    np.full(1 << 55, 2.0)
+    np.zeros_like(wide)
+    np.array_split(x, 1 << 55)
+    np.array_split(x, 1 << 70)
+    np.split(x[:0], 1 << 62)
+    np.concatenate([wide, wide])
+    np.concatenate([wide] * 40)
+    np.stack([wide, wide])
+    np.pad(x, 1 << 55)
+    np.pad(x, 1 << 55, "reflect")
+    np.pad(x, 1 << 61, "edge")
+    np.einsum("i,j", wide[: 1 << 28], wide[: 1 << 28])
+    np.einsum("i,j", wide, wide)
+    np.einsum(",".join("i" * 64), *[x] * 64)
+"""
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("call", OVERSIZED.strip().split("\n    "))
+def test_an_oversized_call_raises_what_numpy_raises(call):
+    """No address space is this large, however the system overcommits."""
+
+    def refusal(np):
+        x = np.arange(4.0)
+        kinds = (MemoryError, OverflowError, ValueError)
+        with pytest.raises(kinds) as raised:
+            eval(call, {"np": np, "x": x, "wide": np.broadcast_to(x[:1], 1 << 55)})
+        return [issubclass(raised.type, kind) for kind in kinds]
+
+    assert refusal(ops) == refusal(numpy)
+
+
 def test_operator_takes_64_tensors_and_no_more(library):
     def define(count):
         names = [f"x{k}" for k in range(count)]
