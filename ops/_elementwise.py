@@ -11,12 +11,14 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
+from dispatch.data.scalars import as_numbers
 from dispatch.operators import Operator
 from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
 from ops._core.library import define
+from ops._core.versions import NUMPY
 from ops._primitives import special
 from ops._ufunc import Ufunc, cast_operand, ufunc
 
@@ -137,6 +139,8 @@ _SMALL_POWERS: dict[float, Ufunc] = {
     4: ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4"),
 }
 _PLACES = {"out", "where"}
+# In 2.2 only `**` takes a root, and it takes any number that it has a shortcut for as Python's.
+_ONLY_THE_SIGN_TAKES_ROOTS = NUMPY < (2, 3)
 INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
@@ -145,23 +149,32 @@ def _is_one_for_all(y: Any, x: Tensor) -> bool:
     return is_float and (not y.ndim or y.size == 1 < x.size)
 
 
+def _weak_exponent(x: Tensor, y: Any) -> Any:
+    given = as_numbers(y[()]) if isinstance(y, Tensor) and not y.ndim else y
+    is_number = isinstance(given, numpy.generic | numpy.ndarray) and not given.ndim
+    shortcuts = (-1, 0, 0.5, 1, 2) if x.dtype.kind in "fc" else (2,)
+    is_taken = is_number and given.dtype.kind in "iuf" and given.item() in shortcuts
+    return given.item() if is_taken else y
+
+
 class _Power(Ufunc):
     """As in NumPy, a Python exponent can select a cheaper operator with the same dtype."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if len(args) == 2 and isinstance(x := args[0], Tensor) and options.keys() <= _PLACES:
             y, kind = args[1], x.dtype.kind
+            takes_roots = not _ONLY_THE_SIGN_TAKES_ROOTS
             if type(y) in (int, float):
                 table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
                 is_cheaper = y in table and (kind in "fc" or (kind in "iu" and type(y) is int))
-                if is_cheaper and (y != 0.5 or x.dtype.char != "e"):
+                if is_cheaper and (y != 0.5 or (takes_roots and x.dtype.char != "e")):
                     return table[y](x, **options)
             # A root differs from a power at -0.0 and -inf. NumPy takes it for any one exponent.
-            if isinstance(y, float | numpy.floating) and y == 0.5:
+            if takes_roots and isinstance(y, float | numpy.floating) and y == 0.5:
                 dtype = numpy.result_type(x.dtype, y)
                 if dtype.char in "fd":
                     return sqrt(cast_operand(x, dtype), **options)
-            elif _is_one_for_all(y, x):
+            elif takes_roots and _is_one_for_all(y, x):
                 y = as_tensor(y, x)
                 dtype = numpy.result_type(x.dtype, y.dtype)
                 if dtype.char in "fd":
@@ -178,6 +191,10 @@ class _Power(Ufunc):
 
     def as_operator(self, x: Any, y: Any, **options: Any) -> Any:
         """`x ** y`. Unlike `power`, it squares booleans to int8, and takes a root of float16."""
+        if _ONLY_THE_SIGN_TAKES_ROOTS and not is_scalar(x):
+            y = _weak_exponent(x, y)
+            if type(y) is float and y == 0.5 and x.dtype.kind in "fc":
+                return sqrt(x, **options)
         if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
             return square(x, **options)
         if type(y) is float and y == 0.5 and x.dtype.char == "e":

@@ -6,6 +6,7 @@ Behind it there are only tensors. So three things happen here, and nowhere else:
     ops.log(x)            under `errstate(all="raise")`, the twin says which errors to report
     x.sum()               a scalar result becomes a number
 
+A call with a parameter that only the installed NumPy knows goes to the twin too.
 keyfuse's own calls pass straight through.
 """
 
@@ -121,6 +122,9 @@ cdef class Door:
                 return returned_to_user(result)
             except Unholdable:
                 if self.twin is None or not called_by_user():
+                    raise
+            except TypeError:
+                if not (called_by_user() and above.handover.is_numpys_alone(self, args, options)):
                     raise
         return as_numbers(above.handover.hand_over(self, args, options or {}))
 

@@ -9,7 +9,9 @@ the tensor itself.
 from __future__ import annotations
 
 import contextlib
+import inspect
 import operator
+from types import FunctionType
 from typing import Any
 
 import numpy
@@ -90,6 +92,28 @@ def _only_reads(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> b
     with contextlib.suppress(TypeError, ValueError), no_grad(), numpy.errstate(all="ignore"):
         args, options = mapped(copied, (args, options))
         return _is_plain(door.twin(*args, **options))
+    return False
+
+
+def _binds(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **options)
+    except TypeError:
+        return False
+    return True
+
+
+def is_numpys_alone(door: Door, args: tuple[Any, ...], options: dict[str, Any] | None) -> bool:
+    """Whether a call fits NumPy's signature and not ours: by a parameter that later releases have
+    dropped, such as `percentile`'s `interpolation`, or by one that is newer than keyfuse."""
+    model, options = getattr(door, "model", None), options or {}
+    if door.twin is None or model is None or not isinstance(door.function, FunctionType):
+        return False
+    # Some of NumPy's functions have no signature.
+    with contextlib.suppress(ValueError):
+        theirs = inspect.signature(model).parameters.values()
+        if not any(each.kind is each.VAR_KEYWORD for each in theirs):
+            return not _binds(door.function, args, options) and _binds(model, args, options)
     return False
 
 

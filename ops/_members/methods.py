@@ -3,6 +3,9 @@ signs. They are Python so that a door takes the calls they make for keyfuse's ow
 
 from __future__ import annotations
 
+import itertools
+import sys
+import traceback
 from typing import Any
 
 import numpy
@@ -129,7 +132,10 @@ def pandas_tag(x: Tensor) -> str:
     its own wrapper of an array has, makes it a mask."""
     if x.dtype != bool or x.ndim != 1:
         raise AttributeError("_typ")
-    return "npy_extension"
+    # pandas 2 wants the tag of all its arrays there, and elsewhere would then use their methods.
+    callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 3)
+    is_key = any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers)
+    return "extension" if is_key else "npy_extension"
 
 
 def cuda_interface(x: Tensor) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from dispatch.rules.expression import NUMBERS
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, as_tensors, asarray, cast, copy, has_gradient, unboxed
 from ops._core.library import named
+from ops._core.versions import NUMPY
 from ops._elementwise import clip, floor, invert, isnan, negative, select_where
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.selection import take, take_along_axis
@@ -209,6 +210,9 @@ def _quantile(original: Any, of_lines: Callable[[Tensor, Tensor, bool], Any]) ->
         a = as_tensor(a)
         if a.dtype.kind == "c":
             raise TypeError(f"{name}: complex numbers have no quantiles")
+        if NUMPY < (2, 4) and isinstance(q, float):
+            # NumPy's own float64 then left the dtype to the data, as Python's float does.
+            q = float(q)
         levels = _levels(name, q, a)
         is_native = method == "linear" and weights is None and a.size and a.dtype.kind in "iuf"
         if is_native and levels.dtype.kind in "iu" and of_lines is _of_all and out is None:
@@ -230,16 +234,27 @@ quantile = _quantile(numpy.quantile, _of_all)
 nanquantile = _quantile(numpy.nanquantile, _of_numbers)
 
 
-def _as_fraction(q: Any) -> Any:
-    return (q if isinstance(q, Tensor) or type(q) in NUMBERS else numpy.asarray(q)) / 100
+def _percentile(name: str, of_fractions: Callable[..., Any]) -> Any:
+    def function(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        *,
+        weights: Any = None,
+    ) -> Any:
+        is_kept = isinstance(q, Tensor) or type(q) in NUMBERS
+        q = q / 100 if is_kept else numpy.asarray(numpy.asarray(q) / 100)
+        return of_fractions(a, q, axis, out, overwrite_input, method, keepdims, weights=weights)
+
+    return named(name, function)
 
 
-def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-    return quantile(a, _as_fraction(q), *args, **options)
-
-
-def nanpercentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-    return nanquantile(a, _as_fraction(q), *args, **options)
+percentile = _percentile("percentile", quantile)
+nanpercentile = _percentile("nanpercentile", nanquantile)
 
 
 def nanmedian(

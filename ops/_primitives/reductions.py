@@ -12,10 +12,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
 from dispatch.data.dtypes import DTYPES
+from dispatch.data.scalars import as_numbers
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
 from ops._core.library import define
+from ops._core.versions import NUMPY
 from ops._elementwise import (
     add,
     logical_and,
@@ -280,9 +282,15 @@ def any(
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = as_tensor(a)
-    if axis is None and not keepdims and (a.dtype.kind != "f" or a.size < _COUNTED_AT_ONCE):
-        return _count_true(a)
-    return sum(a if a.dtype == _BOOL else a != 0, axis, numpy.intp, keepdims=keepdims)
+    is_whole = axis is None and not keepdims
+    if is_whole and (a.dtype.kind != "f" or a.size < _COUNTED_AT_ONCE):
+        count = _count_true(a)
+    else:
+        count = sum(a if a.dtype == _BOOL else a != 0, axis, numpy.intp, keepdims=keepdims)
+    # NumPy 2.2 gives Python's own integer.
+    if NUMPY < (2, 3) and is_whole and not isinstance(number := as_numbers(count), Tensor):
+        return int(number)
+    return count
 
 
 def _count(name: str, a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:

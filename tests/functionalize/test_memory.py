@@ -13,6 +13,7 @@ import ops
 from dispatch.memory import pool_usage
 from dispatch.tensor import read, value_of
 from tests.support.allocations import Allocations
+from tests.support.versions import writes_through_dlpack
 
 SIDE = 1000
 NBYTES = 8 * SIDE * SIDE
@@ -173,7 +174,10 @@ def test_asarray_with_requires_grad_makes_a_new_leaf():
         assert source.all()
 
 
-SHARERS = [lambda array: ops.asarray(array, copy=False), lambda array: ops.from_dlpack(array)]
+SHARERS = [
+    lambda array: ops.asarray(array, copy=False),
+    pytest.param(ops.from_dlpack, marks=writes_through_dlpack),
+]
 
 
 @pytest.mark.parametrize("size", SIZES)

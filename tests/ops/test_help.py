@@ -8,6 +8,8 @@ import numpy
 import pytest
 
 import ops
+from ops._core.public import door
+from tests.support.versions import REMOVED_METHODS
 
 HOMES = [
     "", "emath", "fft", "lib.stride_tricks", "linalg", "ndarray", "random", "random.Generator",
@@ -15,6 +17,13 @@ HOMES = [
 ]  # fmt: skip
 # They build and test NumPy itself.
 LEFT_OUT = {"core", "f2py", "test"}
+# Earlier releases still take these, with a warning. Such a call runs in NumPy.
+DROPPED = {
+    "corrcoef": {"bias": 1, "ddof": 1},
+    "reshape": {"newshape": (3, 2), "shape": None},
+    **{name: {"interpolation": "lower"} for name in ("quantile", "percentile")},
+    **{name: {"interpolation": "lower"} for name in ("nanquantile", "nanpercentile")},
+}
 
 
 def pairs(home):
@@ -22,6 +31,7 @@ def pairs(home):
     theirs, ours = (attrgetter(home)(each) if home else each for each in (numpy, ops))
     ours = ops.Tensor if home == "ndarray" else ours
     names = getattr(theirs, "__all__", None) or [name for name in dir(theirs) if name[0] != "_"]
+    names = set(names) - (REMOVED_METHODS if home == "ndarray" else set())
     assert set(names) - set(dir(ours)) <= LEFT_OUT
     return [(x, getattr(theirs, x), getattr(ours, x)) for x in sorted(set(names) - LEFT_OUT)]
 
@@ -62,6 +72,37 @@ def test_an_operator_shows_its_schemas_arguments():
     assert str(inspect.signature(ops.softmax)) == "(x, axis=-1)"
 
 
+def is_old(name):
+    return set(DROPPED[name]) <= set(inspect.signature(getattr(numpy, name)).parameters)
+
+
+@pytest.mark.parametrize("name", DROPPED)
+def test_a_parameter_that_numpy_dropped_is_taken_where_numpy_takes_it(name):
+    def call(np):
+        levels = [0.4] if name.endswith("ile") else []
+        return getattr(np, name)(np.arange(6.0).reshape(2, 3) ** 2, *levels, **DROPPED[name])
+
+    if is_old(name):
+        with pytest.warns(DeprecationWarning):
+            assert call(ops).tolist() == call(numpy).tolist()
+    else:
+        with pytest.raises(TypeError):
+            call(ops)
+
+
+def test_a_parameter_that_is_newer_than_keyfuse_runs_in_numpy():
+    def theirs(a, scale=1):
+        return a * scale
+
+    ours = door(lambda a: a * 1, theirs, "ops", "scaled")
+    result = ours(ops.ones(2), scale=3)
+    assert isinstance(result, ops.Tensor) and result.tolist() == [3, 3]
+    with pytest.raises(ops.LostGradientError):
+        ops.grad(lambda x: ours(x, scale=3).sum())(ops.ones(2))
+    with pytest.raises(TypeError, match="slip"):
+        ours(ops.ones(2), slip=3)
+
+
 def refusals(ours, theirs):
     """What NumPy's parameters allow that ours do not."""
     kinds = {each.kind for each in ours.values()}
@@ -94,6 +135,7 @@ def test_every_parameter_of_numpys_is_taken(home):
         # The shown signature may be NumPy's own, so this is that of the code.
         code = ours if isinstance(ours, ops.ufunc) else getattr(ours, "function", ours)
         real = inspect.signature(code, follow_wrapped=False).parameters
-        if found := list(refusals(real, wanted)):
+        dropped = DROPPED[name] if not home and name in DROPPED and is_old(name) else ()
+        if found := [x for x in refusals(real, wanted) if x.split()[0] not in dropped]:
             faults[name] = found
     assert faults == {}

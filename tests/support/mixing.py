@@ -12,6 +12,7 @@ import numpy
 
 import fusers
 import ops
+from tests.support.versions import DLPACK_WRITES
 
 SIZES = (4, 24, 24, 190)
 MAKERS = (
@@ -34,8 +35,11 @@ ALIASES = (
     "{a}[::-1]",
     "np.real_if_close({a})",
     "np.asarray(numpy.ma.masked_array({a}))",
-    "numpy.from_dlpack({a}) if min({a}.strides) > 0 else {a}",
-    "np.from_dlpack(numpy.asarray({a}))",
+    *(
+        "numpy.from_dlpack({a}) if min({a}.strides) > 0 else {a}",
+        "np.from_dlpack(numpy.asarray({a}))",
+    )
+    * DLPACK_WRITES,
 )
 VALUES = (
     "np.array({a})",

@@ -16,6 +16,7 @@ import ops
 from ops._interop.fallback import fallback
 from tests.support import function_table
 from tests.support.samples import assert_close
+from tests.support.versions import REMOVED_METHODS
 
 
 def leaf():
@@ -30,7 +31,9 @@ def test_every_public_name_of_numpy_is_there():
         wanted = set(theirs.__all__) - {"core", "f2py", "test"}
         assert wanted <= set(ours.__all__)
         assert [name for name in wanted if not hasattr(ours, name)] == []
-    public = [name for name in dir(numpy.ndarray) if not name.startswith("_")]
+    public = [
+        name for name in set(dir(numpy.ndarray)) - REMOVED_METHODS if not name.startswith("_")
+    ]
     assert [name for name in public if not hasattr(ops.zeros((2, 2)), name)] == []
 
 

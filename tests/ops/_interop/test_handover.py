@@ -245,7 +245,9 @@ def test_pandas_keeps_or_copies_a_tensor_as_it_does_an_array(kind):
         x = np.zeros(3)
         table = kind(x)
         x += 1
-        return table.to_numpy().tolist()
+        if kind is not pandas.Index:
+            table.iloc[0] = 7
+        return table.to_numpy().tolist(), x.tolist()
 
     assert script(ops) == script(numpy)
 

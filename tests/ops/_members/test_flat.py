@@ -5,6 +5,7 @@ import pytest
 
 import ops
 from tests.support.samples import leaves
+from tests.support.versions import NUMPY
 
 LAYOUTS = [
     "x",
@@ -20,7 +21,7 @@ USES = """
     list(f), list(f), f.index, len(f), f.base is x, isinstance(f, np.flatiter)
     [(f.index, f.coords, next(f)) for _ in range(len(f))]
     next(f), f[0], f.index, next(f), f == 0, f.copy(), f.index
-    f[...], f[()], f[:], f[1::5], f[::-1], f[[]], f[x.ravel() > 3]
+    f[...], f[:], f[1::5], f[::-1], f[[]], f[x.ravel() > 3]
     f[-1], f[0,], f[np.array(0)], f[np.int8(0)], f[[0, -1]], f[np.zeros((3, 2), 'u1').T].strides
     f[:].fill(7), f[:1].fill(7), f.copy().fill(7)
     np.sum(f), np.array(f), x.ravel() + f
@@ -35,19 +36,20 @@ USES = """
     x.flat = [1, 2]
     f[0] = [1]
     f[0] = 1j
-    f[()] = 1
     f[[0, len(f)]]
     f[[0, -len(f) - 1]]
     f[len(f)]
     f[0, 0]
     f[None]
-    f[np.ones(len(f) + 1, bool)]
     f[np.ones(1)]
     f.index = 1
     del f[0]
     hash(f)
     np.broadcast_to(x, x.shape).flat[:0] = 1
 """
+# Earlier releases give the base's shape, crash, and give a ValueError.
+if NUMPY >= (2, 4):
+    USES += "f[()]\nf[()] = 1\nf[np.ones(len(f) + 1, bool)]"
 
 
 def outcome(np, rows, layout, use):

@@ -8,6 +8,7 @@ import pytest
 import ops
 from tests.support.libraries import both_sizes
 from tests.support.samples import assert_close, leaves, moving_strides
+from tests.support.versions import NUMPY
 
 CALLS = """
 np.add(f, 1.5, dtype=int, casting='unsafe'), np.add(1.5, 2, dtype='f4'), np.less(i, 300, dtype=bool)
@@ -21,7 +22,7 @@ np.divmod(x, 2, out=(-x, x * 3), where=x > 0), np.divmod(x[0], 2, out=(None, -x)
 np.clip(i, 0.5, f), np.clip(f, -1, 1, dtype='f8'), np.clip(i, 0.5, 9, out=-i, casting='unsafe')
 np.round(f, 1, out=-x), np.nan_to_num(h, nan=[1, 2]), np.iscomplex(x.T)
 np.isclose(x[0, 0], x[0, 1], rtol=[0.1, 100])
-np.add.reduce(x, 0, None, None, False, 2), np.maximum.reduce(x, None, out=...)
+np.add.reduce(x, 0, None, None, False, 2)
 np.add.accumulate(x, (1,)), np.multiply.reduce(x[:3], initial=None)
 np.prod(np.full(len(x), 1e200), initial=0), np.prod(np.array([1e200, 1e200]), initial=1e-300)
 np.max(i, 1, np.zeros(len(i)), initial=0.5), np.add.reduce(x, 1, out=(-x[:, 0],))
@@ -36,9 +37,13 @@ np.cov(x[:, 0], x.T[1:], rowvar=False), np.cov(x[:0]), np.corrcoef(x.T), np.corr
 np.cumprod(np.broadcast_to(i[0], i.shape), 1), np.add(np.broadcast_to(f[0], f.shape), 1, dtype='f8')
 np.sum(x, where=x[0, 0]), np.median(x[0, 0], keepdims=True), np.nan_to_num(h.T)
 np.power(np.full(f.shape, -np.inf, 'f2'), 0.5), np.full(f.shape, -np.inf, 'f4') ** np.float64(0.5)
+f ** np.float64(2), i ** np.int64(2), i ** np.float32(2), f ** numpy.array(-1), (x - np.inf) ** 0.5
+np.quantile(f, np.float64(0.3), 0), np.percentile(f, np.float64(30), 0), np.percentile(f, 30, 0)
 np.add(x[:1].reshape((1,) * 40 + (2,)), 1, np.zeros((1,) * 40 + (2,), int), casting='unsafe')
 np.gradient(x.T), np.trapezoid(x[:2], np.stack([x[:2], x[2:4]]), axis=1)
 """
+if NUMPY >= (2, 3):
+    CALLS += "np.maximum.reduce(x, None, out=...)"
 BAD_CALLS = """
 np.add(f, x, casting='no'); np.add(f, 1.5, casting='equiv'); np.add(x, 1, -x, order='x')
 np.add(x, x, dtype='f8', signature='dd->d'); np.add(x, 1, out=(x, x)); np.sin.outer(x, x)

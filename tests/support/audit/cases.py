@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy
 
+import ops
 from tests.support.audit import forms
 from tests.support.audit.forms import SMALL
+from tests.support.versions import NUMPY
 
 HERE = Path(__file__).parent
 _Parameter = inspect.Parameter
@@ -104,12 +106,22 @@ def _is_literal(default):
     return default is None or type(default) in (bool, int, float, str, tuple)
 
 
+def _signature(callee):
+    """NumPy's. Before 2.4 its functions in C have none, and ours stands in."""
+    arrays = forms.arrays(SMALL)
+    try:
+        return inspect.signature(eval(callee, {"np": numpy, **arrays}))
+    except ValueError:
+        tensors = {name: ops.array(arrays[name]) for name in names_in(callee)}
+        return inspect.signature(eval(callee, {"np": ops, **tensors}))
+
+
 def _parsed(source, pools):
     tree = ast.parse(source, mode="eval").body
     if not isinstance(tree, ast.Call) or (source[0] == "(" and "name" in pools):
         return Call(source, pools.get("name", ["syntax"])[0], "", None, {}, pools)
     callee = ast.unparse(tree.func)
-    signature = inspect.signature(eval(callee, {"np": numpy, **forms.arrays(SMALL)}))
+    signature = _signature(callee)
     bound = signature.bind(
         *map(ast.unparse, tree.args),
         **{word.arg: ast.unparse(word.value) for word in tree.keywords},
@@ -144,8 +156,8 @@ def _read():
     found = collections.defaultdict(list)
     for lines, values in groups:
         for source in [each for line in lines for each in _expanded(line)]:
-            # Some releases of NumPy lack a name.
-            with contextlib.suppress(AttributeError):
+            # Some releases of NumPy lack a name, and old ones a default.
+            with contextlib.suppress(AttributeError, *[TypeError] * (NUMPY < (2, 3))):
                 call = _parsed(source, _pools(values))
                 found[call.name].append(call)
     return dict(found)
