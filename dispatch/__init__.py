@@ -25,7 +25,7 @@ from dispatch.operators import Operator
 from dispatch.registry import all_ops, dump_table, fallthrough, get_op
 from dispatch.rules.expression import ExpressionError
 from dispatch.schemas.schema import Schema, SchemaError, parse_schema
-from dispatch.tensor import Tensor
+from dispatch.tensor import Tensor, carrying, payload
 from dispatch.tools.lazy import on_first_use
 from dispatch.tools.paths import FormerModules, claim
 from dispatch.tools.recording import Call, record
@@ -57,6 +57,7 @@ __all__ = [
     "Tensor",
     "all_ops",
     "autograd",
+    "carrying",
     "dump_table",
     "exclude",
     "fallthrough",
@@ -65,6 +66,7 @@ __all__ = [
     "local_state",
     "opcheck",
     "parse_schema",
+    "payload",
     "record",
 ]
 claim(globals(), __all__)

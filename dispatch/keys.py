@@ -13,7 +13,10 @@ KEY_SLOTS = 64
 # A tracer's stop on the route has no DispatchKey. It lies directly above Fusion, where it sees what
 # every other key has made of a call.
 TRACER_SLOT = 7
-FIRST_USER_SLOT = 8
+# Nor has that of `vmap` and `jvp`, directly above Autograd, since no guard may turn it off.
+TRANSFORM_SLOT = 8
+FIRST_USER_SLOT = 9
+_NAMELESS = 1 << TRACER_SLOT | 1 << TRANSFORM_SLOT
 _COLLECTIONS = (list, tuple, set, frozenset)
 
 
@@ -76,6 +79,7 @@ _taken_at = [0] * KEY_SLOTS
 def _install_order() -> None:
     slots = [key.index for key in _order]
     slots.insert(slots.index(DispatchKey.Fusion.index) + 1, TRACER_SLOT)
+    slots.insert(slots.index(DispatchKey.Autograd.index) + 1, TRANSFORM_SLOT)
     state.set_order(slots)
 
 
@@ -156,7 +160,7 @@ class DispatchKeySet:
     @classmethod
     def from_bits(cls, bits: int) -> DispatchKeySet:
         keys = cls.__new__(cls)
-        keys._bits, keys._made_at = bits & ~(1 << TRACER_SLOT), _keys_made
+        keys._bits, keys._made_at = bits & ~_NAMELESS, _keys_made
         return keys
 
     @property

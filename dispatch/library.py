@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -72,6 +73,12 @@ def _check_reachable(op: Operator, key: DispatchKey, namespace: str) -> None:
             f"{op.name}: {key.name} lies below Functionalize, so it sees {seen.name} in place of "
             "this operator; register the kernel for that, or for a key above Functionalize"
         )
+
+
+def _restore_rules(op: Operator, rules: tuple[Any, ...]) -> None:
+    op.derivative, op.batching, op.linear = rules
+    if registry.find_op(op.name) is op:
+        registry.refresh(op, DispatchKey.Composite)
 
 
 class Library:
@@ -161,6 +168,30 @@ class Library:
             )
         del self._sources[known]
         return known
+
+    def add_rules(self, op: str | Operator, **rule: Any) -> None:
+        """Give any operator a derivative, batching, signature or linear rule, over its own."""
+        is_short = isinstance(op, str) and "::" not in op
+        op = registry.as_operator(f"{self.namespace}::{op}" if is_short else op)
+        if unknown := rule.keys() - {*declaring.LATE_RULES}:
+            raise TypeError(
+                f"add_rules: takes {', '.join(declaring.LATE_RULES)}, got {min(unknown)}"
+            )
+        rules = declaring.Rules.checked(op.schema, rule)
+        # Below Functionalize, a write or a view is its pure form.
+        targets = [op.pure or op.scatter or op, *filter(None, [op.functional])]
+        if op.is_view and op.functional is None:
+            raise ValueError(f"add_rules: {op.name} is a strided view; define it with its rules")
+        with self._changing():
+            for each in targets:
+                old = each.derivative, each.batching, each.linear
+                self._undo.append(partial(_restore_rules, each, old))
+                if "derivative" in rule:
+                    # Forward mode would pass the new rule by.
+                    each.linear = None
+                declaring.attach_for_transforms(each, rules)
+                registry.refresh(each, DispatchKey.Composite)
+            self._count_as_guest(DispatchKey.Composite, None)
 
     def impl(self, op: str | Operator, key: DispatchKey, kernel: Any = None) -> Any:
         """Register a kernel for one key. Without the kernel, this is a decorator."""

@@ -41,9 +41,11 @@ cdef class Operator:
     cdef public Pointwise pointwise
     cdef public str reduction
     cdef Role role
-    cdef public object meta, derivative, view, inverse
+    cdef public object meta, derivative, view, inverse, batching, linear
     cdef public bint readonly_view
     cdef public Operator pure, scatter, functional
+    # For a scatter: the operator whose `scatter` it is.
+    cdef public Operator mutator
     # Set if `pure` was found by its name, and not declared.
     cdef public bint is_paired
     cdef readonly int target

@@ -24,6 +24,9 @@ class Operator:
     meta: Callable[..., Any] | None
     view: Callable[..., Any] | None
     inverse: Callable[..., Any] | None
+    batching: Any
+    linear: Any
+    mutator: Operator | None
     derivative: Derivative | None
     readonly_view: bool
     pure: Operator | None

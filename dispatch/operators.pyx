@@ -24,11 +24,15 @@ from dispatch.state cimport (
     FUNCTIONALIZE,
     FUNCTIONALIZE_SLOT,
     TRACER,
+    TRANSFORM,
     bits_of,
     highest,
     keys_below,
+    make_guard,
     routed,
 )
+
+from dispatch.schemas.signatures import signature_of
 
 cdef dict FUSED_ROLES = {
     "view_copy": VIEW_COPY, "scatter": SCATTER, "convert": CONVERT, "concatenate": CONCATENATE,
@@ -125,13 +129,13 @@ cdef class Operator:
 
     def redispatch(self, keys, /, *args, **kwargs):
         """Hand a call on to the highest of `keys`, ignoring the include and exclude sets."""
-        cdef Keys unused
+        cdef Keys carried
         try:
             # A kernel may hand on keyword-only arguments by position.
             if kwargs or len(args) != self.binder.count:
                 args = self.binder.arrange(args, kwargs)
-            args = self.binder.bind(args, &unused)
-            return self.dispatch(bits_of((keys,)) | routed(0) & TRACER, args)
+            args = self.binder.bind(args, &carried)
+            return self.dispatch(bits_of((keys,)) | routed(0) & TRACER | carried & TRANSFORM, args)
         except Exception as error:
             blame(error, self.name)
             raise
@@ -163,18 +167,26 @@ cdef class Operator:
         cdef Keys key = key_at(slot)
         cdef Keys from_functionalize_down = FUNCTIONALIZE | keys_below[FUNCTIONALIZE_SLOT]
         # Users' keys above Functionalize see the operator whole, even after InplaceOrView.
-        if not key & from_functionalize_down and has_users_key(keys & self.mask):
+        if not key & from_functionalize_down and has_users_key(keys & self.mask & ~<Keys>TRANSFORM):
+            return False
+        # Its own derivative is used in place of those of its parts.
+        if self.derivative is not None and keys & (FUNCTIONALIZE if self.is_view else AUTOGRAD):
             return False
         # So does a key with a kernel for this very operator.
         if key & self.specific & ~<Keys>BACKENDS:
             return False
         cdef bint backend_has_kernel = (keys & BACKENDS & self.specific) != 0
         cdef bint needs_derivative = (keys & AUTOGRAD & ~self.specific) != 0
+        if keys & TRANSFORM and self.batching is None and not self.is_view:
+            return True
         return not backend_has_kernel or needs_derivative and self.derivative is None
 
     cdef object decompose(self, Keys keys, tuple args):
         """Lower keys get only the parts, but for those with a kernel for this very operator."""
         cdef Keys waiting = keys & self.specific & ~<Keys>BACKENDS
+        if not waiting and self.derivative is not None and not self.is_view:
+            with make_guard(0, AUTOGRAD, 0):
+                return self.composite.call(self, keys, args)
         if not waiting:
             return self.composite.call(self, keys, args)
         cdef int slot = highest(waiting)
@@ -184,7 +196,7 @@ cdef class Operator:
 
     @property
     def __signature__(self):
-        return self.schema.signature()
+        return signature_of(self.schema)
 
     def __repr__(self):
         return f"<operator {self.name}>"

@@ -15,7 +15,16 @@ from dispatch.kernels.functions import Failing
 from dispatch.kernels.shapes import ShapeKernel
 from dispatch.kernels.stock import ThroughPure
 from dispatch.kernels.tracing import Tracing
-from dispatch.keys import BACKENDS, TRACER_SLOT, DispatchKey, all_keys, registry_lock, remove_key
+from dispatch.kernels.transforming import Transforming
+from dispatch.keys import (
+    BACKENDS,
+    TRACER_SLOT,
+    TRANSFORM_SLOT,
+    DispatchKey,
+    all_keys,
+    registry_lock,
+    remove_key,
+)
 from dispatch.operators import Kernel, Operator
 
 
@@ -160,6 +169,7 @@ def add_operator(op: Operator) -> Callable[[], None]:
     _operators[op.name] = op
     _kernels[op] = {}
     op.set_entry(TRACER_SLOT, Tracing(), False)
+    op.set_entry(TRANSFORM_SLOT, Transforming(), False)
     refresh(op)
 
     def remove() -> None:

@@ -17,8 +17,10 @@ cdef enum:
     BACKENDS = 7
     BUILT_IN = 127
     TRACER = 128  # it counts as a user's key, so that no shortcut passes it by
+    TRANSFORM = 256  # so does this, which only tensors bring
     DEFAULTS = 104  # InplaceOrView, Functionalize and Fusion
     FUNCTIONALIZE_SLOT = 5
+    TRANSFORM_SLOT = 8
 
 cdef Keys keys_below[64]
 cdef Keys live_keys

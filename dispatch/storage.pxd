@@ -34,6 +34,8 @@ cdef class Value:
     cdef char* data
     # While the value is pending: what will compute it. Only the scheduler looks inside.
     cdef readonly object work
+    # Zero, unless it belongs to a transform's level. Then `work` has its parts: see levels.pyx.
+    cdef readonly Py_ssize_t depth
     # How many references come from pending work, and how many from the backward graph.
     cdef int readers, saves
     cdef int mark
@@ -75,6 +77,8 @@ cpdef Device get_device(object name)
 
 cdef inline Value ready(Value value):
     if value.work is not None:
+        if value.depth:
+            value.work.level.refuse_memory()
         scheduler.force(value)
     return value
 

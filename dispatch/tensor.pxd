@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout, Region
-from dispatch.state cimport AUTOGRAD, BUILT_IN, Keys, routed
+from dispatch.state cimport AUTOGRAD, BUILT_IN, TRANSFORM, Keys, routed
 from dispatch.storage cimport Device, Value
 
 
@@ -20,6 +20,8 @@ cdef class Tensor:
     # The keys that it brings to each call: its device's, and any from `carrying`. Autograd is not
     # kept here, since it follows from `node`, which a view finds only when it is read.
     cdef Keys key_set
+    # None, or for each key that it carries, that key's payload. It is never changed, only replaced.
+    cdef dict payloads
     # None in a view that has not been read since its base was last written.
     cdef Value value
     # The place in the backward graph: output `output` of `node`.
@@ -31,6 +33,8 @@ cdef class Tensor:
     cdef object gradient
     # Zero, unless it was made while some thread was tracing: see watch.pyx.
     cdef Py_ssize_t born
+    # The depth of the newest transform when it was made.
+    cdef Py_ssize_t era
 
     # A view: its base, and where it lies in it. `link` stands in for strides that cannot say it.
     cdef Tensor parent
@@ -65,6 +69,7 @@ cpdef Tensor from_array(object data, Device device, bint borrowed)
 cpdef int refuse_subclass(object data) except -1
 cpdef Tensor make_view(Tensor tensor, Layout layout, Py_ssize_t offset)
 cpdef Region region_of(Tensor tensor)
+cdef Tensor observed(Tensor tensor)
 cpdef object read(Tensor tensor)
 cpdef object glimpse(Tensor tensor)
 cpdef int own(Tensor base, Region region=*) except -1
@@ -72,12 +77,16 @@ cdef Tensor twin_view(Tensor view)
 cdef Lineage lineage_of(Tensor view)
 cdef void remember(Tensor view, Tensor source) noexcept
 cdef void forget_views(Tensor base) noexcept
+cdef int settle(Tensor tensor) except -1
+cdef bint has_derivative(Tensor tensor) noexcept
 
 
 cdef inline Tensor current(Tensor tensor):
     """The tensor, with its value and its node up to date."""
     if tensor.value is None or tensor.read_under:
         rebuild(tensor, 0)
+    if tensor.value.depth:
+        settle(tensor)
     return tensor
 
 
@@ -94,11 +103,21 @@ cdef inline bint needs_gradient(Tensor tensor) noexcept:
         if not (<Tensor>step).follows_gradient:
             return False
         step = <PyObject*>(<Tensor>step).parent
+    if (<Tensor>step).value.depth:
+        return has_derivative(<Tensor>step)
     return (<Tensor>step).node is not None
 
 
 cdef inline Keys keys_of(Tensor tensor) noexcept:
-    return tensor.key_set | (AUTOGRAD if needs_gradient(tensor) else 0)
+    cdef PyObject* step = <PyObject*>tensor
+    if tensor.parent is None and not tensor.value.depth:
+        return tensor.key_set | (AUTOGRAD if tensor.node is not None else 0)
+    while (<Tensor>step).value is None or (<Tensor>step).read_under:
+        step = <PyObject*>(<Tensor>step).parent
+    return (
+        tensor.key_set | (<Tensor>step).key_set | (TRANSFORM if (<Tensor>step).value.depth else 0)
+        | (AUTOGRAD if needs_gradient(tensor) else 0)
+    )
 
 
 cdef inline bint may_shortcut(Keys carried, Keys handled, Keys custom) except -1:

@@ -11,7 +11,8 @@ from cpython.object cimport PyObject
 
 from dispatch.data.dtypes cimport FLOAT16, dtypes, pack
 from dispatch.layout cimport MAX_RANK, make_region, same_layout, scalar_layouts
-from dispatch.state cimport AUTOGRAD, bits_of, is_excluded
+from dispatch.levels cimport Parts, newest_depth
+from dispatch.state cimport AUTOGRAD, BUILT_IN, TRACER, TRANSFORM, bits_of, is_excluded, routed
 from dispatch.storage cimport allocate, claim, copied, cpu, is_shared, move_out, ready
 from dispatch.tools.watch cimport notice, stamp, watching
 
@@ -96,6 +97,15 @@ cdef void set_factory(Factory chosen) noexcept:
     factory = chosen
 
 
+cdef object stack = None
+
+
+def set_stacker(function):
+    """Install what makes a tensor of a list that holds tensors, and keeps their derivatives."""
+    global stack
+    stack = function
+
+
 cdef void set_rebuilder(Rebuilder chosen) noexcept:
     global rebuild
     rebuild = chosen
@@ -109,6 +119,7 @@ cpdef Tensor wrap(Value value, Layout layout=None, bint scalar=False):
     tensor.key_set = value.device.key
     tensor.layout = value.layout.compact() if layout is None else layout
     tensor.scalar = tensor.readonly = scalar
+    tensor.era = newest_depth
     if watching:
         tensor.born = stamp()
     return tensor
@@ -121,18 +132,46 @@ cpdef Tensor snapshot(Tensor tensor):
     cdef Layout layout = tensor.layout.compact()
     cdef Tensor result = wrap(copied(value, layout) if is_shared(value) else value, layout)
     result.value.tag = value.tag
-    result.key_set = tensor.key_set
+    result.key_set = (tensor.key_set | base_of(tensor).key_set) & ~<Keys>TRANSFORM
+    result.payloads = payloads_of(tensor)
     result.node = tensor.node
     result.output = tensor.output
     notice("copied", result, None)
     return result
 
 
-def carrying(Tensor tensor not None, *keys):
-    """A snapshot that brings `keys` to every call on it, or on a view or snapshot of it."""
+def carrying(Tensor tensor not None, key, payload=None):
+    """A snapshot that brings `key` to every call on it, or on a view or snapshot of it.
+
+    A write passes the key and its payload on, from the value that is stored to the target.
+    """
     cdef Tensor result = snapshot(tensor)
-    result.key_set |= bits_of(keys)
+    result.key_set |= bits_of((key,))
+    result.payloads = {**(result.payloads or {}), key: payload}
+    result.scalar = result.readonly = tensor.scalar
     return result
+
+
+def payload(tensor, key, default=None):
+    """What `carrying` gave a tensor for `key`, or `default` for anything that lacks the key."""
+    if not isinstance(tensor, Tensor):
+        return default
+    return (payloads_of(current(<Tensor>tensor)) or {}).get(key, default)
+
+
+def meets_users_key(tensors):
+    """Whether a call on these tensors would."""
+    cdef Keys carried = 0
+    for tensor in tensors:
+        carried |= keys_of(<Tensor?>tensor)
+    return routed(carried) & ~<Keys>(BUILT_IN | TRACER | TRANSFORM) != 0
+
+
+cdef inline dict payloads_of(Tensor tensor):
+    """A view that has none of its own has those of its base."""
+    while tensor.payloads is None and tensor.parent is not None:
+        tensor = tensor.parent
+    return tensor.payloads
 
 
 cpdef Tensor from_number(object number, int code, Device device):
@@ -151,10 +190,8 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
         if not isinstance(data, (list, tuple)):
             data = numpy.asarray(data)
         else:
-            if holds_gradient(data, MAX_RANK):
-                raise TypeError(
-                    "a list of tensors would lose its gradient here; join it with ops.stack"
-                )
+            if needs_stacking(data, MAX_RANK):
+                return stack(data, device=device.name)
             value = device.adopt(numpy.array(data), True)
             return wrap(value, value.layout)
     if borrowed and device is cpu and cnp.PyArray_NBYTES(data) > 256:
@@ -171,14 +208,16 @@ cpdef int refuse_subclass(object data) except -1:
     return 0
 
 
-cdef bint holds_gradient(object items, int depth) except -1:
+cdef bint needs_stacking(object items, int depth) except -1:
     if depth == 0:
         raise ValueError(f"a tensor has at most {MAX_RANK} dimensions; this list is nested deeper")
     for item in items:
         if isinstance(item, Tensor):
-            if needs_gradient(<Tensor>item) and not is_excluded(AUTOGRAD):
+            if keys_of(<Tensor>item) & TRANSFORM or (
+                needs_gradient(<Tensor>item) and not is_excluded(AUTOGRAD)
+            ):
                 return True
-        elif isinstance(item, (list, tuple)) and holds_gradient(item, depth - 1):
+        elif isinstance(item, (list, tuple)) and needs_stacking(item, depth - 1):
             return True
     return False
 
@@ -266,6 +305,8 @@ cdef void remember(Tensor view, Tensor source) noexcept:
     view.output = source.output
     view.read_under = 0
     view.node = source.node
+    view.key_set |= source.key_set
+    view.payloads = source.payloads
 
 
 cdef inline void unlink(Tensor view) noexcept:
@@ -290,6 +331,37 @@ cdef void forget_views(Tensor base) noexcept:
         unlink(view)
         view.value = None
         view.node = None
+        if view.link is None:
+            view.key_set &= step.key_set | ~<Keys>TRANSFORM
+
+
+cdef int settle(Tensor tensor) except -1:
+    """If the level of a tensor's value has closed, have the tensor become what lies beneath."""
+    cdef Parts parts = <Parts>tensor.value.work
+    cdef Tensor inner
+    if parts.level.is_open:
+        return 0
+    parts.level.leaving("used")
+    if tensor.parent is not None:
+        forget_views(tensor.parent)
+        return rebuild(tensor, 0)
+    inner = current(<Tensor>parts.inner)
+    forget_views(tensor)
+    if inner.gradient is not None and tensor.gradient is not None:
+        tensor.gradient = inner.gradient
+    tensor.value, tensor.node, tensor.output = inner.value, inner.node, inner.output
+    return 0
+
+
+cdef bint has_derivative(Tensor tensor) noexcept:
+    """Whether a tensor that has a value needs a gradient, or has a tangent, at any level."""
+    cdef Parts parts
+    while tensor.value.depth:
+        parts = <Parts>tensor.value.work
+        if parts.level.is_open and (parts.tangent is not None or tensor.node is not None):
+            return True
+        tensor = <Tensor>parts.inner
+    return tensor.node is not None
 
 
 cpdef int own(Tensor base, Region region=None) except -1:
@@ -313,7 +385,7 @@ cpdef int own(Tensor base, Region region=None) except -1:
 
 cpdef object read(Tensor tensor):
     """The elements as a read-only NumPy array that no later write changes."""
-    cdef Value value = ready(observed(tensor))
+    cdef Value value = ready(observed(tensor).value)
     cdef Py_ssize_t nbytes = value.layout.size * value.layout.itemsize
     if is_shared(value):
         value = copied(value, tensor.layout.compact())
@@ -325,12 +397,19 @@ cpdef object read(Tensor tensor):
 
 cpdef object glimpse(Tensor tensor):
     """As `read`, with no copy, for a caller that drops the array before any write can come."""
-    return tensor.place.to_host(ready(observed(tensor)))
+    return tensor.place.to_host(ready(observed(tensor).value))
 
 
-cdef inline Value observed(Tensor tensor):
+cdef Tensor observed(Tensor tensor):
+    """The tensor whose elements a read gets: beneath any level that allows it."""
+    if not keys_of(tensor) & TRANSFORM:
+        notice("reading", tensor, None)
+        return current(tensor)
+    while current(tensor).value.depth:
+        (<Parts>tensor.value.work).level.leaving("read")
+        tensor = <Tensor>(<Parts>tensor.value.work).inner
     notice("reading", tensor, None)
-    return current(tensor).value
+    return tensor
 
 
 def value_of(Tensor tensor not None):

@@ -8,7 +8,8 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 from dispatch.layout cimport Layout, put_layout
-from dispatch.tensor cimport Tensor, base_of, make_view, needs_gradient
+from dispatch.state cimport BUILT_IN
+from dispatch.tensor cimport Tensor, base_of, keys_of, make_view, needs_gradient
 from functionalize.handles cimport is_linked
 
 
@@ -101,7 +102,7 @@ cpdef Arguments grouped(list tensors):
     cdef bint plain = True
     for tensor in tensors:
         plain = plain and tensor.layout.dense
-        arguments.is_unusual |= is_linked(tensor) or tensor.key_set != tensor.place.key
+        arguments.is_unusual |= is_linked(tensor) or keys_of(tensor) > BUILT_IN
     if plain and len(tensors) == 2:
         plain = base_of(<Tensor>tensors[0]) is not base_of(<Tensor>tensors[1])
     elif plain and len(tensors) > 2:

@@ -10,7 +10,8 @@ import numpy
 from dispatch import DispatchKey, DispatchKeySet, Operator, Tensor, exclude, include, local_state
 from dispatch.autograd import is_grad_enabled, no_grad
 from dispatch.autograd.node import Node as BackwardNode
-from dispatch.autograd.node import edge_of, make_leaf, zeros
+from dispatch.autograd.node import edge_of, zeros
+from dispatch.autograd.tape import make_leaf
 from dispatch.data.scalars import as_numbers, boxed, is_own_scalar
 from dispatch.keys import FIRST_USER_SLOT
 from dispatch.operators import ROLES

@@ -28,11 +28,13 @@ from dispatch.state cimport (
     FUNCTIONALIZE_SLOT,
     FUSION,
     TRACER,
+    TRANSFORM,
     is_excluded,
     keys_below,
     routed,
 )
 from dispatch.kernels.stock cimport view_by_rule
+from dispatch.kernels.transforming cimport check_stored, grafted
 from dispatch.storage cimport (
     Value,
     copied_lines,
@@ -67,6 +69,7 @@ from dispatch.kernels.writes cimport (
     write_back,
     written_tensors,
 )
+from functionalize.rare_views cimport view_in_transform, with_own_derivative
 
 from dispatch.data.aliasing import check_apart
 from dispatch.kernels.undo import Undo
@@ -81,7 +84,8 @@ cdef inline Operator reader_of(Tensor view):
 
 cdef inline Keys conditions(Keys keys):
     """What, of the route of a read, could change the result of a user's kernel on it."""
-    return keys & ~<Keys>(AUTOGRAD | FUSION) | (AUTOGRAD if is_excluded(AUTOGRAD) else 0)
+    keys &= ~<Keys>(AUTOGRAD | FUSION | TRANSFORM)
+    return keys | (AUTOGRAD if is_excluded(AUTOGRAD) else 0)
 
 
 cdef inline bint is_fresh(Tensor tensor, Keys keys) except -1:
@@ -117,6 +121,8 @@ cdef int read_from(Tensor view, Tensor source, Keys keys) except -1:
     if result.node is not None and (<Node>result.node).op is reader:
         (<Node>result.node).lineage = lineage_of(view)
     remember(view, result)
+    # Its own value may belong to no level, but a write to it is one to the base.
+    view.key_set |= keys & TRANSFORM
     if source.value is not held or source.read_under and source.read_at == ONE_USE or (
         is_shared(held) and result.value.buffer is not held.buffer
     ):
@@ -154,10 +160,11 @@ cdef bint opened_window(Tensor view, Tensor base) except -1:
 cdef int rebuild(Tensor view, Keys keys) except -1:
     """Bring a view up to date. Without `keys`, take those that a call would have here."""
     if not keys:
-        keys = routed(0)
+        keys = routed(keys_of(view))
         # With Functionalize off, the view operator has already been seen as it was.
         keys = keys & keys_below[FUNCTIONALIZE_SLOT] if keys & FUNCTIONALIZE else keys & FUSION
-    keys = keys & ~<Keys>(AUTOGRAD | BACKENDS) | view.place.key
+    keys &= ~<Keys>(AUTOGRAD | BACKENDS | TRANSFORM)
+    keys |= view.place.key | keys_of(view) & TRANSFORM
     if is_fresh(view, keys):
         return 0
     cdef Tensor source = source_of(view)
@@ -230,6 +237,10 @@ cdef object apart_from(Tensor base, object arg):
 
 
 cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
+    if keys & TRANSFORM:
+        check_stored(base, new)
+        if not keys & AUTOGRAD and needs_gradient(base):
+            new = grafted(base, new)
     if is_shared(base.value):
         ready(new.value)
     forget_views(base)
@@ -240,9 +251,11 @@ cdef int replace(Keys keys, Tensor base, Tensor new) except -1:
         else:
             base.value = new.value
     # With gradients off, the tensor keeps its place in the graph.
-    if keys & AUTOGRAD:
+    if keys & (AUTOGRAD | TRANSFORM):
         base.output = new.output
         base.node = new.node
+    if new.payloads is not None:
+        base.key_set, base.payloads = base.key_set | new.key_set, new.payloads
     notice("written", base, new)
     return 0
 
@@ -258,7 +271,7 @@ cdef int scatter(Keys keys, Operator op, Tensor base, tuple args) except -1:
             return write_back(base, conformed(op, new, base.layout, base.place))
         note_locked(base)
         forget_views(base)
-        base.spent = unobserved(op, keys & ~<Keys>TRACER)
+        base.spent = unobserved(op, keys & ~<Keys>(TRACER | TRANSFORM))
         new = op.dispatch(keys, args)
         base.spent = False
         if keys & op.custom:
@@ -386,13 +399,22 @@ cdef class Functionalize(Kernel):
         return op.dispatch(keys, args if are_bases(args) else refresh(keys, args))
 
     cdef object view(self, Operator op, Keys keys, tuple args):
+        cdef Kernel kernel = backend_kernel(op, keys)
         if op.view is not None and not keys & op.custom & BACKENDS:
             result = view_by_rule(op, args)
+        elif op.composite is not None and not keys & op.specific & BACKENDS:
+            kernel = op.composite
+            result = kernel.call(op, keys, args)
         else:
             notice("viewing", op, args)
-            result = backend_kernel(op, keys).call(op, keys & BACKENDS, args)
+            if keys & TRANSFORM:
+                result = view_in_transform(kernel, op, args)
+            else:
+                result = kernel.call(op, keys & BACKENDS, args)
+        if op.derivative is not None and not is_excluded(AUTOGRAD):
+            result = with_own_derivative(kernel, op, args, result, ())
         # A view is read when first needed, unless a key below is there to watch.
-        if keys > BUILT_IN and result is not None:
+        if keys & ~<Keys>TRANSFORM > BUILT_IN and result is not None:
             refresh(keys, (result,) if isinstance(result, Tensor) else tuple(result))
         return result
 

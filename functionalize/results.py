@@ -73,7 +73,8 @@ class Results:
             return leaf.copy("K")
         if token_of(leaf) is None and not isinstance(leaf, type):
             self._tracer.give_up(
-                f"it returns a {type(leaf).__name__}; tensors must be in tuples, lists and dicts"
+                f"it returns a {type(leaf).__name__}; tensors must be in tuples, lists and dicts, "
+                "or for jit in dataclasses and the classes that ops.tree.register knows"
             )
         return leaf
 

@@ -47,6 +47,7 @@ from dispatch.autograd import (
     no_grad,
     value_and_grad,
 )
+from dispatch.levels import BatchError
 from dispatch.tools.lazy import LazyModule as _LazyModule
 from ops import _former
 from ops._core import above as _above
@@ -69,6 +70,18 @@ from ops._tensor import Tensor
 
 if _typing.TYPE_CHECKING:
     from dispatch.autograd import gradcheck
+    from dispatch.transforms import (
+        custom_jvp,
+        custom_vjp,
+        hessian,
+        jacfwd,
+        jacobian,
+        jacrev,
+        jvp,
+        stop_gradient,
+        vjp,
+        vmap,
+    )
     from ops._interop.exchange import *
     from ops._matrices.contractions import *
     from ops._matrices.diagonals import *
@@ -86,40 +99,12 @@ if _typing.TYPE_CHECKING:
 
 # For type checkers, which see for themselves the names that come by a star.
 __all__ = [
-    "LostGradientError",
-    "Tensor",
-    "bool",
-    "bool_",
-    "checkpoint",
-    "complex64",
-    "complex128",
-    "dtype",
-    "e",
-    "enable_grad",
-    "float16",
-    "float32",
-    "float64",
-    "grad",
-    "gradcheck",
-    "inf",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "intp",
-    "is_grad_enabled",
-    "nan",
-    "newaxis",
-    "no_grad",
-    "pi",
-    "redirect",
-    "register_onnx",
-    "to_onnx",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "value_and_grad",
+    "BatchError", "LostGradientError", "Tensor", "bool", "bool_", "checkpoint", "complex64",
+    "complex128", "custom_jvp", "custom_vjp", "dtype", "e", "enable_grad", "float16", "float32",
+    "float64", "grad", "gradcheck", "hessian", "inf", "int8", "int16", "int32", "int64", "intp",
+    "is_grad_enabled", "jacfwd", "jacobian", "jacrev", "jvp", "nan", "newaxis", "no_grad", "pi",
+    "redirect", "register_onnx", "stop_gradient", "to_onnx", "uint8", "uint16", "uint32", "uint64",
+    "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _NAMED = set(globals().pop("__all__"))
@@ -136,6 +121,7 @@ _SUBMODULES = {
     "scipy": _LazyModule("ops.scipy"),
     "special": _LazyModule("ops.special"),
     "testing": _LazyModule("ops.testing"),
+    "tree": _LazyModule("ops.tree"),
     "typing": _LazyModule("ops.typing"),
 }
 # Each of these functions loads its module.
@@ -146,10 +132,16 @@ _LATE = {
     "to_onnx": _LazyModule("ops._onnx.front"),
     "unload_ipython_extension": _LazyModule("ops._redirect.notebook"),
 }
+_LATE |= dict.fromkeys(
+    ("custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacobian", "jacrev", "jvp", "stop_gradient",
+     "vjp", "vmap"),
+    _LazyModule("dispatch.transforms"),
+)  # fmt: skip
 _namespace = _LazyModule("ops._numpy.namespace")
 
 _above.errors = _LazyModule("ops._interop.errors")
 _above.handover = _LazyModule("ops._interop.handover")
+_above.retrying = _LazyModule("dispatch.transforms.retrying")
 _above.folding = _LazyModule("ops._numpy.folding")
 _above.indexing = _indexing
 _above.ops = _sys.modules[__name__]

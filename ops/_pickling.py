@@ -8,7 +8,8 @@ from typing import Any
 import numpy
 
 from dispatch.autograd.escapes import note_read, note_unpickled
-from dispatch.autograd.node import cut, make_leaf
+from dispatch.autograd.node import cut
+from dispatch.autograd.tape import make_leaf
 from dispatch.data.scalars import as_numbers
 from dispatch.data.sharing import can_lend, is_holdable, lend
 from dispatch.tensor import freeze, is_readonly, is_scalar, read

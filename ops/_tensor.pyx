@@ -8,6 +8,7 @@ from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
 from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
 from dispatch.kernels.errstate cimport is_strict
 from dispatch.layout cimport Layout
+from dispatch.levels cimport open_levels
 from dispatch.operators cimport Operator, blame, roles
 from dispatch.state cimport AUTOGRAD, CPU
 from dispatch.storage cimport Value, cpu, meta, ready
@@ -33,6 +34,7 @@ from ops._core.keys cimport as_index, has_tensor
 from ops._members.shortcuts cimport element_at, scalar_at, view_of, write_small
 
 import operator
+from math import prod
 from functools import partial
 from types import FunctionType
 
@@ -576,6 +578,8 @@ cdef class Tensor(Base):
             index = as_index(self, key)
             if not has_tensor(index):
                 return self[index]
+            if open_levels:
+                return returned_to_user(indexing.gather_or_select(self, index))
             return returned_to_user(gather.call((self, index)))
         if not is_element:
             if type(key) is int:
@@ -629,6 +633,10 @@ cdef class Tensor(Base):
 
     def __delitem__(self, key):
         raise ValueError("cannot delete array elements")
+
+    def __sizeof__(self):
+        spans = [size for size, step in zip(self.shape, self.strides) if step or not size]
+        return object.__sizeof__(self) + (self.device != "meta") * self.itemsize * prod(spans)
 
     def __len__(self):
         if not self.layout.ndim:
@@ -756,7 +764,7 @@ cdef class Tensor(Base):
         return methods.represent(self)
 
     def __str__(self):
-        return str(glimpse(self)) if self.place.name != "meta" else methods.represent(self)
+        return str(glimpse(self)) if methods.has_values(self) else methods.represent(self)
 
 
 cdef Base new_tensor():

@@ -14,6 +14,8 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
+from dispatch.kernels.transforming import level_of
+from dispatch.levels import innermost
 from dispatch.tensor import is_readonly, read
 from dispatch.tools.draws import note_draw
 from dispatch.tools.watch import watcher
@@ -25,6 +27,7 @@ from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
 from ops._numpy.selection import along, take
+from ops._primitives import sampling
 from ops._primitives.creation import as_shape, laid_out
 from ops._primitives.routines import draw
 from ops._primitives.views import ravel
@@ -56,7 +59,7 @@ class _Call:
     def __call__(self, xp: Any, parameters: tuple[Any, ...]) -> Any:
         arguments = self.fixed | {
             key: (each if xp is numpy else each.get())[()]
-            for key, each in zip(self.open, parameters, strict=True)
+            for key, each in zip(self.open, parameters, strict=False)
         }
         note_draw(self.source)
         result = getattr(self.source, self.method)(
@@ -67,12 +70,19 @@ class _Call:
         result = False if result is None else result
         return result if xp is numpy else xp.asarray(result)
 
+    def for_batch(self, batched: tuple[bool, ...], parameters: tuple[Any, ...]) -> Any:
+        return sampling.for_batch(self, len(self.open), batched, parameters)
+
     def __repr__(self) -> str:
         return f"<random {self.method}>"
 
 
 def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
-    if not has_tensor((*args, *options.values())) and quick.may_skip(draw):
+    given, is_seeding = (*args, *options.values()), method in ("seed", "set_state")
+    if is_seeding and any(each is not None for each in given):
+        sampling.note_seeded(source)
+    marks = () if is_seeding or not innermost() else sampling.marks_for(source, given)
+    if not (marks or has_tensor(given)) and quick.may_skip(draw):
         # Loops draw a few numbers at a time, and a Python number needs no tensor on the way.
         note_draw(source)
         result = getattr(source, method)(*args, **options)
@@ -81,8 +91,8 @@ def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
         return asarray(result)[()] if isinstance(result, numpy.generic) else result
     arguments: dict[int | str, Any] = {**dict(enumerate(args)), **options}  # type: ignore[dict-item]
     call = _Call(source, method, arguments)
-    result = draw(call, tuple([arguments[key] for key in call.open]))
-    if call.gave in (float, int, bool):
+    result = draw(call, tuple([arguments[key] for key in call.open]) + marks)
+    if call.gave in (float, int, bool) and level_of(result) is None:
         # As a Python number it would drop a parameter's gradient, where backward should refuse.
         return result[()] if result.requires_grad else result.item()
     return None if call.gave is type(None) else result
@@ -279,6 +289,8 @@ class _Start:
         is_legacy = isinstance(source, numpy.random.RandomState)
         self.state = source.get_state(legacy=False) if is_legacy else source.bit_generator.state  # type: ignore[union-attr]
         self.is_new = True
+        if self.is_seeded:
+            sampling.note_seeded(source)
 
     def __call__(self, xp: Any, parameters: tuple[()]) -> bool:
         if self.is_new:

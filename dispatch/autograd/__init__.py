@@ -4,14 +4,13 @@ from typing import TYPE_CHECKING
 
 from dispatch.autograd.checkpointing import checkpoint
 from dispatch.autograd.escapes import LostGradientError
-from dispatch.autograd.functional import (
+from dispatch.autograd.functional import grad, value_and_grad
+from dispatch.autograd.running import (
     backward,
     enable_grad,
-    grad,
     gradients,
     is_grad_enabled,
     no_grad,
-    value_and_grad,
 )
 from dispatch.tools.lazy import on_first_use
 from dispatch.tools.paths import claim

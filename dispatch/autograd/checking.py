@@ -9,8 +9,9 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from dispatch.autograd.functional import enable_grad, gradients
-from dispatch.autograd.node import edge_of, make_leaf
+from dispatch.autograd.node import edge_of
+from dispatch.autograd.running import enable_grad, gradients
+from dispatch.autograd.tape import make_leaf
 from dispatch.operators import ROLES
 from dispatch.storage import Device, get_device
 from dispatch.tensor import Tensor, device_of, from_array, read

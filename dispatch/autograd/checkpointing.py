@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy
 
+from dispatch import state
 from dispatch.autograd import engine
-from dispatch.autograd.functional import enable_grad, is_grad_enabled
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph, stop_being_leaf
+from dispatch.autograd.running import is_grad_enabled
+from dispatch.autograd.states import Path, State, kept
 from dispatch.data.aliasing import root_of
+from dispatch.keys import DispatchKeySet, local_state
+from dispatch.levels import innermost
 from dispatch.reads.guard import Guard
 from dispatch.reads.reading import Reads, call_for_user
-from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
-from dispatch.tools import draws, trees
+from dispatch.tools import draws
 from dispatch.tools.watch import watcher
 
 _T = TypeVar("_T")
 # A second run of these would change gradients, or would find them changed.
 _ON_GRADIENTS = frozenset({"backward", "grad", "register_hook", "requires_grad_", "retain_grad"})
-
-
-def _kept(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor):
-        return leaf if is_scalar(leaf) else snapshot(leaf)
-    return leaf.copy("K") if isinstance(leaf, numpy.ndarray) else leaf
-
-
-def _all_kept(leaves: list[Any]) -> list[Any]:
-    """What is passed twice stays one object."""
-    kept = {key: _kept(leaf) for key, leaf in {id(each): each for each in leaves}.items()}
-    return [kept[id(leaf)] for leaf in leaves]
 
 
 def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
@@ -52,7 +44,7 @@ def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
     ]
     for (first, a), (second, b) in itertools.combinations(memory, 2):
         found += [first, second] * numpy.may_share_memory(a, b)
-    return [(each, _kept(each)) for each in {id(each): each for each in found}.values()]
+    return [(each, kept(each)) for each in {id(each): each for each in found}.values()]
 
 
 def _agree(first: Tensor, again: Any) -> bool:
@@ -75,11 +67,23 @@ def _is_unchanged(tensor: Any, before: Any) -> bool:
     return value_of(tensor).is_shared and read(tensor).tobytes() == read(before).tobytes()
 
 
-class _FirstRun(Reads):
-    """Finds all that a second run depends on, apart from the arrays that it is passed."""
+@contextlib.contextmanager
+def _keys_as(included: DispatchKeySet, excluded: DispatchKeySet) -> Iterator[None]:
+    """Route calls as they were routed when these were the thread's sets."""
+    now = local_state()
+    with (
+        state.include(included - now.included),
+        state.allow(now.excluded - excluded),
+        state.exclude(excluded | (now.included - included)),
+    ):
+        yield
 
-    def __init__(self, fn: Callable[..., Any], roots: list[Any]) -> None:
-        super().__init__(fn, roots)
+
+class _FirstRun(Reads):
+    """Finds all that a second run depends on, apart from the state that it is passed."""
+
+    def __init__(self, roots: list[Any]) -> None:
+        super().__init__(call_for_user, roots)
         # By the id of each base that the function reaches: it, and a snapshot.
         self.bases: dict[int, tuple[Tensor, Tensor]] = {}
         self.guards: list[tuple[Guard, list[Any], list[Tensor]]] = []
@@ -113,21 +117,31 @@ class _FirstRun(Reads):
         if any(getattr(each, "__name__", "") in ("default_rng", "RandomState") for each in makers):
             return False
         self.skipped(guard, self.roots)
-        return all(_is_unchanged(*pair) for pair in self.bases.values())
+        return all(_is_unchanged(*pair) for pair in self.bases.values()) and all(
+            guard.check(roots, []) is not None for guard, roots, _ in self.guards
+        )
+
+    def reaches(self, part: int) -> bool:
+        """Whether the function also came to a part of its state by a way that is guarded."""
+        return part in self.numbers or any(part in map(id, roots) for _, roots, _ in self.guards)
 
 
 class _Checkpoint(Node):
     """Stands for all that one call recorded. Its edges are those that left that stretch."""
 
-    def __init__(self, run: _FirstRun, arguments: Any, states: draws.States, oldest: int) -> None:
-        self.fn, self.guards, self.bases = run.fn, run.guards, list(run.bases.values())
-        self.arguments, self.states, self.oldest = arguments, states, oldest
+    def __init__(
+        self, run: _FirstRun, call: Any, fixed: set[int], states: draws.States, oldest: int
+    ) -> None:
+        self.guards, self.bases = run.guards, list(run.bases.values())
+        # The function and its arguments as they were. The parts that are `fixed` are no copies.
+        self.call, self.fixed, self.name = call, fixed, getattr(call[0], "__name__", "the function")
+        self.states, self.oldest, self.keys = states, oldest, local_state()
         # The first run has reported its errors, but may have caught those that raise.
         self.errors: dict[str, Any] = {
             kind: mode if mode == "raise" else "ignore" for kind, mode in numpy.geterr().items()
         }
-        # Each base that the call made, by the place of its first view among what `fn` gave.
-        self.results: dict[int, Tensor] = {}
+        # Each base that the call made, or wrote, by the path to its first view afterwards.
+        self.results: dict[Path, Tensor] = {}
 
     def __repr__(self) -> str:
         return "<backward of checkpoint>"
@@ -135,12 +149,12 @@ class _Checkpoint(Node):
     def _is_outside(self, node: Node) -> bool:
         return node.sequence < self.oldest or node.is_leaf
 
-    def join(self, leaves: list[Any], older: set[int], views: list[Edge]) -> None:
+    def join(self, leaves: dict[Path, Tensor], older: set[int], views: list[Edge]) -> None:
         """Have the new bases among the results come from this node. `older` are the others' ids."""
         bases: dict[int, Tensor] = {}
         roots = []
-        for place, leaf in enumerate(leaves):
-            if not isinstance(leaf, Tensor) or id(base := root_of(leaf)) in {*older, *bases}:
+        for place, leaf in leaves.items():
+            if id(base := root_of(leaf)) in older or id(base) in bases:
                 continue
             if (edge := edge_of(base)) and not self._is_outside(edge.node):
                 bases[id(base)], self.results[place] = base, cut(base)
@@ -158,9 +172,8 @@ class _Checkpoint(Node):
 
     def _changed(self) -> RuntimeError:
         return RuntimeError(
-            f"checkpoint: {getattr(self.fn, '__name__', self.fn)} would give other results when "
-            "backward ran it again; pass it as arguments whatever it reads that changes before "
-            "backward"
+            f"checkpoint: {self.name} would give other results when backward ran it again; pass "
+            "it as arguments whatever it reads that changes before backward"
         )
 
     def _reads_the_same(self) -> bool:
@@ -171,17 +184,17 @@ class _Checkpoint(Node):
         return all(_is_unchanged(*pair) for pair in self.bases)
 
     def _run_again(self) -> list[Edge]:
-        if self.arguments is None:
+        if self.call is None:
             raise RuntimeError(
                 "backward: the arguments saved by checkpoint were freed by an earlier backward; "
                 "pass retain_graph=True to that one"
             )
         if not self._reads_the_same():
             raise self._changed()
-        kept, rebuild = self.arguments
-        args, kwargs = rebuild(_all_kept(kept))
-        with enable_grad(), draws.replayed(self.states), numpy.errstate(**self.errors):
-            leaves = dict(enumerate(trees.flatten(call_for_user(self.fn, args, kwargs))[0]))
+        entry = State(self.call, self.fixed)
+        call = entry.copy(entry.kept_arrays())
+        with _keys_as(*self.keys), draws.replayed(self.states), numpy.errstate(**self.errors):
+            leaves = State((call_for_user(*call), call)).tensors()
         roots = []
         for place, first in self.results.items():
             again = leaves.get(place)
@@ -211,7 +224,7 @@ class _Checkpoint(Node):
         return engine.run_within(nodes, roots, gradients, edges, is_grad_enabled(), hooks)
 
     def release(self) -> None:
-        self.arguments, self.guards, self.bases = None, [], []
+        self.call, self.guards, self.bases = None, [], []
         self.results.clear()
 
 
@@ -219,29 +232,35 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     """`fn(*args, **kwargs)`, keeping for backward only its arguments and results.
 
     Backward calls `fn` again on the arguments as they were, and with the same random numbers.
-    Tensors that `fn` closes over get their gradients too. If `fn` has other effects than writing to
-    its arguments, it runs once, and keeps its whole graph.
+    Tensors that `fn` closes over get their gradients too. If `fn` has other effects than changing
+    its arguments or its own object, it runs once, and keeps its whole graph.
     """
     if not callable(fn):
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
-    if not is_grad_enabled():
+    if not is_grad_enabled() or innermost() is not None:
         plain: _T = call_for_user(fn, args, kwargs)
         return plain
-    given, structure = trees.flatten((args, kwargs))
-    arguments, overlapping = (_all_kept(given), structure), _overlapping(given)
-    views = [
-        edge
-        for leaf, kept in zip(given, arguments[0], strict=True)
-        if isinstance(leaf, Tensor) and leaf.base is not None and (edge := edge_of(kept))
-    ]
-    objects = [
-        x for x in given if not isinstance(x, Tensor | numpy.ndarray) and token_of(x) is None
-    ]
-    run, states, oldest = _FirstRun(fn, objects), draws.States(), Node().sequence
+    call = fn, args, kwargs
+    entry = State(call)
+    given, copies = list(entry.arrays.values()), entry.kept_arrays()
+    overlapping = _overlapping(given)
+    views = [each for each in given if isinstance(each, Tensor) and each.base is not None]
+    view_edges = [edge for each in views if (edge := edge_of(copies[id(each)]))]
+    run, states, oldest = _FirstRun(entry.roots), draws.States(), Node().sequence
     with draws.recorded(states):
         draws.note_draw(numpy.random)
-        result: _T = run.call(args, kwargs)
-    if run.can_repeat() and all(_is_unchanged(*pair) for pair in overlapping):
-        older = {*run.bases, *[id(root_of(x)) for x in given if isinstance(x, Tensor)]}
-        _Checkpoint(run, arguments, states, oldest).join(trees.flatten(result)[0], older, views)
+        result: _T = run.call(call, {})
+    if not run.can_repeat() or not all(_is_unchanged(*pair) for pair in overlapping):
+        return result
+    fixed = {part: entry.parts[part][0] for part in filter(run.reaches, entry.parts)}
+    if not all(map(entry.is_intact, fixed)):
+        return result
+    try:
+        as_it_was = entry.copy(copies | fixed)
+    except RecursionError:
+        # A registered class, whose objects cannot be made before their children, is in a cycle.
+        return result
+    older = {*run.bases, *[id(root_of(each)) for each in views]}
+    node = _Checkpoint(run, as_it_was, {*fixed}, states, oldest)
+    node.join(State((result, call)).tensors(), older, view_edges)
     return result

@@ -18,8 +18,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dispatch.autograd.node import Node, edge_of
+from dispatch.kernels.transforming import level_of
 from dispatch.keys import DispatchKey, local_state
-from dispatch.tensor import Tensor
+from dispatch.tensor import Tensor, glimpse
 from dispatch.tools.callers import users_line
 from dispatch.tools.instructions import users_action
 
@@ -110,6 +111,12 @@ def _places_to_note(root: Node, remembers: bool) -> Iterator[Node]:
 
 def note_read(x: Tensor, kind: Literal["read", "pickle", "float"] = "read") -> None:
     """Call this before the values of `x` leave by a way that does not say "no gradient"."""
+    if level_of(x) is not None and _is_recording():
+        # One sample of a batch has its own error.
+        glimpse(x)
+        raise lost_gradient(
+            f"a tensor {x.layout} is leaving keyfuse, which would lose the derivative"
+        )
     if not _is_recording() or (edge := edge_of(x)) is None or edge.node.searched == _SPENT:
         return
     refuse_in_transform(x)

@@ -49,10 +49,31 @@ cdef class Node:
     cdef public Py_ssize_t searched
     cdef Derivative derivative
     cdef list saved
-    cdef bint released, single
+    cdef bint released, single, wants_result
     # Where a leaf's gradient goes, borrowed; NULL once its tensor is gone.
     cdef PyObject* holder
 
     cpdef list apply(self, list gradients, list edges)
     cpdef release(self)
     cdef object evaluate(self, Formula formula, object gradient, list edges)
+
+
+cdef Node started(Operator op, tuple args, Py_ssize_t depth)
+cdef object finished(Node node, object result)
+cdef object with_scalars(Operator op, object result, object device)
+
+
+# The slots for an operator of `count` arguments. Slot `position` is the argument at that position.
+
+cdef inline int result_slot(int count) noexcept:
+    return count
+
+
+cdef inline int layout_slot(int count, int slot) noexcept:
+    """For the layout of what is in `slot`, which is an argument or the result."""
+    return count + 1 + slot
+
+
+cdef inline int gradient_slot(int count) noexcept:
+    """The first that is not saved. `needs` follows it."""
+    return 2 * count + 2

@@ -48,25 +48,10 @@ cdef enum:
     LIST_DEPTH = 2
 
 cdef Py_ssize_t nodes_made = 0
-# Only a hook or a Python subclass of Node can lead from a graph back to its tensors. Until there
-# is one, graphs are hidden from the cycle collector, which would walk a long one again and again.
+# Only a hook, an argument of any type or a Python subclass of Node can lead from a graph back to
+# its tensors. Until there is one, graphs are hidden from the cycle collector, which would walk a
+# long one again and again.
 cdef bint cycles_possible = False
-
-
-# The slots for an operator of `count` arguments. Slot `position` is the argument at that position.
-
-cdef inline int result_slot(int count) noexcept:
-    return count
-
-
-cdef inline int layout_slot(int count, int slot) noexcept:
-    """For the layout of what is in `slot`, which is an argument or the result."""
-    return count + 1 + slot
-
-
-cdef inline int gradient_slot(int count) noexcept:
-    """The first that is not saved. `needs` follows it."""
-    return 2 * count + 2
 
 
 @cython.final
@@ -106,6 +91,7 @@ cdef class Saved:
     cdef Copy copy
     cdef Layout layout
     cdef Keys key_set
+    cdef dict payloads
     cdef object node
     cdef int output
     cdef bint is_result
@@ -140,7 +126,7 @@ cdef object save(object arg, bint is_result, int depth=LIST_DEPTH):
     saved.value = tensor.value if saved.copy is None else saved.copy.value
     saved.value.saves += 1
     saved.layout = tensor.layout
-    saved.key_set = tensor.key_set
+    saved.key_set, saved.payloads = tensor.key_set, tensor.payloads
     saved.output = tensor.output
     saved.is_result = is_result and tensor.node is not None
     saved.node = None if is_result else tensor.node
@@ -153,10 +139,10 @@ cdef object restore(object saved, Node node):
     if type(saved) is not Saved:
         return kept((<Kept>saved).value) if type(saved) is Kept else saved
     cdef Tensor tensor = wrap((<Saved>saved).value, (<Saved>saved).layout.compact())
-    tensor.key_set = (<Saved>saved).key_set
+    tensor.key_set, tensor.payloads = (<Saved>saved).key_set, (<Saved>saved).payloads
     tensor.node = node if (<Saved>saved).is_result else (<Saved>saved).node
     tensor.output = (<Saved>saved).output
-    return tensor
+    return current(tensor)
 
 
 cdef bint holds_tensor(object saved) noexcept:
@@ -209,7 +195,8 @@ cdef class Node:
             if formula is None:
                 raise NotImplementedError(
                     f"backward: {self.op.name} has no derivative for its argument "
-                    f"{self.op.binder.arguments[edge.position].name!r}; give it a derivative= rule"
+                    f"{self.op.binder.arguments[edge.position].name!r}; give it a derivative= "
+                    "rule, where it is defined or by Library.add_rules"
                 )
             if formula is not self.derivative.joint and edge.item < 0:
                 result = self.evaluate(formula, gradient, edges)
@@ -360,11 +347,14 @@ cdef object chained(object gradient, object partial):
     return roles.chain.call((gradient, partial))
 
 
-cdef int connect(list edges, object arg, int position, int item=-1, int length=0) except -1:
+cdef int connect(
+    list edges, object arg, int position, int item=-1, int length=0, Py_ssize_t depth=0
+) except -1:
+    """With a `depth`, only tensors of that level count."""
     if not isinstance(arg, Tensor) or not needs_gradient(<Tensor>arg):
         return 0
     cdef Tensor tensor = current(<Tensor>arg)
-    if tensor.node is None:
+    if tensor.node is None or depth and tensor.value.depth != depth:
         return 0
     cdef Edge edge = Edge.__new__(Edge)
     edge.node = <Node>tensor.node
@@ -461,7 +451,7 @@ cdef void hide_from_collector(Node node) noexcept:
     PyObject_GC_UnTrack(<void*>node)
 
 
-cdef list edges_to(Operator op, tuple args):
+cdef list edges_to(Operator op, tuple args, Py_ssize_t depth):
     """An edge for each tensor among the arguments that needs a gradient."""
     cdef int position, item
     cdef list edges = []
@@ -472,9 +462,9 @@ cdef list edges_to(Operator op, tuple args):
         if type(args[position]) is tuple:
             items = <tuple>args[position]
             for item in range(len(items)):
-                connect(edges, items[item], position, item, len(items))
+                connect(edges, items[item], position, item, len(items), depth)
         else:
-            connect(edges, args[position], position)
+            connect(edges, args[position], position, -1, 0, depth)
     return edges
 
 
@@ -507,38 +497,50 @@ cdef bint save_arguments(Node node, tuple args) except -1:
     return wants_result
 
 
+cdef Node started(Operator op, tuple args, Py_ssize_t depth):
+    """The node for a call that is about to be made, or None if no argument needs a gradient."""
+    cdef list edges = edges_to(op, args, depth)
+    if not edges:
+        return None
+    if op.is_mutable:
+        raise RuntimeError(
+            "this write needs a gradient, which takes functionalization; make it under "
+            "functionalize.enabled(), or under ops.no_grad()"
+        )
+    cdef Node node = Node.__new__(Node)
+    node.op = op
+    node.edges = edges
+    node.derivative = <Derivative>op.derivative
+    node.wants_result = save_arguments(node, args)
+    return node
+
+
+cdef object finished(Node node, object result):
+    global cycles_possible
+    cdef int count = node.op.binder.count
+    cycles_possible |= node.op.takes_any
+    adopt(node, result)
+    if node.wants_result:
+        node.saved[result_slot(count)] = save(result, True)
+    node.saved[layout_slot(count, result_slot(count))] = layouts_of(result)
+    if not cycles_possible:
+        hide_from_collector(node)
+    return result
+
+
 cdef class Autograd(Kernel):
     def __init__(self):
         self.stock = True
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        cdef int count = len(args)
-        if op.is_view:
-            # Functionalize is off. The view finds its place in the graph when it is first read.
-            return op.dispatch(keys, args)
-        cdef list edges = edges_to(op, args)
-        if not edges:
-            return op.dispatch(keys, args)
-        if op.is_mutable:
-            raise RuntimeError(
-                "this write needs a gradient, which takes functionalization; make it under "
-                "functionalize.enabled(), or under ops.no_grad()"
-            )
-        cdef Node node = Node.__new__(Node)
-        node.op = op
-        node.edges = edges
-        node.derivative = <Derivative>op.derivative
-        cdef bint wants_result = save_arguments(node, args)
+        # With Functionalize off, a view finds its place in the graph when it is first read.
+        cdef Node node = None if op.is_view else started(op, args, 0)
         result = op.dispatch(keys, args)
+        if node is None:
+            return result
         if op.returns_inexact_number:
-            result = with_scalars(op, result, (<Edge>edges[0]).node.device)
-        adopt(node, result)
-        if wants_result:
-            node.saved[result_slot(count)] = save(result, True)
-        node.saved[layout_slot(count, result_slot(count))] = layouts_of(result)
-        if not cycles_possible:
-            hide_from_collector(node)
-        return result
+            result = with_scalars(op, result, (<Edge>node.edges[0]).node.device)
+        return finished(node, result)
 
 
 @cython.final
@@ -558,8 +560,8 @@ cdef class Gradient:
             del held
 
 
-def make_leaf(Tensor tensor not None):
-    """Make a base the start of a backward graph."""
+def start_graph(Tensor tensor not None):
+    """Make a base a leaf, at whatever level its value has. Users' leaves come from `make_leaf`."""
     if tensor.layout.code < FLOAT16:
         raise TypeError(
             f"only floating and complex tensors can require a gradient, got {tensor.dtype}"
@@ -604,7 +606,9 @@ def edge_of(Tensor tensor not None):
 
 
 def cut(Tensor tensor not None):
-    """A snapshot outside the backward graph."""
+    """A snapshot outside the backward graph, and with no tangent."""
+    if current(tensor).value.depth:
+        return tensor.value.work.level.cut(tensor)
     cdef Tensor result = snapshot(tensor)
     result.node = None
     notice("detached", result, None)

@@ -14,6 +14,8 @@ cdef class Link:
     cdef Operator op, reader
     cdef readonly Tensor source
     cdef tuple rest, place
+    # Set if strides could express it, and it is linked only for the sake of its derivative.
+    cdef bint is_strided
 
     cdef Tensor read(self, Keys keys, Tensor source)
     cdef Tensor inverted(self, Tensor value)

@@ -8,8 +8,16 @@ cimport cython
 
 from dispatch.data.dtypes cimport FLOAT16
 from dispatch.operators cimport backend_kernel, roles
-from dispatch.state cimport AUTOGRAD, is_excluded
-from dispatch.tensor cimport base_of, from_array, make_view, needs_gradient, region_of, snapshot
+from dispatch.state cimport AUTOGRAD, TRANSFORM, is_excluded
+from dispatch.tensor cimport (
+    base_of,
+    from_array,
+    keys_of,
+    make_view,
+    needs_gradient,
+    region_of,
+    snapshot,
+)
 
 import numpy
 
@@ -23,9 +31,11 @@ cdef class Link:
 
     cdef Tensor read(self, Keys keys, Tensor source):
         args = (source, *self.rest)
-        if hasattr(self.kernel, "reread"):
+        if keys & AUTOGRAD and self.op.derivative is not None:
+            result = self.reader.dispatch(keys, args)
+        elif hasattr(self.kernel, "reread"):
             result = self.kernel.reread(self.op, keys, args)
-        elif keys & AUTOGRAD or backend_kernel(self.op, keys) is self.kernel:
+        elif keys & (AUTOGRAD | TRANSFORM) or backend_kernel(self.op, keys) is self.kernel:
             result = self.reader.dispatch(keys, args)
         else:
             # The view outlives the registration that made it.
@@ -43,6 +53,10 @@ cdef class Link:
         """The source's value, given the view's."""
         cdef Tensor base = snapshot(self.source), new
         name, before = f"the inverse of {self.op.name}", base.value
+        if self.is_strided:
+            view = self.kernel.call(self.op, base.place.key, (base, *self.rest))
+            roles.copy.call((view, value))
+            return base
         result = self.op.inverse(base, snapshot(value), *kept(self.rest))
         if result is None and (base.value is not before or not value.layout.size):
             return base
@@ -84,9 +98,11 @@ cdef Tensor linked(Kernel kernel, Operator op, tuple args, Layout layout, tuple 
     link.source, link.rest, link.place = source, kept(args[1:]), place
     view.link, view.lineage = link, None
     view.readonly = view.readonly or op.inverse is None or len(place) > 0
-    if layout.code >= FLOAT16 and not is_excluded(AUTOGRAD):
-        for arg in link.rest:
-            for item in arg if type(arg) is tuple else (arg,):
-                if isinstance(item, Tensor) and needs_gradient(<Tensor>item):
+    cdef bint may_follow = layout.code >= FLOAT16 and not is_excluded(AUTOGRAD)
+    for arg in link.rest:
+        for item in arg if type(arg) is tuple else (arg,):
+            if isinstance(item, Tensor):
+                view.key_set |= keys_of(<Tensor>item) & TRANSFORM
+                if may_follow and needs_gradient(<Tensor>item):
                     view.link_needs_gradient = view.follows_gradient = True
     return view

@@ -13,6 +13,7 @@ from dispatch.tensor cimport (
     current,
     make_view,
     needs_gradient,
+    observed,
     own,
     refuse_subclass,
     wrap,
@@ -103,7 +104,7 @@ cpdef bint can_lend(Tensor tensor) except -1:
     """Whether others may have the tensor's memory. Some libraries write to memory that is marked
     read-only, so that of a snapshot or a scalar is never lent."""
     cdef Tensor base = base_of(tensor)
-    if base.link is not None or needs_gradient(base):
+    if base.link is not None or needs_gradient(base) or current(base).value.depth:
         return False
     return not base.readonly or is_shared(base.value)
 
@@ -130,5 +131,4 @@ cpdef object lend(Tensor tensor, bint for_life=False):
 
 cpdef object read_only_copy(Tensor tensor):
     """A dense array of the device's own type, on new memory."""
-    notice("reading", tensor, None)
-    return tensor.place.export(copied(current(tensor).value, tensor.layout.compact()), False)
+    return tensor.place.export(copied(observed(tensor).value, tensor.layout.compact()), False)

@@ -82,7 +82,9 @@ cdef Tensor tensor_in(object result):
 cpdef Tensor detached(object result, Keys keys):
     """A fresh handle, so that a pure result aliases nothing that its kernel was given or kept."""
     cdef Tensor given = tensor_in(result), fresh = snapshot(given)
-    if fresh.node is not None:
+    if fresh.value.depth and not keys & AUTOGRAD and is_excluded(AUTOGRAD):
+        fresh = fresh.value.work.level.cut(fresh)
+    elif fresh.node is not None:
         if not keys & AUTOGRAD and is_excluded(AUTOGRAD):
             fresh.node = None
         elif fresh.node.is_leaf or given.readonly and not given.scalar:
@@ -207,6 +209,7 @@ cdef object read_only(object arg, set homes):
         notice("copying", tensor, None)
         handle = wrap(tensor.value, tensor.layout)
         handle.node, handle.output = tensor.node, tensor.output
+        handle.key_set, handle.payloads = tensor.key_set, tensor.payloads
     handle.readonly = True
     return handle
 

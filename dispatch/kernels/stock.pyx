@@ -32,6 +32,8 @@ from dispatch.kernels.writes cimport (
 
 import numpy
 
+from dispatch.autograd.node import cut
+
 
 cdef class Stock(Kernel):
     """A kernel that an operator's rules imply, the same for every device."""
@@ -176,6 +178,10 @@ cdef class Scatter(Stock):
         return 0
 
 
+cdef inline bint is_only_composite(Operator op, Keys backend) noexcept:
+    return op.composite is not None and not backend & op.specific
+
+
 cdef class OnCopies(Stock):
     """The pure form of any mutating operator: the new value of each tensor that it writes, then
     its other results."""
@@ -195,7 +201,10 @@ cdef class OnCopies(Stock):
             if mutator.written >> position & 1:
                 copies[position] = self.copy(args[position])
                 results.append(copies[position])
-        result = backend_kernel(mutator, keys).call(mutator, keys, tuple(copies))
+        if is_only_composite(mutator, keys):
+            result = mutator.decompose(keys, tuple(copies))
+        else:
+            result = backend_kernel(mutator, keys).call(mutator, keys, tuple(copies))
         for declared, each in zip(mutator.schema.returns, split_results(mutator, result)):
             if not declared.alias:
                 results.append(each)
@@ -208,7 +217,7 @@ cdef class OnCopies(Stock):
 
 
 cdef class CopyOfView(Stock):
-    """The `*_copy` form of a view operator that has only a kernel."""
+    """The `*_copy` form of a view operator that has a kernel or a derivative of its own."""
 
     cdef Operator viewer
 
@@ -217,4 +226,9 @@ cdef class CopyOfView(Stock):
         self.stock = True
 
     cdef object call(self, Operator op, Keys keys, tuple args):
-        return backend_kernel(self.viewer, keys).call(op, keys, args)
+        cdef Operator viewer = self.viewer
+        if is_only_composite(viewer, keys):
+            return viewer.composite.reread(viewer, keys, args)
+        if viewer.view is not None and not keys & viewer.custom:
+            return cut(view_by_rule(viewer, args))
+        return backend_kernel(viewer, keys).call(op, keys, args)

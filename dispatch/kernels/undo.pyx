@@ -1,8 +1,10 @@
 """Makes a write of several steps happen whole or not at all."""
 
+from dispatch.levels cimport open_levels
 from dispatch.operators cimport roles
 from dispatch.state cimport AUTOGRAD, BUILT_IN, Keys, make_guard
-from dispatch.tensor cimport Tensor, base_of, forget_views, snapshot
+from dispatch.storage cimport is_shared
+from dispatch.tensor cimport Tensor, base_of, current, forget_views, snapshot
 
 from dispatch.data.aliasing import anchor_of
 
@@ -18,6 +20,8 @@ cdef class Undo:
         for target in targets:
             anchor = anchor_of(target)
             base = base_of(anchor)
+            if open_levels and not is_shared(current(base).value):
+                anchor = base
             # No write can get into the others.
             if not anchor.readonly and not anchor.layout.overlaps_itself():
                 self.entries.append((anchor, snapshot(anchor), base.node, base.output))
@@ -26,7 +30,7 @@ cdef class Undo:
         pass
 
     def __exit__(self, kind, error, traceback, /):
-        cdef Tensor anchor, base
+        cdef Tensor anchor, base, before
         entries, self.entries = self.entries, []
         if kind is None:
             return
@@ -35,7 +39,10 @@ cdef class Undo:
         )
         with make_guard(0, AUTOGRAD | users, 0):
             for anchor, before, node, output in entries:
-                roles.copy.call((anchor, before))
                 base = base_of(anchor)
+                if anchor is base and base.link is None and base.value.depth:
+                    base.value = before.value
+                else:
+                    roles.copy.call((anchor, before))
                 forget_views(base)
                 base.node, base.output = node, output

@@ -4,7 +4,7 @@ from dispatch.data.dtypes cimport FLOAT16
 from dispatch.operators cimport Kernel
 from dispatch.state cimport AUTOGRAD, Keys, is_excluded
 from dispatch.storage cimport is_shared
-from dispatch.tensor cimport forget_views, needs_gradient
+from dispatch.tensor cimport current, forget_views, needs_gradient
 
 import numpy
 
@@ -91,9 +91,10 @@ cdef int check_gradient(Tensor target) except -1:
     if not needs_gradient(base):
         return 0
     if is_excluded(AUTOGRAD):
-        base.node.note_write()
+        if base.node is not None:
+            base.node.note_write()
         return 0
-    if base.node.is_leaf:
+    if current(base).node is not None and base.node.is_leaf:
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient, or to a view of one, while "
             "gradients are on; write under ops.no_grad(), or to a .copy()"

@@ -16,6 +16,7 @@ from dispatch.reads.kinds import Kind
 from dispatch.reads.lines import formatted_attributes, with_nested
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor
+from dispatch.tools import trees
 
 MOST_STEPS = 20_000
 LARGEST_ARRAY = 1 << 26
@@ -169,6 +170,8 @@ class Known:
             for other in (*item.__bases__, type(item)):
                 if kinds.kind_of(other) is Kind.CLASS:
                     self.fix(other)
+            for function in trees.registered.get(item, ()):
+                self.fix(function)
         elif kind is Kind.METHOD:
             self.take(number, Access.ATTRIBUTE, "__self__")
             self.take(number, Access.ATTRIBUTE, "__name__")

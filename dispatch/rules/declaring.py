@@ -17,6 +17,7 @@ from dispatch.operators import Kernel, Operator
 from dispatch.rules.expression import Expression
 from dispatch.rules.pointwise import Pointwise
 from dispatch.rules.reduction import REDUCERS, reduction_kernel, reduction_meta
+from dispatch.rules.transforming import Signature, linear_groups
 from dispatch.schemas.schema import (
     MAX_ARGUMENTS,
     REQUIRED,
@@ -35,7 +36,12 @@ _WRITTEN = Argument("", "Tensor", alias="a", is_written=True)
 _OUT = replace(_WRITTEN, name="out", keyword_only=True)
 _REDUCTION = parse_schema("f(Tensor x, int[] axes, bool keepdims, dtype dtype) -> Tensor")
 # Each rule, and those that it leaves nothing to do.
-_EXCLUDED = {"view": ("kernel", "cuda", "inverse"), "pure": ("kernel", "cuda")}
+_EXCLUDED = {
+    "view": ("kernel", "cuda", "inverse"),
+    "pure": ("kernel", "cuda"),
+    "signature": ("batching",),
+}
+LATE_RULES = ("derivative", "batching", "signature", "linear")
 _ROLE_KERNELS: dict[str, Callable[[], Kernel]] = {
     "view_copy": stock.ViewCopy,
     "convert": stock.Convert,
@@ -59,10 +65,16 @@ class Rules:
     pure: Operator | None = None
     scatter_of: Operator | None = None
     role: str | None = None
+    batching: Callable[..., Any] | None = None
+    signature: str | None = None
+    linear: Any = None
 
     @property
     def takes_numbers(self) -> bool:
         return self.expression is not None or bool(self.pure and self.pure.pointwise)
+
+    def for_transforms(self) -> dict[str, Any]:
+        return {word: getattr(self, word) for word in LATE_RULES}
 
     @classmethod
     def checked(cls, schema: Schema, given: dict[str, Any]) -> Rules:
@@ -70,7 +82,7 @@ class Rules:
         for word, rule in given.items():
             if word not in known:
                 raise TypeError(f"{name}: unknown rule {word!r}; the rules are {', '.join(known)}")
-            if word in ("meta", "inverse", "kernel", "cuda", "view") and not (
+            if word in ("meta", "inverse", "kernel", "cuda", "view", "batching") and not (
                 rule is None or callable(rule)
             ):
                 raise TypeError(f"{name}: {word}= must be callable, got {rule!r}")
@@ -202,8 +214,17 @@ def attach(op: Operator, rules: Rules) -> None:
     if rules.expression is not None and not op.is_mutable:
         names = [argument.name for argument in op.schema.arguments]
         op.pointwise = Pointwise(Expression(rules.expression, names, op.schema.full_name))
+    attach_for_transforms(op, rules)
+
+
+def attach_for_transforms(op: Operator, rules: Rules) -> None:
+    """These rules may also be added later."""
     if rules.derivative is not None:
         op.derivative = compile_derivative(op.schema, rules.derivative)
+    if rules.signature is not None or rules.batching is not None:
+        op.batching = rules.batching or Signature(op, rules.signature)
+    if rules.linear is not None:
+        op.linear = linear_groups(op.schema, rules.linear)
 
 
 def _on_arrays(kernel: Callable[..., Any]) -> Kernel:
@@ -293,11 +314,11 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
         op.take_role(rules.role)
         registry.refresh(op)
     if mutator := rules.scatter_of:
-        mutator.scatter = op
+        mutator.scatter, op.mutator = op, mutator
         return [lambda: setattr(mutator, "scatter", None)]
     if op.pointwise and not op.schema.name.endswith("_functional"):
         _define_in_place_and_out(library, op)
-    elif (op.is_mutable and not op.pure) or (op.is_view and not rules.view):
+    elif (op.is_mutable and not op.pure) or (op.is_view and (not rules.view or op.derivative)):
         schema = unused_functional_schema(op)
-        link_functional(library, op, library.define(schema, derivative=rules.derivative))
+        link_functional(library, op, library.define(schema, **rules.for_transforms()))
     return _pair_by_name(library, op)

@@ -6,7 +6,6 @@ import ast
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import Parameter, Signature
 from typing import Any, NoReturn
 
 MAX_LENGTH = 4096
@@ -104,20 +103,6 @@ class Schema:
     @cached_property
     def is_view(self) -> bool:
         return any(result.alias and not result.is_written for result in self.returns)
-
-    def signature(self) -> Signature:
-        """The arguments as Python's tools show them."""
-        kinds = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-        return Signature(
-            [
-                Parameter(
-                    each.name,
-                    kinds[each.keyword_only],
-                    default=Parameter.empty if each.default is REQUIRED else each.default,
-                )
-                for each in self.arguments
-            ]
-        )
 
     def __str__(self) -> str:
         parts = [str(argument) for argument in self.arguments]

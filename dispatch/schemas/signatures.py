@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, NamedTuple
 
-from dispatch.schemas.schema import Schema
+from dispatch.schemas.schema import REQUIRED, Schema
 
 Function = Callable[..., Any]
 
@@ -18,6 +19,20 @@ def parameters_of(function: Function) -> list[Parameter] | None:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return None
+
+
+def signature_of(schema: Schema) -> inspect.Signature:
+    """For `help` and editors."""
+    return inspect.Signature(
+        [
+            Parameter(
+                each.name + "_" * keyword.iskeyword(each.name),
+                Parameter.KEYWORD_ONLY if each.keyword_only else Parameter.POSITIONAL_OR_KEYWORD,
+                default=Parameter.empty if each.default is REQUIRED else each.default,
+            )
+            for each in schema.arguments
+        ]
+    )
 
 
 class Keywords(NamedTuple):

@@ -13,6 +13,8 @@ cdef enum Caller:
     USER, OURS, ARRAY_LIBRARY
 
 cdef dict by_top_package = dict.fromkeys(("dispatch", "functionalize", "fusers", "ops"), OURS)
+# The home of `call_for_user`, whose frame passes for a user's.
+cdef str FOR_USERS = "dispatch.reads.reading"
 cdef dict verdicts = {}
 cdef object last_package = None
 cdef Caller last_caller = USER
@@ -66,7 +68,9 @@ def calling_module():
 def users_frame():
     """The innermost frame that is not keyfuse's, or None."""
     frame = None if PyEval_GetGlobals() == NULL else sys._getframe()
-    while frame is not None and caller_in(frame.f_globals) == OURS:
+    while frame is not None and (
+        caller_in(frame.f_globals) == OURS or frame.f_globals.get("__name__") == FOR_USERS
+    ):
         frame = frame.f_back
     return frame
 

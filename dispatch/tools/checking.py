@@ -8,8 +8,9 @@ from typing import Any
 import numpy
 
 from dispatch import registry
-from dispatch.autograd import GradcheckError, gradcheck, no_grad
+from dispatch.autograd import GradcheckError, LostGradientError, enable_grad, gradcheck, no_grad
 from dispatch.autograd.node import cut, edge_of
+from dispatch.autograd.recording import Recording
 from dispatch.data.aliasing import root_of
 from dispatch.kernels.backends import ArrayKernel
 from dispatch.kernels.functions import CompositeKernel
@@ -27,9 +28,13 @@ from dispatch.tensor import (
     make_view,
     read,
     region_of,
+    snapshot,
     wrap,
 )
 from dispatch.tools import trees
+from dispatch.transforms.looping import stacked
+from dispatch.transforms.mapping import vmap
+from dispatch.transforms.products import jvp
 
 Args = tuple[Any, ...]
 
@@ -41,6 +46,7 @@ _OPTIONAL_KEYS = (
 )
 # The relative size of the step away from a point that may have no derivative.
 _NUDGE = 1e-3
+_MOST_SAMPLES = 8
 
 
 class OpcheckError(AssertionError):
@@ -305,9 +311,91 @@ class _Checks:
                     found.append(f"{self._name_of(place)!r} requires a gradient, but {error}")
         return found
 
+    def _of_tensors(self) -> tuple[Callable[..., list[Tensor]], list[Tensor]]:
+        """The call as a function of its tensors, which gives its results and what it wrote."""
+        leaves, rebuild = trees.flatten(self.args)
+        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+
+        def call(*tensors: Tensor) -> list[Tensor]:
+            given = dict(zip(places, map(snapshot, tensors), strict=True))
+            args = rebuild([given.get(place, leaf) for place, leaf in enumerate(leaves)])
+            return _tensors([call_arranged(self.op, args), args if self.op.is_mutable else ()])
+
+        return call, [cut(leaves[place]) for place in places]
+
+    def _declares(self, rule: str) -> bool:
+        forms = (self.op, self.op.pure, self.op.scatter, self.op.functional)
+        return any(getattr(form, rule, None) is not None for form in forms)
+
+    def batching(self) -> list[str]:
+        """Without a rule of its own an operator goes by its kind, or by that very loop."""
+        if not any(map(self._declares, ("batching", "pointwise", "reduction"))):
+            return []
+        call, tensors = self._of_tensors()
+        everything = range(len(tensors))
+        for chosen in dict.fromkeys([tuple(everything), *[(k,) for k in everything]]):
+            # As many samples as an axis is long hide a misplaced axis from the shapes.
+            for count in sorted(
+                {2, *[n for x in tensors for n in x.shape if 1 < n <= _MOST_SAMPLES]}
+            ):
+                rows = [
+                    [_varied(x, number) if k in chosen else x for k, x in enumerate(tensors)]
+                    for number in range(count)
+                ]
+                wanted = [stacked(each) for each in zip(*[call(*row) for row in rows], strict=True)]
+                given = [
+                    stacked([row[k] for row in rows]) if k in chosen else x
+                    for k, x in enumerate(tensors)
+                ]
+                names = ", ".join(self._name_of_tensor(k) for k in chosen)
+                try:
+                    got = vmap(call, [0 if k in chosen else None for k in everything])(*given)
+                except Exception as error:
+                    return [f"its batching raises {error!r} over {names}"]
+                if difference := _difference(got, wanted):
+                    return [f"its batching over {names} is not what a loop gives: {difference}"]
+        return []
+
+    def forward(self) -> list[str]:
+        call, tensors = self._of_tensors()
+        moving = [k for k, each in enumerate(tensors) if each.dtype.kind in "fc"]
+        if not moving or not (self._declares("derivative") or self._declares("linear")):
+            return []
+
+        def inexact(*given: Tensor) -> list[Tensor]:
+            passed = dict(zip(moving, given, strict=True))
+            results = call(*[passed.get(k, each) for k, each in enumerate(tensors)])
+            return [each for each in results if each.dtype.kind in "fc"]
+
+        points = [tensors[k] for k in moving]
+        directions = [_varied(each, 3) for each in points]
+        try:
+            with enable_grad():
+                recording = Recording("opcheck", inexact, points)
+                wanted = recording.transposed()(directions)
+        except (NotImplementedError, numpy.linalg.LinAlgError):
+            # Backward has no derivative for some argument or some result.
+            return []
+        except LostGradientError as error:
+            return [f"forward mode cannot differentiate its derivative: {error}"]
+        difference = _difference(jvp(inexact, points, directions)[1], wanted)
+        return [f"its tangent is not what its derivative gives: {difference}"] if difference else []
+
+    def _name_of_tensor(self, number: int) -> str:
+        leaves = trees.flatten(self.args)[0]
+        return self._name_of([k for k, x in enumerate(leaves) if isinstance(x, Tensor)][number])
+
     def _name_of(self, place: int) -> str:
         marked = zip(self.op.schema.arguments, self.args, strict=True)
         return [argument.name for argument, arg in marked for _ in trees.flatten(arg)[0]][place]
+
+
+def _varied(x: Tensor, number: int) -> Tensor:
+    """Another sample, which keeps signs, symmetry and indices, and so stays in the domain."""
+    if x.dtype.kind not in "fc":
+        return x
+    varied: Tensor = from_array(read(x) * x.dtype.type(1 - number / 16), device_of(x), False)
+    return varied
 
 
 def _gradcheck_near(call: Callable[[Tensor], Any], x: Tensor) -> None:
@@ -320,7 +408,7 @@ def _gradcheck_near(call: Callable[[Tensor], Any], x: Tensor) -> None:
         gradcheck(call, (from_array(values + steps * (1 + abs(values)), device_of(x), False),))
 
 
-CHECKS = ("schema", "kernels", "keys", "meta", "inverse", "derivative")
+CHECKS = ("schema", "kernels", "keys", "meta", "inverse", "derivative", "batching", "forward")
 
 
 def opcheck(
@@ -334,7 +422,8 @@ def opcheck(
 
     The checks are: what the kernel writes and aliases against the "schema"; its "kernels" and
     expression against each other; the result with each of the "keys" excluded; "meta" against real
-    shapes and dtypes; the "inverse" of a view; and the "derivative" against finite differences.
+    shapes and dtypes; the "inverse" of a view; the "derivative" against finite differences; its
+    "batching" against a loop over samples; and "forward" mode against backward.
     """
     op = registry.as_operator(op)
     if isinstance(checks, str) or not set(checks) <= set(CHECKS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -40,6 +40,16 @@ def recorded(states: States) -> Iterator[None]:
         yield
     finally:
         _recording.reset(token)
+
+
+class _Forgetful(States):
+    def __contains__(self, source: object) -> bool:
+        return True
+
+
+def without_shortcuts() -> AbstractContextManager[None]:
+    """A block in which every draw takes the whole route, and no state is kept for that."""
+    return recorded(_Forgetful())
 
 
 @contextmanager

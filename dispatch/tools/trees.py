@@ -1,32 +1,148 @@
-"""The one walker of nested tuples, lists and dicts."""
+"""The one walker of nested tuples, lists and dicts.
+
+A *deep* walk, which is that of users' trees, also opens dataclasses, namespaces, any mapping and
+registered classes. It takes the keys of a dict in sorted order, where they have one.
+"""
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+import contextlib
+import copy
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
+
+Opener = Callable[[Any], tuple[Sequence[Any], Any]]
+Builder = Callable[[Any, list[Any]], Any]
+
+registered: dict[type, tuple[Opener, Builder]] = {}
+by_attributes: set[type] = set()
 
 
 class Structure(NamedTuple):
-    """The hashable shape of a tree. Calling it with leaves builds the tree. A leaf has no kind."""
+    """The shape of a tree. Calling it with leaves builds the tree. A leaf has no kind."""
 
     kind: Any = None
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
+    # What else a deep walk needs to build it: a mapping's own order, or a registered class's data.
+    extra: Any = None
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
-        if self.kind is None:
+        kind = self.kind
+        if kind is None:
             return next(leaves)
         items = [child._build(leaves) for child in self.children]
-        if issubclass(self.kind, dict):
-            return self.kind(zip(self.keys, items, strict=True))
-        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+        if kind in registered:
+            return registered[kind][1](self.extra, items)
+        if issubclass(kind, tuple | list):
+            return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        entries = dict(zip(self.keys, items, strict=True))
+        if _has_attributes(kind):
+            # No constructor runs: it could check or change what is now a gradient or a sample.
+            made = kind.__new__(kind)
+            for name, item in entries.items():
+                object.__setattr__(made, name, item)
+            return made
+        order, empty = self.extra or (self.keys, None)
+        entries = {key: entries[key] for key in order}
+        if empty is None:
+            return kind(entries)
+        made = copy.copy(empty)
+        made.update(entries)
+        return made
+
+    def _steps(self) -> list[str]:
+        if self.kind not in registered and _has_attributes(self.kind):
+            return [f".{name}" for name in self.keys]
+        if fields := getattr(self.kind, "_fields", None):
+            return [f".{name}" for name in fields]
+        return [f"[{key!r}]" for key in self.keys or range(len(self.children))]
+
+    def paths(self, root: str) -> list[str]:
+        """How each leaf is reached from a tree that is called `root`."""
+        if self.kind is None:
+            return [root]
+        pairs = zip(self._steps(), self.children, strict=True)
+        return [path for step, child in pairs for path in child.paths(root + step)]
+
+    def count(self) -> int:  # type: ignore[override]
+        return 1 if self.kind is None else sum([child.count() for child in self.children])
+
+    def matched(self, tree: Any, root: str, stands_for_all: Callable[[Any], bool]) -> list[Any]:
+        """For each leaf, the entry of another tree at that place. A leaf of that tree may stand for
+        a whole branch."""
+        if self.kind is None or stands_for_all(tree):
+            return [tree] * self.count()
+        head, items = opened(tree) or (_LEAF, [])
+        is_alike = head.kind is self.kind or {head.kind, self.kind} == {tuple, list}
+        is_alike |= head.kind is dict and bool(self.keys)
+        if not is_alike or len(items) != len(self.children) or {*head.keys} != {*self.keys}:
+            wanted = _described(self, len(self.children))
+            found = _described(head, len(items)) if head.kind else f"a {type(tree).__name__}"
+            raise ValueError(f"{root} must be {wanted}, got {found}")
+        if self.keys:
+            items = [*map(dict(zip(head.keys, items, strict=True)).get, self.keys)]
+        return [
+            entry
+            for child, item, step in zip(self.children, items, self._steps(), strict=True)
+            for entry in child.matched(item, root + step, stands_for_all)
+        ]
 
 
 _LEAF = Structure()
+
+
+def _described(head: Structure, length: int) -> str:
+    return f"a {head.kind.__name__} of {list(head.keys) or length}"
+
+
+def _has_attributes(kind: type) -> bool:
+    is_record = hasattr(kind, "__dataclass_fields__") or issubclass(kind, SimpleNamespace)
+    return is_record or kind in by_attributes
+
+
+def is_declared(kind: type) -> bool:
+    """Whether a class that is no container makes branches."""
+    return kind in registered or _has_attributes(kind)
+
+
+def opened_by_attributes(tree: Any) -> tuple[Structure, Sequence[Any]]:
+    kind = type(tree)
+    slots = [
+        name
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and not name.startswith("__")
+    ]
+    names = {*getattr(tree, "__dict__", ()), *[name for name in slots if hasattr(tree, name)]}
+    keys = [name for name in getattr(kind, "__dataclass_fields__", ()) if name in names]
+    keys += sorted(names - {*keys})
+    return Structure(kind, tuple(keys)), [getattr(tree, name) for name in keys]
+
+
+def opened(tree: Any) -> tuple[Structure, Sequence[Any]] | None:
+    """For a deep walk: a branch's structure, with no children yet, and its items."""
+    kind = type(tree)
+    if kind in registered:
+        items, extra = registered[kind][0](tree)
+        return Structure(kind, extra=extra), list(items)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+        return Structure(kind), tree
+    if _has_attributes(kind):
+        return opened_by_attributes(tree)
+    if not isinstance(tree, Mapping):
+        return None
+    order = keys = list(tree)
+    if not isinstance(tree, OrderedDict):
+        with contextlib.suppress(TypeError):
+            keys = sorted(order)
+    empty: Any = defaultdict(tree.default_factory) if type(tree) is defaultdict else None
+    return Structure(kind, tuple(keys), (), (tuple(order), empty)), [tree[key] for key in keys]
 
 
 def is_branch(tree: Any) -> bool:
@@ -44,9 +160,20 @@ def _take_apart(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | N
     return Structure(type(tree), keys, tuple(_take_apart(item, leaves, is_leaf) for item in items))
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+def _take_deeply(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    found = None if is_leaf and is_leaf(tree) else opened(tree)
+    if found is None:
+        leaves.append(tree)
+        return _LEAF
+    kind, keys, _, extra = found[0]
+    return Structure(kind, keys, tuple([_take_deeply(x, leaves, is_leaf) for x in found[1]]), extra)
+
+
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None, *, deep: bool = False
+) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves, is_leaf)
+    return leaves, (_take_deeply if deep else _take_apart)(tree, leaves, is_leaf)
 
 
 # A long list of numbers or strings is common, and is passed over at the speed of C.

@@ -7,6 +7,7 @@ from cpython.weakref cimport PyWeakref_NewRef
 
 from dispatch.data.dtypes cimport native_code
 from dispatch.kernels.errstate cimport is_any_strict
+from dispatch.levels cimport innermost, open_levels
 from dispatch.operators cimport table_changes
 from dispatch.data.scalars cimport boxed, is_own_scalar
 from dispatch.reads.values cimport token_of
@@ -136,7 +137,8 @@ cpdef Call take_apart(tuple args, dict kwargs, bint is_method):
 
 cpdef Py_ssize_t route_version() except -2:
     """A number that changes when a kernel does. It is -1 while a replay would bypass something:
-    a tracer, a user's key, a built-in key that is off, or a request for floating-point errors."""
-    if routed(0) != DEFAULTS or is_any_strict():
+    a tracer, a transform, a user's key, a built-in key that is off, or a request for floating-point
+    errors."""
+    if routed(0) != DEFAULTS or is_any_strict() or open_levels and innermost() is not None:
         return -1
     return table_changes

@@ -3,9 +3,11 @@
 from types import ModuleType
 from typing import Any
 
-# For a door: `errors.heeded` and `handover.hand_over`, which make the call through it again.
+# For a door: `errors.heeded`, `handover.hand_over` and `retrying.through_door`, which make the call
+# through it again.
 errors: Any
 handover: Any
+retrying: Any
 # For a ufunc's methods, which are written in ufuncs: `folding.with_gradient`, `indexing.update_at`.
 folding: Any
 indexing: Any

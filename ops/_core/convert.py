@@ -10,7 +10,8 @@ import numpy
 
 from dispatch import DispatchKey, Layout, Operator
 from dispatch.autograd import is_grad_enabled
-from dispatch.autograd.node import cut, make_leaf
+from dispatch.autograd.node import cut
+from dispatch.autograd.tape import make_leaf
 from dispatch.data.aliasing import root_of
 from dispatch.data.dtypes import DTYPES, Unholdable, code_of
 from dispatch.data.scalars import boxed
@@ -23,6 +24,7 @@ from dispatch.tensor import (
     from_array,
     is_scalar,
     refuse_subclass,
+    set_stacker,
     value_of,
     wrap,
 )
@@ -41,6 +43,7 @@ _array_without_warnings = numpy.errstate(all="ignore")(numpy.array)
 convert = define(
     "convert(Tensor x, Layout layout) -> Tensor",
     role="convert",
+    linear="x",
     derivative=lambda grad: grad,
 )
 
@@ -55,6 +58,8 @@ def _from_gpu(xp: Any, x: Any, device: str, source: str) -> Any:
 transfer: Operator = define(
     "to_device(Tensor x, str device, str source) -> Tensor",
     cuda=_from_gpu,
+    linear="x",
+    signature="()->()",
     derivative=lambda grad, device, source: transfer(grad, source, device),
 )
 
@@ -310,6 +315,9 @@ def asarray(
     if tensor.base is not None and copy is False:
         raise ValueError("asarray: a leaf can share only dense memory; leave out copy=False")
     return make_leaf(tensor if copy is False else cut(tensor))
+
+
+set_stacker(asarray)
 
 
 def array(

@@ -1,10 +1,11 @@
 """The door through which a user's call enters. Every public function, method and sign has one.
 
-Behind it there are only tensors. So three things happen here, and nowhere else:
+Behind it there are only tensors. So four things happen here, and nowhere else:
 
     ops.sum(series)       a call with something that no tensor can stand for goes to NumPy's twin
     ops.log(x)            under `errstate(all="raise")`, the twin says which errors to report
     x.sum()               a scalar result becomes a number
+    ops.unique(sample)    under `vmap`, a function that reads values runs for one sample at a time
 
 A call with a parameter that only the installed NumPy knows goes to the twin too.
 keyfuse's own calls pass straight through.
@@ -24,6 +25,7 @@ from fusers.common.deferring.temporaries cimport note_temporaries
 from numpy import memmap
 
 from dispatch.data.dtypes import Unholdable
+from dispatch.levels import BatchError
 from ops._core import above
 
 cnp.import_array()
@@ -126,6 +128,10 @@ cdef class Door:
             except TypeError:
                 if not (called_by_user() and above.handover.is_numpys_alone(self, args, options)):
                     raise
+            except BatchError as error:
+                if not called_by_user():
+                    raise
+                return above.retrying.through_door(error, self, args, options or {})
         return as_numbers(above.handover.hand_over(self, args, options or {}))
 
     def __call__(self, /, *args, **options):

@@ -4,7 +4,7 @@ from cpython.number cimport PyNumber_Index
 
 from dispatch.data.dtypes cimport BOOL, FLOAT16
 from dispatch.storage cimport meta
-from dispatch.tensor cimport Tensor, from_array
+from dispatch.tensor cimport Tensor, current, from_array
 
 import numpy
 
@@ -27,7 +27,9 @@ cdef object entry_of(object entry, Tensor x):
         if (<Tensor>entry).layout.code >= FLOAT16:
             raise invalid()
         if (<Tensor>entry).scalar and (<Tensor>entry).layout.code != BOOL:
-            return entry if (<Tensor>entry).place is meta else PyNumber_Index(entry)
+            # A shape has no value, and one sample of a batch has many.
+            is_open = (<Tensor>entry).place is meta or current(<Tensor>entry).value.depth
+            return entry if is_open else PyNumber_Index(entry)
         return entry
     kind = type(entry)
     if kind is int or entry is None or entry is Ellipsis:

@@ -70,6 +70,7 @@ class Crossing:
         self.device: str | None = None
         # The tensors whose gradient a result could have carried.
         self.differentiable: list[Tensor] = []
+        self.tensors: list[Tensor] = []
         self._given: dict[int, tuple[Any, Any]] = {}
         self._copies: list[tuple[Array, Tensor]] = []
 
@@ -84,6 +85,7 @@ class Crossing:
                 "use .to_device()"
             )
         self.device = item.device
+        self.tensors.append(item)
         if has_gradient(item):
             self.differentiable.append(item)
         if is_scalar(item):

@@ -16,14 +16,13 @@ from dispatch.tensor import device_of, is_readonly, make_view, read, refuse_subc
 from ops._core.base import Tensor
 from ops._core.convert import array, asarray, has_gradient
 from ops._core.exporting import exported
-from ops._core.public import returning_numbers
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import with_rank
 from ops._primitives.joining import stack
 
 __all__ = [
     "asanyarray", "ascontiguousarray", "asfortranarray", "from_dlpack", "frombuffer", "fromiter",
-    "require", "vectorize",
+    "require",
 ]  # fmt: skip
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_MANAGED = 1, 2, 13
@@ -188,13 +187,3 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     owns = a.flags.owndata if isinstance(a, numpy.ndarray) else x.base is None
     lacks = ("W" in wanted and is_readonly(x)) or ("O" in wanted and not owns)
     return array(x, order=order) if lacks else x
-
-
-class vectorize(numpy.vectorize):
-    """`numpy.vectorize` through the fallback."""
-
-    @returning_numbers
-    def __call__(self, /, *args: Any, **options: Any) -> Any:
-        if not callable(self.pyfunc):
-            return super().__call__(*args, **options)
-        return run_in_numpy(super().__call__, args, options)

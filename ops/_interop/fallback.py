@@ -10,18 +10,29 @@ from typing import Any
 
 import numpy
 
+from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.kernels.errstate import is_strict
+from dispatch.tensor import is_scalar, meets_users_key
 from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
-from ops._core.convert import has_gradient
+from ops._core.base import Tensor
+from ops._core.convert import has_gradient, is_in_shared_memory
 from ops._core.door import Door
+from ops._core.library import define
 from ops._core.public import door
 from ops._interop.crossing import Crossing
 
 # What stands in for one of NumPy's functions when an argument needs a gradient.
 FORMULAS: dict[Callable[..., Any], Callable[..., Any]] = {}
 _WITHOUT_GRADIENT = (int, str, bytes, type, type(None), slice, numpy.dtype)
+
+# How a call that NumPy has made comes to users' keys.
+from_numpy = define(
+    "from_numpy(Tensor[] results, Tensor[] inputs, str function) -> Tensor[]",
+    kernel=lambda xp, results, inputs, function: [each.copy("K") for each in results],
+    meta=lambda results, inputs, function: list(results),
+)
 
 
 def formula(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,7 +97,32 @@ def run_in_numpy(
         check(result)
     crossing.write_back()
     crossing.device = device or crossing.device
-    return mapped(crossing.lift, result)
+    result = mapped(crossing.lift, result)
+    if crossing.tensors and meets_users_key(crossing.tensors):
+        return _shown_to_keys(result, crossing.tensors, name)
+    return result
+
+
+def _shown_to_keys(result: Any, inputs: list[Tensor], name: str) -> Any:
+    """NumPy has run already, so that its writes and views are its own under any key."""
+
+    def is_new(x: Any) -> bool:
+        return (
+            isinstance(x, Tensor)
+            and x.base is None
+            and x.device == inputs[0].device
+            and not any(x is each for each in inputs)
+            and not is_in_shared_memory(x)
+        )
+
+    new = [*filter(is_new, objects_in(result))]
+    with no_grad():
+        found = dict(zip(map(id, new), from_numpy(new, inputs, name), strict=True))
+    return mapped(lambda x: _like(found[id(x)], x) if id(x) in found else x, result)
+
+
+def _like(x: Tensor, old: Tensor) -> Any:
+    return x[()] if is_scalar(old) else x
 
 
 def fallback(function: Callable[..., Any], module: str, name: str) -> Door:

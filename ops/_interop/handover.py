@@ -18,6 +18,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import note_read
+from dispatch.kernels.transforming import is_batched
 from dispatch.tensor import freeze, refuse_subclass
 from dispatch.tools.trees import mapped, objects_in
 from ops._core.base import Tensor
@@ -29,7 +30,7 @@ from ops._interop.fallback import run_in_numpy
 
 def _is_live(item: Any) -> bool:
     x = item if isinstance(item, Tensor) else held_tensor(item) if is_foreign(item) else None
-    return x is not None and (has_gradient(x) or x.device != "cpu")
+    return x is not None and (has_gradient(x) or x.device != "cpu" or is_batched(x))
 
 
 def _is_stranger(item: Any) -> bool:

@@ -52,6 +52,7 @@ qr = define(
     "qr(Tensor a, bool is_full) -> (Tensor, Tensor)",
     kernel=lambda xp, a, is_full: tuple(xp.linalg.qr(a, "complete" if is_full else "reduced")),
     cuda=gpu.libraries.checked("qr"),
+    signature="(m,n)->(m,k),(k,n)",
     meta=factor_layouts,
     derivative=_by_qr,
 )
@@ -97,6 +98,7 @@ pinv: Operator = define(
     "pinv(Tensor a, float cutoff) -> Tensor",
     kernel=lambda xp, a, cutoff: xp.linalg.pinv(a, cutoff),
     cuda=gpu.libraries.checked("pinv"),
+    signature="(m,n)->(n,m)",
     meta=lambda a, cutoff: ((*a.shape[:-2], *a.shape[:-3:-1]), lapack_dtype(a)),
     derivative=_by_pseudoinverse,
 )

@@ -13,6 +13,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from dispatch.kernels.transforming import has_tangent
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import has_gradient
@@ -24,6 +25,7 @@ from ops._matrices.lapack import (
     adjoint,
     halved_lower,
     lapack_dtype,
+    refusing,
     square_layout,
     to_lower,
 )
@@ -126,12 +128,14 @@ eigh: Operator = define(
     'eigh(Tensor a, str triangle="L") -> (Tensor, Tensor)',
     kernel=lambda xp, a, triangle: tuple(xp.linalg.eigh(a, triangle)),
     cuda=gpu.libraries.checked("eigh"),
+    signature="(n,n)->(n),(n,n)",
     meta=lambda a, triangle: (_real_values(a), square_layout(a)),
     derivative=lambda grad, a, triangle, out: by_factors(a, triangle, out, grad),
 )
 eigvalsh = define(
     'eigvalsh(Tensor a, str triangle="L") -> Tensor',
     kernel=on_host(numpy.linalg.eigvalsh),
+    signature="(n,n)->(n)",
     meta=lambda a, triangle: _real_values(a),
     derivative=lambda grad, a, triangle, out: by_factors(a, triangle, (out,), (grad,)),
 )
@@ -156,6 +160,7 @@ svd: Operator = define(
     "svd(Tensor a, bool is_full) -> (Tensor, Tensor, Tensor)",
     kernel=lambda xp, a, is_full: tuple(xp.linalg.svd(a, is_full)),
     cuda=gpu.libraries.checked("svd"),
+    signature="(m,n)->(m,j),(k),(l,n)",
     meta=_singular_layouts,
     derivative=lambda grad, a, out: by_factors(
         a, "singular", (out[1], out[0], out[2]), (grad[1], grad[0], grad[2])
@@ -165,6 +170,7 @@ svdvals = define(
     "svdvals(Tensor a) -> Tensor",
     kernel=lambda xp, a: xp.linalg.svd(a, False, False),
     cuda=gpu.libraries.checked("svdvals"),
+    signature="(m,n)->(k)",
     meta=_values_layout,
     derivative=lambda grad, a, out: by_factors(a, "singular", (out,), (grad,)),
 )
@@ -202,10 +208,23 @@ _mark = define(
 )
 
 
+def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
+    """Forward mode cannot see how the vectors will be used, as backward can."""
+    if not vectors or not values.size:
+        return values, *vectors
+    fixed = cut(values)
+    noise = 64 * numpy.finfo(fixed.dtype).eps * abs(fixed).max(-1, keepdims=True)[..., None]
+    is_tied = (abs(fixed[..., None] - fixed[..., None, :]) <= noise).sum(-1) > 1
+    reason = "jvp: the vectors of equal values have no tangent; use reverse mode"
+    return refusing(values, is_tied, reason, 0), *vectors
+
+
 def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
     """The values of `a` and then any vectors, with the derivatives that hold at ties too."""
     if not has_gradient(a):
         return factors
+    if has_tangent(a):
+        return _unless_tied(*factors)
     values, *vectors, _, uses = _track(a, [cut(each) for each in factors], kind)
     if not vectors:
         return (values,)

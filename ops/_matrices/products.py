@@ -7,12 +7,14 @@ gives `w` a finite gradient, whatever the rows that were left out hold.
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 from dispatch import DispatchKey, Layout, Operator
+from dispatch.rules.transforming import with_rank
 from dispatch.tensor import device_of
 from functionalize.handles import has_users_kernel, is_users_key_on
 from ops._core import gpu
@@ -77,11 +79,33 @@ def _by_right(grad: Tensor, a: Tensor, b_layout: Layout, gradients: str = "") ->
     return chain_product(matrix_transpose(a), grad, "ab" if both else "b")
 
 
-product = define(
+def _for_batch(batched: tuple[bool, ...], a: Tensor, b: Tensor, *gradients: str) -> Any:
+    """One product of two matrices wherever the samples share an operand."""
+    times, (left, right) = (_chained if gradients else product), batched[:2]
+    ranks = a.ndim - left, b.ndim - right
+    if not all(ranks) or a.shape[-1] != b.shape[-min(ranks[1], 2)]:
+        return NotImplemented
+    if not right and ranks[1] <= 2 and a.size:
+        return reshape(times(_rows(a), b, *gradients), a.shape[:-1] + b.shape[1:])
+    if not left and ranks[0] <= 2 and b.size and (ranks[1] == 1 or b.shape[-1] == 1):
+        turned = [{"a": "b", "b": "a"}.get(each, each) for each in gradients]
+        rows = times(_rows(b if ranks[1] == 1 else b[..., 0]), a.T, *turned)
+        return reshape(rows, b.shape[: -min(ranks[1], 2)] + a.shape[:-1] + (1,) * (ranks[1] > 1))
+    a, b = a[..., None, :] if ranks[0] == 1 else a, b[..., None] if ranks[1] == 1 else b
+    rank = max(2, *ranks)
+    result = times(
+        with_rank(a, rank) if left else a, with_rank(b, rank) if right else b, *gradients
+    )
+    return result[(..., 0 if ranks[0] == 1 else slice(None), 0 if ranks[1] == 1 else slice(None))]
+
+
+product: Operator = define(
     "matmul(Tensor a, Tensor b) -> Tensor",
     kernel=lambda xp, a, b: xp.matmul(a, b),
     cuda=gpu.libraries.kernel("matmul"),
     meta=_product_layout,
+    linear="a, b",
+    batching=_for_batch,
     derivative={
         "a": lambda grad, a_layout, b: _by_left(grad, a_layout, b),
         "b": lambda grad, a, b_layout: _by_right(grad, a, b_layout),
@@ -131,6 +155,8 @@ _chained: Operator = define(
     kernel=lambda xp, a, b, gradients: _mended(a @ b, a, b, gradients),
     cuda=gpu.products.kernel("chained"),
     meta=_chained_layout,
+    linear="a, b",
+    batching=_for_batch,
     derivative={"a": _by_left, "b": _by_right},
 )
 _mend: Operator = define(
@@ -172,12 +198,24 @@ def _term_by_term(xp: Any, result: Any, operands: tuple[Any, ...], subscripts: s
     return numpy.asarray(on_host(numpy.einsum)(xp, subscripts, *operands))
 
 
+def _checked_for_batch(
+    batched: tuple[Any, ...], result: Tensor, operands: tuple[Tensor, ...], subscripts: str
+) -> Any:
+    terms, arrow, kept = subscripts.partition("->")
+    letter = next((each for each in string.ascii_letters if each not in subscripts), None)
+    if not (letter and arrow and batched[0] and any(batched[1])):
+        return NotImplemented
+    marked = [letter * mark + x for x, mark in zip(terms.split(","), batched[1], strict=True)]
+    return einsum_unless_finite(result, operands, f"{','.join(marked)}->{letter}{kept}")
+
+
 # A regrouped sum can leave the range where NumPy's terms do not, or hide that infinities cancel.
-einsum_unless_finite = define(
+einsum_unless_finite: Operator = define(
     "einsum_unless_finite(Tensor result, Tensor[] operands, str subscripts) -> Tensor",
     kernel=_term_by_term,
     meta=lambda result, operands, subscripts: result.layout,
     derivative=lambda grad: (grad, None),
+    batching=_checked_for_batch,
 )
 
 

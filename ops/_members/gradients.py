@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.autograd.functional import Retainer
 from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.node import (
     cut,
     edge_of,
     gradient_holder,
     hooks_of,
-    make_leaf,
     stop_being_leaf,
 )
+from dispatch.autograd.running import Retainer
+from dispatch.autograd.tape import make_leaf
+from dispatch.kernels.transforming import level_of
 from dispatch.tensor import freeze, is_scalar
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
@@ -38,7 +39,7 @@ def set_grad(x: Tensor, grad: Any) -> None:
 
 def is_leaf(x: Tensor) -> bool:
     edge = edge_of(x)
-    return edge is None or edge.node.is_leaf
+    return not x.requires_grad if edge is None else edge.node.is_leaf
 
 
 def detach(x: Tensor) -> Tensor:
@@ -55,6 +56,8 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
             "requires_grad can be changed only on a base with no history; use "
             "ops.asarray(x, requires_grad=True) or x.detach()"
         )
+    if not requires_grad and level_of(x) is not None:
+        raise RuntimeError("requires_grad cannot be turned off inside a transform; use x.detach()")
     return make_leaf(x) if requires_grad else stop_being_leaf(x)
 
 
@@ -68,6 +71,8 @@ class HookHandle:
 
 def _hooks_of(caller: str, x: Tensor) -> tuple[dict[object, Any], int]:
     edge = junction_edge(x)
+    if edge is None and x.requires_grad:
+        raise RuntimeError(f"{caller}: inside vmap or jvp, this tensor has no gradient of its own")
     if edge is None:
         raise RuntimeError(f"{caller}: this tensor does not require a gradient")
     return hooks_of(edge.node), edge.output

@@ -13,6 +13,7 @@ import numpy
 from dispatch import get_op
 from dispatch.data.dtypes import Unholdable
 from dispatch.data.sharing import lend
+from dispatch.kernels.transforming import is_batched, plain_tensor
 from dispatch.tensor import device_of, glimpse, is_readonly, is_scalar, read
 from ops import _elementwise
 from ops._core import convert
@@ -113,7 +114,14 @@ def in_place(name: str) -> Any:
     return door(method, ufunc.original and twin, "ops", f"Tensor.{name}_", writes_first=True)
 
 
+def has_values(x: Tensor) -> bool:
+    """A meta tensor has none, and one sample of a batch has no one set of them."""
+    return x.device != "meta" and not is_batched(x)
+
+
 def represent(x: Tensor) -> str:
+    if is_batched(x):
+        return f"Tensor(shape={x.shape}, dtype={x.dtype}, batch={plain_tensor(x)})"
     if x.device == "meta":
         return f"Tensor(shape={x.shape}, dtype={x.dtype}, device='meta')"
     extras = (
@@ -124,7 +132,7 @@ def represent(x: Tensor) -> str:
 
 
 def formatted(x: Tensor, spec: str) -> str:
-    return format(read(x)[()], spec) if spec or x.device != "meta" else str(x)
+    return format(read(x)[()], spec) if spec or has_values(x) else str(x)
 
 
 def pandas_tag(x: Tensor) -> str:

@@ -12,7 +12,7 @@ from dispatch.layout cimport blank, same_layout, same_shape
 from dispatch.operators cimport Operator, roles
 from dispatch.kernels.races cimport is_being_written
 from dispatch.data.scalars cimport scalar_code, scalar_data
-from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, Keys
+from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, TRANSFORM, Keys
 from dispatch.storage cimport Value, cpu, is_alone, references, scalar_value, window
 from dispatch.tensor cimport forget_views, keys_of, make_view, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
@@ -28,8 +28,8 @@ cdef Operator select = views.select, permute = views.permute, reshape = views.re
 
 
 cdef inline bint may_make_view(Tensor x, Operator op) except -1:
-    """A view finds its place in the backward graph only when it is read."""
-    return may_shortcut(keys_of(x), BACKENDS | AUTOGRAD, op.custom)
+    """A view finds its place in the backward graph, and its level, only when it is read."""
+    return may_shortcut(keys_of(x) & ~<Keys>TRANSFORM, BACKENDS | AUTOGRAD, op.custom)
 
 
 cdef Tensor view_of(Tensor tensor, object key, Layout layout, Py_ssize_t offset):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
-from dispatch.autograd.node import make_leaf
+from dispatch.autograd.tape import make_leaf
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, read, wrap
 from dispatch.tools.watch import watcher

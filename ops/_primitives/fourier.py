@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from dispatch.rules.transforming import along_axis
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -49,6 +50,8 @@ def _transform(name: str, adjoint: Any) -> Operator:
         kernel=lambda xp, x, n, axis, norm: getattr(xp.fft, name)(x, n, axis, norm),
         cuda=gpu.libraries.checked(name),
         meta=layout,
+        linear="x",
+        batching=along_axis(f"ops::{name}"),
         derivative=lambda grad, x_layout, n, axis, norm: _resized(
             adjoint(grad, n, axis, OPPOSITE[norm]), x_layout, axis
         ),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy
 
-from dispatch import Layout, Operator, Region, get_op
+from dispatch import DispatchKey, Layout, Operator, Region, get_op
+from dispatch.kernels.transforming import is_batched, level_of, plain_tensor
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import device_of, from_number, is_scalar, make_view, read
+from dispatch.transforms.selections import Selection, batched_mask, is_ragged
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import (
@@ -22,8 +25,9 @@ from ops._core.convert import (
 from ops._core.direct import added_at
 from ops._core.door import is_foreign
 from ops._core.keys import as_index
-from ops._core.library import define
+from ops._core.library import define, library
 from ops._elementwise import select_where
+from ops._primitives import index_batching
 from ops._primitives.creation import arange, zeros
 from ops._primitives.index_kernels import Index, axes_used, find_last_writes, take, take_meta
 from ops._primitives.regions import (
@@ -113,12 +117,15 @@ gather = define(
     cuda=gpu.indexing.kernel("take"),
     meta=take_meta,
     derivative=lambda grad, index: _IndexPiece(grad, index),
+    linear="x",
+    batching=index_batching.gather,
 )
 last_writes = define(
     "last_writes(Index index, int[] shape) -> Tensor",
     kernel=find_last_writes,
     cuda=gpu.indexing.kernel("last_writes"),
     meta=lambda index, shape: take_meta(Layout(shape, bool), index),
+    batching=index_batching.last_writes,
 )
 
 
@@ -128,6 +135,11 @@ def _check_differentiable(region: Region, combine: str | None) -> None:
         raise NotImplementedError(
             f"backward: index_put_ has no derivative for {combine!r}; use ops.{combine}.at"
         )
+
+
+def _linear_arguments(base: Any, region: Region, index: Index, values: Any, combine: Any) -> str:
+    _check_differentiable(region, combine)
+    return "base values"
 
 
 def _by_base(grad: Tensor, region: Region, index: Index, combine: str | None) -> Tensor:
@@ -153,7 +165,29 @@ define(
     " -> Tensor",
     scatter_of=index_put_,
     derivative={"base": _by_base, "values": _by_values},
+    linear=_linear_arguments,
+    batching=functools.partial(index_batching.put, index_put_),
 )
+
+
+def _with_selected(x: Tensor, view: Tensor, index: Index) -> Tensor:
+    return index_put_(x, index, view, None)
+
+
+# `x[i]` under `vmap`, where each sample has its own integer. It is a view, as it is in a loop.
+select_each = define("select_each(Tensor(a) x, Index index) -> Tensor(a)", inverse=_with_selected)
+library.impl(select_each, DispatchKey.Composite, lambda x, index: gather(x, index))
+
+
+def gather_or_select(x: Tensor, index: Index) -> Any:
+    """For an index that may hold one sample of a batch."""
+    if (mask := batched_mask(index)) is not None and is_ragged(mask):
+        return Selection.of(x, index)
+    tensors = [entry for entry in index if isinstance(entry, Tensor)]
+    is_basic = all(is_scalar(each) and each.dtype != bool and level_of(each) for each in tensors)
+    is_element = len(index) == x.ndim and all(isinstance(each, Tensor | int) for each in index)
+    return select_each(x, index) if is_basic and not is_element else gather(x, index)
+
 
 _nonzero = define(
     "nonzero(Tensor x) -> Tensor[]",
@@ -175,7 +209,11 @@ def _may_not_fit(value: Tensor, x: Tensor) -> bool:
 def stored(x: Tensor, value: Any, is_element: bool) -> Tensor:
     """`assignable` for a basic index, through which NumPy checks that a scalar fits."""
     if isinstance(value, Tensor) and _may_not_fit(value, x):
-        value = read(value)[()]
+        if is_batched(value):
+            for each in read(plain_tensor(value)).ravel():
+                from_number(each, x.layout.code, device_of(x))
+        else:
+            value = read(value)[()]
     # For one element, NumPy asks a subclass for its number: that of `ma.masked` is NaN.
     is_asked = is_element and isinstance(value, numpy.ndarray) and is_foreign(value)
     if isinstance(value, numpy.number) or is_asked:
@@ -204,13 +242,15 @@ def assignable(x: Tensor, value: Any, is_element: bool = False) -> Tensor:
 
 
 def assign_at(x: Tensor, index: Index, value: Any) -> None:
-    value, mask = assignable(x, value), index[0]
+    value, mask = value if type(value) is Selection else assignable(x, value), index[0]
     is_fill = len(index) == 1 and not value.ndim and mask.dtype == bool and mask.shape == x.shape
     if is_fill and not is_in_shared_memory(x):
         # This form fuses with whatever made the mask.
         copy_(x, select_where(mask, value, x))
+    elif batched_mask(index) is not None and (target := Selection.of(x, index)).fits(value):
+        target.assign(x, index, value)
     else:
-        index_put_(x, index, value, None)
+        index_put_(x, index, value.refuse() if type(value) is Selection else value, None)
 
 
 def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tensor]) -> None:

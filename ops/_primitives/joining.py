@@ -79,6 +79,7 @@ def _join_on_gpu(xp: Any, pieces: tuple[Any, ...], axis: int) -> Any:
 join = define(
     "concatenate(Tensor[] pieces, int axis) -> Tensor",
     role="concatenate",
+    linear="pieces",
     kernel=lambda xp, pieces, axis: xp.concatenate(pieces, axis),
     cuda=_join_on_gpu,
     meta=_joined_layout,

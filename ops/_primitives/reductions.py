@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch import Layout, Operator
 from dispatch.data.dtypes import DTYPES
 from dispatch.data.scalars import as_numbers
+from dispatch.rules.transforming import along_axis
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
@@ -84,7 +85,7 @@ def _reduction(name: str, ufunc: str, **rules: Any) -> Operator:
     return define(schema, reduction=ufunc, **rules)
 
 
-_sum = _reduction("sum", "add", derivative=_spread, role="sum")
+_sum = _reduction("sum", "add", derivative=_spread, role="sum", linear="x")
 _prod = _reduction("prod", "multiply", derivative=to_factors)
 _max = _reduction("max", "maximum", derivative=_to_extremes)
 _min = _reduction("min", "minimum", derivative=_to_extremes)
@@ -105,18 +106,22 @@ def _skipping_nan(xp: Any, x: Any, axes: Axes, keepdims: bool, largest: bool) ->
 
 
 # These two run at once, since NumPy's one pass is several times quicker than a fused loop.
-nan_extreme = define(
+nan_extreme: Operator = define(
     "nan_extreme(Tensor x, int[] axes, bool keepdims, bool largest) -> Tensor",
     kernel=_skipping_nan,
     cuda=gpu.routines.kernel("nan_extreme"),
     meta=lambda x, axes, keepdims, largest: _max(x, axes, keepdims, x.dtype),
     derivative=_to_extremes,
+    batching=lambda batched, x, axes, *rest: nan_extreme(
+        x, [k % (x.ndim - 1) + 1 for k in axes], *rest
+    ),
 )
 _count_true = define(
     "count_nonzero(Tensor x) -> Tensor",
     kernel=lambda xp, x: xp.asarray(xp.count_nonzero(x), numpy.intp)[()],
     cuda=gpu.routines.kernel("count_nonzero"),
     meta=lambda x: (None, numpy.intp),
+    batching=lambda batched, x: _sum(x != 0, _EVERY_AXIS[x.ndim][1:], False, _INTP),
 )
 
 
@@ -415,12 +420,14 @@ _argmax = define(
     "argmax(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: uncopied(x).argmax(axis),
     cuda=gpu.routines.checked("argmax"),
+    batching=along_axis("ops::argmax"),
     meta=_position_layout,
 )
 _argmin = define(
     "argmin(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: uncopied(x).argmin(axis),
     cuda=gpu.routines.checked("argmin"),
+    batching=along_axis("ops::argmin"),
     meta=_position_layout,
 )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dispatch import Layout, Region
@@ -58,6 +58,16 @@ def check_linear(region: Region) -> None:
         raise NotImplementedError(
             f"backward: the view {region} reinterprets the bits of {base}, so it has no derivative"
         )
+
+
+def linear_in(names: str) -> Callable[..., str]:
+    """The `linear=` rule of an operator on a region."""
+
+    def rule(base: Tensor, region: Region, *_: Any) -> str:
+        check_linear(region)
+        return names
+
+    return rule
 
 
 def add_at_offsets(total: Tensor, offsets: Tensor, values: Tensor) -> None:
@@ -242,6 +252,7 @@ view_copy = define(
     "as_strided_copy(Tensor base, Region region) -> Tensor",
     role="view_copy",
     derivative=_of_view,
+    linear=linear_in("base"),
 )
 
 
@@ -265,4 +276,5 @@ define(
     role="scatter",
     scatter_of=copy_,
     derivative={"base": _without_region, "source": _of_region},
+    linear=linear_in("base source"),
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Operator
+from dispatch.rules.transforming import along_axis
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import cast
@@ -34,6 +35,8 @@ cumsum: Operator = define(
     "cumsum(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumsum(x, axis, x.dtype),
     cuda=gpu.routines.checked("cumsum"),
+    batching=along_axis("ops::cumsum"),
+    linear="x",
     meta=_along,
     derivative=lambda grad, axis: _from_the_end(grad, axis),
 )
@@ -41,6 +44,7 @@ cumprod: Operator = define(
     "cumprod(Tensor x, int axis) -> Tensor",
     kernel=lambda xp, x, axis: xp.cumprod(x, axis, x.dtype),
     cuda=gpu.routines.checked("cumprod"),
+    batching=along_axis("ops::cumprod"),
     meta=_along,
     derivative=to_running_factors,
 )
@@ -55,6 +59,7 @@ sort = define(
     "sort(Tensor x, int axis, bool stable) -> Tensor",
     kernel=lambda xp, x, axis, stable: xp.sort(x, axis, "stable" if stable else None),
     cuda=gpu.routines.checked("sort"),
+    batching=along_axis("ops::sort"),
     meta=lambda x, axis, stable: _along(x, axis),
     derivative=_unsorted,
 )
@@ -62,6 +67,7 @@ argsort: Operator = define(
     "argsort(Tensor x, int axis, bool stable) -> Tensor",
     kernel=lambda xp, x, axis, stable: xp.argsort(x, axis, "stable" if stable else None),
     cuda=gpu.routines.checked("argsort"),
+    batching=along_axis("ops::argsort"),
     meta=lambda x, axis, stable: _along(x, axis, numpy.intp),
 )
 
@@ -78,16 +84,18 @@ def _places_layout(ordered: Tensor, x: Tensor, side: str) -> Any:
     return x.shape or None, numpy.intp
 
 
-searchsorted = define(
+searchsorted: Operator = define(
     "searchsorted(Tensor ordered, Tensor x, str side) -> Tensor",
     kernel=lambda xp, ordered, x, side: xp.searchsorted(uncopied(ordered), uncopied(x), side),
     cuda=gpu.routines.checked("searchsorted"),
     meta=_places_layout,
+    batching=lambda batched, *args: NotImplemented if batched[0] else searchsorted(*args),
 )
 bincount = define(
     "bincount(Tensor x, Tensor? weights, int minlength) -> Tensor",
     kernel=lambda xp, x, weights, minlength: xp.bincount(uncopied(x), uncopied(weights), minlength),
     cuda=gpu.routines.kernel("bincount"),
+    linear="weights",
     derivative={"weights": lambda grad, x: grad[cast(x, numpy.intp)]},
 )
 
@@ -116,12 +124,13 @@ def _by_segments(grad: Tensor, x: Tensor, knots: Tensor, values: Tensor) -> Any:
     return by_x, shared(-by_x), shared(grad)
 
 
-interp = define(
+interp: Operator = define(
     "interp(Tensor x, Tensor knots, Tensor values) -> Tensor",
     kernel=lambda xp, x, knots, values: xp.interp(*map(uncopied, (x, knots, values))),
     cuda=gpu.routines.checked("interp"),
     meta=_interpolated_layout,
     derivative=_by_segments,
+    batching=lambda batched, *args: NotImplemented if any(batched[1:]) else interp(*args),
 )
 
 
@@ -152,6 +161,7 @@ convolve: Operator = define(
     kernel=lambda xp, a, v, mode: xp.convolve(uncopied(a), uncopied(v), mode),
     cuda=gpu.routines.checked("convolve"),
     meta=_convolved_layout,
+    linear="a, v",
     derivative={
         "a": lambda grad, a_layout, v: _deconvolved(grad, a_layout, v),
         "v": lambda grad, v_layout, a: _deconvolved(grad, v_layout, a),
@@ -162,4 +172,7 @@ convolve: Operator = define(
 draw = define(
     "draw(Any call, Tensor[] parameters) -> Tensor",
     kernel=lambda xp, call, parameters: call(xp, parameters),
+    batching=lambda batched, call, parameters: (
+        call.for_batch(batched[1], parameters) if hasattr(call, "for_batch") else NotImplemented
+    ),
 )

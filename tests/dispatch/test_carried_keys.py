@@ -1,72 +1,82 @@
-"""A key that a tensor carries gets each call on that tensor: no shortcut goes past it."""
+"""Keys that tensors carry, and the calls that reach a key by way of NumPy."""
 
 import numpy
 import pytest
+from numpy.testing import assert_array_equal
 
+import dispatch
+import fusers
 import ops
-from dispatch import DispatchKey
-from dispatch.tensor import carrying, snapshot
+
+X = numpy.array([3.0, 1.0, 2.0, 1.0])
 
 
 @pytest.fixture
-def key(lib):
-    return lib.define_key("Carried", above=DispatchKey.InplaceOrView)
+def tagging():
+    """A key that gives each result the payload of its first argument that has one."""
+    with dispatch.Library("tags") as library:
+        key, seen = library.define_key("Tag", below=dispatch.DispatchKey.Autograd), []
+
+        @library.fallback(key)
+        def tag(op, keys, *args, **kwargs):
+            seen.append(op.schema.name)
+            found = [dispatch.payload(each, key) for each in ops.tree.leaves(args)]
+            result = op.redispatch(keys, *args, **kwargs)
+            payload = next(filter(None, found), None)
+            return ops.tree.map(lambda x: dispatch.carrying(x, key, payload), result)
+
+        yield key, seen
 
 
-@pytest.fixture
-def seen(lib, key):
-    names = []
-
-    @lib.fallback(key)
-    def note(op, keys, /, *args, **options):
-        names.append(op.schema.name)
-        return op.redispatch(keys, *args, **options)
-
-    return names
-
-
-def assign(target, index, value):
-    target[index] = value
-
-
-CALLS = {
-    "sign": (lambda x: x + x, "add"),
-    "slice": (lambda x: x[1:], "select"),
-    "element": (lambda x: x[1, 2], "select"),
-    "transpose": (lambda x: x.T, "transpose"),
-    "reshape": (lambda x: x.reshape(3, 2), "reshape"),
-    "ravel": (lambda x: x.ravel(), "reshape"),
-    "write of an element": (lambda x: assign(x, (1, 2), 7.0), "copy_"),
-    "write of a row": (lambda x: assign(x, 1, ops.ones(3)), "copy_"),
-    "write elsewhere": (lambda x: assign(ops.ones((2, 3)), slice(None), x), "copy_"),
-    "view": (lambda x: -x[0][1:], "negative"),
-    "snapshot": (lambda x: -snapshot(x), "negative"),
-}
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda np, x: x[1:] + 1,
+        lambda np, x: x[2] * 2,
+        lambda np, x: x.sum(),
+        lambda np, x: x[[0, 2]],
+        lambda np, x: x @ x,
+        lambda np, x: np.array([x[0], x[1]]),
+        lambda np, x: np.concatenate([np.ones(2), x]),
+        lambda np, x: np.unique(x),
+        lambda np, x: np.partition(x, 1),
+        lambda np, x: np.median(x),
+        lambda np, x: np.histogram(x, 2)[0],
+        lambda np, x: np.linalg.eigvalsh(x.reshape(2, 2)),
+        lambda np, x: numpy.setdiff1d(x, [1.0]),
+    ],
+)
+def test_every_computation_reaches_the_key(tagging, fn):
+    key, seen = tagging
+    fn(ops, ops.array(X))
+    assert not seen
+    got = fn(ops, dispatch.carrying(ops.array(X), key, "tag"))
+    assert dispatch.payload(got, key) == "tag"
+    assert_array_equal(got.to_numpy(), fn(numpy, X))
 
 
-@pytest.mark.parametrize(("call", "name"), CALLS.values(), ids=CALLS)
-def test_call_reaches_the_key_of_its_operand_only(call, name, key, seen):
-    plain = ops.array(numpy.arange(6.0).reshape(2, 3))
-    call(plain.copy())
-    assert seen == []
-    call(carrying(plain.copy(), key))
-    assert name in seen
+def test_a_write_passes_the_key_to_the_base_and_its_other_views(tagging):
+    key, _ = tagging
+    base = ops.zeros((2, 4))
+    column, before = base[:, 0], base.copy()
+    base[1] = dispatch.carrying(ops.array(X), key, "tag")
+    assert [dispatch.payload(each, key) for each in (column + 1, before + 1)] == ["tag", None]
 
 
-def test_list_of_scalars_is_joined_by_operators(key, seen):
-    x = carrying(ops.array(2.0), key)
-    assert ops.array([x, 3.0]).tolist() == [2, 3]
-    assert "concatenate" in seen
+def test_numpy_still_writes_and_gives_views_under_a_key():
+    x = ops.array(X)
+    with dispatch.record() as calls:
+        numpy.ndarray.fill(numpy.asarray(x[:1]), 7.0)
+        ops.trim_zeros(x)[1] = 9
+        ops.place(x, x == 1, [5])
+        ops.unique(x)[0] = 0
+    assert x.tolist() == [7, 9, 2, 5]
+    assert "ops::from_numpy" in [call.op.name for call in calls]
 
 
-def test_scalar_stays_a_tensor(key, seen):
-    x = carrying(ops.array([1.0, 2.0]), key)
-    assert isinstance(x[1], ops.Tensor)
-
-
-def test_value_saved_for_backward_keeps_its_keys(key, seen):
-    x = ops.array([1.0, 2.0], requires_grad=True)
-    loss = (x * carrying(ops.array([3.0, 4.0]), key)).sum()
-    seen.clear()
-    loss.backward()
-    assert seen and x.grad.tolist() == [3, 4]
+def test_jit_does_not_pass_a_carried_key_by(tagging):
+    key, _ = tagging
+    fn = fusers.jit(lambda x: x * 2)
+    for payload in (None, None, "a", "b"):
+        x = ops.array(X) if payload is None else dispatch.carrying(ops.array(X), key, payload)
+        assert dispatch.payload(fn(x), key) == payload

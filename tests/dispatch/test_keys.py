@@ -110,7 +110,7 @@ def test_bad_keys_are_refused(lib):
 
 def test_keys_run_out_with_a_clear_error_and_come_back_on_close():
     for _ in range(2):
-        with dispatch.Library("many") as lib, pytest.raises(RuntimeError, match="at most 56"):
+        with dispatch.Library("many") as lib, pytest.raises(RuntimeError, match="at most 55"):
             for number in range(57):
                 lib.define_key(f"Key{number}")
         assert number > 40

@@ -30,10 +30,11 @@ from fusers.common.deferring.specialisations import forget_plans
 from fusers.cpu.routine import routine_for
 from fusers.interface import get_fuser
 from tests.support import aliasing
-from tests.support.time_loops import Program
+from tests.support.time_loops import TRANSFORMS, Program
+from tests.support.transforming import gradient_by
 
 # How often each is chosen. A compiled program takes as long as a thousand of the others.
-WAYS = {"plain": 2500, "jit": 1000, "gradients": 1500, "compiled": 1}
+WAYS = {"plain": 2500, "jit": 1000, "gradients": 1500, "transforms": 500, "compiled": 1}
 # For each size at which keyfuse changes its ways, a value at which small arrays meet it.
 LOWERED = {
     "fusers.common.planning.grouping": {"WORTH_SEAMS": 8, "_BEYOND_CACHE": 128, "_MOST_PARTS": 4},
@@ -73,7 +74,11 @@ def script_for(seed, way=None):
     if way == "compiled":
         settings["compile"] = "wait"
         program.rounds = program.rounds[:2]
-    write = {"jit": program.under_jit, "gradients": program.with_gradients}.get(way, program.plain)
+    write = {
+        "jit": program.under_jit,
+        "gradients": program.with_gradients,
+        "transforms": functools.partial(program.with_gradients, TRANSFORMS),
+    }.get(way, program.plain)
     return "\n".join([f"# seed {seed}, {way}", f"configure(**{settings})", *write(), ""])
 
 
@@ -101,6 +106,8 @@ def _descend(seen, jit, function, point, steps, way, seed):
         point = [leaf.to_numpy().copy("K") for leaf in leaves]
         if way == "grad":
             slopes = ops.grad(function, tuple(range(len(leaves))))(*point)
+        elif way in TRANSFORMS:
+            slopes = gradient_by(way, function, point)
         else:
             loss = (jit(function) if way == "jit" else function)(*leaves)
             if getattr(loss, "requires_grad", False):

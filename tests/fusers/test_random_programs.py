@@ -15,7 +15,9 @@ def check(seed, way):
         raise
 
 
-@pytest.mark.parametrize(("way", "count"), [("plain", 100), ("jit", 40), ("gradients", 120)])
+@pytest.mark.parametrize(
+    ("way", "count"), [("plain", 100), ("jit", 40), ("gradients", 120), ("transforms", 60)]
+)
 def test_time_loops_agree_with_numpy(way, count):
     fusers.reset_stats()
     for seed in range(count):

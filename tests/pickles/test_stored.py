@@ -14,8 +14,9 @@ RELEASED = sorted((HERE / "release").glob("*.pickle"))
 # The packages, and the files that pickles name and that must therefore stay where they are.
 STABLE = {
     "dispatch", "dispatch.autograd", "dispatch.autograd.functional", "dispatch.keys",
-    "dispatch.layout", "dispatch.operators", "dispatch.registry", "dispatch.state",
-    "dispatch.tensor", "functionalize", "fusers", "fusers.compiled.function", "ops",
+    "dispatch.layout", "dispatch.levels", "dispatch.operators", "dispatch.registry",
+    "dispatch.state", "dispatch.tensor", "dispatch.transforms", "functionalize", "fusers",
+    "fusers.compiled.function", "ops", "ops.tree",
     "ops._pickling", "ops._tensor", "ops.fft", "ops.lib.stride_tricks",
     "ops.linalg", "ops.random",
 }  # fmt: skip

@@ -31,6 +31,7 @@ SHAPES = {
     "large": [(32_768,), (256, 256), (2, 40_000), (50, 30, 28), (131_072,), (8, 16_384)],
 }  # fmt: skip
 DESCENTS = ["backward", "backward", "backward", "grad", "jit"]
+TRANSFORMS = ["vmap of grad", "grad of vmap", "jvp", "vmap of jvp"]
 
 
 class Steady(random.Random):
@@ -202,9 +203,9 @@ class Program:
         terms = [f"score({each}, {writer.seed()})" for each in scored]
         return [*writer.lines, f"return {' + '.join(terms)}"]
 
-    def with_gradients(self):
+    def with_gradients(self, ways=DESCENTS):
         lines, known = [], {}
-        way = random.Random(f"descent {self.seed}").choice(DESCENTS)
+        way = random.Random(f"descent {self.seed}").choice(ways)
         for round_ in self.rounds:
             *body, end = self._loss(round_)
             fates = [None] * 7 + ["evaluate"] * (way != "jit")

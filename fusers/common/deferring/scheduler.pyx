@@ -11,6 +11,7 @@ of its own. It cannot overwrite them, since they are held here.
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.kernels.transforming cimport values_beneath
 from dispatch.layout cimport Layout, same_layout
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport (
@@ -284,7 +285,7 @@ def values_in(str caller, tuple tensors):
     values = []
     for leaf in trees.flatten(tensors)[0]:
         if isinstance(leaf, Tensor):
-            values.append(current(<Tensor>leaf).value)
+            values += values_beneath(<Tensor>leaf)
         elif leaf is not None and not isinstance(leaf, generic):
             raise TypeError(f"{caller}: expected tensors, got a {type(leaf).__name__}")
     return values
@@ -293,7 +294,7 @@ def values_in(str caller, tuple tensors):
 def evaluate(*tensors):
     """Compute these tensors now, together; with none, all pending work. They may be nested."""
     for each in tensors:
-        if not isinstance(each, Tensor):
+        if not isinstance(each, Tensor) or current(<Tensor>each).value.depth:
             run_all(values_in("evaluate", tensors))
             return
     if len(tensors) == 1:

@@ -21,7 +21,7 @@ cdef int note_temporaries(tuple args, Py_ssize_t holders) except -1:
     for place in range(len(args)):
         arg, allowed = PyTuple_GET_ITEM(args, place), holders
         while isinstance(<object>arg, Tensor) and references(arg) <= allowed:
-            if (<Tensor>arg).value is not None and (<Tensor>arg).value.work is not None:
+            if (<Tensor>arg).value is not None and type((<Tensor>arg).value.work) is Work:
                 (<Work>(<Tensor>arg).value.work).is_passing = True
             arg, allowed = <PyObject*>(<Tensor>arg).parent, 1
     return 0

@@ -13,6 +13,7 @@ from dispatch.autograd.node import gradient_holder
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES, dispatch_arranged
 from dispatch.reads.guard import Guard, Test
+from dispatch.reads.values import token_of
 from dispatch.storage import Value
 from dispatch.tensor import device_of, region_of, value_of, wrap
 from dispatch.tools import trees
@@ -49,6 +50,15 @@ class Verdict(NamedTuple):
     trace: Trace | None
     reason: str = ""
     is_transient: bool = False
+
+
+def _is_rebuilt(item: Any) -> bool:
+    """Whether a hit can make the like of a result from its children alone."""
+    kind = type(item)
+    if kind in trees.registered:
+        data = trees.objects_in((trees.registered[kind][0](item)[1],), lambda x: type(x) is tuple)
+        return all(token_of(each) is not None for each in data)
+    return trees.is_branch(item) or (trees.is_declared(kind) and not hasattr(kind, "__del__"))
 
 
 class _Outline:
@@ -94,15 +104,15 @@ class _Outline:
         seen: set[int] = set()
 
         def is_leaf(branch: Any) -> bool:
-            if id(passed.original(branch)) in known:
+            if id(passed.original(branch)) in known or not _is_rebuilt(branch):
                 return True
             if id(branch) in seen and not isinstance(branch, tuple):
-                tracer.give_up("it returns one list or dict twice")
+                tracer.give_up("it returns one list, dict or object twice")
                 return True
             seen.add(id(branch))
             return False
 
-        returned, self.structure = trees.flatten(result, is_leaf)
+        returned, self.structure = trees.flatten(result, is_leaf, deep=True)
         self.leaves = [results.leaf(passed.original(leaf)) for leaf in returned]
         self._check_fresh([x for x in returned if type(x) is numpy.ndarray and id(x) not in known])
         positions = {id(each): position for position, each in enumerate(self.tensors)}

@@ -1,7 +1,14 @@
+import contextlib
+import dataclasses
+import itertools
+import threading
+import types
+
 import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dispatch
 import fusers
 import ops
 from dispatch.autograd import gradients
@@ -299,3 +306,153 @@ def test_it_may_close_over_a_scalar_that_a_compiled_function_made():
 
     got = ops.grad(fusers.jit(loss))(W)
     assert_allclose(got, ops.grad(loss)(W), rtol=1e-12)
+
+
+class Simulation:
+    def __init__(self, rate, size=50):
+        self.rate, self.u, self.time, self.energies = rate, ops.sin(ops.arange(size) / 3), 0, []
+        self.source, self.unused = Source(self), threading.Lock()
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.u[1:-1] += self.rate * ops.tanh(self.u[2:] - 2 * self.u[1:-1] + self.u[:-2])
+            self.source.add()
+            self.time += 1
+        self.energies.append((self.u**2).sum())
+
+    __call__ = run
+
+
+class Source:
+    def __init__(self, owner):
+        self.owner = owner
+
+    def add(self):
+        self.owner.u[5] += 0.01 * self.owner.time * self.owner.rate
+
+
+@dataclasses.dataclass(slots=True)
+class Record:
+    u: object
+    time: int = 0
+
+
+class Opaque:
+    def __init__(self, u, time=0):
+        self.u, self.time = u, time
+
+
+ops.tree.register(Opaque, lambda x: ([x.u], x.time), lambda time, items: Opaque(*items, time))
+
+
+def advance(state, rate):
+    for _ in range(10):
+        state.u = state.u + rate * ops.sin(state.u + state.time)
+        state.time += 1
+
+
+def by_method(call, rate, size):
+    simulation = Simulation(rate, size)
+    call(simulation.run, 10)
+    call(simulation, 10)
+    call(lambda each: each.run(10), simulation)
+    assert (simulation.time, len(simulation.energies)) == (30, 3)
+    return sum(simulation.energies) + simulation.u[7]
+
+
+def by_state(kind):
+    def program(call, rate, size):
+        state = kind(ops.sin(ops.arange(size) / 3))
+        for _ in range(3):
+            call(advance, state, rate)
+        assert state.time == 30
+        return (state.u**2).sum()
+
+    return program
+
+
+def by_dict(call, rate, size):
+    def step(state):
+        for _ in range(10):
+            state["u"][1:] *= ops.cos(rate * state["v"][:-1])
+            state["v"] = ops.tanh(state["v"] + state["u"])
+
+    state = {"v": ops.ones(size), "u": ops.ones(size)}
+    for _ in range(3):
+        call(step, state)
+    return (state["u"] * state["v"]).sum()
+
+
+STATEFUL = {
+    "method": by_method,
+    "dataclass": by_state(Record),
+    "registered": by_state(Opaque),
+    "namespace": by_state(lambda u: types.SimpleNamespace(u=u, time=0)),
+    "dict": by_dict,
+}
+
+
+@pytest.mark.parametrize("program", STATEFUL.values(), ids=STATEFUL)
+def test_state_that_the_function_changes_has_the_plain_derivatives(program):
+    def derivatives(call):
+        slope = ops.grad(lambda rate: program(call, rate, 50))
+        return slope(0.2), ops.grad(slope)(0.2)
+
+    assert_allclose(derivatives(ops.checkpoint), derivatives(directly), 1e-12)
+    assert ops.gradcheck(lambda rate: program(ops.checkpoint, rate, 50), (leaf(0.2),))
+
+
+@pytest.mark.parametrize("program", STATEFUL.values(), ids=STATEFUL)
+def test_only_the_states_between_calls_stay_in_memory(program):
+    def held_after(call):
+        with Allocations() as allocations:
+            result = program(call, leaf(0.2), 20_000)
+            fusers.evaluate(result)
+        return allocations.held
+
+    assert 3 * held_after(ops.checkpoint) < held_after(directly)
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_an_object_that_is_passed_and_closed_over_is_one_object(changes):
+    def program(call, x):
+        state = Record(x * 2)
+        scales = {id(state): 3.0}
+
+        def step(given):
+            given.time += changes
+            return ops.sin(given.u * (2 + state.time) * (given is state))
+
+        return call(step, state).sum() * scales[id(state)]
+
+    assert_array_equal(*[ops.grad(program, 1)(call, X) for call in (ops.checkpoint, directly)])
+
+
+def test_backward_sees_an_object_as_it_was():
+    state = Record(leaf(X), 2)
+    x, loss = state.u, ops.checkpoint(lambda state: (state.u**state.time).sum(), state)
+    state.u, state.time = None, 5
+    loss.backward()
+    assert_allclose(x.grad, 2 * X)
+
+
+def test_the_second_run_has_the_keys_of_the_first():
+    with dispatch.Library("amp") as library:
+        key, product = library.define_key("Narrow"), dispatch.get_op("ops::matmul")
+        library.fallback(key, dispatch.fallthrough)
+        library.impl(
+            product,
+            key,
+            lambda keys, a, b: product.redispatch(keys, a.astype("f4"), b.astype("f4")),
+        )
+
+        def gradient(call, forward, backward):
+            w = leaf(W)
+            with forward:
+                loss = call(lambda w: ops.sin(w @ w), w).sum()
+            with backward:
+                loss.backward()
+            return w.grad
+
+        for guards in itertools.permutations([dispatch.include(key), contextlib.nullcontext()]):
+            assert_array_equal(gradient(ops.checkpoint, *guards), gradient(directly, *guards))

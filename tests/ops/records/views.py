@@ -116,6 +116,12 @@ RECORDS = [
         ],
         [(IndexError, (ONES, 2)), (IndexError, (ONES, (0, 0, 0)))],
     ),
+    Record(
+        "select_each",
+        lambda x, index: x[int(index[0])],
+        lambda make: [(make(make.n, 4), (numpy.array(1),))],
+        meta=False,
+    ),
     _view(
         "transpose",
         numpy.transpose,

@@ -1,0 +1,227 @@
+"""Functions with derivatives of their own, and `stop_gradient`.
+
+Such a function runs on arguments that have no derivatives, so it may call anything.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dispatch.autograd import escapes
+from dispatch.autograd.functional import Transformed
+from dispatch.autograd.node import zeros
+from dispatch.autograd.recording import Recording
+from dispatch.data.scalars import as_numbers
+from dispatch.kernels.transforming import level_of
+from dispatch.reads.kinds import is_trusted
+from dispatch.reads.reading import call_for_user
+from dispatch.tensor import Tensor, device_of, freeze
+from dispatch.tools import trees
+from dispatch.tools.watch import watcher
+from dispatch.transforms.attaching import (
+    Template,
+    Tensors,
+    attach,
+    detached,
+    is_data,
+    is_floating,
+    varies,
+)
+from dispatch.transforms.dual import Dual
+from dispatch.transforms.products import is_inexact, matched, vector_for
+from dispatch.transforms.retrying import or_looped
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, which may be a tree, as read-only snapshots with no gradient and no tangent."""
+    leaves, structure = trees.flatten(x, deep=True)
+    return structure([as_numbers(detached(leaf)) for leaf in leaves])
+
+
+class _Custom(Transformed):
+    def __init__(self, fn: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        super().__init__(fn, nondiff_argnums)
+        self._fixed = sorted(map(operator.index, nondiff_argnums))
+
+    def _run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A function that NumPy or SciPy computes is run for one sample at a time."""
+        return or_looped(lambda *each: call_for_user(function, each, {}), args, self._name, True)
+
+    def _in_order(self, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """With the defaults of a user's function. Rules for NumPy's want no `out` or `dtype`."""
+        function, by_name = self.__wrapped__, {*kwargs}
+        if not is_trusted(getattr(function, "__module__", None)):
+            # One that is written in C may not say what it takes.
+            with contextlib.suppress(ValueError):
+                bound = inspect.signature(function).bind(*args, **kwargs)
+                bound.apply_defaults()
+                args, by_name = bound.args, by_name & {*bound.kwargs}
+        if by_name:
+            raise TypeError(f"{self._name}: its rules take every argument by position")
+        return tuple(args)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args = self._in_order(args, kwargs)
+        if not any(map(varies, trees.flatten(args, deep=True)[0])):
+            return self._run(self.__wrapped__, *args)
+        fixed = [args[place] for place in self._fixed]
+        if any(map(varies, trees.flatten(fixed, deep=True)[0])):
+            raise escapes.lost_gradient(f"{self._name}: an argument in nondiff_argnums has one")
+        if tracer := watcher():
+            tracer.give_up("it calls a function with a custom derivative")
+        free = tuple(arg for place, arg in enumerate(args) if place not in self._fixed)
+        return self._differentiated(fixed, Template(free, is_data))
+
+    def _merged(self, fixed: list[Any], free: Any) -> list[Any]:
+        args = list(free)
+        for place, arg in zip(self._fixed, fixed, strict=True):
+            args.insert(place, arg)
+        return args
+
+    def _differentiated(self, fixed: list[Any], arguments: Template) -> Any:
+        raise NotImplementedError
+
+    def _missing(self, method: str) -> Exception:
+        return TypeError(f"{self._name}: {self.__wrapped__!r} has no rule yet; call .{method}")
+
+    def __reduce__(self) -> Any:
+        found = super().__reduce__()
+        rules = {name: x for name, x in vars(self).items() if name in ("_rules", "_rule")}
+        return found if isinstance(found, str) else (*found, rules)
+
+
+class custom_vjp(_Custom):
+    """A function whose gradient is given by `defvjp`. The arguments that `nondiff_argnums` names
+    are settings, and come first to the backward rule."""
+
+    _name = "custom_vjp"
+    _rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> custom_vjp:
+        """`forward(*args)` gives the result and what to save. `backward(saved, gradient)` gives a
+        tuple with each argument's gradient, or None for zeros."""
+        if not (callable(forward) and callable(backward)):
+            raise TypeError("defvjp: expected two functions")
+        self._rules = forward, backward
+        return self
+
+    def _differentiated(self, fixed: list[Any], arguments: Template) -> Any:
+        if self._rules is None:
+            raise self._missing("defvjp")
+        (forward, backward), inputs = self._rules, arguments.taken()
+
+        def run_forward(tensors: Tensors) -> tuple[Any, Any]:
+            found = self._run(forward, *self._merged(fixed, arguments.filled(tensors)))
+            if not isinstance(found, tuple | list) or len(found) != 2:
+                raise TypeError("custom_vjp: the forward rule must return (result, saved)")
+            return found[0], found[1]
+
+        constants = [*map(detached, inputs)]
+        result, kept = run_forward(constants)
+        results, saved = Template(result, is_floating), Template(kept, is_data)
+        # For higher orders, what was saved must depend on the inputs. Often it is one, or a result.
+        known = [*constants, *results.tensors]
+        sources = [next((k for k, y in enumerate(known) if y is x), None) for x in saved.tensors]
+
+        def rule(grad: Tensors, inputs: Tensors, tensors: Tensors, out: Tensors) -> Tensors:
+            if None in sources and any(map(varies, inputs)):
+                tensors = Template(run_forward(inputs)[1], is_data).tensors
+            elif any(map(varies, inputs)):
+                tensors = [(*inputs, *out)[source] for source in sources]  # type: ignore[index]
+            found = self._run(backward, *fixed, saved.filled(tensors), results.filled(grad, False))
+            count = len(arguments.structure.children)
+            if not isinstance(found, tuple | list) or len(found) != count:
+                raise TypeError(
+                    f"custom_vjp: the backward rule must return a tuple of {count}, with a "
+                    f"gradient or None for each argument; got {found!r:.60}"
+                )
+            entries = matched("custom_vjp", arguments.structure, found, "gradients")
+            return [
+                _gradient(*entries[place], like) if is_inexact(like) else None
+                for place, like in zip(arguments.places, inputs, strict=True)
+            ]
+
+        return results.filled(attach(results.taken(), inputs, saved.taken(), rule))
+
+
+def _gradient(name: str, given: Any, like: Tensor) -> Any:
+    if isinstance(given, int | float) and given == 0:
+        return None
+    return vector_for("custom_vjp", name, given, like)
+
+
+class custom_jvp(_Custom):
+    """A function whose derivatives, forward and backward, are given by `defjvp`. The arguments that
+    `nondiff_argnums` names are settings, and come first to the rule."""
+
+    _name = "custom_jvp"
+    _rule: Callable[..., Any] | None = None
+
+    def defjvp(self, rule: Callable[..., Any]) -> Any:
+        """`rule(primals, tangents)` gives the result and its tangent, which must be linear in
+        `tangents`. This returns the function, and so is a decorator too."""
+        if not callable(rule):
+            raise TypeError(f"defjvp: expected a function, got a {type(rule).__name__}")
+        self._rule = rule
+        return self
+
+    def _differentiated(self, fixed: list[Any], arguments: Template) -> Any:
+        if (user_rule := self._rule) is None:
+            raise self._missing("defjvp")
+        inputs = arguments.taken()
+
+        def pushed(primals: Tensors, tangents: Tensors) -> tuple[Template, list[Any]]:
+            given = arguments.filled(primals), arguments.filled(tangents, False)
+            found = self._run(user_rule, *fixed, *given)
+            if not isinstance(found, tuple | list) or len(found) != 2:
+                raise TypeError("custom_jvp: the rule must return (result, tangent)")
+            results = Template(found[0], is_floating)
+            entries = matched("custom_jvp", results.structure, found[1], "its tangent")
+            return results, [
+                _or_zeros(vector_for("custom_jvp", *entries[place], like), like)
+                for place, like in zip(results.places, results.tensors, strict=True)
+            ]
+
+        level = max(filter(None, map(level_of, inputs)), key=_depth, default=None)
+        if isinstance(level, Dual):
+            tangents = [_or_zeros(level.tangent(each), each) for each in inputs]
+            results, found = pushed([freeze(level.primal(each)) for each in inputs], tangents)
+            return results.filled(
+                [_paired(level, *x) for x in zip(results.taken(), found, strict=True)]
+            )
+
+        def rule(grad: Tensors, inputs: Tensors, saved: Tensors, out: Tensors) -> Tensors:
+            places = [place for place, each in enumerate(inputs) if is_inexact(each)]
+            blanks = [_or_zeros(None, each) for each in inputs]
+
+            def linear(*moving: Tensor) -> list[Any]:
+                given = dict(zip(places, moving, strict=True))
+                return pushed(inputs, [given.get(k, x) for k, x in enumerate(blanks)])[1]
+
+            call = Recording("custom_jvp", linear, [blanks[place] for place in places])
+            found = dict(zip(places, call.pull(grad, is_last=True), strict=True))
+            return [found.get(place) for place in range(len(inputs))]
+
+        constants = arguments.filled([*map(detached, inputs)])
+        results = Template(
+            self._run(self.__wrapped__, *self._merged(fixed, constants)), is_floating
+        )
+        return results.filled(attach(results.taken(), inputs, (), rule))
+
+
+def _depth(level: Any) -> int:
+    return int(level.depth)
+
+
+def _or_zeros(tangent: Any, like: Tensor) -> Any:
+    return zeros(like.layout, device_of(like)) if tangent is None else tangent
+
+
+def _paired(level: Dual, result: Tensor, tangent: Any) -> Any:
+    """The result has a tangent already if the function closes over something that has one."""
+    own, tangent = level.tangent(result), level.primal(tangent)
+    return level.pair(level.primal(result), tangent if own is None else tangent + own)

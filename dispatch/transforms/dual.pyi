@@ -1,0 +1,9 @@
+from typing import Any
+
+from dispatch.levels import Level
+from dispatch.tensor import Tensor
+
+class Dual(Level):
+    def pair(self, primal: Tensor, tangent: Tensor) -> Any: ...
+    def primal(self, tensor: Tensor) -> Any: ...
+    def tangent(self, tensor: Tensor) -> Any: ...

@@ -1,0 +1,300 @@
+import dataclasses
+import math
+import pickle
+import threading
+from functools import partial
+
+import numpy
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dispatch
+import fusers
+import ops
+from tests.support.allocations import Allocations
+
+XS = numpy.random.default_rng(0).normal(size=(4, 3, 5))
+
+
+def looped(fn, *batches):
+    return numpy.stack([fn(*sample) for sample in zip(*batches, strict=True)])
+
+
+@dataclasses.dataclass
+class Layer:
+    w: object
+    b: object
+    name: str = "layer"
+
+
+@pytest.mark.parametrize("in_axis", [0, 1, -1])
+@pytest.mark.parametrize("out_axis", [0, 1, -1])
+def test_any_axis_in_and_out(in_axis, out_axis):
+    got = ops.vmap(lambda x: ops.cumsum(x.T, 0), in_axis, out_axis)(XS)
+    wanted = [numpy.cumsum(x.T, 0) for x in numpy.moveaxis(XS, in_axis, 0)]
+    assert_allclose(got, numpy.stack(wanted, out_axis))
+
+
+def test_trees_of_arguments_axes_and_results():
+    def fn(layer, inputs, scale, *, shift):
+        y = layer.w @ inputs["x"] * scale + layer.b + shift
+        return {"y": y, "rest": (y.sum(), inputs["x"], layer.name, None)}
+
+    x, shifts = XS[0, 0], numpy.arange(4.0)
+    mapped = ops.vmap(fn, (Layer(0, 1, None), {"x": None}, None), {"y": 1, "rest": (0, None, 0, 0)})
+    got = mapped(Layer(XS, XS[:, :, 0].T), {"x": x}, 2.0, shift=shifts)
+    wanted = XS @ x * 2 + XS[:, :, 0] + shifts[:, None]
+    assert_allclose(got["y"], wanted.T)
+    assert_allclose(got["rest"][0], wanted.sum(1))
+    assert got["rest"][1] is x and got["rest"][2:] == ("layer", None)
+
+
+def test_a_result_that_is_the_same_for_all_is_repeated_and_writable():
+    constant, number = ops.vmap(lambda x: (ops.arange(3), 2.5))(XS)
+    constant[0] = 7
+    assert_array_equal(constant, [[7, 7, 7], *[[0, 1, 2]] * 3])
+    assert_array_equal(number, [2.5] * 4)
+
+
+def test_an_empty_batch_has_the_shapes_of_the_results():
+    got = ops.vmap(lambda x: (x @ x.T, ops.median(x, 0), ops.linalg.det(x[:, :3])))(XS[:0])
+    assert [each.shape for each in got] == [(0, 3, 3), (0, 5), (0,)]
+
+
+@pytest.mark.parametrize("chunk_size", [1, 3, 4, 9])
+def test_chunks_change_nothing(chunk_size):
+    def fn(x, w):
+        x[0] += 1
+        return ops.sin(x @ w).sum()
+
+    xs, w = ops.array(XS), ops.ones(5, requires_grad=True)
+    got = ops.vmap(fn, (0, None), chunk_size=chunk_size)(xs, w)
+    got.sum().backward()
+    after = XS + numpy.eye(3, 1)
+    assert_allclose(xs, after)
+    assert_allclose(got.detach(), numpy.sin(after.sum(2)).sum(1))
+    assert_allclose(w.grad, (numpy.cos(after.sum(2))[..., None] * after).sum((0, 1)))
+
+
+def test_chunks_bound_memory():
+    xs = ops.array(numpy.random.default_rng(0).normal(size=(128, 400)))
+
+    def peak(chunk_size):
+        with Allocations() as allocations:
+            mapped = ops.vmap(lambda x: ops.outer(x, x) @ x, chunk_size=chunk_size)
+            fusers.evaluate(mapped(xs))
+        return allocations.peak
+
+    assert 6 * peak(4) < peak(None)
+
+
+def test_the_function_runs_once_and_its_work_fuses():
+    calls, xs = [], ops.array(numpy.ones((300, 40)))
+    fusers.evaluate()
+    fusers.reset_stats()
+    fusers.evaluate(ops.vmap(lambda x: calls.append(x.shape) or ops.tanh(x[1:] * 2 - x[:-1]))(xs))
+    assert (calls, fusers.stats().launches) == ([(40,)], 1)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda a: a @ a.T,
+        lambda a: ops.einsum("ij,kj->ik", a, a),
+        lambda a: ops.linalg.svd(a)[1] + ops.linalg.eigvalsh(a),
+        lambda a: ops.fft.rfft(a)[ops.argsort(a[0])],
+    ],
+)
+def test_the_number_of_calls_does_not_grow_with_the_batch(fn):
+    def count(size):
+        with dispatch.record(below=dispatch.DispatchKey.Autograd) as calls:
+            ops.vmap(fn)(numpy.random.default_rng(0).normal(size=(size, 3, 3)))
+        return len(calls)
+
+    assert 0 < count(7) == count(2)
+
+
+MASKED = """
+y[y < 0] = 0
+y[x > 1] = x.max()
+y[x[:, 0] > 0] = x[0]
+y[:, x[0] > 0] *= 2
+y[x < 0] = x[x < 0] ** 2
+y[x > 0] = np.log(x[x > 0]) - x[0, 0] * np.sqrt(y[x > 0])
+y[x[:, 1] > 0, 1:] += x[x[:, 1] > 0, :-1] * x[2, 1:]
+y[None][0, :, x[1] > 0] = -y[None][0, :, x[1] > 0]
+y.T[x.T < 0] /= np.maximum(x.sum(), y.T[x.T < 0])
+y[:2, x[2] < 0] = x[:2, :1]
+"""
+
+
+@pytest.mark.parametrize("statement", MASKED.strip().splitlines())
+def test_masked_writes(statement):
+    def fn(np, x):
+        y = x * 1
+        exec(statement, {"np": np, "x": x, "y": y})
+        return y
+
+    for np in (ops, numpy):
+        assert_allclose(ops.vmap(partial(fn, np))(XS), looped(partial(fn, numpy), XS))
+    assert ops.gradcheck(ops.vmap(partial(fn, ops)), (XS,), order=2)
+    for jacobian in (ops.jacfwd(partial(fn, ops)), ops.jacrev(partial(fn, ops))):
+        assert_allclose(ops.vmap(jacobian)(XS), looped(jacobian, XS), 1e-12, 1e-14)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x if x[0, 0] > 0 else -x,
+        lambda x: float(x.sum()),
+        lambda x: math.exp(x[0, 0]),
+        lambda x: x[: x[0].argmax()],
+        lambda x: x.tolist(),
+        lambda x: x[0, 0].item(),
+        lambda x: numpy.asarray(x),
+        lambda x: [1, 2, 3, 4, 5][x[0].argmax()],
+        lambda x: max(x[0]),
+        pickle.dumps,
+    ],
+)
+def test_reading_a_sample_says_what_to_do(fn):
+    with pytest.raises(ops.BatchError, match=r"ops\.where"):
+        ops.vmap(fn)(XS)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x[x > 0],
+        lambda x: x[x > 0].sum(),
+        lambda x: ops.mean(x[x > 0] + 1),
+        lambda x: len(x[x > 0]),
+        lambda x: x[x > 0] + x[x < 0],
+        lambda x: x[x > 0] + x.ravel(),
+        lambda x: x.__setitem__(x > 0, x[::-1][x[::-1] > 0]),
+        lambda x: ops.nonzero(x > 0),
+        lambda x: ops.unique(ops.round(x)),
+    ],
+)
+def test_shapes_that_differ_by_sample_are_refused(fn):
+    with pytest.raises(ops.BatchError, match="shape"):
+        ops.vmap(fn)(XS)
+
+
+def test_a_sample_cannot_escape():
+    kept, total, array = [], ops.zeros(5), numpy.zeros(5)
+    ops.vmap(lambda x: kept.append(x * 2))(XS)
+    for use in (lambda x: x + 1, lambda x: x.sum(), numpy.array, lambda x: x[0].fill(1)):
+        with pytest.raises(ops.BatchError, match="after vmap has returned"):
+            use(kept[0])
+    with pytest.raises(ops.BatchError, match="all samples share"):
+        ops.vmap(lambda x: total.add_(x[0]))(XS)
+    with pytest.raises(ops.BatchError, match=r"ops\.array"):
+        ops.vmap(lambda x: ops.asarray(array).add_(x[0]))(XS)
+    assert not total.any() and not array.any()
+
+
+def test_a_sample_can_be_printed():
+    texts = []
+    ops.vmap(lambda x: texts.append(f"{x} {x!r} {x.sum()}"))(XS)
+    assert "shape=(3, 5)" in texts[0] and f"{XS[3, 2, 4]:.6f}"[:-1] in texts[0]
+
+
+def test_a_function_that_fails_writes_nothing_and_leaves_no_trace():
+    def fn(x):
+        x += 1
+        raise KeyError
+
+    xs = ops.array(XS)
+    with pytest.raises(KeyError):
+        ops.vmap(fn)(xs)
+    assert_array_equal(xs, XS)
+    assert type(xs.sum()).__mro__[1] is numpy.float64
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "error", "text"),
+    [
+        ((XS, XS[0]), {}, ValueError, r"4 for args\[0\] and 3 for args\[1\]"),
+        (({"a": XS[0, 0]},), {"in_axes": 1}, ValueError, r"args\[0\]\['a'\] has 1 dim"),
+        ((XS,), {"in_axes": None}, ValueError, "no argument"),
+        ((XS,), {"in_axes": (0, 0)}, ValueError, "in_axes must be"),
+        ((XS, 2.0), {}, TypeError, r"args\[1\], a float"),
+        ((XS,), {"out_axes": None}, ops.BatchError, "out_axes"),
+        ((XS,), {"out_axes": 3}, ValueError, "no axis 3"),
+        ((XS,), {"chunk_size": 0}, ValueError, "chunk_size"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, settings, error, text):
+    with pytest.raises(error, match=text):
+        ops.vmap(lambda x, *_: x, **settings)(*arguments)
+
+
+def test_a_function_that_runs_in_numpy_is_called_for_each_sample():
+    def fn(xp):
+        return lambda x: xp.histogram(x, 4)[0] + xp.partition(x[0], 2)[:4] + numpy.ptp(x)
+
+    assert_allclose(ops.vmap(fn(ops))(XS), looped(fn(numpy), XS))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.normal(size=5),
+        lambda rng: rng.random(),
+        lambda rng: rng.integers(1 << 40),
+        lambda rng: rng.permutation(20),
+        lambda rng: ops.random.randn(5),
+        lambda rng: ops.random.rand(),
+    ],
+)
+def test_each_sample_draws_its_own_numbers(draw):
+    rng = ops.random.default_rng(0)
+    got = ops.vmap(lambda x: draw(rng))(XS)
+    assert len({str(each) for each in got.tolist()}) == 4
+
+
+def test_a_generator_that_is_seeded_inside_draws_as_in_a_loop():
+    def fn(xp):
+        return lambda x: x + xp.random.default_rng(3).normal(size=5)
+
+    assert_allclose(ops.vmap(fn(ops))(XS), looped(fn(numpy), XS))
+
+
+def test_threads_map_apart():
+    barrier, found = threading.Barrier(2), {}
+
+    def run(size):
+        def fn(x):
+            barrier.wait()
+            y = ops.grad(lambda x: (x**2).sum())(x)
+            barrier.wait()
+            return y
+
+        found[size] = ops.vmap(fn)(XS[:size])
+
+    threads = [threading.Thread(target=run, args=(size,)) for size in (2, 3)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    for size in (2, 3):
+        assert_allclose(found[size], 2 * XS[:size])
+
+
+def test_users_operators_batch_by_their_kind_a_signature_a_rule_or_a_loop():
+    shapes = []
+
+    def kernel(xp, x):
+        shapes.append(x.shape)
+        return x[..., ::-1] * 2
+
+    with dispatch.Library("mapped") as library:
+        square = library.define("square(Tensor x) -> Tensor", expression="x * x")
+        plain = library.define("plain(Tensor x) -> Tensor", kernel=kernel)
+        signed = library.define("signed(Tensor x) -> Tensor", kernel=kernel, signature="(n)->(n)")
+        ruled = library.define("ruled(Tensor x) -> Tensor", kernel=kernel)
+        library.add_rules(ruled, batching=lambda batched, x: ruled(x))
+        for op, wanted in {plain: [(3, 5)] * 4, signed: [XS.shape], ruled: [XS.shape]}.items():
+            shapes.clear()
+            assert_allclose(ops.vmap(lambda x, op=op: op(square(x)))(XS), XS[..., ::-1] ** 2 * 2)
+            assert shapes == wanted
