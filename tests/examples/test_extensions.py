@@ -47,3 +47,16 @@ def test_the_flop_counter(run):
         f"forward: elementwise {elements:,}, products {2 * product:,}, reductions {elements:,}"
     )
     assert backward.endswith(f"products {3 * product:,}")
+
+
+def test_the_units(run):
+    def distance(speed):
+        return numpy.hypot(0.6 * speed * 0.98, 0.8 * speed * 0.98 - 9.81 * 0.02**2 * 49 * 25)
+
+    assert run("units.py") == [
+        f"distance: {distance(12):.2f} m",
+        f"for two speeds: [{distance(6):.2f} {distance(12):.2f}] m",
+        f"its derivative by the speed: {(distance(12.001) - distance(11.999)) / 0.002:.3f} s",
+        "caught: cannot add m and m s^-1",
+        "caught: exp takes no unit, got m",
+    ]
