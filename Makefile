@@ -6,7 +6,8 @@ PACKAGES := dispatch functionalize fusers ops
 # The tests start many processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench build demo fuzz test lint clean test-interop test-sanitize test-wheel test-git-install
+.PHONY: bench build clean demo fuzz lint test wheel
+.PHONY: test-arm test-clang test-git-install test-interop test-sanitize test-versions test-wheel
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
 build: $(VENV)/installed
@@ -15,7 +16,7 @@ build: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.4.2"
+	$(BIN)/pip install --quiet "setuptools>=77" "cython>=3.1" "numpy>=2.2"
 	$(INSTALL) ".[demo,test,lint]"
 	touch $@
 
@@ -24,7 +25,7 @@ demo: build
 	$(BIN)/python examples/versus_numpy.py
 
 test: build
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 # Random programs against NumPy, for ten minutes or as FUZZ says: FUZZ="--count 20000".
 fuzz: build
@@ -45,12 +46,35 @@ bench: build
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.jit
 
-# The suite under ASan and UBSan, built apart in build/sanitize. ARGS go to pytest.
+# These build apart, each in a folder of build/. ARGS go to pytest.
+ELSEWHERE := PYTHON=$(abspath $(BIN))/python tests/elsewhere.sh
+# Emulation is about ten times as slow, so these are the tests that a processor could sway.
+ARM_TESTS := tests/fusers/test_same_bits.py tests/fusers/test_special_*.py \
+	tests/fusers/test_strided_operands.py tests/fusers/test_random_programs.py \
+	tests/ops/test_direct.py tests/ops/test_elementwise.py tests/ops/test_programs.py
+
 test-sanitize: $(VENV)/installed
-	PYTHON=$(abspath $(BIN))/python tests/sanitize.sh $(ARGS)
+	$(ELSEWHERE) sanitize $(ARGS)
+
+test-clang: $(VENV)/installed
+	$(ELSEWHERE) clang $(or $(ARGS),-n auto)
+
+test-arm: $(VENV)/installed
+	$(ELSEWHERE) arm $(or $(ARGS),-n auto $(ARM_TESTS))
+
+test-versions:
+	tests/elsewhere.sh oldest $(or $(ARGS),-n auto)
+	tests/elsewhere.sh newest $(or $(ARGS),-n auto)
+
+# With no option, `build` makes the sdist, and then the wheel from that alone.
+wheel: $(VENV)/installed
+	$(BIN)/pip install --quiet auditwheel patchelf
+	rm -rf build/wheel dist
+	$(BIN)/python -m build --quiet --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 # Each installs keyfuse into a new environment and runs the demo outside the checkout.
-test-wheel: build
+test-wheel: wheel
 	PYTHON=$(abspath $(BIN))/python tests/packaging.sh wheel
 
 test-git-install: $(VENV)/installed
@@ -63,7 +87,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 clean:
-	rm -rf build *.egg-info $(VENV)
+	rm -rf build dist *.egg-info $(VENV)
 	find $(PACKAGES) -name '*.so' -delete
 
 # CuPy and NVRTC go in an environment of their own, on top of the first, so that `make test` still

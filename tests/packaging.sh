@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs keyfuse into a new environment as a user would, and runs it outside the checkout.
-#   tests/packaging.sh wheel     a wheel built from the sdist
+#   tests/packaging.sh wheel     the wheel that `make wheel` left in dist/
 #   tests/packaging.sh git       the last commit, from a git URL
-# PYTHON chooses the interpreter and must have `build`. Further arguments go to pip: "numpy==2.4.2".
+# PYTHON chooses the interpreter. Further arguments go to pip: "numpy==2.2.0".
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
@@ -13,11 +13,7 @@ unset PYTHONPATH
 cd "$work"
 
 case $how in
-wheel)
-    # With no option, `build` makes the sdist, and then the wheel from that alone.
-    "$python" -m build --outdir dist "$checkout" >build.log 2>&1 || { cat build.log; exit 1; }
-    requirements=("$(echo dist/*.whl)[demo]")
-    ;;
+wheel) requirements=("$(echo "$checkout"/dist/*manylinux*.whl)[demo]") ;;
 # Older pips refuse a name and extras before a URL with no host.
 git) requirements=("git+file://$checkout" tqdm) ;;
 *) echo "usage: $0 wheel|git [pip arguments]" >&2 && exit 2 ;;
@@ -43,4 +39,5 @@ assert {f"{package}/py.typed" for package in packages} <= files
 assert ops.tanh(ops.arange(5000.0) * 0 + 20).sum() == 5000
 assert fusers.stats().compiled_launches
 END
-env/bin/python examples/char_lstm.py --steps 20 --seconds 10
+# With an empty cache, and no compiler to be found.
+env -u CC PATH= KEYFUSE_CACHE_DIR="$work/empty" env/bin/python examples/char_lstm.py --steps 20 --seconds 10

@@ -18,7 +18,9 @@ cdef extern from *:
     """
     #include <dirent.h>
     #include <sys/socket.h>
+    #ifdef __linux__
     #include <sys/syscall.h>
+    #endif
     #ifndef MSG_NOSIGNAL
     #define MSG_NOSIGNAL 0
     #endif

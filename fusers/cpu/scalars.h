@@ -29,7 +29,7 @@ KF_BITS(kf_double_u8, uint64_t, double)
 /* NaN becomes 0, and the rest saturate. Integers of fewer than 32 bits are cut from those of 32. */
 #define KF_SATURATING(T, tag, To, name, least, beyond, most)                  \
     KF_INLINE To kf_##tag##_to_##name(T x) {                                  \
-        const To inside = (To)((x > (T)least) & (x < (T)beyond) ? x : (T)0);  \
+        const To inside = (To)(x > (T)least && x < (T)beyond ? x : (T)0);     \
         return x >= (T)beyond ? most : x <= (T)least ? least : inside;        \
     }
 #define KF_WIDE_TRUNCATIONS(T, tag)                                  \

@@ -6,6 +6,7 @@ import pytest
 import ops
 from tests.support.audit.cases import CALLS
 from tests.support.audit.verdicts import audit
+from tests.support.versions import REMOVED_METHODS
 
 MODULES = {
     "": (ops, numpy),
@@ -43,7 +44,7 @@ def test_every_function_and_method_has_a_call():
         if callable(member) and not name.startswith("_")
     }
     assert {"sum", "add", "linalg.solve", "ndarray.take"} <= names
-    assert names - NUMPYS_OWN - set(CALLS) == set()
+    assert names - NUMPYS_OWN - {f"ndarray.{x}" for x in REMOVED_METHODS} - set(CALLS) == set()
 
 
 @pytest.mark.parametrize("name", CALLS)
