@@ -7,8 +7,9 @@ from typing import Any
 import numpy
 from numpy.linalg import LinAlgError
 
-from dispatch import Operator
+from dispatch import Operator, get_op
 from dispatch.autograd.node import cut
+from dispatch.rules.transforming import with_rank
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -16,6 +17,7 @@ from ops._elementwise import chain, isfinite, isnan, select_where
 from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
 from ops._primitives.creation import arange, eye, zeros_like
 from ops._primitives.joining import concatenate
+from ops._primitives.views import broadcast_to, moveaxis
 
 MATRIX = (-2, -1)
 _SMALL_TRIANGLE, _SMALL_FACTOR = 32, 128
@@ -75,9 +77,14 @@ def _refuse(xp: Any, x: Any, is_bad: Any, reason: str, order: int) -> Any:
     return x.copy()
 
 
+def _refusing_batches(batched: tuple[bool, ...], x: Tensor, is_bad: Tensor, *rest: Any) -> Any:
+    return refusing(x if batched[0] else broadcast_to(x, (len(is_bad), *x.shape)), is_bad, *rest)
+
+
 # Gives `x`. If any of `is_bad` is set, its derivative of that order raises, or with 0 the call.
 refusing: Operator = define(
     "refusing(Tensor x, Tensor is_bad, str reason, int order) -> Tensor",
+    batching=_refusing_batches,
     kernel=_refuse,
     meta=lambda x, is_bad, reason, order: (x.shape, x.dtype),
     derivative={
@@ -99,8 +106,27 @@ def _by_system(grad: Tensor, a: Tensor, out: Tensor, needs: tuple[bool, bool]) -
     return -chain_product(by_b, adjoint(out), "ab") if needs[0] else None, by_b
 
 
+def _solving_batches(name: str) -> Any:
+    """Samples that share a matrix become its columns, so that it is factored once."""
+
+    def rule(batched: tuple[bool, ...], a: Tensor, b: Tensor, *options: Any) -> Any:
+        op, ranks = get_op(f"ops::{name}"), (a.ndim - batched[0], b.ndim - batched[1])
+        if min(ranks) < 2:
+            return NotImplemented
+        if batched[0]:
+            b = with_rank(b, max(ranks)) if batched[1] else b
+            return op(with_rank(a, max(ranks)), b, *options)
+        count, width = len(b), b.shape[-1]
+        found = op(a, moveaxis(b, 0, -2).reshape(*b.shape[1:-1], count * width), *options)
+        return moveaxis(found.reshape(*found.shape[:-1], count, width), -2, 0)
+
+    return rule
+
+
 solve: Operator = define(
     "solve(Tensor a, Tensor b) -> Tensor",
+    batching=_solving_batches("solve"),
+    linear="b",
     kernel=lambda xp, a, b: xp.linalg.solve(a, b),
     cuda=gpu.libraries.checked("solve"),
     meta=_solution_layout,
@@ -108,6 +134,7 @@ solve: Operator = define(
 )
 inv = define(
     "inv(Tensor a) -> Tensor",
+    signature="(n,n)->(n,n)",
     kernel=lambda xp, a: xp.linalg.inv(a),
     cuda=gpu.libraries.checked("inv"),
     meta=square_layout,
@@ -149,6 +176,8 @@ def _any_solution(xp: Any, a: Any, b: Any) -> Any:
 # `solve` for backward, which need not round as NumPy does.
 _solve_quickly: Operator = define(
     "solve.quick(Tensor a, Tensor b) -> Tensor",
+    batching=_solving_batches("solve.quick"),
+    linear="b",
     kernel=_any_solution,
     cuda=gpu.libraries.checked("solve"),
     meta=_solution_layout,
@@ -178,6 +207,8 @@ def _by_triangle(
 # It reads only that triangle.
 solve_triangular: Operator = define(
     "solve_triangular(Tensor a, Tensor b, bool is_lower) -> Tensor",
+    batching=_solving_batches("solve_triangular"),
+    linear="b",
     kernel=_triangular_solution,
     meta=lambda a, b, is_lower: _solution_layout(a, b),
     derivative=_by_triangle,
@@ -203,6 +234,7 @@ def _by_factor(grad: Tensor, out: Tensor) -> Any:
 
 cholesky = define(
     "cholesky(Tensor a) -> Tensor",
+    signature="(n,n)->(n,n)",
     kernel=lambda xp, a: xp.linalg.cholesky(a),
     cuda=gpu.libraries.checked("cholesky"),
     meta=square_layout,
@@ -271,16 +303,23 @@ def _by_cofactors(grad: Tensor, a: Tensor) -> Any:
 
 # The determinant's first and second derivatives, which a singular matrix has too.
 cofactors = define(
-    "cofactors(Tensor a) -> Tensor", kernel=_cofactors, meta=square_layout, derivative=_by_cofactors
+    "cofactors(Tensor a) -> Tensor",
+    signature="(n,n)->(n,n)",
+    kernel=_cofactors,
+    meta=square_layout,
+    derivative=_by_cofactors,
 )
 cofactor_slopes: Operator = define(
     "cofactor_slopes(Tensor a, Tensor step) -> Tensor",
+    signature="(n,n),(n,n)->(n,n)",
+    linear="step",
     kernel=on_host(_cofactor_slopes),
     meta=lambda a, step: (numpy.broadcast_shapes(a.shape, step.shape), _dtype(a, step)),
     derivative={"a": _by_slopes, "step": _by_cofactors},
 )
 det = define(
     "det(Tensor a) -> Tensor",
+    signature="(n,n)->()",
     kernel=lambda xp, a: xp.linalg.det(a),
     cuda=gpu.libraries.checked("det"),
     meta=lambda a: (a.shape[:-2] or None, _dtype(a)),
@@ -300,6 +339,7 @@ def _by_logarithm(grad: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Ten
 
 slogdet = define(
     "slogdet(Tensor a) -> (Tensor, Tensor)",
+    signature="(n,n)->(),()",
     kernel=lambda xp, a: tuple(xp.linalg.slogdet(a)),
     cuda=gpu.libraries.checked("slogdet"),
     meta=lambda a: [(a.shape[:-2] or None, each) for each in (_dtype(a), _dtype(a).char.lower())],

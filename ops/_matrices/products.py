@@ -163,6 +163,7 @@ _mend: Operator = define(
     "mend_product(Tensor plain, Tensor a, Tensor b, str gradients) -> Tensor",
     kernel=lambda xp, plain, a, b, gradients: _mended(plain, a, b, gradients),
     cuda=gpu.products.kernel("mended"),
+    signature="(m,n),(m,k),(k,n)->(m,n)",
     meta=lambda plain, a, b, gradients: _chained_layout(a, b, gradients),
     derivative={"plain": lambda: None, "a": _by_left, "b": _by_right},
 )

@@ -102,6 +102,11 @@ def test_the_function_runs_once_and_its_work_fuses():
         lambda a: a @ a.T,
         lambda a: ops.einsum("ij,kj->ik", a, a),
         lambda a: ops.linalg.svd(a)[1] + ops.linalg.eigvalsh(a),
+        lambda a: ops.linalg.solve(a, a[0]),
+        lambda a: ops.linalg.inv(a) * ops.linalg.det(a),
+        lambda a: ops.linalg.cholesky(a @ a.T),
+        lambda a: ops.grad(lambda a: ops.linalg.slogdet(a)[1] + ops.linalg.solve(a, a[0])[0])(a),
+        lambda a: ops.grad(lambda a: ops.linalg.cholesky(a @ a.T).sum() + ops.linalg.det(a))(a),
         lambda a: ops.fft.rfft(a)[ops.argsort(a[0])],
     ],
 )

@@ -1,5 +1,7 @@
 """Triangular solves, and the backward passes that use them, at sizes where they work by halves."""
 
+from unittest import mock
+
 import numpy
 import pytest
 import scipy.linalg
@@ -43,3 +45,11 @@ def test_two_orders_through_a_large_factor_and_its_solve_match_finite_difference
     slope = ops.grad(lambda t: loss(ops, t))
     assert_allclose(slope(0.0), (ahead - behind) / 2e-3, 1e-6)
     assert_allclose(ops.grad(slope)(0.0), (ahead - 2 * here + behind) / 1e-6, 1e-4)
+
+
+def test_samples_that_share_a_matrix_are_solved_as_its_columns():
+    a, b = normal((4, 4), float), normal((5, 4, 2), float)
+    with mock.patch("numpy.linalg.solve", wraps=numpy.linalg.solve) as solve:
+        found = ops.vmap(lambda b: ops.linalg.solve(a, b))(b)
+    assert [call.args[1].shape for call in solve.call_args_list] == [(4, 10)]
+    assert_allclose(found, numpy.linalg.solve(a, b))
