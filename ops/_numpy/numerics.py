@@ -14,8 +14,9 @@ from dispatch.tensor import is_readonly, is_scalar
 from ops import _elementwise as e
 from ops._core.base import Tensor
 from ops._core.convert import array, as_tensor, as_tensors, cast, copy, unboxed
+from ops._core.versions import NUMPY
 from ops._interop.fallback import run_in_numpy
-from ops._primitives.creation import zeros
+from ops._primitives.creation import in_c_order, zeros
 from ops._primitives.views import broadcast_to, imag
 from ops._ufunc import as_mask, check_cast, deliver, laid_out_like, writable
 
@@ -34,6 +35,8 @@ def _by_parts(x: Tensor, function: Any) -> Tensor:
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a, decimals = as_tensor(a), operator.index(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
+        if NUMPY < (2, 4) and out is None and a.ndim:
+            return a
         result = e.positive(a)
     elif not decimals:
         result = e.rint(a)
@@ -51,6 +54,8 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
             scaled = cast(scaled, dtype)
         result = e.rint(scaled) / scale if decimals > 0 else e.rint(scaled) * scale
         result = result if out is not None else cast(result, a.dtype)
+    if NUMPY < (2, 4) and a.dtype.kind == "c":
+        result = in_c_order(result)
     return deliver("round", result, out)
 
 

@@ -246,8 +246,12 @@ def _percentile(name: str, of_fractions: Callable[..., Any]) -> Any:
         *,
         weights: Any = None,
     ) -> Any:
-        is_kept = isinstance(q, Tensor) or type(q) in NUMBERS
-        q = q / 100 if is_kept else numpy.asarray(numpy.asarray(q) / 100)
+        if isinstance(q, Tensor) or type(q) in NUMBERS:
+            q = q / 100
+        else:
+            a = as_tensor(a)
+            hundred = a.dtype.type(100) if NUMPY < (2, 4) and a.dtype.kind == "f" else 100
+            q = numpy.asarray(numpy.asarray(q) / hundred)
         return of_fractions(a, q, axis, out, overwrite_input, method, keepdims, weights=weights)
 
     return named(name, function)

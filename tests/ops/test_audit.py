@@ -6,7 +6,7 @@ import pytest
 import ops
 from tests.support.audit.cases import CALLS
 from tests.support.audit.verdicts import audit
-from tests.support.versions import REMOVED_METHODS
+from tests.support.versions import NUMPY, REMOVED_METHODS
 
 MODULES = {
     "": (ops, numpy),
@@ -53,7 +53,9 @@ def test_a_function_agrees_with_numpy_in_every_parameter(name, compile_mode):
     report = audit(name, mixed=6, is_quick=True)
     assert [str(each) for each in report.findings] == []
     assert report.compared
-    assert {each for call in CALLS[name] for each in call.parameters()} <= report.tried
+    # Earlier releases have parameters that have been dropped, and lack some signatures.
+    if NUMPY >= (2, 4):
+        assert {each for call in CALLS[name] for each in call.parameters()} <= report.tried
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ No entry can excuse a wrong value, dtype, order, view or gradient.
 import re
 from typing import NamedTuple
 
+from tests.support.versions import DLPACK_WRITES, NUMPY
+
 
 class Entry(NamedTuple):
     """Patterns for a function's name, for the case as it is printed, and for the exception."""
@@ -106,6 +108,22 @@ _UNSPECIFIED = [
     Entry("place|putmask|put|fill_diagonal", r"^(.*?[( =]a[,)]){2}"),
     Entry("ndarray.put", r"[( =]a[,)]"),
 ]
+if NUMPY < (2, 4):
+    _UNSPECIFIED += [
+        # Some functions crash on more than 32 dimensions.
+        Entry(".*", "deep"),
+        # The axis of a vector is not looked at, and a dtype of None is not the default.
+        Entry("trim_zeros", "axis=|, .*, .*, "),
+        Entry("ndarray.view", "None"),
+    ]
+    # ops takes what later releases take.
+    _LATER = Entry(
+        ".*", "", "unexpected keyword|multiple values|integral type|of ArrayType|be an array"
+    )
+    WITHOUT_GRADIENT.append(Entry("corrcoef", r"bias=|ddof=|(, [^,]+){3}", _LOST))
+    ACCEPTED.append(_LATER)
+    OTHER_EXCEPTION.append(_LATER)
+    ALLOWED["writeable"] = [] if DLPACK_WRITES else [Entry("from_dlpack")]
 _WITHOUT_DERIVATIVE = [
     # Equal rows make a matrix singular, and equal points have no slope between them.
     Entry(r"linalg\..*|gradient", "broadcast"),
