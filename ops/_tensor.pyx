@@ -31,7 +31,9 @@ from ops._core.door cimport Door
 from ops._core.exporting cimport exported
 from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
-from ops._members.shortcuts cimport element_at, scalar_at, view_of, write_small
+from ops._direct.arithmetic cimport call_pointwise, wrote_result
+from ops._direct.indexing cimport STORE, picked, put
+from ops._members.shortcuts cimport element_at, scalar_at, transposed, view_of, write_small
 
 import operator
 from math import prod
@@ -52,7 +54,6 @@ from ops._core.twins import direct_way
 from ops._matrices import products
 from ops._members import gradients, methods
 from ops._members.methods import in_place
-from ops._members.shortcuts import Reshaping
 from ops._primitives import creation, indexing, reductions, views
 
 cdef object attributes = LazyModule("ops._members.attributes")
@@ -119,12 +120,14 @@ cdef class Arithmetic:
 
     cdef object apply(self, object left, object right, object other):
         if self.pure.op is not None and is_usual(other):
-            result = self.pure.op.call((left, right))
+            result = call_pointwise(self.pure.op, (left, right))
             return returned_to_user(result) if (<Base>result).scalar else result
         return self.pure.run((left, right), None) if is_operand(other) else NotImplemented
 
     cdef object update(self, Base target, object other):
         if self.in_place.op is not None and not target.scalar and is_usual(other):
+            if not self.in_place.op.custom and wrote_result(self.pure.op, (target, other), target):
+                return target
             return self.in_place.op.call((target, other))
         if not is_operand(other):
             return NotImplemented
@@ -175,7 +178,9 @@ cdef tuple failed_export = None
 
 cdef inline bint is_usual(object other) except -1:
     """Whether a door would have nothing to do on the way in."""
-    return (type(other) is Tensor or is_number(other)) and not is_strict()
+    if type(other) is Tensor or is_number(other) or scalar_code(other) >= 0:
+        return not is_strict()
+    return False
 
 
 cdef inline bint is_operand(object other) except -1:
@@ -234,13 +239,11 @@ cdef class Tensor(Base):
     # Shape and views
 
     shape = Shape()
-    T = property(methods.transpose)
     mT = property(views.matrix_transpose)
     real = property(views.real, methods.set_real)
     imag = property(views.imag, methods.set_imag)
     ravel = method(methods.ravel)
     reshape = method(methods.reshape)
-    ravel.direct, reshape.direct = Reshaping(True), Reshaping(False)
     transpose = method(methods.transpose)
     view = method(methods.view)
     diagonal = method(views.diagonal)
@@ -250,6 +253,11 @@ cdef class Tensor(Base):
     flat = Later(attributes, "flat")
     resize = Later(attributes, "resize")
     setflags = Later(attributes, "setflags")
+
+    @property
+    def T(self):
+        found = transposed(self)
+        return methods.transpose(self) if found is None else found
 
     # Copies
 
@@ -513,7 +521,7 @@ cdef class Tensor(Base):
             if op is None:
                 return general_power.run((self, other), None)
             if not is_strict():
-                return returned_to_user((<Operator>op).call((self,)))
+                return returned_to_user(call_pointwise(<Operator>op, (self,)))
         return power.apply(self, other, other) if modulo is None else NotImplemented
 
     def __rpow__(self, other, modulo):
@@ -572,7 +580,9 @@ cdef class Tensor(Base):
             blame(error, "getitem")
             raise
         if layout is None:
-            result = gathered(self, key)
+            result = picked(self, key)
+            if result is None:
+                result = gathered(self, key)
             if result is not None:
                 return result
             index = as_index(self, key)
@@ -617,7 +627,7 @@ cdef class Tensor(Base):
             blame(error, "setitem")
             raise
         if layout is None:
-            if assigned(self, key, value):
+            if put(self, key, value, STORE) or assigned(self, key, value):
                 return
             index = as_index(self, key)
             if has_tensor(index):

@@ -22,10 +22,10 @@ from dispatch.tools.watch import watcher
 from ops._core import quick
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
-from ops._core.direct import Drawing
 from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
+from ops._direct.drawing import Drawing
 from ops._numpy.selection import along, take
 from ops._primitives import sampling
 from ops._primitives.creation import as_shape, laid_out
@@ -36,9 +36,7 @@ from ops._ufunc import check_cast, deliver, writable
 _Source = numpy.random.Generator | numpy.random.RandomState
 _GLOBAL = numpy.random.mtrand._rand
 # These do more than give new numbers.
-_NOT_DRAWS = frozenset(
-    {"bytes", "choice", "get_state", "permutation", "permuted", "seed", "set_state", "shuffle"}
-)
+_NOT_DRAWS = frozenset({"bytes", "get_state", "permuted", "seed", "set_state", "shuffle"})
 _TAKING_OUT = {
     "random": ("size", "dtype", "out"),
     "standard_exponential": ("size", "dtype", "method", "out"),

@@ -29,3 +29,13 @@ def compile_mode(monkeypatch):
     yield choose
     forget_plans()
     routine_for.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def at_once():
+    """Most tests meet fusion with a thousand elements, so only tiny work runs at the call. Call
+    this to have the rest of a test run as users' programs do."""
+    from fusers.common.deferring.thresholds import Thresholds, current
+
+    current.at_once = 0
+    return lambda: setattr(current, "at_once", Thresholds().at_once)

@@ -37,8 +37,8 @@ from cpython.object cimport (
     PyObject_RichCompare,
     PyTypeObject,
 )
-from libc.math cimport isfinite, isnormal
-from libc.stdint cimport int64_t
+from libc.math cimport fabs, isfinite, isnormal
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
 from dispatch.tools.callers cimport caller_takes_numbers
@@ -46,8 +46,15 @@ from dispatch.data.dtypes cimport (
     BOOL,
     COMPLEX64,
     DTYPE_COUNT,
+    FLOAT32,
     FLOAT64,
+    INT8,
+    INT16,
+    INT32,
     INT64,
+    UINT8,
+    UINT16,
+    UINT32,
     dtypes,
     is_number,
     itemsizes,
@@ -214,7 +221,7 @@ cdef object returned_to_user(object result):
     return as_numbers(result) if caller_takes_numbers() else result
 
 
-# Arithmetic. Each slot has a short path for float64 and int64 results that set no error flag.
+# Arithmetic. Each slot has a short path for real results that set no error flag.
 
 cdef inline bint as_double(object item, double* number) noexcept:
     cdef int64_t whole
@@ -245,6 +252,72 @@ cdef inline bint are_int64(object a, object b, int64_t* x, int64_t* y) noexcept:
 cdef inline bint are_doubles(object a, object b, double* x, double* y) noexcept:
     """Whether NumPy computes in float64. Two integers do not count."""
     return (isinstance(a, float) or isinstance(b, float)) and as_double(a, x) and as_double(b, y)
+
+
+cdef inline int narrow_integer(object item, int64_t* number) noexcept:
+    """The code of a scalar of up to 32 bits, INT64 for a Python integer, or -1."""
+    cdef int code = -1 if type(item) is int else scalar_code(item)
+    cdef char* data = scalar_data(item)
+    if code == UINT8 or code == INT8:
+        number[0] = <int64_t>(<uint8_t*>data)[0] if code == UINT8 else (<int8_t*>data)[0]
+    elif code == UINT16 or code == INT16:
+        number[0] = <int64_t>(<uint16_t*>data)[0] if code == UINT16 else (<int16_t*>data)[0]
+    elif code == UINT32 or code == INT32:
+        number[0] = <int64_t>(<uint32_t*>data)[0] if code == UINT32 else (<int32_t*>data)[0]
+    else:
+        return INT64 if type(item) is int and as_int64(item, number) else -1
+    return code
+
+
+cdef inline bint holds(int code, int64_t number) noexcept:
+    cdef int bits = 8 * itemsizes[code]
+    return not (number >> bits if code >= UINT8 else (number >> bits - 1) + (number < 0))
+
+
+cdef int narrow_pair(object a, object b, int64_t* x, int64_t* y) noexcept:
+    """The dtype code of two narrow integers of one type, or of one and a Python integer that it
+    can hold. Else 0."""
+    cdef int first = narrow_integer(a, x), second = -1 if first < 0 else narrow_integer(b, y)
+    cdef int code = second if first == INT64 else first
+    if second < 0 or code == INT64 or second != code and second != INT64:
+        return 0
+    return code if holds(code, x[0]) and holds(code, y[0]) else 0
+
+
+cdef object narrow(int code, int64_t number):
+    scalar = blank_scalar(ours[code])
+    if itemsizes[code] == 4:
+        (<uint32_t*>scalar_data(scalar))[0] = <uint32_t>number
+    elif itemsizes[code] == 2:
+        (<uint16_t*>scalar_data(scalar))[0] = <uint16_t>number
+    else:
+        (<uint8_t*>scalar_data(scalar))[0] = <uint8_t>number
+    return scalar
+
+
+cdef inline object single(float number):
+    scalar = blank_scalar(ours[FLOAT32])
+    (<float*>scalar_data(scalar))[0] = number
+    return scalar
+
+
+cdef inline bint as_single(object item, float* number) noexcept:
+    cdef int64_t whole
+    if Py_TYPE(item) == ours[FLOAT32] or Py_TYPE(item) == theirs[FLOAT32]:
+        number[0] = (<float*>scalar_data(item))[0]
+    elif type(item) is float:
+        number[0] = <float>PyFloat_AS_DOUBLE(item)
+        return isnormal(number[0]) or PyFloat_AS_DOUBLE(item) == 0
+    elif type(item) is int and as_int64(item, &whole):
+        number[0] = <float><double>whole
+    else:
+        return False
+    return True
+
+
+cdef inline bint are_singles(object a, object b, float* x, float* y) noexcept:
+    """Whether NumPy computes in float32. One of the two is always a scalar."""
+    return as_single(a, x) and as_single(b, y)
 
 
 cdef inline bint is_numeric(object item) noexcept:
@@ -303,6 +376,13 @@ cdef object add(object a, object b):
         return filled(ours, FLOAT64, &x)
     if are_int64(a, b, &i, &j) and not sum_overflows(i, j, &i):
         return filled(ours, INT64, &i)
+    cdef float u, v
+    if are_singles(a, b, &u, &v) and isfinite(u + v):
+        u += v
+        return single(u)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and holds(code, i + j):
+        return narrow(code, i + j)
     return by_numpy(PyNumber_Add, Py_nb_add, a, b)
 
 
@@ -314,6 +394,13 @@ cdef object subtract(object a, object b):
         return filled(ours, FLOAT64, &x)
     if are_int64(a, b, &i, &j) and not difference_overflows(i, j, &i):
         return filled(ours, INT64, &i)
+    cdef float u, v
+    if are_singles(a, b, &u, &v) and isfinite(u - v):
+        u -= v
+        return single(u)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and holds(code, i - j):
+        return narrow(code, i - j)
     return by_numpy(PyNumber_Subtract, Py_nb_subtract, a, b)
 
 
@@ -325,6 +412,13 @@ cdef object multiply(object a, object b):
         return filled(ours, FLOAT64, &x)
     if are_int64(a, b, &i, &j) and not product_overflows(i, j, &i):
         return filled(ours, INT64, &i)
+    cdef float u, v
+    if are_singles(a, b, &u, &v) and (isnormal(u * v) or u * v == 0 and (u == 0 or v == 0)):
+        u *= v
+        return single(u)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and not product_overflows(i, j, &i) and holds(code, i):
+        return narrow(code, i)
     return rounded_as_tensors(PyNumber_Multiply, Py_nb_multiply, a, b)
 
 
@@ -333,6 +427,10 @@ cdef object divide(object a, object b):
     if as_double(a, &x) and as_double(b, &y) and (isnormal(x / y) or x == 0 and isnormal(y)):
         x /= y
         return filled(ours, FLOAT64, &x)
+    cdef float u, v
+    if are_singles(a, b, &u, &v) and (isnormal(u / v) or u == 0 and isnormal(v)):
+        u /= v
+        return single(u)
     return rounded_as_tensors(PyNumber_TrueDivide, Py_nb_true_divide, a, b)
 
 
@@ -341,6 +439,9 @@ cdef object floor_divide(object a, object b):
     if are_int64(a, b, &i, &j) and i >= 0 and j > 0:
         i //= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and i >= 0 and j > 0:
+        return narrow(code, i // j)
     return by_numpy(PyNumber_FloorDivide, Py_nb_floor_divide, a, b)
 
 
@@ -349,6 +450,9 @@ cdef object remainder(object a, object b):
     if are_int64(a, b, &i, &j) and i >= 0 and j > 0:
         i %= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and i >= 0 and j > 0:
+        return narrow(code, i % j)
     return by_numpy(PyNumber_Remainder, Py_nb_remainder, a, b)
 
 
@@ -361,6 +465,9 @@ cdef object bitwise_and(object a, object b):
     if are_int64(a, b, &i, &j):
         i &= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code:
+        return narrow(code, i & j)
     return by_numpy(PyNumber_And, Py_nb_and, a, b)
 
 
@@ -369,6 +476,9 @@ cdef object bitwise_or(object a, object b):
     if are_int64(a, b, &i, &j):
         i |= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code:
+        return narrow(code, i | j)
     return by_numpy(PyNumber_Or, Py_nb_or, a, b)
 
 
@@ -377,6 +487,9 @@ cdef object bitwise_xor(object a, object b):
     if are_int64(a, b, &i, &j):
         i ^= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code:
+        return narrow(code, i ^ j)
     return by_numpy(PyNumber_Xor, Py_nb_xor, a, b)
 
 
@@ -385,6 +498,9 @@ cdef object left_shift(object a, object b):
     if are_int64(a, b, &i, &j) and 0 <= j < 64:
         i = <int64_t>(<unsigned long long>i << j)
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and 0 <= j < 32:
+        return narrow(code, <int64_t>(<unsigned long long>i << j))
     return by_numpy(PyNumber_Lshift, Py_nb_lshift, a, b)
 
 
@@ -393,6 +509,9 @@ cdef object right_shift(object a, object b):
     if are_int64(a, b, &i, &j) and 0 <= j < 64:
         i >>= j
         return filled(ours, INT64, &i)
+    cdef int code = narrow_pair(a, b, &i, &j)
+    if code and 0 <= j < 64:
+        return narrow(code, i >> j)
     return by_numpy(PyNumber_Rshift, Py_nb_rshift, a, b)
 
 
@@ -427,6 +546,10 @@ cdef object positive(object a):
 
 
 cdef object absolute(object a):
+    cdef double x
+    if Py_TYPE(a) == ours[FLOAT64]:
+        x = fabs(PyFloat_AS_DOUBLE(a))
+        return filled(ours, FLOAT64, &x)
     if scalar_code(a) >= COMPLEX64:
         return unboxed(PyNumber_Absolute(boxed(a)))
     return unary(PyNumber_Absolute, a)
@@ -449,8 +572,11 @@ cdef object compare(object a, object b, int test):
     cdef int64_t i, j
     if are_doubles(a, b, &x, &y):
         return truth(test, x < y, x == y, x > y)
-    if are_int64(a, b, &i, &j):
+    if are_int64(a, b, &i, &j) or narrow_pair(a, b, &i, &j):
         return truth(test, i < j, i == j, i > j)
+    cdef float u, v
+    if are_singles(a, b, &u, &v):
+        return truth(test, u < v, u == v, u > v)
     if isinstance(b, Tensor):
         return NotImplemented
     if not is_numeric(b):

@@ -4,7 +4,15 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, FLOAT32, code_of, dtypes
-from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape, scalar_layouts
+from dispatch.layout cimport (
+    MAX_RANK,
+    Layout,
+    Region,
+    ordered,
+    same_layout,
+    same_shape,
+    scalar_layouts,
+)
 from dispatch.data.loans cimport lent
 from dispatch.operators cimport CONCATENATE as CONCATENATES
 from dispatch.operators cimport CONVERT
@@ -32,7 +40,7 @@ from dispatch.storage cimport (
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
 from dispatch.kernels.writes cimport check_result
 from functionalize.key cimport set_writer
-from fusers.common.handle cimport Fuser, counts, fuser_for
+from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
 from fusers.common.deferring.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
 from fusers.common.deferring.unplanned cimport run_form
@@ -219,18 +227,47 @@ cdef int folding_code(str name, Layout source, Device device, int code) except -
     return FLOAT32 if code == FLOAT16 and name in ("add", "multiply") else code
 
 
+cdef Value reduced_now(str name, Value source, tuple axes, bint keepdims, int code):
+    """Reduce a computed vector or contiguous block to its own dtype, with no plan. Or None."""
+    cdef Layout given = source.layout
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef size_t is_reduced = 0
+    cdef int axis, ndim = 0, outcome = AGAIN
+    cdef Fuser fuser = fuser_for(source.device)
+    if not (given.size and (given.contiguous or given.ndim == 1)) or code != given.code:
+        return None
+    if given.size > fuser.tiny and folding_code(name, given, source.device, code) != code:
+        return None
+    for axis in axes:
+        is_reduced |= <size_t>1 << axis
+    for axis in range(given.ndim):
+        dims[ndim] = 1 if is_reduced >> axis & 1 else given.dims[axis]
+        ndim += keepdims or not is_reduced >> axis & 1
+    cdef Value result = allocate(source.device, ordered(ndim, dims, NULL, code))
+    while outcome == AGAIN:
+        outcome = fuser.reduce_now((name, axes, None), source, result)
+    counts.launches += outcome == DONE and given.size > fuser.tiny
+    return result if outcome == DONE else None
+
+
 cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object dtype):
     cdef Layout layout, given = source.layout
     cdef int code = code_of(dtype), wide = folding_code(name, given, source.place, code)
+    cdef Value value
     if wide < 0:
-        return None
+        if given.size > fuser_for(source.place).tiny or is_pending(source) or not axes:
+            return None
+        if not same_layout(source.value.layout, given):
+            return None
+        value = reduced_now(name, source.value, axes, keepdims, code)
+        return None if value is None else wrap(value, value.layout, not value.layout.ndim)
     if not keepdims and axes == tuple(range(given.ndim)):
         layout = <Layout>scalar_layouts[wide]
     else:
         layout = remembered_layout(name, given, axes, keepdims, dtypes[wide])
     reducing = tuple.__new__(Reducing, (name, axes, given.order))
     keep_bounded()
-    cdef Value value = current(source).value
+    value = current(source).value
     cdef bint at_once = is_shared(value)
     value = defer(REDUCE, source.place, layout, (value if at_once else operand(source),), reducing)
     cdef Tensor result = wrap(ready(value) if at_once else value, layout)
@@ -240,13 +277,35 @@ cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object
     return result
 
 
+cdef Layout plain_join(tuple pieces, int axis):
+    """The layout of a concatenation of one dtype in C order. None if it may be anything else."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef Layout layout, first = (<Tensor>pieces[0]).layout if pieces else None
+    cdef int each
+    if first is None or not 0 <= axis < first.ndim:
+        return None
+    for each in range(first.ndim):
+        dims[each] = 0 if each == axis else first.dims[each]
+    for piece in pieces:
+        layout = (<Tensor>piece).layout
+        if layout.ndim != first.ndim or layout.code != first.code or layout.size >> 40:
+            return None
+        for each in range(first.ndim):
+            if each != axis and layout.dims[each] != dims[each] or not layout.dims[each]:
+                return None
+            if each and not 0 < layout.steps[each] <= layout.steps[each - 1]:
+                return None
+        dims[axis] += layout.dims[axis]
+    return ordered(first.ndim, dims, NULL, first.code)
+
+
 cdef Tensor concatenated(Operator op, tuple pieces, object axis):
     # Computed pieces are worth deferring only if a reader might load them where they are.
     if not any([is_pending(<Tensor>piece) for piece in pieces]) and (
         len(pieces) > 4 or sum([(<Tensor>piece).layout.size for piece in pieces]) < WORTH_SEAMS
     ) and not (pieces and fuser_for((<Tensor>pieces[0]).place).rehearses):
         return None
-    cdef Layout layout = op.meta(pieces, axis)
+    cdef Layout layout = plain_join(pieces, axis) or op.meta(pieces, axis)
     if layout.size == 0:
         return None
     keep_bounded()

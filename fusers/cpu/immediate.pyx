@@ -3,19 +3,19 @@
 cimport cython
 from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.object cimport PyObject
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from dispatch.data.dtypes cimport DTYPE_COUNT
 from dispatch.layout cimport MAX_RANK, Layout, ordered, same_layout, same_shape
 from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport Value, allocate, copied
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
-from fusers.cpu.program cimport Code, Program, move_tile, run_code
+from fusers.cpu.program cimport Code, InnerLoop, Program, move_tile, run_code
 from fusers.cpu.stage cimport FLAT, Fold, Lane, Operand, Shape, make_fold, run_units, set_split
 
 from numpy import can_cast
 
-from fusers.common.planning.loops import split_axes
-from fusers.cpu.inner import find_fold
+from fusers.cpu.inner import find_fold, ufunc_loop
 
 cdef enum:
     TILE = 512
@@ -23,9 +23,12 @@ cdef enum:
     # In doubles, with a gap so that no two tiles touch.
     TILE_ROOM = 2 * TILE + 8
 
+cdef enum:
+    OUTER, REDUCED, INNER
+
 # The GIL is held throughout, so one set of tiles is enough. It is also a fold's scratch.
 cdef double tiles[REGISTERS][TILE_ROOM]
-cdef dict folds = {}
+cdef dict folders = {}
 
 
 cdef inline bint walks_alike(Layout layout, Layout result) noexcept:
@@ -47,12 +50,16 @@ cdef int gather(
     cdef Py_ssize_t steps[MAX_RANK]
     cdef Py_ssize_t dims[MAX_RANK]
     cdef Py_ssize_t strides[MAX_RANK]
+    cdef Py_ssize_t size, step
     cdef int place, ndim = 0
     layout.stretch(result, steps)
     result.sort_axes(order)
     for place in range(result.ndim):
-        if result.dims[order[place]] > 1:
-            dims[ndim], strides[ndim] = result.dims[order[place]], steps[order[place]]
+        size, step = result.dims[order[place]], steps[order[place]]
+        if size > 1 and ndim and strides[ndim - 1] == size * step:
+            dims[ndim - 1], strides[ndim - 1] = dims[ndim - 1] * size, step
+        elif size > 1:
+            dims[ndim], strides[ndim] = size, step
             ndim += 1
     move_tile(tile, data, layout.itemsize, ndim, dims, strides, start, count, False)
     return 0
@@ -118,42 +125,116 @@ cdef class Immediate(Fuser):
         return DONE
 
     cdef int reduce_now(self, object reducing, Value operand, Value result) except -1:
-        """Runs the stages that a plan would have, with no program, on data in their order."""
+        """Runs the stages that a plan would have, with no program, on data in their order. With
+        None for the order of axes, it is C's."""
         cdef Layout layout = operand.layout
         cdef int order[MAX_RANK]
         cdef Py_ssize_t split[3]
-        cdef int axis, part, ndim = 0, code = result.layout.code
         name, axes, walk = reducing
-        known = folds.get((name, layout.code, code))
-        if known is None:
-            folds[name, layout.code, code] = fold_for(name, layout.dtype, result.layout.dtype)
+        cdef list known = folders.get(name)
+        cdef int pair = layout.code * DTYPE_COUNT + result.layout.code
+        if known is None or known[pair] is None:
+            known = folders.setdefault(name, [None] * (DTYPE_COUNT * DTYPE_COUNT))
+            known[pair] = Folder(name, layout.dtype, result.layout.dtype)
             return AGAIN
-        if not known:
+        cdef Folder folder = <Folder>known[pair]
+        if not folder.exists:
             return DECLINED
-        parts = split_axes(tuple([each for each in walk if layout.dims[<int>each] > 1]), axes)
-        for part in range(3):
-            split[part] = 1
-            for axis in <tuple>parts[part]:
-                split[part] *= layout.dims[axis]
-                order[ndim] = axis
-                ndim += 1
-        for axis in range(layout.ndim):
-            if layout.dims[axis] == 1:
-                order[ndim] = axis
-                ndim += 1
-        cdef Layout in_order = ordered(ndim, layout.dims, order, code)
+        cdef bint is_in_place = split_axes(layout, axes, walk, order, split)
+        if layout.size <= self.tiny and walk is None:
+            if not is_in_place or folder.by_numpy == NULL:
+                return DECLINED
+            folder.fold_as_numpy(operand, split, result.data)
+            return DONE
+        cdef Layout in_order = ordered(layout.ndim, layout.dims, order, result.layout.code)
         if not same_layout(layout, in_order):
             operand = copied(operand, in_order)
-        cdef Fold fold = make_fold(0, 1, in_order.itemsize, known)
-        fold_in_stages(&fold, operand, split, result)
+        fold_in_stages(&folder.fold, operand, split, result)
         return DONE
 
 
-cdef object fold_for(str name, object source, object target):
-    """Empty if NumPy's cast might differ from that of a loop."""
-    if target.kind != "b" and not can_cast(source, target):
-        return ()
-    return find_fold(name, target)
+cdef bint split_axes(
+    Layout layout, tuple axes, tuple walk, int* order, Py_ssize_t* split
+) except -1:
+    """Sort the axes into outer, reduced and inner, as a plan does, and find the size of each part.
+    Returns whether that moved none."""
+    cdef int parts[MAX_RANK]
+    cdef int moving[MAX_RANK]
+    cdef int axis, place, part, count = 0, placed = 0, last_reduced = -1
+    cdef bint is_in_place = True
+    for axis in range(layout.ndim):
+        parts[axis] = OUTER
+    for axis in axes:
+        parts[axis] = REDUCED
+    for place in range(layout.ndim):
+        axis = place if walk is None else walk[place]
+        if layout.dims[axis] > 1:
+            last_reduced = count if parts[axis] == REDUCED else last_reduced
+            moving[count] = axis
+            count += 1
+    for place in range(last_reduced + 1, count if last_reduced >= 0 else 0):
+        parts[moving[place]] = INNER
+    for part in range(3):
+        split[part] = 1
+        for place in range(count):
+            if parts[moving[place]] == part:
+                split[part] *= layout.dims[moving[place]]
+                is_in_place &= place == placed
+                order[placed] = moving[place]
+                placed += 1
+    for axis in range(layout.ndim):
+        if layout.dims[axis] <= 1:
+            order[placed] = axis
+            placed += 1
+    return is_in_place
+
+
+@cython.final
+cdef class Folder:
+    """The routines of one reduction, from one dtype to another."""
+
+    cdef bint exists, starts_at_zero
+    cdef Fold fold
+    # For tiny work, which has the bits of NumPy's own reduction.
+    cdef InnerLoop by_numpy
+    cdef void* data
+
+    def __init__(self, str name, source, target):
+        # NumPy's cast might differ from that of a loop.
+        self.exists = target.kind == "b" or can_cast(source, target)
+        if not self.exists:
+            return
+        self.fold = make_fold(0, 1, target.itemsize, find_fold(name, target))
+        self.starts_at_zero = name == "add"
+        if name in ("add", "maximum", "minimum") and source == target and target.char in "fdlq":
+            loop, data = ufunc_loop(name, (target,) * 3)
+            self.by_numpy, self.data = <InnerLoop><size_t>loop, <void*><size_t>data
+
+    cdef void fold_as_numpy(self, Value source, const Py_ssize_t* split, char* total) noexcept:
+        """The source is a vector or contiguous. A sum starts from 0, and an extreme from the first
+        row. Whichever axis is innermost goes to the loop whole."""
+        cdef Py_ssize_t row, count, size = self.fold.itemsize, width = split[2] * size
+        cdef Py_ssize_t step = source.layout.steps[0] if source.layout.ndim == 1 else width
+        cdef Py_ssize_t first = not self.starts_at_zero
+        cdef Py_ssize_t strides[3]
+        cdef char* args[3]
+        cdef char* rows = source.data
+        for _ in range(split[0]):
+            if first:
+                memcpy(total, rows, width)
+            else:
+                memset(total, 0, width)
+            if split[2] > 1:
+                count, strides[:] = split[2], [size, size, size]
+                for row in range(first, split[1]):
+                    args[:] = [total, rows + row * step, total]
+                    self.by_numpy(args, &count, strides, self.data)
+            elif split[1] > first:
+                count, strides[:] = split[1] - first, [0, step, 0]
+                args[:] = [total, rows + first * step, total]
+                self.by_numpy(args, &count, strides, self.data)
+            rows += split[1] * step
+            total += width
 
 
 cdef int fold_in_stages(Fold* fold, Value source, const Py_ssize_t* split, Value result) except -1:

@@ -78,7 +78,7 @@ def find_loop(str name, tuple dtypes):
     return ufunc_loop(name, dtypes)
 
 
-cdef tuple ufunc_loop(str name, tuple dtypes):
+cpdef tuple ufunc_loop(str name, tuple dtypes):
     cdef cnp.ufunc ufunc = PRIMITIVES[name]
     cdef int place
     for place, signature in enumerate(PRIMITIVES[name].types):

@@ -23,10 +23,9 @@ import time
 from fusers import settings
 
 cdef extern from "pool.h":
-    ctypedef void (*kf_task)(void*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
     void kf_init_pool()
     int64_t kf_nanoseconds() noexcept nogil
-    void kf_parallel(kf_task, void*, Py_ssize_t total, Py_ssize_t grain, int threads) noexcept nogil
+    void kf_parallel(Task, void*, Py_ssize_t total, Py_ssize_t grain, int threads) noexcept nogil
 
 cdef enum:
     WORTH_THE_GIL = 1 << 18  # of work, as thresholds.pyx counts it
@@ -43,6 +42,15 @@ kf_init_pool()
 def set_threads(int count):
     global thread_limit
     thread_limit = count
+
+
+cdef int most_threads() noexcept:
+    return thread_limit
+
+
+cdef void share_out(Task task, void* context, Py_ssize_t total, int threads) noexcept nogil:
+    """Lend the loops' threads to other work. `task` is called on parts of [0, total)."""
+    kf_parallel(task, context, total, 1, threads)
 
 
 # Exit stops a daemon thread when it next wants the GIL. If its loop had overwritten an input,

@@ -8,21 +8,20 @@ included, and takes the whole route. So only that route says what a call means.
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
-from libc.string cimport memset
 
 from dispatch.data.dtypes cimport FLOAT64, INT64, is_number, native_code, pack
 from dispatch.data.loans cimport lent
+from dispatch.data.sharing cimport is_holdable
 from dispatch.data.scalars cimport boxed, new_scalar, own_scalar, scalar_code, scalar_data
 from dispatch.kernels.errstate cimport enter_isolated, leave_quiet
 from dispatch.kernels.races cimport is_being_written
-from dispatch.layout cimport Layout, same_layout
+from dispatch.layout cimport same_layout
 from dispatch.operators cimport guests
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS, Form
 from dispatch.state cimport CPU
 from dispatch.storage cimport (
     Value,
     allocate,
-    copied,
     cpu,
     is_alone,
     ready,
@@ -33,22 +32,25 @@ from dispatch.storage cimport (
 from dispatch.tensor cimport current, forget_views, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.timing cimport enter, leave, timing
+from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 
 import numpy
 
-from dispatch.tools.draws import recordings
-from ops._core.quick import c_layout
-
 cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t clipped "PyNumber_AsSsize_t"(object number, PyObject* error) noexcept
 
 cdef enum:
     MOST_ITEMS = 64
+    MOST_ARGUMENTS = 4
     # Beyond so many places, the operators' own kernels are quicker than NumPy's indexing.
     MOST_PLACES = 4096
     DTYPES = 16
 
-cdef object declined = object(), add_at = numpy.add.at
+declined = object()
+cdef object set_item = numpy.ndarray.__setitem__
 cdef tuple PLAIN = (str, type, numpy.dtype)
 
 
@@ -60,15 +62,9 @@ cdef inline Py_ssize_t tiny() except -1:
     return fuser_for(cpu).tiny
 
 
-cdef struct Operands:
-    # Whether pending operands are computed, and how many elements there may be in all.
-    bint waits
-    Py_ssize_t room
-
-
 cdef inline Operands allowance(bint waits) except *:
     """Operands of any size if pending ones are computed, and otherwise only tiny ones."""
-    return Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny())
+    return Operands(waits, <Py_ssize_t>1 << 62 if waits else tiny(), 1)
 
 
 cdef object as_array(Tensor tensor, Operands* operands):
@@ -89,19 +85,35 @@ cdef object as_array(Tensor tensor, Operands* operands):
     return cpu.export(value, False) if same_layout(value.layout, tensor.layout) else declined
 
 
+cdef object read_only(cnp.ndarray array, Operands* operands):
+    operands.room -= cnp.PyArray_SIZE(array)
+    if operands.room < 0 or not is_holdable(array):
+        return declined
+    array = array.view()
+    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
 cdef object for_numpy(object item, Operands* operands, int depth):
     """An argument with read-only arrays for its tensors, so that NumPy cannot write to them."""
     if isinstance(item, Tensor):
         return as_array(<Tensor>item, operands)
     kind = type(item)
     if kind is not tuple and kind is not list:
-        is_plain = kind is slice or is_number(item) or item is None or item is ...
-        return item if is_plain or scalar_code(item) >= 0 or isinstance(item, PLAIN) else declined
-    if not depth or len(item) > MOST_ITEMS:
+        if kind is int:
+            operands.scale *= max(clipped(item, NULL), 1)
+        if kind is slice or is_number(item) or item is None or item is ...:
+            return item
+        if kind is cnp.ndarray:
+            return read_only(item, operands)
+        return item if scalar_code(item) >= 0 or isinstance(item, PLAIN) else declined
+    if not depth:
         return declined
+    if len(item) > MOST_ITEMS:
+        operands.room -= len(item)
     items = []
     for each in item:
-        each = for_numpy(each, operands, depth - 1)
+        each = declined if operands.room < 0 else for_numpy(each, operands, depth - 1)
         if each is declined:
             return declined
         items.append(each)
@@ -152,23 +164,34 @@ cdef class Direct:
 cdef class InNumpy(Direct):
     """A function of NumPy's that makes a new result. Its `kind` is one of:
 
-    "opaque"   it would not fuse, so any operands will do
-    "dense"    the same, for vectors and matrices with no gaps
-    "choice"   the same, when it is given one argument
-    "small"    it would fuse, so its operands must be tiny and computed
+    "opaque"    it would not fuse, so any operands will do
+    "dense"     the same, for vectors and matrices with no gaps
+    "choice"    the same, when it is given one argument
+    "numbers"   the same, when it is given no array
+    "moderate"  it would fuse, but not at a size at which arithmetic runs at the call
+    "small"     it has NumPy's bits only for tiny operands, which must be computed
+
+    The first `lent` arguments are passed off as writable, since it would copy them otherwise.
     """
 
     cdef object function
-    cdef bint waits, is_dense, is_choice
+    cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers
+    cdef int lent
 
-    def __init__(self, function, str kind):
-        self.function, self.waits = function, kind in ("opaque", "dense", "choice")
+    def __init__(self, function, str kind, int lent=0):
+        self.function, self.waits, self.lent = function, kind != "small", lent
         self.is_dense, self.is_choice = kind == "dense", kind == "choice"
+        self.is_moderate, self.takes_numbers = kind == "moderate", kind == "numbers"
 
     cdef object attempt(self, tuple args, dict options):
-        if not 0 < len(args) <= (1 if self.is_choice else 3):
+        if not 0 < len(args) <= (1 if self.is_choice else MOST_ARGUMENTS):
             return None
         cdef Operands operands = allowance(self.waits)
+        if self.is_moderate:
+            operands.room = max(thresholds.at_once, tiny())
+        elif self.takes_numbers:
+            operands.room = 0
+        cdef Py_ssize_t room = operands.room
         if isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
             return None
         if not is_unobserved():
@@ -182,67 +205,33 @@ cdef class InNumpy(Direct):
         if arrays is declined:
             return None
         if options:
-            values = for_numpy(tuple(options.values()), &operands, 2)
-            if values is declined:
+            values = for_numpy(tuple(options.values()), &operands, 3)
+            if values is declined or "device" in options:
                 return None
             options = dict(zip(options, values))
+        if self.is_moderate and max(room - operands.room, 1) * operands.scale > 4 * room:
+            return None
+        for array in (<tuple>arrays)[:self.lent] if self.lent else ():
+            if type(array) is cnp.ndarray:
+                cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
         return from_numpy(call_quietly(self.function, <tuple>arrays, options))
 
 
 @cython.final
-cdef class Filling(Direct):
-    """`zeros` or `ones` of a tiny shape, or with no number `empty` of any."""
+cdef class Native(Direct):
+    """A class of ops/_direct/, and then `otherwise` if there is one."""
 
-    cdef object number
+    cdef Direct first, otherwise
 
-    def __init__(self, number):
-        self.number = number
-
-    cdef object attempt(self, tuple args, dict options):
-        cdef Layout layout
-        if not 0 < len(args) <= 2 or options and (len(args) > 1 or list(options) != ["dtype"]):
-            return None
-        dtype = options["dtype"] if options else args[1] if len(args) > 1 else None
-        try:
-            layout = c_layout(args[0], dtype)
-        except Exception:
-            return None
-        if layout is None or self.number is not None and layout.size > tiny():
-            return None
-        if not is_unobserved():
-            return None
-        cdef Value value = allocate(cpu, layout)
-        if self.number == 0:
-            memset(value.data, 0, layout.size * layout.itemsize)
-        elif self.number is not None:
-            cpu.copy(value, from_number(self.number, layout.code, cpu).value)
-        return wrap(value, layout)
-
-
-@cython.final
-cdef class Copying(Direct):
-    """`x.copy()` of a small contiguous tensor that has been computed."""
+    def __init__(self, Direct first not None, Direct otherwise):
+        self.first, self.otherwise = first, otherwise
 
     cdef object attempt(self, tuple args, dict options):
-        if len(args) != 1 or options or not isinstance(args[0], Tensor):
-            return None
-        cdef Tensor tensor = <Tensor>args[0]
-        if tensor.parent is not None or tensor.value.work is not None or not tensor.layout.ndim:
-            return None
-        if not tensor.layout.contiguous or tensor.layout.size > tiny():
-            return None
-        if guests or not may_shortcut(keys_of(tensor), CPU, 0):
-            return None
-        return wrap(copied(tensor.value, tensor.layout), tensor.layout)
-
-
-@cython.final
-cdef class Unchanged(Direct):
-    """`asarray` of a tensor."""
-
-    cdef object attempt(self, tuple args, dict options):
-        if len(args) == 1 and not options and isinstance(args[0], Tensor):
-            return None if (<Tensor>args[0]).scalar else args[0]
+        # A profile times operators and calls of NumPy's, and so gets those.
+        result = None if timing else self.first.attempt(args, options)
+        if result is None and self.otherwise is not None:
+            return self.otherwise.attempt(args, options)
+        return result
 
 
 @cython.final
@@ -308,32 +297,6 @@ cdef class OnNumbers(Direct):
         return new_scalar(result.data, form.code) if outcome == DONE else None
 
 
-@cython.final
-cdef class Drawing(Direct):
-    """A method of a generator. With no `source`, the first argument has it."""
-
-    cdef str name
-    cdef object source
-
-    def __init__(self, str name, source=None):
-        self.name, self.source = name, source
-
-    cdef object attempt(self, tuple args, dict options):
-        cdef Operands operands = allowance(True)
-        source = self.source
-        if source is None:
-            source, args = getattr(args[0], "_source", None) if args else None, args[1:]
-        if source is None or not is_unobserved() or recordings():
-            return None
-        arrays = for_numpy((args, tuple(options.values()) if options else ()), &operands, 3)
-        if arrays is declined or options and "out" in options:
-            return None
-        options = dict(zip(options, arrays[1])) if options else None
-        # A draw that fails has drawn nothing, so the whole route can raise the same error.
-        result = call_quietly(getattr(source, self.name), arrays[0], options)
-        return result if is_number(result) else from_numpy(result)
-
-
 cdef object places_of(object key, bint waits):
     """An advanced index for NumPy. Any mask will do, and only so many integers."""
     cdef Operands operands = allowance(waits)
@@ -372,8 +335,8 @@ cdef object gathered(Tensor tensor, object key):
             leave()
 
 
-cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:
-    """Store or add at an advanced index, if the tensor's memory is its own alone."""
+cdef bint assigned(Tensor tensor, object key, object source) except -1:
+    """Store at an advanced index, if the tensor's memory is its own alone."""
     cdef Operands operands = allowance(True)
     cdef Tensor base = tensor if tensor.parent is None else tensor.parent
     if tensor.readonly or base.parent is not None or tensor.link is not None:
@@ -387,7 +350,7 @@ cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:
     ):
         return False
     # A large fill under a mask fuses with what made the mask.
-    places = places_of(key, is_array and (<Tensor>source).layout.ndim or adds)
+    places = places_of(key, is_array and (<Tensor>source).layout.ndim)
     source = declined if places is declined else for_numpy(source, &operands, 0)
     if source is declined or tensor.layout.overlaps_itself():
         return False
@@ -403,23 +366,8 @@ cdef bint wrote(Tensor tensor, object key, object source, bint adds) except -1:
         # NumPy may let go of the GIL. It checks every index before it writes.
         stand_in = lent(base.value.buffer, None, False)
         array = cpu.export(window(base.value, tensor.layout, tensor.offset), True)
-        function = add_at if adds else numpy.ndarray.__setitem__
-        is_done = call_quietly(function, (array, places, source), None) is not declined
+        is_done = call_quietly(set_item, (array, places, source), None) is not declined
         del stand_in
         return is_done
     finally:
         scheduler.unlock()
-
-
-cdef bint assigned(Tensor tensor, object key, object source) except -1:
-    return wrote(tensor, key, source, False)
-
-
-def added_at(Tensor tensor not None, key, operand):
-    """`add.at` on a vector, with one float, or one value for each place."""
-    if not (isinstance(key, Tensor) and tensor.layout.ndim == 1 == key.ndim):
-        return False
-    is_paired = isinstance(operand, Tensor) and key.shape == operand.shape
-    if key.dtype.kind == "b" or not (is_paired or type(operand) is float):
-        return False
-    return wrote(tensor, key, operand, True)

@@ -21,6 +21,7 @@ from dispatch.data.sharing cimport is_holdable
 from dispatch.storage cimport cpu
 from dispatch.tensor cimport Tensor
 from fusers.common.deferring.temporaries cimport note_temporaries
+from ops._direct.arithmetic cimport call_pointwise, wrote_result
 
 from numpy import memmap
 
@@ -100,11 +101,13 @@ cdef class Door:
         self.op = op if isinstance(op, Operator) else None
 
     cdef object invoke(self, tuple args, dict options):
-        if options:
-            return self.function(*args, **options)
         if self.op is not None and len(args) == self.op.binder.count:
-            return self.op.call(with_boxes(args))
-        return self.function(*args)
+            if not options:
+                return call_pointwise(self.op, with_boxes(args))
+            out = options.get("out") if len(options) == 1 else None
+            if isinstance(out, Tensor) and wrote_result(self.op, args, <Tensor>out):
+                return out
+        return self.function(*args, **options) if options else self.function(*args)
 
     cdef object run(self, tuple args, dict options, int holders=2):
         """A temporary argument has `holders` references: by default, the caller's and `args`."""

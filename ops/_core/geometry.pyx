@@ -1,31 +1,88 @@
 """Where the commonest views lie: basic indexing, transposing and reshaping, as in NumPy."""
 
 from cpython.number cimport PyNumber_AsSsize_t
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
+from libc.stdint cimport int64_t
 
+from dispatch.data.dtypes cimport INT64
+from dispatch.data.scalars cimport scalar_data
 from dispatch.layout cimport MAX_RANK, blank, ordered, scalar_layouts
 from dispatch.tensor cimport Tensor
 
+cdef extern from "Python.h":
+    """
+    /* Reads a part of a slice that is None or an int of one digit, as nearly all are. */
+    static inline int read_bound(PyObject* part, Py_ssize_t* bound) {
+        if (part == Py_None) return 1;
+        if (!PyLong_CheckExact(part)) return 0;
+    #if PY_VERSION_HEX >= 0x030C0000
+        if (!PyUnstable_Long_IsCompact((PyLongObject*)part)) return 0;
+        *bound = PyUnstable_Long_CompactValue((PyLongObject*)part);
+    #else
+        if (Py_SIZE(part) < -1 || Py_SIZE(part) > 1) return 0;
+        *bound = Py_SIZE(part) * (Py_ssize_t)((PyLongObject*)part)->ob_digit[0];
+    #endif
+        return 1;
+    }
+    """
+    bint read_bound(PyObject* part, Py_ssize_t* bound) noexcept
+    Py_ssize_t clipped "PyNumber_AsSsize_t"(object number, PyObject* error) noexcept
+    ctypedef struct PySliceObject:
+        PyObject* start
+        PyObject* stop
+        PyObject* step
+
+
+cdef Py_ssize_t whole_number(object integer) noexcept:
+    """For what `is_integer`. One that is too large gives the nearest that is not."""
+    cdef Py_ssize_t number = 0
+    if read_bound(<PyObject*>integer, &number):
+        return number
+    if scalar_code(integer) == INT64:
+        return (<int64_t*>scalar_data(integer))[0]
+    return clipped(integer, NULL)
+
+
+cdef inline bint is_unit_slice(
+    object entry, Py_ssize_t size, Py_ssize_t* start, Py_ssize_t* length
+) noexcept:
+    """Find where a slice lies, if it has no step and small bounds."""
+    cdef PySliceObject* parts = <PySliceObject*>entry
+    cdef Py_ssize_t first = 0, stop = size
+    if <object>parts.step is not None:
+        return False
+    if not (read_bound(parts.start, &first) and read_bound(parts.stop, &stop)):
+        return False
+    start[0] = max(first + size, 0) if first < 0 else min(first, size)
+    length[0] = max((max(stop + size, 0) if stop < 0 else min(stop, size)) - start[0], 0)
+    return True
+
 
 cdef inline Py_ssize_t position(object entry, Layout layout, int axis) except -1:
-    cdef Py_ssize_t index = PyNumber_AsSsize_t(entry, IndexError), size = layout.dims[axis]
+    cdef Py_ssize_t index = whole_number(entry), size = layout.dims[axis]
     if not -size <= index < size:
+        index = PyNumber_AsSsize_t(entry, IndexError)
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
     return index + size if index < 0 else index
 
 
 cdef Layout basic_index(Layout layout, object key, Py_ssize_t* offset, bint* is_element):
-    """The view for a key of Python integers, slices, None and Ellipsis; None for any other key."""
+    """The view for a key of integers, slices, None and Ellipsis; None for any other key."""
     cdef Py_ssize_t start, stop, step, length, used = 0, dropped = 0, added = 0, ellipses = 0
     cdef int axis = 0, rank = 0
     offset[0] = 0
-    if type(key) is int and layout.ndim == 1:
+    if layout.ndim == 1 and is_integer(key):
         offset[0] = position(key, layout, 0) * layout.steps[0]
         is_element[0] = True
         return <Layout>scalar_layouts[layout.code]
-    cdef tuple entries = <tuple>key if type(key) is tuple else (key,)
-    for entry in entries:
-        if type(entry) is int:
+    cdef PyObject* only = <PyObject*>key
+    cdef PyObject** entries = PySequence_Fast_ITEMS(key) if type(key) is tuple else &only
+    cdef Py_ssize_t place, count = len(<tuple>key) if type(key) is tuple else 1
+    for place in range(count):
+        entry = <object>entries[place]
+        if is_integer(entry):
             dropped += 1
         elif type(entry) is slice:
             used += 1
@@ -45,10 +102,11 @@ cdef Layout basic_index(Layout layout, object key, Py_ssize_t* offset, bint* is_
         )
     if layout.ndim - dropped + added > MAX_RANK:
         raise IndexError(f"number of dimensions must be within [0, {MAX_RANK}]")
-    is_element[0] = dropped == layout.ndim == len(entries)
+    is_element[0] = dropped == layout.ndim == count
     cdef Layout view = None if is_element[0] else blank(layout.ndim - dropped + added, layout.code)
-    for entry in entries:
-        if type(entry) is int:
+    for place in range(count):
+        entry = <object>entries[place]
+        if is_integer(entry):
             offset[0] += position(entry, layout, axis) * layout.steps[axis]
             axis += 1
         elif entry is None:
@@ -60,7 +118,9 @@ cdef Layout basic_index(Layout layout, object key, Py_ssize_t* offset, bint* is_
                 rank += 1
                 axis += 1
         else:
-            PySlice_GetIndicesEx(entry, layout.dims[axis], &start, &stop, &step, &length)
+            step = 1
+            if not is_unit_slice(entry, layout.dims[axis], &start, &length):
+                PySlice_GetIndicesEx(entry, layout.dims[axis], &start, &stop, &step, &length)
             if length == 0:
                 start, step = 0, 1
             elif length == 1 and not -(1 << 24) < step < 1 << 24:

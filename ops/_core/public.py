@@ -113,6 +113,7 @@ class ufunc(Builtin):
         if name in ("accumulate", "at", "outer", "reduce", "reduceat"):
             twin, path = getattr(self.twin, name, None), f"{self.__name__}.{name}"
             found = vars(self)[name] = door(found, twin, "ops", path, writes_first=name == "at")
+            found.direct = direct_way(name, twin) if name != "outer" else None
         return found
 
     @functools.cached_property

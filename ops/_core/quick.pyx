@@ -10,6 +10,7 @@ from dispatch.state cimport CPU
 from dispatch.storage cimport Value, allocate, cpu, ready
 from dispatch.tensor cimport Tensor, current, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
+from ops._direct.arithmetic cimport call_pointwise
 
 import numpy
 
@@ -30,7 +31,7 @@ cdef class FastCall:
 
     def __call__(self, *args, **kwargs):
         if not kwargs and len(args) == self.op.binder.count:
-            return self.op.call(args)
+            return call_pointwise(self.op, args)
         return self.with_options(*args, **kwargs)
 
 

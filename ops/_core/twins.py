@@ -1,38 +1,107 @@
-"""The functions that a door may hand straight to NumPy: see direct.pyx.
+"""The functions that a door may do without their operators: see direct.pyx and ops/_direct/.
 
-A function belongs here only if its operators give NumPy's very bits. A test compares the two ways.
+A function belongs here only if that gives its operators' very bits. A test compares the two ways.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from ops._core.direct import Copying, Direct, Filling, InNumpy, Unchanged
+from ops._core.direct import Direct, InNumpy, Native
+from ops._direct import joining, making, matrices, reducing, viewing
 
 _KINDS = {
     "opaque": """
-        argmax argmin argsort bincount cumsum flatnonzero nonzero searchsorted sort take
-        arange fft fft2 fftn ifft ifft2 ifftn irfft rfft cholesky det inv solve""",
-    "dense": "dot matmul",
+        argmax argmin argpartition argsort argwhere bincount cumprod cumsum digitize flatnonzero
+        lexsort nonzero partition searchsorted sort take compress extract delete insert repeat
+        intersect1d isin setdiff1d union1d unique ravel_multi_index
+        arange diag_indices tril_indices triu_indices hamming hanning
+        convolve correlate interp accumulate reduceat
+        cholesky cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
+    "dense": "dot inner vdot",
     "choice": "where",
-    "small": "all any max min prod sum astype column_stack concatenate hstack roll stack vstack",
+    "numbers": "unravel_index",
+    "moderate": """
+        append block choose diagflat dstack ediff1d full_like indices resize tile tri tril triu
+        fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
+        fftfreq fftshift ifftshift""",
+    "small": """
+        all any max min prod sum trace astype column_stack concatenate hstack roll stack vstack""",
 }
+# How many of its first arguments NumPy's function would copy if they were read-only.
+_LENT = {
+    "argmax": 1, "argmin": 1, "bincount": 2, "convolve": 2, "correlate": 2, "interp": 3,
+    "repeat": 2, "take": 2,
+}  # fmt: skip
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 # NumPy's function of this name only calls the method.
 _BY_METHOD = frozenset({"all", "any", "argmax", "argmin", "argsort", "max", "min", "prod", "sum"})
-_OWN_FUNCTIONS = {
-    "asarray": Unchanged(), "empty": Filling(None), "ones": Filling(1), "zeros": Filling(0),
-}  # fmt: skip
-_OWN_METHODS = {"copy": Copying()}
+
+# What is tried before NumPy.
+_NATIVE: dict[str, Direct] = {
+    "array": making.Converting(True),
+    "asarray": making.Converting(False),
+    "astype": making.Casting(),
+    "arange": making.Counting(),
+    "linspace": making.Spacing(),
+    "flatten": making.Flattening(),
+    "full": making.Full(),
+    "eye": making.Identity(),
+    "identity": making.Identity(),
+    **{
+        name + suffix: making.Filling(number, bool(suffix))
+        for name, number in (("empty", None), ("zeros", 0), ("ones", 1))
+        for suffix in ("", "_like")
+    },
+    **{
+        name: joining.Joining(name)
+        for name in ("concatenate", "stack", "hstack", "vstack", "column_stack")
+    },
+    "roll": joining.Rolling(),
+    **{
+        name: reducing.Reducing(name)
+        for name in ("sum", "mean", "norm", "max", "min", "all", "any")
+    },
+    "amax": reducing.Reducing("max"),
+    "amin": reducing.Reducing("min"),
+    "argmax": reducing.Locating(True),
+    "argmin": reducing.Locating(False),
+    **{name: reducing.Finding(name) for name in ("count_nonzero", "flatnonzero", "nonzero")},
+    "where": reducing.Finding("nonzero"),
+    "dot": matrices.Multiplying(),
+    "matmul": matrices.Multiplying(),
+    "outer": matrices.Outer(),
+    **{name: matrices.Factoring(name) for name in ("det", "inv", "solve")},
+    "ravel": viewing.Raveling(),
+    "swapaxes": viewing.Swapping(),
+    "squeeze": viewing.Squeezing(),
+    "expand_dims": viewing.Expanding(),
+    "ascontiguousarray": viewing.Unchanged(1, is_contiguous=True),
+    **{f"atleast_{least}d": viewing.Unchanged(least) for least in (1, 2, 3)},
+}
+# These differ as methods.
+_BY_FORM: dict[str, Callable[[bool], Direct]] = {
+    "copy": lambda is_method: making.Copying(not is_method),
+    "reshape": viewing.Reshaping,
+    "transpose": viewing.Transposing,
+}
+
+
+def opaque_way(name: str, function: Any) -> Direct | None:
+    """For a function that has no operators, and so runs in NumPy either way."""
+    kind = _KIND_OF.get(name)
+    return InNumpy(function, kind) if kind in ("opaque", "numbers") else None
 
 
 def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
-    if own := (_OWN_METHODS if is_method else _OWN_FUNCTIONS).get(name):
-        return own
-    if name not in _KIND_OF or twin is None or (is_method and name == "sort"):
+    if twin is None or (is_method and name in ("partition", "resize", "sort")):
         return None
-    if is_method or name in _BY_METHOD:
-        twin = getattr(numpy.ndarray, name)
-    return InNumpy(twin, _KIND_OF[name])
+    in_numpy = None
+    if name in _KIND_OF:
+        function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
+        in_numpy = InNumpy(function, _KIND_OF[name], _LENT.get(name, 0))
+    native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
+    return in_numpy if native is None else Native(native, in_numpy)

@@ -21,6 +21,7 @@ from ops._core.convert import has_gradient, is_in_shared_memory
 from ops._core.door import Door
 from ops._core.library import define
 from ops._core.public import door
+from ops._core.twins import opaque_way
 from ops._interop.crossing import Crossing
 
 # What stands in for one of NumPy's functions when an argument needs a gradient.
@@ -137,6 +138,7 @@ def fallback(function: Callable[..., Any], module: str, name: str) -> Door:
 
     made = door(call, None, module, name, function, takes_any=True)
     vars(made)["__wrapped__"] = function
+    made.direct = opaque_way(name, function)
     return made
 
 

@@ -20,7 +20,6 @@ from ops._core import convert
 from ops._core.base import Tensor
 from ops._core.public import door
 from ops._matrices import products
-from ops._members import shortcuts
 from ops._primitives import indexing, regions, views
 from ops._ufunc import UFUNCS
 
@@ -34,8 +33,6 @@ def ravel(x: Tensor, order: str = "C") -> Tensor:
 
 
 def transpose(x: Tensor, *axes: Any) -> Tensor:
-    if not axes and (found := shortcuts.transposed(x)) is not None:
-        return found
     return views.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 

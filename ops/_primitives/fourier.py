@@ -13,6 +13,7 @@ from ops._core.base import Tensor
 from ops._core.library import define
 from ops._primitives.creation import zeros
 from ops._primitives.joining import join
+from ops._primitives.spectral_lines import transformed
 
 # Each scaling, and the one that gives the opposite transform the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -47,7 +48,7 @@ def _transform(name: str, adjoint: Any) -> Operator:
 
     return define(
         f"{name}(Tensor x, int n, int axis, str norm) -> Tensor",
-        kernel=lambda xp, x, n, axis, norm: getattr(xp.fft, name)(x, n, axis, norm),
+        kernel=lambda xp, x, n, axis, norm: transformed(name, x, n, axis, norm),
         cuda=gpu.libraries.checked(name),
         meta=layout,
         linear="x",

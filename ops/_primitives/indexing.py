@@ -22,10 +22,10 @@ from ops._core.convert import (
     is_in_shared_memory,
     warn_if_imaginary_is_lost,
 )
-from ops._core.direct import added_at
 from ops._core.door import is_foreign
 from ops._core.keys import as_index
 from ops._core.library import define, library
+from ops._direct.indexing import combined_at
 from ops._elementwise import select_where
 from ops._primitives import index_batching
 from ops._primitives.creation import arange, zeros
@@ -273,7 +273,7 @@ def _update_in_rounds(op: Operator, x: Tensor, index: Index, operands: list[Tens
 
 def update_at(name: str, x: Tensor, key: Any, operand: Any) -> None:
     """`ufunc.at`: apply an operator in place at some indices, once for each time they occur."""
-    if name == "add" and added_at(x, key, operand):
+    if name in _LINEAR and combined_at(x, key, operand, name == "add"):
         return None
     op, index = get_op(f"ops::{name}"), as_index(x, key)
     operands = [] if operand is None else [as_tensor(operand, x)]

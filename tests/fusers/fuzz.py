@@ -26,6 +26,7 @@ import pytest
 
 import fusers
 import ops
+from fusers.common.deferring import thresholds
 from fusers.common.deferring.specialisations import forget_plans
 from fusers.cpu.routine import routine_for
 from fusers.interface import get_fuser
@@ -70,6 +71,7 @@ def script_for(seed, way=None):
         names = sorted({name for values in LOWERED.values() for name in values})
         settings["tiny"] = rng.choice([0, 1, 4, 4, 16, 512])
         settings["lowered"] = " ".join(name for name in names if rng.random() < 0.5)
+    settings["at_once"] = rng.choice([0, 0, 8, 4096])
     program = Program(seed, size, rng.randint(1, 2 if way == "compiled" else 6))
     if way == "compiled":
         settings["compile"] = "wait"
@@ -82,10 +84,11 @@ def script_for(seed, way=None):
     return "\n".join([f"# seed {seed}, {way}", f"configure(**{settings})", *write(), ""])
 
 
-def _configure(stack, threads=1, tiny=512, lowered="", compile="never"):
+def _configure(stack, threads=1, tiny=512, lowered="", compile="never", at_once=0):
     stack.callback(fusers.set_num_threads, fusers.get_num_threads())
     fusers.set_num_threads(threads)
     changes = [(get_fuser("cpu"), "tiny", tiny), (fusers.settings.current, "compile", compile)]
+    changes.append((thresholds.current, "at_once", at_once))
     for place, values in LOWERED.items():
         home = pkgutil.resolve_name(place)
         changes += [(home, name, values[name]) for name in lowered.split() if name in values]

@@ -1,6 +1,7 @@
 """A call that goes straight to NumPy gives what its operators would have given, and only then."""
 
 import contextlib
+import warnings
 
 import numpy
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import dispatch
 import fusers
 import ops
+from benchmarks import functions
 from tests.support import calls
 from tests.support.samples import leaves
 
@@ -28,17 +30,51 @@ def exactly(value):
 
 
 @pytest.mark.parametrize("case", calls.CASES, ids=lambda case: case[:40])
-def test_each_call_has_the_same_bits_either_way(case):
+@pytest.mark.parametrize("length", [4, 300])
+def test_each_call_has_the_same_bits_either_way(case, length, at_once):
+    at_once()
     run, _ = calls.compiled(case)
     outcomes = []
     with dispatch.Library("demo") as lib:
         for _ in range(2):
-            given = calls.as_tensors(calls.arrays(4))
+            given = calls.as_tensors(calls.arrays(length))
             outcomes.append([(type(x), exactly(x)) for x in leaves(run(ops, given))])
             outcomes[-1] += map(exactly, given.values())
             # Any user's kernel for a built-in operator sends every call the whole way.
             lib.impl("ops::erf", dispatch.DispatchKey.CUDA, lambda x: x)
     assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("call", functions.calls())
+def test_each_timed_call_has_the_same_bits_either_way(call, at_once):
+    def outcome(size):
+        given = functions.names(ops, size, is_strided=size == 49)
+        numpy.random.seed(0)
+        exec(call if "] " in call and "= " in call else f"result = {call}", given)
+        results = [*leaves(given.get("result")), given["b"], given["m"]]
+        return [(type(x), "empty" in call or exactly(x)) for x in results]
+
+    at_once()
+    for size in 25, 49, 900:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            direct = outcome(size)
+            with dispatch.Library("demo") as lib:
+                lib.impl("ops::erf", dispatch.DispatchKey.CUDA, lambda x: x)
+                assert outcome(size) == direct
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8", "c16"])
+def test_a_mask_with_long_runs_picks_and_places_what_numpy_does(dtype):
+    def program(np):
+        x, places = np.arange(1000).astype(dtype), np.arange(1000)
+        mask = (places % 300 < 200) | (places % 7 == 0)
+        picked, spaced = x[mask], x[::-2][mask[:500]]
+        x[mask] = picked[::-1]
+        x[::2][mask[500:]] = x[-1]
+        mask[mask] = mask[: len(picked)].copy()
+        return [each.tolist() for each in (picked, spaced, x, mask)]
+
+    assert program(ops) == program(numpy)
 
 
 UFUNCS = sorted(name for name in dir(ops) if getattr(vars(ops).get(name), "nout", 0) == 1)

@@ -12,5 +12,6 @@ def result(name, module):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_program_gives_numpys_result(name):
+def test_a_program_gives_numpys_result(name, at_once):
+    at_once()
     assert result(name, "ops") == pytest.approx(result(name, "numpy"), rel=1e-10)

@@ -7,6 +7,7 @@ class Thresholds:
     restless_misses: int
     free_operators: int
     lone_elements: int
+    at_once: int
     worth_a_thread: int
     piece: int
     smallest_piece: int

@@ -5,6 +5,8 @@ They are variables so that the fuzzer can lower them, and meet every way with sm
 
 cimport cython
 
+from fusers import settings
+
 
 @cython.final
 cdef class Thresholds:
@@ -18,11 +20,14 @@ cdef class Thresholds:
 
         self.max_plans = 512
         # The misses of one structure after which its work may run with no plan.
-        self.restless_misses = 24
+        self.restless_misses = 4
         # More operators than this make a long stretch, whose plan must pay for itself sooner.
         self.free_operators = 64
         # One operator on this many elements is done before its plan would have been found.
         self.lone_elements = 1 << 13
+        # So many computed elements stay in the nearest cache, where fusion saves less than
+        # deferring costs. Whoever waits for the compiler wants loops all the same.
+        self.at_once = 0 if settings.current.compile == "wait" else 1 << 12
 
         # A CPU loop's work is counted in elements times the cost of a routine, about 0.05 ns each.
         self.worth_a_thread = 1 << 19

@@ -1,0 +1,196 @@
+"""Elementwise operators on plain tensors. Small ones run at the call, on views where they lie, and
+the rest go straight to the Fusion key."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from dispatch.data.dtypes cimport is_number
+from dispatch.data.scalars cimport boxed, scalar_code
+from dispatch.kernels.races cimport is_being_written
+from dispatch.layout cimport Layout, same_layout, same_shape
+from dispatch.rules.pointwise cimport (
+    FROM_LITERAL,
+    FROM_TENSOR,
+    MAX_INPUTS,
+    Form,
+    cast_form,
+    result_layout,
+)
+from dispatch.operators cimport roles
+from dispatch.state cimport CPU
+from dispatch.storage cimport Value, allocate, cpu, is_shared, scalar_value
+from dispatch.tensor cimport current, forget_views, wrap
+from dispatch.tools.timing cimport enter, leave, timing
+from fusers.common.deferring.pending cimport SCATTER, Work
+from fusers.common.deferring.thresholds cimport thresholds
+from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+from fusers.common.key cimport fused, is_supported
+from ops._direct.places cimport (
+    computes,
+    data_of,
+    home_of,
+    is_fusing,
+    is_plain,
+    move,
+    room_of,
+)
+
+
+cdef tuple operands_of(Operator op, tuple args):
+    """The arguments, with NumPy's scalars as tensors. None unless they and the route are plain."""
+    cdef bint has_tensor = False, has_scalar = False
+    if op.pointwise is None or op.custom:
+        return None
+    for arg in args:
+        if isinstance(arg, Tensor):
+            has_tensor = True
+            if not is_plain(<Tensor>arg):
+                return None
+        elif not is_number(arg):
+            has_scalar = True
+            if scalar_code(arg) < 0:
+                return None
+    if not (has_tensor or has_scalar) or not is_fusing():
+        return None
+    if not has_scalar:
+        return args
+    if len(args) == 2:
+        return as_operand(args[0]), as_operand(args[1])
+    return tuple([as_operand(arg) for arg in args])
+
+
+cdef inline object as_operand(object arg):
+    return arg if isinstance(arg, Tensor) or is_number(arg) else boxed(arg)
+
+
+cdef bint are_at_hand(tuple args) except -1:
+    """Whether no operand is pending. A pending write runs now, as it would for any reader."""
+    cdef PyObject* work
+    for arg in args:
+        if isinstance(arg, Tensor):
+            work = <PyObject*>(<Tensor>home_of(<Tensor>arg)).value.work
+            if <object>work is not None and not ((<Work>work).kind == SCATTER and computes(arg)):
+                return False
+    return True
+
+
+@cython.boundscheck(False)
+@cython.wraparound(False)
+cdef Value computed(Fuser fuser, Form form, tuple args, Layout layout):
+    cdef char* data[MAX_INPUTS]
+    cdef PyObject* layouts[MAX_INPUTS]
+    cdef double numbers[2 * MAX_INPUTS]
+    cdef PyObject* arg
+    cdef int place, outcome = AGAIN
+    cdef Value result = allocate(cpu, layout) if layout.ndim else scalar_value(layout.code)
+    for place in range(form.count):
+        layouts[place] = NULL
+        if form.kinds[place] == FROM_LITERAL:
+            data[place] = (<Value>form.literals[place]).data
+        elif form.kinds[place] != FROM_TENSOR:
+            data[place] = <char*>&numbers[2 * place]
+            if not form.pack_input(place, args, data[place]):
+                return None
+    while outcome == AGAIN:
+        for place in range(form.count):
+            if form.kinds[place] == FROM_TENSOR:
+                arg = <PyObject*>args[form.positions[place]]
+                data[place], layouts[place] = data_of(<Tensor>arg), <PyObject*>(<Tensor>arg).layout
+                if data[place] == NULL:
+                    return None
+        outcome = fuser.run_now(form, data, layouts, result)
+    return result if outcome == DONE else None
+
+
+cdef Value at_once(Operator op, Form form, tuple args, Layout layout):
+    """The result, if it is small and its operands are computed. Else None."""
+    cdef Fuser fuser = fuser_for(cpu)
+    cdef bint is_launch = layout.size > fuser.tiny, is_timed = is_launch and timing
+    if is_launch and layout.size > thresholds.at_once:
+        return None
+    if not form.supported & CPU or not are_at_hand(args):
+        return None
+    if is_timed:
+        enter("fused", f"{op.schema.name} over {layout.shape}", "unplanned")
+    try:
+        result = computed(fuser, form, args, layout)
+    finally:
+        if is_timed:
+            leave()
+    counts.launches += is_launch and result is not None
+    return result
+
+
+cdef object call_pointwise(Operator op, tuple args):
+    """`op.call(args)`, for any operator."""
+    cdef tuple operands = operands_of(op, args)
+    cdef Form form
+    cdef Layout layout
+    if operands is None:
+        return op.call(args)
+    try:
+        form = op.pointwise.form(operands)
+        layout = result_layout(operands, form.code)
+    except Exception:
+        form = None
+    if form is None:
+        return op.call(operands)
+    cdef Value value = at_once(op, form, operands, layout)
+    if value is not None:
+        counts.operators += 1
+        return wrap(value, layout, not layout.ndim and op.pointwise.gives_scalars)
+    for arg in operands:
+        if isinstance(arg, Tensor) and current(<Tensor>arg).read_under:
+            return op.call(operands)
+    result = fused(op, operands, layout)
+    counts.operators += result is not None
+    return op.call(operands) if result is None else result
+
+
+cdef object converted_at_once(Tensor tensor, int code):
+    """A small plain tensor in another dtype, or None."""
+    cdef Layout layout = tensor.layout.compact(code)
+    cdef Form form = cast_form(tensor.layout.code, code)
+    if not (is_fusing() and is_supported(fuser_for(cpu), form, cpu)):
+        return None
+    value = at_once(roles.convert, form, (tensor,), layout)
+    return None if value is None else wrap(value, layout)
+
+
+cdef bint wrote_result(Operator op, tuple args, Tensor target) except -1:
+    """Store a small result of a pure operator in `target`, or do nothing and give False."""
+    cdef Layout into = target.layout, layout
+    cdef Form form
+    if into.size > max(thresholds.at_once, fuser_for(cpu).tiny) or target.readonly:
+        return False
+    args = operands_of(op, args)
+    if args is None or not is_plain(target) or not into.dense and into.overlaps_itself():
+        return False
+    try:
+        form = op.pointwise.form(args)
+        layout = result_layout(args, form.code)
+    except Exception:
+        return False
+    if layout.code != into.code or not same_shape(layout, into):
+        return False
+    # From here on no Python code runs between the read and the write, so no other write is lost.
+    forget_views(<Tensor>home_of(target))
+    cdef Value value = at_once(op, form, args, layout)
+    if value is None or (<Tensor>home_of(target)).first_view != NULL:
+        return False
+    cdef char* room = room_of(target)
+    if target.parent is None and same_layout(layout, into) and is_replaceable(target):
+        target.value = value
+    elif room != NULL:
+        move(room, into, value.data, layout.steps)
+    else:
+        return False
+    counts.operators += 1
+    return True
+
+
+cdef inline bint is_replaceable(Tensor base) noexcept:
+    return (
+        data_of(base) != NULL and not is_shared(base.value)
+        and not is_being_written(<PyObject*>base)
+    )

@@ -1,0 +1,6 @@
+from ops._core.direct import Direct
+
+class Joining(Direct):
+    def __init__(self, name: str) -> None: ...
+
+class Rolling(Direct): ...

@@ -1,0 +1,254 @@
+"""New tensors: from lists, filled with a number, copied or converted."""
+
+cimport cython
+from libc.math cimport isnormal
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from dispatch.data.dtypes cimport COMPLEX64, FLOAT64, INT64, code_of, pack
+from dispatch.data.scalars cimport scalar_code
+from dispatch.layout cimport MAX_RANK, Layout, ordered
+from dispatch.storage cimport Value, allocate, cpu
+from dispatch.tensor cimport Tensor, wrap
+from ops._core.direct cimport Direct
+from ops._core.geometry cimport is_integer, whole_number
+from ops._direct.arithmetic cimport converted_at_once
+from ops._direct.nested cimport from_nested
+from ops._direct.places cimport copy_of, is_computed, is_plain, is_unseen, most_copied, move
+
+cdef enum:
+    MOST_AXES = 4
+    # So that no number of bytes can overflow.
+    LONGEST_AXIS = 1 << 14
+    NOT_GIVEN = -1
+    UNUSUAL = -2
+
+cdef Py_ssize_t no_steps[MAX_RANK]
+
+
+cdef int dtype_among(tuple args, int position, dict options) except -3:
+    """The code of the dtype that stands last, at `position` or by name."""
+    if len(args) > position + 1 or len(args) < position:
+        return UNUSUAL
+    if options:
+        if len(options) > 1 or len(args) > position or "dtype" not in options:
+            return UNUSUAL
+        dtype = options["dtype"]
+    else:
+        dtype = args[position] if len(args) > position else None
+    if dtype is None:
+        return NOT_GIVEN
+    if dtype is float or dtype is int:
+        return FLOAT64 if dtype is float else INT64
+    try:
+        return code_of(dtype)
+    except Exception:
+        return UNUSUAL
+
+
+cdef Layout c_layout(object shape, int code):
+    cdef Py_ssize_t dims[MOST_AXES]
+    cdef int axis, ndim = len(<tuple>shape) if type(shape) is tuple else 1
+    if not 0 < ndim <= MOST_AXES:
+        return None
+    for axis in range(ndim):
+        size = (<tuple>shape)[axis] if type(shape) is tuple else shape
+        dims[axis] = whole_number(size) if is_integer(size) else -1
+        if not 0 <= dims[axis] <= LONGEST_AXIS:
+            return None
+    return ordered(ndim, dims, NULL, code)
+
+
+cdef object filled(Layout layout, object number):
+    """With no number, its elements are whatever the memory held."""
+    cdef double element[2]
+    if layout is None or number is not None and layout.size > most_copied() or not is_unseen():
+        return None
+    cdef Value value = allocate(cpu, layout)
+    if type(number) is int and number == 0:
+        memset(value.data, 0, layout.size * layout.itemsize)
+    elif number is not None:
+        pack(number, layout.code, <char*>element)
+        move(value.data, layout, <char*>element, no_steps)
+    return wrap(value, layout)
+
+
+@cython.final
+cdef class Filling(Direct):
+    """`zeros` and `ones`, or with no number `empty`. With `is_like`, their `_like` forms."""
+
+    cdef object number
+    cdef bint is_like
+
+    def __init__(self, number, bint is_like=False):
+        self.number, self.is_like = number, is_like
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef int code = dtype_among(args, 1, options)
+        if code == UNUSUAL:
+            return None
+        if not self.is_like:
+            return filled(c_layout(args[0], FLOAT64 if code == NOT_GIVEN else code), self.number)
+        if not (isinstance(args[0], Tensor) and is_plain(<Tensor>args[0])):
+            return None
+        return filled((<Tensor>args[0]).layout.compact(code), self.number)
+
+
+@cython.final
+cdef class Full(Direct):
+    """`full` with a double."""
+
+    cdef object attempt(self, tuple args, dict options):
+        if dtype_among(args, 2, options) not in (NOT_GIVEN, FLOAT64):
+            return None
+        if type(args[1]) is not float and scalar_code(args[1]) != FLOAT64:
+            return None
+        return filled(c_layout(args[0], FLOAT64), float(args[1]))
+
+
+@cython.final
+cdef class Identity(Direct):
+    """`eye` and `identity` of one size."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t place
+        if len(args) != 1 or options:
+            return None
+        cdef Tensor result = filled(c_layout((args[0], args[0]), FLOAT64), 0)
+        for place in range(0 if result is None else result.layout.dims[0]):
+            (<double*>result.value.data)[place * (result.layout.dims[0] + 1)] = 1
+        return result
+
+
+@cython.final
+cdef class Counting(Direct):
+    """`arange` of integers, in steps of one."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t place, count, start = 0
+        if options or not 0 < len(args) <= 2:
+            return None
+        for bound in args:
+            if type(bound) is not int and scalar_code(bound) != INT64:
+                return None
+            if not -LONGEST_AXIS <= whole_number(bound) <= LONGEST_AXIS:
+                return None
+        if len(args) == 2:
+            start = whole_number(args[0])
+        count = max(whole_number(args[len(args) - 1]) - start, 0)
+        cdef Tensor result = filled(ordered(1, &count, NULL, INT64), None)
+        for place in range(0 if result is None else count):
+            (<int64_t*>result.value.data)[place] = start + place
+        return result
+
+
+@cython.final
+cdef class Spacing(Direct):
+    """`linspace` between two numbers, in steps that are neither 0 nor infinite."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t place, count
+        cdef int named = ("num" in options) + ("endpoint" in options) if options else 0
+        if not 2 <= len(args) <= 3 or options and len(options) != named:
+            return None
+        if len(args) == 3 and named and "num" in options:
+            return None
+        num = args[2] if len(args) == 3 else options.get("num", 50) if named else 50
+        endpoint = options.get("endpoint", True) if named else True
+        if not (is_integer(num) and type(endpoint) is bool):
+            return None
+        if not (is_double(args[0]) and is_double(args[1]) and 1 < num <= LONGEST_AXIS):
+            return None
+        count = whole_number(num)
+        cdef double start = args[0], stop = args[1]
+        cdef double step = (stop - start) / (count - (endpoint is True))
+        if not isnormal(step) or count > most_copied():
+            return None
+        cdef Tensor result = filled(ordered(1, &count, NULL, FLOAT64), None)
+        if result is None:
+            return None
+        cdef double* points = <double*>result.value.data
+        for place in range(count):
+            points[place] = place * step + start
+        if endpoint is True:
+            points[count - 1] = stop
+        return result
+
+
+cdef inline bint is_double(object number) except -1:
+    if type(number) is int:
+        return abs(number) < 1 << 53
+    return type(number) is float or scalar_code(number) == FLOAT64
+
+
+cdef object copy(Tensor tensor, bint keeps_order):
+    cdef Layout layout = tensor.layout
+    if not (layout.ndim and layout.size <= most_copied() and is_computed(tensor) and is_unseen()):
+        return None
+    if keeps_order or layout.contiguous:
+        layout = layout.compact()
+    else:
+        layout = ordered(layout.ndim, layout.dims, NULL, layout.code)
+    return wrap(copy_of(tensor, layout), layout)
+
+
+@cython.final
+cdef class Copying(Direct):
+    """The function `copy`, which `keeps_order`, or the method."""
+
+    cdef bint keeps_order
+
+    def __init__(self, bint keeps_order):
+        self.keeps_order = keeps_order
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not isinstance(args[0], Tensor):
+            return None
+        return copy(<Tensor>args[0], self.keeps_order)
+
+
+@cython.final
+cdef class Flattening(Direct):
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not isinstance(args[0], Tensor):
+            return None
+        cdef Tensor result = copy(<Tensor>args[0], False)
+        if result is not None:
+            result.layout = ordered(1, &result.layout.size, NULL, result.layout.code)
+            result.value.layout = result.layout
+        return result
+
+
+@cython.final
+cdef class Converting(Direct):
+    """`array`, which `copies`, or `asarray`."""
+
+    cdef bint copies
+
+    def __init__(self, bint copies):
+        self.copies = copies
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef int code = dtype_among(args, 1, options)
+        if code == UNUSUAL:
+            return None
+        if isinstance(args[0], Tensor):
+            if (<Tensor>args[0]).scalar or code not in (NOT_GIVEN, (<Tensor>args[0]).layout.code):
+                return None
+            return copy(<Tensor>args[0], True) if self.copies else args[0]
+        cdef Value value = from_nested(args[0], code) if is_unseen() else None
+        return None if value is None else wrap(value, value.layout)
+
+
+@cython.final
+cdef class Casting(Direct):
+    """`astype`, where it would not warn."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef int code = dtype_among(args, 1, options)
+        if code < 0 or not is_computed(args[0]):
+            return None
+        cdef Layout layout = (<Tensor>args[0]).layout
+        if not layout.ndim or code < COMPLEX64 <= layout.code:
+            return None
+        return converted_at_once(<Tensor>args[0], code)

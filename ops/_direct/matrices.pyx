@@ -1,0 +1,187 @@
+"""Products, inverses, solutions and determinants of small matrices.
+
+These call the inner loops of NumPy's own generalised ufuncs, and so the same BLAS and LAPACK.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
+
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, dtypes
+from dispatch.layout cimport Layout, blank, ordered
+from dispatch.operators cimport Operator
+from dispatch.storage cimport Value, allocate, cpu
+from dispatch.tensor cimport Tensor, make_view, wrap
+from ops._core.direct cimport Direct
+from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.places cimport computes, data_of, is_computed, is_plain, is_unseen, scalar_result
+
+import numpy
+from numpy.linalg import _umath_linalg
+
+from dispatch import get_op
+
+cnp.import_array()
+cnp.import_ufunc()
+
+cdef extern from "fenv.h":
+    int FE_INVALID
+    int feclearexcept(int flags) noexcept
+    int fetestexcept(int flags) noexcept
+
+ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*) noexcept
+
+cdef struct Loop:
+    InnerLoop run
+    void* data
+
+cdef enum:
+    # The GIL is held, so no more multiplications than this are done.
+    MOST_WORK = 1 << 20
+    MOST_ROWS = 64
+
+
+cdef Loop loop_of(cnp.ufunc ufunc, int code) except *:
+    letter = dtypes[code].char
+    cdef int place = (<object>ufunc).types.index(f"{letter * ufunc.nin}->{letter}")
+    cdef void* data = ufunc.data[place] if ufunc.data else NULL
+    return Loop(<InnerLoop>ufunc.functions[place], data)
+
+
+cdef inline Py_ssize_t step_of(Layout layout, int axis) noexcept:
+    """NumPy gives its loops no stride for an axis of one element."""
+    return layout.steps[axis] if layout.dims[axis] > 1 else 0
+
+
+cdef inline bint are_computed(tuple args) except -1:
+    for arg in args:
+        if not computes(arg):
+            return False
+    for arg in args:
+        if not is_computed(arg):
+            return False
+    return True
+
+
+cdef object result_of(Value value):
+    if value.layout.ndim:
+        return wrap(value, value.layout)
+    return scalar_result(value.data, value.layout.code)
+
+
+@cython.final
+cdef class Multiplying(Direct):
+    """`dot` or `matmul` of vectors and matrices."""
+
+    cdef Loop loops[COMPLEX128 + 1]
+
+    def __init__(self):
+        for code in range(FLOAT32, COMPLEX128 + 1):
+            self.loops[code] = loop_of(numpy.matmul, code)
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t dims[4]
+        cdef Py_ssize_t steps[9]
+        cdef char* data[3]
+        if len(args) != 2 or options:
+            return None
+        if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
+            return None
+        cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[1]).layout
+        if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2 and FLOAT32 <= a.code == b.code):
+            return None
+        cdef bint has_rows = a.ndim == 2, has_columns = b.ndim == 2
+        cdef Py_ssize_t rows = a.dims[0] if has_rows else 1, terms = a.dims[a.ndim - 1]
+        cdef Py_ssize_t columns = b.dims[1] if has_columns else 1
+        if terms != b.dims[0] or not 0 < <double>rows * terms * columns <= MOST_WORK:
+            return None
+        dims[0], dims[1] = rows, columns
+        cdef Layout layout = ordered(has_rows + has_columns, dims + (not has_rows), NULL, a.code)
+        cdef Value value = allocate(cpu, layout)
+        if not (is_unseen() and are_computed(args)):
+            return None
+        data[:] = [data_of(<Tensor>args[0]), data_of(<Tensor>args[1]), value.data]
+        dims[:] = [1, rows, terms, columns]
+        steps[:] = [
+            0, 0, 0,
+            step_of(a, 0) if has_rows else 0, step_of(a, a.ndim - 1),
+            step_of(b, 0), step_of(b, 1) if has_columns else 0,
+            step_of(layout, 0) if has_rows else 0,
+            step_of(layout, layout.ndim - 1) if has_columns else 0,
+        ]
+        run(&self.loops[a.code], data, dims, steps)
+        return result_of(value)
+
+
+cdef inline int run(const Loop* loop, char** data, Py_ssize_t* dims, Py_ssize_t* steps) except -1:
+    loop.run(data, dims, steps, loop.data)
+    return -1 if PyErr_Occurred() else 0
+
+
+@cython.final
+cdef class Factoring(Direct):
+    """`inv`, `det` or `solve` of one matrix of doubles. A singular one takes the whole route."""
+
+    cdef Loop loop, for_vector
+    cdef bint is_determinant, solves
+
+    def __init__(self, str name):
+        self.loop = loop_of(getattr(_umath_linalg, name), FLOAT64)
+        self.for_vector = loop_of(_umath_linalg.solve1, FLOAT64)
+        self.is_determinant, self.solves = name == "det", name == "solve"
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t dims[3]
+        cdef Py_ssize_t steps[9]
+        cdef char* data[3]
+        cdef Layout layout
+        cdef int axis, place, count = len(args) + 1
+        if len(args) != 1 + self.solves or options:
+            return None
+        for arg in args:
+            if not isinstance(arg, Tensor) or (<Tensor>arg).layout.code != FLOAT64:
+                return None
+        cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[len(args) - 1]).layout
+        if not (a.ndim == 2 and 0 < b.ndim <= 2 and a.dims[0] == a.dims[1] == b.dims[0]):
+            return None
+        if not 0 < b.size <= MOST_ROWS * MOST_ROWS or a.dims[0] > MOST_ROWS:
+            return None
+        layout = ordered(0 if self.is_determinant else b.ndim, b.dims, NULL, FLOAT64)
+        cdef Value value = allocate(cpu, layout)
+        if not (is_unseen() and are_computed(args)):
+            return None
+        for place in range(len(args) + 1):
+            layout = (<Tensor>args[place]).layout if place < len(args) else value.layout
+            data[place] = data_of(<Tensor>args[place]) if place < len(args) else value.data
+            steps[place] = 0
+            for axis in range(layout.ndim):
+                steps[count] = step_of(layout, axis)
+                count += 1
+        dims[:] = [1, a.dims[0], b.dims[b.ndim - 1]]
+        # This flag is how the loops tell of a singular matrix.
+        if fetestexcept(FE_INVALID):
+            feclearexcept(FE_INVALID)
+        run(&self.loop if b.ndim == 2 else &self.for_vector, data, dims, steps)
+        return None if fetestexcept(FE_INVALID) else result_of(value)
+
+
+@cython.final
+cdef class Outer(Direct):
+    """`outer` of two vectors."""
+
+    cdef Operator multiply
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 2 or options or not is_unseen():
+            return None
+        for arg in args:
+            if not (isinstance(arg, Tensor) and (<Tensor>arg).layout.ndim == 1):
+                return None
+            if not is_plain(<Tensor>arg):
+                return None
+        cdef Layout vector = (<Tensor>args[0]).layout, column = blank(2, vector.code)
+        column.dims[0], column.steps[0] = vector.dims[0], vector.steps[0]
+        column.dims[1], column.steps[1] = 1, 0
+        self.multiply = self.multiply or get_op("ops::multiply")
+        upright = make_view(<Tensor>args[0], column.finish(), 0)
+        return call_pointwise(self.multiply, (upright, args[1]))

@@ -1,0 +1,4 @@
+from dispatch.storage cimport Value
+
+
+cdef Value from_nested(object items, int wanted)

@@ -1,0 +1,142 @@
+"""Lists of doubles, integers or computed tensors, to any depth, as one value in C order."""
+
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from libc.stdint cimport int64_t
+
+from dispatch.data.dtypes cimport FLOAT64, INT64
+from dispatch.data.scalars cimport scalar_code, scalar_data
+from dispatch.layout cimport Layout, ordered
+from dispatch.storage cimport allocate, cpu
+from dispatch.tensor cimport Tensor
+from ops._direct.places cimport Walk, copy_walk, data_of, is_computed, most_copied, plan_walk
+
+cdef extern from "Python.h":
+    long long PyLong_AsLongLongAndOverflow(object number, int* overflow) noexcept
+
+cdef enum:
+    MOST_AXES = 8
+    NUMBERS = 1 << FLOAT64 | 1 << INT64
+
+
+cdef struct Survey:
+    int ndim
+    Py_ssize_t dims[MOST_AXES]
+    # A bit for each dtype among the numbers, and among the tensors.
+    int of_numbers, of_tensors
+    Py_ssize_t tensor_elements
+
+
+cdef inline bint is_sequence(object item) noexcept:
+    return type(item) is list or type(item) is tuple
+
+
+cdef bint find_shape(object item, Survey* survey) noexcept:
+    """The shape that the first item at each depth implies."""
+    cdef int axis
+    while is_sequence(item):
+        if survey.ndim == MOST_AXES or not PySequence_Fast_GET_SIZE(item):
+            return False
+        survey.dims[survey.ndim] = PySequence_Fast_GET_SIZE(item)
+        survey.ndim += 1
+        item = <object>PySequence_Fast_ITEMS(item)[0]
+    for axis in range((<Tensor>item).layout.ndim if isinstance(item, Tensor) else 0):
+        if survey.ndim == MOST_AXES:
+            return False
+        survey.dims[survey.ndim] = (<Tensor>item).layout.dims[axis]
+        survey.ndim += 1
+    return True
+
+
+cdef bint fits(object item, int depth, Survey* survey) noexcept:
+    cdef Py_ssize_t place
+    cdef PyObject** items
+    cdef int code, overflow = 0
+    if is_sequence(item):
+        if depth == survey.ndim or PySequence_Fast_GET_SIZE(item) != survey.dims[depth]:
+            return False
+        items = PySequence_Fast_ITEMS(item)
+        for place in range(survey.dims[depth]):
+            if not fits(<object>items[place], depth + 1, survey):
+                return False
+        return True
+    if type(item) is float:
+        code = FLOAT64
+    elif type(item) is int:
+        code = INT64
+        PyLong_AsLongLongAndOverflow(item, &overflow)
+    elif isinstance(item, Tensor):
+        return tensor_fits(<Tensor>item, depth, survey)
+    else:
+        code = scalar_code(item)
+    if code < 0 or overflow or depth != survey.ndim:
+        return False
+    survey.of_numbers |= 1 << code
+    return True
+
+
+cdef bint tensor_fits(Tensor tensor, int depth, Survey* survey) noexcept:
+    cdef int axis
+    if not is_computed(tensor) or depth + tensor.layout.ndim != survey.ndim:
+        return False
+    for axis in range(tensor.layout.ndim):
+        if tensor.layout.dims[axis] != survey.dims[depth + axis]:
+            return False
+    survey.of_tensors |= 1 << tensor.layout.code
+    survey.tensor_elements = max(survey.tensor_elements, tensor.layout.size)
+    return True
+
+
+cdef void fill(object item, int depth, Layout layout, char* target) noexcept:
+    cdef Py_ssize_t place
+    cdef PyObject** items
+    cdef int64_t whole
+    cdef int overflow
+    cdef Walk walk
+    if is_sequence(item):
+        items = PySequence_Fast_ITEMS(item)
+        for place in range(layout.dims[depth]):
+            fill(<object>items[place], depth + 1, layout, target + place * layout.steps[depth])
+    elif isinstance(item, Tensor):
+        plan_walk(
+            &walk, layout.ndim - depth, layout.dims + depth, layout.steps + depth,
+            (<Tensor>item).layout.steps, layout.itemsize,
+        )
+        copy_walk(&walk, target, data_of(<Tensor>item))
+    elif isinstance(item, float):
+        (<double*>target)[0] = PyFloat_AS_DOUBLE(item)
+    else:
+        if type(item) is int:
+            whole = PyLong_AsLongLongAndOverflow(item, &overflow)
+        else:
+            whole = (<int64_t*>scalar_data(item))[0]
+        if layout.code == FLOAT64:
+            (<double*>target)[0] = <double>whole
+        else:
+            (<int64_t*>target)[0] = whole
+
+
+cdef Value from_nested(object items, int wanted):
+    """With the dtype code `wanted`, or if that is -1, NumPy's choice. None for anything unusual."""
+    cdef Survey survey
+    cdef int code = 0
+    survey.ndim = survey.of_numbers = survey.of_tensors = survey.tensor_elements = 0
+    if not (is_sequence(items) and find_shape(items, &survey) and fits(items, 0, &survey)):
+        return None
+    if survey.of_numbers & ~NUMBERS or survey.tensor_elements > most_copied():
+        return None
+    cdef int found = survey.of_numbers | survey.of_tensors
+    while found >> code > 1:
+        code += 1
+    if wanted == FLOAT64 and code == INT64:
+        code = FLOAT64
+    # Only numbers are converted, and only integers to doubles.
+    if survey.of_tensors & ~(1 << code) or survey.of_numbers and not 1 << code & NUMBERS:
+        return None
+    if wanted >= 0 and wanted != code:
+        return None
+    cdef Value value = allocate(cpu, ordered(survey.ndim, survey.dims, NULL, code))
+    if value.layout.size:
+        fill(items, 0, value.layout, value.data)
+    return value

@@ -1,0 +1,193 @@
+"""Sums, means, extremes, lengths and counts of computed tensors, and where their extremes lie."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport sqrt, sqrtf
+from libc.stdint cimport int64_t
+from libc.string cimport memchr
+
+from dispatch.data.dtypes cimport BOOL, FLOAT32, FLOAT64, INT64, dtypes
+from dispatch.layout cimport Layout
+from dispatch.operators cimport Operator
+from dispatch.storage cimport Value, window
+from dispatch.tensor cimport Tensor, wrap
+from fusers.common.deferring.thresholds cimport thresholds
+from fusers.common.key cimport reduced_now
+from ops._core.direct cimport Direct
+from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.places cimport (
+    computes,
+    data_of,
+    home_of,
+    is_computed,
+    is_fusing,
+    is_unseen,
+    most_copied,
+    scalar_result,
+)
+from ops._direct.selection cimport MOST_ELEMENTS, count_set, positions_set
+
+from dispatch import get_op
+
+cnp.import_array()
+
+ctypedef int (*Finder)(void*, cnp.npy_intp, cnp.npy_intp*, void*) noexcept
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_ArrFuncs:
+        Finder argmax, argmin
+    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr) noexcept
+
+cdef enum:
+    MOST_AXES = 8
+
+cdef tuple EVERY_AXIS = tuple([tuple(range(_ndim)) for _ndim in range(MOST_AXES + 1)])
+cdef tuple ONE_AXIS = tuple([(_axis,) for _axis in range(MOST_AXES)])
+cdef dict UFUNCS = {
+    "sum": "add", "mean": "add", "norm": "add", "max": "maximum", "min": "minimum",
+    "all": "logical_and", "any": "logical_or",
+}
+
+
+cdef bint is_flat_mask(object item) noexcept:
+    return (
+        is_computed(item) and (<Tensor>item).layout.code == BOOL
+        and (<Tensor>item).layout.contiguous and (<Tensor>item).layout.size <= MOST_ELEMENTS
+    )
+
+
+cdef object count_of(Tensor mask):
+    cdef int64_t count = count_set(data_of(mask), mask.layout.size)
+    return scalar_result(<char*>&count, INT64)
+
+
+@cython.final
+cdef class Reducing(Direct):
+    """One of `UFUNCS`, with at most an axis and `keepdims`."""
+
+    cdef str ufunc
+    cdef Operator square
+    cdef bint adds, is_all, is_logical, is_mean, is_norm
+
+    def __init__(self, str name):
+        self.ufunc, self.is_mean, self.is_norm = UFUNCS[name], name == "mean", name == "norm"
+        self.adds, self.is_all = self.ufunc == "add", name == "all"
+        self.is_logical = name in ("all", "any")
+
+    cdef object attempt(self, tuple args, dict options):
+        if not (0 < len(args) <= 2 - self.is_norm and is_computed(args[0]) and is_fusing()):
+            return None
+        cdef Tensor x = <Tensor>args[0]
+        cdef int ndim = x.layout.ndim
+        axis, keepdims = args[1] if len(args) > 1 else None, False
+        if options:
+            if len(options) != ("keepdims" in options) + (len(args) == 1 and "axis" in options):
+                return None
+            axis, keepdims = options.get("axis", axis), options.get("keepdims", False)
+        if type(keepdims) is not bool or not 0 < ndim <= MOST_AXES or not x.layout.size:
+            return None
+        if axis is None:
+            if keepdims is False and is_flat_mask(x):
+                return self.of_mask(x)
+            return self.reduced(x, <tuple>EVERY_AXIS[ndim], keepdims is True)
+        if type(axis) is not int or not -ndim <= axis < ndim:
+            return None
+        return self.reduced(x, <tuple>ONE_AXIS[(<int>axis + ndim) % ndim], keepdims is True)
+
+    cdef object of_mask(self, Tensor mask):
+        cdef char truth
+        if not self.is_logical:
+            return count_of(mask) if self.adds and not (self.is_mean or self.is_norm) else None
+        if self.is_all:
+            truth = memchr(data_of(mask), 0, mask.layout.size) == NULL
+        else:
+            truth = data_of(mask)[0] or count_set(data_of(mask), mask.layout.size)
+        return scalar_result(&truth, BOOL)
+
+    cdef object reduced(self, Tensor x, tuple axes, bint keepdims):
+        cdef int code = x.layout.code
+        cdef bint is_real = code == FLOAT64 or code == FLOAT32
+        if code != BOOL if self.is_logical else not is_real and (
+            code != INT64 or self.is_mean or self.is_norm
+        ):
+            return None
+        # A number is computed at the call in any case. More than this would go to threads.
+        cdef bint is_number = len(axes) == x.layout.ndim and not keepdims and not self.is_norm
+        if x.layout.size > max(16 * thresholds.at_once if is_number else thresholds.at_once, 512):
+            return None
+        if self.is_norm:
+            self.square = self.square or get_op("ops::square")
+            x = call_pointwise(self.square, (x,))
+            if not is_computed(x):
+                return None
+        cdef Value source = window((<Tensor>home_of(x)).value, x.layout, x.offset)
+        cdef Value result = reduced_now(self.ufunc, source, axes, keepdims, code)
+        if result is None:
+            return None
+        if self.is_mean or self.is_norm:
+            self.finish(result.data, result.layout, x.layout.size // result.layout.size)
+        if result.layout.ndim:
+            return wrap(result, result.layout)
+        return scalar_result(result.data, code)
+
+    cdef void finish(self, char* data, Layout layout, Py_ssize_t count) noexcept:
+        cdef double* doubles = <double*>data
+        cdef float* singles = <float*>data
+        cdef Py_ssize_t at
+        for at in range(layout.size):
+            if layout.code == FLOAT64:
+                doubles[at] = sqrt(doubles[at]) if self.is_norm else doubles[at] / <double>count
+            else:
+                singles[at] = sqrtf(singles[at]) if self.is_norm else singles[at] / <float>count
+
+
+cdef bint is_one_flat(tuple args, dict options) except -1:
+    """Whether the one argument is a contiguous tensor. It is computed now."""
+    if len(args) != 1 or options or not isinstance(args[0], Tensor):
+        return False
+    cdef Layout layout = (<Tensor>args[0]).layout
+    return (
+        layout.ndim and layout.contiguous and layout.size <= MOST_ELEMENTS and is_unseen()
+        and computes(args[0]) and is_computed(args[0])
+    )
+
+
+@cython.final
+cdef class Locating(Direct):
+    """`argmax`, or else `argmin`, by the routine that NumPy keeps with the dtype."""
+
+    cdef bint is_largest
+
+    def __init__(self, bint is_largest):
+        self.is_largest = is_largest
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef cnp.npy_intp position = 0
+        if not (is_one_flat(args, options) and 0 < (<Tensor>args[0]).layout.size <= most_copied()):
+            return None
+        cdef Tensor x = <Tensor>args[0]
+        cdef PyArray_ArrFuncs* routines = PyDataType_GetArrFuncs(<cnp.dtype>dtypes[x.layout.code])
+        cdef Finder find = routines.argmax if self.is_largest else routines.argmin
+        find(data_of(x), x.layout.size, &position, NULL)
+        return scalar_result(<char*>&position, INT64)
+
+
+@cython.final
+cdef class Finding(Direct):
+    """`count_nonzero`, `flatnonzero` or `nonzero` of a mask."""
+
+    cdef bint counts, is_flat
+
+    def __init__(self, str name):
+        self.counts, self.is_flat = name == "count_nonzero", name == "flatnonzero"
+
+    cdef object attempt(self, tuple args, dict options):
+        if not (is_one_flat(args, options) and is_flat_mask(args[0])):
+            return None
+        cdef Tensor mask = <Tensor>args[0]
+        if self.counts:
+            return count_of(mask)
+        if not self.is_flat and mask.layout.ndim > 1:
+            return None
+        cdef Value value = positions_set(data_of(mask), mask.layout.size)
+        return wrap(value, value.layout) if self.is_flat else (wrap(value, value.layout),)

@@ -1,0 +1,180 @@
+"""Functions and methods that only make a view, of any tensor whose keys allow it."""
+
+cimport cython
+
+from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
+from dispatch.state cimport AUTOGRAD, BACKENDS, Keys
+from dispatch.tensor cimport Tensor, keys_of, make_view
+from ops._core.direct cimport Direct
+from ops._core.geometry cimport is_integer, whole_number
+from ops._direct.places cimport is_unseen
+
+
+cdef class Viewing(Direct):
+    cdef object attempt(self, tuple args, dict options):
+        if not args or not isinstance(args[0], Tensor) or not (<Tensor>args[0]).layout.ndim:
+            return None
+        if options:
+            if len(options) > 1 or len(args) > 1 or self.keyword() not in options:
+                return None
+            args = args[0], options[self.keyword()]
+        if not may_view(<Tensor>args[0]):
+            return None
+        return self.view(<Tensor>args[0], args)
+
+    cdef str keyword(self):
+        """The name by which its second argument may come."""
+        return ""
+
+    cdef object view(self, Tensor x, tuple args):
+        return None
+
+
+cdef bint may_view(Tensor x) except -1:
+    """A view finds its place in the backward graph only when it is read."""
+    return not keys_of(x) & ~<Keys>(BACKENDS | AUTOGRAD) and is_unseen()
+
+
+cdef int axis_of(object axis, int ndim) noexcept:
+    """Counted from zero, or -1 if there is no such axis."""
+    cdef Py_ssize_t number = whole_number(axis) if is_integer(axis) else ndim
+    return (number + ndim) % ndim if -ndim <= number < ndim else -1
+
+
+cdef Tensor with_axes(Tensor x, const int* axes, int count):
+    cdef Layout view = blank(count, x.layout.code)
+    cdef int place
+    for place in range(count):
+        view.dims[place] = x.layout.dims[axes[place]]
+        view.steps[place] = x.layout.steps[axes[place]]
+    return make_view(x, view.finish(), 0)
+
+
+cdef inline tuple items_of(tuple args, bint is_method):
+    """A shape or axes: the one argument after the tensor, or for a method all of them."""
+    if len(args) == 2 and type(args[1]) is tuple:
+        return <tuple>args[1]
+    return args[1:] if is_method or len(args) == 2 else None
+
+
+@cython.final
+cdef class Reshaping(Viewing):
+    """`reshape` of a contiguous tensor."""
+
+    cdef bint is_method
+
+    def __init__(self, bint is_method):
+        self.is_method = is_method
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef double known = 1
+        cdef int axis, unknown = -1
+        cdef tuple shape = items_of(args, self.is_method)
+        if not (shape and len(shape) <= MAX_RANK and x.layout.contiguous):
+            return None
+        for axis in range(len(shape)):
+            dims[axis] = whole_number(shape[axis]) if is_integer(shape[axis]) else 0
+            if dims[axis] == -1 and unknown < 0:
+                dims[axis], unknown = 1, axis
+            known *= max(dims[axis], 0)
+        if not 0 < known <= x.layout.size < <Py_ssize_t>1 << 52:
+            return None
+        if known < x.layout.size and (unknown < 0 or x.layout.size % <Py_ssize_t>known):
+            return None
+        if unknown >= 0:
+            dims[unknown] = x.layout.size // <Py_ssize_t>known
+        return make_view(x, ordered(len(shape), dims, NULL, x.layout.code), 0)
+
+
+@cython.final
+cdef class Raveling(Viewing):
+    cdef object view(self, Tensor x, tuple args):
+        if len(args) > 1 or not x.layout.contiguous:
+            return None
+        return make_view(x, ordered(1, &x.layout.size, NULL, x.layout.code), 0)
+
+
+@cython.final
+cdef class Transposing(Viewing):
+    cdef bint is_method
+
+    def __init__(self, bint is_method):
+        self.is_method = is_method
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef int axes[MAX_RANK]
+        cdef int place, ndim = x.layout.ndim
+        cdef size_t seen = 0
+        cdef tuple given = items_of(args, self.is_method)
+        if len(args) > 1 and (given is None or len(given) != ndim):
+            return None
+        for place in range(ndim):
+            axes[place] = axis_of(given[place], ndim) if given else ndim - 1 - place
+            if axes[place] < 0 or seen >> axes[place] & 1:
+                return None
+            seen |= <size_t>1 << axes[place]
+        return with_axes(x, axes, ndim)
+
+
+@cython.final
+cdef class Swapping(Viewing):
+    cdef object view(self, Tensor x, tuple args):
+        cdef int axes[MAX_RANK]
+        if len(args) != 3:
+            return None
+        cdef int place, ndim = x.layout.ndim
+        cdef int first = axis_of(args[1], ndim), second = axis_of(args[2], ndim)
+        for place in range(ndim):
+            axes[place] = second if place == first else first if place == second else place
+        return None if min(first, second) < 0 else with_axes(x, axes, ndim)
+
+
+@cython.final
+cdef class Squeezing(Viewing):
+    cdef str keyword(self):
+        return "axis"
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef int axes[MAX_RANK]
+        cdef int axis, count = 0, named = axis_of(args[1], x.layout.ndim) if len(args) == 2 else -1
+        if len(args) > 1 and (named < 0 or x.layout.dims[named] != 1):
+            return None
+        for axis in range(x.layout.ndim):
+            axes[count] = axis
+            count += axis != named if named >= 0 else x.layout.dims[axis] != 1
+        return with_axes(x, axes, count) if count else None
+
+
+@cython.final
+cdef class Expanding(Viewing):
+    """`expand_dims` of a contiguous tensor."""
+
+    cdef str keyword(self):
+        return "axis"
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef int axis, ndim = x.layout.ndim + 1
+        cdef int added = axis_of(args[1], ndim) if len(args) == 2 else -1
+        if added < 0 or ndim > MAX_RANK or not (x.layout.contiguous and x.layout.size):
+            return None
+        for axis in range(ndim):
+            dims[axis] = 1 if axis == added else x.layout.dims[axis - (axis > added)]
+        return make_view(x, ordered(ndim, dims, NULL, x.layout.code), 0)
+
+
+@cython.final
+cdef class Unchanged(Viewing):
+    """A function that gives back a tensor of `least` dimensions, if that `is_contiguous` too."""
+
+    cdef int least
+    cdef bint is_contiguous
+
+    def __init__(self, int least, bint is_contiguous=False):
+        self.least, self.is_contiguous = least, is_contiguous
+
+    cdef object view(self, Tensor x, tuple args):
+        if len(args) > 1 or x.layout.ndim < self.least:
+            return None
+        return x if x.layout.contiguous or not self.is_contiguous else None

@@ -1,0 +1,3 @@
+from typing import Any
+
+def transformed(name: str, x: Any, n: int, axis: int, norm: str) -> Any: ...

@@ -1,0 +1,197 @@
+"""Fourier transforms of many lines of doubles, by NumPy's own inner loops, and so with its bits.
+
+The lines go in blocks, which the loops' threads share out. A block that runs across memory is first
+copied into cache, a cache line or more at a time, where NumPy would fetch each for two elements.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_Clear
+from libc.math cimport sqrt
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport labs
+
+from dispatch.layout cimport MAX_RANK
+from dispatch.memory cimport Buffer, host_buffer
+from fusers.cpu.tile cimport most_threads, share_out
+
+import numpy
+
+cnp.import_array()
+cnp.import_ufunc()
+
+ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*) noexcept nogil
+
+cdef enum:
+    # NumPy's loop takes lines a vector at a time, and a block must not break up a vector.
+    LINES = 16
+    # The loop makes its tables at each call, so a block of short lines has about so many elements.
+    BLOCK = 1 << 12
+    FEWEST = 1 << 13
+    LONGEST = 1 << 14
+
+# A loop that runs out of memory says so only to its own thread's Python, and leaves this in place.
+cdef uint64_t UNWRITTEN = 0x7FF46B6579667573ULL
+
+# The lines of the operand or the result. Each has `length` items of `parts` doubles.
+cdef struct Side:
+    char* data
+    Py_ssize_t length, step, line_step
+    int parts
+    bint is_copied
+    Py_ssize_t outer_steps[MAX_RANK]
+
+cdef struct Job:
+    InnerLoop loop
+    void* loop_data
+    double factor
+    Side source, target
+    # The parts of an item as the loop takes it, and the bytes from line to line in a copy.
+    int given_parts
+    Py_ssize_t pitch
+    Py_ssize_t lines, block, blocks
+    int outer_count
+    Py_ssize_t outer_dims[MAX_RANK]
+    char* scratch
+    bint failed
+
+
+cdef void fetch(const Job* job, char* copy, const char* data, Py_ssize_t lines) noexcept nogil:
+    cdef const Side* side = &job.source
+    cdef Py_ssize_t first, item, line
+    cdef Py_ssize_t run = side.length if labs(side.step) < labs(side.line_step) else 4
+    cdef const double* given
+    cdef double* into
+    first = 0
+    while first < side.length:
+        for line in range(lines):
+            for item in range(first, min(first + run, side.length)):
+                given = <const double*>(data + line * side.line_step + item * side.step)
+                into = <double*>(copy + line * job.pitch) + item * job.given_parts
+                into[0] = given[0]
+                if job.given_parts == 2:
+                    into[1] = given[1] if side.parts == 2 else 0
+        first += run
+
+
+cdef void put_back(const Job* job, char* data, const char* copy, Py_ssize_t lines) noexcept nogil:
+    cdef const Side* side = &job.target
+    cdef Py_ssize_t item, line
+    cdef const double* given
+    cdef double* into
+    for item in range(side.length):
+        for line in range(lines):
+            into = <double*>(data + line * side.line_step + item * side.step)
+            given = <const double*>(copy + line * job.pitch) + item * side.parts
+            into[0], into[side.parts - 1] = given[0], given[side.parts - 1]
+
+
+cdef void run_block(
+    Job* job, char* source, char* target, Py_ssize_t lines, char* room
+) noexcept nogil:
+    cdef char* args[3]
+    cdef Py_ssize_t dims[3]
+    cdef Py_ssize_t steps[5]
+    args[:] = [source, <char*>&job.factor, target]
+    dims[:] = [lines, job.source.length, job.target.length]
+    steps[:] = [job.source.line_step, 0, job.target.line_step, job.source.step, job.target.step]
+    if job.source.is_copied:
+        fetch(job, room, source, lines)
+        args[0], steps[0], steps[3] = room, job.pitch, 8 * job.given_parts
+    if job.target.is_copied:
+        args[2], steps[2], steps[4] = room + job.block * job.pitch, job.pitch, 8 * job.target.parts
+    cdef uint64_t* last = <uint64_t*>(args[2] + (lines - 1) * steps[2])
+    last[0] = UNWRITTEN
+    job.loop(args, dims, steps, job.loop_data)
+    if last[0] == UNWRITTEN:
+        job.failed = True
+    if job.target.is_copied:
+        put_back(job, target, args[2], lines)
+
+
+cdef void run_blocks(void* context, int thread, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t unit, rest, first
+    cdef char* source
+    cdef char* target
+    cdef int axis
+    for unit in range(start, stop):
+        rest, first = unit // job.blocks, unit % job.blocks * job.block
+        source = job.source.data + first * job.source.line_step
+        target = job.target.data + first * job.target.line_step
+        for axis in range(job.outer_count - 1, -1, -1):
+            source += rest % job.outer_dims[axis] * job.source.outer_steps[axis]
+            target += rest % job.outer_dims[axis] * job.target.outer_steps[axis]
+            rest //= job.outer_dims[axis]
+        run_block(
+            job, source, target, min(job.block, job.lines - first),
+            job.scratch + 2 * thread * job.block * job.pitch,
+        )
+
+
+cdef int nearest_axis(cnp.ndarray x, int axis) noexcept:
+    """The other axis along which lines lie closest, of those with a block of them. Or -1."""
+    cdef int other, nearest = -1
+    for other in range(x.ndim):
+        if other != axis and x.shape[other] >= LINES:
+            if nearest < 0 or labs(x.strides[other]) < labs(x.strides[nearest]):
+                nearest = other
+    return nearest
+
+
+cdef void describe(Side* side, cnp.ndarray array, int axis, int across) noexcept:
+    cdef int other, count = 0
+    side.data, side.parts = array.data, cnp.PyArray_ITEMSIZE(array) // 8
+    side.length, side.step = array.shape[axis], array.strides[axis]
+    side.line_step = array.strides[across]
+    side.is_copied = labs(side.line_step) < labs(side.step)
+    for other in range(array.ndim):
+        if other != axis and other != across:
+            side.outer_steps[count] = array.strides[other]
+            count += 1
+
+
+def transformed(str name, cnp.ndarray x not None, Py_ssize_t n, int axis, str norm):
+    """`numpy.fft`'s function of this name."""
+    cdef Job job
+    cdef int other, across = nearest_axis(x, axis) if 0 <= axis < x.ndim else -1
+    cdef bint is_inverse = name.startswith("i")
+    if across < 0 or x.size < FEWEST or not 1 < n <= LONGEST or x.shape[axis] > LONGEST or (
+        norm not in ("backward", "ortho", "forward")
+        or x.dtype.char not in ("d" if name == "rfft" else "dD") or not cnp.PyArray_ISALIGNED(x)
+    ):
+        return getattr(numpy.fft, name)(x, n, axis, norm)
+    routine = name if name != "rfft" else "rfft_n_odd" if n % 2 else "rfft_n_even"
+    cdef cnp.ufunc ufunc = getattr(numpy.fft._pocketfft_umath, routine)
+    types = "dd->D" if name == "rfft" else "Dd->d" if name == "irfft" else "Dd->D"
+    cdef int place = (<object>ufunc).types.index(types)
+    job.loop = <InnerLoop><void*>ufunc.functions[place]
+    job.loop_data = ufunc.data[place] if ufunc.data else NULL
+    cdef bint is_scaled = (norm == "forward") != is_inverse
+    job.factor = 1 / sqrt(n) if norm == "ortho" else 1.0 / n if is_scaled else 1
+    shape = list((<object>x).shape)
+    shape[axis] = n // 2 + 1 if name == "rfft" else n
+    cdef cnp.ndarray result = numpy.empty_like(x, types[-1], shape=shape)
+    describe(&job.source, x, axis, across)
+    describe(&job.target, result, axis, across)
+    job.given_parts = 1 if name == "rfft" else 2
+    job.source.is_copied |= job.source.parts != job.given_parts
+    job.pitch = 16 * max(job.source.length, job.target.length) + 64
+    job.lines, job.block = x.shape[across], max(BLOCK // n // LINES, 1) * LINES
+    job.block = min(job.block, job.lines)
+    job.blocks = (job.lines + job.block - 1) // job.block
+    job.outer_count, job.failed = 0, False
+    cdef Py_ssize_t units = job.blocks
+    for other in range(x.ndim):
+        if other != axis and other != across:
+            job.outer_dims[job.outer_count] = x.shape[other]
+            job.outer_count += 1
+            units *= x.shape[other]
+    cdef int threads = <int>min(most_threads(), units, x.size // FEWEST)
+    cdef Buffer scratch = host_buffer(2 * threads * job.block * job.pitch)
+    job.scratch = scratch.data
+    with nogil:
+        share_out(run_blocks, &job, units, threads)
+    if job.failed:
+        PyErr_Clear()
+        return getattr(numpy.fft, name)(x, n, axis, norm)
+    return result
