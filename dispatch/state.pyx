@@ -18,6 +18,8 @@ cdef extern from "Python.h":
 
 cdef int order[64]
 cdef int order_length = 0
+# While the initial state is the only one, no context need be asked for its own.
+cdef Py_ssize_t states = 0
 
 
 def set_order(list slots):
@@ -73,7 +75,13 @@ cdef class State:
     copy of the context.
     """
 
+    def __cinit__(self):
+        global states
+        states += 1
+
     def __dealloc__(self):
+        global states
+        states -= 1
         # A deep stack is freed by a loop, not by recursion.
         cdef State outer
         while references(<PyObject*>self.outer) == 1:
@@ -87,6 +95,8 @@ cdef object variable = ContextVar("keyfuse_keys")
 
 cdef State local():
     cdef PyObject* found
+    if states == 1:
+        return initial
     PyContextVar_Get(variable, <PyObject*>initial, &found)
     state = <State>found
     Py_DECREF(state)

@@ -33,11 +33,20 @@ from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
 from ops._direct.indexing cimport STORE, picked, put
-from ops._members.shortcuts cimport element_at, scalar_at, transposed, view_of, write_small
+from ops._members.shortcuts cimport (
+    element_at,
+    read_element,
+    scalar_at,
+    transposed,
+    view_of,
+    write_small,
+    wrote_element,
+)
 
 import operator
 from math import prod
 from functools import partial
+from itertools import repeat
 from types import FunctionType
 
 import numpy
@@ -574,6 +583,9 @@ cdef class Tensor(Base):
         cdef Py_ssize_t offset
         cdef bint is_element
         cdef Layout layout
+        result = read_element(self, key)
+        if result is not None:
+            return result
         try:
             layout = basic_index(self.layout, key, &offset, &is_element)
         except Exception as error:
@@ -608,6 +620,8 @@ cdef class Tensor(Base):
         cdef Py_ssize_t offset
         cdef bint is_element
         cdef Layout layout
+        if wrote_element(self, key, value):
+            return
         if is_strict() and called_by_user():
             store, cast = partial(methods.store, self, key), partial(numpy.array, dtype=self.dtype)
             Door(store, cast, takes_any=True)(value)
@@ -656,7 +670,7 @@ cdef class Tensor(Base):
     def __iter__(self):
         if not self.layout.ndim:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(self.layout.dims[0]))
+        return map(operator.getitem, repeat(self), range(self.layout.dims[0]))
 
     def __contains__(self, item):
         return is_operand(item) and bool((self == item).any())

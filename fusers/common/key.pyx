@@ -39,10 +39,12 @@ from dispatch.storage cimport (
 )
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
 from dispatch.kernels.writes cimport check_result
+from dispatch.tools.timing cimport timing
 from functionalize.key cimport set_writer
-from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
 from fusers.common.deferring.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
+from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.deferring.unplanned cimport run_form
 
 from functools import lru_cache
@@ -81,6 +83,12 @@ cdef bint is_supported(Fuser fuser, Form form, Device device) except -1:
     return True
 
 
+cdef inline bint is_small(Fuser fuser, Layout layout) noexcept:
+    """Whether work on so many computed elements runs at the call. If it waited, so would all that
+    follows from it."""
+    return layout.size <= thresholds.at_once and fuser.tiny and not fuser.rehearses
+
+
 cdef Value elementwise(Form form, tuple args, Layout layout):
     """The result of a form, computed or pending; or None if the back end must compute it."""
     cdef Device device = None
@@ -98,6 +106,11 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
         return None
     if layout.size <= fuser.tiny and not pending:
         return run_form(fuser, form, args, None, device, layout)
+    if is_small(fuser, layout) and not (pending or timing or watched):
+        value = run_form(fuser, form, args, None, device, layout)
+        if value is not None:
+            counts.launches += 1
+            return value
     keep_bounded()
     # Shared memory is read before the call returns: by this very loop if copying costs as much.
     reads_shared = reads_shared and not pending
@@ -268,7 +281,9 @@ cdef Tensor reduced(str name, Tensor source, tuple axes, object keepdims, object
     reducing = tuple.__new__(Reducing, (name, axes, given.order))
     keep_bounded()
     value = current(source).value
-    cdef bint at_once = is_shared(value)
+    cdef bint at_once = is_shared(value) or (
+        value.work is None and is_small(fuser_for(source.place), given)
+    )
     value = defer(REDUCE, source.place, layout, (value if at_once else operand(source),), reducing)
     cdef Tensor result = wrap(ready(value) if at_once else value, layout)
     if wide != code:

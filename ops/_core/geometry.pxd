@@ -2,6 +2,7 @@ from dispatch.data.dtypes cimport BOOL, FLOAT16
 from dispatch.data.scalars cimport scalar_code
 from dispatch.layout cimport Layout
 
+cdef bint is_element_key(Layout layout, object key, Py_ssize_t* offset) noexcept
 cdef Layout basic_index(Layout layout, object key, Py_ssize_t* offset, bint* is_element)
 cdef Py_ssize_t whole_number(object integer) noexcept
 

@@ -68,6 +68,25 @@ cdef inline Py_ssize_t position(object entry, Layout layout, int axis) except -1
     return index + size if index < 0 else index
 
 
+cdef bint is_element_key(Layout layout, object key, Py_ssize_t* offset) noexcept:
+    """Whether a key is a small Python integer for each axis, within bounds."""
+    cdef PyObject* only = <PyObject*>key
+    cdef PyObject** entries = PySequence_Fast_ITEMS(key) if type(key) is tuple else &only
+    cdef Py_ssize_t index = 0, total = 0
+    cdef int axis
+    if layout.ndim != (len(<tuple>key) if type(key) is tuple else 1):
+        return False
+    for axis in range(layout.ndim):
+        if entries[axis] == <PyObject*>None or not read_bound(entries[axis], &index):
+            return False
+        index += layout.dims[axis] if index < 0 else 0
+        if <size_t>index >= <size_t>layout.dims[axis]:
+            return False
+        total += index * layout.steps[axis]
+    offset[0] = total
+    return True
+
+
 cdef Layout basic_index(Layout layout, object key, Py_ssize_t* offset, bint* is_element):
     """The view for a key of integers, slices, None and Ellipsis; None for any other key."""
     cdef Py_ssize_t start, stop, step, length, used = 0, dropped = 0, added = 0, ellipses = 0

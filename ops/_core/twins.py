@@ -79,6 +79,7 @@ _NATIVE: dict[str, Direct] = {
     "swapaxes": viewing.Swapping(),
     "squeeze": viewing.Squeezing(),
     "expand_dims": viewing.Expanding(),
+    "flip": viewing.Flipping(),
     "ascontiguousarray": viewing.Unchanged(1, is_contiguous=True),
     **{f"atleast_{least}d": viewing.Unchanged(least) for least in (1, 2, 3)},
 }

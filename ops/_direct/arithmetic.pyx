@@ -17,7 +17,6 @@ from dispatch.rules.pointwise cimport (
     result_layout,
 )
 from dispatch.operators cimport roles
-from dispatch.state cimport CPU
 from dispatch.storage cimport Value, allocate, cpu, is_shared, scalar_value
 from dispatch.tensor cimport current, forget_views, wrap
 from dispatch.tools.timing cimport enter, leave, timing
@@ -108,7 +107,7 @@ cdef Value at_once(Operator op, Form form, tuple args, Layout layout):
     cdef bint is_launch = layout.size > fuser.tiny, is_timed = is_launch and timing
     if is_launch and layout.size > thresholds.at_once:
         return None
-    if not form.supported & CPU or not are_at_hand(args):
+    if not (is_supported(fuser, form, cpu) and are_at_hand(args)):
         return None
     if is_timed:
         enter("fused", f"{op.schema.name} over {layout.shape}", "unplanned")
@@ -151,7 +150,7 @@ cdef object converted_at_once(Tensor tensor, int code):
     """A small plain tensor in another dtype, or None."""
     cdef Layout layout = tensor.layout.compact(code)
     cdef Form form = cast_form(tensor.layout.code, code)
-    if not (is_fusing() and is_supported(fuser_for(cpu), form, cpu)):
+    if not is_fusing():
         return None
     value = at_once(roles.convert, form, (tensor,), layout)
     return None if value is None else wrap(value, layout)

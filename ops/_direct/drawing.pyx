@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t, uint32_t
 from dispatch.data.dtypes cimport FLOAT64, INT64, is_number
 from dispatch.data.scalars cimport scalar_code
 from dispatch.layout cimport Layout, scalar_layouts
+from dispatch.levels cimport open_levels
 from dispatch.state cimport leading_zeros
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, wrap
@@ -190,7 +191,8 @@ cdef class Drawing(Direct):
         source = self.source
         if source is None:
             source, args = getattr(args[0], "_source", None) if args else None, args[1:]
-        if source is None or not is_unseen() or recordings():
+        # Under `vmap`, a draw with no tensor among its arguments still differs by sample.
+        if source is None or open_levels or not is_unseen() or recordings():
             return None
         if self.has_population:
             args = with_population(args)

@@ -9,14 +9,16 @@ from libc.string cimport memchr
 from dispatch.data.dtypes cimport BOOL, FLOAT32, FLOAT64, INT64, dtypes
 from dispatch.layout cimport Layout
 from dispatch.operators cimport Operator
-from dispatch.storage cimport Value, window
+from dispatch.storage cimport Value, cpu, window
 from dispatch.tensor cimport Tensor, wrap
 from fusers.common.deferring.thresholds cimport thresholds
+from fusers.common.handle cimport fuser_for
 from fusers.common.key cimport reduced_now
 from ops._core.direct cimport Direct
 from ops._direct.arithmetic cimport call_pointwise
 from ops._direct.places cimport (
     computes,
+    copy_of,
     data_of,
     home_of,
     is_computed,
@@ -56,6 +58,19 @@ cdef bint is_flat_mask(object item) noexcept:
     )
 
 
+cdef tuple sorted_axes(tuple axes, int ndim):
+    """Counted from zero. None if one is wrong or repeated."""
+    cdef int bit, bits = 0
+    for axis in axes:
+        if type(axis) is not int or not -ndim <= axis < ndim:
+            return None
+        bit = 1 << (<int>axis + ndim) % ndim
+        if bits & bit:
+            return None
+        bits |= bit
+    return tuple([bit for bit in range(ndim) if bits >> bit & 1])
+
+
 cdef object count_of(Tensor mask):
     cdef int64_t count = count_set(data_of(mask), mask.layout.size)
     return scalar_result(<char*>&count, INT64)
@@ -63,7 +78,7 @@ cdef object count_of(Tensor mask):
 
 @cython.final
 cdef class Reducing(Direct):
-    """One of `UFUNCS`, with at most an axis and `keepdims`."""
+    """One of `UFUNCS`, with at most axes and `keepdims`."""
 
     cdef str ufunc
     cdef Operator square
@@ -90,6 +105,9 @@ cdef class Reducing(Direct):
             if keepdims is False and is_flat_mask(x):
                 return self.of_mask(x)
             return self.reduced(x, <tuple>EVERY_AXIS[ndim], keepdims is True)
+        if type(axis) is tuple and not self.is_norm:
+            axes = sorted_axes(axis, ndim)
+            return self.reduced(x, axes, keepdims is True) if axes else None
         if type(axis) is not int or not -ndim <= axis < ndim:
             return None
         return self.reduced(x, <tuple>ONE_AXIS[(<int>axis + ndim) % ndim], keepdims is True)
@@ -121,6 +139,9 @@ cdef class Reducing(Direct):
             if not is_computed(x):
                 return None
         cdef Value source = window((<Tensor>home_of(x)).value, x.layout, x.offset)
+        if x.layout.size > fuser_for(cpu).tiny and x.layout.ndim > 1 and not x.layout.contiguous:
+            if x.layout.compact().contiguous:
+                source = copy_of(x, x.layout.compact())
         cdef Value result = reduced_now(self.ufunc, source, axes, keepdims, code)
         if result is None:
             return None

@@ -3,7 +3,7 @@
 cimport cython
 
 from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
-from dispatch.state cimport AUTOGRAD, BACKENDS, Keys
+from dispatch.state cimport AUTOGRAD, BACKENDS, TRANSFORM, Keys
 from dispatch.tensor cimport Tensor, keys_of, make_view
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
@@ -31,8 +31,8 @@ cdef class Viewing(Direct):
 
 
 cdef bint may_view(Tensor x) except -1:
-    """A view finds its place in the backward graph only when it is read."""
-    return not keys_of(x) & ~<Keys>(BACKENDS | AUTOGRAD) and is_unseen()
+    """A view finds its place in the backward graph, and its level, only when it is read."""
+    return not keys_of(x) & ~<Keys>(BACKENDS | AUTOGRAD | TRANSFORM) and is_unseen()
 
 
 cdef int axis_of(object axis, int ndim) noexcept:
@@ -162,6 +162,25 @@ cdef class Expanding(Viewing):
         for axis in range(ndim):
             dims[axis] = 1 if axis == added else x.layout.dims[axis - (axis > added)]
         return make_view(x, ordered(ndim, dims, NULL, x.layout.code), 0)
+
+
+@cython.final
+cdef class Flipping(Viewing):
+    cdef str keyword(self):
+        return "axis"
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef Layout view = blank(x.layout.ndim, x.layout.code)
+        cdef int axis, named = axis_of(args[1], view.ndim) if len(args) == 2 else -1
+        cdef Py_ssize_t offset = 0
+        if len(args) > 1 and named < 0 or not x.layout.size:
+            return None
+        for axis in range(view.ndim):
+            view.dims[axis], view.steps[axis] = x.layout.dims[axis], x.layout.steps[axis]
+            if named < 0 or axis == named:
+                offset += (view.dims[axis] - 1) * view.steps[axis]
+                view.steps[axis] *= -1
+        return make_view(x, view.finish(), offset)
 
 
 @cython.final

@@ -5,14 +5,17 @@ Each asks `may_shortcut` whether anything on the route could tell.
 
 from libc.string cimport memcpy
 
-from dispatch.data.dtypes cimport is_number, pack
+from dispatch.data.dtypes cimport COMPLEX64, FLOAT64, is_number, pack
 from dispatch.layout cimport blank, same_layout, scalar_layouts
 from dispatch.operators cimport Operator, roles
-from dispatch.data.scalars cimport scalar_code, scalar_data
+from dispatch.data.scalars cimport new_scalar, scalar_code, scalar_data
 from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, TRANSFORM, Keys
 from dispatch.storage cimport Value, scalar_value
 from dispatch.tensor cimport keys_of, make_view, may_shortcut, wrap
+from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.watch cimport watching
+from ops._core.geometry cimport is_element_key
+from ops._direct.arithmetic cimport converted_at_once
 from ops._direct.places cimport (
     data_of,
     home_of,
@@ -70,6 +73,35 @@ cdef const char* element_at(Tensor tensor, Py_ssize_t offset) except? NULL:
     return NULL if data == NULL else data + offset
 
 
+cdef object read_element(Tensor tensor, object key):
+    """A user's `tensor[key]`, if the key is of plain integers and the element at hand. Or None."""
+    cdef Py_ssize_t offset
+    if not is_element_key(tensor.layout, key, &offset):
+        return None
+    cdef const char* element = element_at(tensor, offset)
+    if element == NULL or not caller_takes_numbers():
+        return None
+    return new_scalar(element, tensor.layout.code)
+
+
+cdef bint wrote_element(Tensor tensor, object key, object number) except -1:
+    """The same for a write, of a number that needs no cast."""
+    cdef Py_ssize_t offset
+    cdef int code = tensor.layout.code
+    if not is_element_key(tensor.layout, key, &offset):
+        return False
+    if not (code == FLOAT64 and type(number) is float or scalar_code(number) == code):
+        return False
+    if not may_touch(tensor, roles.copy.custom | roles.scatter.custom | roles.view_copy.custom):
+        return False
+    cdef char* room = room_of(tensor)
+    if room != NULL and type(number) is float:
+        (<double*>(room + offset))[0] = <double>number
+    elif room != NULL:
+        copy_element(room + offset, scalar_data(number), tensor.layout.itemsize)
+    return room != NULL
+
+
 cdef Tensor scalar_at(const char* element, Layout layout):
     cdef double held[2]
     # Allocating can run a finalizer, which could free the memory.
@@ -90,8 +122,16 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         return False
     if isinstance(source, Tensor):
         given = (<Tensor>source).layout
-        if given.code != layout.code or not is_plain(<Tensor>source) or tensor.readonly:
+        if not is_plain(<Tensor>source) or tensor.readonly:
             return False
+        if given.code != layout.code:
+            # The route checks that a scalar fits, and warns of a lost imaginary part.
+            if not (given.ndim and layout.ndim) or layout.code < COMPLEX64 <= given.code:
+                return False
+            source = converted_at_once(<Tensor>source, layout.code)
+            if source is None:
+                return False
+            given = (<Tensor>source).layout
         # Python ends `a[i:j] += b` by assigning the view to itself.
         if home_of(<Tensor>source) == home_of(tensor) and same_layout(given, layout):
             if (<Tensor>source).offset == tensor.offset + offset:

@@ -64,3 +64,9 @@ def test_a_choice_among_values_keeps_their_gradient():
     x = ops.asarray([1.0, 2.0, 3.0], requires_grad=True)
     ops.random.choice(x, 5, p=[0, 1, 0]).sum().backward()
     assert x.grad.tolist() == [0, 5, 0]
+
+
+@pytest.mark.parametrize("draw", ["rand()", "randint(1 << 20)", "choice(1 << 20)", "normal(0, 1)"])
+def test_each_sample_of_a_batch_has_its_own_draw(draw):
+    drawn = ops.vmap(lambda x: x + eval(f"ops.random.{draw}"))(ops.zeros(5))
+    assert len(set(drawn.tolist())) > 1

@@ -107,6 +107,7 @@ class Chooser(random.Random):
     def reduction(self):
         name = self.choice(["sum", "sum", "mean", "max", "min", "all", "any", "linalg.norm"])
         options = ["", f", axis={self.axis()}", f", axis={self.axis()}, keepdims=True"]
+        options.append(f", axis=({self.axis()}, {self.axis()})")
         whole = ["argmax", "argmin", "count_nonzero", "flatnonzero"]
         if self.random() < 0.25:
             return f"np.{self.choice(whole)}({self.array()})"
@@ -156,8 +157,9 @@ class Chooser(random.Random):
                 f"{x}.transpose(*{axes})",
                 f"np.transpose({x}, {axes})",
                 f"np.swapaxes({x}, {self.axis()}, {self.axis()})",
-                f"np.{self.choice(['squeeze', 'expand_dims'])}({x}, axis={self.axis()})",
-                f"np.{self.choice(['ravel', 'squeeze', 'transpose', 'ascontiguousarray'])}({x})",
+                f"np.{self.choice(['squeeze', 'expand_dims', 'flip'])}({x}, axis={self.axis()})",
+                f"np.{self.choice(['ravel', 'squeeze', 'transpose', 'flip'])}({x})",
+                f"np.ascontiguousarray({x})",
                 f"np.atleast_{self.randint(1, 3)}d({x})",
             ]
         )
