@@ -43,6 +43,7 @@ bench: build
 	$(BIN)/python -m benchmarks.programs
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.functions
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.jit
 

@@ -12,9 +12,10 @@ from typing import Any, TypeVar, cast
 
 import numpy
 
+from dispatch.rules.reduction import REDUCERS
 from ops._core.direct import OnNumbers
 from ops._core.door import Door
-from ops._core.twins import direct_way
+from ops._core.twins import direct_way, opaque_way
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -113,7 +114,8 @@ class ufunc(Builtin):
         if name in ("accumulate", "at", "outer", "reduce", "reduceat"):
             twin, path = getattr(self.twin, name, None), f"{self.__name__}.{name}"
             found = vars(self)[name] = door(found, twin, "ops", path, writes_first=name == "at")
-            found.direct = direct_way(name, twin) if name != "outer" else None
+            # NumPy's folds of some other ufuncs skip elements.
+            found.direct = opaque_way(name, twin) if self.__name__ in REDUCERS else None
         return found
 
     @functools.cached_property

@@ -92,7 +92,7 @@ _BY_FORM: dict[str, Callable[[bool], Direct]] = {
 
 
 def opaque_way(name: str, function: Any) -> Direct | None:
-    """For a function that has no operators, and so runs in NumPy either way."""
+    """For a function that runs in NumPy either way, when no gradient is needed."""
     kind = _KIND_OF.get(name)
     return InNumpy(function, kind) if kind in ("opaque", "numbers") else None
 

@@ -20,7 +20,7 @@ cdef class Thresholds:
 
         self.max_plans = 512
         # The misses of one structure after which its work may run with no plan.
-        self.restless_misses = 4
+        self.restless_misses = 24
         # More operators than this make a long stretch, whose plan must pay for itself sooner.
         self.free_operators = 64
         # One operator on this many elements is done before its plan would have been found.
