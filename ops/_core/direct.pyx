@@ -171,15 +171,15 @@ cdef class InNumpy(Direct):
     "moderate"  it would fuse, but not at a size at which arithmetic runs at the call
     "small"     it has NumPy's bits only for tiny operands, which must be computed
 
-    The first `lent` arguments are passed off as writable, since it would copy them otherwise.
+    The first `uncopied` arguments are passed off as writable, or it would copy them.
     """
 
     cdef object function
     cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers
-    cdef int lent
+    cdef int uncopied
 
-    def __init__(self, function, str kind, int lent=0):
-        self.function, self.waits, self.lent = function, kind != "small", lent
+    def __init__(self, function, str kind, int uncopied=0):
+        self.function, self.waits, self.uncopied = function, kind != "small", uncopied
         self.is_dense, self.is_choice = kind == "dense", kind == "choice"
         self.is_moderate, self.takes_numbers = kind == "moderate", kind == "numbers"
 
@@ -211,7 +211,7 @@ cdef class InNumpy(Direct):
             options = dict(zip(options, values))
         if self.is_moderate and max(room - operands.room, 1) * operands.scale > 4 * room:
             return None
-        for array in (<tuple>arrays)[:self.lent] if self.lent else ():
+        for array in (<tuple>arrays)[:self.uncopied] if self.uncopied else ():
             if type(array) is cnp.ndarray:
                 cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
         return from_numpy(call_quietly(self.function, <tuple>arrays, options))

@@ -32,7 +32,7 @@ _KINDS = {
         all any max min prod sum trace astype column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
-_LENT = {
+_UNCOPIED = {
     "argmax": 1, "argmin": 1, "bincount": 2, "convolve": 2, "correlate": 2, "interp": 3,
     "repeat": 2, "take": 2,
 }  # fmt: skip
@@ -103,6 +103,6 @@ def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
     in_numpy = None
     if name in _KIND_OF:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
-        in_numpy = InNumpy(function, _KIND_OF[name], _LENT.get(name, 0))
+        in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
     return in_numpy if native is None else Native(native, in_numpy)

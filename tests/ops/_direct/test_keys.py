@@ -16,7 +16,8 @@ CALLS = [
     "x.reshape(-1, 1)", "np.squeeze(x[:1])", "np.expand_dims(x, 0)", "np.swapaxes(x, 0, 1)",
     "put(y, (0, 0), x[0, 1])", "put(y, 0, x[1])", "put(y, i, x[:2])", "put(y, c, x[0])",
     "put(y.astype('f4'), 0, x[1])", "put(x.copy(), (0, 0), 1.0)", "put(x.copy(), c, 0.0)",
-    "put(x.copy(), 0, y[0])", "y.__iadd__(x)", "x.copy().__imul__(2)", "(np.add.at(y, i, x[0]), y)[1]",
+    "put(x.copy(), 0, y[0])", "y.__iadd__(x)", "x.copy().__imul__(2)",
+    "(np.add.at(y, i, x[0]), y)[1]",
 ]  # fmt: skip
 POINTS = numpy.random.default_rng(0).uniform(1, 2, (2, 3, 3)) + 3 * numpy.eye(3)
 
