@@ -60,7 +60,7 @@ def _status_bytes(field: str) -> int:
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def _first_call(step: Step) -> First:
+def first_call(step: Step) -> First:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
@@ -87,7 +87,7 @@ def serve(library: str, connection: Connection) -> None:
             continue
         workload, rng = BY_NAME[request], numpy.random.default_rng(0)
         step = prepare(workload, [rng.random(shape, workload.dtype) for shape in workload.shapes])
-        first = step and _first_call(step)
+        first = step and first_call(step)
         if step and (fusers := sys.modules.get("fusers")):
             best_seconds(step)
             fusers.wait_for_compiles()

@@ -159,11 +159,13 @@ class _Checkpoint(Node):
             if (edge := edge_of(base)) and not self._is_outside(edge.node):
                 bases[id(base)], self.results[place] = base, cut(base)
                 roots.append(edge)
+        oldest = self.oldest
         leaving = {
             (edge.node, edge.output): edge
-            for node in engine.reachable(roots, self.oldest)
-            for edge in (() if self._is_outside(node) else node.edges)
-            if self._is_outside(edge.node)
+            for node in engine.reachable(roots, oldest)
+            if node.sequence >= oldest
+            for edge in node.edges
+            if edge.node.sequence < oldest or edge.node.is_leaf
         }
         # The first run read each view of a view from its base. The second reads it from a snapshot.
         leaving |= {(edge.node, edge.output): edge for edge in views}
@@ -213,7 +215,7 @@ class _Checkpoint(Node):
         start = Node().sequence
         roots = self._run_again()
         nodes = engine.reachable(roots, self.oldest)
-        outside = {node for node in nodes if self._is_outside(node) and node.sequence < start}
+        outside = {x for x in nodes if x.sequence < (start if x.is_leaf else self.oldest)}
         # A tensor that has become a leaf since the first run gets no gradient from it.
         later = {node for node in outside if node.sequence > self.sequence}
         if not outside - later <= {edge.node for edge in self.edges}:

@@ -24,6 +24,13 @@ LARGEST_ARRAY = 1 << 26
 _NOT_HELD = (Kind.FIXED, Kind.OPAQUE, Kind.MODULE)
 
 
+def _is_users(item: Any) -> bool:
+    """Whether it is, or beneath any more of our decorators holds, something to guard."""
+    while kinds.kind_of(item) is Kind.FIXED and hasattr(item, "__wrapped__"):
+        item = item.__wrapped__
+    return kinds.kind_of(item) not in _NOT_HELD
+
+
 @dataclass
 class Namespace:
     """A dict whose entries are read by name. A `lazy` one gains names when they are first used."""
@@ -183,7 +190,7 @@ class Known:
             # One of our decorators may hold a user's function, or be bound to a user's object.
             for name in ("__wrapped__", "__self__"):
                 inner = getattr(item, name, None)
-                if inner is not None and kinds.kind_of(inner) not in _NOT_HELD:
+                if inner is not None and _is_users(inner):
                     self.take(number, Access.ATTRIBUTE, name)
                     if name == "__wrapped__" and type(item).__dictoffset__:
                         # Users keep attributes on it, as on any function.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy
 
 from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.functional import ByArguments
@@ -15,6 +18,7 @@ from dispatch.data.scalars import as_numbers
 from dispatch.layout import Layout
 from dispatch.operators import ROLES
 from dispatch.tensor import Tensor, device_of, freeze, make_view, snapshot
+from dispatch.tools import draws
 from dispatch.transforms.batch import Batch
 from dispatch.transforms.mapping import whole_of
 from dispatch.transforms.products import Pushed, is_inexact
@@ -85,10 +89,12 @@ class _Jacobian(ByArguments):
         fn, positions = self._with(kwargs), self._positions(args)
         call: Recording | Pushed
         if self._name == "jacfwd":
-            inputs, calls = Inputs(self._name, args, positions), []
+            inputs, states = Inputs(self._name, args, positions), draws.States()
+            calls: list[Pushed] = []
 
             def push(tangents: list[Any]) -> Sequence[Any]:
-                calls.append(last := Pushed(self._name, fn, inputs, tangents, self._has_aux))
+                with self._drawing(states, not calls):
+                    calls[:] = [last := Pushed(self._name, fn, inputs, tangents, self._has_aux)]
                 tangents, last.tangents = last.tangents, []
                 return [each if is_inexact(each) else None for each in tangents]
 
@@ -105,6 +111,19 @@ class _Jacobian(ByArguments):
             ]
         )
         return (found, call.aux) if self._has_aux else found
+
+    @contextlib.contextmanager
+    def _drawing(self, states: draws.States, is_first: bool) -> Iterator[None]:
+        """All chunks draw the same numbers, or their columns would be of different functions."""
+        if self._chunk_size is None:
+            yield
+        elif is_first:
+            with draws.recorded(states):
+                draws.note_draw(numpy.random)
+                yield
+        else:
+            with draws.replayed(states):
+                yield
 
     def _tree(self, row: list[Any], output: Tensor, inputs: Inputs, args: Sequence[Any]) -> Any:
         blocks = [

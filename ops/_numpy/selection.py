@@ -15,7 +15,7 @@ from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, unboxed
 from ops._elementwise import clip, select_where
 from ops._primitives.creation import in_c_order, zeros_like
-from ops._primitives.indexing import assignable, line_key, nonzero
+from ops._primitives.indexing import assignable, line_key, nonzero, take_along
 from ops._primitives.joining import stack
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape, with_axis
 from ops._ufunc import check_cast, deliver, writable
@@ -70,7 +70,8 @@ def take(
 ) -> Any:
     a = as_tensor(a)
     a, axis = with_axis("take", a if a.ndim else ravel(a), axis)
-    result = a[along(axis, _positions("take", indices, a, a.shape[axis], mode))]
+    places = _positions("take", indices, a, a.shape[axis], mode)
+    result = take_along(a, places, axis) if axis and places.ndim else a[along(axis, places)]
     if out is not None:
         # NumPy also takes any `out` that it can read into the dtype of `a`, and casts back.
         is_narrower = numpy.can_cast(writable("take", out, result).dtype, a.dtype)

@@ -94,6 +94,10 @@ def gather(g: Builder, x: Value, index: tuple[Any, ...]) -> Value:
     return selection.arranged(g.op("Gather", selection.matrix(x), selection.rows))
 
 
+def take(g: Builder, x: Value, indices: Value, axis: int) -> Value:
+    return gather(g, x, (*[slice(None)] * axis, indices))
+
+
 def last_writes(g: Builder, index: tuple[Any, ...], shape: tuple[int, ...]) -> Value:
     found = _Selection(g, shape, index)
     is_last = g.reshape(

@@ -31,6 +31,8 @@ RULES: dict[Operator, Rule] = {
         [g.cast(x, numpy.result_type(*[each.dtype for each in pieces])) for x in pieces], axis
     ),
     get_op("ops::index"): indexing.gather,
+    get_op("ops::select_each_copy"): indexing.gather,
+    get_op("ops::take"): indexing.take,
     get_op("ops::index_scatter"): indexing.scatter,
     get_op("ops::last_writes"): indexing.last_writes,
     **{get_op(f"ops::{name}"): rule for name, rule in routines.RULES.items()},

@@ -39,25 +39,46 @@ cdef void add_each(
         values += width % 4
 
 
-def add_rows(cnp.ndarray table not None, cnp.ndarray rows not None, cnp.ndarray values not None):
+cdef void add_to_each(
+    Real* tables, Py_ssize_t many, Py_ssize_t length, Py_ssize_t width,
+    const Py_ssize_t* rows, Py_ssize_t count, const Real* values,
+) noexcept:
+    cdef Py_ssize_t place
+    for _ in range(many):
+        if width == 1:
+            for place in range(count):
+                tables[rows[place] + length if rows[place] < 0 else rows[place]] += values[place]
+        else:
+            add_each(tables, length, width, rows, count, values)
+        tables += length * width
+        values += count * width
+
+
+def add_rows(
+    cnp.ndarray table not None, cnp.ndarray rows not None, cnp.ndarray values not None,
+    Py_ssize_t many=1,
+):
     """`numpy.add.at(table, rows, values)`, to the bit, for a contiguous float32 or float64 table
-    and one row of values for each index. NumPy adds rows an element at a time."""
+    and one row of values for each index. NumPy adds rows an element at a time. The table may be
+    `many` tables, one after another, and the values then are too."""
     cdef int kind = cnp.PyArray_TYPE(table)
     if not (table.ndim and cnp.PyArray_ISCARRAY(table) and kind in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)):
         raise TypeError("add_rows: the table must be a writable, contiguous array of floats")
+    if many < 1 or table.shape[0] % many:
+        raise ValueError(f"add_rows: {table.shape[0]} rows are not {many} tables")
     rows = cnp.PyArray_FROM_OTF(rows, cnp.NPY_INTP, cnp.NPY_ARRAY_IN_ARRAY)
     values = cnp.PyArray_FROM_OTF(values, kind, cnp.NPY_ARRAY_IN_ARRAY)
-    cdef Py_ssize_t place, length = table.shape[0], count = cnp.PyArray_SIZE(rows)
-    cdef Py_ssize_t width = cnp.PyArray_SIZE(table) // max(length, 1)
+    cdef Py_ssize_t place, length = table.shape[0] // many, count = cnp.PyArray_SIZE(rows)
+    cdef Py_ssize_t width = cnp.PyArray_SIZE(table) // max(table.shape[0], 1)
     cdef const Py_ssize_t* indices = <Py_ssize_t*>rows.data
     for place in range(count):
         if not -length <= indices[place] < length:
             raise IndexError(
                 f"index {indices[place]} is out of bounds for axis 0 with size {length}"
             )
-    if cnp.PyArray_SIZE(values) != count * width:
-        raise ValueError(f"add_rows: expected {count} rows of {width} values")
+    if cnp.PyArray_SIZE(values) != many * count * width:
+        raise ValueError(f"add_rows: expected {many * count} rows of {width} values")
     if kind == cnp.NPY_FLOAT:
-        add_each(<float*>table.data, length, width, indices, count, <float*>values.data)
+        add_to_each(<float*>table.data, many, length, width, indices, count, <float*>values.data)
     else:
-        add_each(<double*>table.data, length, width, indices, count, <double*>values.data)
+        add_to_each(<double*>table.data, many, length, width, indices, count, <double*>values.data)

@@ -47,7 +47,16 @@ def _for_batch(
     return (samples, *entries), order
 
 
+def _is_whole(entry: Any) -> bool:
+    return type(entry) is slice and entry == slice(None)
+
+
 def gather(batched: tuple[Any, ...], x: Tensor, index: Index) -> Any:
+    arrays = [place for place, entry in enumerate(index) if not _is_whole(entry)]
+    if len(arrays) == 1 and len(index) < x.ndim and not any(batched[1]):
+        entry = index[arrays[0]]
+        if isinstance(entry, Tensor) and entry.dtype.kind == "i" and entry.ndim:
+            return get_op("ops::take")(x, entry, arrays[0] + 1)
     found = _for_batch(index, batched[1], x.ndim - batched[0], len(x) if batched[0] else None)
     return (
         NotImplemented if found is None else get_op("ops::index")(x, found[0]).transpose(found[1])

@@ -60,6 +60,13 @@ def take(xp: Any, x: Any, index: Index) -> Any:
     return x[index] if rows is None else x.take(uncopied(rows), 0)
 
 
+def take_in_order(x: Any, indices: Any, axis: int) -> Any:
+    """NumPy's `take` would copy all of an array that is not contiguous."""
+    if x.flags.c_contiguous and x.flags.aligned and x.size:
+        return x.take(uncopied(indices), axis)
+    return numpy.asarray(x[(*[_WHOLE] * axis, indices)], order="C")
+
+
 def _broadcast(values: Any, shape: tuple[int, ...]) -> Any:
     return values if values.shape == shape else numpy.broadcast_to(values, shape)
 
@@ -73,8 +80,11 @@ def _added_across(x: Any, index: Index, values: Any) -> bool:
     if not all(type(each) is numpy.ndarray and each.dtype.kind == "i" for each in arrays):
         return False
     places = numpy.asarray(numpy.arange(x[0].size).reshape(x.shape[1:])[arrays])
-    matrix = x.reshape(len(x), -1)
-    columns, values = matrix.T.copy(), _broadcast(values, (len(x), *places.shape))
+    matrix, values = x.reshape(len(x), -1), _broadcast(values, (len(x), *places.shape))
+    if values.flags.c_contiguous:
+        add_rows(x.reshape(-1), places, values, len(x))
+        return True
+    columns = matrix.T.copy()
     add_rows(columns, places, numpy.moveaxis(values, 0, -1))
     matrix[...] = columns.T
     return True

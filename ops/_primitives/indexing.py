@@ -18,6 +18,7 @@ from ops._core.convert import (
     as_tensor,
     asarray,
     cast,
+    copy,
     has_gradient,
     is_in_shared_memory,
     warn_if_imaginary_is_lost,
@@ -29,7 +30,14 @@ from ops._direct.indexing import combined_at
 from ops._elementwise import select_where
 from ops._primitives import index_batching
 from ops._primitives.creation import arange, zeros
-from ops._primitives.index_kernels import Index, axes_used, find_last_writes, take, take_meta
+from ops._primitives.index_kernels import (
+    Index,
+    axes_used,
+    find_last_writes,
+    take,
+    take_in_order,
+    take_meta,
+)
 from ops._primitives.regions import (
     Piece,
     add_at_offsets,
@@ -119,6 +127,31 @@ gather = define(
     derivative=lambda grad, index: _IndexPiece(grad, index),
     linear="x",
     batching=index_batching.gather,
+)
+
+
+def _along(indices: Tensor, axis: int) -> Index:
+    return (*[slice(None)] * axis, indices)
+
+
+def _taken_for_batch(batched: tuple[bool, ...], x: Tensor, indices: Tensor, axis: int) -> Any:
+    marks = (*[False] * axis, batched[1])
+    return index_batching.gather((batched[0], marks), x, _along(indices, axis))
+
+
+# Indexing puts the indexed axis outermost in memory. This gives C order, with no second pass.
+take_along = define(
+    "take(Tensor x, Tensor indices, int axis) -> Tensor",
+    meta=lambda x, indices, axis: take_meta(x, _along(indices, axis)),
+    derivative={"x": lambda grad, indices, axis: _IndexPiece(grad, _along(indices, axis))},
+    linear="x",
+    batching=_taken_for_batch,
+)
+library.impl(take_along, DispatchKey.CPU, take_in_order)
+library.impl(
+    take_along,
+    DispatchKey.Composite,
+    lambda x, indices, axis: copy(gather(x, _along(indices, axis)), "C"),
 )
 last_writes = define(
     "last_writes(Index index, int[] shape) -> Tensor",

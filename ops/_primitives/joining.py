@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -23,10 +24,12 @@ from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["concat", "concatenate", "stack"]
 
+# A growing list would fill the cache with long keys.
+_MOST_REMEMBERED = 16
 
-def _joined_order(pieces: Sequence[Tensor]) -> list[int] | None:
+
+def _joined_order(layouts: Sequence[Layout]) -> list[int] | None:
     """NumPy's choice: an axis moves outward only if every piece that spans both axes agrees."""
-    layouts = [piece.layout for piece in pieces]
     if any(layout.contiguous and 1 not in layout.shape and layout.size for layout in layouts):
         return None
     order: list[int] = []
@@ -45,7 +48,7 @@ def _joined_order(pieces: Sequence[Tensor]) -> list[int] | None:
     return order
 
 
-def _joined_layout(pieces: Sequence[Tensor], axis: int) -> Layout:
+def _joined(pieces: Sequence[Layout], axis: int) -> Layout:
     if not pieces:
         raise ValueError("need at least one array to concatenate")
     shapes = [piece.shape for piece in pieces]
@@ -61,6 +64,14 @@ def _joined_layout(pieces: Sequence[Tensor], axis: int) -> Layout:
     joined = (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
     dtype = numpy.result_type(*{piece.dtype for piece in pieces})
     return Layout(joined, dtype, order=_joined_order(pieces))
+
+
+_remembered = lru_cache(maxsize=256)(_joined)
+
+
+def _joined_layout(pieces: Sequence[Tensor], axis: int) -> Layout:
+    find = _remembered if len(pieces) <= _MOST_REMEMBERED else _joined
+    return find(tuple([piece.layout for piece in pieces]), axis)
 
 
 def _parted(grad: Tensor, pieces_layout: Sequence[Layout], axis: int) -> list[Tensor]:
@@ -136,7 +147,8 @@ def concatenate(
     check_room(result.layout, result.device)
     if dtype is not None and out is None:
         # The order follows the pieces as they were given.
-        result = laid_out(result, Layout(result.shape, dtype, order=_joined_order(given)))
+        order = _joined_order([each.layout for each in given])
+        result = laid_out(result, Layout(result.shape, dtype, order=order))
     if out is None or not _written_in_turn(writable("concatenate", out), given, result, axis):
         return deliver("concatenate", result, out)
     return out

@@ -118,8 +118,10 @@ class Piece(Sparse):
 
     def total(self, dense: Tensor | None, parts: Sequence[Piece], layout: Layout) -> Tensor:
         size = self.size if len(parts) == 1 else sum([part.size for part in parts])
-        if 2 * size >= layout.size and (whole := _assembled(parts)) is not None:
-            return whole if dense is None else dense + whole
+        if 2 * size >= layout.size and (merged := _by_region(parts)) is not None:
+            parts = list(merged.values())
+            if (whole := _assembled(merged)) is not None:
+                return whole if dense is None else dense + whole
         total = filled(layout.compact(), 0, self.grad.device) if dense is None else dense
         for part in parts:
             total = part.add_to(total)
@@ -222,14 +224,20 @@ def _concatenated(grads: dict[Region, Tensor]) -> Tensor | None:
     return joined
 
 
-def _assembled(parts: Sequence[Piece]) -> Tensor | None:
+def _by_region(parts: Sequence[Piece]) -> dict[Region, RegionPiece] | None:
+    """One piece for each region, since their sum fuses with what made them and a write does not."""
+    merged: dict[Region, RegionPiece] = {}
+    for part in parts:
+        if not isinstance(part, RegionPiece):
+            return None
+        first = merged.get(part.region)
+        merged[part.region] = RegionPiece(first.grad + part.grad, part.region) if first else part
+    return merged
+
+
+def _assembled(parts: dict[Region, RegionPiece]) -> Tensor | None:
     """The whole gradient with no write, if the pieces lie in the base in a simple way."""
-    regions = [part for part in parts if isinstance(part, RegionPiece)]
-    if len(regions) != len(parts):
-        return None
-    grads: dict[Region, Tensor] = {}
-    for part in regions:
-        grads[part.region] = grads[part.region] + part.grad if part.region in grads else part.grad
+    grads = {region: part.grad for region, part in parts.items()}
     wholes = [
         _inverted(grads.pop(region), region)
         for region in list(grads)

@@ -203,3 +203,11 @@ def test_a_transformed_function_pickles_by_its_public_name(transform):
     data = pickle.dumps(transform(ops.sin))
     assert b"dispatch.transforms." not in data
     assert_array_equal(pickle.loads(data)(X), transform(ops.sin)(X))
+
+
+@pytest.mark.parametrize("jacobian", JACOBIANS)
+@pytest.mark.parametrize("source", [numpy.random, ops.random, ops.random.default_rng(0)])
+def test_all_chunks_are_of_one_draw(jacobian, source):
+    slopes = jacobian(lambda x: x.sum() * source.normal(), chunk_size=1)
+    first, second = slopes(X).tolist(), slopes(X).tolist()
+    assert first == first[:1] * 3 != second

@@ -303,3 +303,15 @@ def test_users_operators_batch_by_their_kind_a_signature_a_rule_or_a_loop():
             shapes.clear()
             assert_allclose(ops.vmap(lambda x, op=op: op(square(x)))(XS), XS[..., ::-1] ** 2 * 2)
             assert shapes == wanted
+
+
+def test_jit_traces_a_function_beneath_several_transforms():
+    def loss(weights, x):
+        return ops.sin(weights[0] @ x + weights[1]).sum()
+
+    slopes = fusers.jit(ops.vmap(ops.grad(loss), (None, 0)))
+    for shift in range(3):
+        w, b = XS[0] + shift, XS[1, :, 0]
+        got = slopes([ops.array(w), ops.array(b)], ops.array(XS[2]))
+        assert_allclose(got[1], numpy.cos(XS[2] @ w.T + b))
+    assert slopes.hits == 2

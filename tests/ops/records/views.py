@@ -179,6 +179,16 @@ RECORDS = [
         bad=[(ValueError, (ONES, ONES.T))],
     ),
     Record("index", lambda x, index: x[index], _gathers, bad=[(IndexError, (ONES, _FAR))]),
+    Record(
+        "take",
+        lambda x, indices, axis: x.take(indices, axis),
+        lambda make: [
+            (make(make.n, 4), numpy.array([[3, 0], [-1, 0]]), 1),
+            (make(4, make.n).T, numpy.array([1, 1]), 0),
+        ],
+        bad=[(IndexError, (ONES, numpy.array([3]), 1))],
+        strides=True,
+    ),
     Record("index_put_", _put, _puts, bad=[(IndexError, (ONES, _FAR, numpy.zeros(3), None))]),
     Record("index_scatter", _index_scattered, _index_scatters),
     Record(
