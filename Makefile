@@ -47,6 +47,7 @@ bench: build
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.jit
 	$(BIN)/python -m benchmarks.transforms
+	$(BIN)/python -m benchmarks.loops
 
 # These build apart, each in a folder of build/. ARGS go to pytest.
 ELSEWHERE := PYTHON=$(abspath $(BIN))/python tests/elsewhere.sh

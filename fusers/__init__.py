@@ -23,10 +23,12 @@ from fusers.control import (
 if TYPE_CHECKING:
     from fusers.compiled.function import JitWarning, jit
     from fusers.explaining import explain
+    from fusers.loops.sites import JitError
     from fusers.profiling import profile
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
+        JitError="fusers.loops.sites",
         JitWarning="fusers.compiled.function",
         jit="fusers.compiled.function",
         explain="fusers.explaining",
@@ -34,6 +36,7 @@ else:
     )
 
 __all__ = [
+    "JitError",
     "JitWarning",
     "Stats",
     "disabled",

@@ -184,9 +184,10 @@ class Reads(_Names, Follower):
     def is_paused(self) -> bool:
         return False
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
+        """A `twin` does what the function does, and runs in its place."""
         self.begin()
-        call = self.fn, args, kwargs
+        call = self.fn if twin is None else twin, args, kwargs
         return call_for_user(*call) if self.reason else self.run(call_for_user, call, {})
 
     def skipped(self, guard: Guard, roots: list[Any]) -> None:

@@ -26,6 +26,8 @@ from fusers.compiled.serving import Serving
 from fusers.compiled.signature import Call, route_version, take_apart
 from fusers.compiled.trace import Trace
 from fusers.compiled.tracing.miss import Options, Verdict, trace_call
+from fusers.loops import report, twins
+from fusers.loops.sites import JitError, Progress, Way
 
 _RESUMABLE = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
@@ -55,6 +57,7 @@ class Compiled(Serving):
         nderivs: int = 1,
         cache_size: int = 64,
         enabled: bool = True,
+        strict: bool = False,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"jit: expected a function, got {fn!r}")
@@ -63,6 +66,8 @@ class Compiled(Serving):
         self.enabled = enabled
         self.hits = self.misses = 0
         self._fn, self._optimize = fn, bool(optimize)
+        self._way = Way.STRICT if strict else Way.EAGER
+        self._twin_of = twins.entry(self._way)
         self._nderivs = _count("nderivs", nderivs, 0)
         self._cache_size = _count("cache_size", cache_size, 1)
         self._declared: list[Tensor] = []
@@ -70,6 +75,7 @@ class Compiled(Serving):
         self._is_quiet = self._has_warned = False
         # Why the function must have its arguments as they are, by their kinds.
         self._wants_originals: dict[tuple[Any, ...], str] = {}
+        self._unsaid = ""
         self._last_summaries: dict[str, str] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -90,27 +96,35 @@ class Compiled(Serving):
             elif told := tells_from_tensors(self._fn, call.roots, arrays, scalars):
                 reason = f"it could tell {told} from a tensor"
             self._wants_originals[kinds] = reason
-            if reason:
-                self._warn_untraced(reason)
+            self._unsaid = reason
         return bool(reason)
+
+    def _run_as_given(self, args: Args, kwargs: Kwargs) -> Any:
+        reason, self._unsaid, turns = self._unsaid, "", Progress.turns
+        result = call_for_user(self._twin_of(self._fn), args, kwargs)
+        if reason:
+            self._warn_untraced(reason, turns)
+        return result
 
     def _run_again(
         self, call: Call, args: Args, kwargs: Kwargs, trace: Trace, journal: Any, reason: str | None
     ) -> Any:
         """A replay has failed. The function will raise at its own line, or catch the error."""
+        turns = Progress.turns
         result = rerun(lambda: self._run(call, args, kwargs), journal)
         if reason:
             self._cache.drop(trace)
             self._cache.refuse(call.key, reason, trace.description, False)
-            self._warn_untraced(reason)
+            self._warn_untraced(reason, turns)
         return result
 
     def _run(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
+        twin = self._twin_of(self._fn)
         if call.borrowed is None:
-            return call_for_user(self._fn, args, kwargs)
+            return call_for_user(twin, args, kwargs)
         passed = Passed(args, kwargs, call.borrowed.tensors)
         try:
-            return passed.restored(call_for_user(self._fn, passed.args, passed.kwargs))
+            return passed.restored(call_for_user(twin, passed.args, passed.kwargs))
         finally:
             passed.copy_back(call.borrowed.stored)
 
@@ -119,8 +133,8 @@ class Compiled(Serving):
         if self.misses > 1:
             self._wants_originals = {key: x for key, x in list(self._wants_originals.items()) if x}
         if self._needs_originals(call):
-            return call_for_user(self._fn, args, kwargs)
-        cache = self._cache
+            return self._run_as_given(args, kwargs)
+        cache, turns = self._cache, Progress.turns
         summaries = {} if self._is_quiet else naming.summaries(self._fn, args, kwargs)
         if any(is_kind(self._fn) for is_kind in _RESUMABLE):
             verdict = Verdict(None, "its body runs after it returns")
@@ -128,8 +142,9 @@ class Compiled(Serving):
         else:
             passed = Passed(args, kwargs, call.arguments.tensors)
             options = Options(self.name, self._optimize, self._compiled_backward, self._declared)
+            twin = self._twin_of(self._fn)
             try:
-                result, verdict = trace_call(self._fn, call, passed, options)
+                result, verdict = trace_call(self._fn, twin, call, passed, options)
                 result = passed.restored(result)
             finally:
                 passed.copy_back(call.borrowed.stored if call.borrowed else as_numbers)
@@ -137,7 +152,7 @@ class Compiled(Serving):
         previous, self._last_summaries = self._last_summaries, summaries
         if verdict.trace is None:
             if cache.refuse(call.key, verdict.reason, description, verdict.is_transient):
-                self._warn_untraced(verdict.reason)
+                self._warn_untraced(verdict.reason, turns)
             return result
         verdict.trace.description, verdict.trace.last_used = description, self.hits + self.misses
         is_full = cache.add(call.key, verdict.trace)
@@ -156,7 +171,12 @@ class Compiled(Serving):
         compiled._is_quiet = True
         return compiled
 
-    def _warn_untraced(self, reason: str) -> None:
+    def _warn_untraced(self, reason: str, turns: int) -> None:
+        """Say nothing if compiled loops have taken `turns` since."""
+        if Progress.turns != turns:
+            return
+        if self._way is Way.STRICT:
+            raise JitError(f"jit: {self.name} has no trace and no compiled loop, because {reason}")
         self._warn(f"runs untraced for arguments like these, because {reason}")
 
     def _warn(self, text: str) -> None:
@@ -211,6 +231,15 @@ class Compiled(Serving):
         self._declared = leaves[0]
         self.clear_cache()
 
+    def report(self) -> str:
+        """Whether it is traced, or why not; and each loop by line, as compiled or why not."""
+        reasons = [reason for reason, _ in list(self._cache.reasons.values())]
+        reasons += filter(None, self._wants_originals.values())
+        states = ["traced"] * bool(self._cache.all_traces())
+        states += [f"untraced, because {reason}" for reason in dict.fromkeys(reasons)]
+        lines = [f"{self.name}: {each}" for each in states or ["no trace yet"]]
+        return "\n".join([*lines, *report.lines(self._twin_of.callees, self._way)])
+
     def debug_info(self) -> str:
         """The counts, and for each signature its graph, its plan and its compiled backward."""
         traces = self._cache.all_traces()
@@ -248,7 +277,8 @@ class Compiled(Serving):
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.name, self._optimize, self._nderivs, self._cache_size, self.enabled)
-        return Compiled, (self._importable, *options), {"_declared": self._declared}
+        arguments = self._importable, *options, self._way is Way.STRICT
+        return Compiled, arguments, {"_declared": self._declared}
 
     def __repr__(self) -> str:
         return f"<compiled function {self.name}>"
@@ -306,14 +336,16 @@ def jit(
     nderivs: int = 1,
     cache_size: int = 64,
     enabled: bool = True,
+    strict: bool = False,
 ) -> Any:
-    """Trace `fn` once for each signature, and from then on replay it with no Python.
+    """Compile the loops of `fn`. If it has no long ones, trace it once for each signature, and from
+    then on replay it with no Python. With `strict`, what would stay Python raises `JitError`.
 
     `optimize=False` skips the graph passes. `nderivs` orders of backward are compiled too; higher
     ones run operator by operator. Without `fn`, this gives a decorator.
     """
 
     def compiled(fn: Callable[..., Any]) -> Compiled:
-        return Compiled(fn, name, optimize, nderivs, cache_size, enabled)
+        return Compiled(fn, name, optimize, nderivs, cache_size, enabled, strict)
 
     return compiled if fn is None else compiled(fn)

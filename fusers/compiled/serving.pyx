@@ -28,7 +28,7 @@ cdef class Serving:
             return self._fn(*args, **kwargs)
         if (call.arrays or call.scalars) and self._needs_originals(call):
             self.misses += 1
-            return self._fn(*args, **kwargs)
+            return self._run_as_given(args, kwargs)
         borrowed = call.borrowed
         if borrowed is None:
             result = self.serve(call, args, kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from dispatch.tools.lazy import LazyModule
 from ops._interop.fallback import run_in_numpy
 from ops._redirect import rewriting
 from ops._redirect.calls import callee
@@ -19,6 +20,9 @@ __all__ = [
     "callee", "executable", "kind_of", "mirror", "mirror_name", "mirror_star", "on_arrays",
     "original", "rewritten", "with_loops",
 ]  # fmt: skip
+
+
+_twins = LazyModule("fusers.loops.twins")
 
 
 def executable(source: Any) -> Any:
@@ -54,4 +58,4 @@ def rewritten(tree: ast.Module, function: FunctionType) -> ast.Module:
 
 
 def with_loops(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
+    return _twins.with_loops(function)

@@ -9,6 +9,7 @@ A comment on the line before a block changes how it is treated:
 
 import contextlib
 import io
+import linecache
 import os
 import re
 import subprocess
@@ -76,7 +77,10 @@ def _execute(page, peers):
         if (block.peers and not peers) or ("cuda" in block.needs and not _has_gpu()):
             continue
         # The padding makes a traceback point at the line of the page.
-        code = compile("\n" * block.line + block.source, str(page), "exec")
+        text, name = "\n" * block.line + block.source, f"{page}#{block.line}"
+        # As a notebook does for each cell, so that `jit` finds the source of its loops.
+        linecache.cache[name] = len(text), None, text.splitlines(True), name
+        code = compile(text, name, "exec")
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(code, vars(module))
         if block.output is not None and printed.getvalue().split() != block.output.split():

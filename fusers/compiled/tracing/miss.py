@@ -242,15 +242,15 @@ def _conclude(
 
 
 def trace_call(
-    fn: Callable[..., Any], call: Call, passed: Passed, options: Options
+    fn: Callable[..., Any], twin: Callable[..., Any], call: Call, passed: Passed, options: Options
 ) -> tuple[Any, Verdict]:
-    """What the call returns, and what to do next time. The function runs exactly once."""
+    """What the call returns, and what to do next time. The function's twin runs exactly once."""
     tracer = JitTracer(fn, call.roots)
 
     def run() -> tuple[Any, Trace | None]:
         for tensor in (*call.arguments.tensors, *options.declared):
             tracer.add_input(handles.root_of(tensor))
-        result = tracer.reads.call(passed.args, passed.kwargs)
+        result = tracer.reads.call(passed.args, passed.kwargs, twin)
         if passed.has_changed():
             tracer.give_up("it changes a list or dict that it was passed")
         if not tracer.is_recording:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from dispatch import DispatchKey, Operator, Tensor
 from dispatch.autograd import node as autograd
 from dispatch.reads.following import is_collecting
+from dispatch.reads.lines import with_nested
 from dispatch.reads.reading import Reads
 from dispatch.storage import Value
 from dispatch.tensor import snapshot, value_of
 from dispatch.tools.graph import Node, Var
 from functionalize import handles
 from functionalize.tracer import Input, Place, Tracer, tensors_in
+from fusers.loops.twins import is_twin_of
 from fusers.passes.batching import is_product
 
 LONGEST_TRACE = 20_000
@@ -28,6 +31,11 @@ class _Reads(Reads):
     def is_paused(self) -> bool:
         """A kernel for a back end runs on every call, so what it reads needs no guard."""
         return self._tracer.is_busy
+
+    def follows(self, frame: FrameType) -> bool:
+        if id(code := frame.f_code) not in self.codes and is_twin_of(code, self.codes):
+            self.codes |= {id(each): each for each in with_nested(code)}
+        return super().follows(frame)
 
     def meet(self, item: Any) -> bool:
         if isinstance(item, Tensor) and not self._tracer.is_own(item):

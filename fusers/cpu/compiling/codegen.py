@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # The bits of the inputs that have had one value in every run so far.
 Constants = dict[int, bytes]
 
+# The first line of source that needs no Cython. worker.py knows it too.
+PLAIN_C = "/* C */"
+
 _C_TYPES = {
     "b1": "uint8_t", "f2": "uint16_t", "f4": "float", "f8": "double",
     "i1": "int8_t", "i2": "int16_t", "i4": "int32_t", "i8": "int64_t",
@@ -84,7 +87,7 @@ _TEMPLATES = {
 }
 
 
-def _template(instruction: Instruction, dtypes: list[DType]) -> str | None:
+def template(instruction: Instruction, dtypes: list[DType]) -> str | None:
     name, result, operands = instruction
     given = [dtypes[operand] for operand in operands]
     if not all(tag(dtype) in _C_TYPES for dtype in (*given, result)):
@@ -105,7 +108,7 @@ def _template(instruction: Instruction, dtypes: list[DType]) -> str | None:
 
 def is_inlined(instruction: Instruction, dtypes: list[DType]) -> bool:
     """Whether generated code computes the instruction itself, rather than a prebuilt loop."""
-    return _template(instruction, dtypes) is not None
+    return template(instruction, dtypes) is not None
 
 
 def _declarations() -> list[str]:
@@ -137,9 +140,9 @@ def unit_registers(lowered: Lowered, unit: Unit) -> dict[int, int]:
 def _statement(lowered: Lowered, value: int) -> str:
     instruction = lowered.instructions[value]
     dtype = lowered.dtypes[instruction.operands[-1]]
-    template = _template(instruction, lowered.dtypes) or ""
+    form = template(instruction, lowered.dtypes) or ""
     for name in ("where", "maximum", "minimum"):
-        template = template.replace(f"kf_{name}(", f"kf_{name}_{tag(dtype)}(")
+        form = form.replace(f"kf_{name}(", f"kf_{name}_{tag(dtype)}(")
     # A view can make a boolean of any byte. Moving one keeps the byte, and any other use tests it.
     tested = {"copy": 0, "where": 1}.get(instruction.name, len(instruction.operands))
     names = [
@@ -147,7 +150,7 @@ def _statement(lowered: Lowered, value: int) -> str:
         for place, k in enumerate(instruction.operands)
     ]
     suffix, top = "f" * (tag(dtype) == "f4"), 8 * dtype.itemsize - 1
-    text = template.format(*names, f=suffix, type=_C_TYPES[tag(dtype)], top=top)
+    text = form.format(*names, f=suffix, type=_C_TYPES[tag(dtype)], top=top)
     return f"v{value} = <{_C_TYPES[tag(instruction.dtype)]}>({text})"
 
 

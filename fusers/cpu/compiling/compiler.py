@@ -35,7 +35,7 @@ Job = Callable[[], None]
 _MOST_QUEUED = 256
 _MOST_LATER = 64
 _MOST_ATTEMPTS = 8
-_EXPORTED = re.compile(r"^cdef public \w+ (\w+)", re.MULTILINE)
+_EXPORTED = re.compile(r"^(?:cdef public \w+|int) (\w+)", re.MULTILINE)
 _CANNOT_COMPILE = "keyfuse cannot compile loops, so they stay on the prebuilt tier"
 _CACHE_REFUSED = "keyfuse will not use its kernel cache"
 
@@ -103,7 +103,7 @@ def _tools() -> _Tools | None:
     return _process.tools
 
 
-def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
+def _from_cache(tools: _Tools, source: str) -> ctypes.CDLL | None:
     builder, cache, fingerprint, load_library = tools
     if refusal := cache.refusal():
         _note(_CACHE_REFUSED, refusal)
@@ -111,8 +111,13 @@ def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
         # An intact entry can still need a system library that this machine lacks.
         with _process.writing, contextlib.suppress(OSError):
             return None if _process.exiting else load_library(binary, builder.scratch)
-    if _CANNOT_COMPILE in _troubles:
-        return None
+    return None
+
+
+def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
+    builder, cache, fingerprint, load_library = tools
+    if (library := _from_cache(tools, source)) or _process.exiting or _CANNOT_COMPILE in _troubles:
+        return library
     if settings.current.debug >= 3:
         settings.log(f"compiling\n{source}")
     binary = builder.build(source, threading.get_ident() == _process.background)
@@ -138,8 +143,15 @@ def _fetch_again_if_closed(tools: _Tools, source: str) -> ctypes.CDLL | None:
     return None
 
 
+def cached(source: str) -> ctypes.CDLL | None:
+    """The library, if it is on disk. This waits for no build."""
+    with contextlib.suppress(OSError, MemoryError):
+        return _from_cache(tools, source) if not _process.exiting and (tools := _tools()) else None
+    return None
+
+
 def load(source: str) -> ctypes.CDLL | None:
-    """The library built from some Cython source, or None if it cannot be had."""
+    """The library built from some Cython or C, or None if it cannot be had."""
     library, process = None, _process
     if not process.exiting and (tools := _tools()):
         with process.building:

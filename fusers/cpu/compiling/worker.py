@@ -17,15 +17,19 @@ from pathlib import Path
 
 IDLE_SECONDS = 20
 _WATCH_SECONDS = 0.1
+_PLAIN_C = "/* C */"
 
 
 def _compile(source: str, command: list[str]) -> bytes | str:
-    from Cython.Compiler import Main
+    if source.startswith(_PLAIN_C):
+        Path("loops.c").write_text(source)
+    else:
+        from Cython.Compiler import Main
 
-    Path("loops.pyx").write_text(source)
-    with contextlib.redirect_stderr(io.StringIO()) as errors:
-        if Main.compile("loops.pyx").num_errors:
-            return f"Cython failed: {errors.getvalue()[-500:]}"
+        Path("loops.pyx").write_text(source)
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            if Main.compile("loops.pyx").num_errors:
+                return f"Cython failed: {errors.getvalue()[-500:]}"
     done = subprocess.run(
         [*command, "loops.c", "-o", "loops.so"],
         stdin=subprocess.DEVNULL,

@@ -132,7 +132,7 @@ def test_a_failed_trace_leaves_no_trace_and_no_key():
 
 def test_a_long_trace_runs_untraced(monkeypatch):
     def count(x):
-        for _ in range(60):
+        for _ in dict.fromkeys(range(60)):
             x += 1
 
     monkeypatch.setattr(tracer, "LONGEST_TRACE", 50)

@@ -1,0 +1,89 @@
+"""Times programs of Python loops under `fusers.jit`, beside NumPy, Numba and `jax.lax.scan`.
+
+python -m benchmarks.loops [NAME ...]
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import time
+from collections.abc import Callable
+from statistics import geometric_mean
+from typing import Any
+
+import numpy
+
+import fusers
+import ops
+from benchmarks.loops.loading import programs, with_gradient
+from benchmarks.measure import best_seconds
+
+Step = Callable[[], Any]
+TURNS = 5
+
+
+def _once(step: Step) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return step(), time.perf_counter() - start
+
+
+def _in_turns(steps: dict[str, Step]) -> dict[str, float]:
+    """The least seconds of each, so that a busy moment spoils none."""
+    turns = [{name: best_seconds(step, 0.04) for name, step in steps.items()} for _ in range(TURNS)]
+    return {name: min(each[name] for each in turns) for name in steps}
+
+
+def measure(kind: str, name: str) -> dict[str, float]:
+    numba = importlib.import_module("numba")
+    plain, swapped = (programs(kind, each)[name] for each in (numpy, ops))
+    args = plain.inputs(numpy.random.default_rng(0), plain.size)
+    tensors = [ops.array(each) if isinstance(each, numpy.ndarray) else each for each in args]
+    expected, seconds = _once(lambda: plain(*args))
+    ours, theirs = fusers.jit(plain, strict=True), numba.njit(plain)
+    steps = {"jit": lambda: ours(*args), "Numba": lambda: theirs(*args)}
+    if kind == "statements":
+        steps |= {"NumPy": lambda: plain(*args), "ops": lambda: numpy.asarray(swapped(*tensors))}
+    first = {}
+    for library, step in steps.items():
+        result, first[library] = _once(step)
+        if not numpy.allclose(result, expected, rtol=1e-7, atol=1e-9):
+            sys.exit(f"{name}: {library} gives another result")
+    if plain.has_gradient:
+        both = with_gradient(fusers.jit(swapped, strict=True))
+        steps["gradient"] = lambda: numpy.asarray(both(*tensors)[1])
+        found = steps["gradient"]()
+        if scan := importlib.import_module("benchmarks.loops.scans").with_gradient(name, args):
+            steps["JAX"] = scan
+            if not numpy.allclose(found, scan()[1]):
+                sys.exit(f"{name}: JAX gives another gradient")
+    fusers.wait_for_compiles()
+    return {"NumPy": seconds, "first": first["jit"]} | _in_turns(steps)
+
+
+def main() -> None:
+    kinds = {kind: [*programs(kind, numpy)] for kind in ("elements", "statements")}
+    if unknown := set(sys.argv[1:]).difference(*kinds.values()):
+        sys.exit(f"no program is called {unknown.pop()!r}")
+    costs = []
+    for kind, names in kinds.items():
+        print(f"\n| Loops of {kind} | `jit`, ms | First call, s | Over NumPy | Over Numba ", end="")
+        print("| Over the best | With gradient, of forward | The same in JAX |\n|---|" + "--:|" * 7)
+        leads = []
+        for name in [each for each in names if each in (sys.argv[1:] or names)]:
+            found = measure(kind, name)
+            ratios = {library: seconds / found["jit"] for library, seconds in found.items()}
+            leads.append(min(ratios.get(each, 1e9) for each in ("NumPy", "Numba", "ops")))
+            costs += [ratios["gradient"]] if "gradient" in ratios else []
+            cells = [f"{found['jit'] * 1e3:.2f}", f"{found['first']:.1f}"]
+            cells += [f"{ratios['NumPy']:.1f}x", f"{ratios['Numba']:.2f}x", f"{leads[-1]:.2f}x"]
+            cells += [f"{ratios[x]:.1f}x" if x in ratios else "" for x in ("gradient", "JAX")]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        if leads:
+            print(f"| Geometric mean | | | | | {geometric_mean(leads):.2f}x | | |")
+    if costs:
+        print(f"\nValue and gradient: {geometric_mean(costs):.1f}x the forward time.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,213 @@
+/* What the C of a compiled loop nest is written in. fusers/loops/back/emit.py writes it. */
+#ifndef KEYFUSE_NESTS_H
+#define KEYFUSE_NESTS_H
+
+#include "functions.h"
+
+typedef uint8_t kf_b1, kf_u1;
+typedef int8_t kf_i1;
+typedef int16_t kf_i2;
+typedef int32_t kf_i4;
+typedef int64_t kf_i8;
+typedef uint16_t kf_u2, kf_f2;
+typedef uint32_t kf_u4;
+typedef uint64_t kf_u8;
+typedef float kf_f4;
+typedef double kf_f8;
+typedef struct { float re, im; } kf_c8;
+typedef struct { double re, im; } kf_c16;
+
+/* One input or output, of any type. */
+typedef struct { int64_t words[2]; } kf_slot;
+typedef struct { char *data, *shadow; int64_t nbytes, site; } kf_buffer;
+typedef void (*kf_inner)(char **, const intptr_t *, const intptr_t *, void *);
+typedef struct { kf_inner loop; void *data; } kf_prebuilt;
+
+/* One run. The functions are in fusers/loops/runtime.pyx, and fail with an exception set aside. */
+typedef struct kf_context {
+    kf_buffer *buffers;
+    const kf_prebuilt *loops;
+    char *top, *end;
+    int (*poll)(struct kf_context *);
+    int (*grow)(struct kf_context *, int64_t nbytes);
+    int64_t (*allocate)(struct kf_context *, int64_t site, int64_t count, int64_t itemsize,
+                        int64_t held, const int64_t *live);
+    int (*sum)(struct kf_context *, int kind, const void *source, void *target, int64_t outer,
+               int64_t reduced, int64_t inner);
+    void *owner;
+} kf_context;
+
+/* The work between two looks at the clock. */
+#define KF_FUEL (1 << 20)
+#define KF_RARE(test) __builtin_expect(!!(test), 0)
+#ifdef __clang__
+#define KF_COLD
+#define KF_PARALLEL _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define KF_COLD __attribute__((cold))
+#define KF_PARALLEL _Pragma("GCC ivdep")
+#endif
+#define KF_SLOT(T, slots, place) (*(T *)&slots[place])
+#define KF_BEGIN int64_t fuel = KF_FUEL; char *top = context->top, *end = context->end
+#define KF_LEAVE(number) return context->top = top, number
+#define KF_LOCATE(v) \
+    v##_data = (void *)context->buffers[v].data, v##_shadow = (void *)context->buffers[v].shadow
+#define KF_POLL(work, leave) \
+    if (KF_RARE((fuel -= work) < 0)) { fuel = KF_FUEL; if (context->poll(context)) leave }
+#define KF_INDEX(out, index, size, leave)                  \
+    out = index;                                           \
+    if (KF_RARE((uint64_t)out >= (uint64_t)size)) {        \
+        out += size;                                       \
+        if (index >= 0 || out < 0) leave                   \
+    }
+
+/* The tape is a stack of bytes. */
+#define KF_RESERVE(nbytes)                                 \
+    if (KF_RARE(end - top < nbytes)) {                     \
+        context->top = top;                                \
+        if (context->grow(context, nbytes)) return -1;     \
+        top = context->top, end = context->end;            \
+    }
+#define KF_PUT(place, v) { const __typeof__(v) held = v; memcpy(place, &held, sizeof held); }
+#define KF_GET(place, v) { __typeof__(v) held; memcpy(&held, place, sizeof held); v = held; }
+#define KF_PUSH(v) KF_PUT(top, v) top += sizeof v
+#define KF_POP(v) top -= sizeof v; KF_GET(top, v)
+
+KF_INLINE void kf_call(kf_context *context, int number, char **args, intptr_t count, intptr_t *steps) {
+    context->loops[number].loop(args, &count, steps, context->loops[number].data);
+}
+
+KF_INLINE void kf_product(kf_context *context, int number, int64_t size, void *target,
+                          void *left, int64_t left_row, int64_t left_step,
+                          void *right, int64_t right_step, int64_t right_column,
+                          int64_t rows, int64_t terms, int64_t columns) {
+    char *args[] = {left, right, target};
+    const intptr_t sizes[] = {1, rows, terms, columns};
+    const intptr_t steps[] = {0, 0, 0, left_row * size, left_step * size, right_step * size,
+                              right_column * size, columns * size, size};
+    context->loops[number].loop(args, sizes, steps, context->loops[number].data);
+}
+
+/* Integers. */
+
+#define KF_OVERFLOWS(name, builtin)                                     \
+    KF_INLINE int kf_##name##_overflows(int64_t x, int64_t y) {         \
+        int64_t result;                                                 \
+        return builtin(x, y, &result);                                  \
+    }
+KF_OVERFLOWS(add, __builtin_add_overflow)
+KF_OVERFLOWS(subtract, __builtin_sub_overflow)
+KF_OVERFLOWS(multiply, __builtin_mul_overflow)
+
+KF_INLINE uint64_t kf_whole_power(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+    return result;
+}
+
+KF_INLINE int kf_power_overflows(int64_t base, int64_t exponent) {
+    int64_t result = 1;
+    for (; exponent > 0; exponent >>= 1) {
+        if (exponent & 1 && __builtin_mul_overflow(result, base, &result)) return 1;
+        if (exponent > 1 && __builtin_mul_overflow(base, base, &base)) return 1;
+    }
+    return 0;
+}
+
+KF_INLINE int64_t kf_floor_divide_i8(int64_t x, int64_t y) {
+    if (y > 0 && __builtin_constant_p(y) && !(y & (y - 1))) return x >> __builtin_ctzll(y);
+    if (KF_RARE(y == 0 || y == -1)) return x * y;
+    return x / y - ((x % y != 0) & ((x ^ y) < 0));
+}
+
+KF_INLINE int64_t kf_remainder_i8(int64_t x, int64_t y) {
+    if (y > 0 && __builtin_constant_p(y) && !(y & (y - 1))) return x & (y - 1);
+    if (KF_RARE(y == 0 || y == -1)) return 0;
+    const int64_t left = x % y;
+    return KF_RARE((left ^ y) < 0 && left) ? left + y : left;
+}
+
+KF_INLINE uint64_t kf_floor_divide_u8(uint64_t x, uint64_t y) { return y ? x / y : 0; }
+KF_INLINE uint64_t kf_remainder_u8(uint64_t x, uint64_t y) { return y ? x % y : 0; }
+
+/* Where a slice of an axis of this size starts or stops. */
+KF_INLINE int64_t kf_slice_end(int64_t end, int64_t size, int64_t step) {
+    if (end < 0) return end + size < 0 ? -(step < 0) : end + size;
+    return end < size ? end : size - (step < 0);
+}
+
+/* Negative if it is too large to count. */
+KF_INLINE int64_t kf_range_size(int64_t start, int64_t stop, int64_t step) {
+    if (step > 0) return start < stop ? ((uint64_t)stop - start - 1) / step + 1 : 0;
+    return step && start > stop ? ((uint64_t)start - stop - 1) / -(uint64_t)step + 1 : 0;
+}
+
+/* Floats. Under their own names the compiler would work out libm's functions of constants itself,
+   with other roundings. */
+
+#define KF_QUOTED(text) #text
+#define KF_SYMBOL(prefix, name) KF_QUOTED(prefix) #name
+#define KF_LIBM(T, name, ...) \
+    T kf_libm_##name(__VA_ARGS__) __asm__(KF_SYMBOL(__USER_LABEL_PREFIX__, name)) __attribute__((const));
+#define KF_LIBM_1(name) KF_LIBM(double, name, double)
+#define KF_LIBM_2(name) KF_LIBM(double, name, double, double) KF_LIBM(float, name##f, float, float)
+KF_LIBM_1(acos) KF_LIBM_1(acosh) KF_LIBM_1(asin) KF_LIBM_1(asinh) KF_LIBM_1(atan) KF_LIBM_1(atanh)
+KF_LIBM_1(cbrt) KF_LIBM_1(cos) KF_LIBM_1(cosh) KF_LIBM_1(erf) KF_LIBM_1(erfc) KF_LIBM_1(exp)
+KF_LIBM_1(exp2) KF_LIBM_1(expm1) KF_LIBM_1(log) KF_LIBM_1(log10) KF_LIBM_1(log1p) KF_LIBM_1(log2)
+KF_LIBM_1(sin) KF_LIBM_1(sinh) KF_LIBM_1(tan) KF_LIBM_1(tanh)
+KF_LIBM_2(atan2) KF_LIBM_2(fmod) KF_LIBM_2(hypot) KF_LIBM_2(pow)
+
+/* pow(x, 2). glibc's is wrong by less than 0.55 of the last place, so it is the rounded product
+   unless that is nearly a tie. */
+KF_INLINE double kf_libm_square(double x) {
+#if defined(__GLIBC__) && defined(FP_FAST_FMA)
+    const double square = x * x;
+    if (!KF_RARE(square + 1.12 * fma(x, x, -square) != square || (square < 0x1p-900 && x != 0)))
+        return square;
+#endif
+    return kf_libm_pow(x, 2);
+}
+
+KF_INLINE double kf_sin(double x) {
+    return KF_RARE(fabs(x) >= KF_LARGEST_ANGLE) ? kf_libm_sin(x) : kf_sine_f8(x, 0);
+}
+
+KF_INLINE double kf_cos(double x) {
+    return KF_RARE(fabs(x) >= KF_LARGEST_ANGLE) ? kf_libm_cos(x) : kf_sine_f8(x, 1);
+}
+
+#define KF_INEXACT(real, pair, f)                                                             \
+    KF_INLINE kf_##real kf_remainder_##real(kf_##real x, kf_##real y) {                       \
+        const kf_##real left = kf_libm_fmod##f(x, y);                                         \
+        return left == 0 ? copysign##f(0, y) : (y < 0) != (left < 0) ? left + y : left;       \
+    }                                                                                         \
+    KF_INLINE kf_##real kf_floor_divide_##real(kf_##real x, kf_##real y) {                    \
+        const kf_##real left = kf_libm_fmod##f(x, y);                                         \
+        const kf_##real near = (x - left) / y - (left != 0 && (y < 0) != (left < 0));         \
+        const kf_##real whole = floor##f(near) + (near - floor##f(near) > 0.5);               \
+        return y == 0 ? x / y : near == 0 ? copysign##f(0, x / y) : whole;                    \
+    }                                                                                         \
+    KF_INLINE kf_##pair kf_plain_product_##pair(kf_##pair x, kf_##pair y) {                   \
+        kf_##real parts[] = {x.re * y.re, x.im * y.im, x.re * y.im, x.im * y.re};             \
+        for (int k = 0; k < 4; k++) KF_ROUNDED(parts[k]);                                     \
+        return (kf_##pair){parts[0] - parts[1], parts[2] + parts[3]};                         \
+    }                                                                                         \
+    KF_INLINE kf_##pair kf_fused_product_##pair(kf_##pair x, kf_##pair y) {                   \
+        return (kf_##pair){fma##f(x.re, y.re, -(x.im * y.im)), fma##f(x.re, y.im, x.im * y.re)}; \
+    }                                                                                         \
+    KF_INLINE kf_##real kf_plus_##real(kf_##real x, kf_##real y) { return x + y; }            \
+    KF_INLINE kf_##pair kf_plus_##pair(kf_##pair x, kf_##pair y) {                            \
+        return (kf_##pair){x.re + y.re, x.im + y.im};                                         \
+    }
+/* GCC's vectoriser fuses a complex product even where contraction is off. */
+#ifdef __x86_64__
+#define KF_ROUNDED(x) __asm__("" : "+x"(x))
+#else
+#define KF_ROUNDED(x) __asm__("" : "+m"(x))
+#endif
+KF_INEXACT(f4, c8, f)
+KF_INEXACT(f8, c16, )
+
+KF_INLINE kf_f2 kf_plus_f2(kf_f2 x, kf_f2 y) { return kf_f4_to_f2(kf_f2_to_f4(x) + kf_f2_to_f4(y)); }
+
+#endif

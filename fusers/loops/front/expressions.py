@@ -1,0 +1,436 @@
+"""Expressions, and calls. A call of a plain Python function is compiled in line."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy
+
+from dispatch import Operator
+from dispatch.reads import kinds
+from dispatch.rules.expression import PRIMITIVES
+from fusers.loops import inputs
+from fusers.loops.back.program import FALSE, TRUE, Operand, Refusal
+from fusers.loops.front import (
+    array_calls,
+    arrays,
+    elementwise,
+    indexing,
+    python_numbers,
+    reductions,
+    scalar_calls,
+    sequences,
+)
+from fusers.loops.front.array_calls import Call
+from fusers.loops.front.values import (
+    NONE,
+    NUMPY,
+    OURS,
+    Array,
+    Either,
+    Kinds,
+    Lazy,
+    Number,
+    Pack,
+    Thing,
+    Value,
+    described,
+    is_none,
+    python_bool,
+)
+from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.inputs import PYTHON_TYPES, Foreign, Inputs
+from fusers.loops.source import REDIRECTOR
+
+NAMES: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
+    ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
+    ast.LShift: "left_shift", ast.RShift: "right_shift", ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor", ast.USub: "negative", ast.UAdd: "positive",
+    ast.Invert: "invert", ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater",
+    ast.GtE: "greater_equal", ast.Eq: "equal", ast.NotEq: "not_equal",
+}  # fmt: skip
+Options = dict[str, Value]
+# What a class may have under a name that an instance's attribute is read by.
+_PLAIN_MEMBERS = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
+
+
+def _library_name(function: Any) -> tuple[str, str] | None:
+    """The name of one of NumPy's functions or ops', and the flavour of the arrays that it makes."""
+    name = getattr(function, "__name__", None)
+    for package, flavour in (("numpy", NUMPY), ("ops", OURS)):
+        module = sys.modules.get(f"{package}.linalg" if name == "norm" else package)
+        if module and isinstance(name, str) and getattr(module, name, None) is function:
+            return name, flavour
+    return None
+
+
+def _home_of(function: Any) -> str:
+    if type(function) is types.FunctionType:
+        return str(function.__globals__.get("__name__"))
+    return str(type(function).__module__)
+
+
+class Expressions(Writer):
+    def __init__(self, given: Inputs, known: Kinds, is_taped: bool) -> None:
+        super().__init__(known, is_taped)
+        self.inputs = given
+        # The users' operators that it has inlined, on which no kernel may be registered.
+        self.operators: set[Operator] = set()
+        self.has_matrix_products = False
+
+    def variable(self, name: str) -> Value:
+        raise NotImplementedError
+
+    def inlined(self, function: Thing, args: list[Value], options: Options, node: ast.AST) -> Value:
+        raise NotImplementedError
+
+    def settled(self, value: Value) -> Value:
+        if isinstance(value, Pack) and value.form in sequences.ITERATORS:
+            raise Refusal(f"it keeps the iterator that {value.form} gives")
+        return arrays.in_memory(self, value) if isinstance(value, Lazy) else value
+
+    def taken(self, parent: int, access: Callable[[Any, Any], Any], key: Any) -> Value:
+        return self.usable(self.inputs.take(parent, access, key))
+
+    def usable(self, value: Value) -> Value:
+        if isinstance(value, Thing) and value.step:
+            kind = self.inputs.kind(value.step)
+            if isinstance(kind, Foreign):
+                raise Refusal(kind.reason)
+        return self.bound(value)
+
+    def value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(value):
+                return (
+                    python_numbers.literal(value)
+                    if type(value) in PYTHON_TYPES
+                    else (NONE if value is None else Thing(value))
+                )
+            case ast.Name(name):
+                return self.variable(name)
+            case ast.Tuple(items) | ast.List(items):
+                form = "tuple" if isinstance(node, ast.Tuple) else "list"
+                return Pack(form, tuple(self.settled(each) for each in self._spread(items)))
+            case ast.Slice(start, stop, step):
+                return Pack(
+                    "slice", tuple(self.value(x) if x else NONE for x in (start, stop, step))
+                )
+            case ast.BinOp(left, sign, right):
+                return self.combined(sign, self.value(left), self.value(right))
+            case ast.UnaryOp(ast.Not()):
+                return python_bool(self.condition(node))
+            case ast.UnaryOp(unary, operand):
+                return elementwise.operate(self, NAMES[type(unary)], self.value(operand))
+            case ast.Compare(left, tests, rest):
+                return self._chain(self.value(left), tests, rest)
+            case ast.BoolOp(logic, values):
+                return self._logic(isinstance(logic, ast.And), values)
+            case ast.IfExp(test, chosen, other):
+                holds = self.condition(test)
+                return self.choose(holds, lambda: self.value(chosen), lambda: self.value(other))
+            case ast.Subscript(owner, key):
+                return self.subscript(self.value(owner), self.value(key))
+            case ast.Attribute(owner, name):
+                return self.cases(lambda x: self._attribute(x, name, node), self.value(owner))
+            case ast.Call():
+                return self._call(node)
+        raise Refusal(
+            f"it has {_CONSTRUCTS.get(type(node), f'a {type(node).__name__} expression')}"
+        )
+
+    def _spread(self, nodes: list[ast.expr]) -> list[Value]:
+        values: list[Value] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                values.append(self.value(node))
+            elif isinstance(items := self.value(node.value), Pack) and items.form in (
+                "tuple",
+                "list",
+            ):
+                values += items.items
+            else:
+                raise Refusal(f"it unpacks {described(items)} with *")
+        return values
+
+    def condition(self, node: ast.expr) -> Operand:
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return self.negation(self.condition(node.operand))
+        if not isinstance(node, ast.BoolOp):
+            return elementwise.truth(self, self.value(node))
+        is_and = isinstance(node.op, ast.And)
+        result = self.condition(node.values[0])
+        for each in node.values[1:]:
+            found = self.choose(
+                result if is_and else self.negation(result),
+                lambda each=each: python_bool(self.condition(each)),  # type: ignore[misc]
+                lambda: python_bool(FALSE if is_and else TRUE),
+            )
+            assert isinstance(found, Number)
+            result = found.operand
+        return result
+
+    def _logic(self, is_and: bool, nodes: list[ast.expr]) -> Value:
+        first = self.value(nodes[0])
+        if len(nodes) == 1:
+            return first
+        holds = elementwise.truth(self, first)
+        goes_on = holds if is_and else self.negation(holds)
+        return self.choose(goes_on, lambda: self._logic(is_and, nodes[1:]), lambda: first)
+
+    def _chain(self, left: Value, tests: list[ast.cmpop], rest: list[ast.expr]) -> Value:
+        right = self.value(rest[0])
+        result = self._compared(tests[0], left, right)
+        if len(tests) == 1:
+            return result
+        holds = elementwise.truth(self, result)
+        return self.choose(holds, lambda: self._chain(right, tests[1:], rest[1:]), lambda: result)
+
+    def _compared(self, test: ast.cmpop, left: Value, right: Value) -> Value:
+        if isinstance(test, ast.Is | ast.IsNot):
+            if not (is_none(left) or is_none(right)):
+                raise Refusal("it uses `is` on something other than None")
+            other = right if is_none(left) else left
+            is_is = isinstance(test, ast.Is)
+            return self.cases(
+                lambda x: python_numbers.literal(is_none(x) == is_is), other, may_be_none=True
+            )
+        if isinstance(test, ast.In | ast.NotIn):
+            if not (isinstance(right, Pack) and right.form in ("tuple", "list")):
+                raise Refusal(f"it looks for something in {described(right)}")
+            equal = [self._compared(ast.Eq(), left, each) for each in right.items]
+            if not isinstance(left, Thing):
+                # A NaN is in a tuple if it is the same object.
+                self.check(elementwise.truth(self, self._compared(ast.NotEq(), left, left)))
+            found = self.any(elementwise.truth(self, each) for each in equal)
+            return python_bool(found if isinstance(test, ast.In) else self.negation(found))
+        name = NAMES[type(test)]
+        if all(isinstance(x, Thing) and type(x.value) is str for x in (left, right)):
+            texts = left.value, right.value  # type: ignore[union-attr]
+            return python_numbers.literal(python_numbers.OPERATORS[name](*texts))
+        return elementwise.operate(self, name, left, right)
+
+    def combined(self, sign: ast.operator, left: Value, right: Value) -> Value:
+        if not isinstance(sign, ast.MatMult):
+            return elementwise.operate(self, NAMES[type(sign)], left, right)
+        self._note_product([left, right])
+        return self.cases(lambda x, y: reductions.product(self, operator.matmul, x, y), left, right)
+
+    def _note_product(self, sides: list[Value]) -> None:
+        self.has_matrix_products |= all(len(getattr(x, "shape", ())) == 2 for x in sides)
+
+    def subscript(self, owner: Value, key: Value) -> Value:
+        def one(owner: Value) -> Value:
+            if isinstance(owner, Array | Lazy):
+                return indexing.read(self, arrays.in_memory(self, owner), key)
+            if isinstance(owner, Pack):
+                return sequences.subscript(self, owner, key)
+            if isinstance(owner, Thing) and owner.step and type(owner.value) is dict:
+                name = key.value if isinstance(key, Thing) else getattr(key, "known", None)
+                if type(name) in (str, int):
+                    return self.taken(owner.step, inputs.item, name)
+            raise Refusal(f"it indexes {described(owner)}")
+
+        return self.cases(one, owner)
+
+    def _attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
+        if isinstance(owner, Number | Array | Lazy):
+            return array_calls.member(self, owner, name)
+        if isinstance(owner, Pack):
+            fields = getattr(self.inputs.values[owner.step], "_fields", ()) if owner.step else ()
+            if name in fields:
+                return owner.items[fields.index(name)]
+        if not (isinstance(owner, Thing) and owner.step):
+            raise Refusal(f"it uses .{name} of {described(owner)}")
+        kind = type(owner.value)
+        if not isinstance(owner.value, types.ModuleType):
+            found = inspect.getattr_static(owner.value, name, inputs.MISSING)
+            if type(found) is property and not isinstance(owner.value, type):
+                holder = self.inputs.take(owner.step, inputs.class_attribute, name)
+                assert isinstance(holder, Thing) and holder.step
+                return self.called(
+                    self.taken(holder.step, inputs.attribute, "fget"), [owner], {}, node
+                )
+            is_computed = hasattr(type(found), "__get__") and not isinstance(found, _PLAIN_MEMBERS)
+            is_hooked = type(kind.__getattribute__) is not types.WrapperDescriptorType
+            if (is_computed and _home_of(found) != _JIT) or is_hooked or found is inputs.MISSING:
+                raise Refusal(f"it uses .{name} of {described(owner)}")
+        return self.taken(owner.step, inputs.attribute, name)
+
+    # Calls.
+
+    def _call(self, node: ast.Call) -> Value:
+        callee, keeps_gradient = node.func, False
+        match callee:
+            case ast.Call(ast.Attribute(ast.Name(name), "callee"), [inner]) if name == REDIRECTOR:
+                callee, keeps_gradient = inner, True
+        owner = self.value(callee.value) if isinstance(callee, ast.Attribute) else None
+        method = getattr(callee, "attr", "")
+        function = None
+        if owner is None:
+            function = self.value(callee)
+        elif isinstance(owner, Thing):
+            function = self._attribute(owner, method, callee)
+        elif isinstance(owner, Pack):
+            raise Refusal(f"it calls .{method} of {described(owner)}")
+        if isinstance(function, Thing):
+            self._refuse_early(function.value)
+        args = self._spread(node.args)
+        if any(each.arg is None for each in node.keywords):
+            raise Refusal("it has a call with **")
+        options = {str(each.arg): self.value(each.value) for each in node.keywords}
+        if function is not None:
+            # Python can take over inside a call only if one function is sure to make it.
+            at = callee if isinstance(function, Either) else node
+            return self.cases(lambda x: self.called(x, args, options, at, keeps_gradient), function)
+        assert owner is not None
+        if method == "item" and not (args or options):
+            return scalar_calls.item(self, owner, keeps_gradient)
+        if method not in array_calls.METHODS:
+            raise Refusal(f"it calls .{method} of {described(owner)}")
+
+        def real(self: Any, /, *args: Any, **options: Any) -> Any:
+            return getattr(self, method)(*args, **options)
+
+        call = Call(self, real, f".{method}", NUMPY)
+        return self._from_table(array_calls.METHODS[method], call, [owner, *args], options)
+
+    def _refuse_early(self, function: Any) -> None:
+        """So that the reason is `print`, and not the string that it is given."""
+        is_in_c = type(function) is types.BuiltinFunctionType
+        is_pythons = is_in_c and function.__module__ in ("builtins", None)
+        if is_pythons and function not in scalar_calls.BUILT_IN:
+            raise Refusal(f"it calls {function.__name__}")
+
+    def _from_table(
+        self, entry: Callable[..., Value], call: Call, args: list[Value], options: Options
+    ) -> Value:
+        _require_binding(entry, call.name, args, options)
+        if call.name in ("dot", ".dot", "matmul"):
+            self._note_product(args)
+        if call.name in ("where", "clip", ".clip"):
+            return entry(call, *args, **options)
+        return self.cases(lambda *each: entry(call, *each, **options), *args)
+
+    def called(
+        self,
+        callee: Value,
+        args: list[Value],
+        options: Options,
+        node: ast.AST,
+        keeps_gradient: bool = False,
+    ) -> Value:
+        if not (isinstance(callee, Thing) and callee.step):
+            raise Refusal(f"it calls {described(callee)}")
+        function, step, home = callee.value, callee.step, _home_of(callee.value)
+
+        def inner(name: str) -> Value:
+            return self.taken(step, inputs.attribute, name)
+
+        if type(function) is types.MethodType or (home == _JIT and hasattr(function, "__self__")):
+            return self.called(inner("__func__"), [inner("__self__"), *args], options, node)
+        is_redirected = home.startswith("ops._redirect")
+        if (home == _JIT or is_redirected) and hasattr(function, "__wrapped__"):
+            return self.called(inner("__wrapped__"), args, options, node, is_redirected)
+        if result := self._known_call(function, args, options, keeps_gradient):
+            return result
+        is_foreign = kinds.is_trusted(home) or kinds.is_standard(home) or home == "builtins"
+        if type(function) is types.FunctionType and not is_foreign:
+            return self.inlined(callee, args, options, node)
+        own = inspect.getattr_static(type(function), "__call__", None)
+        if type(own) is types.FunctionType and not is_foreign:
+            method = self.taken(step, inputs.class_attribute, "__call__")
+            return self.called(method, [callee, *args], options, node)
+        raise Refusal(f"it calls {described(callee)}")
+
+    def _known_call(
+        self, function: Any, args: list[Value], options: Options, keeps_gradient: bool
+    ) -> Value | None:
+        name = getattr(function, "__name__", None)
+        if isinstance(function, type | types.BuiltinFunctionType):
+            if entry := scalar_calls.BUILT_IN.get(function):
+                _require_binding(entry, function.__name__, args, options)
+                return entry(self, *args, **options)
+            if (
+                name in python_numbers.MATH
+                and getattr(math, name, None) is function
+                and not options
+            ):
+                return scalar_calls.from_math(self, name, args, keeps_gradient)
+            if (function is float or function in _SCALARS) and len(args) == 1 and not options:
+                return scalar_calls.to_scalar(self, cast(type, function), args[0], keeps_gradient)
+        op: Any = function if isinstance(function, Operator) else None
+        if type(function) is numpy.ufunc and name in PRIMITIVES:
+            op = name if PRIMITIVES[name] is function else None
+        elif _home_of(function) == "ops" and isinstance(getattr(function, "op", None), Operator):
+            op = name if _library_name(function) and hasattr(numpy, str(name)) else function.op
+        if op is not None and (isinstance(op, str) or (op.pointwise and not op.is_mutable)):
+            return self._elementwise(op, function, args, options)
+        if (found := _library_name(function)) and found[0] in array_calls.FUNCTIONS:
+            call = Call(self, function, *found)
+            return self._from_table(array_calls.FUNCTIONS[call.name], call, args, options)
+        return None
+
+    def _elementwise(
+        self, op: Operator | str, function: Any, args: list[Value], options: Options
+    ) -> Value:
+        if isinstance(op, Operator):
+            self.operators.add(op)
+            rest = op.schema.arguments[len(args) :]
+            defaults = [each for each in rest if each.name not in options]
+            if options.keys() <= {x.name for x in rest} and all(
+                type(each.default) in PYTHON_TYPES for each in defaults
+            ):
+                args = args + [
+                    options.get(x.name) or python_numbers.literal(x.default) for x in rest
+                ]
+                options = {}
+            count = len(op.schema.arguments)
+            if any(x.keyword_only for x in rest):
+                raise Refusal(f"{op.name} has keyword-only arguments")
+        else:
+            count = function.nin
+        target = options.get("out")
+        if len(args) != count or options.keys() - {"out"}:
+            raise Refusal(f"it calls {getattr(op, 'name', op)} with options")
+        result = elementwise.apply(self, op, function, *args)
+        if target is None:
+            return result
+        if not (
+            isinstance(target, Array) and isinstance(result, Lazy) and result.type == target.type
+        ):
+            raise Refusal("it gives out= an array of another dtype")
+        if len(result.shape) > len(target.shape):
+            raise Unreachable
+        write = arrays.assign(self, target, result)
+        self.require_last_step()
+        write()
+        return target
+
+
+def _require_binding(
+    entry: Callable[..., Value], name: str, args: list[Value], options: Options
+) -> None:
+    try:
+        inspect.signature(entry).bind(None, *args, **options)
+    except TypeError:
+        raise Refusal(f"it calls {name} with arguments that are not compiled") from None
+
+
+_JIT = "fusers.compiled.function"
+_SCALARS = frozenset(numpy.dtype(code).type for code in "?bhilBHILefdFD")
+_CONSTRUCTS: dict[type, str] = {
+    ast.JoinedStr: "a formatted string",
+    ast.Dict: "a dict",
+    ast.Set: "a set",
+    ast.Lambda: "a lambda",
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), "a comprehension"),
+}

@@ -1,0 +1,105 @@
+"""A loop as a plain function that can run again later, on what it read at first.
+
+Globals and attributes may have changed since. But the steps of its inputs name all that it read, so
+each object on those paths gets a stand-in, which holds what was found there.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fusers.loops import inputs, walks
+from fusers.loops.front.exits import FIRST, ITEMS, RESULT
+from fusers.loops.inputs import MISSING, Step
+from fusers.loops.source import Loop, Source, compiled
+from fusers.loops.walks import Walk
+
+_TEMPLATE = """
+def loop():
+    try:
+        pass
+    finally:
+        KEEP(LOCALS())
+"""
+
+
+def _function(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
+    cells, attributes = found.get(inputs.cell, {}), found.get(inputs.attribute, {})
+    closure = [
+        types.CellType(cells[place]) if place in cells else each
+        for place, each in enumerate(old.__closure__ or ())
+    ]
+    names = {**old.__globals__, **found.get(inputs.global_name, {})}
+    new = types.FunctionType(old.__code__, names, None, old.__defaults__, tuple(closure))
+    for name, each in attributes.items():
+        setattr(new, name, each)
+    return new
+
+
+def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
+    """`found` has what was read of the object, by the kind of step and its key."""
+    attributes, items = found.get(inputs.attribute, {}), found.get(inputs.item, {})
+    if type(old) is types.FunctionType:
+        return _function(old, found)
+    if type(old) is Walk:
+        return Walk(old.form, tuple(found[inputs.part].values()))
+    if isinstance(old, dict):
+        return dict(items)
+    if isinstance(old, tuple | list):
+        return type(old)(*items.values()) if hasattr(old, "_fields") else type(old)(items.values())
+    if type(old) is property:
+        return property(attributes["fget"])
+    if "__func__" in attributes:
+        return types.MethodType(attributes["__func__"], attributes["__self__"])
+    if "__wrapped__" in attributes:
+        is_users = type(inner := attributes["__wrapped__"]) is types.FunctionType
+        return inner if is_users else old
+    if type(old) in (range, slice):
+        return old
+    new = type("Frozen", (), {**found.get(inputs.class_attribute, {})})()
+    vars(new).update(attributes)
+    return new
+
+
+def _variables(steps: Sequence[Step], values: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    """Stand-ins for the function and for its variables."""
+    read: dict[int, dict[Any, dict[Any, Any]]] = {}
+    for number in range(len(steps), -1, -1):
+        # A step comes after its parent, so all that was read of this one is there, in reverse.
+        found = {way: dict(reversed(each.items())) for way, each in read.pop(number, {}).items()}
+        value = _stand_in(values[number], found) if found else values[number]
+        if number and value is not MISSING:
+            parent, access, key, _ = steps[number - 1]
+            read.setdefault(parent, {}).setdefault(access, {})[key] = value
+    return value, read[-1][inputs.local]
+
+
+def run_again(
+    source: Source, node: Loop, steps: Sequence[Step], values: Sequence[Any]
+) -> dict[str, Any]:
+    """The function's variables after the loop, with what it returned as RESULT."""
+    function, names = _variables(steps, values)
+    given = {name: x for name, x in names.items() if name in source.locals}
+    loop = copy.copy(node)
+    loop.orelse = []
+    if isinstance(loop, ast.For):
+        given[ITEMS] = walks.from_place(names[ITEMS], names[FIRST])
+        loop.iter = ast.copy_location(ast.Name(ITEMS, ast.Load()), loop.iter)
+    after: dict[str, Any] = {}
+    given |= {"<keep>": after.update, "<locals>": locals}
+    definition: Any = ast.parse(_TEMPLATE).body[0]
+    for each in ast.walk(definition):
+        ast.copy_location(each, node)
+        if isinstance(each, ast.Name):
+            each.id = f"<{each.id.lower()}>"
+    definition.args.args = [ast.arg(name) for name in given]
+    definition.name, definition.body[0].body = source.name, [loop]
+    code = compiled(definition, function.__code__, source.free)
+    cells = [function.__closure__[source.free.index(name)] for name in code.co_freevars]
+    again = types.FunctionType(code, function.__globals__, None, None, tuple(cells))
+    result = again(*given.values())
+    return after | {RESULT: result}

@@ -1,0 +1,279 @@
+"""Runs a nest that needs a gradient, as one node of the backward graph.
+
+The run is on copies of what it writes. If it comes to something that only Python can do, it is
+thrown away, and Python makes every trip.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from dispatch import Layout, Tensor
+from dispatch.autograd import is_grad_enabled
+from dispatch.autograd.node import Edge, Node, join_graph
+from dispatch.autograd.recording import Recording
+from dispatch.data.scalars import boxed
+from dispatch.operators import ROLES
+from dispatch.storage import allocate, get_device
+from dispatch.tensor import from_array, make_view, region_of, snapshot, value_of, wrap
+from dispatch.tools.watch import watcher
+from functionalize.handles import root_of
+from fusers.loops import frozen, memory, runtime
+from fusers.loops.back.program import Operand
+from fusers.loops.front.values import OURS, Array, Number
+from fusers.loops.launching import Outcome, ending
+from fusers.loops.nests import Nest, slot
+from fusers.loops.results import Results, is_alike
+from fusers.loops.source import Loop, Source
+
+_CPU = get_device("cpu")
+# What a node may copy and keep, for each of the operations that it saves Python.
+_BYTES_PER_OPERATION = 256
+
+
+@dataclass
+class _Home:
+    """The memory that some inputs lie in. `owner` is the caller's, and `old` a tensor with the
+    value that it had. `members` has each input's layout and offset."""
+
+    owner: Any
+    old: Tensor
+    members: dict[int, tuple[Layout, int]]
+    is_written: bool
+    is_active: bool
+
+    def views(self, array: Any) -> dict[int, Any]:
+        return {step: memory.view_of(array, *place) for step, place in self.members.items()}
+
+
+def _is_shared(value: Any) -> bool:
+    return not isinstance(value, Tensor) or value_of(root_of(value)).is_shared
+
+
+def is_mostly_copying(nest: Nest, values: Sequence[Any], work: int) -> bool:
+    nbytes = sum(getattr(values[step], "nbytes", 0) for step in nest.arrays)
+    is_heavier = nest.has_array_statements or len(nest.loops) > 1
+    return nbytes > _BYTES_PER_OPERATION ** (1 + is_heavier) * work
+
+
+def _home(nest: Nest, values: Sequence[Any], steps: list[int]) -> _Home | None:
+    first, is_written = values[steps[0]], any(step in nest.written for step in steps)
+    is_active = nest.arrays[steps[0]].buffer in nest.gradient.active
+    if is_written and is_active and _is_shared(first):
+        return None
+    if len(steps) > 1:
+        owner = root_of(first)
+        kinds = {(x.dtype, memory.keys_beyond_cpu(x)) for x in (owner, *[values[k] for k in steps])}
+        members = {step: (values[step].layout, region_of(values[step]).offset) for step in steps}
+        return _Home(owner, snapshot(owner), members, True, is_active) if len(kinds) == 1 else None
+    if isinstance(first, Tensor):
+        old = snapshot(first)
+    else:
+        old = from_array(numpy.asarray(first, nest.arrays[steps[0]].type), _CPU, False)
+    if not old.layout.contiguous:
+        old = ROLES.convert(old, Layout(old.shape, old.dtype))
+    return _Home(first, old, {steps[0]: (old.layout, 0)}, is_written, is_active)
+
+
+def _homes(nest: Nest, values: Sequence[Any]) -> list[_Home] | None:
+    groups: dict[int, list[int]] = {}
+    for step, first in zip(nest.arrays, nest.aliases or (), strict=True):
+        groups.setdefault(first, []).append(step)
+    homes = [home for steps in groups.values() if (home := _home(nest, values, steps))]
+    shared = [x for x in homes if type(x.owner) is not list and _is_shared(x.owner)]
+    if any(home.is_written for home in shared):
+        arrays = [x.owner for x in shared]
+        arrays = [memory.to_read(x) if isinstance(x, Tensor) else x for x in arrays]
+        for home, own in zip(shared, arrays, strict=True):
+            if home.is_written and sum(numpy.may_share_memory(own, x) for x in arrays) > 1:
+                return None
+    return homes if len(homes) == len(groups) else None
+
+
+def _new(layout: Layout, elements: Any) -> tuple[Tensor, Any]:
+    """A tensor, and an array by which to write to it until that is dropped."""
+    value = allocate(_CPU, layout)
+    array = _CPU.export(value, True)
+    array[...] = elements
+    return wrap(value, layout), array
+
+
+class _LoopNode(Node):
+    """Its inputs are each home's old value and then the numbers. Its results are the new values of
+    the homes that `are_written`, and then the variables at `paths`."""
+
+    def __init__(
+        self, nest: Nest, values: list[Any], homes: list[_Home], loop: tuple[Source, Loop]
+    ) -> None:
+        self.nest, self.loop, self.homes, self.values = nest, loop, homes, [*values]
+        self.inputs = [*[each.old for each in homes], *[values[step] for step in nest.numbers]]
+        self.are_written = [each for each in homes if each.is_written and each.is_active]
+        self.paths: list[tuple[Any, ...]] = []
+        # For each path, a number's variable, or an array's buffer, layout and offset.
+        self.sources: list[Any] = []
+        self.run: runtime.Run | None = None
+        self.packed = b""
+        self.lock = threading.Lock()
+
+    def release(self) -> None:
+        self.run, self.inputs, self.homes, self.values, self.are_written = None, [], [], [], []
+
+    def __repr__(self) -> str:
+        return f"<backward of the loop at line {self.loop[1].lineno} of {self.loop[0].name}>"
+
+    def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
+        if (run := self.run) is None:
+            raise RuntimeError(
+                "backward: the values saved by a compiled loop were freed by an earlier backward; "
+                "pass retain_graph=True to that one"
+            )
+        are_plain = all(each is None or not memory.keys_beyond_cpu(each) for each in gradients)
+        if is_grad_enabled() or watcher() or not (are_plain and memory.is_route_plain()):
+            return self._in_python(gradients, edges)
+        with self.lock:
+            found = self._compiled(run, gradients)
+        return [found.get(edge.position) for edge in edges]
+
+    def _compiled(self, run: runtime.Run, gradients: list[Any]) -> dict[int, Tensor]:
+        nest, found, shadows = self.nest, {}, dict[int, Any]()
+        given = iter([0 if each is None else memory.to_read(each) for each in gradients])
+        for position, home in enumerate(self.homes):
+            if home.is_active:
+                found[position], array = _new(
+                    home.old.layout, next(given) if home.is_written else 0
+                )
+                shadows |= home.views(array)
+        run.give_shadows([shadows.get(step) for step in nest.arrays])
+        seeds: dict[Operand, Any] = {}
+        for source, gradient in zip(self.sources, given, strict=True):
+            if isinstance(source, tuple):
+                buffer, layout, offset = source
+                memory.view_of(run.contents(buffer, layout.dtype, True), layout, offset)[...] = (
+                    gradient
+                )
+            else:
+                seeds[source] = gradient
+        packed = self.packed + b"".join(slot(seeds.get(x, 0), x.type) for x in nest.gradient.seeds)
+        numbers = nest.gradient.numbers
+        try:
+            stopped, slots = run.call(nest.code.addresses[1], packed, len(numbers))
+        finally:
+            run.drop_shadows()
+        if stopped:
+            error, run.error = run.error, None
+            raise error
+        positions = {x: position for position, x in enumerate(nest.operands, len(self.homes))}
+        for place, each in enumerate(numbers):
+            found[positions[each]] = boxed(
+                numpy.frombuffer(slots, each.type, 1, place * runtime.SLOT)[0]
+            )
+        return found
+
+    def _again(self, *inputs: Any) -> list[Any]:
+        values, owners = [*self.values], []
+        for home, given in zip(self.homes, inputs, strict=False):
+            owner = ROLES.convert(given, home.old.layout)
+            owners += [owner] * (home.is_written and home.is_active)
+            for step, place in home.members.items():
+                view = make_view(owner, *place)
+                if self.nest.arrays[step].flavour == OURS:
+                    values[step] = view
+                else:
+                    array = numpy.array(memory.to_read(view))
+                    values[step] = array.tolist() if values[step] is list else array
+        for step, number in zip(self.nest.numbers, inputs[len(self.homes) :], strict=True):
+            values[step] = number
+        after = frozen.run_again(*self.loop, self.nest.steps, values)
+        for name, *indices in self.paths:
+            owners.append(after[name])
+            for index in indices:
+                owners[-1] = owners[-1][index]
+        return owners
+
+    def _in_python(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
+        """For a backward that is itself differentiated, batched or watched."""
+        positions = sorted(edge.position for edge in edges)
+        recording = Recording("backward", self._again, self.inputs, positions)
+        found = dict(zip(positions, recording.pull(gradients, is_last=True), strict=True))
+        return [found[edge.position] for edge in edges]
+
+
+def _variables(node: _LoopNode, results: Results, arrays: list[Any]) -> list[Tensor] | None:
+    """New tensors for the variables that may have a gradient. None if some are views that one node
+    cannot give."""
+    nest, made = node.nest, dict[Any, Tensor]()
+    for name, value in results.handover.names.items():
+        for path, leaf in results.leaves(value, (name,)):
+            assert isinstance(leaf, Number | Array)
+            if (key := results.key_of(leaf)) in made:
+                continue
+            if isinstance(leaf, Number):
+                if leaf.flavour != OURS or leaf.operand not in nest.gradient.active:
+                    continue
+                made[key], source = boxed(results.scalar(leaf.operand)), leaf.operand
+            elif (buffer := key[1]) < len(arrays):
+                original = results.values[results.arrays[buffer]]
+                if not key[3] and is_alike(arrays[buffer], key[2]):
+                    results.stand_in(key, original)
+                elif not is_alike(
+                    original, Layout(arrays[buffer].shape, key[2].dtype, arrays[buffer].strides)
+                ):
+                    return None
+                continue
+            elif leaf.flavour != OURS or leaf.buffer not in nest.gradient.active:
+                continue
+            elif len(results.uses(buffer)) > 1 or not key[2].dense:
+                return None
+            else:
+                made[key], source = from_array(results.contents(*key[1:]), _CPU, False), key[1:]
+            results.stand_in(key, made[key])
+            node.paths.append(path)
+            node.sources.append(source)
+    return [*made.values()]
+
+
+def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome | None:
+    if (homes := _homes(nest, values)) is None:
+        return None
+    news, found = [], dict[int, Any]()
+    for home in homes:
+        array = memory.to_read(home.old)
+        if home.is_written:
+            new, array = _new(home.old.layout, array)
+            news.append((home, new))
+        found |= home.views(array)
+    arrays = [found[step] for step in nest.arrays]
+    node, run = (
+        _LoopNode(nest, values, homes, (source, loop)),
+        runtime.Run([*arrays], nest.code.loops, True),
+    )
+    node.run, node.packed = run, nest.packed(values, arrays)
+    handover, slots = nest.call(run, node.packed)
+    if run.error is not None and run.error is not MemoryError:
+        raise run.error
+    if handover is None or not handover.names:
+        return None
+    results = Results(handover, slots, run, values, [*nest.arrays])
+    if (variables := _variables(node, results, arrays)) is None:
+        return None
+    join_graph(node, node.inputs, [*[new for home, new in news if home.is_active], *variables])
+    # Backward reads nothing that was written, and whoever holds it makes the next write a copy.
+    written = {step for home, _ in news for step in home.members}
+    run.arrays = [each for step, each in found.items() if step not in written]
+    arrays = array = None  # type: ignore[assignment]
+    found.clear()
+    for home, new in news:
+        if isinstance(home.owner, Tensor):
+            ROLES.copy(home.owner, new)
+        else:
+            home.owner[...] = memory.to_read(new)
+    for home in homes:
+        home.owner = None
+    for step in nest.arrays:
+        node.values[step] = type(values[step])
+    return ending(results)

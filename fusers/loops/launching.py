@@ -1,0 +1,69 @@
+"""Runs a nest that needs no gradient, in place, and says how the twin goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from fusers.loops import runtime
+from fusers.loops.front.exits import HOW, RESULT, Jump, Mode, Place
+from fusers.loops.nests import Nest
+from fusers.loops.results import Results
+from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, State, Turn
+
+Resume = Callable[[Any, State], Callable[[], Any]]
+_ENDINGS: dict[int, int] = {Jump.CONTINUE: 0, Jump.BREAK: BREAK, Jump.RETURN: RETURN}
+
+
+class Outcome(NamedTuple):
+    """The twin goes on `at` a place with this `state`, and `trips` are done or under way. Of the
+    time that it all took, `seconds` were in compiled code."""
+
+    at: int
+    state: State
+    trips: int
+    seconds: float
+
+
+def ending(results: Results) -> Outcome:
+    """For a loop that has ended."""
+    state, trips = results.variables(results.handover.names), results.whole(results.handover.trips)
+    return Outcome(_ENDINGS[state.pop(HOW)], state, trips, results.run.seconds)
+
+
+def _state(results: Results, place: Place) -> State:
+    state = results.variables(place.names)
+    state |= {first: results.made(each) for first, each in place.walks.items()}
+    if place.mode is Mode.RESULT:
+        state[CALL] = partial(next, iter([state.pop(RESULT)]))
+    return state
+
+
+def _stopping(results: Results, resume: Resume) -> Outcome:
+    """For a loop that Python must take over, perhaps inside some functions that it has called."""
+    handover, error = results.handover, results.run.error
+    outermost, *inner = handover.places
+    state = caller = _state(results, outermost)
+    trips, seconds = results.whole(handover.trips), results.run.seconds
+    # Where memory has run out, Python may yet do with less.
+    if error is not None and error is not MemoryError:
+        return Outcome(RAISE, state | {ERROR: error}, trips, seconds)
+    for place in inner:
+        own = _state(results, place) | {AT: place.at}
+        caller[CALL], caller = resume(results.values[place.step], own), own
+    if outermost.mode is Mode.HEAD and not outermost.walks:
+        return Outcome(0, state, trips, seconds)
+    return Outcome(outermost.at, state, trips + 1, seconds)
+
+
+def launch(nest: Nest, values: list[Any], turn: Turn, resume: Resume) -> Outcome:
+    # What is written comes first, since making it safe to overwrite may move it.
+    found = {step: nest.in_place(values, step) for step in nest.written}
+    arrays = [found[step] if step in found else nest.in_place(values, step) for step in nest.arrays]
+    run = runtime.Run(arrays, nest.code.loops, False)
+    run.is_stale = partial(nest.has_changed, values, turn, arrays)
+    handover, slots = nest.call(run, nest.packed(values, arrays))
+    assert handover
+    results = Results(handover, slots, run, values, [*nest.arrays])
+    return _stopping(results, resume) if handover.places else ending(results)

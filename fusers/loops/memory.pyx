@@ -1,0 +1,69 @@
+"""What compiled code may touch of tensors and arrays, and when it may stand in for operators."""
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+
+from dispatch.data.sharing cimport lend
+from dispatch.kernels.errstate cimport is_any_strict
+from dispatch.layout cimport Layout, same_layout
+from dispatch.operators cimport Operator, guests
+from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, DEFAULTS, TRACER, Keys, routed
+from dispatch.storage cimport Value, cpu, ready, scheduler, window
+from dispatch.tensor cimport Tensor, base_of, current, keys_of, own
+from functionalize.handles cimport is_linked
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        type subtype, cnp.dtype descr, int ndim, Py_ssize_t* dims, Py_ssize_t* strides,
+        void* data, int flags, PyObject* template,
+    )
+
+
+def keys_beyond_cpu(Tensor tensor not None):
+    """0 for a plain tensor on the CPU, 1 if it needs a gradient, and -1 if there is more to it."""
+    keys = keys_of(tensor)
+    return -1 if keys | AUTOGRAD != CPU | AUTOGRAD or is_linked(tensor) else int(keys != CPU)
+
+
+def is_route_plain():
+    """Whether no key, kernel or `errstate` would miss an operator that is not called."""
+    return routed(0) & ~<Keys>TRACER == DEFAULTS and not guests and not is_any_strict()
+
+
+def has_own_kernel(Operator op not None):
+    return (op.custom & BUILT_IN) != 0
+
+
+def to_write(Tensor tensor not None):
+    """An array on the tensor's memory. No pending reader, saved value or snapshot has that."""
+    return lend(tensor)
+
+
+def to_read(Tensor tensor not None):
+    """An array on the tensor's memory, with its strides. Only `to_write` of the same base, if that
+    came first, can change its elements."""
+    cdef Tensor base = base_of(tensor)
+    cdef Value value
+    scheduler.lock()
+    try:
+        if not same_layout(ready(current(base).value).layout, base.layout):
+            own(base)
+        value = window(base.value, tensor.layout, tensor.offset)
+    finally:
+        scheduler.unlock()
+    return cpu.export(value, False)
+
+
+def view_of(cnp.ndarray array not None, Layout layout not None, Py_ssize_t offset):
+    """An array that starts `offset` bytes from where this one does. Nothing is checked."""
+    descr = array.descr
+    Py_INCREF(descr)
+    view = PyArray_NewFromDescr(
+        cnp.ndarray, descr, layout.ndim, layout.dims, layout.steps, array.data + offset,
+        cnp.NPY_ARRAY_WRITEABLE if cnp.PyArray_ISWRITEABLE(array) else 0, NULL,
+    )
+    cnp.set_array_base(view, array)
+    return view

@@ -1,0 +1,418 @@
+"""One run of a compiled loop nest: its buffers, its tape, and the calls that it makes to us."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t, intptr_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from dispatch.storage cimport cpu
+from fusers.common.handle cimport fuser_for
+
+import numpy
+
+from dispatch.data.sharing import share_array
+from dispatch.rules.expression import PRIMITIVES
+from dispatch.tensor import read
+from fusers.cpu.inner import find_fold
+from fusers.cpu.stage import reduction_span
+
+cnp.import_array()
+cnp.import_ufunc()
+
+ctypedef void (*Inner)(char**, const intptr_t*, const intptr_t*, void*) noexcept nogil
+ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
+
+cdef extern from "../cpu/nests.h":
+    ctypedef struct kf_slot:
+        pass
+    ctypedef struct kf_prebuilt:
+        pass
+    ctypedef struct kf_buffer:
+        char* data
+        char* shadow
+        int64_t nbytes, site
+    ctypedef struct kf_context:
+        kf_buffer* buffers
+        const kf_prebuilt* loops
+        char* top
+        char* end
+        int (*poll)(kf_context*) noexcept nogil
+        int (*grow)(kf_context*, int64_t) noexcept nogil
+        int64_t (*allocate)(
+            kf_context*, int64_t, int64_t, int64_t, int64_t, const int64_t*
+        ) noexcept nogil
+        int (*sum)(kf_context*, int, const void*, void*, int64_t, int64_t, int64_t) noexcept nogil
+        void* owner
+
+ctypedef int (*Entry)(kf_context*, const kf_slot*, kf_slot*) noexcept nogil
+
+ctypedef fused real:
+    float
+    double
+
+cdef enum:
+    # Taking the GIL can mean waiting for another thread's turn to end.
+    POLL_NANOSECONDS = 50_000_000
+    # One tape of at most this size is kept for the next run, which then faults in no pages.
+    SPARE_BYTES = 1 << 27
+    ALIGNMENT = 64
+    # NumPy adds fewer terms than this one after another.
+    FEWEST_PAIRWISE = 8
+
+SLOT = sizeof(kf_slot)
+
+
+cdef struct Memory:
+    # The first buffers are the inputs. `blocks` has what malloc gave for each of the others.
+    int64_t inputs, count, room
+    char** blocks
+    # For each place in the program that allocates, its newest buffer; for each buffer, the next.
+    int64_t sites
+    int64_t* newest
+    int64_t* older
+    char* tape
+    int64_t deadline
+    # A sum of at most this many of a tensor's elements has NumPy's order.
+    int64_t tiny
+    bint is_taped
+    void* run
+
+
+cdef char* spare = NULL
+cdef int64_t spare_bytes = 0
+
+
+def numpy_loop(str name, tuple dtypes):
+    """The addresses of the loop and its data in NumPy's own ufunc, or None."""
+    function = PRIMITIVES.get(name) or getattr(numpy, name)
+    cdef cnp.ufunc ufunc = function
+    cdef int place
+    for place, signature in enumerate(function.types):
+        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == dtypes:
+            if ufunc.functions == NULL or ufunc.functions[place] == NULL:
+                return None
+            return <size_t>ufunc.functions[place], <size_t>ufunc.data[place] if ufunc.data else 0
+    return None
+
+
+# Sums. A kind is twice the place of its type here, plus one for keyfuse's order.
+
+cdef tuple SUMMED = ("f4", "f8", "c8", "c16", "f2")
+cdef RowFold row_folds[2]
+cdef Inner adders[2]
+cdef int64_t longest_fold = reduction_span(1 << 40, 1)
+for _place in range(2):
+    _dtype = numpy.dtype(SUMMED[_place])
+    row_folds[_place] = <RowFold><size_t>find_fold("add", _dtype).over_rows
+    adders[_place] = <Inner><size_t>numpy_loop("add", (_dtype,) * 3)[0]
+
+
+def sum_kind(str type, bint is_ours):
+    return 2 * SUMMED.index(type) + is_ours
+
+
+cdef object array_at(const void* data, dtype, int64_t count):
+    cdef cnp.npy_intp size = count
+    return cnp.PyArray_SimpleNewFromData(1, &size, dtype.num, <void*>data)
+
+
+cdef int sum_in_python(
+    Run run, int kind, const void* source, void* target, int64_t outer, int64_t reduced,
+    int64_t inner,
+) noexcept:
+    try:
+        dtype = numpy.dtype(SUMMED[kind // 2])
+        terms = array_at(source, dtype, outer * reduced * inner).reshape(outer, reduced, inner)
+        with numpy.errstate(all="ignore"):
+            totals = read(share_array(terms).sum(1)) if kind % 2 else terms.sum(1)
+        array_at(target, dtype, outer * inner)[...] = totals.ravel()
+    except BaseException as error:
+        run.error = error
+        return 1
+    return 0
+
+
+cdef void add_in_turn(
+    const real* terms, real* totals, int64_t outer, int64_t reduced, int64_t inner
+) noexcept nogil:
+    cdef int64_t slab, column, _
+    cdef real total
+    for slab in range(outer):
+        if inner == 1:
+            total = 0
+            for column in range(reduced):
+                total += terms[slab * reduced + column]
+            totals[slab] = total
+            continue
+        memset(totals, 0, inner * sizeof(real))
+        for _ in range(reduced):
+            for column in range(inner):
+                totals[column] += terms[column]
+            terms += inner
+        totals += inner
+
+
+cdef int add_up(
+    kf_context* context, int kind, const void* source, void* target, int64_t outer, int64_t reduced,
+    int64_t inner,
+) noexcept nogil:
+    cdef int place = kind // 2
+    cdef int64_t row, size = 4 << place
+    cdef intptr_t count = reduced
+    cdef intptr_t[3] steps = [0, size, 0]
+    cdef char* args[3]
+    cdef bint is_finite = True
+    cdef bint is_numpys = not kind % 2 or outer * reduced * inner <= (<Memory*>context.owner).tiny
+    if place < 2 and is_numpys and (inner != 1 or reduced < FEWEST_PAIRWISE):
+        if place:
+            add_in_turn(<const double*>source, <double*>target, outer, reduced, inner)
+        else:
+            add_in_turn(<const float*>source, <float*>target, outer, reduced, inner)
+        return 0
+    if place < 2 and is_numpys:
+        memset(target, 0, outer * size)
+        for row in range(outer):
+            args[0] = args[2] = <char*>target + row * size
+            args[1] = <char*>source + row * reduced * size
+            adders[place](args, &count, steps, NULL)
+        return 0
+    if place < 2 and inner == 1 and 0 < reduced <= longest_fold:
+        row_folds[place](<const char*>source, outer, reduced, <char*>target)
+        for row in range(outer):
+            if not isfinite((<double*>target)[row] if place else (<float*>target)[row]):
+                is_finite = False
+        if is_finite:
+            return 0
+    with gil:
+        return sum_in_python(
+            <Run>(<Memory*>context.owner).run, kind, source, target, outer, reduced, inner
+        )
+
+
+# Signals and memory.
+
+cdef int64_t nanoseconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec * <int64_t>1_000_000_000 + now.tv_nsec
+
+
+cdef int handle_signals(Run run) noexcept:
+    try:
+        PyErr_CheckSignals()
+        return run.is_stale is not None and run.is_stale()
+    except BaseException as error:
+        run.error = error
+        return 1
+
+
+cdef int poll(kf_context* context) noexcept nogil:
+    cdef Memory* memory = <Memory*>context.owner
+    cdef int64_t now = nanoseconds()
+    if memory.deadline and now < memory.deadline:
+        return 0
+    if not memory.deadline:
+        memory.deadline = now + POLL_NANOSECONDS
+        return 0
+    memory.deadline = now + POLL_NANOSECONDS
+    with gil:
+        return handle_signals(<Run>memory.run)
+
+
+cdef int no_memory(Memory* memory) noexcept with gil:
+    (<Run>memory.run).error = MemoryError
+    return -1
+
+
+cdef int grow(kf_context* context, int64_t nbytes) noexcept nogil:
+    cdef Memory* memory = <Memory*>context.owner
+    cdef int64_t used = context.top - memory.tape
+    cdef int64_t size = max(used + nbytes, 2 * used, 1 << 12)
+    cdef char* tape = <char*>realloc(memory.tape, size)
+    if tape == NULL:
+        return no_memory(memory)
+    memory.tape, context.top, context.end = tape, tape + used, tape + size
+    return 0
+
+
+cdef bint resize(void** items, int64_t count, size_t size) noexcept nogil:
+    cdef void* moved = realloc(items[0], count * size)
+    if moved != NULL:
+        items[0] = moved
+    return moved != NULL
+
+
+cdef bint is_among(int64_t buffer, int64_t count, const int64_t* live) noexcept nogil:
+    cdef int64_t place
+    for place in range(count):
+        if live[place] == buffer:
+            return True
+    return False
+
+
+cdef bint make_room(kf_context* context, int64_t site) noexcept nogil:
+    cdef Memory* memory = <Memory*>context.owner
+    cdef int64_t room = 2 * memory.count + 8
+    if site >= memory.sites:
+        if not resize(<void**>&memory.newest, site + 16, sizeof(int64_t)):
+            return False
+        while memory.sites < site + 16:
+            memory.newest[memory.sites] = -1
+            memory.sites += 1
+    if memory.count == memory.room:
+        if not (
+            resize(<void**>&context.buffers, room, sizeof(kf_buffer))
+            and resize(<void**>&memory.blocks, room, sizeof(char*))
+            and resize(<void**>&memory.older, room, sizeof(int64_t))
+        ):
+            return False
+        memory.room = room
+    return True
+
+
+cdef int64_t allocate(
+    kf_context* context, int64_t site, int64_t count, int64_t itemsize, int64_t held,
+    const int64_t* live,
+) noexcept nogil:
+    """A buffer that this site made before and that nothing holds, or else a new one. With a tape
+    none is freed, since the backward pass knows each by its number."""
+    cdef Memory* memory = <Memory*>context.owner
+    cdef int64_t buffer = -1, small = -1, nbytes = count * itemsize
+    if count < 0 or count > (<int64_t>1 << 56):
+        return no_memory(memory)
+    if 0 <= site < memory.sites:
+        buffer = memory.newest[site]
+    while buffer >= 0:
+        if not is_among(buffer, held, live):
+            if context.buffers[buffer].nbytes >= nbytes:
+                return buffer
+            small = buffer
+        buffer = memory.older[buffer]
+    if small >= 0:
+        nbytes = max(nbytes, 2 * context.buffers[small].nbytes)
+    cdef char* block = <char*>malloc(nbytes + ALIGNMENT)
+    if block == NULL or not make_room(context, site):
+        free(block)
+        return no_memory(memory)
+    if small >= 0 and not memory.is_taped:
+        buffer = small
+        free(memory.blocks[buffer])
+    else:
+        buffer = memory.count
+        memory.count += 1
+        if site >= 0:
+            memory.older[buffer], memory.newest[site] = memory.newest[site], buffer
+    memory.blocks[buffer] = block
+    block += -<intptr_t>block & (ALIGNMENT - 1)
+    context.buffers[buffer] = kf_buffer(block, NULL, nbytes, site)
+    return buffer
+
+
+@cython.final
+cdef class Run:
+    """`arrays` are the first buffers. `error` is what made the last call stop, if anything did.
+    A long call also stops if `is_stale()`, which it asks whenever signal handlers may run."""
+
+    cdef kf_context context
+    cdef Memory memory
+    cdef object loops, shadows
+    cdef char* own_shadows
+    cdef char* summit
+    cdef public object arrays, error, is_stale
+    cdef readonly double seconds
+
+    def __cinit__(self, list arrays, bytes loops, bint is_taped):
+        global spare
+        cdef int64_t place
+        self.arrays, self.loops = arrays, loops
+        self.context.loops = <const kf_prebuilt*><const char*>loops
+        self.context.poll, self.context.grow = poll, grow
+        self.context.allocate, self.context.sum = allocate, add_up
+        self.context.owner, self.memory.run = &self.memory, <void*>self
+        self.memory.is_taped, self.memory.tiny = is_taped, fuser_for(cpu).tiny
+        self.memory.inputs = self.memory.count = self.memory.room = len(arrays)
+        if not make_room(&self.context, 0):
+            raise MemoryError
+        # A variable that has not been assigned yet names buffer 0.
+        self.context.buffers[0] = kf_buffer(NULL, NULL, 0, -1)
+        for place in range(len(arrays)):
+            self.context.buffers[place] = kf_buffer(
+                <char*>cnp.PyArray_DATA(<cnp.ndarray?>arrays[place]), NULL, 0, -1
+            )
+        if is_taped and spare != NULL:
+            self.memory.tape = self.context.top = spare
+            self.context.end, spare = spare + spare_bytes, NULL
+
+    def __dealloc__(self):
+        global spare, spare_bytes
+        cdef int64_t buffer, size = self.context.end - self.memory.tape
+        for buffer in range(self.memory.inputs, self.memory.count):
+            free(self.memory.blocks[buffer])
+        free(self.context.buffers)
+        free(self.memory.blocks)
+        free(self.memory.newest)
+        free(self.memory.older)
+        free(self.own_shadows)
+        if 0 < size <= SPARE_BYTES and (spare == NULL or spare_bytes < size):
+            self.memory.tape, spare, spare_bytes = spare, self.memory.tape, size
+        free(self.memory.tape)
+
+    @property
+    def tape_bytes(self):
+        return self.summit - self.memory.tape
+
+    def call(self, size_t function, bytes inputs, Py_ssize_t outputs):
+        """The number of the exit that was taken, and the slots that it filled. Each call after the
+        first starts from the top of the first one's tape."""
+        cdef int number
+        cdef int64_t start
+        results = bytearray(outputs * sizeof(kf_slot) + 1)
+        cdef const kf_slot* given = <const kf_slot*><const char*>inputs
+        cdef kf_slot* filled = <kf_slot*><char*>results
+        self.memory.deadline = 0
+        if self.summit != NULL:
+            self.context.top = self.summit
+        with nogil:
+            start = nanoseconds()
+            number = (<Entry>function)(&self.context, given, filled)
+            self.seconds = (nanoseconds() - start) * 1e-9
+        if self.summit == NULL:
+            self.summit = self.context.top
+        return number, results
+
+    def contents(self, int64_t buffer, dtype, bint shadow=False):
+        """An array on a buffer that the program allocated, or on its shadow."""
+        if not self.memory.inputs <= buffer < self.memory.count:
+            raise IndexError(buffer)
+        cdef kf_buffer found = self.context.buffers[buffer]
+        cdef char* data = found.shadow if shadow else found.data
+        array = array_at(data, dtype, found.nbytes // dtype.itemsize)
+        cnp.set_array_base(array, self)
+        return array
+
+    def drop_shadows(self):
+        free(self.own_shadows)
+        self.shadows, self.own_shadows = None, NULL
+
+    def give_shadows(self, list shadows):
+        """Take an array or None for each input, and give each other buffer a shadow of zeros."""
+        cdef int64_t buffer, total = 0
+        cdef kf_buffer* buffers = self.context.buffers
+        self.shadows = shadows
+        for buffer in range(self.memory.inputs):
+            if shadows[buffer] is not None:
+                buffers[buffer].shadow = <char*>cnp.PyArray_DATA(<cnp.ndarray?>shadows[buffer])
+        for buffer in range(self.memory.inputs, self.memory.count):
+            total += (buffers[buffer].nbytes + 15) & -16
+        free(self.own_shadows)
+        self.own_shadows = <char*>calloc(total + 1, 1)
+        if self.own_shadows == NULL:
+            raise MemoryError
+        total = 0
+        for buffer in range(self.memory.inputs, self.memory.count):
+            buffers[buffer].shadow = self.own_shadows + total
+            total += (buffers[buffer].nbytes + 15) & -16

@@ -1,0 +1,277 @@
+"""One loop in a function, and when it runs compiled.
+
+Values do not depend on who makes a trip, so a loop that needs no gradient goes by the clock: it
+starts in Python, and moves when its code is ready. Gradients are added in another order in compiled
+code. So a loop that needs one goes only by its length, and waits for the compiler.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+import time
+from typing import Any
+
+from dispatch.tools.watch import watcher
+from fusers import settings
+from fusers.loops import gradients, launching, memory, walks
+from fusers.loops.aside import aside, follower
+from fusers.loops.back.reverse import ESCAPES
+from fusers.loops.front.arrays import LARGE
+from fusers.loops.front.exits import FIRST, ITEMS, MOST
+from fusers.loops.front.statements import RAISES
+from fusers.loops.inputs import ELSEWHERE, TOO_LARGE
+from fusers.loops.nests import Nest
+from fusers.loops.source import Loop, Source, names_assigned, names_read
+from fusers.loops.turns import ENDLESS, State, Turn
+
+COMPILED = "its loops are compiled"
+_MOST_NESTS = 32
+# Work is counted in Python's operations. A loop inside counts as this many trips.
+_INNER_TRIPS = 16
+_OPERATIONS = (ast.AugAssign, ast.BinOp, ast.Call, ast.Compare, ast.Subscript, ast.UnaryOp)
+# With less work a launch costs more than it saves, and with more a trace grows too long.
+_LEAST_WORK, _MOST_TRACED = 64, 10_000
+_SECONDS_PER_OPERATION = 1e-7
+# After so long in Python a loop is hot, or has waited enough for the code of the loop around it.
+_HOT, _IMPATIENT = 0.005, 0.2
+_LONGEST_REST = 1024
+# Even with `strict`, these are for Python to deal with.
+_NO_FAULT = RAISES, ESCAPES, ELSEWHERE, TOO_LARGE
+
+
+class JitError(RuntimeError):
+    """With `strict=True`, something has to run as plain Python."""
+
+
+class Way(enum.Enum):
+    """The value is the work from which a loop is long."""
+
+    # Only loops that prove hot are looked at.
+    LAZY = 5000
+    EAGER = 1000
+    # Every loop waits for its code, and one that can have none raises.
+    STRICT = 0
+
+
+class Progress:
+    """`turns` grows whenever a loop is found that compiled code can run."""
+
+    turns = 0
+
+
+def _weight(*nodes: ast.AST) -> int:
+    return sum(
+        isinstance(each, _OPERATIONS)
+        + _weight(*ast.iter_child_nodes(each)) * (_INNER_TRIPS if isinstance(each, Loop) else 1)
+        for each in nodes
+    )
+
+
+class Site:
+    """The twin calls it with the loop's items. `note` says why it last stayed in Python, where
+    that is no matter of a nest's."""
+
+    def __init__(self, source: Source, node: Loop, way: Way, resume: launching.Resume) -> None:
+        self.source, self.node, self.way, self._resume = source, node, way, resume
+        parts = [*node.body, node.target if isinstance(node, ast.For) else node.test]
+        self.reads = sorted(names_read(*parts) & source.at_head[node] & source.locals)
+        self.writes = sorted(names_assigned(*parts) & source.locals)
+        self.weight, self.long = _weight(*parts) + 1, way.value
+        self.nests: list[Nest] = []
+        self.note = ""
+        self._least = 0
+        self._seconds = 0.0
+        # How many short runs are still left to Python, and how many were the last time.
+        self._skips = self._rest = 0
+
+    # The twin's calls.
+
+    def __call__(self, items: Any) -> Any:
+        if not walks.is_sequence(items):
+            self.note = f"it goes over a {type(items).__name__}"
+            self._refuse(self.note, self.node.lineno)
+            return items
+        work = len(items) * self.weight
+        if work < self._least:
+            return items
+        if self._skips and work < self.long:
+            self._skips -= 1
+            return items
+        return Turn(self, items)
+
+    def endless(self) -> Turn:
+        turn = Turn(self, None)
+        if self._skips:
+            self._skips -= 1
+            turn.pause = self.long // self.weight
+        return turn
+
+    def resumed(self, state: State, at: int) -> Any:
+        """The items that are left of a run that compiled code began."""
+        if (found := state.pop(self.source.first[self.node], None)) is None:
+            return ()
+        items, place, is_begun = found
+        turn = Turn(self, items, place + is_begun, (at, state) if is_begun else None)
+        turn.pause = 1
+        return turn
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Idle, ()
+
+    # Turns.
+
+    def _refuse(self, reason: str, line: int) -> None:
+        if self.way is Way.STRICT and not any(each in reason for each in _NO_FAULT):
+            where = "" if line in (0, self.node.lineno) else f" (line {line})"
+            raise JitError(
+                f"jit: the loop at line {self.node.lineno} of {self.source.name} cannot be "
+                f"compiled, because {reason}{where}. Without strict=True it runs as Python"
+            )
+
+    def _work(self, turn: Turn) -> int:
+        return (turn.place + 1 if turn.walk is None else len(turn.walk)) * self.weight
+
+    def _leave(self, turn: Turn, note: str) -> tuple[int, State]:
+        """Python makes the rest of the trips, or in a `while` those until it proves long."""
+        until = self.long // self.weight if turn.walk is None else 0
+        self.note, turn.pause = note, until - turn.place if until > turn.place else ENDLESS
+        return 0, {}
+
+    def _wait(self, turn: Turn) -> tuple[int, State]:
+        turn.wait(self.long // self.weight if turn.walk is None else 0)
+        return 0, {}
+
+    def _rest_more(self, turn: Turn) -> None:
+        if self.way is not Way.STRICT:
+            self._skips = self._rest = min(2 * self._rest + 1, _LONGEST_REST)
+            turn.pause = max(turn.pause, self._rest)
+
+    def spent(self, seconds: float) -> None:
+        self._seconds += seconds
+
+    def _is_worth_lowering(self, turn: Turn) -> bool:
+        outer = self.source.outer.get(self.node)
+        if len(self.nests) >= _MOST_NESTS:
+            self.note = "its variables take too many types"
+            return False
+        if self.way is Way.STRICT:
+            return True
+        if outer and outer.code.is_awaited:
+            return turn.seconds > _IMPATIENT
+        is_hot = self._work(turn) > self.long or self._seconds > _HOT
+        return is_hot or (self.way is Way.EAGER and not outer)
+
+    def _nest_for(self, turn: Turn, function: Any) -> tuple[Nest, list[Any]] | None:
+        turn[ITEMS], turn[FIRST], turn[MOST] = turn.walk, turn.place, turn.left
+        for nest in self.nests:
+            if values := nest.values_for(function, turn):
+                return nest, values
+        if not self._is_worth_lowering(turn):
+            return None
+        nest = aside(Nest, self.source, self.node, function, turn)
+        self.nests = [nest, *self.nests]
+        for node, source in nest.loops.items():
+            if node is not self.node:
+                source.outer[node] = nest
+        values = nest.values_for(function, turn)
+        return (nest, values) if values else None
+
+    def _suits_tracing(self, nest: Nest, values: list[Any], work: int) -> bool:
+        """A trace can batch products, and spread large statements over threads."""
+        if self.way is Way.STRICT or work > _MOST_TRACED:
+            return False
+        if work <= self.long or nest.has_matrix_products:
+            return True
+        sizes = [getattr(values[step], "size", 0) for step in nest.arrays]
+        return len(nest.loops) == 1 and nest.has_array_statements and max(sizes, default=0) >= LARGE
+
+    def take(self, turn: Turn, function: Any) -> tuple[int, State]:
+        start, tracer = time.perf_counter(), watcher()
+        self._least = _LEAST_WORK if self.way is not Way.STRICT else 0
+        if settings.current.compile == "never":
+            return self._leave(turn, "KEYFUSE_COMPILE is never")
+        is_watched = tracer.is_busy if tracer else False
+        if is_watched or follower() is not getattr(tracer, "reads", None) or (
+            tracer and tracer.needs_graph
+        ):  # fmt: skip
+            return self._leave(turn, "its calls are being recorded")
+        if not memory.is_route_plain():
+            return self._leave(turn, "a key, a user's kernel or errstate must see each operator")
+        if (found := self._nest_for(turn, function)) is None:
+            return self._wait(turn)
+        nest, values = found
+        if nest.refusal:
+            self._refuse(str(nest.refusal), nest.refusal.line)
+            self._rest_more(turn)
+            turn.pause = max(turn.pause, 4 * turn.place, self.long // self.weight, 1)
+            return 0, {}
+        for (_, line), reason in nest.gaps.items():
+            self._refuse(reason, line)
+        Progress.turns += 1
+        work = self._work(turn)
+        if (tracer or nest.is_active) and self._suits_tracing(nest, values, work):
+            return self._leave(
+                turn, "it is unrolled" if tracer else "it is short, and has a gradient"
+            )
+        if not nest.can_run(values):
+            return self._leave(turn, "a user's kernel or a refused write needs Python")
+        if tracer:
+            tracer.give_up(COMPILED)
+            if follower():
+                return self._leave(turn, "its calls are being recorded")
+        if nest.is_active:
+            return self._with_gradient(turn, nest, values)
+        if not nest.code.addresses and not self._is_ready(nest, work):
+            return self._wait(turn)
+        return self._go_on(turn, launching.launch(nest, values, turn, self._resume), start)
+
+    def _is_ready(self, nest: Nest, work: int) -> bool:
+        must_wait = self.way is Way.STRICT or settings.current.compile == "wait" or nest.is_active
+        if must_wait and not nest.code.has_failed:
+            aside(nest.code.build)
+        else:
+            aside(nest.code.ask_for, work > self.long or self._seconds > _HOT)
+        if nest.code.has_failed:
+            self._refuse("the C compiler has failed", 0)
+        return bool(nest.code.addresses)
+
+    def _go_on(self, turn: Turn, outcome: launching.Outcome, start: float) -> tuple[int, State]:
+        turn.place += outcome.trips
+        # At the head of a trip, Python must make that one, or see that a `while` has ended.
+        turn.pause, self.note = int(not outcome.at), ""
+        saved = outcome.trips * self.weight * _SECONDS_PER_OPERATION + 20 * outcome.seconds
+        if time.perf_counter() - start > saved:
+            self._rest_more(turn)
+        else:
+            self._rest = 0
+        return outcome.at, outcome.state
+
+    def _with_gradient(self, turn: Turn, nest: Nest, values: list[Any]) -> tuple[int, State]:
+        if turn.place != (self.long // self.weight if turn.walk is None else 0):
+            return self._leave(turn, "it came to need a gradient on the way")
+        if self.way is not Way.STRICT and gradients.is_mostly_copying(
+            nest, values, self._work(turn)
+        ):
+            return self._leave(turn, "it has a gradient, and writes to little of a large array")
+        if not (nest.code.addresses or self._is_ready(nest, 0)):
+            return self._leave(turn, "")
+        outcome = gradients.launch(nest, values, self.source, self.node)
+        if outcome is None:
+            return self._leave(turn, "it has a gradient, and came to something that needs Python")
+        turn.place += outcome.trips
+        turn.pause, self.note = 1, ""
+        return outcome.at, outcome.state
+
+
+class Idle:
+    """What a site becomes where a twin's code is pickled."""
+
+    def __call__(self, items: Any) -> Any:
+        return items
+
+    def endless(self) -> Any:
+        return walks.from_place(None, 0)
+
+    def resumed(self, state: State, at: int) -> Any:
+        return ()

@@ -1,0 +1,259 @@
+"""A function's syntax tree, checked against its code, and which variables are live where."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import types
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fusers.loops.back.program import Refusal
+
+Loop = ast.For | ast.While
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
+_REFLECTIVE = frozenset({"locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe"})
+# Whether a call's function is an imported name changes these, and only the module could tell.
+_NOISE = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
+# `python -m ops` compiles a module from a tree that this global of it has rewritten.
+REDIRECTOR = "__keyfuse__"
+
+
+def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
+    """All the nodes, and of a scope inside only the outermost."""
+    stack = list(roots)
+    while stack:
+        yield (node := stack.pop())
+        if not isinstance(node, SCOPES + _COMPREHENSIONS):
+            stack += ast.iter_child_nodes(node)
+
+
+def names_read(*roots: ast.AST) -> set[str]:
+    found = set()
+    for node in (each for root in roots for each in ast.walk(root)):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+    return found
+
+
+def names_assigned(*roots: ast.AST) -> set[str]:
+    nodes = own_nodes(*roots)
+    return {x.id for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
+
+
+def compiled(definition: ast.FunctionDef, like: types.CodeType, free: Sequence[str]) -> Any:
+    """The code of a definition, as if it stood where `like` does with these free variables."""
+    parameters = ast.arguments([], [ast.arg(name) for name in free], None, [], [], None, [])
+    outer: Any = ast.parse("def outer(): pass").body[0]
+    # Unless it is a free variable, the function's own name is a global inside it.
+    own: list[ast.stmt] = [] if definition.name in free else [ast.Global([definition.name])]
+    outer.args, outer.body = parameters, [*own, definition]
+    module = ast.fix_missing_locations(ast.Module([outer], []))
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):
+        code = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
+    for name in ("outer", definition.name):
+        code = [x for x in code.co_consts if getattr(x, "co_name", None) == name][-1]
+    return code.replace(co_qualname=like.co_qualname)
+
+
+def meaning(code: types.CodeType) -> list[Any]:
+    """What the code does, whatever module or class it was compiled in."""
+    steps: list[Any] = [code.co_name, code.co_varnames, code.co_argcount]
+    for each in dis.get_instructions(code):
+        value = each.argval
+        if isinstance(value, types.CodeType):
+            value = meaning(value)
+        elif each.opcode in dis.hasjrel:
+            value = None
+        elif not isinstance(value, frozenset):
+            value = repr(value)
+        if each.opname not in _NOISE:
+            steps.append((each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
+    return steps
+
+
+_Definitions = dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]
+
+
+@functools.lru_cache(maxsize=4)
+def _definitions(text: str, is_redirected: bool) -> _Definitions:
+    """Where the definitions of a file are kept, by name and first line, once it is parsed."""
+    return {}
+
+
+def _parsed(text: str, function: types.FunctionType) -> _Definitions:
+    redirector = function.__globals__.get(REDIRECTOR)
+    if kept := _definitions(text, redirector is not None):
+        return kept
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(text)
+    found: _Definitions = {}
+    for node in ast.walk(redirector.rewritten(tree, function) if redirector else tree):
+        if isinstance(node, ast.FunctionDef):
+            first = min([node.lineno, *[each.lineno for each in node.decorator_list]])
+            found.setdefault((node.name, first), []).append(node)
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(node)
+    kept.update(found)
+    return found
+
+
+def _as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
+    definition: Any = ast.copy_location(ast.parse("def f(): pass").body[0], node)
+    definition.name, definition.args = getattr(node, "name", "<lambda>"), node.args
+    if isinstance(node, ast.Lambda):
+        definition.body = [ast.copy_location(ast.Return(node.body), node.body)]
+    else:
+        definition.body = node.body
+    return definition
+
+
+def definition_of(function: types.FunctionType) -> ast.FunctionDef:
+    """Raises a Refusal unless the source that is found gives the code that runs."""
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    try:
+        candidates = _parsed(text, function).get((code.co_name, code.co_firstlineno), [])
+        wanted = meaning(code) if candidates else None
+        for each in map(_as_definition, candidates):
+            if meaning(compiled(each, code, code.co_freevars)) == wanted:
+                return each
+    except (SyntaxError, ValueError, RecursionError):
+        pass
+    raise Refusal("its source differs from its code" if text else "its source cannot be found")
+
+
+class Source:
+    """`live[statement]` are the variables whose values before it may be used later, and
+    `at_head[loop]` those before each trip.
+
+    Places in the function are numbered in the order of its text. A statement starts at `first`, and
+    is under way at the next number. `last` is the highest number inside it.
+    """
+
+    def __init__(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        self.definition = definition_of(function)
+        if found := _REFLECTIVE.intersection(code.co_names):
+            raise Refusal(f"it uses {min(found)}")
+        self.name, self.file = code.co_name, code.co_filename
+        self.free = code.co_freevars
+        self.locals = frozenset((*code.co_varnames, *code.co_cellvars))
+        nodes = list(own_nodes(*self.definition.body))
+        self.loops = sorted((x for x in nodes if isinstance(x, Loop)), key=lambda x: x.lineno)
+        scopes = [each for each in nodes if isinstance(each, SCOPES)]
+        self.captured = names_read(*scopes).intersection(code.co_cellvars)
+        inner = [each for scope in scopes for each in ast.walk(scope)]
+        self.rebound = {name for x in inner if isinstance(x, ast.Nonlocal) for name in x.names}
+        self.live: dict[ast.stmt, frozenset[str]] = {}
+        self.at_head: dict[ast.stmt, frozenset[str]] = {}
+        self.after: dict[ast.stmt, frozenset[str]] = {}
+        self._reads: dict[ast.AST, frozenset[str]] = {}
+        kept = frozenset(self.captured | self.rebound)
+        self._flow(self.definition.body, kept, kept, kept, kept)
+        # For a loop, the newest nest that has it inside.
+        self.outer: dict[ast.stmt, Any] = {}
+        self.first: dict[ast.stmt, int] = {}
+        self.last: dict[ast.stmt, int] = {}
+        self._number(self.definition.body, 0)
+
+    def _number(self, body: list[ast.stmt], count: int) -> int:
+        for node in body:
+            self.first[node], count = count + 1, count + 2
+            for inner in blocks_of(node):
+                count = self._number(inner, count)
+            self.last[node] = count
+        return count
+
+    def _read_by(self, node: ast.AST) -> frozenset[str]:
+        if node not in self._reads:
+            self._reads[node] = frozenset(names_read(node))
+        return self._reads[node]
+
+    def _flow(
+        self,
+        body: list[ast.stmt],
+        live: frozenset[str],
+        always: frozenset[str],
+        on_break: frozenset[str],
+        on_continue: frozenset[str],
+    ) -> frozenset[str]:
+        """What is live before `body`, given what is after it, and wherever an exception goes."""
+        jumps = on_break, on_continue
+        for node in reversed(body):
+            self.after[node] = live
+            if isinstance(node, ast.If):
+                branches = [self._flow(x, live, always, *jumps) for x in (node.body, node.orelse)]
+                live = self._read_by(node.test).union(*branches)
+            elif isinstance(node, Loop):
+                live = self._around(node, live, always, jumps)
+            elif isinstance(node, ast.Break | ast.Continue):
+                live = on_break if isinstance(node, ast.Break) else on_continue
+            elif isinstance(node, ast.Return | ast.Raise):
+                live = self._read_by(node)
+            elif isinstance(node, ast.Assign):
+                plain = [x for each in node.targets for x in _bound_names(each)]
+                live = live.difference(plain) | self._read_by(node)
+            else:
+                live = self._read_by(node).union(live, *jumps * _has_blocks(node))
+                for inner in blocks_of(node):
+                    self._flow(inner, live, live | always, live, live)
+            live = self.live[node] = live | always
+        return live
+
+    def _around(
+        self, node: Loop, after: frozenset[str], always: frozenset[str], jumps: Any
+    ) -> frozenset[str]:
+        header = node.target if isinstance(node, ast.For) else node.test
+        bound = _bound_names(node.target) if isinstance(node, ast.For) else []
+        head = self._flow(node.orelse, after, always, *jumps) | self._read_by(header) | always
+        head |= self.at_head.get(node, frozenset())
+        while True:
+            first = self._flow(node.body, head, always, after, head).difference(bound)
+            if first <= head:
+                break
+            head |= first
+        self.at_head[node] = head
+        return head | self._read_by(node.iter) if isinstance(node, ast.For) else head
+
+
+def _bound_names(target: ast.expr) -> list[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for each in target.elts for name in _bound_names(each)]
+    return [target.id] if isinstance(target, ast.Name) else []
+
+
+def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
+    if isinstance(node, SCOPES):
+        return []
+    clauses = [each.body for name in ("handlers", "cases") for each in getattr(node, name, ())]
+    body, *rest = (getattr(node, name, []) for name in ("body", "orelse", "finalbody"))
+    return [block for block in (body, *clauses, *rest) if block]
+
+
+def _has_blocks(node: ast.stmt) -> bool:
+    return bool(blocks_of(node))
+
+
+def leading_call(node: ast.stmt) -> ast.Call | None:
+    """The call with which a statement begins. It may write to arrays, since Python can take over
+    inside it, and go on with the rest of the statement."""
+    value: ast.expr | None = None
+    if isinstance(node, ast.Expr | ast.Assign | ast.AnnAssign | ast.Return):
+        value = node.value
+    elif isinstance(node, ast.AugAssign):
+        value = node.value if isinstance(node.target, ast.Name) else None
+    elif isinstance(node, ast.If):
+        value = node.test
+    if isinstance(value, ast.UnaryOp):
+        value = value.operand
+    return value if isinstance(value, ast.Call) else None

@@ -1,0 +1,379 @@
+"""A function's twin: the same code, but that its loops can hand over to compiled code and back.
+
+    for i in range(n):          for item in (site(range(n)) if at <= 1 else resumed(state, at)):
+        s += a[i]                   if type(item) is Turn:
+        if s > 9:                       item["s"] = s; item["a"] = a
+            break                       at, state = item(lambda: the closure)
+                                        if "s" in state: s = state.pop("s")
+                                        ... continue, break, return or raise, if `at` says so
+                                    else:
+                                        at = 0; i = item
+                                    if at <= 4: s += a[i]
+                                    if s > 9 if at <= 6 else at <= 8: break
+
+Compiled code may stop before any statement. `at` is then that statement's place, and the twin skips
+to it. So Python raises its own exceptions, at the user's line and with the user's variables. No
+later statement is skipped, since places rise in the order of the text and each trip clears `at`.
+
+A twin calls the twins of the user's other functions. Its helpers are constants of its code.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import functools
+import os
+import site as installation
+import sysconfig
+import types
+from collections.abc import Callable, Container
+from typing import Any
+
+from dispatch.reads import kinds
+from fusers.loops import walks
+from fusers.loops.aside import aside
+from fusers.loops.front.exits import RESULT
+from fusers.loops.known import Known, known, known_code, note_code
+from fusers.loops.sites import JitError, Site, Way
+from fusers.loops.source import REDIRECTOR, SCOPES, Loop, Source, compiled, leading_call
+from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, Turn
+
+# A template's names in small letters get brackets, so that no program can have them.
+_STATE = "<state>"
+_INSTALLED = tuple(
+    os.path.join(each, "")
+    for each in (
+        sysconfig.get_path("stdlib"),
+        *installation.getsitepackages(),
+        installation.getusersitepackages(),
+    )
+)
+
+_TURN = """
+if TYPE(item) is TURN:
+    GIVE
+    at, state = item(lambda: CLOSURE)
+    TAKE
+    if at == 0:
+        continue
+    if at == BREAK:
+        at = 0
+        break
+    if at == RETURN:
+        at = 0
+        return POP(state, RESULT)
+    if at == RAISE:
+        at = 0
+        raise POP(state, ERROR)
+else:
+    at = 0
+    BEGIN
+"""
+_GIVE = """
+try:
+    item[TEXT] = NAME
+except UNBOUND:
+    pass
+"""
+_TAKE = "if TEXT in state: NAME = POP(state, TEXT)"
+
+
+class _Filling(ast.NodeTransformer):
+    """Puts nodes in place of a template's names in capitals. What is new lies at `place`."""
+
+    def __init__(self, place: ast.AST, parts: dict[str, Any]) -> None:
+        self.place, self.parts = place, parts
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        return ast.copy_location(super().generic_visit(node), self.place)
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        found = self.parts.get(getattr(node.value, "id", ""))
+        return found if isinstance(found, list) else self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        found = self.parts.get(node.id, f"<{node.id}>")
+        if isinstance(found, str):
+            return ast.copy_location(ast.Name(found, node.ctx), self.place)
+        return found
+
+
+class _Calls(ast.NodeTransformer):
+    """Has a statement's calls go to twins. The function's inner scopes stay as they are."""
+
+    def __init__(self, writer: _Writer, leading: ast.Call | None, first: int) -> None:
+        self.writer, self.leading, self.first = writer, leading, first
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Other twins are made from the same tree, so this edits copies."""
+        if isinstance(node, SCOPES) and not isinstance(node, ast.GeneratorExp):
+            return node
+        node = copy.copy(node)
+        for name, items in ast.iter_fields(node):
+            if isinstance(items, list):
+                setattr(node, name, [*items])
+        return super().generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        writer, new = self.writer, self.generic_visit(node)
+        assert isinstance(new, ast.Call)
+        if writer.may_have_loops(node.func):
+            writer.is_changed = True
+            new.func = writer.value("CALLEE(F)", node.func, F=new.func)
+        if node is not self.leading:
+            return new
+        text = "POP(state, KEY)() if at == PLACE else F"
+        return writer.value(text, node, KEY=CALL, PLACE=self.first + 1, F=new)
+
+
+class _Writer:
+    def __init__(self, function: types.FunctionType, found: Known, way: Way) -> None:
+        assert found.source
+        self.function, self.source, self.way = function, found.source, way
+        self.sites = found.sites[way]
+        self.is_changed = bool(self.sites)
+        self.objects: dict[bytes, Any] = {}
+        self._secret = os.urandom(8)
+        package = kinds.package_of(function.__globals__.get("__name__"))
+        self._callee = self.constant(_Callee(found, way, package))
+
+    def constant(self, value: Any) -> ast.expr:
+        """A stand-in, until the code is compiled."""
+        if type(value) in (int, str):
+            return ast.Constant(value)
+        self.objects[key := self._secret + b"%d" % id(value)] = value
+        return ast.Constant(key)
+
+    def block(self, text: str, place: ast.AST, **parts: Any) -> list[Any]:
+        """A part is a node, a list of statements, or else a constant. `NAME` is a variable."""
+        given = {"CALLEE": self._callee, "POP": self.constant(dict.pop)}
+        for name, each in parts.items():
+            is_node = isinstance(each, ast.AST | list) or name == "NAME"
+            given[name] = each if is_node else ast.copy_location(self.constant(each), place)
+        return _Filling(place, given).visit(ast.parse(text)).body
+
+    def value(self, text: str, place: ast.AST, **parts: Any) -> Any:
+        return self.block(f"({text})", place, **parts)[0].value
+
+    def may_have_loops(self, callee: ast.expr) -> bool:
+        """False for what is now a library's function. Were that to change, only speed would."""
+        while isinstance(callee, ast.Attribute):
+            callee = callee.value
+        if isinstance(callee, ast.Call):
+            root = getattr(callee.func, "value", None)
+            return self.way is not Way.LAZY and getattr(root, "id", "") != REDIRECTOR
+        name, names = getattr(callee, "id", ""), self.function.__globals__
+        if self.way is Way.LAZY or not name or name in (*self.source.locals, *self.source.free):
+            return self.way is not Way.LAZY
+        if name not in names:
+            return not hasattr(builtins, name)
+        home = names[name].__name__ if isinstance(names[name], types.ModuleType) else ""
+        return not (kinds.is_trusted(home) or (home and kinds.is_standard(home)))
+
+    def taking(self, names: Any, place: ast.AST) -> list[ast.stmt]:
+        return [x for name in sorted(names) for x in self.block(_TAKE, place, TEXT=name, NAME=name)]
+
+    def statements(self, body: list[ast.stmt], may_skip: bool) -> list[ast.stmt]:
+        """With `may_skip`, Python may have to begin at any of them."""
+        written: list[ast.stmt] = []
+        for node in body:
+            new = self._statement(node, may_skip)
+            if may_skip and node is not body[-1]:
+                last = self.source.last[node]
+                new = self.block("if at <= LAST: BODY", node, LAST=last, BODY=new)
+            written += new
+        return written
+
+    def _statement(self, node: ast.stmt, may_skip: bool) -> list[ast.stmt]:
+        first = self.source.first[node]
+        calls = _Calls(self, leading_call(node) if may_skip else None, first)
+        if isinstance(node, Loop):
+            return self._loop(node, calls, may_skip)
+        if isinstance(node, SCOPES):
+            return [node]
+        new = copy.copy(node)
+        for name, item in ast.iter_fields(node):
+            items = item if isinstance(item, list) else [item]
+            if items and isinstance(items[0], ast.stmt):
+                setattr(new, name, self.statements(items, may_skip and isinstance(node, ast.If)))
+            elif name in ("handlers", "cases"):
+                setattr(new, name, [*map(copy.copy, items)])
+                for clause in getattr(new, name):
+                    clause.body = self.statements(clause.body, False)
+            elif items and isinstance(items[0], ast.AST) and name != "annotation":
+                items = [*map(calls.visit, items)]
+                setattr(new, name, items if isinstance(item, list) else items[0])
+        if isinstance(node, ast.If) and isinstance(new, ast.If) and may_skip:
+            places = {"BEGUN": first + 1, "THEN": self.source.last[node.body[-1]]}
+            text = "TEST if at <= BEGUN else at <= THEN"
+            new.test = self.value(text, node.test, TEST=new.test, **places)
+        return [new]
+
+    def _walked(self, old: ast.expr, new: Any) -> Any:
+        """`enumerate(zip(x, y))` in the head of a `for` gives something with a length."""
+        name = (
+            getattr(old.func, "id", getattr(old.func, "attr", "")) if type(old) is ast.Call else ""
+        )
+        if name in walks.NAMES and isinstance(old, ast.Call):
+            new.func = self.value("WALKED(F)", old.func, WALKED=walks.walked, F=new.func)
+            if name in ("enumerate", "zip"):
+                new.args = [*map(self._walked, old.args, new.args)]
+        return new
+
+    def _loop(self, node: Loop, calls: _Calls, may_skip: bool) -> list[ast.stmt]:
+        first, is_for = self.source.first[node], isinstance(node, ast.For)
+        site, head = self.sites[first], node.iter if isinstance(node, ast.For) else node.test
+        end, done = self.source.last[node.body[-1]], f"<done {first}>"
+        if isinstance(node, ast.For):
+            items = self._walked(node.iter, calls.visit(node.iter))
+            items = self.value("SITE(ITEMS)", head, SITE=site, ITEMS=items)
+            begin = self.block("TARGET = item; del item", node.target, TARGET=node.target)
+        else:
+            items = self.value("SITE()", head, SITE=site.endless)
+            text = "if not TEST:\n NAME = True\n break"
+            begin = self.block(text, head, TEST=calls.visit(node.test), NAME=done)
+        if may_skip:
+            text = "ITEMS if at <= FIRST else RESUMED(state, at)"
+            items = self.value(text, head, ITEMS=items, FIRST=first, RESUMED=site.resumed)
+        closure = ast.Tuple([ast.Name(name, ast.Load()) for name in self.source.free], ast.Load())
+        given = [self.block(_GIVE, head, TEXT=x, NAME=x, UNBOUND=NameError) for x in site.reads]
+        turn = self.block(
+            _TURN, head, TYPE=type, TURN=Turn, BEGIN=begin,
+            GIVE=[each for block in given for each in block], TAKE=self.taking(site.writes, head),
+            CLOSURE=closure, BREAK=BREAK, RETURN=RETURN, RAISE=RAISE, RESULT=RESULT, ERROR=ERROR,
+        )  # fmt: skip
+        body, orelse = self.statements(node.body, True), self.statements(node.orelse, may_skip)
+        (loop,) = self.block("for item in ITEMS: BODY", head, ITEMS=items, BODY=turn + body)
+        ast.copy_location(loop, node)
+        if is_for or not orelse:
+            loop.orelse = orelse
+            return [loop]
+        text = "NAME = at > END\nLOOP\nif NAME: ELSE"
+        return self.block(text, head, NAME=done, END=end, LOOP=[loop], ELSE=orelse)
+
+    def code(self, is_resumed: bool) -> types.CodeType | None:
+        """One that `is_resumed` takes a state for its arguments, and begins where that says."""
+        definition, like = copy.copy(self.source.definition), self.function.__code__
+        body = self.statements(definition.body, is_resumed)
+        if not (self.is_changed or is_resumed):
+            return None
+        head = definition.body[0]
+        if is_resumed:
+            definition.args = ast.arguments([], [ast.arg(_STATE)], None, [], [], None, [])
+            start = self.block("at = POP(state, AT)", head, AT=AT)
+            start += self.taking(filter(str.isidentifier, self.source.locals), head)
+        else:
+            start = self.block("at = 0", head)
+        definition.body = start + body
+        return self._with_objects(compiled(definition, like, like.co_freevars))
+
+    def _with_objects(self, code: types.CodeType) -> types.CodeType:
+        def filled(item: Any) -> Any:
+            if isinstance(item, types.CodeType):
+                return self._with_objects(item)
+            return self.objects.get(item, item) if type(item) is bytes else item
+
+        return code.replace(co_consts=tuple(map(filled, code.co_consts)))
+
+
+def _made(function: types.FunctionType, way: Way, is_resumed: bool) -> types.CodeType | None:
+    found = known(function)
+    source: Source | None = found.source
+    if source is None:
+        return found.twins.setdefault((way, is_resumed), None)
+    if way not in found.sites:
+        resume = functools.partial(_resumed, way)
+        sites = {source.first[x]: Site(source, x, way, resume) for x in source.loops}
+        found.sites.setdefault(way, sites)
+    try:
+        code = _Writer(function, found, way).code(is_resumed)
+    except (RecursionError, SyntaxError):
+        # Python limits how deep blocks and expressions nest.
+        found.reason, code = "it is nested too deep", None
+    if code:
+        note_code(code, found)
+    return found.twins.setdefault((way, is_resumed), code)
+
+
+def _twin_code(function: types.FunctionType, way: Way, is_resumed: bool = False) -> Any:
+    found = known_code(function.__code__)
+    if found is not None and (way, is_resumed) in found.twins:
+        return found.twins[way, is_resumed]
+    return aside(_made, function, way, is_resumed)
+
+
+def _resumed(way: Way, function: types.FunctionType, state: dict[Any, Any]) -> Callable[[], Any]:
+    """The rest of a call that compiled code began."""
+    code = _twin_code(function, way, True)
+    twin = types.FunctionType(code, function.__globals__, None, None, function.__closure__)
+    return functools.partial(twin, state)
+
+
+class _Callee:
+    """Gives what one twin should call in place of a function. Of installed packages, only the
+    caller's own is gone into."""
+
+    def __init__(self, caller: Known | None, way: Way, package: str | None) -> None:
+        self.callees = set() if caller is None else caller.callees
+        self.way, self.package = way, package
+
+    def __call__(self, function: Any) -> Any:
+        kind = type(function)
+        if kind is types.MethodType:
+            twin = self(function.__func__)
+            return function if twin is function.__func__ else kind(twin, function.__self__)
+        if kind is functools.partial:
+            twin = self(function.func)
+            return (
+                function
+                if twin is function.func
+                else kind(twin, *function.args, **function.keywords)
+            )
+        if kind is not types.FunctionType:
+            method = getattr(kind, "__call__", None)  # noqa: B004
+            if type(method) is not types.FunctionType or "__call__" not in vars(kind):
+                return function
+            twin = self(method) if vars(kind)["__call__"] is method else method
+            return function if twin is method else types.MethodType(twin, function)
+        package = kinds.package_of(function.__globals__.get("__name__"))
+        is_installed = function.__code__.co_filename.startswith((*_INSTALLED, "<frozen"))
+        if kinds.is_trusted(package) or (is_installed and self.package not in (None, package)):
+            return function
+        code = _twin_code(function, self.way)
+        if found := known_code(function.__code__):
+            self.callees.add(found)
+            if self.way is Way.STRICT and found.reason and found.has_loops and self.package is None:
+                raise JitError(
+                    f"jit: {function.__name__} cannot be compiled, because {found.reason}"
+                )
+        if code is None:
+            return function
+        twin = types.FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        twin.__kwdefaults__ = function.__kwdefaults__
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Callee, (None, self.way, self.package)
+
+
+def entry(way: Way) -> _Callee:
+    """Gives the twin of whatever `jit` is put on. Its `callees` are the functions it has met."""
+    return _Callee(None, way, None)
+
+
+def is_twin_of(code: types.CodeType, codes: Container[int]) -> bool:
+    """Whether it does what a code with one of these identities does."""
+    found = known_code(code)
+    return found is not None and any(each in codes for each in found.codes)
+
+
+def with_loops(function: Any) -> Any:
+    """Have a function's hot loops compile from now on. It stays the same object."""
+    if type(function) is types.FunctionType and (code := _twin_code(function, Way.LAZY)):
+        found = known(function)
+        found.kept, function.__code__ = found.kept or function.__code__, code
+    return function

@@ -1,0 +1,224 @@
+"""A compiled loop gives the plain function's bits, types and writes."""
+
+import collections
+import itertools
+import math
+from types import SimpleNamespace
+
+import numpy
+import pytest
+
+import dispatch
+import fusers
+import ops
+from tests.support.loops import runs, same_as_plain
+
+X = numpy.random.default_rng(0).normal(size=12)
+SCALE = 2.0
+BOTH = pytest.mark.parametrize("np", [numpy, ops], ids=["numpy", "ops"])
+
+
+@BOTH
+def test_elements_wrap_and_round_in_their_own_dtypes(np):
+    def kernel(np):
+        small = np.array([250, 9, 131], np.uint8)
+        wide = np.array([2**31 - 1, -46_341, 5], np.int32)
+        single, half = np.array([0.1, 0.7, 0.3], np.float32), np.array([0.1, 7, 300], np.float16)
+        flags, turns = wide > 0, np.array([1 + 2j, 0.3j, -4], np.complex64)
+        total, spin, seen = 0.0, 1, False
+        for i in range(3):
+            small[i] = (small[i] + small[i - 1]) // 2 ^ small[i] << 3
+            wide[i] = wide[i] * wide[i - 1] % 1009 - wide[i] // -7
+            total += (1 - single[i]) * small[i] + 0.1
+            half[i] = half[i] * half[i - 1] + 1
+            spin = spin * turns[i] + abs(turns[i]) / turns[i - 1]
+            seen = flags[i] + flags[i - 1]
+        return small, wide, half, total, spin, seen
+
+    same_as_plain(kernel, np)
+
+
+def test_python_integers_grow_and_divide_as_in_python():
+    def kernel(out):
+        product, level = 1, 2**60 + 1
+        for i in range(len(out)):
+            product *= 2 * i + 3
+            out[i] = product % 1_000_003, (i - 17) // 4, (i - 17) % -4, level % 16, 3 ** (2 - i)
+            level = level + i if i < 4 else level / 2
+        return product, level
+
+    assert same_as_plain(kernel, numpy.zeros((30, 5)))[0] == (int, math.prod(range(3, 62, 2)))
+
+
+@BOTH
+def test_functions_have_the_bits_of_their_own_library(np):
+    def kernel(np, values):
+        x, out = np.array(values), np.zeros((len(values), 4))
+        for i, v in enumerate(x):
+            w = float(v)
+            out[i, 0] = np.sin(v) + np.exp(v) * np.tanh(v) - np.log1p(v * v) + np.arctan2(v, 2)
+            out[i, 1] = math.sin(w) + math.exp(w) * math.erf(w) + math.log(w * w, 3) + w**2
+            out[i, 2] = abs(v) ** 1.7 + v**2 + v**3 + v % 0.3 + v // 0.3 + np.sqrt(2.0 + i)
+            out[i, 3] = round(w * 9) + math.floor(w) + int(v * 5) + max(v, 0) + min(w, i, v)
+        return out
+
+    same_as_plain(kernel, np, numpy.random.default_rng(1).normal(size=200).tolist())
+
+
+def test_every_form_of_loop_and_jump():
+    def kernel(x, m):
+        total, last = 0, None
+        for i, (v, row) in enumerate(zip(x, m, strict=False), start=1):
+            for j in reversed(range(-1, 3)):
+                if (i + j) % 3 == 0:
+                    continue
+                if row[j] > 1.2:
+                    break
+                total += v * row[j]
+            else:
+                last = i
+            for p, q in itertools.product(range(2), (0, -1)):
+                m[p, q], m[q, p] = m[q, p], m[p, q] + (0 < v <= 1 or not i)
+            k = i
+            while k:
+                k //= 2
+            else:
+                total -= 1
+            if i > 8 and total < 9:
+                return total, last, i, j, k
+        return None
+
+    assert len(same_as_plain(kernel, X, numpy.resize(X, (12, 5)))) == 5
+
+
+def test_a_variable_that_no_trip_assigns_stays_unbound():
+    def kernel(x):
+        for v in x:
+            if v > 100:
+                found = v
+        return found
+
+    assert same_as_plain(kernel, X)[0] is UnboundLocalError
+
+
+def test_arguments_may_share_memory():
+    def kernel(target, source):
+        for i in range(len(target)):
+            target[i] = source[i] + 1.0
+            target[i] += 0.5 * source[i] + source[0]
+            target[i:] += 0.25 * source[: len(source) - i]
+
+    compiled = fusers.jit(kernel, strict=True)
+    for make, key in itertools.product((numpy.arange, ops.arange), (0, 1, 2)):
+        found, expected = make(20.0), numpy.arange(20.0)
+        for function, a in ((compiled, found), (kernel, expected)):
+            function(*[(a, a), (a[1:], a[:-1]), (a, a[::-1])][key])
+        assert found.tolist() == expected.tolist()
+    assert runs(kernel) == 6
+
+
+def test_globals_cells_attributes_and_defaults_are_read_at_each_call(monkeypatch):
+    Pair = collections.namedtuple("Pair", "low high")
+
+    class Model:
+        def __init__(self):
+            self.u, self.limits, self.options = numpy.ones(4), Pair(0, 9), {"by": 1}
+
+        @property
+        def size(self):
+            return len(self.u)
+
+        def term(self, i, weight=2):
+            return min(self.u[i] * weight, self.limits.high) + self.options["by"]
+
+        def step(self):
+            for i in range(4):
+                self.u[i] = SCALE * self.term(i) + offset / self.size
+
+    compiled, ours, theirs = fusers.jit(Model.step, strict=True), Model(), Model()
+    for offset in range(3):
+        monkeypatch.setitem(globals(), "SCALE", offset + 0.5)
+        Model.term.__defaults__ = (offset + 1,)
+        for model, step in ((ours, compiled), (theirs, Model.step)):
+            model.limits, model.options["by"] = Pair(0, 3 - offset), offset
+            step(model)
+        assert ours.u.tolist() == theirs.u.tolist()
+    assert runs(Model.step) == 3
+
+
+def test_arrays_keep_their_identity_and_their_views():
+    def kernel(a, b):
+        for i in range(3):
+            a, b = b, a
+            new = a * 2
+            row, tail = b[i:], new[1:]
+        row[0] = tail[0] = -1
+        return a, b, new
+
+    same_as_plain(kernel, X, X + 1)
+    a, b = ops.ones(4), ops.zeros(4)
+    assert fusers.jit(kernel, strict=True)(a, b)[0] is b
+
+
+@BOTH
+def test_array_statements_have_the_plain_bits_on_both_sides_of_each_size(np):
+    def kernel(np, values):
+        x = np.array(values)
+        m, out = x[:600].reshape(20, 30) * 1, np.zeros((4, 5))
+        for i, n in enumerate((7, 100, 513, 5000)):
+            out[i, 0] = np.sum(x[:n] * np.flip(x[:n])) + x[:n].mean() + np.linalg.norm(x[:n])
+            out[i, 1] = m[i:].sum(axis=0)[3] + m[i : i + 3, 2:7].sum() + m.sum(axis=1)[i]
+            out[i, 2] = x[x > i].sum() + np.argmax(x[:n]) + np.cumsum(x[:n])[-1]
+            out[i, 3:] = np.exp(x[:n]).max(), np.diff(x[:n])[2]
+            m[m > 1] = 0.5
+            x[np.arange(3) * i] = np.concatenate((x[:2], x[-1:]))
+        return out, m, x
+
+    same_as_plain(kernel, np, numpy.random.default_rng(2).normal(size=5000).tolist())
+
+
+def test_pending_readers_and_snapshots_keep_their_values():
+    def kernel(x):
+        for i in range(len(x)):
+            x[i] = -1
+
+    x = ops.arange(5000.0) * 1
+    pending, snapshot = x + 1, x.detach()
+    fusers.jit(kernel, strict=True)(x)
+    assert (x[7], pending[7], snapshot[7], runs(kernel)) == (-1, 8, 7, 1)
+
+
+def test_a_users_expression_is_compiled_and_its_kernel_never_bypassed():
+    with dispatch.Library("loops") as library:
+        soft = library.define("soft(Tensor x) -> Tensor", expression="x / (1 + abs(x))")
+        holder = SimpleNamespace(op=soft)
+
+        def kernel(x):
+            for i in range(len(x)):
+                x[i] = holder.op(x[i])
+
+        same_as_plain(kernel, X)
+        library.impl("soft", dispatch.DispatchKey.CPU, lambda x: x * 0 + 5)
+        fusers.jit(kernel)(x := ops.array(X))
+        assert x.tolist() == [5] * len(X)
+
+
+def test_a_users_key_sees_every_operator():
+    def kernel(x):
+        for i in range(len(x)):
+            x[i] = x[i] * 2
+
+    with dispatch.record() as calls:
+        fusers.jit(kernel, strict=True)(ops.ones(3))
+    assert [each.op.name for each in calls].count("ops::multiply") == 3
+
+
+def test_names_and_strings_stay_out_of_generated_code():
+    def kernel(x, mode):
+        for int64_t in range(len(x)):
+            if mode == '"); abort(); /*':
+                x[int64_t] = 1
+
+    same_as_plain(kernel, X, '"); abort(); /*')
+    (site,) = fusers.loops.known.known(kernel).sites[fusers.loops.sites.Way.STRICT].values()
+    assert "abort" not in site.nests[0].code.source
