@@ -18,14 +18,24 @@ from dispatch.kernels.transforming import level_of
 from dispatch.levels import innermost
 from dispatch.tensor import is_readonly, read
 from dispatch.tools.draws import note_draw
+from dispatch.tools.trees import objects_in
 from dispatch.tools.watch import watcher
 from ops._core import quick
 from ops._core.base import Tensor
-from ops._core.convert import ARRAYS, adopted, as_tensor, asarray, is_fortran, new_layout
+from ops._core.convert import (
+    ARRAYS,
+    adopted,
+    as_tensor,
+    asarray,
+    has_gradient,
+    is_fortran,
+    new_layout,
+)
 from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
 from ops._direct.drawing import Drawing
+from ops._numpy import pathwise
 from ops._numpy.selection import along, take
 from ops._primitives import sampling
 from ops._primitives.creation import as_shape, laid_out
@@ -87,6 +97,8 @@ def _draw(source: Any, method: str, /, *args: Any, **options: Any) -> Any:
         if isinstance(result, numpy.ndarray):
             return adopted(result)
         return asarray(result)[()] if isinstance(result, numpy.generic) else result
+    if method in pathwise.METHODS and any(map(has_gradient, objects_in(given))):
+        return pathwise.drawn(_draw, source, method, *args, **options)
     arguments: dict[int | str, Any] = {**dict(enumerate(args)), **options}  # type: ignore[dict-item]
     call = _Call(source, method, arguments)
     result = draw(call, tuple([arguments[key] for key in call.open]) + marks)

@@ -111,7 +111,7 @@ def test_a_permutation_passes_the_gradient_on():
 def test_a_parameters_gradient_is_not_lost_in_silence():
     centre = ops.asarray([1.0], requires_grad=True)
     with pytest.raises(NotImplementedError, match="draw"):
-        ops.random.normal(centre).sum().backward()
+        ops.random.chisquare(centre).sum().backward()
 
 
 def test_a_compiled_function_draws_and_seeds_on_every_call():

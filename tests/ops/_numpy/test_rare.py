@@ -41,6 +41,10 @@ np.histogramdd(np.c_[x, x**2, -x], 3, [None, (0, 3), None], True, x * x), np.his
 np.pad(x, 2, "mean", stat_length=(1, 3)), np.pad(x, 1, "empty")[1:-1], np.pad(x[:1], 2, "reflect", reflect_type="odd")
 np.pad(np.outer(x, x), [(0, 2), (3, 1)], "linear_ramp", end_values=(x[0], 2))
 np.pad(x.reshape(2, 2), 1, lambda line, widths, axis, options: line.__setitem__(0, line[2] * 2))
+[getattr(np.random.default_rng(1), name)(x, x[0], (2, 4)) for name in ("normal", "laplace", "logistic", "gumbel", "lognormal")]
+[(r.exponential(x * x), r.rayleigh(scale=x[0], size=2), r.gamma([1, 2], x[2]), r.uniform(x, 3), np.array(r.normal(x[0]))) for r in (np.random.default_rng(1), np.random.RandomState(1))]
+[np.random.default_rng(1).multivariate_normal(x[:2], np.diag(x[2:]) + x[0], 3, method=way) for way in ("svd", "eigh", "cholesky")]
+np.random.RandomState(1).multivariate_normal([x[0], 1], np.diag(x[2:]) + x[0]), np.random.RandomState(1).uniform(3, x)
 np.vectorize(lambda a, b: a * b if a > b else np.sin(a))(x, x[::-1, None])
 np.vectorize(lambda a: a * x[0] if a > 1 else 0.0)([0, 1, 2])
 np.vectorize(lambda a, s, k: (a * len(s), k[0] * a), excluded="k")(x, ["a", "bc"] * 2, k=x)
@@ -104,6 +108,13 @@ def test_vectorize_gives_tensors_and_serves_as_a_decorator():
 
 def test_what_numpy_refuses_is_refused_with_a_gradient_too():
     x = ops.array([1, numpy.inf], requires_grad=True)
-    for call in (ops.asarray_chkfinite, lambda x: ops.polyder(x, -1), lambda x: ops.roots(x[None])):
+    for call in (
+        ops.asarray_chkfinite,
+        lambda x: ops.polyder(x, -1),
+        lambda x: ops.roots(x[None]),
+        lambda x: ops.polyfit(x, [1, 2], -1),
+        lambda x: ops.random.normal(0, -x),
+        lambda x: ops.random.default_rng().uniform(x[0], 0),
+    ):
         with pytest.raises(ValueError):
             call(x)

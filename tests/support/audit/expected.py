@@ -43,7 +43,7 @@ WITHOUT_GRADIENT = [
     Entry("linalg.pinv", f"True|{_EMPTY}", _LOST),
     Entry("linalg.qr", "'raw'", _LOST),
     Entry("linalg.svdvals", "deep", "too many dimensions"),
-    Entry(r"random\..*\.(normal|standard_gamma)", "", "draw has no derivative"),
+    Entry(r"random\..*\.standard_gamma", "", "draw has no derivative"),
 ]
 REFUSED = [
     Entry(".*as_strided", "", "outside its base"),
