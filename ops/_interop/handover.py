@@ -24,7 +24,7 @@ from dispatch.tools.trees import mapped, objects_in
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, has_gradient, held_tensor
 from ops._core.door import Door, is_foreign
-from ops._interop.crossing import peek
+from ops._interop.crossing import peek, values_of
 from ops._interop.fallback import run_in_numpy
 
 
@@ -118,12 +118,38 @@ def is_numpys_alone(door: Door, args: tuple[Any, ...], options: dict[str, Any] |
     return False
 
 
+def _bare(item: Any) -> Any:
+    return numpy.asarray(item) if isinstance(item, numpy.ndarray) else item
+
+
+def _sheds_subclasses(twin: Any, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a ufunc or a sign makes no more of its operands' subclasses than of their elements,
+    as when `__array_wrap__` gives a plain array. A trial on the values tells."""
+    foreign = [each for each in args if is_foreign(each)]
+    overrides = [getattr(type(each), "__array_ufunc__", None) for each in foreign]
+    if options or set(overrides) != {numpy.ndarray.__array_ufunc__}:
+        return False
+    if _protocol_of(twin) == "__array_function__" or len(args) != getattr(twin, "nin", 2):
+        return False
+    given = values_of(args)
+    with contextlib.suppress(TypeError, ValueError), numpy.errstate(all="ignore"):
+        found, plain = values_of(twin(*given)), twin(*map(_bare, given))
+        return (
+            _is_plain(found)
+            and _is_plain([*map(_bare, foreign)])
+            and bool(numpy.array_equal(found, plain, equal_nan=True))
+        )
+    return False
+
+
 def hand_over(door: Door, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     twin = door.twin
     is_live = any(map(_is_live, objects_in((args, options))))
     if twin is None or (is_live and _only_reads(door, args, options)):
         args, options = mapped(_as_data, (args, options))
         return door(*args, **options)
+    if is_live and not door.writes_first and _sheds_subclasses(twin, args, options):
+        return door(*map(_bare, args))
     if is_live and (protocol := _protocol_of(twin)) is None:
         # Python gives a sign to the right operand next.
         if not door.writes_first and len(args) == 2 and _is_stranger(args[1]):

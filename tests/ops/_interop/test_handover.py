@@ -263,3 +263,22 @@ def test_a_class_written_with_ops_for_numpy_keeps_its_protocols():
 
     assert (ops.asarray(Wrapper()).tolist(), ops.sum(Wrapper())) == ([1, 2], 3)
     assert ops.sum(Dispatching()) == "sum"
+
+
+def test_a_subclass_that_ufuncs_shed_is_a_constant_beside_a_gradient():
+    class Field(numpy.ndarray):
+        def __array_wrap__(self, array, context=None, return_scalar=False):
+            return numpy.array(array)
+
+    class Rounded(Field):
+        def __array_wrap__(self, array, context=None, return_scalar=False):
+            return numpy.array(array).round()
+
+    def total(x, field):
+        return (x * field + field * x + ops.hypot(x, field)).sum()
+
+    data = numpy.array([4.0, 0.1])
+    assert ops.grad(total)(3.0, data.view(Field)) == pytest.approx(8.2 + 0.6 + 3 / 9.01**0.5)
+    for other in (data.view(Rounded), numpy.ma.array(data), numpy.matrix(data)):
+        with pytest.raises(ops.LostGradientError):
+            ops.grad(total)(3.0, other)
