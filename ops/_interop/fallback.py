@@ -50,8 +50,8 @@ def needs_formula(function: Callable[..., Any], *arguments: Any) -> bool:
 def is_discrete(result: Any) -> bool:
     if isinstance(result, numpy.ndarray | numpy.generic):
         return result.dtype.kind in "biuSUT"
-    if isinstance(result, list | tuple):
-        return all(map(is_discrete, result))
+    if isinstance(result, list | tuple) or type(result) is dict:
+        return all(map(is_discrete, result.values() if type(result) is dict else result))
     return isinstance(result, _WITHOUT_GRADIENT)
 
 

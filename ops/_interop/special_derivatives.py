@@ -131,6 +131,20 @@ def _elliptic(a: float, factor: float) -> Callable[..., Any]:
     return lambda x: factor * s.hyp2f1(a, 1.5, 2.0, x)
 
 
+def _lower_degree(name: str, factor: Any, degree: Any, *rest: Any) -> Any:
+    """A polynomial's slope, as a multiple of one of the next lower degree."""
+    lower = getattr(s, f"eval_{name}")(e.select_where(degree == 0, 0, degree - 1), *rest)
+    return e.select_where(degree == 0, 0, factor * lower)
+
+
+def _by_voigt(grad: Tensor, x: Any, y: Any, z: Any, out: Tensor) -> Any:
+    x, sigma, gamma = (_real(each, out) for each in (x, y, z))
+    place = (x + 1j * gamma) / (sigma * math.sqrt(2))
+    slope = (1j / _ROOT_PI - place * s.wofz(place)) / (sigma * sigma * _ROOT_PI)
+    by_sigma = -(out + x * slope.real - gamma * slope.imag) / sigma
+    return tuple(e.chain(grad, each) for each in (slope.real, by_sigma, -slope.imag))
+
+
 # By the name of the ufunc, whose operands are called x, y, z and u.
 DERIVATIVES: dict[str, Any] = {
     # The gamma and beta families
@@ -174,6 +188,7 @@ DERIVATIVES: dict[str, Any] = {
     "erfcinv": lambda out: e.exp(out * out) * (-_ROOT_PI / 2),
     "dawsn": lambda x, out: 1 - 2 * x * out,
     "wofz": lambda x, out: 2j / _ROOT_PI - 2 * x * out,
+    "voigt_profile": _by_voigt,
     "ndtr": _density,
     "log_ndtr": _hazard,
     "ndtri": lambda out: 1 / _density(out),
@@ -225,6 +240,18 @@ DERIVATIVES: dict[str, Any] = {
     "kn": {"y": lambda x, y, out: _bessel("kv", e.trunc(_real(x, out)), y)},
     "ive": {"y": _scaled_bessel},
     "kve": {"y": lambda x, y, out: out + _bessel("kve", _real(x, out), y)},
+    # Orthogonal polynomials
+    "eval_legendre": {"y": lambda x, y: _lower_degree("gegenbauer", 1, x, 1.5, y)},
+    "eval_chebyt": {"y": lambda x, y: _lower_degree("chebyu", x, x, y)},
+    "eval_chebyu": {"y": lambda x, y: _lower_degree("gegenbauer", 2, x, 2.0, y)},
+    "eval_gegenbauer": {"z": lambda x, y, z: _lower_degree("gegenbauer", 2 * y, x, y + 1.0, z)},
+    "eval_hermite": {"y": lambda x, y: _lower_degree("hermite", 2 * x, x, y)},
+    "eval_hermitenorm": {"y": lambda x, y: _lower_degree("hermitenorm", x, x, y)},
+    "eval_laguerre": {"y": lambda x, y: _lower_degree("genlaguerre", -1, x, 1.0, y)},
+    "eval_genlaguerre": {"z": lambda x, y, z: _lower_degree("genlaguerre", -1, x, y + 1.0, z)},
+    "eval_jacobi": {
+        "u": lambda x, y, z, u: _lower_degree("jacobi", (x + y + z + 1) / 2, x, y + 1.0, z + 1.0, u)
+    },
     # Integrals and hypergeometric functions
     "exp1": lambda x: -e.exp(-x) / x,
     "expi": lambda x: e.exp(x) / x,

@@ -2,7 +2,7 @@
 
     linalg.solve(a, b)          SciPy runs on the tensors' memory, and its arrays become tensors
     linalg.solve(a, live)       the function's *form* runs instead: the same, written in operators
-    linalg.logm(live)           there is no form, so this raises
+    linalg.signm(live)          there is no form, so this raises
 
 A tensor is *live* if no array can stand for it, because it carries a derivative or a batch.
 """
@@ -17,6 +17,7 @@ import numpy
 
 from dispatch.autograd.escapes import lost_gradient, note_read
 from dispatch.kernels.errstate import is_strict
+from dispatch.kernels.transforming import is_batched
 from dispatch.tools.trees import mapped, objects_in
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
@@ -25,6 +26,7 @@ from ops._core.door import Door
 from ops._core.public import door
 from ops._interop.crossing import Crossing, peek
 from ops._interop.fallback import is_discrete
+from ops._scipy.samples import for_each_sample, picked
 from ops.random import Generator, RandomState
 
 Function = Callable[..., Any]
@@ -65,11 +67,20 @@ def form_of(original: Any) -> tuple[Function | None, bool]:
     return _FORMS.get(original, (None, False))
 
 
+def _holds(test: Function, tree: Any) -> bool:
+    return any(
+        _holds(test, item._tensors()) if isinstance(item, Standing) else test(item)
+        for item in objects_in(tree)
+        if isinstance(item, Tensor | Standing)
+    )
+
+
 def is_live(*trees: Any) -> bool:
-    for item in objects_in(trees):
-        if has_gradient(item) or (isinstance(item, Standing) and is_live(*item._tensors())):
-            return True
-    return False
+    return _holds(lambda x: has_gradient(x) or is_batched(x), trees)
+
+
+def has_derivative(*trees: Any) -> bool:
+    return _holds(has_gradient, trees)
 
 
 def constant(tree: Any) -> Any:
@@ -78,7 +89,7 @@ def constant(tree: Any) -> Any:
     def copied(item: Any) -> Any:
         if not isinstance(item, Tensor | numpy.ndarray):
             return item
-        if is_live(item):
+        if has_gradient(item):
             raise lost_gradient("SciPy has no derivative in this argument, which has a gradient")
         return numpy.array(peek(item) if isinstance(item, Tensor) else item)[()]
 
@@ -94,7 +105,7 @@ def refuse_replay(name: str) -> None:
 def _returned(item: Any) -> Any:
     """Part of a callback's result. SciPy may write to it, and keeps it past the next call."""
     if isinstance(item, Tensor):
-        note_read(item)
+        note_read(item := picked(item))
         return numpy.array(peek(item))[()] if not item.ndim else numpy.array(peek(item))
     return item._lowered(_returned) if isinstance(item, Standing) else item
 
@@ -130,9 +141,18 @@ def _is_callback(item: Any) -> bool:
 
 
 class _Crossing(Crossing):
+    def __init__(self) -> None:
+        super().__init__()
+        # Compiled routines often refuse a read-only array, though they only read it.
+        self.spares: list[tuple[Any, Any]] = []
+
     def lower(self, item: Any, is_written: bool = False) -> Any:
         if isinstance(item, Tensor | numpy.ndarray):
-            return super().lower(item, is_written)
+            array = super().lower(item if is_written else picked(item), is_written)
+            if is_written or array is item or not array.ndim or array.flags.writeable:
+                return array
+            self.spares.append((array.copy("K"), array))
+            return self.spares[-1][0]
         if isinstance(item, Standing):
             return item._lowered(self.lower)
         if isinstance(item, Generator | RandomState):
@@ -186,6 +206,8 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
         result = function(*args, **options)
     # What gives nothing has kept or written its argument.
     check(0.0 if result is None else result)
+    if result is None and any(x.tobytes() != y.tobytes() for x, y in crossing.spares):
+        raise ValueError(f"{name}: cannot write to a read-only tensor; pass a .copy()")
     crossing.write_back()
     return crossing.lifted(result)
 
@@ -197,6 +219,8 @@ def crossed(original: Function, ours: Function | None, always: bool = False) -> 
         is_ours = ours is not None and (always or is_live(args, options))
         if ours and is_ours and (result := ours(*args, **options)) is not NotImplemented:
             return result
+        if any(map(_is_callback, (*args, *options.values()))):
+            return for_each_sample(lambda: run_in_scipy(original, *args, **options))
         return run_in_scipy(original, *args, **options)
 
     return call

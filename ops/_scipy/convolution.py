@@ -36,6 +36,7 @@ def _by_operand(grad: Tensor, own: Layout, other: Tensor, axes: Axes) -> Any:
 convolution: Operator = define(
     "convolution(Tensor a, Tensor b, Any routine, Any axes) -> Tensor",
     lambda a, b, routine, axes: routine(a, b),
+    linear="a, b",
     derivative={
         "a": lambda grad, a_layout, b, axes: _by_operand(grad, a_layout, b, axes),
         "b": lambda grad, b_layout, a, axes: _by_operand(grad, b_layout, a, axes),

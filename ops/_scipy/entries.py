@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from ops._elementwise import chain_both
 from ops._matrices.products import conjugated
 from ops._primitives.creation import zeros
 from ops._primitives.indexing import update_at
+from ops._primitives.views import moveaxis
 from ops._scipy.border import Function
 from ops._scipy.operators import Array, define
 
@@ -92,12 +94,23 @@ def _outer(pattern: Pattern, left: Tensor, right: Tensor) -> Any:
     return terms if terms.ndim == 1 else terms.sum(1)
 
 
+def _by_columns(op: Operator, batched: tuple[bool, ...], values: Tensor, x: Any, *rest: Any) -> Any:
+    """Samples that share a matrix become the columns of one call."""
+    if batched[0]:
+        return NotImplemented
+    columns = moveaxis(x, 0, -1)
+    found = op(values, columns.reshape(len(columns), math.prod(columns.shape[1:])), *rest)
+    return moveaxis(found.reshape(len(found), *columns.shape[1:]), -1, 0)
+
+
 # For a vector or a matrix `x`.
 product: Operator = define(
     "sparse_product(Tensor values, Tensor x, Any pattern) -> Tensor",
     lambda values, x, pattern: numpy.reshape(
         pattern.matrix(values) @ x, (pattern.shape[0], *x.shape[1:])
     ),
+    linear="values, x",
+    batching=lambda *args: _by_columns(product, *args),
     derivative={
         "values": lambda grad, x, pattern: _outer(pattern, grad, x),
         "x": lambda grad, values, pattern: product(conjugated(values), grad, pattern.T),
@@ -157,6 +170,8 @@ def by_solution(
 solve: Operator = define(
     "sparse_solve(Tensor values, Tensor b, Any system, bool is_transposed) -> Tensor",
     _solution,
+    linear="b",
+    batching=lambda *args: _by_columns(solve, *args),
     derivative=lambda grad, values, system, is_transposed, out, needs: by_solution(
         system.pattern.T if is_transposed else system.pattern,
         lambda b: solve(values, b, system, not is_transposed),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 from numpy.lib.array_utils import normalize_axis_index
-from scipy import fft
+from scipy import fft, fftpack
 
 from ops import fft as ours
 from ops._core.base import Tensor
@@ -70,6 +70,14 @@ def _over_axes(name: str, /, *args: Any, **options: Any) -> Any:
     return x
 
 
+def _packed(name: str, /, *args: Any, **options: Any) -> Any:
+    """`fftpack` has other names for the same first arguments."""
+    x, *where, _ = arguments_of(getattr(fftpack, name), args, options).values()
+    return _fourier(name, x, *where)
+
+
+for _name in ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn"):
+    form(getattr(fftpack, _name))(functools.partial(_packed, _name))
 for _name in ours.__all__:
     if _name.endswith(("shift", "freq")):
         form(getattr(fft, _name))(getattr(ours, _name))

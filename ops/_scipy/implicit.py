@@ -26,17 +26,18 @@ from ops._scipy.operators import define
 ORDERS = 3
 
 
-def _by_vanishing(grad: Tensor, x: Tensor, orders: int, reason: str) -> Any:
+def _by_vanishing(grad: Tensor, x: Tensor, orders: int) -> Any:
     if not orders:
-        raise NotImplementedError(reason)
-    return chain(grad, vanishing(x, orders - 1, reason))
+        raise NotImplementedError(f"a root has derivatives of only {ORDERS} orders")
+    return chain(grad, vanishing(x, orders - 1))
 
 
 # Zeros, as are their derivatives of this many orders. The next raises.
 vanishing: Operator = define(
-    "vanishing(Tensor x, int orders, str reason) -> Tensor",
-    lambda x, orders, reason: numpy.zeros_like(x),
+    "vanishing(Tensor x, int orders) -> Tensor",
+    lambda x, orders: numpy.zeros_like(x),
     derivative=_by_vanishing,
+    signature="()->()",
 )
 
 
@@ -49,4 +50,4 @@ def as_root(x: Any, residual: Function, solve: Function) -> Any:
     for _ in range(ORDERS):
         value = as_tensor(residual(x))
         x = x - solve(value - cut(value))
-    return x + vanishing(x, ORDERS, f"a root has derivatives of only {ORDERS} orders")
+    return x + vanishing(x, ORDERS)

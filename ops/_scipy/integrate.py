@@ -9,6 +9,7 @@ import numpy
 from scipy import integrate, special
 
 from ops._core.convert import as_tensor
+from ops._matrices.lapack import refusing
 from ops._numpy import calculus
 from ops._scipy.border import constant, form, is_live, run_in_scipy
 from ops._scipy.operators import along, in_place_of, inexact
@@ -91,8 +92,9 @@ def romb(y: Any, dx: Any = 1.0, axis: int = -1, show: bool = False) -> Any:
 @form(integrate.fixed_quad, always=True)
 def fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     """Always here, since the integrand may close over a live tensor."""
-    if numpy.isinf(a) or numpy.isinf(b):
-        raise ValueError("fixed_quad: the limits must be finite")
+    b = refusing(
+        inexact(b), numpy.isinf(a) | numpy.isinf(inexact(b)), "the limits must be finite", 0
+    )
     nodes, weights = run_in_scipy(special.roots_legendre, n)
     values = func((b - a) * (nodes + 1) / 2.0 + a, *args)
     return (b - a) / 2.0 * (weights * values).sum(-1), None

@@ -15,11 +15,14 @@ from scipy.sparse import linalg
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import cut
+from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, asarray
-from ops._scipy.border import Function, form, is_live, lowered, run_in_scipy
+from ops._matrices.lapack import refusing
+from ops._scipy.border import Function, form, has_derivative, is_live, lowered, run_in_scipy
 from ops._scipy.entries import System, as_precise_as, solve
-from ops._scipy.implicit import as_root, vanishing
+from ops._scipy.implicit import as_root
 from ops._scipy.operators import Array, arguments_of, inexact, linear
+from ops._scipy.samples import for_each_sample
 from ops._scipy.sparse_linalg import square
 
 _HERMITIAN = (linalg.cg, linalg.minres)
@@ -27,15 +30,18 @@ _HERMITIAN = (linalg.cg, linalg.minres)
 _NOT_REUSED = ("A", "b", "x0", "M", "atol", "callback", "maxiter", "outer_v", "CU", "show")
 
 
-def _solver(routine: Function, named: dict[str, Any]) -> Function:
+def _solver(routine: Function, named: dict[str, Any], x: Tensor) -> Function:
     """Solves by a matrix or its adjoint, as closely as the first solve was asked to."""
     options = {key: each for key, each in named.items() if key not in _NOT_REUSED}
-    size_of_b = numpy.linalg.norm(named["b"])
-    options["rtol"] = max(named["rtol"], named.get("atol", 0) / size_of_b if size_of_b else 0)
-    options["maxiter"] = named["maxiter"] and max(named["maxiter"], 10 * len(named["b"]))
+    options["maxiter"] = named["maxiter"] and max(named["maxiter"], 10 * len(x))
+    # An absolute tolerance means nothing for another right side.
+    options["rtol"] = named["rtol"] or numpy.finfo(x.dtype).eps ** 0.75
+    with no_grad():
+        first_helper = None if is_live(named.get("M")) else lowered(named.get("M"))
 
+    @no_grad()
     def solved(matrix: Any, b: Array, is_adjoint: bool) -> Any:
-        scale, helper = numpy.linalg.norm(b), named.get("M")
+        scale, helper = numpy.linalg.norm(b), first_helper
         if not scale:
             return numpy.zeros_like(b)
         matrix = linalg.aslinearoperator(matrix)
@@ -69,9 +75,11 @@ def _by_matrix(A: Any, b: Any, x: Any, solved: Function) -> Any:
 
     def factor(held: Any) -> Function:
         held = held.tocsr(copy=True)
-        return lambda b, is_transposed: (
-            solved(held, b.conj(), True).conj() if is_transposed else solved(held, b, False)
-        )
+
+        def one(b: Array, is_transposed: bool) -> Any:
+            return solved(held, b.conj(), True).conj() if is_transposed else solved(held, b, False)
+
+        return lambda b, is_transposed: numpy.apply_along_axis(one, 0, b, is_transposed)
 
     residual = b - matrix @ x
     values = as_precise_as(values, x)
@@ -98,26 +106,26 @@ def _by_operator(operator: Any, times: Function | None, b: Any, x: Any, solved: 
 
 def _iterated(routine: Function, /, *args: Any, **options: Any) -> Any:
     named = arguments_of(routine, args, options)
-    A, b, times = named["A"], named["b"], getattr(named["A"], "_given_matvec", None)
-    if times is not None and not is_live(times(numpy.zeros(A.shape[1], A.dtype))):
+    A, b = named["A"], named["b"]
+    times = None if sparse.issparse(A) else getattr(A, "_given_matvec", None)
+    if times is not None and not has_derivative(times(numpy.zeros(A.shape[1], A.dtype))):
         times = None
-    if times is None and not is_live(A, b):
-        with no_grad():
-            return run_in_scipy(routine, **named)
-    if named.get("shift") or named.get("M1") is not None or named.get("M2") is not None:
+    is_differentiated = times is not None or has_derivative(A, b)
+    if is_differentiated and (
+        named.get("shift") or any(named.get(key) is not None for key in ("M1", "M2"))
+    ):
         return NotImplemented
     with no_grad():
-        x, info = run_in_scipy(routine, **named)
-        solved = _solver(routine, lowered(named))
-    b = inexact(b).ravel()
+        x, info = for_each_sample(lambda: run_in_scipy(routine, **named))
+    if not is_differentiated:
+        return x, info
+    b, solved = inexact(b).ravel(), _solver(routine, named, x := as_tensor(x))
     if sparse.issparse(A) or isinstance(A, ARRAYS):
-        x = _by_matrix(A, b, as_tensor(x), solved)
+        x = _by_matrix(A, b, x, solved)
     else:
-        x = _by_operator(linalg.aslinearoperator(A), times, b, as_tensor(x), solved)
-    if info:
-        reason = f"{routine.__name__} did not converge, so its result has no known derivative"
-        x = x + vanishing(x, 0, reason)
-    return x, info
+        x = _by_operator(linalg.aslinearoperator(A), times, b, x, solved)
+    reason = f"{routine.__name__} did not converge, so its result has no known derivative"
+    return refusing(x, as_tensor(info != 0), reason, 1), info
 
 
 for _name in ("bicg", "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres", "minres", "qmr"):

@@ -14,7 +14,7 @@ from ops import linalg as ours
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
 from ops._matrices import lapack
-from ops._matrices.eigen import tracked
+from ops._matrices.eigen import by_factors, tracked
 from ops._matrices.lapack import MATRIX, adjoint, chain_solve_triangular, identity_like, triangle
 from ops._matrices.products import chain_product, conjugated
 from ops._scipy.border import Function, constant, form
@@ -169,7 +169,12 @@ def _by_lu(grad: tuple[Tensor, ...], out: tuple[Tensor, ...]) -> Any:
     return _rows(total, out[2].argsort())  # type: ignore[arg-type]
 
 
-_lu = define("lu(Tensor a) -> (Tensor, Tensor, Tensor)", _factored, derivative=_by_lu)
+_lu = define(
+    "lu(Tensor a) -> (Tensor, Tensor, Tensor)",
+    _factored,
+    derivative=_by_lu,
+    signature="(m,n)->(m,n),(k),(m)",
+)
 
 
 @form(linalg.lu_factor)
@@ -229,6 +234,7 @@ _function: Operator = define(
     "matrix_function(Tensor a, str name) -> Tensor",
     lambda a, name: getattr(linalg, name)(a),
     derivative=_by_function,
+    signature="(n,n)->(n,n)",
 )
 
 
@@ -244,7 +250,10 @@ def _solve_sylvester(*operands: Array) -> Any:
 
 
 _sylvester: Operator = define(
-    "sylvester(Tensor a, Tensor b, Tensor q) -> Tensor", _solve_sylvester, derivative=_by_sylvester
+    "sylvester(Tensor a, Tensor b, Tensor q) -> Tensor",
+    _solve_sylvester,
+    derivative=_by_sylvester,
+    linear="q",
 )
 _sqrtm = define(
     "sqrtm(Tensor a) -> Tensor",
@@ -312,6 +321,14 @@ def _hermitian(a: Array, lower: bool) -> Any:
     return half + half.conj().mT + a * numpy.eye(a.shape[-1])
 
 
+# Gives the factors, which are the values of `a` and then any vectors, with their derivatives.
+_factors_of = define(
+    "factors_of(Tensor a, Tensor[] factors) -> Tensor[]",
+    lambda a, factors: [each.copy() for each in factors],
+    derivative={"a": lambda grad, a, out: by_factors(a, "L", out, grad)},
+)
+
+
 @form(linalg.eigh)
 def eigh(
     a: Any, b: Any = None, *, lower: bool = True, eigvals_only: bool = False,
@@ -331,8 +348,8 @@ def eigh(
         a = lapack.solve_triangular(factor, adjoint(lapack.solve_triangular(factor, a, True)), True)
         vectors = adjoint(factor) @ vectors
     if eigvals_only:
-        return tracked(a, "L", values)[0][..., places]
-    values, vectors = tracked(a, "L", values, vectors)
+        return tracked(a, "L", *_factors_of(a, [values]))[0][..., places]
+    values, vectors = tracked(a, "L", *_factors_of(a, [values, cut(vectors)]))
     if others:
         vectors = lapack.solve_triangular(adjoint(factor), vectors, False)
     return values[..., places], vectors[..., places]
@@ -388,6 +405,11 @@ def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True, **options: Any)
     if any(options.values()):
         return NotImplemented
     return ours.pinv(finite(a, check_finite), rtol=rtol)
+
+
+@form(linalg.pinvh)
+def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: bool = True, **options: Any) -> Any:
+    return pinv(_whole(matrix(a), lower), atol=atol, rtol=rtol, **options)
 
 
 @form(linalg.lstsq)

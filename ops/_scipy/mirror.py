@@ -21,14 +21,16 @@ from ops._scipy.standins import Proxy, class_proxy
 _SPARSE = LazyModule("ops._scipy.sparse_construction")
 # By subpackage: the modules that declare its forms, and those of the objects that it gives.
 _DECLARING = {
-    "fft": [LazyModule("ops._scipy.fft")],
+    **dict.fromkeys(("fft", "fftpack"), (LazyModule("ops._scipy.fft"),)),
     "integrate": [LazyModule("ops._scipy.integrate")],
     "interpolate": [LazyModule("ops._scipy.splines"), LazyModule("ops._scipy.grids")],
     "ndimage": [LazyModule("ops._scipy.ndimage"), LazyModule("ops._scipy.warping")],
+    "optimize": [LazyModule("ops._scipy.optimize")],
     "signal": [LazyModule("ops._scipy.signal")],
     "linalg": [LazyModule("ops._scipy.linalg"), LazyModule("ops._scipy.banded")],
     "sparse": [_SPARSE, LazyModule("ops._scipy.iterative")],
     "io": [_SPARSE],
+    "spatial": [LazyModule("ops._scipy.spatial")],
     "special": [LazyModule("ops._scipy.special")],
     "stats": [LazyModule("ops._scipy.stats")],
 }

@@ -20,7 +20,7 @@ import numpy
 from dispatch import Library, Operator
 from dispatch.autograd.node import cut
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, cast
+from ops._core.convert import as_tensor, cast, has_gradient
 from ops._matrices.lapack import refusing
 from ops._matrices.products import on_host
 from ops._numpy.padding import pad
@@ -67,6 +67,7 @@ def _apply(x: Array, routines: tuple[Function, Function]) -> Any:
 _linear: Operator = define(
     "linear(Tensor x, Any routines) -> Tensor",
     _apply,
+    linear="x",
     derivative=lambda grad, routines: _linear(grad, routines[::-1]),
 )
 
@@ -82,7 +83,7 @@ def along(x: Tensor, axis: int, routine: Function) -> Any:
     """`routine` of `x` with `axis` first. It is linear, and leaves the other axes last."""
     x = moveaxis(x, axis, 0)
     size, others = len(x), x.ndim - 1
-    if size > LONGEST_LINE:
+    if size > LONGEST_LINE and has_gradient(x):
         raise NotImplementedError(
             f"this routine of SciPy's has a derivative for at most {LONGEST_LINE:,} samples along "
             f"an axis, got {size:,}; use .detach() if no gradient should flow"

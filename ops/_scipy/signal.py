@@ -86,6 +86,8 @@ def _by_taps(grad: Tensor, a: Tensor, x: Tensor, taps: Layout) -> Any:
 _filter: Operator = define(
     "lfilter(Tensor b, Tensor a, Tensor x) -> Tensor",
     signal.lfilter,
+    linear="b, x",
+    batching=lambda batched, *args: NotImplemented if any(batched[:2]) else _filter(*args),
     derivative={
         "b": lambda grad, a, x, b_layout: _by_taps(grad, a, x, b_layout),
         "a": lambda grad, a, out, a_layout: -_by_taps(grad, a, out, a_layout),

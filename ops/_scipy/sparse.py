@@ -314,6 +314,10 @@ class Sparse(Tracked):
         return Sparse(entries._replace(pattern=entries.pattern.T), kind)
 
     T = property(transpose)
+
+    def getH(self) -> Any:
+        return self.T.conj()
+
     reshape, diagonal, getrow, getcol = map(_moving, ("reshape", "diagonal", "getrow", "getcol"))
 
     def resize(self, *shape: Any) -> None:

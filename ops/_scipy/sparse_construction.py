@@ -33,8 +33,6 @@ def _constructed(
     kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Any:
     format, shape = kind.__name__[:3], constant(shape)
-    if format == "bsr":
-        return NotImplemented
     if not isinstance(arg1, tuple):
         if not sparse.issparse(arg1) and not issubclass(kind, sparse.sparray):
             arg1 = numpy.atleast_2d(as_tensor(arg1))
@@ -89,7 +87,8 @@ def _declare_classes() -> None:
     writing = {name: _by_ours(name, _become_tracked) for name in writes}
     for format, is_array in itertools.product(_FORMATS, (False, True)):
         kind = kind_of(format, is_array)
-        form(kind)(functools.partial(_constructed, kind))
+        if format != "bsr":
+            form(kind)(functools.partial(_constructed, kind))
         # A dictionary cannot change its class.
         adopt_instances(kind, forms | ({} if format == "dok" else writing), _set_attribute)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy
@@ -14,7 +16,7 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor, unboxed
 from ops._elementwise import as_operand, chain
 from ops._numpy import activations, numerics
-from ops._scipy.border import constant, form, is_live
+from ops._scipy.border import constant, form, has_derivative
 from ops._scipy.operators import define, inexact
 
 
@@ -78,6 +80,26 @@ def multigammaln(a: Any, d: int) -> Any:
     return d * (d - 1) / 4 * math.log(math.pi) + terms.sum(-1)
 
 
+def _bessel_slope(routine: Any, signs: tuple[int, int], v: Any, z: Any, n: int = 1) -> Any:
+    """`signs` are those of the orders below and above."""
+    if operator.index(n) < 0:
+        raise ValueError(f"the order of a derivative must not be negative, got {n}")
+    v, z = inexact(v), inexact(z)
+    weights = [math.comb(n, k) * signs[0] ** (n - k) * signs[1] ** k / 2**n for k in range(n + 1)]
+    return sum(weight * routine(v + (2 * k - n), z) for k, weight in enumerate(weights))
+
+
+for _name, _routine, _signs in (
+    ("jvp", special.jv, (1, -1)),
+    ("yvp", special.yv, (1, -1)),
+    ("h1vp", special.hankel1, (1, -1)),
+    ("h2vp", special.hankel2, (1, -1)),
+    ("ivp", special.iv, (1, 1)),
+    ("kvp", special.kv, (-1, -1)),
+):
+    form(getattr(special, _name))(functools.partial(_bessel_slope, _routine, _signs))
+
+
 def _spherical_slope(n: Tensor, z: Tensor, family: str) -> Any:
     """From the neighbouring orders. That below 0 has no weight."""
     below, above = (_spherical(abs(n + step), z, family) for step in (-1, 1))
@@ -89,6 +111,7 @@ def _spherical_slope(n: Tensor, z: Tensor, family: str) -> Any:
 _spherical: Operator = define(
     "spherical_bessel(Tensor n, Tensor z, str family) -> Tensor",
     lambda n, z, family: getattr(special, f"spherical_{family}")(n, z),
+    signature="(),()->()",
     derivative={"z": _spherical_slope},
 )
 
@@ -96,7 +119,7 @@ _spherical: Operator = define(
 def _declare_spherical(family: str) -> None:
     @form(getattr(special, f"spherical_{family}"))
     def spherical(n: Any, z: Any, derivative: bool = False) -> Any:
-        if is_live(n):
+        if has_derivative(n):
             return NotImplemented
         n = as_tensor(numpy.asarray(constant(n), int))
         return (_spherical_slope if derivative else _spherical)(n, inexact(z), family)

@@ -27,6 +27,7 @@ from ops._scipy.border import (
     refuse_replay,
     run_in_scipy,
 )
+from ops._scipy.operators import inexact
 from ops._scipy.standins import Tracked, adopt_instances
 
 _INF, _LOG_ROOT_TAU = math.inf, 0.5 * math.log(math.tau)
@@ -186,6 +187,12 @@ _OTHERS: dict[tuple[str, str], Function] = {
     ("lognorm", "logcdf"): lambda x, sigma: s.log_ndtr(log(x) / sigma),
     ("lognorm", "logsf"): lambda x, sigma: s.log_ndtr(-log(x) / sigma),
     ("lognorm", "ppf"): lambda q, sigma: exp(sigma * s.ndtri(q)),
+    ("uniform", "ppf"): lambda q: q,
+    ("expon", "ppf"): lambda q: -log1p(-q),
+    ("weibull_min", "ppf"): lambda q, c: (-log1p(-q)) ** (1 / c),
+    ("gamma", "ppf"): lambda q, a: s.gammaincinv(a, q),
+    ("beta", "ppf"): lambda q, a, b: s.betaincinv(a, b, q),
+    ("logistic", "ppf"): s.logit,
     ("logistic", "logcdf"): s.log_expit,
     ("logistic", "logsf"): lambda x: s.log_expit(-x),
     ("laplace", "logcdf"): lambda x: where(x > 0, log1p(-exp(-x) / 2), x - math.log(2)),
@@ -248,7 +255,7 @@ def _evaluated(name: str, method: str, /, *args: Any, **options: Any) -> Any:
     loc, scale = named.pop("loc"), named.pop("scale", 1.0)
     shapes, standard = list(named.values()), (x - loc) / scale
     if method == "ppf":
-        value = loc + scale * _OTHERS[name, method](x, *shapes)
+        value = where(_is_chance(x), loc + scale * _OTHERS[name, method](x, *shapes), math.nan)
     elif method.endswith(("pdf", "pmf")):
         value = _log_density(name, standard, shapes) - log(scale)
         value = value if method.startswith("log") else exp(value)
@@ -274,6 +281,18 @@ def _drawn(
     origin = numpy.zeros(numpy.broadcast_shapes(loc.shape, scale.shape))
     draw = getattr(stats, name).rvs
     return loc + scale * run_in_scipy(draw, *shapes, origin, size=size, random_state=random_state)
+
+
+@form(stats.entropy)
+def entropy(pk: Any, qk: Any = None, base: Any = None, axis: int = 0, **options: Any) -> Any:
+    if options or axis is None:
+        return NotImplemented
+    if base is not None and base <= 0:
+        raise ValueError(f"entropy: base must be positive, got {base}")
+    given = numpy.broadcast_arrays(*[inexact(each) for each in (pk, qk) if each is not None])
+    shares = [each / each.sum(axis, keepdims=True) for each in given]
+    total = (s.entr if qk is None else s.rel_entr)(*shares).sum(axis)
+    return total if base is None else total / math.log(base)
 
 
 def _multivariate(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:

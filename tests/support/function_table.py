@@ -6,6 +6,7 @@ python -m tests.support.function_table > docs/functions.md
 import ast
 import collections
 import contextlib
+import importlib
 import inspect
 import textwrap
 from operator import attrgetter
@@ -17,7 +18,9 @@ import dispatch
 import ops
 from ops._core.door import Door
 from ops._interop import fallback
-from ops._numpy import inspection
+from ops._interop.special_derivatives import DERIVATIVES
+from ops._numpy import inspection, pathwise, series  # noqa: F401
+from ops._scipy.border import form_of
 from tests.support import calls
 from tests.support.samples import leaves
 
@@ -39,6 +42,21 @@ the functions of the same name. [numpy.md](numpy.md) lists the differences from 
 Where a function has several of these words, its arguments decide between them.
 """
 FALLBACKS = "## Functions that fall back"
+SCIPY = """
+## SciPy
+
+These names in `ops.scipy` differentiate and batch, within the [limits](scipy.md#limits). Of them,
+the ufuncs of `special` also fuse, as do its other ufuncs. A distribution stands for its `pdf` or
+`pmf`, `cdf` and `sf`, and their logarithms. Every other name runs in SciPy, and raises rather than
+lose a gradient.
+
+| Module | Differentiate |
+|---|---|"""
+SCIPY_MODULES = (
+    "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal",
+    "sparse", "sparse.linalg", "spatial", "spatial.distance", "special", "stats",
+)  # fmt: skip
+SERIES = numpy.polynomial.polynomial
 MODULES = {"": ops, "linalg.": ops.linalg, "fft.": ops.fft}
 # These compute nothing.
 LEFT_OUT = {*inspection.__all__, "empty", "empty_like", "from_dlpack", "frombuffer"}
@@ -121,6 +139,37 @@ def listed(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)) + ".", 100)
 
 
+def names_with_forms():
+    """By module, the names in `ops.scipy` that have a form, or a ufunc's derivative."""
+    found = {}
+    for name in SCIPY_MODULES:
+        ours, theirs = (importlib.import_module(f"{top}.{name}") for top in ("ops.scipy", "scipy"))
+        found[name] = [
+            each
+            for each in theirs.__all__
+            if callable(getattr(ours, each)) and _has_form(getattr(theirs, each))
+        ]
+    return found
+
+
+def _has_formula(item):
+    return callable(item) and item in fallback.FORMULAS
+
+
+def _has_form(item):
+    if isinstance(item, numpy.ufunc):
+        return item.__name__ in DERIVATIVES
+    ours = form_of(item)[0]
+    return ours not in (None, item)
+
+
+def scipy_section():
+    lines = [SCIPY]
+    for module, names in names_with_forms().items():
+        lines.append(f"| `{module}` | {', '.join(f'`{name}`' for name in sorted(names))} |")
+    return lines
+
+
 def page():
     rows, smooth, discrete, fallbacks, samples = [], [], [], [], sample_calls()
     for function, names in functions().items():
@@ -151,6 +200,12 @@ def page():
             listed(set(fallbacks) - with_formula),
             "\nThese run in NumPy unless there is a gradient, which they keep:\n",
             listed(with_formula),
+            "\nSo do these of `polynomial.polynomial`, their like in the five other families, and"
+            "\nthe calls, `fit`, `deriv` and `integ` of its classes:\n",
+            listed(name for name in SERIES.__all__ if _has_formula(getattr(SERIES, name))),
+            "\nThese draws of `random` differentiate in their location and scale:\n",
+            listed(pathwise.METHODS),
+            *scipy_section(),
         ]
     )
 

@@ -1,14 +1,23 @@
 """Each line of scipy_cases.txt has SciPy's values, and the derivatives of finite differences."""
 
+import contextlib
+import re
+from operator import attrgetter
+
 import numpy
 import pytest
 import scipy.sparse
+from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import ops
+from tests.support.function_table import names_with_forms
 from tests.support.scipy_cases import CASES, as_function, inputs_of
+from tests.support.transforming import assert_transposes, check_vmap
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case[:150])
+# Which values are zeros depends on the sample, and backward cannot call a closure over a batch.
+NOT_FOR_BATCHES = ("(A0 > 0)", "(S - S).nnz", "S.tocsr().nnz", "LinearOperator((")
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
 
@@ -53,3 +62,32 @@ def flat(case):
 @each_case
 def test_two_orders_of_derivative_match_finite_differences(case):
     assert ops.gradcheck(flat(case), tensors(case), order=2)
+
+
+@each_case
+def test_tangents_are_the_transposes_of_gradients(case):
+    # As in `ops.linalg`, forward mode cannot tell that a complex vector's phase goes unused.
+    is_refused = case == "abs(linalg.eigh(H)[1])"
+    with pytest.raises(LinAlgError, match="phase") if is_refused else contextlib.nullcontext():
+        assert_transposes(flat(case), list(inputs_of(case).values()))
+
+
+@each_case
+def test_a_batch_and_its_gradients_are_those_of_a_loop(case):
+    samples = [[x * scale for x in inputs_of(case).values()] for scale in (1, 1.001)]
+    function, places = flat(case), tuple(range(len(samples[0])))
+
+    def with_slopes(*args):
+        values, pullback = ops.vjp(function, *args)
+        return function(*[x.copy() for x in args]), pullback(values)
+
+    is_refused = any(each in case for each in NOT_FOR_BATCHES)
+    with pytest.raises(ops.BatchError) if is_refused else contextlib.nullcontext():
+        check_vmap(with_slopes, samples, places)
+
+
+def test_every_function_with_a_form_has_a_case():
+    text = " ".join(CASES)
+    for module, names in names_with_forms().items():
+        called = {attrgetter(name)(scipy) for name in re.findall(rf"(?<![\w.]){module}\.\w+", text)}
+        assert [x for x in names if attrgetter(f"{module}.{x}")(scipy) not in called] == []

@@ -1,0 +1,133 @@
+"""The root finders of `scipy.optimize`, in `args` and in whatever the function closes over."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy
+from scipy import optimize
+
+from dispatch.autograd import no_grad
+from dispatch.tools.trees import mapped
+from ops._core import above
+from ops._core.convert import as_tensor, asarray, unboxed
+from ops._matrices import lapack
+from ops._scipy.border import Function, form, has_derivative, is_live, run_in_scipy
+from ops._scipy.implicit import as_root, values_alone
+from ops._scipy.operators import LONGEST_LINE, arguments_of, inexact
+from ops._scipy.samples import for_each_sample, picked
+
+
+def _for_this_sample(args: tuple[Any, ...]) -> Any:
+    """So that under `vmap` the function need not run for the whole batch."""
+    return mapped(picked, values_alone(args)) if is_live(args) else args
+
+
+def _searched(routine: Function, named: dict[str, Any], args: tuple[Any, ...]) -> tuple[Any, bool]:
+    """SciPy's result, and whether the function gave it anything live."""
+    is_seen = has_derivative(args)
+
+    def quiet(item: Any) -> Any:
+        def call(*given: Any, **options: Any) -> Any:
+            nonlocal is_seen
+            result = item(*given, **options)
+            is_seen = is_seen or has_derivative(result)
+            return values_alone(result)
+
+        return call if callable(item) else values_alone(item)
+
+    def with_args(function: Function) -> Function:
+        return lambda x: function(x, *_for_this_sample(args))
+
+    given = {
+        key: with_args(each) if callable(each) and key != "callback" else each
+        for key, each in named.items()
+    }
+    given = mapped(quiet, given)
+    return for_each_sample(lambda: run_in_scipy(routine, **given)), is_seen
+
+
+def _each_alone(x: Any, residual: Function) -> Any:
+    """Each element is the root of an equation of its own."""
+    with no_grad():
+        slope = above.ops.jvp(residual, (x,), (numpy.ones(x.shape, x.dtype),))[1]
+    root = as_root(x, residual, lambda value: (value / slope).reshape(x.shape))
+    return unboxed(root)
+
+
+def _together(x: Any, residual: Function) -> Any:
+    """A complex unknown is two real ones."""
+    if x.size > LONGEST_LINE:
+        raise NotImplementedError(
+            f"a root has a derivative for at most {LONGEST_LINE:,} unknowns, got {x.size:,}"
+        )
+
+    def packed(value: Any) -> Any:
+        flat = as_tensor(value).ravel()
+        if flat.size != x.size:
+            raise NotImplementedError(
+                f"a root has a derivative only with as many equations as unknowns, got {flat.size} "
+                f"for {x.size}"
+            )
+        return numpy.concatenate([flat.real, flat.imag]) if x.dtype.kind == "c" else flat
+
+    def unpacked(flat: Any) -> Any:
+        flat = flat[: x.size] + 1j * flat[x.size :] if x.dtype.kind == "c" else flat
+        return flat.reshape(x.shape)
+
+    with no_grad():
+        slope = above.ops.jacobian(lambda flat: packed(residual(unpacked(flat))))(packed(x))
+    inverse = lapack.inv(slope)
+    return as_root(x, residual, lambda value: unpacked(inverse @ packed(value)))
+
+
+def _solved(routine: Function, name: str, /, *args: Any, **options: Any) -> Any:
+    """`name` is that of the routine's function."""
+    named = arguments_of(routine, args, options)
+    extra = named.pop("args")
+    # These two unpack any sequence.
+    is_unpacked = isinstance(extra, tuple) or routine in (optimize.newton, optimize.fixed_point)
+    extra = tuple(extra) if is_unpacked else (extra,)
+    found, is_seen = _searched(routine, named, extra)
+    if not is_seen:
+        return found
+    # With these, the function gives its derivatives too.
+    gives_more = any(named.get(key) is True for key in ("jac", "fprime", "fprime2"))
+
+    def residual(x: Any) -> Any:
+        value = named[name](unboxed(x), *extra)
+        value = asarray(value[0] if gives_more else value)
+        return value - x if routine is optimize.fixed_point else value
+
+    is_system = routine in (optimize.root, optimize.fsolve, optimize.fixed_point)
+    return _with_root(found, lambda x: (_together if is_system else _each_alone)(x, residual))
+
+
+def _with_root(found: Any, derived: Function) -> Any:
+    """SciPy's result, with `derived` of its root wherever that stands."""
+    holder = next(filter(_is_record, found if isinstance(found, tuple) else [found]), None)
+    field = "root" if isinstance(holder, optimize.RootResults) else "x"
+    root = derived(inexact(getattr(holder, field) if holder is not None else _first(found)))
+    if holder is not None:
+        setattr(holder, field, root)
+    if not isinstance(found, tuple):
+        return root if holder is None else found
+    return getattr(type(found), "_make", tuple)((root, *found[1:]))
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, optimize.RootResults | optimize.OptimizeResult)
+
+
+def _first(found: Any) -> Any:
+    return found[0] if isinstance(found, tuple) else found
+
+
+for _name, _routines in {
+    "f": "bisect brenth brentq ridder root_scalar toms748",
+    "func": "fixed_point fsolve newton",
+    "fun": "root",
+}.items():
+    for _routine in [getattr(optimize, each) for each in _routines.split()]:
+        form(_routine, always=True)(functools.partial(_solved, _routine, _name))
