@@ -1,0 +1,70 @@
+"""Times the gradient of a Gaussian process's likelihood beside PyTorch's, in three spellings.
+
+python -m benchmarks.gaussian_process
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+from ops.scipy.linalg import solve_triangular
+
+import fusers
+import ops
+from benchmarks.measure import best_seconds
+
+SIZE, START = 1000, (0.0, -1.0, -2.0)
+SPELLINGS = ("`cholesky`, `solve_triangular`", "`cholesky`, `solve`", "`solve`, `slogdet`")
+
+
+def surprise(np: Any, spelling: int, logs: Any, gaps: Any, y: Any) -> Any:
+    height, reach, noise = np.exp(logs)
+    matrix = height * np.exp(-gaps / reach) + noise * np.eye(SIZE, dtype=np.float64)
+    if spelling == 2:
+        return (y * np.linalg.solve(matrix, y)).sum() / 2 + np.linalg.slogdet(matrix)[1] / 2
+    factor = np.linalg.cholesky(matrix)
+    if spelling == 1:
+        white = np.linalg.solve(factor, y)
+    elif np is torch:
+        white = torch.linalg.solve_triangular(factor, y, upper=False)
+    else:
+        white = solve_triangular(factor, y, lower=True)
+    return (white**2).sum() / 2 + np.log(factor.diagonal()).sum()
+
+
+def steps_for(spelling: int, *data: Any) -> list[Callable[[], Any]]:
+    ours, theirs = [*map(ops.array, data)], [*map(torch.tensor, data)]
+
+    def with_ops() -> Any:
+        return ops.grad(surprise, 2)(ops, spelling, ops.array(START), *ours).tolist()
+
+    def with_torch() -> Any:
+        logs = torch.tensor(START, dtype=torch.float64, requires_grad=True)
+        return torch.autograd.grad(surprise(torch, spelling, logs, *theirs), logs)[0].tolist()
+
+    return [with_ops, with_torch]
+
+
+def main() -> None:
+    rng = numpy.random.default_rng(0)
+    x, y = rng.random((SIZE, 3)), rng.standard_normal((SIZE, 1))
+    print("| ms, float64 | ops | PyTorch | ops' time over PyTorch's |\n|---|--:|--:|--:|")
+    for spelling, name in enumerate(SPELLINGS):
+        steps, best = steps_for(spelling, ((x[:, None] - x) ** 2).sum(-1), y), [math.inf] * 2
+        numpy.testing.assert_allclose(steps[0](), steps[1](), 1e-8)
+        best_seconds(steps[0], 2)
+        fusers.wait_for_compiles()
+        for _ in range(4):
+            for place, step in enumerate(steps):
+                time.sleep(0.3)  # for the other library's threads to stop spinning
+                best[place] = min(best[place], best_seconds(step, 0.5))
+        print(f"| {name} | {1e3 * best[0]:.1f} | {1e3 * best[1]:.1f} | {best[0] / best[1]:.2f}x |")
+
+
+if __name__ == "__main__":
+    main()
