@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from ops._core.direct import Direct, InNumpy, Native
+from ops._core.versions import NUMPY
 from ops._direct import joining, making, matrices, reducing, viewing
 
 _KINDS = {
@@ -29,7 +30,7 @@ _KINDS = {
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max min prod sum trace astype column_stack concatenate hstack roll stack vstack""",
+        all any max min prod sum trace column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
 _UNCOPIED = {
@@ -83,6 +84,9 @@ _NATIVE: dict[str, Direct] = {
     "ascontiguousarray": viewing.Unchanged(1, is_contiguous=True),
     **{f"atleast_{least}d": viewing.Unchanged(least) for least in (1, 2, 3)},
 }
+if NUMPY < (2, 3):
+    # It gives Python's integer there.
+    del _NATIVE["count_nonzero"]
 # These differ as methods.
 _BY_FORM: dict[str, Callable[[bool], Direct]] = {
     "copy": lambda is_method: making.Copying(not is_method),

@@ -147,6 +147,19 @@ def test_casts_of_special_values(source):
         assert_paths_agree(cast, cast, [castable(source, target)], 0, str(target))
 
 
+@pytest.mark.parametrize("source", ["f2", "f4", "f8"])
+def test_casts_out_of_range_give_what_numpy_gives_for_a_lone_element(source):
+    """That depends on the processor. In NumPy's vector loops it depends on the place too."""
+    sizes = numpy.array([1.5, 300, 7e4, 2**31, 3e9, 2**32, 5e9, 2**63, 1e19, 2**64, numpy.inf])
+    values = numpy.array([*sizes, *-sizes, numpy.nan]).astype(source)
+    for target in [each for each in DTYPES if each.kind in "iu"]:
+        wanted = numpy.concatenate([values[k : k + 1].astype(target) for k in range(len(values))])
+        cast = functools.partial(lambda dtype, x: x.astype(dtype, copy=False), target)
+        for path in (at_once, alone, planned):
+            got = path(cast, [numpy.resize(values, LONE)])
+            assert got.tolist() == numpy.resize(wanted, LONE).tolist(), (target, path.__name__)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
 def test_compiled_loops_give_the_first_tiers_bits(dtype, compile_mode):
     """All the operators read the same operands, so that they share one compiled loop."""

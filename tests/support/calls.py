@@ -11,6 +11,7 @@ import numpy
 
 import ops
 from tests.support.samples import assert_close, is_like, leaves
+from tests.support.versions import NUMPY
 
 
 def arrays(n, seed=7):
@@ -74,3 +75,5 @@ NEEDS_OPS = ("np.isscalar",)
 NAMES = list(arrays(4))
 CASES = (Path(__file__).parent / "calls.txt").read_text().strip().splitlines()
 CASES = [line for line in CASES if line and not line.startswith("#")]
+if NUMPY < (2, 3):
+    CASES = [line for line in CASES if "out=..." not in line]

@@ -38,6 +38,9 @@ def with_tensors(key):
 def outcome(function, *args):
     try:
         return function(*args)
+    except DeprecationWarning:
+        # NumPy 2.2 only warns of a place that is out of bounds, if nothing is selected.
+        return IndexError
     except (IndexError, TypeError, ValueError, OverflowError) as error:
         return next(
             kind
