@@ -152,7 +152,8 @@ cdef class Rehearsal:
             evaluate(*map(self.tensor, node.operands))
         args, operands = node.args, node.operands
         if self.schedule.may_write_in_place(node):
-            base = wrap((<Tensor>self.tensor(args[0])).value, args[0].layout)
+            # The region counts bytes in its own base's layout, which the value may not have yet.
+            base = wrap((<Tensor>self.tensor(args[0])).value, args[1].base)
             self.release(operands[:1])
             own(base)
             args, operands = (self.spot(base.value, base.layout), *args[1:]), operands[1:]
