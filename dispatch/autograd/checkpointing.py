@@ -17,7 +17,7 @@ from dispatch.autograd.running import is_grad_enabled
 from dispatch.autograd.states import Path, State, kept
 from dispatch.data.aliasing import root_of
 from dispatch.keys import DispatchKeySet, local_state
-from dispatch.levels import innermost
+from dispatch.levels import innermost, open_stack
 from dispatch.reads.guard import Guard
 from dispatch.reads.reading import Reads, call_for_user
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
@@ -77,6 +77,23 @@ def _keys_as(included: DispatchKeySet, excluded: DispatchKeySet) -> Iterator[Non
         state.exclude(excluded | (now.included - included)),
     ):
         yield
+
+
+@contextlib.contextmanager
+def _drawing_again(states: draws.States) -> Iterator[None]:
+    """Backward may be under a `vmap`, whose samples must all get the first run's numbers."""
+    sources = {id(source): source for source in states}
+    tables = [getattr(level, "generators", None) for level in open_stack()]
+    added = [(table, sources.keys() - table) for table in tables if table is not None]
+    try:
+        for table, _ in added:
+            table.update(sources)
+        with draws.replayed(states):
+            yield
+    finally:
+        for table, keys in added:
+            for key in keys:
+                table.pop(key, None)
 
 
 class _FirstRun(Reads):
@@ -195,7 +212,7 @@ class _Checkpoint(Node):
             raise self._changed()
         entry = State(self.call, self.fixed)
         call = entry.copy(entry.kept_arrays())
-        with _keys_as(*self.keys), draws.replayed(self.states), numpy.errstate(**self.errors):
+        with _keys_as(*self.keys), _drawing_again(self.states), numpy.errstate(**self.errors):
             leaves = State((call_for_user(*call), call)).tensors()
         roots = []
         for place, first in self.results.items():

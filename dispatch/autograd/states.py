@@ -51,11 +51,9 @@ def _opened(item: Any) -> tuple[trees.Structure, Sequence[Any]] | None:
 
 
 def _is_large(item: Any) -> bool:
-    if isinstance(item, Tensor):
-        return bool(value_of(item).is_shared)
-    return isinstance(item, numpy.ndarray) or (
-        trees.is_branch(item) and len(item) > _LONGEST_COPIED
-    )
+    if isinstance(item, numpy.ndarray) or (isinstance(item, Tensor) and value_of(item).is_shared):
+        return item.size > _LONGEST_COPIED
+    return trees.is_branch(item) and len(item) > _LONGEST_COPIED
 
 
 class State:
@@ -136,7 +134,7 @@ class State:
             made[id(item)] = _built(head, [self._copied(each, made, unfilled) for each in items])
         else:
             # It is filled later, since what it holds may hold it in turn.
-            made[id(item)] = head.kind.__new__(head.kind)
+            made[id(item)] = trees.blank(head.kind)
             unfilled.append(id(item))
         return made[id(item)]
 
@@ -151,9 +149,9 @@ def _fill(target: Any, head: trees.Structure, items: list[Any]) -> None:
     if isinstance(target, list):
         target += items
         return
-    entries = dict(zip(head.keys, items, strict=True))
+    entries = head.entries(items)
     if isinstance(target, dict):
-        target.update({key: entries[key] for key in head.extra[0]})
+        target.update(entries)
         return
     for name, item in entries.items():
         object.__setattr__(target, name, item)

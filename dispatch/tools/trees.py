@@ -7,10 +7,9 @@ registered classes. It takes the keys of a dict in sorted order, where they have
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import MemberDescriptorType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 Opener = Callable[[Any], tuple[Sequence[Any], Any]]
@@ -26,7 +25,8 @@ class Structure(NamedTuple):
     kind: Any = None
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
-    # What else a deep walk needs to build it: a mapping's own order, or a registered class's data.
+    # What else a deep walk needs to build it: a registered class's data, or else the keys in their
+    # own order, and a mapping's attributes.
     extra: Any = None
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
@@ -41,20 +41,19 @@ class Structure(NamedTuple):
             return registered[kind][1](self.extra, items)
         if issubclass(kind, tuple | list):
             return kind(*items) if hasattr(kind, "_fields") else kind(items)
-        entries = dict(zip(self.keys, items, strict=True))
-        if _has_attributes(kind):
-            # No constructor runs: it could check or change what is now a gradient or a sample.
-            made = kind.__new__(kind)
-            for name, item in entries.items():
-                object.__setattr__(made, name, item)
-            return made
-        order, empty = self.extra or (self.keys, None)
-        entries = {key: entries[key] for key in order}
-        if empty is None:
-            return kind(entries)
-        made = copy.copy(empty)
-        made.update(entries)
+        entries = self.entries(items)
+        if not _has_attributes(kind):
+            return _mapping(kind, entries, self.extra[1] if self.extra else ())
+        # No constructor runs: it could check or change what is now a gradient or a sample.
+        made = blank(kind)
+        for name, item in entries.items():
+            object.__setattr__(made, name, item)
         return made
+
+    def entries(self, items: Sequence[Any]) -> dict[Any, Any]:
+        """The children by their keys or names, in the order that the original had."""
+        entries = dict(zip(self.keys, items, strict=True))
+        return {key: entries[key] for key in self.extra[0]} if self.extra else entries
 
     def _steps(self) -> list[str]:
         if self.kind not in registered and _has_attributes(self.kind):
@@ -97,6 +96,34 @@ class Structure(NamedTuple):
 _LEAF = Structure()
 
 
+def blank(kind: type) -> Any:
+    """An object with nothing in it, made by no code of its class."""
+    makers = (vars(base).get("__new__") for base in kind.__mro__)
+    return next(each for each in makers if isinstance(each, BuiltinFunctionType))(kind)
+
+
+def _mapping(kind: Any, entries: dict[Any, Any], attributes: Iterable[tuple[str, Any]]) -> Any:
+    """Only its constructor knows where a mapping keeps its entries, unless it is a dict."""
+    if kind is dict:
+        return entries
+    try:
+        made = kind(entries)
+    except TypeError:
+        made = None
+    if made is None or {*made} != {*entries}:
+        if not issubclass(kind, dict):
+            raise TypeError(f"cannot make a {kind.__name__} from a dict; call ops.tree.register")
+        made = blank(kind)
+        for key, item in entries.items():
+            (OrderedDict if isinstance(made, OrderedDict) else dict).__setitem__(made, key, item)
+    for name, item in attributes:
+        # What else the constructor has set may be a store of the entries.
+        is_setting = type(item) in (*_CONSTANTS, FunctionType) or hasattr(item, "__array__")
+        if is_setting or name not in getattr(made, "__dict__", ()):
+            object.__setattr__(made, name, item)
+    return made
+
+
 def _described(head: Structure, length: int) -> str:
     return f"a {head.kind.__name__} of {list(head.keys) or length}"
 
@@ -119,10 +146,10 @@ def opened_by_attributes(tree: Any) -> tuple[Structure, Sequence[Any]]:
         for name, member in vars(base).items()
         if type(member) is MemberDescriptorType and not name.startswith("__")
     ]
-    names = {*getattr(tree, "__dict__", ()), *[name for name in slots if hasattr(tree, name)]}
+    names = (*getattr(tree, "__dict__", ()), *[name for name in slots if hasattr(tree, name)])
     keys = [name for name in getattr(kind, "__dataclass_fields__", ()) if name in names]
-    keys += sorted(names - {*keys})
-    return Structure(kind, tuple(keys)), [getattr(tree, name) for name in keys]
+    keys += sorted({*names} - {*keys})
+    return Structure(kind, tuple(keys), (), (names, ())), [getattr(tree, name) for name in keys]
 
 
 def opened(tree: Any) -> tuple[Structure, Sequence[Any]] | None:
@@ -141,8 +168,9 @@ def opened(tree: Any) -> tuple[Structure, Sequence[Any]] | None:
     if not isinstance(tree, OrderedDict):
         with contextlib.suppress(TypeError):
             keys = sorted(order)
-    empty: Any = defaultdict(tree.default_factory) if type(tree) is defaultdict else None
-    return Structure(kind, tuple(keys), (), (tuple(order), empty)), [tree[key] for key in keys]
+    held = [pair for pair in getattr(tree, "__dict__", {}).items() if pair[0] not in order]
+    held += [("default_factory", tree.default_factory)] if isinstance(tree, defaultdict) else []
+    return Structure(kind, tuple(keys), (), (tuple(order), (*held,))), [tree[key] for key in keys]
 
 
 def is_branch(tree: Any) -> bool:

@@ -119,3 +119,46 @@ def test_an_error_names_the_entry():
         ops.grad(lambda p: p.w.sum())(Pair(X, {"n": numpy.arange(2)}))
     with pytest.raises(TypeError, match=r"args\[0\]\[1\], a Unknown.*ops\.tree\.register"):
         ops.grad(lambda p: p[0].sum())([X, Unknown()])
+
+
+class Scaled(dict):
+    scale = 1.0
+
+
+class Named(dict):
+    def __init__(self, scale, **entries):
+        super().__init__(**entries)
+        self.scale = scale
+
+
+class Wrapped(collections.UserDict):
+    def __init__(self, entries, scale=1.0):
+        super().__init__(entries)
+        self.scale = scale
+
+
+@pytest.mark.parametrize("tree", [Scaled(w=X), Named(1.0, w=X), Wrapped({"w": X})])
+def test_a_mapping_keeps_its_attributes(tree):
+    tree.scale = 3.0
+    slope = ops.grad(lambda tree: (tree.scale * tree["w"] ** 2).sum())(tree)
+    assert type(slope) is type(tree)
+    assert_array_equal(slope["w"], 6 * X)
+
+
+def test_an_object_is_rebuilt_with_its_attributes_in_order_and_by_none_of_its_code():
+    @ops.tree.register
+    class Layers:
+        def __new__(cls, w):
+            return super().__new__(cls)
+
+        def __init__(self, w):
+            self.inner, self.final = w, w + 1
+
+    def loss(layers):
+        first, second = vars(layers).values()
+        return (first * second**2).sum()
+
+    slope = ops.grad(loss)(Layers(X))
+    assert_array_equal([slope.inner, slope.final], [(X + 1) ** 2, 2 * X * (X + 1)])
+    nested = ops.grad(lambda w: ops.checkpoint(loss, Layers(w)))(X)
+    assert_allclose(nested, slope.inner + slope.final)

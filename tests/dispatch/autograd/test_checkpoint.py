@@ -456,3 +456,29 @@ def test_the_second_run_has_the_keys_of_the_first():
 
         for guards in itertools.permutations([dispatch.include(key), contextlib.nullcontext()]):
             assert_array_equal(gradient(ops.checkpoint, *guards), gradient(directly, *guards))
+
+
+def test_a_small_array_of_an_object_may_change_between_calls():
+    class Forced:
+        def __init__(self, u):
+            self.u, self.force = u, numpy.zeros(4)
+
+        def step(self):
+            self.u = ops.sin(self.u * self.force)
+
+    def program(call, x):
+        state = Forced(x)
+        for force in W:
+            state.force[:] = force
+            call(state.step)
+        return state.u.sum()
+
+    assert_allclose(*[ops.grad(program, 1)(call, X) for call in (ops.checkpoint, directly)])
+
+
+def test_a_pullback_under_vmap_gets_the_numbers_of_the_first_run():
+    generator, twin = ops.random.default_rng(0), numpy.random.default_rng(0)
+    _, pull = ops.vjp(lambda x: ops.checkpoint(lambda x: x * generator.random(4), x), X[0])
+    slopes, draws = ops.vmap(lambda seed: (pull(seed)[0], generator.random()))(W)
+    assert_allclose(slopes, W * twin.random(4))
+    assert_array_equal(draws, twin.random(4))
