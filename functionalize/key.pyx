@@ -29,6 +29,7 @@ from dispatch.state cimport (
     FUSION,
     TRACER,
     TRANSFORM,
+    bits_of,
     is_excluded,
     keys_below,
     routed,
@@ -387,13 +388,32 @@ cdef inline bint is_overridden(Operator op, Keys keys):
     return op.trusted if op.scatter is not None else not op.is_paired
 
 
+cdef Keys STOCK_KEYS = BUILT_IN | TRACER | TRANSFORM
+
+
+cdef int pass_keys_on(Tensor source, object targets) except -1:
+    """A key above this one never sees a target's new value, and so cannot add itself to that."""
+    cdef Tensor base, carrier = source if source.payloads is not None else base_of(source)
+    for key, payload in (carrier.payloads or {}).items():
+        if not bits_of((key,)) & keys_below[FUNCTIONALIZE_SLOT]:
+            for target in targets:
+                base = base_of(<Tensor>target)
+                base.key_set |= bits_of((key,))
+                base.payloads = {key: payload, **(base.payloads or {})}
+    return 0
+
+
 cdef class Functionalize(Kernel):
     def __init__(self):
         self.stock = True
 
     cdef object call(self, Operator op, Keys keys, tuple args):
         if op.is_mutable:
-            return self.write(op, keys, args)
+            result = self.write(op, keys, args)
+            for arg in args:
+                if isinstance(arg, Tensor) and keys_of(<Tensor>arg) & ~STOCK_KEYS:
+                    pass_keys_on(<Tensor>arg, written_tensors(op, args))
+            return result
         if op.is_view:
             return self.view(op, keys, args)
         return op.dispatch(keys, args if are_bases(args) else refresh(keys, args))

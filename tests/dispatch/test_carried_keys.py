@@ -80,3 +80,23 @@ def test_jit_does_not_pass_a_carried_key_by(tagging):
     for payload in (None, None, "a", "b"):
         x = ops.array(X) if payload is None else dispatch.carrying(ops.array(X), key, payload)
         assert dispatch.payload(fn(x), key) == payload
+
+
+@pytest.mark.parametrize(
+    "statement", ["y[1:] = x[1:]", "y += x", "y[[0, 2]] = x[:2]", "ops.cumsum(x, out=y)"]
+)
+def test_a_write_passes_on_a_key_that_is_above_functionalize(statement):
+    with dispatch.Library("high") as library:
+        key = library.define_key("High", above=dispatch.DispatchKey.Functionalize)
+
+        @library.fallback(key)
+        def tag(op, keys, *args, **kwargs):
+            result = op.redispatch(keys, *args, **kwargs)
+            is_new = not (op.schema.is_view or op.schema.is_mutable)
+            return dispatch.carrying(result, key, "tag") if is_new else result
+
+        y = ops.zeros(4)
+        view, before = y[2:], y.copy()
+        exec(statement, {"ops": ops, "x": dispatch.carrying(ops.array(X), key, "tag"), "y": y})
+        found = [dispatch.payload(each, key) for each in (y, view, view + 1, before)]
+        assert found == ["tag", "tag", "tag", None]
