@@ -33,6 +33,10 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, (Tensor, numpy.ndarray, *_NUMBERS))
 
 
+def is_discrete(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor | numpy.ndarray) and leaf.dtype.kind in "biu"
+
+
 def is_number(leaf: Any) -> bool:
     return is_scalar(leaf) if isinstance(leaf, Tensor) else not isinstance(leaf, numpy.ndarray)
 
@@ -56,12 +60,23 @@ def without_derivatives(leaf: Any) -> Any:
 
 
 class Inputs:
-    """The arguments of a function that is differentiated, and the `leaves` of those that vary."""
+    """The arguments of a function that is differentiated, and the `leaves` of those that vary.
 
-    def __init__(self, caller: str, args: Sequence[Any], positions: Sequence[int]) -> None:
+    With `passes_integers`, arrays of those are settings, and no error.
+    """
+
+    def __init__(
+        self,
+        caller: str,
+        args: Sequence[Any],
+        positions: Sequence[int],
+        passes_integers: bool = False,
+    ) -> None:
         self.args, self.positions = args, sorted({*positions})
         self.entries, self.structure = trees.flatten([args[k] for k in self.positions], deep=True)
         self.places = [place for place, entry in enumerate(self.entries) if is_array(entry)]
+        if passes_integers:
+            self.places = [place for place in self.places if not is_discrete(self.entries[place])]
         self.leaves = [self.entries[place] for place in self.places]
         self.tensors = [self._checked(caller, place) for place in self.places]
         for position, child in zip(self.positions, self.structure.children, strict=True):

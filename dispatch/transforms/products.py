@@ -13,6 +13,7 @@ from dispatch.autograd.recording import (
     Recording,
     as_tensor,
     is_array,
+    is_discrete,
     like_leaf,
     split_aux,
     without_derivatives,
@@ -114,12 +115,18 @@ def jvp(
     if len(primals) != len(tangents):
         raise ValueError(f"jvp: got {len(primals)} primals and {len(tangents)} tangents")
     moving = [k for k, tangent in enumerate(tangents) if tangent is not None]
-    inputs = Inputs("jvp", primals, moving)
+    inputs = Inputs("jvp", primals, moving, passes_integers=True)
     entries = [
         entry
         for k, child in zip(moving, inputs.structure.children, strict=True)
         for entry in matched("jvp", child, tangents[k], f"tangents[{k}]")
     ]
+    for leaf, (name, tangent) in zip(inputs.entries, entries, strict=True):
+        if tangent is not None and is_discrete(leaf):
+            raise TypeError(
+                f"jvp: arguments must be floating or complex, got {leaf.dtype}; pass None for "
+                f"{name}"
+            )
     vectors = [
         vector_for("jvp", *entries[place], like)
         for place, like in zip(inputs.places, inputs.tensors, strict=True)

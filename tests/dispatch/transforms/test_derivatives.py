@@ -211,3 +211,13 @@ def test_all_chunks_are_of_one_draw(jacobian, source):
     slopes = jacobian(lambda x: x.sum() * source.normal(), chunk_size=1)
     first, second = slopes(X).tolist(), slopes(X).tolist()
     assert first == first[:1] * 3 != second
+
+
+def test_jvp_passes_the_integer_arrays_of_a_tree():
+    def fn(tree):
+        return tree["x"][tree["picks"]] ** 2
+
+    tree = {"x": numpy.array([1.0, 2, 3]), "picks": numpy.array([2, 0])}
+    assert_array_equal(ops.jvp(fn, [tree], [{"x": numpy.ones(3), "picks": None}])[1], [6, 2])
+    with pytest.raises(TypeError, match=r"None for tangents\[0\]\['picks'\]"):
+        ops.jvp(fn, [tree], [tree])
