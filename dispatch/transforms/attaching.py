@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from dispatch.autograd import escapes
 from dispatch.autograd.node import cut
 from dispatch.autograd.recording import as_tensor, is_array, without_derivatives
@@ -18,7 +20,7 @@ from dispatch.autograd.running import is_grad_enabled
 from dispatch.data.scalars import as_numbers
 from dispatch.keys import DispatchKey
 from dispatch.library import Library
-from dispatch.tensor import Tensor, freeze, is_scalar, snapshot
+from dispatch.tensor import Tensor, device_of, freeze, from_number, is_scalar, snapshot
 from dispatch.tools import trees
 from dispatch.transforms.batch import Batch
 
@@ -31,24 +33,54 @@ def varies(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and leaf.requires_grad and is_grad_enabled()  # type: ignore[attr-defined]
 
 
-def _by_rule(grad: Tensors, inputs: Tensors, saved: Tensors, out: Tensors, rule: Rule) -> Any:
+def _by_rule(
+    grad: Tensors, inputs: Tensors, saved: Tensors, out: Tensors, rule: Rule, needs: Sequence[bool]
+) -> Any:
+    return (
+        _for_closure(grad, inputs) if needs[0] else None,
+        _for_inputs(rule, grad, inputs, saved, out) if needs[1] else None,
+        None,
+    )
+
+
+def _for_closure(grad: Tensors, inputs: Tensors) -> Tensors:
+    """The gradient goes on to what the function closes over, through a graph in which the inputs
+    are constants. So what arrives there cannot be differentiated with respect to them."""
+    if not (live := [*filter(varies, inputs)]):
+        return grad
+    # A factor, unlike a term, is still there when forward mode has transposed this.
+    ones = [from_number(1, each.layout.code, device_of(each)) for each in grad]
+    return [each * one for each, one in zip(grad, _refusing(ones, live, _MIXED), strict=True)]
+
+
+_MIXED = (
+    "a second derivative is asked of a function with a custom rule, by an argument and by a tensor "
+    "that it closes over; pass that tensor as an argument too"
+)
+
+
+def _for_inputs(rule: Rule, *given: Tensors) -> Tensors:
     with escapes.transforming():
         try:
-            return grad, rule(grad, inputs, saved, out), None
+            return rule(*given)
         except escapes.LostGradientError as error:
-            live = [each for each in (*grad, *inputs, *saved) if varies(each)]
+            live = [each for tensors in given[:3] for each in tensors if varies(each)]
             if not live or isinstance(rule, _Refusal):
                 raise
-            refusal = _Refusal(error)
+            message = f"a custom rule is being differentiated in turn, and {error}"
         # The rule cannot be differentiated, which matters only if someone does.
-        found = rule(*[[*map(without_derivatives, each)] for each in (grad, inputs, saved, out)])
-    given = iter(attach([each for each in found if each is not None], live, (), refusal))
-    return grad, [None if each is None else next(given) for each in found], None
+        found = rule(*[[*map(without_derivatives, tensors)] for tensors in given])
+    slopes = iter(_refusing([each for each in found if each is not None], live, message))
+    return [None if each is None else next(slopes) for each in found]
+
+
+def _refusing(outputs: Tensors, inputs: Tensors, message: str) -> Any:
+    return attach(outputs, inputs, (), _Refusal(message))
 
 
 class _Refusal:
-    def __init__(self, error: Exception) -> None:
-        self.message = f"a custom rule is being differentiated in turn, and {error}"
+    def __init__(self, message: str) -> None:
+        self.message = message
 
     def __call__(self, *_: Tensors) -> Tensors:
         raise escapes.LostGradientError(self.message)
@@ -106,6 +138,13 @@ class Template:
     def taken(self) -> list[Any]:
         tensors, self.tensors = self.tensors, []
         return tensors
+
+    def keep_arrays(self) -> None:
+        """Copy NumPy's arrays among the other leaves, which may be written before backward."""
+        for place, leaf in enumerate(self.leaves):
+            if isinstance(leaf, numpy.ndarray):
+                self.leaves[place] = copy = leaf.copy("K")
+                copy.flags.writeable = False
 
     def filled(self, tensors: Tensors, others: bool = True, as_they_are: bool = False) -> Any:
         leaves = list(self.leaves) if others else [None] * len(self.leaves)

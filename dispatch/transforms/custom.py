@@ -11,16 +11,18 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from dispatch.autograd import escapes
 from dispatch.autograd.functional import Transformed
 from dispatch.autograd.node import zeros
 from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import as_numbers
-from dispatch.kernels.transforming import level_of
+from dispatch.kernels.transforming import is_batched, plain_tensor
 from dispatch.reads.kinds import is_trusted
 from dispatch.reads.reading import call_for_user
-from dispatch.tensor import Tensor, device_of, freeze
-from dispatch.tools import trees
+from dispatch.tensor import Tensor, device_of, freeze, read
+from dispatch.tools import draws, trees
 from dispatch.tools.watch import watcher
 from dispatch.transforms.attaching import (
     Template,
@@ -32,8 +34,11 @@ from dispatch.transforms.attaching import (
     varies,
 )
 from dispatch.transforms.dual import Dual
+from dispatch.transforms.looping import deepest_level
 from dispatch.transforms.products import is_inexact, matched, vector_for
 from dispatch.transforms.retrying import or_looped
+
+_CONSTANTS = (type(None), int, str, bytes, slice, type, numpy.ndarray, numpy.generic, numpy.dtype)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -114,25 +119,36 @@ class custom_vjp(_Custom):
             raise self._missing("defvjp")
         (forward, backward), inputs = self._rules, arguments.taken()
 
-        def run_forward(tensors: Tensors) -> tuple[Any, Any]:
+        def run_forward(fixed: list[Any], tensors: Tensors) -> tuple[Template, Template]:
             found = self._run(forward, *self._merged(fixed, arguments.filled(tensors)))
             if not isinstance(found, tuple | list) or len(found) != 2:
                 raise TypeError("custom_vjp: the forward rule must return (result, saved)")
-            return found[0], found[1]
+            return Template(found[0], is_floating), Template(found[1], is_data)
 
-        constants = [*map(detached, inputs)]
-        result, kept = run_forward(constants)
-        results, saved = Template(result, is_floating), Template(kept, is_data)
+        constants, states = [*map(detached, inputs)], draws.States()
+        with draws.recorded(states):
+            results, saved = run_forward(fixed, constants)
+        settings, count_saved = _settings(fixed), len(saved.places)
+        arguments.keep_arrays()
+        saved.keep_arrays()
         # For higher orders, what was saved must depend on the inputs. Often it is one, or a result.
         known = [*constants, *results.tensors]
         sources = [next((k for k, y in enumerate(known) if y is x), None) for x in saved.tensors]
+        # An object, such as a pullback, may hide tensors, which no level can then hand to the rule.
+        hides = not all(isinstance(leaf, _CONSTANTS) for leaf in saved.leaves)
+        hides_samples = hides and any(map(is_batched, [*inputs, *settings.tensors]))
 
         def rule(grad: Tensors, inputs: Tensors, tensors: Tensors, out: Tensors) -> Tensors:
-            if None in sources and any(map(varies, inputs)):
-                tensors = Template(run_forward(inputs)[1], is_data).tensors
-            elif any(map(varies, inputs)):
+            fixed, tensors = settings.filled(tensors[count_saved:]), tensors[:count_saved]
+            kept, is_higher = saved, any(map(varies, inputs))
+            if hides_samples or (is_higher and (hides or None in sources)):
+                with draws.replayed(states):
+                    again, kept = run_forward(fixed, inputs)
+                _check_repeated([*out, *tensors], [*again.tensors, *kept.tensors])
+                tensors = kept.tensors
+            elif is_higher:
                 tensors = [(*inputs, *out)[source] for source in sources]  # type: ignore[index]
-            found = self._run(backward, *fixed, saved.filled(tensors), results.filled(grad, False))
+            found = self._run(backward, *fixed, kept.filled(tensors), results.filled(grad, False))
             count = len(arguments.structure.children)
             if not isinstance(found, tuple | list) or len(found) != count:
                 raise TypeError(
@@ -145,7 +161,38 @@ class custom_vjp(_Custom):
                 for place, like in zip(arguments.places, inputs, strict=True)
             ]
 
-        return results.filled(attach(results.taken(), inputs, saved.taken(), rule))
+        held = [*saved.taken(), *settings.taken()]
+        return results.filled(attach(results.taken(), inputs, held, rule))
+
+
+def _settings(fixed: list[Any]) -> Template:
+    """For backward, which gets their tensors with those that were saved."""
+    settings = Template(fixed, lambda leaf: isinstance(leaf, Tensor))
+    settings.keep_arrays()
+    return settings
+
+
+def _check_repeated(first: Tensors, again: Tensors) -> None:
+    if len(first) != len(again) or not all(map(_agree, first, again)):
+        raise escapes.LostGradientError(
+            "custom_vjp: the forward rule had to run again, and gave other values; pass it as "
+            "arguments what it draws, and whatever it reads that changes"
+        )
+
+
+def _agree(first: Any, again: Any) -> bool:
+    """Up to rounding, since one of the runs may have been batched."""
+    if (first.shape, first.dtype) != (again.shape, again.dtype):
+        return False
+    if first.device == "meta":
+        return True
+    first, again = detached(first), detached(again)
+    differs = (first != again) & ((first == first) | (again == again))
+    if is_inexact(first) and read(plain_tensor(differs)).any():
+        sizes = abs(read(plain_tensor(first)))
+        slack = numpy.finfo(first.dtype).eps ** 0.5 * sizes.max(initial=0, where=sizes < numpy.inf)
+        differs = differs & ~(abs(first - again) <= slack)
+    return not read(plain_tensor(differs)).any()
 
 
 def _gradient(name: str, given: Any, like: Tensor) -> Any:
@@ -174,7 +221,7 @@ class custom_jvp(_Custom):
             raise self._missing("defjvp")
         inputs = arguments.taken()
 
-        def pushed(primals: Tensors, tangents: Tensors) -> tuple[Template, list[Any]]:
+        def pushed(fixed: Any, primals: Tensors, tangents: Tensors) -> tuple[Template, list[Any]]:
             given = arguments.filled(primals), arguments.filled(tangents, False)
             found = self._run(user_rule, *fixed, *given)
             if not isinstance(found, tuple | list) or len(found) != 2:
@@ -186,13 +233,15 @@ class custom_jvp(_Custom):
                 for place, like in zip(results.places, results.tensors, strict=True)
             ]
 
-        level = max(filter(None, map(level_of, inputs)), key=_depth, default=None)
+        level = deepest_level(inputs)
         if isinstance(level, Dual):
             tangents = [_or_zeros(level.tangent(each), each) for each in inputs]
-            results, found = pushed([freeze(level.primal(each)) for each in inputs], tangents)
-            return results.filled(
-                [_paired(level, *x) for x in zip(results.taken(), found, strict=True)]
-            )
+            results, found = pushed(fixed, [freeze(level.primal(x)) for x in inputs], tangents)
+            # The function may close over a value of a level that was opened later.
+            deepest = deepest_level([results.tensors, found])
+            if deepest is None or deepest.depth <= level.depth:
+                pairs = zip(results.taken(), found, strict=True)
+                return results.filled([_paired(level, *pair) for pair in pairs])
 
         def rule(grad: Tensors, inputs: Tensors, saved: Tensors, out: Tensors) -> Tensors:
             places = [place for place, each in enumerate(inputs) if is_inexact(each)]
@@ -200,7 +249,8 @@ class custom_jvp(_Custom):
 
             def linear(*moving: Tensor) -> list[Any]:
                 given = dict(zip(places, moving, strict=True))
-                return pushed(inputs, [given.get(k, x) for k, x in enumerate(blanks)])[1]
+                tangents = [given.get(place, blank) for place, blank in enumerate(blanks)]
+                return pushed(settings.filled(saved), inputs, tangents)[1]
 
             call = Recording("custom_jvp", linear, [blanks[place] for place in places])
             found = dict(zip(places, call.pull(grad, is_last=True), strict=True))
@@ -210,11 +260,9 @@ class custom_jvp(_Custom):
         results = Template(
             self._run(self.__wrapped__, *self._merged(fixed, constants)), is_floating
         )
-        return results.filled(attach(results.taken(), inputs, (), rule))
-
-
-def _depth(level: Any) -> int:
-    return int(level.depth)
+        settings = _settings(fixed)
+        arguments.keep_arrays()
+        return results.filled(attach(results.taken(), inputs, settings.taken(), rule))
 
 
 def _or_zeros(tangent: Any, like: Tensor) -> Any:

@@ -12,7 +12,16 @@ from dispatch.kernels.transforming import level_of
 from dispatch.levels import BatchError
 from dispatch.operators import ROLES
 from dispatch.storage import get_device
-from dispatch.tensor import Tensor, freeze, from_array, is_readonly, is_scalar, snapshot, value_of
+from dispatch.tensor import (
+    Tensor,
+    freeze,
+    from_array,
+    is_readonly,
+    is_scalar,
+    read,
+    snapshot,
+    value_of,
+)
 from dispatch.tools import trees
 from dispatch.tools.callers import users_line
 
@@ -63,14 +72,24 @@ class Copies:
         self.originals = list(distinct.values())
         copies = {key: copy(leaf) for key, leaf in distinct.items()}
         self.tensors = list(copies.values())
-        self._before = [value_of(each) for each in self.tensors]
+        self._before = [snapshot(each) for each in self.tensors]
         self.leaves = [copies.get(id(leaf), _read_only(leaf)) for leaf in leaves]
 
     def written(self) -> set[int]:
-        return {k for k, each in enumerate(self.tensors) if value_of(each) is not self._before[k]}
+        return {k for k, each in enumerate(self.tensors) if not _is_same(each, self._before[k])}
 
     def place_of(self, item: Any) -> int | None:
         return next((k for k, each in enumerate(self.tensors) if each is item), None)
+
+
+def _is_same(tensor: Any, before: Any) -> bool:
+    """A tensor also gets a new value when it shares its memory, as with SciPy."""
+    if value_of(tensor) is value_of(before):
+        return True
+    pair = tensor, before
+    if any(level_of(each) or each.requires_grad or each.device == "meta" for each in pair):
+        return False
+    return bool(read(tensor).tobytes() == read(before).tobytes())
 
 
 def _read_only(leaf: Any) -> Any:
@@ -83,6 +102,14 @@ def _read_only(leaf: Any) -> Any:
 
 def _flagged_like(copy: Any, tensor: Tensor) -> Any:
     return freeze(copy, is_scalar(tensor)) if is_readonly(tensor) else copy
+
+
+def _as_it_is_now(result: Any, arguments: Copies) -> Any:
+    """A function may give its result in a buffer that its next call overwrites."""
+    if not isinstance(result, Tensor):
+        return result.copy("K") if isinstance(result, numpy.ndarray) else result
+    is_argument = any(arguments.place_of(each) is not None for each in (result, result.base))
+    return result if is_argument or is_scalar(result) else snapshot(result)
 
 
 def deepest_level(tree: Any) -> Any:
@@ -112,7 +139,8 @@ def looped(
             return _flagged_like(found, leaf)
 
         copies = Copies(leaves, item)
-        return copies, *trees.flatten(function(*rebuild(copies.leaves)), deep=True)
+        results, structure = trees.flatten(function(*rebuild(copies.leaves)), deep=True)
+        return copies, [_as_it_is_now(each, copies) for each in results], structure
 
     given, found, structures = zip(*map(run, range(max(level.size, 1))), strict=True)
     if (inner := deepest_level(found)) and inner.depth >= level.depth:

@@ -1,3 +1,5 @@
+import gc
+
 import numpy
 import pytest
 import scipy.linalg
@@ -165,3 +167,133 @@ def test_derivative_rules_hold_on_composites_and_views():
             assert_array_equal(jacobian(through)(X), numpy.eye(3))
             assert_array_equal(jacobian(reverse)(X), -numpy.eye(3))
         assert_array_equal(ops.vmap(ops.grad(lambda x: reverse(through(x)) @ V))(A), [-V] * 3)
+
+
+def total(f):
+    return lambda x: (f(x) ** 2).sum()
+
+
+ROUTES = {
+    "grad": lambda f: ops.grad(total(f))(X),
+    "jacfwd": lambda f: ops.jacfwd(f)(X),
+    "vmap of grad": lambda f: ops.vmap(ops.grad(total(f)))(A - V),
+    "grad of vmap": lambda f: ops.grad(total(ops.vmap(f)))(A - V),
+    "jvp of vmap": lambda f: ops.jvp(ops.vmap(f), (A - V,), (A,))[1],
+}
+SECOND = {
+    "hessian": lambda f: ops.hessian(total(f))(X),
+    "forward twice": lambda f: ops.jacfwd(ops.jacfwd(f))(X),
+    "forward of reverse": lambda f: ops.jacfwd(ops.jacrev(f))(X),
+    "reverse of forward": lambda f: ops.jacrev(ops.jacfwd(f))(X),
+}
+
+
+def each_of(routes):
+    return pytest.mark.parametrize("route", routes.values(), ids=routes)
+
+
+def scaling_by_vjp():
+    f = ops.custom_vjp(lambda k, x: k * x * x, nondiff_argnums=(0,))
+    return f.defvjp(lambda k, x: (f(k, x), x), lambda k, x, grad: (2 * k * x * grad,))
+
+
+def scaling_by_jvp():
+    f = ops.custom_jvp(lambda k, x: k * x * x, nondiff_argnums=(0,))
+    return f.defjvp(lambda k, xs, vs: (f(k, *xs), 2 * k * xs[0] * vs[0]))
+
+
+def scaling_that_saves_its_factor():
+    f = ops.custom_vjp(lambda k, x: k * x * x)
+    return f.defvjp(
+        lambda k, x: (f(k, x), (k, x)), lambda saved, grad: (None, 2 * saved[0] * saved[1] * grad)
+    )
+
+
+@each_of(ROUTES | SECOND)
+@pytest.mark.parametrize("make", [scaling_by_vjp, scaling_by_jvp, scaling_that_saves_its_factor])
+def test_rules_see_settings_as_they_were_and_by_sample(make, route):
+    def program(scale, x):
+        array, mask = numpy.arange(3), x > 0
+        y = scale(array, x) + scale(mask, x)
+        array += 1
+        mask[:] = True
+        return y
+
+    wanted = route(lambda x: program(lambda k, x: k * x * x, x))
+    assert_allclose(route(lambda x: program(make(), x)), wanted)
+
+
+@each_of(ROUTES | SECOND)
+def test_a_pullback_can_be_saved(route):
+    sine = ops.custom_vjp(ops.sin).defvjp(lambda x: ops.vjp(ops.sin, x), lambda pull, g: pull(g))
+    assert_allclose(route(sine), route(ops.sin))
+
+
+@each_of(ROUTES)
+def test_the_function_may_reuse_its_buffers(route):
+    y, slope = numpy.zeros((2, 3))
+
+    def forward(x):
+        x = numpy.asarray(x)
+        return numpy.sin(x, out=y), numpy.cos(x, out=slope)
+
+    sine = ops.custom_vjp(lambda x: forward(x)[0]).defvjp(forward, lambda s, grad: (s * grad,))
+    assert_allclose(route(sine), route(ops.sin))
+
+
+def masking(draw):
+    def forward(x):
+        factor = draw()
+        return factor * x * x, factor * x
+
+    return ops.custom_vjp(lambda x: forward(x)[0]).defvjp(forward, lambda s, grad: (2 * s * grad,))
+
+
+@each_of(SECOND)
+def test_higher_derivatives_are_for_the_numbers_that_were_drawn(route):
+    ours, numpys = ops.random.default_rng(0), numpy.random.default_rng(0)
+    factor = numpys.random(3)
+    assert_allclose(route(masking(lambda: ours.random(3))), route(lambda x: factor * x * x))
+    assert ours.random() == numpys.random()
+    with pytest.raises(ops.LostGradientError, match="gave other values"):
+        route(masking(lambda: numpys.random(3)))
+
+
+def closing_by_vjp(w):
+    f = ops.custom_vjp(lambda x: x * x * w)
+    return f.defvjp(lambda x: (f(x), x), lambda x, grad: (2 * x * w * grad,))
+
+
+def closing_by_jvp(w):
+    f = ops.custom_jvp(lambda x: x * x * w)
+    return f.defjvp(lambda xs, vs: (f(*xs), 2 * xs[0] * w * vs[0]))
+
+
+@each_of(SECOND)
+@pytest.mark.parametrize("make", [closing_by_vjp, closing_by_jvp])
+def test_second_derivatives_with_a_closure_are_right_or_refused(make, route):
+    w = ops.array(V).requires_grad_()
+    assert_allclose(route(make(w)).detach(), route(lambda x: x * x * V))
+    assert_allclose(route(lambda w: make(w * w)(V)), route(lambda w: V * V * w * w))
+    with pytest.raises(ops.LostGradientError, match="closes over"):
+        route(lambda x: make(ops.cos(x))(x))
+
+
+def test_a_shared_tensor_that_scipy_only_reads_is_not_written():
+    solve, a = ops.custom_vjp(scipy.linalg.solve), ops.array(A)
+    assert_allclose(ops.vmap(solve, (None, 0))(a, A), numpy.linalg.solve(A, A.T).T)
+
+
+def test_running_for_each_sample_leaves_nothing_for_the_collector():
+    def tensors():
+        return sum(isinstance(each, ops.Tensor) for each in gc.get_objects())
+
+    mapped = ops.vmap(sine_by_vjp())
+    mapped(A)
+    gc.disable()
+    try:
+        before = tensors()
+        mapped(A)
+        assert tensors() == before
+    finally:
+        gc.enable()
