@@ -29,6 +29,13 @@ def _is_axis(entry: Any) -> bool:
     return entry is None or isinstance(entry, int | numpy.integer)
 
 
+def _is_numbers(item: Any) -> bool:
+    """Whether it is one, or a list of them that a user would take for an array."""
+    if type(item) is list and item:
+        return all(map(_is_numbers, item))
+    return isinstance(item, (*_DATA, range)) and not isinstance(item, _ARRAYS)
+
+
 def _axis(given: Any, rank: int, name: str) -> int:
     if not _is_axis(given) or isinstance(given, bool):
         raise TypeError(f"vmap: the axis for {name} must be an integer or None, got {given!r}")
@@ -67,8 +74,8 @@ class _Arguments:
         for position, child in zip(self.mapped, positional.children, strict=True):
             axes += _matched(child, by_argument[position], f"in_axes[{position}]")
             self.names += child.paths(f"args[{position}]")
-            if child.kind is None and not isinstance(args[position], _ARRAYS):
-                self._check_setting(args[position], self.names[-1], True)
+            if child.kind in (None, list) and not isinstance(args[position], _ARRAYS):
+                self._check_setting(args[position], f"args[{position}]", True)
         axes += [0] * named.count()
         self.names += named.paths("kwargs")
         self.batches: dict[int, Any] = {}
@@ -95,7 +102,7 @@ class _Arguments:
     def _check_setting(leaf: Any, name: str, is_argument: bool) -> None:
         """Inside a tree, what is no array is the same for all samples."""
         is_data = hasattr(leaf, "__array__") and not isinstance(leaf, numpy.generic | type)
-        if is_data or (is_argument and isinstance(leaf, (*_DATA, range))):
+        if is_data or (is_argument and _is_numbers(leaf)):
             raise TypeError(
                 f"vmap: cannot map over {name}, a {type(leaf).__name__}; pass an array, or None "
                 "for it in in_axes"

@@ -21,6 +21,7 @@ from dispatch.tools import trees
 from dispatch.transforms.attaching import Template, Tensors, attach, is_floating, varies
 from dispatch.transforms.batch import Batch
 from dispatch.transforms.looping import Copies, deepest_level, looped
+from dispatch.transforms.selections import Selection
 
 Function = Callable[..., Any]
 
@@ -32,7 +33,11 @@ def or_looped(function: Function, args: Any, name: str, boxes_numbers: bool = Tr
         return function(*args)
     except BatchError as error:
         failure = error
-    return _retried(failure, function, args, name, boxes_numbers)
+    try:
+        return _retried(failure, function, args, name, boxes_numbers)
+    finally:
+        # Its traceback holds this frame, and the circle would hold the arguments.
+        del failure
 
 
 def through_door(error: BatchError, door: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -40,6 +45,9 @@ def through_door(error: BatchError, door: Any, args: Any, options: dict[str, Any
     name = getattr(door, "__name__", "this function")
     if name in _CONVERSIONS:
         raise error
+    for arg in (*args, *options.values()):
+        if isinstance(arg, Selection):
+            return arg.through(door, args, options)
     return _retried(error, partial(call_for_user, door), (args, options), name, False)
 
 
@@ -87,6 +95,7 @@ def _with_derivatives(function: Function, args: Any, name: str) -> Any:
         return [found.get(place) for place in range(len(tensors))]
 
     results = Template(pure(*map(cut, inputs)), is_floating)
+    arguments.keep_arrays()
     result, after = results.filled(attach(results.taken(), inputs, (), rule))
     for place in sorted(written):
         inputs[place][...] = after[place]

@@ -6,17 +6,25 @@ It has no one shape, so it is no tensor. It serves for `y[mask] = f(x[mask])` wi
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from dispatch.kernels.errstate import is_strict
 from dispatch.kernels.transforming import is_batched, level_of, plain_tensor
 from dispatch.levels import BatchError
 from dispatch.tensor import Tensor, read, snapshot
 from dispatch.tools.callers import users_line
 
 Index = tuple[Any, ...]
+
+# The elementwise functions that are no ufuncs.
+_ELEMENTWISE = frozenset(
+    {"around", "astype", "clip", "imag", "nan_to_num", "real", "round", "sinc", "where"}
+)
 
 
 def batched_mask(index: Index) -> Any:
@@ -61,15 +69,22 @@ class Selection(NDArrayOperatorsMixin):
         error.level = level_of(self.mask)
         raise error
 
-    __array__ = __array_function__ = __bool__ = __getitem__ = __len__ = __setitem__ = refuse
+    __array__ = __bool__ = __getitem__ = __len__ = __setitem__ = refuse
 
     def __getattr__(self, name: str) -> Any:
         if name in ("dtype", "ndim"):
             return getattr(self.every, name)
+        if name in ("real", "imag"):
+            return Selection(getattr(self.every, name), self.mask)
+        if name in ("astype", "clip", "round"):
+            return partial(self._method, getattr(type(self.every), name))
         is_method = not name.startswith("_") and callable(getattr(numpy.ndarray, name, None))
         if is_method or name in ("shape", "size", "T"):
             self.refuse()
         raise AttributeError(name)
+
+    def _method(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Selection:
+        return self.through(function, (self, *args), options)
 
     def __repr__(self) -> str:
         return f"<a selection of {self.every.dtype} that differs from sample to sample>"
@@ -92,11 +107,25 @@ class Selection(NDArrayOperatorsMixin):
             self.refuse()
         if targets:
             options["out"] = tuple(map(_every, targets))
-        found = ufunc(*map(_every, operands), **options)
+        may_raise = ufunc.__name__ == "power" or is_strict()
+        found = ufunc(*map(_harmless if may_raise else _every, operands), **options)
         results = targets or [
             Selection(x, self.mask) for x in (found if ufunc.nout > 1 else [found])
         ]
         return tuple(results) if ufunc.nout > 1 else results[0]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Selection:
+        return self.through(function, args, options)
+
+    def through(self, function: Any, args: Any, options: dict[str, Any]) -> Selection:
+        """The result of a function that is no ufunc, for arguments of which this is one."""
+        operands = [x for x in (*args, *options.values()) if not isinstance(x, type | numpy.dtype)]
+        is_elementwise = function.__name__ in _ELEMENTWISE and "out" not in options
+        is_search = function.__name__ == "where" and len(args) == 1
+        if is_search or not (is_elementwise and all(map(self.fits, operands))):
+            self.refuse()
+        named = {name: _every(each) for name, each in options.items()}
+        return Selection(function(*map(_every, args), **named), self.mask)
 
     def assign(self, x: Any, index: Index, value: Any) -> None:
         """`x[index] = value`, for the selection of that and a value that fits it."""
@@ -107,3 +136,10 @@ class Selection(NDArrayOperatorsMixin):
 
 def _every(operand: Any) -> Any:
     return operand.every if isinstance(operand, Selection) else operand
+
+
+def _harmless(operand: Any) -> Any:
+    """With ones for what was not selected, which must cause no error."""
+    if not isinstance(operand, Selection):
+        return operand
+    return numpy.where(operand.mask, operand.every, operand.dtype.type(1))

@@ -8,6 +8,9 @@ from dispatch.tensor cimport Tensor, current, from_array
 
 import numpy
 
+from dispatch.levels import BatchError
+from ops._core import above
+
 cdef object ndarray = numpy.ndarray, numpy_bool = numpy.bool
 
 
@@ -39,7 +42,11 @@ cdef object entry_of(object entry, Tensor x):
     if not isinstance(entry, ndarray):
         if kind is not bool and kind is not numpy_bool and hasattr(entry, "__index__"):
             return PyNumber_Index(entry)
-        entry = numpy.asarray(entry)
+        try:
+            entry = numpy.asarray(entry)
+        except BatchError:
+            # A list holds one sample of a batch, as in `a[[k, pivot]]`.
+            return entry_of(above.ops.asarray(entry, device=x.device), x)
         entry = entry if entry.size else entry.astype(numpy.intp)
     if entry.dtype.kind not in "biu":
         raise invalid()

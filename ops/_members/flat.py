@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from dispatch.kernels.transforming import is_batched
 from dispatch.tensor import freeze, is_readonly
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, asarray, copy
@@ -86,7 +87,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
                 return flatnonzero(key)
             if key.dtype.kind not in "iu" and (is_array or key.size):
                 raise IndexError(_INVALID)
-            if key.ndim:
+            if key.ndim or is_batched(key):
                 return asarray(key, numpy.intp, device=base.device)
             key = operator.index(key)
         if not -base.size <= key < base.size:

@@ -130,6 +130,8 @@ y[x[:, 1] > 0, 1:] += x[x[:, 1] > 0, :-1] * x[2, 1:]
 y[None][0, :, x[1] > 0] = -y[None][0, :, x[1] > 0]
 y.T[x.T < 0] /= np.maximum(x.sum(), y.T[x.T < 0])
 y[:2, x[2] < 0] = x[:2, :1]
+y[x > 0] = np.where(x[x > 0] > 1, x[0, 0], np.clip(x[x > 0] ** 2, 0.1, None))
+y[x > 0] *= 2 ** (x * 3).astype(int)[x > 0] + x[x > 0].astype(int)
 """
 
 
@@ -225,6 +227,7 @@ def test_a_function_that_fails_writes_nothing_and_leaves_no_trace():
         ((XS,), {"in_axes": None}, ValueError, "no argument"),
         ((XS,), {"in_axes": (0, 0)}, ValueError, "in_axes must be"),
         ((XS, 2.0), {}, TypeError, r"args\[1\], a float"),
+        ((XS, [1.0, 2, 3, 4]), {}, TypeError, r"args\[1\], a list"),
         ((XS,), {"out_axes": None}, ops.BatchError, "out_axes"),
         ((XS,), {"out_axes": 3}, ValueError, "no axis 3"),
         ((XS,), {"chunk_size": 0}, ValueError, "chunk_size"),
@@ -315,3 +318,39 @@ def test_jit_traces_a_function_beneath_several_transforms():
         got = slopes([ops.array(w), ops.array(b)], ops.array(XS[2]))
         assert_allclose(got[1], numpy.cos(XS[2] @ w.T + b))
     assert slopes.hits == 2
+
+
+def test_what_a_mask_leaves_out_raises_no_floating_point_error():
+    def fn(x):
+        y = x.copy()
+        y[x > 0] = numpy.log(x[x > 0])
+        return y
+
+    with numpy.errstate(all="raise"):
+        assert_allclose(ops.vmap(fn)(XS), looped(fn, XS))
+
+
+INDEXED = """
+y[[0, i]] = x[[i, 0]]
+y.T.flat[i] = x.flat[-i]
+y[i][1:] = x[0, 1:]
+np.maximum.at(y[0], x.argmax(1), x[:, 0])
+"""
+
+
+@pytest.mark.parametrize("statement", INDEXED.strip().splitlines())
+def test_each_sample_writes_to_new_zeros_at_its_own_index(statement):
+    exec(f"def write(np, x, y, i): {statement}", found := {"__name__": __name__})
+    write = found["write"]
+
+    def fn(np, x):
+        y = np.zeros((3, 5))
+        write(np, x, y, x[:, 0].argmax())
+        return y
+
+    mapped = ops.vmap(partial(fn, ops))
+    compiled = fusers.jit(mapped)
+    for xs in (XS, -XS, XS[::-1].copy()):
+        for each in (mapped, compiled):
+            assert_array_equal(each(ops.array(xs)), looped(partial(fn, numpy), xs))
+    assert compiled.hits == 2
