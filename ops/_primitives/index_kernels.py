@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy
 
 from dispatch import Layout, Tensor
+from dispatch.rules.expression import broadcast_shape
 from ops._primitives.host import add_rows, uncopied
 
 Index = tuple[Any, ...]
 
 _LONG_COLUMN = 8
+_MOST_VISITED = 100_000
 _WHOLE = slice(None)
 
 
@@ -19,10 +22,31 @@ def has_mask(index: Index) -> bool:
     return any(isinstance(entry, Tensor) and entry.dtype == bool for entry in index)
 
 
-def _selected_shape(shape: tuple[int, ...], index: Index) -> tuple[int, ...] | None:
-    """NumPy's answer, or its error, for a stand-in that takes no memory. None means a scalar."""
-    result = numpy.empty(shape, "V0")[index]
+def _selected_shape(shape: tuple[int, ...], index: Index, given: Any = None) -> Any:
+    """NumPy's answer, or its error, for stand-ins that take no memory. Those for the index's arrays
+    have the shape `given`, or else their own. None means a scalar."""
+    stand_ins = tuple(
+        numpy.broadcast_to(numpy.intp(0), given or entry.shape)
+        if isinstance(entry, Tensor)
+        else entry
+        for entry in index
+    )
+    result = numpy.empty(shape, "V0")[stand_ins]
     return result.shape if isinstance(result, numpy.ndarray) else None
+
+
+def _large_selected_shape(shape: tuple[int, ...], index: Index) -> Any:
+    """NumPy visits each selected element, even if it has no bytes. Two empty selections that differ
+    in one axis show where the arrays' own axes go."""
+    try:
+        common = broadcast_shape(*[entry.shape for entry in index if isinstance(entry, Tensor)])
+    except ValueError:
+        common = ()
+    if not common:
+        return _selected_shape(shape, index)
+    one, two = (_selected_shape(shape, index, (0, size)) for size in (1, 2))
+    place = next(axis for axis in range(len(one)) if one[axis] != two[axis])
+    return (*one[: place - 1], *common, *one[place + 1 :])
 
 
 def take_meta(x: Tensor | Layout, index: Index) -> Any:
@@ -30,11 +54,9 @@ def take_meta(x: Tensor | Layout, index: Index) -> Any:
         raise RuntimeError(
             "the shape of a masked result depends on values, which meta tensors lack"
         )
-    stand_ins = tuple(
-        numpy.broadcast_to(numpy.intp(0), entry.shape) if isinstance(entry, Tensor) else entry
-        for entry in index
-    )
-    return _selected_shape(x.shape, stand_ins), x.dtype
+    most = x.size * math.prod(entry.size for entry in index if isinstance(entry, Tensor))
+    find = _large_selected_shape if most > _MOST_VISITED else _selected_shape
+    return find(x.shape, index), x.dtype
 
 
 def put_meta(x: Tensor, index: Index, values: Tensor | None, combine: str | None) -> None:
