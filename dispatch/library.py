@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import Any, ClassVar, Self
 
 from dispatch import registry
@@ -26,6 +26,7 @@ from dispatch.operators import ROLES, Kernel, Operator, count_guests
 from dispatch.registry import Registration, fallthrough
 from dispatch.rules import declaring
 from dispatch.schemas.schema import Schema, SchemaError, parse_schema
+from dispatch.tools.runs import Run, current_run
 
 
 def _caller() -> str:
@@ -81,6 +82,26 @@ def _restore_rules(op: Operator, rules: tuple[Any, ...]) -> None:
         registry.refresh(op, DispatchKey.Composite)
 
 
+@dataclass
+class _Definition:
+    """Who defined an operator or a key. `forms` are the operators derived from it. If it is one
+    itself, it has a `source`, and its author may have declared it as well."""
+
+    library: Library
+    run: Run = field(default_factory=current_run)
+    forms: list[Operator] = field(default_factory=list)
+    source: Operator | None = None
+    is_declared: bool = True
+
+
+_definitions: dict[Operator | DispatchKey, _Definition] = {}
+
+
+def _is_redefined(known: Operator | DispatchKey) -> bool:
+    """Whether a cell or a module that runs again may give this one's name to another."""
+    return known in _definitions and current_run().follows(_definitions[known].run)
+
+
 class Library:
     """A namespace's registrations, which `close` removes together.
 
@@ -99,9 +120,7 @@ class Library:
         self._trusted = trusted
         self._undo: list[Callable[[], object]] = []
         self._closed = False
-        self._operators: dict[str, Operator] = {}
-        # The operator from which each derived one follows.
-        self._sources: dict[Operator, Operator] = {}
+        self._defined: list[Operator] = []
         self._with_pure: set[Operator] = set()
 
     @contextmanager
@@ -128,7 +147,8 @@ class Library:
 
     def find(self, name: str) -> Operator | None:
         """The operator "name" or "name.overload", if this library defined it."""
-        return self._operators.get(name)
+        op = registry.find_op(f"{self.namespace}::{name}")
+        return op if op and _definitions[op].library is self else None
 
     def define(self, schema: str | Schema, **rule: Any) -> Operator:
         """Define an operator. The usual rules are meta, derivative, expression and inverse."""
@@ -147,26 +167,43 @@ class Library:
             op = Operator(name, parsed, takes_numbers, bool(given.reduction), self._trusted)
             declaring.attach(op, given)
             self._with_pure.update([op] if given.pure else [])
+            self._take_name(name)
             self._undo.append(registry.add_operator(op))
-            self._operators[parsed.full_name] = op
-            self._undo.append(lambda: self._operators.pop(parsed.full_name))
-            count = len(self._operators)
+            definition = self._own(op)
+            self._defined.append(op)
+            self._undo.append(self._defined.pop)
+            count = len(self._defined)
             self._undo += declaring.derive(self, op, given)
-            derived = islice(reversed(self._operators.values()), len(self._operators) - count)
-            self._sources |= dict.fromkeys(derived, op)
+            definition.forms = self._defined[count:]
+            for form in definition.forms:
+                _definitions[form].source, _definitions[form].is_declared = op, False
         return op
+
+    def _own(self, new: Operator | DispatchKey) -> _Definition:
+        _definitions[new] = _Definition(self)
+        self._undo.append(lambda: _definitions.pop(new))
+        return _definitions[new]
+
+    def _take_name(self, name: str) -> None:
+        """As with `def`, what was defined before goes on working for whoever holds it."""
+        known = registry.find_op(name)
+        if known is not None and _is_redefined(known):
+            self._undo += map(registry.remove_name, [known, *_definitions[known].forms])
 
     def _declared_again(self, schema: Schema, rule: dict[str, Any]) -> Operator | None:
         """A derived operator, such as `f_` or `f_copy`, may be declared once as it already is."""
         known = self.find(schema.full_name)
-        if known is None or known not in self._sources:
+        if known is None:
+            return None
+        definition = _definitions[known]
+        if definition.source is None or (definition.is_declared and not _is_redefined(known)):
             return None
         if rule or str(known.schema) != str(schema):
             raise ValueError(
                 f"{known.name} is already defined, as {known.schema}: it is a form of "
-                f"{self._sources[known].name}, which holds the rules of both"
+                f"{definition.source.name}, which holds the rules of both"
             )
-        del self._sources[known]
+        definition.run, definition.is_declared = current_run(), True
         return known
 
     def add_rules(self, op: str | Operator, **rule: Any) -> None:
@@ -210,7 +247,7 @@ class Library:
                 self._count_as_guest(key, entry)
             is_own = entry is not None and key.is_backend and not entry.stock
             # `pure=` is its author's word that the pure form may run in place of their kernel.
-            is_vouched = op in self._with_pure and op not in self._sources
+            is_vouched = op in self._with_pure and _definitions[op].is_declared
             if is_own and (op.is_view or op.is_mutable) and not is_vouched:
                 self._lend_form(op, registration)
         return kernel
@@ -263,10 +300,14 @@ class Library:
         if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
             raise ValueError(f"a key's name must be an identifier, got {name!r}")
         with self._changing():
-            if name in [key.name for key in (*all_keys(), DispatchKey.Composite)]:
+            known = [key for key in (*all_keys(), DispatchKey.Composite) if key.name == name]
+            if not all(map(_is_redefined, known)):
                 raise ValueError(f"a key named {name!r} already exists")
             key = insert_key(name, above, below)
             self._undo.append(lambda: registry.retire_key(key))
+            self._own(key)
+            for earlier in known:
+                registry.retire_key(earlier)
             registry.refresh_key(key)
         return key
 

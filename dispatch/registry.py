@@ -67,8 +67,13 @@ def get_op(name: str) -> Operator:
         raise LookupError(f"no operator is named {name!r}{hint}") from None
 
 
-# An operator is pickled and copied as its name.
-copyreg.pickle(Operator, lambda op: (get_op, (op.name,)))
+def _by_name(op: Operator) -> tuple[Callable[[str], Operator], tuple[str]]:
+    if _operators.get(op.name, op) is not op:
+        raise TypeError(f"cannot pickle {op.name}, as another operator has since taken its name")
+    return get_op, (op.name,)
+
+
+copyreg.pickle(Operator, _by_name)
 
 
 def as_operator(op: object) -> Operator:
@@ -135,6 +140,8 @@ def refresh_key(key: DispatchKey) -> None:
 
 def retire_key(key: DispatchKey) -> None:
     """Take a key off the route, and let go of its entries."""
+    if not key.bit:
+        return
     remove_key(key)
     for op in _kernels:
         op.set_entry(key.index, None, False)
@@ -149,17 +156,23 @@ def _relink(op: Operator) -> None:
         refresh(mutator, *BACKENDS)
 
 
+def _set_pair(mutator: Operator, pure: Operator | None) -> None:
+    """Make this its only pair. With None, it has none."""
+    for op in _pairs.pop(mutator, ())[:1]:
+        if op in _pairs and _pairs[op][1] is mutator:
+            del _pairs[op]
+    mutator.pure, mutator.is_paired = None, pure is not None
+    if pure is not None:
+        _pairs[pure] = _pairs[mutator] = pure, mutator
+    _relink(mutator)
+    refresh(mutator, *BACKENDS)
+
+
 def add_pair(pure: Operator, mutator: Operator) -> Callable[[], None]:
-    _pairs[pure] = _pairs[mutator] = pure, mutator
-    mutator.is_paired = True
-    _relink(pure)
-
-    def remove() -> None:
-        del _pairs[pure], _pairs[mutator]
-        mutator.pure, mutator.is_paired = None, False
-        refresh(mutator, *BACKENDS)
-
-    return remove
+    """If `f` is defined again, `f_` goes through the new one."""
+    earlier = _pairs.get(mutator, [None])[0]
+    _set_pair(mutator, pure)
+    return partial(_set_pair, mutator, earlier)
 
 
 def add_operator(op: Operator) -> Callable[[], None]:
@@ -173,12 +186,26 @@ def add_operator(op: Operator) -> Callable[[], None]:
     refresh(op)
 
     def remove() -> None:
-        del _operators[op.name], _kernels[op]
+        remove_name(op)
+        del _kernels[op]
         op.set_composite(None)
         for key in all_keys():
             op.set_entry(key.index, Failing(_closed), True)
 
     return remove
+
+
+def remove_name(op: Operator) -> Callable[[], None]:
+    """Free an operator's name for another. It returns the function that gives it back."""
+    had_it = _operators.get(op.name) is op
+    if had_it:
+        del _operators[op.name]
+
+    def give_back() -> None:
+        if had_it and op in _kernels:
+            _operators.setdefault(op.name, op)
+
+    return give_back
 
 
 def add_kernel(op: Operator, key: DispatchKey, registration: Registration) -> Callable[[], None]:

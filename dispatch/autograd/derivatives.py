@@ -12,7 +12,7 @@ import numpy
 from dispatch.autograd.node import Derivative, Formula
 from dispatch.data.dtypes import code_of
 from dispatch.operators import ROLES
-from dispatch.rules.expression import PRIMITIVES, Expression, inexact_dtype
+from dispatch.rules.expression import PRIMITIVES, Expression, Finder, inexact_dtype
 from dispatch.schemas.schema import Schema
 from dispatch.schemas.signatures import call_by_name, parameters_of
 from dispatch.tensor import Tensor
@@ -92,11 +92,11 @@ def _on_tensors(name: str) -> Callable[..., Any]:
     return numpy.where if name == "where" else PRIMITIVES[name]
 
 
-def _from_text(schema: Schema, text: str) -> tuple[Callable[..., Any], list[str]]:
+def _from_text(schema: Schema, text: str, find: Finder) -> tuple[Callable[..., Any], list[str]]:
     known = [name for name in _slots(schema) if name != "needs" and not name.endswith("_layout")]
-    terms = Expression(text, known, schema.full_name).terms
+    terms = Expression(text, known, schema.full_name, find).terms
     names = [known[term.payload] for term in terms if term.name == "argument"]
-    expression = Expression(text, names)
+    expression = Expression(text, names, schema.full_name, find)
     return lambda *values: expression.evaluate(values, _on_tensors), names
 
 
@@ -112,8 +112,10 @@ def _for_tensors(function: Callable[..., Any], places: list[int], count: int) ->
     return picked
 
 
-def _formula(schema: Schema, rule: Any, joint: list[int] | None = None) -> Formula:
-    function, names = (_from_text if isinstance(rule, str) else _from_function)(schema, rule)
+def _formula(schema: Schema, rule: Any, find: Finder, joint: list[int] | None = None) -> Formula:
+    function, names = (
+        _from_text(schema, rule, find) if isinstance(rule, str) else _from_function(schema, rule)
+    )
     if joint and joint[-1] >= len(joint) and (joint[1:] or not schema.arguments[joint[0]].is_list):
         function = _for_tensors(function, joint, len(schema.arguments))
     slots = _slots(schema)
@@ -127,7 +129,7 @@ def _formula(schema: Schema, rule: Any, joint: list[int] | None = None) -> Formu
     return Formula(function, wanted, is_partial)
 
 
-def compile_derivative(schema: Schema, rule: Any) -> Derivative:
+def compile_derivative(schema: Schema, rule: Any, find: Finder) -> Derivative:
     """`rule` is one formula for all tensor arguments, or one for each: by name, or in order."""
     tensors = {
         argument.name: position
@@ -146,12 +148,12 @@ def compile_derivative(schema: Schema, rule: Any) -> Derivative:
         rule = dict(zip(tensors, rule, strict=True))
     if not isinstance(rule, Mapping):
         places = list(tensors.values())
-        return Derivative(formulas, _formula(schema, rule, places), places)
+        return Derivative(formulas, _formula(schema, rule, find, places), places)
     for name, each in rule.items():
         if name not in tensors:
             raise TypeError(
                 f"{schema.full_name}: the derivative names {name!r}, which is not one of the "
                 f"tensor arguments, {list(tensors)}"
             )
-        formulas[tensors[name]] = None if each is None else _formula(schema, each)
+        formulas[tensors[name]] = None if each is None else _formula(schema, each, find)
     return Derivative(formulas, None, list(tensors.values()))

@@ -206,6 +206,12 @@ def _functional_schema(schema: Schema) -> Schema:
     return Schema(name, schema.overload, _unmarked(schema.arguments), _unmarked(returns))
 
 
+def _find_called(caller: Operator, namespace: str, name: str) -> Operator | None:
+    """In an expression, a bare name is an operator of the same namespace, or else a built-in."""
+    places = [namespace] if namespace else [caller.name.partition("::")[0], "ops"]
+    return next(filter(None, [registry.find_op(f"{each}::{name}") for each in places]), None)
+
+
 def attach(op: Operator, rules: Rules) -> None:
     """Put the rules where the keys' fallbacks read them."""
     op.meta, op.view, op.pure = rules.meta, rules.view, rules.pure
@@ -213,14 +219,15 @@ def attach(op: Operator, rules: Rules) -> None:
     op.reduction, op.readonly_view = rules.reduction, rules.readonly
     if rules.expression is not None and not op.is_mutable:
         names = [argument.name for argument in op.schema.arguments]
-        op.pointwise = Pointwise(Expression(rules.expression, names, op.schema.full_name))
+        find = partial(_find_called, op)
+        op.pointwise = Pointwise(Expression(rules.expression, names, op.schema.full_name, find))
     attach_for_transforms(op, rules)
 
 
 def attach_for_transforms(op: Operator, rules: Rules) -> None:
     """These rules may also be added later."""
     if rules.derivative is not None:
-        op.derivative = compile_derivative(op.schema, rules.derivative)
+        op.derivative = compile_derivative(op.schema, rules.derivative, partial(_find_called, op))
     if rules.signature is not None or rules.batching is not None:
         op.batching = rules.batching or Signature(op, rules.signature)
     if rules.linear is not None:
@@ -278,7 +285,9 @@ def _pair_by_name(library: Library, op: Operator) -> list[Callable[[], None]]:
     pure, mutator = (
         library.find(f"{name.removesuffix('_')}{end}{dot}{overload}") for end in ("", "_")
     )
-    if not pure or not mutator or mutator.pure or mutator.scatter or mutator.target:
+    if not pure or not mutator or mutator.scatter or mutator.target:
+        return []
+    if mutator.pure and not mutator.is_paired:
         return []
     if mutator.derivative or not _is_form_of(mutator.schema, pure.schema):
         return []

@@ -22,6 +22,8 @@ MAX_TERMS = 4096
 MAX_DEPTH = 100
 MAX_INTEGER_BITS = 1024
 NUMBERS = (bool, int, float, complex)
+# From a call's namespace, which is empty for a bare name, and its name: the operator, or None.
+Finder = Callable[[str, str], Any]
 
 
 def _by_numpy(name: str, *numbers: Any) -> Any:
@@ -145,18 +147,14 @@ class Term(NamedTuple):
 
 
 class Expression:
-    """A parsed expression. Its last term is the result.
-
-    `find(namespace, name)` gives the operator that a call names, or None. The namespace is empty
-    for a bare name.
-    """
+    """A parsed expression. Its last term is the result."""
 
     def __init__(
         self,
         text: str,
         names: Sequence[str],
         owner: str = "",
-        find: Callable[[str, str], Any] = lambda namespace, name: None,
+        find: Finder = lambda namespace, name: None,
     ) -> None:
         self.text = text
         self.terms: list[Term] = []
