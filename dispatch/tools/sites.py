@@ -15,7 +15,7 @@ def is_users_code(frame: FrameType) -> bool:
     works on tensors by importing `ops`: a call of any other is charged to its caller."""
     names, file = frame.f_globals, frame.f_code.co_filename
     package = str(names.get("__package__") or names.get("__name__")).partition(".")[0]
-    if _is_ours(names.get("__package__")) or file.startswith("<frozen "):
+    if _is_ours(package) or file.startswith("<frozen "):
         return False
     if "site-packages" in file or "dist-packages" in file:
         main = str(getattr(sys.modules.get("__main__"), "__package__", "")).partition(".")[0]

@@ -35,3 +35,6 @@ def register_onnx(op: Any, rule: Callable[..., Any] | None = None) -> Any:
         return lambda function: register_onnx(op, function)
     _exporter("register_onnx").register(op, rule)
     return rule
+
+
+to_onnx.__module__ = register_onnx.__module__ = "ops"
