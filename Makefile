@@ -47,6 +47,7 @@ bench: build
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.gaussian_process
 	$(BIN)/python -m benchmarks.jit
+	$(BIN)/python -m benchmarks.tools
 	$(BIN)/python -m benchmarks.transforms
 	$(BIN)/python -m benchmarks.loops
 

@@ -408,6 +408,11 @@ cdef Value scalar_value(int code):
     return value
 
 
+def is_recent_scalar(Value value):
+    """Whether one of its references is only that of the list for recycling."""
+    return value in recent_scalars
+
+
 cdef Value window(Value value, Layout layout, Py_ssize_t offset):
     cdef Value result = unfilled(value.device, layout)
     result.attach(value.buffer, value.data + offset)

@@ -82,6 +82,9 @@ if _typing.TYPE_CHECKING:
         vjp,
         vmap,
     )
+    from ops._guards.faults import NaNError
+    from ops._guards.nans import detect_nan
+    from ops._guards.placing import default_device
     from ops._interop.exchange import *
     from ops._matrices.contractions import *
     from ops._matrices.diagonals import *
@@ -99,12 +102,54 @@ if _typing.TYPE_CHECKING:
 
 # For type checkers, which see for themselves the names that come by a star.
 __all__ = [
-    "BatchError", "LostGradientError", "Tensor", "bool", "bool_", "checkpoint", "complex64",
-    "complex128", "custom_jvp", "custom_vjp", "dtype", "e", "enable_grad", "float16", "float32",
-    "float64", "grad", "gradcheck", "hessian", "inf", "int8", "int16", "int32", "int64", "intp",
-    "is_grad_enabled", "jacfwd", "jacobian", "jacrev", "jvp", "nan", "newaxis", "no_grad", "pi",
-    "redirect", "register_onnx", "stop_gradient", "to_onnx", "uint8", "uint16", "uint32", "uint64",
-    "value_and_grad", "vjp", "vmap",
+    "BatchError",
+    "LostGradientError",
+    "NaNError",
+    "Tensor",
+    "bool",
+    "bool_",
+    "checkpoint",
+    "complex64",
+    "complex128",
+    "custom_jvp",
+    "custom_vjp",
+    "default_device",
+    "detect_nan",
+    "dtype",
+    "e",
+    "enable_grad",
+    "float16",
+    "float32",
+    "float64",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "intp",
+    "is_grad_enabled",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jvp",
+    "nan",
+    "newaxis",
+    "no_grad",
+    "pi",
+    "redirect",
+    "register_onnx",
+    "stop_gradient",
+    "to_onnx",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]  # fmt: skip
 # The whole list takes the composites, so `__getattr__` gives it when it is asked for.
 _NAMED = set(globals().pop("__all__"))
@@ -126,6 +171,9 @@ _SUBMODULES = {
 }
 # Each of these functions loads its module.
 _LATE = {
+    "NaNError": _LazyModule("ops._guards.faults"),
+    "default_device": _LazyModule("ops._guards.placing"),
+    "detect_nan": _LazyModule("ops._guards.nans"),
     "load_ipython_extension": _LazyModule("ops._redirect.notebook"),
     "redirect": _LazyModule("ops._redirect.finder"),
     "register_onnx": _LazyModule("ops._onnx.front"),

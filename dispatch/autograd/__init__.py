@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from dispatch.autograd.calls import ForwardCall, current_call
 from dispatch.autograd.checkpointing import checkpoint
 from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.functional import grad, value_and_grad
@@ -25,10 +26,12 @@ else:
     )
 
 __all__ = [
+    "ForwardCall",
     "GradcheckError",
     "LostGradientError",
     "backward",
     "checkpoint",
+    "current_call",
     "enable_grad",
     "grad",
     "gradcheck",

@@ -5,12 +5,15 @@ cimport cython
 from dispatch.autograd.node cimport Edge, Node
 from dispatch.layout cimport Layout, same_shape
 from dispatch.operators cimport roles
+from dispatch.state cimport BUILT_IN, routed
 from dispatch.storage cimport scheduler
 from dispatch.tensor cimport Tensor, from_array, snapshot
+from dispatch.tools.attending cimport Attendant, attendants
 from dispatch.tools.watch cimport notice
 
 from operator import attrgetter
 
+from dispatch.autograd.calls import differentiating
 from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import hooks_of, misfit
 
@@ -148,6 +151,28 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, set ends=N
     `nodes` is what `reachable(roots)` gave, and is used up. The targets among `ends` only collect:
     their hooks do not run, and nothing passes through them.
     """
+    if routed(0) <= BUILT_IN:
+        return walk(nodes, roots, seeds, targets, retain, ends, None)
+    present = attendants()
+    token = differentiating.set(differentiating.get())
+    try:
+        found = walk(nodes, roots, seeds, targets, retain, ends, present)
+    finally:
+        differentiating.reset(token)
+    tell_passed(present)
+    return found
+
+
+cdef int tell_passed(list present) except -1:
+    for attendant in present:
+        (<Attendant>attendant).passed()
+    return 0
+
+
+cdef dict walk(
+    list nodes, list roots, list seeds, set targets, bint retain, set ends, list present
+):
+    """With a list of the attendants `present`, a user's key is on, and may ask for the node."""
     cdef Node node
     cdef Edge edge
     cdef dict totals = {}, found = {}
@@ -172,6 +197,9 @@ def run(list nodes, list roots, list seeds, set targets, bint retain, set ends=N
         if sums is None:
             continue
         notice("passing", node, None)
+        if present is not None:
+            tell_passed(present)
+            differentiating.set(node)
         is_target = node.is_leaf if targets is None else node in targets
         is_end = is_target and ends is not None and node in ends
         detour = detours.get(node) if detours else None

@@ -43,6 +43,8 @@ cdef class Node:
     cdef readonly dict hooks
     # If this is the read of a view: which view.
     cdef readonly object lineage
+    # The user's line, if a user's key was on: see calls.py.
+    cdef readonly str site
     # For escapes.py: a leaf's reads and the time of its last write, and the last search to pass.
     cdef public dict notes
     cdef readonly Py_ssize_t written

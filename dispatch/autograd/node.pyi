@@ -33,6 +33,7 @@ class Node:
     searched: int
     edges: list[Edge]
     is_leaf: bool
+    site: str | None
     lineage: Lineage | None
     device: Device
     layouts: list[Any]

@@ -20,7 +20,7 @@ from dispatch.schemas.binding cimport ANY, INDEX, OPERAND
 from dispatch.autograd.copies cimport Copy, kept_copy
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, is_number
 from dispatch.operators cimport Kernel, roles
-from dispatch.state cimport Keys
+from dispatch.state cimport BUILT_IN, Keys, routed
 from dispatch.storage cimport Value, is_shared
 from dispatch.tensor cimport (
     Lineage,
@@ -33,8 +33,10 @@ from dispatch.tensor cimport (
     snapshot,
     wrap,
 )
+from dispatch.tools.timing cimport current_site
 from dispatch.tools.watch cimport notice
 
+from dispatch.autograd.calls import differentiating
 from dispatch.autograd.fitting import fits
 from dispatch.schemas.keeping import kept
 
@@ -171,6 +173,11 @@ cdef class Node:
         global nodes_made
         nodes_made += 1
         self.sequence = nodes_made
+        if routed(0) > BUILT_IN:
+            # A derivative of a derivative goes back to the same line. A node with no operator,
+            # such as a checkpoint's, runs code that has lines of its own.
+            origin = differentiating.get()
+            self.site = origin is not None and origin.op and origin.site or current_site()
 
     cpdef list apply(self, list gradients, list edges):
         """From the gradient of each result, which may be None, the gradient for each edge."""

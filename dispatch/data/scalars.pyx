@@ -41,6 +41,7 @@ from libc.math cimport fabs, isfinite, isnormal
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
+from dispatch.tools.attending cimport attendants, attendants_alive
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.data.dtypes cimport (
     BOOL,
@@ -333,6 +334,13 @@ cdef inline int unhush(object token) except -1:
     return 0 if token is None else leave_quiet(token)
 
 
+cdef dict NAMES = {
+    Py_nb_add: "add", Py_nb_subtract: "subtract", Py_nb_multiply: "multiply",
+    Py_nb_true_divide: "divide", Py_nb_floor_divide: "floor_divide", Py_nb_remainder: "remainder",
+    Py_nb_divmod: "divmod",
+}
+
+
 cdef object by_numpy(Binary function, int slot, object a, object b):
     cdef PyTypeObject* base
     if isinstance(a, Tensor) or isinstance(b, Tensor):
@@ -346,6 +354,9 @@ cdef object by_numpy(Binary function, int slot, object a, object b):
         result = function(plain(a), plain(b))
     finally:
         unhush(token)
+    if attendants_alive and slot in NAMES:
+        for attendant in attendants():
+            attendant.ran_in_numpy(NAMES[slot], [numpy.asarray(a), numpy.asarray(b)], result)
     if type(result) is tuple:
         return tuple([own_scalar(each) for each in result])
     return own_scalar(result)

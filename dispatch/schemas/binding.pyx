@@ -156,6 +156,9 @@ cdef class Binder:
         if found & BACKENDS & ((found & BACKENDS) - 1) or (
             found & CUDA and len(set(devices_in(args))) > 1
         ):
+            moved = with_scalars_moved(self.arguments, args)
+            if moved is not None:
+                return self.bind(moved, keys)
             names = " and ".join(sorted({device.name for device in devices_in(args)}))
             raise ValueError(f"operands are on different devices ({names}); use .to_device()")
         keys[0] = found or CPU
@@ -241,6 +244,26 @@ cdef class Binder:
         if fits(kind, item):
             return item
         raise mismatch(self.arguments[position], item)
+
+
+cdef object scalars_on(Device device, object arg):
+    if type(arg) is tuple:
+        return tuple([scalars_on(device, item) for item in <tuple>arg])
+    is_scalar = isinstance(arg, Tensor) and (<Tensor>arg).place is cpu and not arg.ndim
+    return arg.to_device(device.name) if is_scalar else arg
+
+
+cdef tuple with_scalars_moved(tuple declared, tuple args):
+    """The arguments, with each 0-d tensor of the host's that is only read on the device of the
+    others. None if that would leave several devices."""
+    found = {device for device in devices_in(args) if device is not cpu}
+    if len(found) != 1:
+        return None
+    device = found.pop()
+    moved = tuple([
+        arg if argument.alias else scalars_on(device, arg) for argument, arg in zip(declared, args)
+    ])
+    return None if cpu in devices_in(moved) else moved
 
 
 cdef list devices_in(tuple args):

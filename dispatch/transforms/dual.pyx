@@ -25,9 +25,11 @@ from dispatch.kernels.transforming cimport (
 from dispatch.layout cimport Layout, same_shape
 from dispatch.levels cimport Level, Parts
 from dispatch.operators cimport Operator, roles
-from dispatch.state cimport AUTOGRAD, Keys
+from dispatch.state cimport AUTOGRAD, BUILT_IN, Keys
 from dispatch.tensor cimport Tensor, from_array, snapshot
+from dispatch.tools.timing cimport current_site
 
+from dispatch.autograd.calls import Origin, differentiating
 from dispatch.autograd.node import cut, zeros
 from dispatch.autograd.recording import Recording
 from dispatch.operators import call_arranged
@@ -107,7 +109,15 @@ cdef class Dual(Level):
             return call_inner(op, primals, False)
         if op.pointwise is not None and self.is_diagonal(op, args):
             result = op.call(primals)
-            return self.elementwise(op, args, primals, result) if is_inexact(result) else result
+            if not is_inexact(result):
+                return result
+            if keys <= BUILT_IN:
+                return self.elementwise(op, args, primals, result)
+            token = differentiating.set(Origin(op, current_site()))
+            try:
+                return self.elementwise(op, args, primals, result)
+            finally:
+                differentiating.reset(token)
         groups = None if op.linear is None else op.linear(args)
         if groups is not None and self.is_covered(groups, args):
             return self.linear(op, args, primals, groups)

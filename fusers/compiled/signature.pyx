@@ -13,6 +13,7 @@ from dispatch.data.scalars cimport boxed, is_own_scalar
 from dispatch.reads.values cimport token_of
 from dispatch.state cimport AUTOGRAD, DEFAULTS, is_excluded, routed
 from dispatch.tensor cimport Tensor
+from dispatch.tools.attending cimport attendants, attendants_alive
 from functionalize.arguments cimport grouped
 
 import numpy
@@ -117,6 +118,8 @@ cpdef Call take_apart(tuple args, dict kwargs, bint is_method):
     """A Call, or None if the arguments are nested too deep."""
     cdef Call call = Call.__new__(Call)
     call.tokens, call.leaves, call.roots = [is_excluded(AUTOGRAD)], [], []
+    if attendants_alive:
+        call.tokens += [each.token for each in attendants() if each.token is not None]
     if is_method and not (isinstance(args[0], Tensor) or is_branch(args[0])):
         call.tokens.append(identity_of(args[0]))
     for arg in args:

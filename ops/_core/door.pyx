@@ -13,6 +13,7 @@ keyfuse's own calls pass straight through.
 
 cimport numpy as cnp
 
+from dispatch.tools.attending cimport Attendant, attendants, attendants_alive
 from dispatch.tools.callers cimport called_by_user
 from dispatch.data.dtypes cimport is_number
 from dispatch.kernels.errstate cimport is_strict
@@ -111,31 +112,16 @@ cdef class Door:
 
     cdef object run(self, tuple args, dict options, int holders=2):
         """A temporary argument has `holders` references: by default, the caller's and `args`."""
-        if self.direct is not None and not is_strict():
-            result = self.direct.attempt(args, options)
-            if result is not None:
-                return result
-        if self.takes_any or not meets_foreign(args, options) or not called_by_user():
-            try:
-                if self.twin is not None and is_strict() and called_by_user():
-                    result = above.errors.heeded(self, args, options or {})
-                else:
-                    result = self.invoke(args, options)
-                if isinstance(result, Tensor) and not (<Tensor>result).scalar:
-                    return result
-                note_temporaries(args, holders)
-                return returned_to_user(result)
-            except Unholdable:
-                if self.twin is None or not called_by_user():
-                    raise
-            except TypeError:
-                if not (called_by_user() and above.handover.is_numpys_alone(self, args, options)):
-                    raise
-            except BatchError as error:
-                if not called_by_user():
-                    raise
-                return above.retrying.through_door(error, self, args, options or {})
-        return as_numbers(above.handover.hand_over(self, args, options or {}))
+        if not (attendants_alive and called_by_user()):
+            return serve(self, args, options, holders)
+        present = attendants()
+        given = options
+        for attendant in present:
+            given = (<Attendant>attendant).before(self, args, given)
+        result = serve(self, args, given, holders)
+        for attendant in present:
+            result = (<Attendant>attendant).after(self, args, options, result)
+        return result
 
     def __call__(self, /, *args, **options):
         return self.run(args, options)
@@ -155,3 +141,31 @@ cdef class Door:
 
     def __repr__(self):
         return f"<function {self.__module__}.{self.__qualname__}>"
+
+
+cdef inline object serve(Door door, tuple args, dict options, int holders):
+    if door.direct is not None and not is_strict():
+        result = door.direct.attempt(args, options)
+        if result is not None:
+            return result
+    if door.takes_any or not meets_foreign(args, options) or not called_by_user():
+        try:
+            if door.twin is not None and is_strict() and called_by_user():
+                result = above.errors.heeded(door, args, options or {})
+            else:
+                result = door.invoke(args, options)
+            if isinstance(result, Tensor) and not (<Tensor>result).scalar:
+                return result
+            note_temporaries(args, holders)
+            return returned_to_user(result)
+        except Unholdable:
+            if door.twin is None or not called_by_user():
+                raise
+        except TypeError:
+            if not (called_by_user() and above.handover.is_numpys_alone(door, args, options)):
+                raise
+        except BatchError as error:
+            if not called_by_user():
+                raise
+            return above.retrying.through_door(error, door, args, options or {})
+    return as_numbers(above.handover.hand_over(door, args, options or {}))

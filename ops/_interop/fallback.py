@@ -14,6 +14,7 @@ from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.kernels.errstate import is_strict
 from dispatch.tensor import is_scalar, meets_users_key
+from dispatch.tools.attending import attendants
 from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
 from ops._core.base import Tensor
@@ -94,6 +95,8 @@ def run_in_numpy(
     with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
         name = str(getattr(function, "__name__", type(function).__name__))
         result = timed("fallback", name, "", function, *first, *rest, **options)
+    for attendant in attendants():
+        attendant.ran_in_numpy(name, (first, rest, options), result)
     if crossing.differentiable:
         check(result)
     crossing.write_back()

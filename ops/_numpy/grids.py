@@ -147,8 +147,10 @@ class _Grid:
     def __init__(self, original: Any) -> None:
         self._original = original
 
-    def __getitem__(self, key: Any) -> Any:
+    def _sliced(self, key: Any) -> Any:
         return _from_slices(self._original, key)
+
+    __getitem__ = Door(_sliced, takes_any=True)
 
     def __reduce__(self) -> str:
         return "ogrid" if self._original.sparse else "mgrid"

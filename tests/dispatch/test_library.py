@@ -268,7 +268,10 @@ def test_the_table_shows_each_entry_and_its_origin(lib):
         watch(guest, "Logging")
         lines = dispatch.dump_table(op).splitlines()
         assert lines[0] == "demo::f(Tensor x) -> Tensor"
-        assert {line.split()[0]: line.split()[1] for line in lines[1:]} == {
+        table = {line.split()[0]: line.split()[1] for line in lines[1:]}
+        # This key exists once another test has used `detect_nan`.
+        table.pop("DetectNaN", None)
+        assert table == {
             "Logging": "fallback",
             "InplaceOrView": "fallthrough",
             "Functionalize": "fallback",

@@ -1,0 +1,3 @@
+from dispatch.state import Guard
+
+def detect_nan(inf: bool = False, *, allow_discarded: bool = False) -> Guard: ...

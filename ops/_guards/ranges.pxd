@@ -1,0 +1,6 @@
+from dispatch.operators cimport Operator
+from dispatch.storage cimport Value
+
+cdef bint is_finite(Value value) except -1
+cdef bint is_bounded(Operator op, tuple args, Value result) except -1
+cdef int check_scans(Operator op, tuple args) except -1
