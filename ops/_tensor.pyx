@@ -147,6 +147,12 @@ cdef Arithmetic arithmetic(str sign, str name):
     return Arithmetic(sign, get_op(f"ops::{name}"), get_op(f"ops::{name}_"))
 
 
+cdef Door component(function):
+    cdef Door door = Door(function)
+    door.direct, door.__doc__ = direct_way(function.__name__, function), function.__doc__
+    return door
+
+
 cdef Door sign_door(str sign, str name):
     return Door(get_op(f"ops::{name}"), getattr(operator, sign))
 
@@ -249,8 +255,8 @@ cdef class Tensor(Base):
 
     shape = Shape()
     mT = property(views.matrix_transpose)
-    real = property(views.real, methods.set_real)
-    imag = property(views.imag, methods.set_imag)
+    real = property(component(views.real), methods.set_real)
+    imag = property(component(views.imag), methods.set_imag)
     ravel = method(methods.ravel)
     reshape = method(methods.reshape)
     transpose = method(methods.transpose)
@@ -531,6 +537,12 @@ cdef class Tensor(Base):
                 return general_power.run((self, other), None)
             if not is_strict():
                 return returned_to_user(call_pointwise(<Operator>op, (self,)))
+        if self.layout.ndim and modulo is None:
+            # The function's Python is for exponents that may pick a cheaper operator.
+            if type(other) is Tensor and (<Base>other).layout.size > 1:
+                return general_power.run((self, other), None)
+            if type(other) is int and other == 2 and BOOL < self.layout.code < FLOAT16:
+                return call_pointwise(<Operator>inexact_powers[2], (self,))
         return power.apply(self, other, other) if modulo is None else NotImplemented
 
     def __rpow__(self, other, modulo):

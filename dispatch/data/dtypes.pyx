@@ -79,6 +79,18 @@ cdef int pack(object number, int code, char* target) except -1:
         if not overflow and code == FLOAT32:
             (<float*>target)[0] = <float><double>whole
             return 0
+        if not overflow and code == INT32 and whole == <int32_t>whole:
+            (<int32_t*>target)[0] = <int32_t>whole
+            return 0
+        if not overflow and (code == UINT8 or code == INT8) and 0 <= whole < 128:
+            target[0] = <char>whole
+            return 0
+    elif type(number) is bool and code == BOOL:
+        target[0] = number is True
+        return 0
+    elif type(number) is complex and code == COMPLEX128:
+        (<double*>target)[0], (<double*>target)[1] = (<complex>number).real, (<complex>number).imag
+        return 0
     token = enter_quiet()
     try:
         PyArray_Pack(dtypes[code], target, number)

@@ -7,6 +7,7 @@ Booleans are NumPy's own two.
 """
 
 cimport numpy as cnp
+from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.number cimport (
     PyNumber_Absolute,
@@ -37,7 +38,7 @@ from cpython.object cimport (
     PyObject_RichCompare,
     PyTypeObject,
 )
-from libc.math cimport fabs, isfinite, isnormal
+from libc.math cimport fabs, floor, fmod, isfinite, isnormal, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
@@ -46,6 +47,7 @@ from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.data.dtypes cimport (
     BOOL,
     COMPLEX64,
+    COMPLEX128,
     DTYPE_COUNT,
     FLOAT32,
     FLOAT64,
@@ -60,6 +62,7 @@ from dispatch.data.dtypes cimport (
     is_number,
     itemsizes,
 )
+from dispatch.data.ufunc_loops cimport Loop, call_on_numbers, loop_of
 from dispatch.kernels.errstate cimport enter_isolated, is_strict, leave_quiet
 from dispatch.state cimport CPU
 from dispatch.storage cimport Value, ready, scalar_value
@@ -123,6 +126,8 @@ cdef inline int code_among(PyTypeObject** kinds, object item) noexcept:
     cdef int code
     if Py_TYPE(item) == kinds[FLOAT64]:
         return FLOAT64
+    if Py_TYPE(item) == kinds[INT64]:
+        return INT64
     for code in range(1, DTYPE_COUNT):
         if Py_TYPE(item) == kinds[code]:
             return code
@@ -131,7 +136,7 @@ cdef inline int code_among(PyTypeObject** kinds, object item) noexcept:
 
 cdef int scalar_code(object item) noexcept:
     """The dtype code of one of our scalars or NumPy's, or -1."""
-    if isinstance(item, Tensor):
+    if isinstance(item, Tensor) or type(item) is int or type(item) is float:
         return -1
     cdef int code = code_among(ours, item)
     if code < 0:
@@ -321,6 +326,35 @@ cdef inline bint are_singles(object a, object b, float* x, float* y) noexcept:
     return as_single(a, x) and as_single(b, y)
 
 
+cdef inline bint as_complex(object item, double* parts) noexcept:
+    if type(item) is complex or Py_TYPE(item) == ours[COMPLEX128] or (
+        Py_TYPE(item) == theirs[COMPLEX128]
+    ):
+        parts[0], parts[1] = PyComplex_RealAsDouble(item), PyComplex_ImagAsDouble(item)
+        return True
+    parts[1] = 0
+    return as_double(item, parts)
+
+
+cdef inline bint are_complex(object a, object b, double* z, double* w) noexcept:
+    """Whether NumPy computes in complex128."""
+    return (
+        (isinstance(a, complex) or isinstance(b, complex)) and as_complex(a, z) and as_complex(b, w)
+    )
+
+
+cdef inline bint is_middling(const double* z) noexcept:
+    """Whether no product or quotient of such parts can overflow or underflow."""
+    return (not z[0] or 1e-70 < fabs(z[0]) < 1e70) and (not z[1] or 1e-70 < fabs(z[1]) < 1e70)
+
+
+# The loops that tensors get, which round otherwise than NumPy's scalars do.
+cdef Loop real_power = loop_of(numpy.power, "dd->d")
+cdef Loop complex_product = loop_of(numpy.multiply, "DD->D")
+cdef Loop complex_quotient = loop_of(numpy.divide, "DD->D")
+cdef Loop complex_length = loop_of(numpy.absolute, "D->d")
+
+
 cdef inline bint is_numeric(object item) noexcept:
     return is_number(item) or scalar_code(item) >= 0
 
@@ -394,6 +428,11 @@ cdef object add(object a, object b):
     cdef int code = narrow_pair(a, b, &i, &j)
     if code and holds(code, i + j):
         return narrow(code, i + j)
+    cdef double z[2]
+    cdef double w[2]
+    if are_complex(a, b, z, w) and is_middling(z) and is_middling(w):
+        z[:] = [z[0] + w[0], z[1] + w[1]]
+        return filled(ours, COMPLEX128, z)
     return by_numpy(PyNumber_Add, Py_nb_add, a, b)
 
 
@@ -412,6 +451,11 @@ cdef object subtract(object a, object b):
     cdef int code = narrow_pair(a, b, &i, &j)
     if code and holds(code, i - j):
         return narrow(code, i - j)
+    cdef double z[2]
+    cdef double w[2]
+    if are_complex(a, b, z, w) and is_middling(z) and is_middling(w):
+        z[:] = [z[0] - w[0], z[1] - w[1]]
+        return filled(ours, COMPLEX128, z)
     return by_numpy(PyNumber_Subtract, Py_nb_subtract, a, b)
 
 
@@ -430,6 +474,11 @@ cdef object multiply(object a, object b):
     cdef int code = narrow_pair(a, b, &i, &j)
     if code and not product_overflows(i, j, &i) and holds(code, i):
         return narrow(code, i)
+    cdef double z[2]
+    cdef double w[2]
+    if are_complex(a, b, z, w) and is_middling(z) and is_middling(w):
+        call_on_numbers(&complex_product, z, w, 16, z, 16)
+        return filled(ours, COMPLEX128, z)
     return rounded_as_tensors(PyNumber_Multiply, Py_nb_multiply, a, b)
 
 
@@ -442,6 +491,11 @@ cdef object divide(object a, object b):
     if are_singles(a, b, &u, &v) and (isnormal(u / v) or u == 0 and isnormal(v)):
         u /= v
         return single(u)
+    cdef double z[2]
+    cdef double w[2]
+    if are_complex(a, b, z, w) and is_middling(z) and is_middling(w) and (w[0] or w[1]):
+        call_on_numbers(&complex_quotient, z, w, 16, z, 16)
+        return filled(ours, COMPLEX128, z)
     return rounded_as_tensors(PyNumber_TrueDivide, Py_nb_true_divide, a, b)
 
 
@@ -453,6 +507,11 @@ cdef object floor_divide(object a, object b):
     cdef int code = narrow_pair(a, b, &i, &j)
     if code and i >= 0 and j > 0:
         return narrow(code, i // j)
+    cdef double x, y
+    if are_doubles(a, b, &x, &y) and 1e-70 < y < 1e70 and 1e-70 < x < 1e14 * y:
+        # Once the remainder is gone, the quotient is within rounding of a whole number.
+        x = floor((x - fmod(x, y)) / y + 0.5)
+        return filled(ours, FLOAT64, &x)
     return by_numpy(PyNumber_FloorDivide, Py_nb_floor_divide, a, b)
 
 
@@ -464,6 +523,10 @@ cdef object remainder(object a, object b):
     cdef int code = narrow_pair(a, b, &i, &j)
     if code and i >= 0 and j > 0:
         return narrow(code, i % j)
+    cdef double x, y
+    if are_doubles(a, b, &x, &y) and 1e-70 < x < 1e70 and 1e-70 < y < 1e70:
+        x = fmod(x, y)
+        return filled(ours, FLOAT64, &x)
     return by_numpy(PyNumber_Remainder, Py_nb_remainder, a, b)
 
 
@@ -526,13 +589,48 @@ cdef object right_shift(object a, object b):
     return by_numpy(PyNumber_Rshift, Py_nb_rshift, a, b)
 
 
+cdef bint raised(double* x, double y, bint is_weak) noexcept:
+    """Replace `x` by a power that sets no error flag. Some of Python's own exponents pick a cheaper
+    operator, as they do for a tensor."""
+    cdef double square
+    if not (1e-30 < fabs(x[0]) < 1e30 and fabs(y) < 1e30) or x[0] < 0 and y != floor(y):
+        return False
+    if y in (-1, 0.5, 1, 2) and not is_weak:
+        return False
+    if is_weak and y in (1, 2, 3, 4):
+        square = x[0] * x[0]
+        x[0] = x[0] if y == 1 else square if y == 2 else square * (x[0] if y == 3 else square)
+    elif is_weak and y in (-1, 0.5):
+        x[0] = 1 / x[0] if y < 0 else sqrt(x[0])
+    else:
+        call_on_numbers(&real_power, x, &y, 8, x, 8)
+    return 1e-300 < fabs(x[0]) < 1e300
+
+
+cdef bint raised_whole(int64_t* base, int64_t exponent) noexcept:
+    cdef int64_t result = 1
+    if not 0 <= exponent < 64:
+        return False
+    for _ in range(exponent):
+        if product_overflows(result, base[0], &result):
+            return False
+    base[0] = result
+    return True
+
+
 cdef object power(object a, object b, object modulo):
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return NotImplemented
     if modulo is not None or not (is_numeric(a) and is_numeric(b)):
         return PyNumber_Power(plain(a), plain(b), modulo)
-    if Py_TYPE(a) == ours[FLOAT64] and type(b) is int and b == 2:
+    cdef double x, y
+    cdef int64_t i, j
+    if type(b) is int and b == 2 and scalar_code(a) in (FLOAT32, FLOAT64):
         return multiply(a, a)
+    if are_doubles(a, b, &x, &y) and raised(&x, y, is_number(b)):
+        return filled(ours, FLOAT64, &x)
+    if are_int64(a, b, &i, &j) and raised_whole(&i, j):
+        return filled(ours, INT64, &i)
     return unboxed(PyNumber_Power(operand(a), operand(b), None))
 
 
@@ -549,6 +647,9 @@ cdef object negative(object a):
     if Py_TYPE(a) == ours[FLOAT64]:
         x = -PyFloat_AS_DOUBLE(a)
         return filled(ours, FLOAT64, &x)
+    cdef int64_t i
+    if as_int64(a, &i) and not difference_overflows(0, i, &i):
+        return filled(ours, INT64, &i)
     return unary(PyNumber_Negative, a)
 
 
@@ -561,12 +662,24 @@ cdef object absolute(object a):
     if Py_TYPE(a) == ours[FLOAT64]:
         x = fabs(PyFloat_AS_DOUBLE(a))
         return filled(ours, FLOAT64, &x)
+    cdef int64_t i
+    cdef double z[2]
+    if as_int64(a, &i):
+        if i >= 0 or not difference_overflows(0, i, &i):
+            return filled(ours, INT64, &i)
+    elif as_complex(a, z) and is_middling(z):
+        call_on_numbers(&complex_length, z, NULL, 16, &x, 8)
+        return filled(ours, FLOAT64, &x)
     if scalar_code(a) >= COMPLEX64:
         return unboxed(PyNumber_Absolute(boxed(a)))
     return unary(PyNumber_Absolute, a)
 
 
 cdef object invert(object a):
+    cdef int64_t i
+    if as_int64(a, &i):
+        i = ~i
+        return filled(ours, INT64, &i)
     return unary(PyNumber_Invert, a)
 
 
@@ -597,6 +710,16 @@ cdef object compare(object a, object b, int test):
         return PyObject_RichCompare(plain(a), plain(b), test)
     finally:
         unhush(token)
+
+
+def part_of(bint is_imaginary, scalar):
+    """The `real` or `imag` of one of our scalars."""
+    cdef int code = scalar_code(scalar)
+    cdef double zeros[2]
+    if code >= COMPLEX64:
+        return filled(ours, code - 2, scalar_data(scalar) + is_imaginary * itemsizes[code - 2])
+    zeros[:] = [0, 0]
+    return filled(ours, code, zeros) if is_imaginary else scalar
 
 
 cdef object represent(object a):

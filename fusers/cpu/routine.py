@@ -87,15 +87,23 @@ class Routine:
         if self._work >= _HOT:
             # Work that runs only once is not compiled, unless someone waits for compiles.
             self._requested = self._runs > 1
-            compiler.submit(self.promote, now=self._requested)
+            source = codegen.module_source(self.source()) if self._requested else ""
+            # What is on disk does not wait behind the compiles of other routines.
+            if not (source and self._adopt(compiler.cached(source))):
+                compiler.submit(self.promote, self._requested, source)
         return not self._requested
 
     def promote(self) -> None:
         """Move to the second tier, if the code can be had."""
         source = "" if self.program.is_generated else self.source()
-        if source and (library := compiler.load(codegen.module_source(source))):
-            self.program = _program(Lowered(self.signature, generate=True), library)
+        if source:
+            self._adopt(compiler.load(codegen.module_source(source)))
         self._requested = True
+
+    def _adopt(self, library: ctypes.CDLL | None) -> bool:
+        if library:
+            self.program = _program(Lowered(self.signature, generate=True), library)
+        return bool(library)
 
 
 @functools.lru_cache(maxsize=1024)

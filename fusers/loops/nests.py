@@ -67,7 +67,7 @@ class Code:
             self._adopt(compiler.cached(self.source))
         if not (self.addresses or self.has_failed or self.is_awaited) and (now or is_first):
             self.is_awaited = now
-            compiler.submit(self.build, now)
+            compiler.submit(self.build, now, self.source)
 
 
 def slot(value: Any, type: str) -> bytes:

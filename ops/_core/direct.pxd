@@ -17,6 +17,7 @@ cdef class Direct:
 cdef object declined
 
 cdef object for_numpy(object item, Operands* operands, int depth)
+cdef object options_for_numpy(dict options, Operands* operands)
 cdef object from_numpy(object result)
 cdef object call_quietly(object function, tuple args, dict options)
 cdef object gathered(Tensor tensor, object key)

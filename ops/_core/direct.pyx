@@ -40,6 +40,7 @@ import numpy
 cnp.import_array()
 
 cdef extern from "Python.h":
+    object PyObject_Call(object function, object args, PyObject* options)
     Py_ssize_t clipped "PyNumber_AsSsize_t"(object number, PyObject* error) noexcept
 
 cdef enum:
@@ -111,13 +112,26 @@ cdef object for_numpy(object item, Operands* operands, int depth):
         return declined
     if len(item) > MOST_ITEMS:
         operands.room -= len(item)
-    items = []
-    for each in item:
-        each = declined if operands.room < 0 else for_numpy(each, operands, depth - 1)
+    cdef list items = list(item)
+    cdef Py_ssize_t place
+    for place in range(len(items)):
+        each = declined if operands.room < 0 else for_numpy(items[place], operands, depth - 1)
         if each is declined:
             return declined
-        items.append(each)
+        items[place] = each
     return items if kind is list else tuple(items)
+
+
+cdef object options_for_numpy(dict options, Operands* operands):
+    cdef dict changed = options
+    for name, item in options.items() if options else ():
+        given = for_numpy(item, operands, 2)
+        if given is declined:
+            return declined
+        if given is not item:
+            changed = options.copy() if changed is options else changed
+            changed[name] = given
+    return changed
 
 
 cdef object from_numpy(object result):
@@ -145,7 +159,7 @@ cdef object call_quietly(object function, tuple args, dict options):
         enter("unfused", function.__name__, "")
     token = enter_isolated()
     try:
-        return function(*args, **options) if options else function(*args)
+        return PyObject_Call(function, args, <PyObject*>options if options else NULL)
     except Exception:
         return declined
     finally:
@@ -184,7 +198,7 @@ cdef class InNumpy(Direct):
         self.is_moderate, self.takes_numbers = kind == "moderate", kind == "numbers"
 
     cdef object attempt(self, tuple args, dict options):
-        if not 0 < len(args) <= (1 if self.is_choice else MOST_ARGUMENTS):
+        if len(args) > (1 if self.is_choice else MOST_ARGUMENTS):
             return None
         cdef Operands operands = allowance(self.waits)
         if self.is_moderate:
@@ -192,29 +206,27 @@ cdef class InNumpy(Direct):
         elif self.takes_numbers:
             operands.room = 0
         cdef Py_ssize_t room = operands.room
-        if isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
+        if args and isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
             return None
         if not is_unobserved():
             return None
         for arg in args if self.is_dense else ():
+            if type(arg) is list or type(arg) is tuple:
+                continue
             if not (isinstance(arg, Tensor) and (<Tensor>arg).layout.dense):
                 return None
             if not 0 < (<Tensor>arg).layout.ndim <= 2:
                 return None
         arrays = for_numpy(args, &operands, 3)
-        if arrays is declined:
+        named = declined if arrays is declined else options_for_numpy(options, &operands)
+        if named is declined or options and "device" in options:
             return None
-        if options:
-            values = for_numpy(tuple(options.values()), &operands, 3)
-            if values is declined or "device" in options:
-                return None
-            options = dict(zip(options, values))
         if self.is_moderate and max(room - operands.room, 1) * operands.scale > 4 * room:
             return None
         for array in (<tuple>arrays)[:self.uncopied] if self.uncopied else ():
             if type(array) is cnp.ndarray:
                 cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
-        return from_numpy(call_quietly(self.function, <tuple>arrays, options))
+        return from_numpy(call_quietly(self.function, <tuple>arrays, named))
 
 
 @cython.final

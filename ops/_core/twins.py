@@ -24,13 +24,14 @@ _KINDS = {
         cholesky cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
     "dense": "dot inner vdot",
     "choice": "where",
-    "numbers": "unravel_index",
+    "numbers": "array asarray unravel_index",
     "moderate": """
-        append block choose diagflat dstack ediff1d full_like indices resize tile tri tril triu
+        append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu
+        empty eye full full_like identity ones zeros
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max min prod sum trace column_stack concatenate hstack roll stack vstack""",
+        all any max mean min prod sum trace column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
 _UNCOPIED = {
@@ -80,6 +81,10 @@ _NATIVE: dict[str, Direct] = {
     "swapaxes": viewing.Swapping(),
     "squeeze": viewing.Squeezing(),
     "expand_dims": viewing.Expanding(),
+    "diag": viewing.Diagonal(),
+    "diagonal": viewing.Diagonal(),
+    "real": viewing.Component(False),
+    "imag": viewing.Component(True),
     "flip": viewing.Flipping(),
     "ascontiguousarray": viewing.Unchanged(1, is_contiguous=True),
     **{f"atleast_{least}d": viewing.Unchanged(least) for least in (1, 2, 3)},

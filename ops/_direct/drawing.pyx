@@ -13,7 +13,15 @@ from dispatch.levels cimport open_levels
 from dispatch.state cimport leading_zeros
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, wrap
-from ops._core.direct cimport Direct, Operands, call_quietly, declined, for_numpy, from_numpy
+from ops._core.direct cimport (
+    Direct,
+    Operands,
+    call_quietly,
+    declined,
+    for_numpy,
+    from_numpy,
+    options_for_numpy,
+)
 from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.making cimport c_layout
 from ops._direct.nested cimport from_nested
@@ -168,7 +176,7 @@ cdef bint are_small_numbers(tuple args) noexcept:
     """Whether a generator would do nothing with them that sets a floating-point flag in NumPy."""
     for arg in args:
         if type(arg) is not int and scalar_code(arg) != INT64:
-            if not (type(arg) is float and -1e100 < <double>arg < 1e100):
+            if not (isinstance(arg, float) and -1e100 < <double>arg < 1e100):
                 return False
     return True
 
@@ -223,7 +231,7 @@ cdef class Drawing(Direct):
 
 cdef object in_numpy(object method, tuple args, dict options):
     cdef Operands operands = Operands(True, <Py_ssize_t>1 << 62, 1)
-    arrays = for_numpy((args, tuple(options.values()) if options else ()), &operands, 4)
-    if arrays is declined or options and "out" in options:
+    arrays, named = for_numpy(args, &operands, 3), options_for_numpy(options, &operands)
+    if arrays is declined or named is declined or options and "out" in options:
         return declined
-    return call_quietly(method, arrays[0], dict(zip(options, arrays[1])) if options else None)
+    return call_quietly(method, arrays, named)

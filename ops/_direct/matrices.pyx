@@ -4,10 +4,10 @@ These call the inner loops of NumPy's own generalised ufuncs, and so the same BL
 """
 
 cimport cython
-cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 
 from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, dtypes
+from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport Layout, blank, ordered
 from dispatch.operators cimport Operator
 from dispatch.storage cimport Value, allocate, cpu
@@ -21,19 +21,10 @@ from numpy.linalg import _umath_linalg
 
 from dispatch import get_op
 
-cnp.import_array()
-cnp.import_ufunc()
-
 cdef extern from "fenv.h":
     int FE_INVALID
     int feclearexcept(int flags) noexcept
     int fetestexcept(int flags) noexcept
-
-ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*) noexcept
-
-cdef struct Loop:
-    InnerLoop run
-    void* data
 
 cdef enum:
     # The GIL is held, so no more multiplications than this are done.
@@ -41,11 +32,9 @@ cdef enum:
     MOST_ROWS = 64
 
 
-cdef Loop loop_of(cnp.ufunc ufunc, int code) except *:
+cdef Loop loop_in(object ufunc, int code) except *:
     letter = dtypes[code].char
-    cdef int place = (<object>ufunc).types.index(f"{letter * ufunc.nin}->{letter}")
-    cdef void* data = ufunc.data[place] if ufunc.data else NULL
-    return Loop(<InnerLoop>ufunc.functions[place], data)
+    return loop_of(ufunc, f"{letter * ufunc.nin}->{letter}")
 
 
 cdef inline Py_ssize_t step_of(Layout layout, int axis) noexcept:
@@ -77,7 +66,7 @@ cdef class Multiplying(Direct):
 
     def __init__(self):
         for code in range(FLOAT32, COMPLEX128 + 1):
-            self.loops[code] = loop_of(numpy.matmul, code)
+            self.loops[code] = loop_in(numpy.matmul, code)
 
     cdef object attempt(self, tuple args, dict options):
         cdef Py_ssize_t dims[4]
@@ -126,8 +115,8 @@ cdef class Factoring(Direct):
     cdef bint is_determinant, solves
 
     def __init__(self, str name):
-        self.loop = loop_of(getattr(_umath_linalg, name), FLOAT64)
-        self.for_vector = loop_of(_umath_linalg.solve1, FLOAT64)
+        self.loop = loop_in(getattr(_umath_linalg, name), FLOAT64)
+        self.for_vector = loop_in(_umath_linalg.solve1, FLOAT64)
         self.is_determinant, self.solves = name == "det", name == "solve"
 
     cdef object attempt(self, tuple args, dict options):

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from dispatch.data.dtypes cimport COMPLEX64, FLOAT32
 from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.state cimport AUTOGRAD, BACKENDS, TRANSFORM, Keys
 from dispatch.tensor cimport Tensor, keys_of, make_view
@@ -181,6 +182,40 @@ cdef class Flipping(Viewing):
                 offset += (view.dims[axis] - 1) * view.steps[axis]
                 view.steps[axis] *= -1
         return make_view(x, view.finish(), offset)
+
+
+@cython.final
+cdef class Diagonal(Viewing):
+    """The main one of a matrix."""
+
+    cdef object view(self, Tensor x, tuple args):
+        if len(args) > 1 or x.layout.ndim != 2:
+            return None
+        cdef Layout view = blank(1, x.layout.code)
+        view.dims[0] = min(x.layout.dims[0], x.layout.dims[1])
+        view.steps[0] = x.layout.steps[0] + x.layout.steps[1]
+        cdef Tensor result = make_view(x, view.finish(), 0)
+        result.readonly = True
+        return result
+
+
+@cython.final
+cdef class Component(Viewing):
+    """`real` or `imag` of a complex tensor."""
+
+    cdef bint is_imaginary
+
+    def __init__(self, bint is_imaginary):
+        self.is_imaginary = is_imaginary
+
+    cdef object view(self, Tensor x, tuple args):
+        if len(args) > 1 or x.layout.code < COMPLEX64:
+            return None
+        cdef Layout view = blank(x.layout.ndim, x.layout.code - COMPLEX64 + FLOAT32)
+        cdef int axis
+        for axis in range(view.ndim):
+            view.dims[axis], view.steps[axis] = x.layout.dims[axis], x.layout.steps[axis]
+        return make_view(x, view.finish(), self.is_imaginary * x.layout.itemsize // 2)
 
 
 @cython.final

@@ -26,6 +26,8 @@ _USUAL = frozenset(
     {above.ops.Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int}
 )
 _ours: dict[Callable[..., Any], Door] = {}
+# For NumPy's own ufuncs, whose door depends on nothing else.
+_plain_doors: dict[numpy.ufunc, Door] = {}
 
 
 def _counterpart(function: Callable[..., Any]) -> Door | None:
@@ -45,6 +47,8 @@ def for_ufunc(
     ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Door | None:
     is_usual = not options and _USUAL.issuperset(map(type, inputs))
+    if is_usual and method == "__call__" and ufunc in _plain_doors:
+        return _plain_doors[ufunc]
     if not is_usual and defers("__array_ufunc__", inputs, options):
         return None
     # NumPy passes these by position too.
@@ -56,6 +60,8 @@ def for_ufunc(
         theirs(*mapped(lambda x: peek(x) if isinstance(x, Tensor) else x, inputs))
     if ours := erf if is_real_erf(ufunc, inputs) else fused(ufunc):
         door = public_ufunc(ours)
+        if vars(numpy).get(ufunc.__name__) is ufunc:
+            _plain_doors[ufunc] = door
         return door if method == "__call__" else getattr(door, method)
     if method == "__call__" and (function := _counterpart(ufunc)):
         if ufunc.nout == 1 and "out" in options:

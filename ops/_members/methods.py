@@ -20,6 +20,7 @@ from ops._core import convert
 from ops._core.base import Tensor
 from ops._core.public import door
 from ops._matrices import products
+from ops._members.shortcuts import filled_with
 from ops._primitives import indexing, regions, views
 from ops._ufunc import UFUNCS
 
@@ -66,7 +67,8 @@ def copy_(x: Tensor, source: Any) -> Tensor:
 
 
 def fill(x: Tensor, value: Any) -> None:
-    regions.copy_(x, indexing.stored(x, value, True))
+    if not filled_with(x, value):
+        regions.copy_(x, indexing.stored(x, value, True))
 
 
 def set_real(x: Tensor, value: Any) -> None:

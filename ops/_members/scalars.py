@@ -4,9 +4,10 @@ number with no gradient."""
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from dispatch.data.scalars import SCALAR_TYPES, as_numbers, boxed, own_scalar
+from dispatch.data.scalars import SCALAR_TYPES, as_numbers, boxed, own_scalar, part_of
 
 
 def _staying_ours(name: str) -> Callable[..., Any]:
@@ -14,10 +15,6 @@ def _staying_ours(name: str) -> Callable[..., Any]:
         return own_scalar(getattr(super(type(x), x), name)(*args, **options))
 
     return method
-
-
-def _part(name: str) -> property:
-    return property(lambda x: own_scalar(getattr(super(type(x), x), name)))
 
 
 def _as_tensor(name: str) -> Callable[..., Any]:
@@ -33,8 +30,8 @@ _ATTRIBUTES: dict[str, Any] = {
     "__deepcopy__": lambda x, memo: x,
     "__array_namespace__": _as_tensor("__array_namespace__"),
     "layout": property(lambda x: boxed(x).layout),
-    "real": _part("real"),
-    "imag": _part("imag"),
+    "real": property(partial(part_of, False)),
+    "imag": property(partial(part_of, True)),
     **{name: _as_tensor(name) for name in ("backward", "to_device", "to_numpy")},
     **{
         name: _staying_ours(name)

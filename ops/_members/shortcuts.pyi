@@ -1,0 +1,3 @@
+from ops._core.base import Tensor
+
+def filled_with(tensor: Tensor, number: object) -> bool: ...

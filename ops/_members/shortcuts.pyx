@@ -14,8 +14,9 @@ from dispatch.storage cimport Value, scalar_value
 from dispatch.tensor cimport keys_of, make_view, may_shortcut, wrap
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.watch cimport watching
-from ops._core.geometry cimport is_element_key
+from ops._core.geometry cimport is_element_key, whole_number
 from ops._direct.arithmetic cimport converted_at_once
+from ops._direct.nested cimport from_nested
 from ops._direct.places cimport (
     data_of,
     home_of,
@@ -85,20 +86,25 @@ cdef object read_element(Tensor tensor, object key):
 
 
 cdef bint wrote_element(Tensor tensor, object key, object number) except -1:
-    """The same for a write, of a number that needs no cast."""
+    """The same for a write, of a number that can be stored with no error."""
+    cdef double element[2]
     cdef Py_ssize_t offset
     cdef int code = tensor.layout.code
     if not is_element_key(tensor.layout, key, &offset):
         return False
-    if not (code == FLOAT64 and type(number) is float or scalar_code(number) == code):
+    if type(number) is float and code == FLOAT64:
+        element[0] = <double>number
+    elif scalar_code(number) == code:
+        copy_element(<char*>element, scalar_data(number), tensor.layout.itemsize)
+    elif type(number) is bool or type(number) is int and 0 <= whole_number(number) < 128:
+        pack(number, code, <char*>element)
+    else:
         return False
     if not may_touch(tensor, roles.copy.custom | roles.scatter.custom | roles.view_copy.custom):
         return False
     cdef char* room = room_of(tensor)
-    if room != NULL and type(number) is float:
-        (<double*>(room + offset))[0] = <double>number
-    elif room != NULL:
-        copy_element(room + offset, scalar_data(number), tensor.layout.itemsize)
+    if room != NULL:
+        copy_element(room + offset, <char*>element, tensor.layout.itemsize)
     return room != NULL
 
 
@@ -120,6 +126,11 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         return False
     if not layout.dense and layout.overlaps_itself():
         return False
+    if layout.ndim and (type(source) is list or type(source) is tuple):
+        listed = from_nested(source, layout.code)
+        if listed is None:
+            return False
+        source = wrap(listed, listed.layout)
     if isinstance(source, Tensor):
         given = (<Tensor>source).layout
         if not is_plain(<Tensor>source) or tensor.readonly:
@@ -155,3 +166,8 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         return store(room + offset, layout, values, given)
     copy_element(room + offset, values, layout.itemsize)
     return True
+
+
+def filled_with(Tensor tensor not None, number):
+    """`tensor.fill(number)`. False if that takes the whole route."""
+    return is_number(number) and write_small(tensor, tensor.layout, 0, number)

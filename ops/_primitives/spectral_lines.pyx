@@ -10,6 +10,7 @@ from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport labs
 
+from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport MAX_RANK
 from dispatch.memory cimport Buffer, host_buffer
 from fusers.cpu.tile cimport most_threads, share_out
@@ -17,9 +18,6 @@ from fusers.cpu.tile cimport most_threads, share_out
 import numpy
 
 cnp.import_array()
-cnp.import_ufunc()
-
-ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*) noexcept nogil
 
 cdef enum:
     # NumPy's loop takes lines a vector at a time, and a block must not break up a vector.
@@ -41,8 +39,7 @@ cdef struct Side:
     Py_ssize_t outer_steps[MAX_RANK]
 
 cdef struct Job:
-    InnerLoop loop
-    void* loop_data
+    Loop loop
     double factor
     Side source, target
     # The parts of an item as the loop takes it, and the bytes from line to line in a copy.
@@ -101,7 +98,7 @@ cdef void run_block(
         args[2], steps[2], steps[4] = room + job.block * job.pitch, job.pitch, 8 * job.target.parts
     cdef uint64_t* last = <uint64_t*>(args[2] + (lines - 1) * steps[2])
     last[0] = UNWRITTEN
-    job.loop(args, dims, steps, job.loop_data)
+    job.loop.run(args, dims, steps, job.loop.data)
     if last[0] == UNWRITTEN:
         job.failed = True
     if job.target.is_copied:
@@ -161,11 +158,8 @@ def transformed(str name, cnp.ndarray x not None, Py_ssize_t n, int axis, str no
     ):
         return getattr(numpy.fft, name)(x, n, axis, norm)
     routine = name if name != "rfft" else "rfft_n_odd" if n % 2 else "rfft_n_even"
-    cdef cnp.ufunc ufunc = getattr(numpy.fft._pocketfft_umath, routine)
     types = "dd->D" if name == "rfft" else "Dd->d" if name == "irfft" else "Dd->D"
-    cdef int place = (<object>ufunc).types.index(types)
-    job.loop = <InnerLoop><void*>ufunc.functions[place]
-    job.loop_data = ufunc.data[place] if ufunc.data else NULL
+    job.loop = loop_of(getattr(numpy.fft._pocketfft_umath, routine), types)
     cdef bint is_scaled = (norm == "forward") != is_inverse
     job.factor = 1 / sqrt(n) if norm == "ortho" else 1.0 / n if is_scaled else 1
     shape = list((<object>x).shape)

@@ -124,6 +124,26 @@ def test_exit_during_a_compile_leaves_no_process_or_file(sandbox, how, status):
     sandbox.assert_nothing_is_left()
 
 
+def test_a_script_that_keeps_ending_too_soon_finds_its_loop_compiled_later(sandbox):
+    def scenario(waits):
+        make_hot()
+        if waits:
+            wait_until(lambda: os.path.exists("pids"))
+        else:
+            print_tier()
+
+    sandbox.compiler("while [ ! -e go ]; do sleep 0.05; done")
+    sandbox.run(scenario, True)
+    sandbox.assert_nothing_is_left()
+    # Its output ends with it, although the compile goes on.
+    sandbox.run(scenario, True)
+    (sandbox.folder / "go").touch()
+    wait_until(lambda: any(path.stat().st_size > 999 for path in sandbox.cache.glob("*.so")))
+    wait_until(lambda: not list(sandbox.temporary.iterdir()))
+    assert sandbox.run(scenario, False).endswith("tier 2")
+    sandbox.assert_nothing_is_left()
+
+
 @pytest.mark.parametrize("delay", [0, 0.02, 0.2])
 def test_exit_as_a_compile_starts_is_silent(sandbox, delay):
     def scenario(delay):

@@ -45,6 +45,7 @@ class _Tools(NamedTuple):
     cache: KernelCache
     fingerprint: str
     load_library: Callable[[bytes, Path], ctypes.CDLL]
+    hand_over: Callable[[KernelCache, str, list[str]], None]
 
 
 class _Process:
@@ -64,6 +65,8 @@ class _Process:
 _process = _Process()
 # A job stays here until it is done, so that a forked child or an interrupted wait can redo it.
 _queue: deque[Job] = deque()
+# What the jobs in the queue will compile.
+_sources: dict[Job, str] = {}
 _later: deque[Job] = deque(maxlen=_MOST_LATER)
 _troubles: dict[str, str] = {}
 _unreported: list[str] = []
@@ -94,9 +97,10 @@ def _tools() -> _Tools | None:
             from fusers.common.store import KernelCache
             from fusers.cpu.compiling.builder import Builder
             from fusers.cpu.compiling.fingerprint import fingerprint
+            from fusers.cpu.compiling.finishing import hand_over
             from fusers.cpu.compiling.loader import load_library
 
-            tools = _Tools(Builder(), KernelCache(), fingerprint(), load_library)
+            tools = _Tools(Builder(), KernelCache(), fingerprint(), load_library, hand_over)
             _process.tools = _process.tools or tools
         except (ImportError, OSError, MemoryError, RuntimeError) as error:
             _note(_CANNOT_COMPILE, error)
@@ -104,7 +108,7 @@ def _tools() -> _Tools | None:
 
 
 def _from_cache(tools: _Tools, source: str) -> ctypes.CDLL | None:
-    builder, cache, fingerprint, load_library = tools
+    builder, cache, fingerprint, load_library, _ = tools
     if refusal := cache.refusal():
         _note(_CACHE_REFUSED, refusal)
     if binary := cache.load(fingerprint + source):
@@ -115,7 +119,7 @@ def _from_cache(tools: _Tools, source: str) -> ctypes.CDLL | None:
 
 
 def _fetch(tools: _Tools, source: str) -> ctypes.CDLL | None:
-    builder, cache, fingerprint, load_library = tools
+    builder, cache, fingerprint, load_library, _ = tools
     if (library := _from_cache(tools, source)) or _process.exiting or _CANNOT_COMPILE in _troubles:
         return library
     if settings.current.debug >= 3:
@@ -176,7 +180,7 @@ def _drain() -> None:
             with contextlib.suppress(MemoryError):
                 job()
             if _queue and _queue[0] is job:
-                _queue.popleft()
+                _sources.pop(_queue.popleft(), None)
 
 
 def _work_in_background(process: _Process) -> None:
@@ -190,14 +194,18 @@ def _work_in_background(process: _Process) -> None:
     except Exception as error:
         _note(_CANNOT_COMPILE, repr(error))
         _queue.clear()
+        _sources.clear()
         process.background = None
 
 
-def submit(job: Job, now: bool) -> None:
-    """Run a job in the background: `now`, or else if someone waits for compiles."""
+def submit(job: Job, now: bool, source: str = "") -> None:
+    """Run a job in the background: `now`, or else if someone waits for compiles. If it is known to
+    compile a `source`, that may be finished after exit."""
     if not now:
         _later.append(job)
     elif len(_queue) < _MOST_QUEUED and not _process.exiting and _tools():
+        if source:
+            _sources[job] = source
         _queue.append(job)
         if _process.background is None:
             # Thread.start would wait, for ever if the thread has no memory to start with.
@@ -219,8 +227,11 @@ def wait() -> None:
 @atexit.register
 def _shut_down() -> None:
     _process.exiting = True
-    if _process.tools:
-        _process.tools.builder.close()
+    if tools := _process.tools:
+        tools.builder.close()
+        if _CANNOT_COMPILE not in _troubles:
+            with contextlib.suppress(OSError, MemoryError):
+                tools.hand_over(tools.cache, tools.fingerprint, list(_sources.values()))
     if _process.writing.acquire(timeout=1):
         _process.writing.release()
     _report()

@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 import ops
+from dispatch.data.scalars import boxed
 
 SIGNS = "add sub mul truediv floordiv mod and_ or_ xor lshift rshift lt eq ge"
 PYTHONS = [0, 1, -1, 7, 31, 32, 127, 128, 255, 256, -129, 2**31, 2**32, 2**70, 0.1, 1e-50, 1e300]
@@ -22,7 +23,7 @@ def samples(dtype):
 def outcome(function, a, b):
     try:
         result = function(a, b)
-    except (FloatingPointError, OverflowError, TypeError) as error:
+    except (FloatingPointError, OverflowError, TypeError, ValueError) as error:
         return type(error)
     return result.dtype, result.tobytes() if result == result else "nan"
 
@@ -37,6 +38,29 @@ def test_narrow_scalars_compute_as_numpys_do(dtype, errors):
             function = getattr(operator, sign)
             assert outcome(function, x, y) == outcome(function, a, b), (sign, a, b)
             assert outcome(function, y, x) == outcome(function, b, a), (sign, b, a)
+
+
+@pytest.mark.parametrize("errors", ["ignore", "raise"])
+@pytest.mark.parametrize("sign", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"])
+def test_wide_scalars_have_the_bits_of_scalar_tensors(sign, errors):
+    rng, function = numpy.random.default_rng(0), getattr(operator, sign)
+    pythons = [0, 1, -1, 2, 3, 4, -3, 40, 2**62, -0.0, 0.5, 2.0, 3.0, 1e-200, 1e300, 1j, 1e200 - 2j]
+    pythons += [*rng.normal(0, 9, 9).tolist(), *(rng.normal(0, 9, (6, 2)) @ [1, 1j]).tolist()]
+    scalars = [ops.array([x])[0] for x in pythons]
+    with numpy.errstate(all=errors):
+        for x, y in itertools.product(scalars, [*scalars, *pythons]):
+            # Python's complex numbers take a float64 on their right for a float.
+            for pair in [(x, y), (y, x)][: 1 if type(y) is complex and isinstance(x, float) else 2]:
+                tensors = [boxed(each) if hasattr(each, "dtype") else each for each in pair]
+                got = outcome(function, *pair)
+                # Integers that overflow raise only as scalars.
+                if got is not FloatingPointError or {type(x), type(y)} & {float, complex}:
+                    assert got == outcome(function, *tensors), pair
+    for x in scalars:
+        for name in ("abs", "neg"):
+            call = lambda x, _: getattr(operator, name)(x)  # noqa: B023, E731
+            assert outcome(call, x, 0) == outcome(call, boxed(x), 0), x
+        assert (x.real, x.imag, x.imag.dtype) == (x.item().real, x.item().imag, x.real.dtype)
 
 
 @pytest.mark.parametrize("bits", [numpy.random.MT19937, numpy.random.PCG64])

@@ -99,6 +99,9 @@ class Chooser(random.Random):
                 f"np.{name}({target}, {other})",
                 f"np.{name}({other}, {target}, out={target})",
                 f"{target}.__iadd__({other})",
+                f"{target}.fill({self.choice([2, 0.5, True, 300, 1j])})",
+                f"{target}.__setitem__({(0,) * len(self.shape)}, {self.operand(())})",
+                f"{target}.__setitem__(..., {self.choice([[1], [0.5, 2], [[1, 2]], (1, 2, 3)])})",
                 f"{target}.__setitem__(..., {other})",
                 f"np.where({self.array(dtype='?')}, {target}, {other})",
             ]
@@ -159,7 +162,7 @@ class Chooser(random.Random):
                 f"np.swapaxes({x}, {self.axis()}, {self.axis()})",
                 f"np.{self.choice(['squeeze', 'expand_dims', 'flip'])}({x}, axis={self.axis()})",
                 f"np.{self.choice(['ravel', 'squeeze', 'transpose', 'flip'])}({x})",
-                f"np.ascontiguousarray({x})",
+                f"np.{self.choice(['ascontiguousarray', 'real', 'imag', 'diagonal'])}({x})",
                 f"np.atleast_{self.randint(1, 3)}d({x})",
             ]
         )

@@ -1,0 +1,69 @@
+"""Finishes the compiles that a script keeps ending too soon for.
+
+Exit stops the compiler, and leaves a mark in the cache for each source that was wanted. If the mark
+is there already, the script will probably run again, and be as short. So one process is left behind
+to fill the cache. It gives way to other work, and holds none of the program's files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+
+from fusers.common.store import KernelCache
+from fusers.cpu.compiling.builder import Builder
+
+_MOST_SOURCES = 16
+_LOCK = 3
+_START = (
+    f"import os, sys; os.closerange({_LOCK + 1}, 1024); os.nice(10); os.chdir('/');"
+    f"sys.path.insert(0, sys.argv[1]); from {__name__} import finish; finish()"
+)
+
+
+def hand_over(cache: KernelCache, fingerprint: str, sources: list[str]) -> None:
+    sources = sources[:_MOST_SOURCES]
+    again = [each for each in sources if cache.load(f"wanted {fingerprint}{each}")]
+    for source in sources:
+        cache.store(f"wanted {fingerprint}{source}", b"wanted")
+    if not again or not sys.executable or getattr(sys, "frozen", False):
+        return
+    folder = os.open(cache.folder, os.O_RDONLY)
+    try:
+        # The lock goes with the process, so a cache has one at a time.
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with tempfile.TemporaryFile() as orders:
+            pickle.dump((fingerprint, again), orders)
+            orders.seek(0)
+            os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])],
+                {**os.environ, "KEYFUSE_CACHE_DIR": str(cache.folder)},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, orders.fileno(), 0),
+                    (os.POSIX_SPAWN_DUP2, folder, 1),
+                    (os.POSIX_SPAWN_DUP2, 1, _LOCK),
+                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+                setpgroup=0,
+            )
+    finally:
+        os.close(folder)
+
+
+def finish() -> None:
+    fingerprint, sources = pickle.load(sys.stdin.buffer)
+    cache = KernelCache()
+    with contextlib.closing(Builder()) as builder:
+        for source in sources:
+            binary = cache.load(fingerprint + source) or builder.build(source)
+            # A folder that has been removed is not made again.
+            if not cache.folder.exists():
+                return
+            cache.store(fingerprint + source, binary)
