@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
+from dispatch.autograd.node import cut
 from dispatch.autograd.tape import make_leaf
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_number, read, wrap
@@ -202,10 +203,20 @@ def arange(
     return result
 
 
+def _moving_range(bounds: tuple[Any, Any, Any], dtype: Any, device: Any) -> Any:
+    """The values have derivatives in the start and the step. The stop only decides the length."""
+    start, stop, step = (cut(each) if has_gradient(each) else each for each in bounds)
+    values: Any = _typed_range((start, stop, step), dtype, device)
+    if values.dtype.kind not in "fc":
+        return values
+    change = (bounds[0] - start) + (bounds[2] - step) * arange(len(values), device=values.device)
+    return values + change.astype(values.dtype)
+
+
 def _typed_range(bounds: tuple[Any, Any, Any], dtype: Any, device: Any) -> Tensor:
     """NumPy finds the length and the step by arithmetic in the bounds' own dtypes."""
     if any(map(has_gradient, bounds)):
-        raise TypeError("arange: would lose the gradient of a bound; use start + step * arange(n)")
+        return _moving_range(bounds, dtype, device)
     given: list[Any] = [read(each)[()] if isinstance(each, Tensor) else each for each in bounds]
     dtypes = [numpy.asarray(each).dtype for each in given]
     dtype = numpy.result_type(_INTP, *dtypes) if dtype is None else dtype

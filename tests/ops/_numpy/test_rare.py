@@ -30,6 +30,7 @@ np.unwrap(3 * x), np.unwrap(np.outer(x, x), axis=0, period=x[0] + 0.01), np.unwr
 [np.linalg.cond(x.reshape(2, 2), p) for p in (None, -2, 1, -1, "fro", np.inf)]
 np.linalg.cond(np.stack([x, x**2]).reshape(2, 2, 2) + 1j), np.linalg.cond(np.c_[x, x**3])
 np.geomspace(x[0], 9, 5), np.geomspace(x[1], -x[2:], 3, False, axis=1), np.geomspace(x[1], 2j, 3)
+np.arange(x[1], x[2], x[0] / 3), np.arange(1, np.round(x[2]) + 1), np.arange(x[0], 3, dtype=int)
 np.modf(x * 3), np.modf(x[1]), np.frexp(x * 3), np.frexp(x[0])
 np.histogram([1, 2, 2, 5], 3, weights=x), np.histogram(x, [-1, 0.5, 2], weights=x * 1j)
 np.histogram(x, 3), np.histogram(x, 2, (x[1] - 1, 1), True, x * x), np.histogram(x[:1], 3, density=True)

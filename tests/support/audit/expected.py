@@ -32,7 +32,7 @@ WITHOUT_GRADIENT = [
     # A NumPy array cannot keep one.
     Entry(".*", "'ndarray'", _LOST),
     # The bounds decide the length.
-    Entry("arange|mgrid", "", _LOST),
+    Entry("mgrid", "", _LOST),
     Entry("ndarray.(byteswap|setfield|tobytes)|unique_values", "", _LOST),
     Entry("modf|frexp", r"=|output", _LOST),
     Entry("divmod|matmul|matvec|vecmat|vecdot", "signature=|axes=", _LOST),
