@@ -261,7 +261,7 @@ def _evaluated(name: str, method: str, /, *args: Any, **options: Any) -> Any:
         value = value if method.startswith("log") else exp(value)
     else:
         value = _tail(name, method, standard, shapes)
-    is_valid = FAMILIES[name].is_valid(*shapes) & (scale > 0)
+    is_valid = FAMILIES[name].is_valid(*shapes) & (scale > 0) & ~numpy.isnan(standard)
     return unboxed(where(is_valid, value, math.nan))
 
 

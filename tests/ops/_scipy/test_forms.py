@@ -7,10 +7,12 @@ from operator import attrgetter
 import numpy
 import pytest
 import scipy.sparse
+import scipy.stats
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import ops
+from ops._scipy.stats import FAMILIES
 from tests.support.function_table import names_with_forms
 from tests.support.scipy_cases import CASES, as_function, inputs_of
 from tests.support.transforming import assert_transposes, check_vmap
@@ -91,3 +93,13 @@ def test_every_function_with_a_form_has_a_case():
     for module, names in names_with_forms().items():
         called = {attrgetter(name)(scipy) for name in re.findall(rf"(?<![\w.]){module}\.\w+", text)}
         assert [x for x in names if attrgetter(f"{module}.{x}")(scipy) not in called] == []
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_tails_and_the_ends_of_a_support_are_scipys(name):
+    ours, theirs = getattr(ops.scipy.stats, name), getattr(scipy.stats, name)
+    x, shapes = [-30, -1, 0, 0.5, 1, 2, 30, numpy.nan], (2, 0.5)[2 - theirs.numargs :]
+    for method in ("cdf", "sf", "logpdf" if hasattr(theirs, "logpdf") else "logpmf"):
+        found = getattr(ours, method)(ops.array(x, requires_grad=True), *shapes)
+        with numpy.errstate(all="ignore"):
+            assert_allclose(found.detach(), getattr(theirs, method)(x, *shapes), 1e-9)
