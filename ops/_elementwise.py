@@ -13,6 +13,7 @@ import numpy
 from dispatch import Layout
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import Operator
+from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
 from ops._core.base import Tensor
@@ -341,42 +342,34 @@ minimum = ufunc(
 relu = ufunc("relu", lambda grad, out: select_where(out <= 0, 0, grad))
 
 
-def _clipping(name: str, expression: str, original: numpy.ufunc, **derivative: Any) -> Ufunc:
+def _clipping(name: str, original: numpy.ufunc, **derivative: Any) -> Ufunc:
     schema = f"{name}({', '.join(f'Tensor {each}' for each in derivative)}) -> Tensor"
-    return Ufunc(define(schema, expression=expression, derivative=derivative), original)
+    return Ufunc(define(schema, expression=CLIPS[name], derivative=derivative), original)
 
 
 # Unlike in `maximum`, a value that ties with its bound keeps the whole gradient.
 _clip_below = _clipping(
     "clip_below",
-    "maximum(x, low)",
     numpy.maximum,
     x=lambda grad, x, low: select_where(x >= low, grad, 0),
     low=lambda grad, x, low: select_where(x < low, grad, 0),
 )
 _clip_above = _clipping(
     "clip_above",
-    "minimum(x, high)",
     numpy.minimum,
     x=lambda grad, x, high: select_where(x <= high, grad, 0),
     high=lambda grad, x, high: select_where(x > high, grad, 0),
 )
-# Zeros of two signs tie. NumPy keeps a real value between constant bounds, and otherwise gives the
-# bound. `maximum` gives its last operand if real, and its first if complex.
-_clip_between, _clip_between_swapped = (
-    _clipping(
+_CLIPS_BETWEEN = {
+    name: _clipping(
         name,
-        expression,
         _CLIP,
         x=lambda grad, x, low, high: select_where((x >= low) & (x <= high), grad, 0),
         low=lambda grad, x, low, high: select_where((x < low) & (low <= high), grad, 0),
         high=lambda grad, x, low, high: select_where((x > high) | (low > high), grad, 0),
     )
-    for name, expression in (
-        ("clip_between", "minimum(maximum(x, low), high)"),
-        ("clip_between_swapped", "minimum(high, maximum(low, x))"),
-    )
-)
+    for name in ("clip_between", "clip_between_swapped")
+}
 
 # Comparisons, logic and bits
 equal = ufunc("equal")
@@ -438,14 +431,13 @@ def clip(
     if low is None:
         return _clip_above(a, high, **options)
     if a.dtype.kind == "f" and type(low) in (int, float) and type(high) in (int, float):
-        return _clip_between_swapped(a, low, high, **options)
+        return _CLIPS_BETWEEN["clip_between_swapped"](a, low, high, **options)
     bounds = [each if type(each) in NUMBERS else as_tensor(each, a) for each in (low, high)]
     if options.keys() <= {"out", "where", "order"}:
         # The three are promoted together, not two by two.
         a = cast_operand(a, numpy.result_type(a.dtype, *[getattr(x, "dtype", x) for x in bounds]))
     is_constant = not any(getattr(each, "ndim", 0) for each in bounds)
-    is_swapped = a.dtype.kind == "c" or (a.dtype.kind == "f" and is_constant)
-    return (_clip_between_swapped if is_swapped else _clip_between)(a, *bounds, **options)
+    return _CLIPS_BETWEEN[form_between(a.dtype.kind, is_constant)](a, *bounds, **options)
 
 
 __all__ = [

@@ -200,6 +200,8 @@ cdef class InNumpy(Direct):
     cdef object attempt(self, tuple args, dict options):
         if len(args) > (1 if self.is_choice else MOST_ARGUMENTS):
             return None
+        if self.is_choice and options:
+            return None
         cdef Operands operands = allowance(self.waits)
         if self.is_moderate:
             operands.room = max(thresholds.at_once, tiny())

@@ -21,9 +21,9 @@ _KINDS = {
         intersect1d isin setdiff1d union1d unique ravel_multi_index
         arange diag_indices tril_indices triu_indices hamming hanning
         convolve correlate interp accumulate reduceat
-        cholesky cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
+        cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
     "dense": "dot inner vdot",
-    "choice": "where",
+    "choice": "where cholesky",
     "numbers": "array asarray unravel_index",
     "moderate": """
         append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu

@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 
 from dispatch import Operator, get_op
+from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import PRIMITIVES, Expression
 from dispatch.rules.typed import Body, Typed, type_expression
 from fusers.loops.back.builder import constant, is_inexact, tag
@@ -37,13 +38,6 @@ from fusers.loops.front.writer import Unreachable, Writer
 Kernel = Callable[[Sequence[Operand]], Operand]
 # keyfuse has its own loops for these.
 _UNLIKE_NUMPY = frozenset({"sin", "cos", "exp", "tanh", "fmax", "fmin"})
-_TEXTS = {
-    "where": "where(x, y, z)",
-    "clip_below": "maximum(x, y)",
-    "clip_above": "minimum(x, y)",
-    "clip_between": "minimum(maximum(x, y), z)",
-    "clip_between_swapped": "minimum(z, maximum(y, x))",
-}
 # A Python exponent with one of these values selects another operator, for a tensor.
 _CHEAP_POWERS = {
     2: "square",
@@ -58,8 +52,10 @@ _CHEAP_POWERS = {
 @functools.cache
 def _expression(name: str) -> Expression:
     """NumPy's ufuncs need no operator, since a program need not import `ops`."""
-    if name in _TEXTS:
-        return Expression(_TEXTS[name], "xyz")
+    if name == "where":
+        return Expression("where(x, y, z)", "xyz")
+    if name in CLIPS:
+        return Expression(CLIPS[name], [x for x in ("x", "low", "high") if x in CLIPS[name]])
     if name in PRIMITIVES and hasattr(numpy, name):
         return Expression(f"{name}({', '.join('xy'[: PRIMITIVES[name].nin])})", "xy")
     return _expression_of(get_op(f"ops::{name}"))
@@ -315,8 +311,8 @@ def clip(
             return _computed(w, name, lambda x, y: function(x, low and y, high and y), (x, *bounds))
         if _is_weak(x):
             x = Number(x.operand, NUMPY)
-        is_swapped = x.type[0] == "f" and not any(getattr(each, "shape", ()) for each in bounds)
-        return _computed(w, "clip_between" + "_swapped" * is_swapped, function, (x, *bounds))
+        is_constant = not any(getattr(each, "shape", ()) for each in bounds)
+        return _computed(w, form_between(x.type[0], is_constant), function, (x, *bounds))
 
     return w.cases(one, x, *filter(None, (low, high)))
 
