@@ -125,15 +125,21 @@ def detached(leaf: Any) -> Any:
 
 
 class Template:
-    """A tree without its tensors."""
+    """A tree without its tensors.
 
-    def __init__(self, tree: Any, is_taken: Callable[[Any], bool]) -> None:
+    With `keeps_numbers`, Python's own come back as they were, and so promote no dtype.
+    """
+
+    def __init__(
+        self, tree: Any, is_taken: Callable[[Any], bool], keeps_numbers: bool = False
+    ) -> None:
         self.leaves, self.structure = trees.flatten(tree, deep=True)
         self.places = [place for place, leaf in enumerate(self.leaves) if is_taken(leaf)]
         self.tensors = [as_tensor(self.leaves[place]) for place in self.places]
         self.are_scalars = [is_scalar(each) for each in self.tensors]
         for place in self.places:
-            self.leaves[place] = None
+            if not (keeps_numbers and type(self.leaves[place]) in (float, complex)):
+                self.leaves[place] = None
 
     def taken(self) -> list[Any]:
         tensors, self.tensors = self.tensors, []
@@ -149,7 +155,7 @@ class Template:
     def filled(self, tensors: Tensors, others: bool = True, as_they_are: bool = False) -> Any:
         leaves = list(self.leaves) if others else [None] * len(self.leaves)
         for place, each, scalar in zip(self.places, tensors, self.are_scalars, strict=True):
-            if each is not None:
+            if each is not None and leaves[place] is None:
                 leaves[place] = (
                     as_numbers(freeze(snapshot(each), True)) if scalar and not as_they_are else each
                 )

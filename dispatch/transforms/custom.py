@@ -9,6 +9,7 @@ import contextlib
 import inspect
 import operator
 from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy
@@ -38,13 +39,27 @@ from dispatch.transforms.looping import deepest_level
 from dispatch.transforms.products import is_inexact, matched, vector_for
 from dispatch.transforms.retrying import or_looped
 
-_CONSTANTS = (type(None), int, str, bytes, slice, type, numpy.ndarray, numpy.generic, numpy.dtype)
+_CONSTANTS = (type(None), Number, str, bytes, slice, type, numpy.ndarray, numpy.bool, numpy.dtype)
 
 
 def stop_gradient(x: Any) -> Any:
     """`x`, which may be a tree, as read-only snapshots with no gradient and no tangent."""
     leaves, structure = trees.flatten(x, deep=True)
-    return structure([as_numbers(detached(leaf)) for leaf in leaves])
+    return structure(map(_stopped, leaves, structure.paths("x")))
+
+
+def _stopped(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, numpy.ndarray):
+        leaf = leaf.copy("K")
+        leaf.flags.writeable = False
+    elif not isinstance(leaf, Tensor) and any(
+        map(varies, trees.objects_in([leaf, getattr(leaf, "__dict__", None)]))
+    ):
+        raise TypeError(
+            f"stop_gradient: cannot reach the tensors in {name}, a {type(leaf).__name__}; keep "
+            "them in a dataclass or in a class that ops.tree.register knows"
+        )
+    return as_numbers(detached(leaf))
 
 
 class _Custom(Transformed):
@@ -79,7 +94,7 @@ class _Custom(Transformed):
         if tracer := watcher():
             tracer.give_up("it calls a function with a custom derivative")
         free = tuple(arg for place, arg in enumerate(args) if place not in self._fixed)
-        return self._differentiated(fixed, Template(free, is_data))
+        return self._differentiated(fixed, Template(free, is_data, keeps_numbers=True))
 
     def _merged(self, fixed: list[Any], free: Any) -> list[Any]:
         args = list(free)
@@ -123,7 +138,7 @@ class custom_vjp(_Custom):
             found = self._run(forward, *self._merged(fixed, arguments.filled(tensors)))
             if not isinstance(found, tuple | list) or len(found) != 2:
                 raise TypeError("custom_vjp: the forward rule must return (result, saved)")
-            return Template(found[0], is_floating), Template(found[1], is_data)
+            return Template(found[0], is_floating), Template(found[1], is_data, keeps_numbers=True)
 
         constants, states = [*map(detached, inputs)], draws.States()
         with draws.recorded(states):
@@ -144,7 +159,8 @@ class custom_vjp(_Custom):
             if hides_samples or (is_higher and (hides or None in sources)):
                 with draws.replayed(states):
                     again, kept = run_forward(fixed, inputs)
-                _check_repeated([*out, *tensors], [*again.tensors, *kept.tensors])
+                first, second = [*out, *tensors], [*again.tensors, *kept.tensors]
+                _check_repeated("custom_vjp: the forward rule, run again,", first, second)
                 tensors = kept.tensors
             elif is_higher:
                 tensors = [(*inputs, *out)[source] for source in sources]  # type: ignore[index]
@@ -172,27 +188,31 @@ def _settings(fixed: list[Any]) -> Template:
     return settings
 
 
-def _check_repeated(first: Tensors, again: Tensors) -> None:
+def _check_repeated(what: str, first: Tensors, again: Tensors) -> None:
     if len(first) != len(again) or not all(map(_agree, first, again)):
         raise escapes.LostGradientError(
-            "custom_vjp: the forward rule had to run again, and gave other values; pass it as "
-            "arguments what it draws, and whatever it reads that changes"
+            f"{what} gave other values than the call did; pass as arguments what it draws, and "
+            "whatever it reads that changes before backward"
         )
 
 
 def _agree(first: Any, again: Any) -> bool:
     """Up to rounding, since one of the runs may have been batched."""
-    if (first.shape, first.dtype) != (again.shape, again.dtype):
+    if first.shape != again.shape:
         return False
     if first.device == "meta":
         return True
     first, again = detached(first), detached(again)
     differs = (first != again) & ((first == first) | (again == again))
-    if is_inexact(first) and read(plain_tensor(differs)).any():
-        sizes = abs(read(plain_tensor(first)))
-        slack = numpy.finfo(first.dtype).eps ** 0.5 * sizes.max(initial=0, where=sizes < numpy.inf)
-        differs = differs & ~(abs(first - again) <= slack)
-    return not read(plain_tensor(differs)).any()
+    if not read(plain_tensor(differs.any())).any():
+        return True
+    if not (is_inexact(first) and is_inexact(again)):
+        return False
+    sizes = abs(read(plain_tensor(first)))
+    eps = max(numpy.finfo(each.dtype).eps for each in (first, again))
+    slack = eps**0.5 * sizes.max(initial=0, where=sizes < numpy.inf)
+    with numpy.errstate(all="ignore"):
+        return not read(plain_tensor(differs & ~(abs(first - again) <= slack))).any()
 
 
 def _gradient(name: str, given: Any, like: Tensor) -> Any:
@@ -250,16 +270,19 @@ class custom_jvp(_Custom):
             def linear(*moving: Tensor) -> list[Any]:
                 given = dict(zip(places, moving, strict=True))
                 tangents = [given.get(place, blank) for place, blank in enumerate(blanks)]
-                return pushed(settings.filled(saved), inputs, tangents)[1]
+                with draws.replayed(states):
+                    again, found = pushed(settings.filled(saved), inputs, tangents)
+                _check_repeated("custom_jvp: the rule, run in backward,", out, again.tensors)
+                return found
 
             call = Recording("custom_jvp", linear, [blanks[place] for place in places])
             found = dict(zip(places, call.pull(grad, is_last=True), strict=True))
             return [found.get(place) for place in range(len(inputs))]
 
-        constants = arguments.filled([*map(detached, inputs)])
-        results = Template(
-            self._run(self.__wrapped__, *self._merged(fixed, constants)), is_floating
-        )
+        constants, states = arguments.filled([*map(detached, inputs)]), draws.States()
+        with draws.recorded(states):
+            result = self._run(self.__wrapped__, *self._merged(fixed, constants))
+        results = Template(result, is_floating)
         settings = _settings(fixed)
         arguments.keep_arrays()
         return results.filled(attach(results.taken(), inputs, settings.taken(), rule))

@@ -297,3 +297,38 @@ def test_running_for_each_sample_leaves_nothing_for_the_collector():
         assert tensors() == before
     finally:
         gc.enable()
+
+
+def test_python_numbers_leave_single_precision_single():
+    by_jvp = ops.custom_jvp(lambda x, k=2.0: x * k)
+    by_jvp.defjvp(lambda xs, vs: (by_jvp(*xs), vs[0] * xs[1] + vs[1] * xs[0]))
+    by_vjp = ops.custom_vjp(lambda x, k=2.0: x * k)
+    by_vjp.defvjp(lambda x, k: (x * k, k), lambda k, grad: (grad * k, None))
+    x = X.astype("f")
+    for f in (by_jvp, by_vjp):
+        for got in (*ops.jvp(f, [x], [x]), ops.vjp(f, x)[0], ops.vjp(f, x)[1](x)[0]):
+            assert_array_equal(got.to_numpy(), 2 * x, strict=True)
+
+
+def test_a_rule_that_runs_in_backward_sees_the_same_draws_and_no_later_write():
+    generator, w = ops.random.default_rng(0), ops.ones(3)
+    f = ops.custom_jvp(lambda x: x * w * generator.random(3))
+    f.defjvp(lambda xs, vs: (xs[0] * (k := w * generator.random(3)), vs[0] * k))
+    y, pull = ops.vjp(f, X)
+    assert_allclose(pull(X)[0], y)
+    w[0] = 5
+    with pytest.raises(ops.LostGradientError, match="gave other values"):
+        pull(X)
+
+
+def test_stop_gradient_leaves_nothing_live():
+    class Holder:
+        def __init__(self, x):
+            self.x = x
+
+    array = X.copy()
+    stopped = ops.stop_gradient([array])
+    array[:] = 0
+    assert_array_equal(stopped[0], X)
+    with pytest.raises(TypeError, match=r"in x\[0\], a Holder"):
+        ops.grad(lambda x: ops.stop_gradient([Holder(x)])[0].x @ x)(X)
