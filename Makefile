@@ -21,8 +21,9 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 demo: build
-	$(BIN)/python examples/char_lstm.py $(if $(TEXT),"$(TEXT)")
+	$(BIN)/python examples/tour.py
 	$(BIN)/python examples/versus_numpy.py
+	$(BIN)/python examples/char_lstm.py $(if $(TEXT),"$(TEXT)")
 
 test: build
 	$(BIN)/python -m pytest -q -n auto $(ARGS)

@@ -40,4 +40,6 @@ assert ops.tanh(ops.arange(5000.0) * 0 + 20).sum() == 5000
 assert fusers.stats().compiled_launches
 END
 # With an empty cache, and no compiler to be found.
-env -u CC PATH= KEYFUSE_CACHE_DIR="$work/empty" env/bin/python examples/char_lstm.py --steps 20 --seconds 10
+bare() { env -u CC PATH= KEYFUSE_CACHE_DIR="$work/empty" env/bin/python "$@"; }
+bare examples/tour.py
+bare examples/char_lstm.py --steps 20 --seconds 10
