@@ -56,6 +56,11 @@ def _is_large(item: Any) -> bool:
     return trees.is_branch(item) and len(item) > _LONGEST_COPIED
 
 
+def _holds_objects(item: Any) -> bool:
+    """A copy of such an array would share them, with nothing to guard them."""
+    return isinstance(item, numpy.ndarray) and item.dtype.hasobject
+
+
 class State:
     """A state as it is now.
 
@@ -74,7 +79,7 @@ class State:
         for item, path, shared, is_undeclared in waiting:
             if id(item) in self.parts or id(item) in self.arrays or id(item) in fixed:
                 continue
-            if is_undeclared and _is_large(item):
+            if (is_undeclared and _is_large(item)) or _holds_objects(item):
                 shared.append(item)
             elif isinstance(item, Tensor | numpy.ndarray):
                 self.arrays[id(item)], self.paths[id(item)] = item, path

@@ -482,3 +482,14 @@ def test_a_pullback_under_vmap_gets_the_numbers_of_the_first_run():
     slopes, draws = ops.vmap(lambda seed: (pull(seed)[0], generator.random()))(W)
     assert_allclose(slopes, W * twin.random(4))
     assert_array_equal(draws, twin.random(4))
+
+
+def test_a_change_to_an_item_of_an_object_array_happens_once():
+    def fn(logs, x):
+        logs[0].append("ran")
+        return ops.sin(x).sum()
+
+    logs = numpy.empty(1, object)
+    logs[0] = []
+    assert_allclose(ops.grad(lambda x: ops.checkpoint(fn, logs, x))(X), numpy.cos(X))
+    assert logs[0] == ["ran"]
