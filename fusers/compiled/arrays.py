@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy
@@ -115,7 +116,12 @@ class Borrowed:
         if isinstance(box[0], Tensor):
             leaf = self._apart(box.pop(), {})
             return lend(leaf) if _becomes_array(leaf) else leaf
-        leaves, structure = trees.flatten(box.pop())
+        leaves, structure = trees.flatten(box[0])
+        if any(map(trees.is_declared, map(type, leaves))):
+            del leaves
+            branches = _rebuildable([*box])
+            leaves, structure = trees.flatten(box[0], lambda x: id(x) not in branches, deep=True)
+        box.clear()
         roots: dict[int, Tensor] = {}
         leaves = [self._apart(leaf, roots) for leaf in leaves]
         arrays = {id(leaf): lend(leaf) for leaf in leaves if _becomes_array(leaf)}
@@ -124,6 +130,19 @@ class Borrowed:
     def stored(self, tensor: Tensor) -> Any:
         """What to leave in a caller's list or dict in place of a tensor."""
         return self._arrays[id(tensor)] if id(tensor) in self._arrays else self.returned([tensor])
+
+
+def _rebuildable(items: list[Any]) -> set[int]:
+    """The ids of the containers in a result, and of the objects that nothing else holds. Any other
+    object must stay itself, and keep its tensors."""
+    found: set[int] = set()
+    for place, kind in enumerate([*map(type, items)]):
+        # Its parent holds it, and so do `items` and the call that counts.
+        is_new = sys.getrefcount(items[place]) == 3 and not hasattr(kind, "__del__")
+        if trees.is_branch(items[place]) or (is_new and trees.is_declared(kind)):
+            children = [*trees.opened(items[place])[1]]  # type: ignore[index]
+            found |= {id(items[place]), *_rebuildable(children)}
+    return found
 
 
 def _needs_gradient(tensor: Tensor) -> bool:

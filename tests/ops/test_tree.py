@@ -162,3 +162,21 @@ def test_an_object_is_rebuilt_with_its_attributes_in_order_and_by_none_of_its_co
     assert_array_equal([slope.inner, slope.final], [(X + 1) ** 2, 2 * X * (X + 1)])
     nested = ops.grad(lambda w: ops.checkpoint(loss, Layers(w)))(X)
     assert_allclose(nested, slope.inner + slope.final)
+
+
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+@pytest.mark.parametrize("reads", [False, True])
+def test_jit_of_arrays_gives_arrays_in_new_objects_and_leaves_others_alone(reads):
+    old = ByAttributes(ops.ones(3), "old")
+
+    @fusers.jit
+    def fn(x):
+        scale = int(x[2]) if reads else 2
+        return ByAttributes(x * scale, {"new": ByAttributes(x, x[1:]), "old": old})
+
+    for _ in range(3):
+        got = fn(x := X.copy())
+        assert type(got.w) is numpy.ndarray and got.w.tolist() == (2 * X).tolist()
+        assert got.rest["new"].w is x and numpy.shares_memory(got.rest["new"].rest, x)
+        assert got.rest["old"] is old and type(old.w) is ops.Tensor
+    assert fn.hits == (0 if reads else 2)
