@@ -1,18 +1,17 @@
 import itertools
+import os
 
 import pytest
 
 from tests.support.nesting import NAMES, check_nested
 
 pytestmark = pytest.mark.filterwarnings("ignore::fusers.JitWarning")
-# The emulator compiles each kernel, so pairs of the transforms that the others are built on.
-PARTS = ["vmap", "jvp", "grad"]
+PAIRS = list(itertools.product(NAMES, repeat=2))
+if os.getenv("KEYFUSE_TEST_CUDA") == "emulator" and not os.getenv("EVERY_PAIR"):
+    # It takes a second for each, so those of the transforms that the others are built on.
+    PAIRS = [x for x in PAIRS if x[1] == "vmap" or {*x} <= {"vmap", "jvp", "grad"}]
 
 
-@pytest.mark.parametrize(
-    "names",
-    [*itertools.product(PARTS, repeat=2), *[(name, "vmap") for name in NAMES if name not in PARTS]],
-    ids=" in ".join,
-)
+@pytest.mark.parametrize("names", PAIRS, ids=" in ".join)
 def test_transforms_nest(names):
     check_nested(names, "cuda", calls=2)
