@@ -57,6 +57,14 @@ def plain_tensor(Tensor tensor not None):
     return snapshot(tensor)
 
 
+def pass_on_keys(Tensor tensor not None, Tensor inner not None):
+    """A key above this one has put its payload on the outer tensor, which `inner` now replaces."""
+    cdef Tensor whole = snapshot(tensor)
+    if whole.payloads is not None:
+        inner.key_set |= whole.key_set
+        inner.payloads = {**(inner.payloads or {}), **whole.payloads}
+
+
 cdef list values_beneath(Tensor tensor):
     """The values with elements that a tensor stands for, those of its tangents too."""
     if level_of(tensor) is None:

@@ -28,6 +28,7 @@ from dispatch.tensor cimport Tensor, make_view, snapshot
 from functools import lru_cache, partial
 
 from dispatch.autograd.node import cut
+from dispatch.kernels.transforming import pass_on_keys
 from dispatch.levels import BatchError
 from dispatch.operators import call_arranged
 from dispatch.rules.reduction import reduced_layout
@@ -105,8 +106,7 @@ cdef class Batch(Level):
         if level_of(tensor) is not self:
             return self.spread_over(tensor)
         cdef Tensor inner = snapshot(inner_of(tensor))
-        if tensor.payloads is not None:
-            inner.key_set, inner.payloads = inner.key_set | tensor.key_set, tensor.payloads
+        pass_on_keys(tensor, inner)
         return inner
 
     def spread_over(self, Tensor tensor not None):

@@ -32,6 +32,7 @@ from dispatch.tools.timing cimport current_site
 from dispatch.autograd.calls import Origin, differentiating
 from dispatch.autograd.node import cut, zeros
 from dispatch.autograd.recording import Recording
+from dispatch.kernels.transforming import pass_on_keys
 from dispatch.operators import call_arranged
 from dispatch.tools import trees
 
@@ -96,6 +97,7 @@ cdef class Dual(Level):
         cdef Tensor inner = snapshot(inner_of(tensor))
         inner.layout = tensor.layout.compact()
         inner.scalar = inner.readonly = tensor.scalar
+        pass_on_keys(tensor, inner)
         return inner
 
     def tangent(self, Tensor tensor not None):

@@ -100,3 +100,19 @@ def test_a_write_passes_on_a_key_that_is_above_functionalize(statement):
         exec(statement, {"ops": ops, "x": dispatch.carrying(ops.array(X), key, "tag"), "y": y})
         found = [dispatch.payload(each, key) for each in (y, view, view + 1, before)]
         assert found == ["tag", "tag", "tag", None]
+
+
+def test_a_payload_from_above_functionalize_comes_out_of_the_transforms():
+    with dispatch.Library("tags") as library:
+        key = library.define_key("Tag")
+        library.fallback(key, dispatch.fallthrough)
+        sine = dispatch.get_op("ops::sin")
+        library.impl(sine, key, lambda keys, x: dispatch.carrying(sine.redispatch(keys, x), key, 2))
+        x = dispatch.carrying(ops.array(X).reshape(2, 2), key, 1)
+        results = [
+            ops.jvp(ops.sin, [x], [numpy.ones((2, 2))])[0],
+            ops.vmap(ops.sin)(x),
+            ops.vmap(lambda row: ops.sin(row)[::-1])(x),
+            ops.vmap(lambda row: row[::-1])(x),
+        ]
+        assert [dispatch.payload(each, key) for each in results] == [2, 2, 2, 1]
