@@ -143,6 +143,20 @@ def _hides_arrays(entry: Any) -> bool:
     )
 
 
+def flattened_result(caller: str, result: Any) -> tuple[list[Any], trees.Structure]:
+    """A leaf that is no array has no derivative, so it must not hold what has one."""
+    found, structure = trees.flatten(result, deep=True)
+    for place, leaf in enumerate(found):
+        held = () if is_array(leaf) else trees.objects_in([*getattr(leaf, "__dict__", {}).values()])
+        if any(isinstance(x, Tensor) and x.requires_grad for x in held):  # type: ignore[attr-defined]
+            raise TypeError(
+                f"{caller}: cannot differentiate {structure.paths('the result')[place]}, a "
+                f"{type(leaf).__name__}; return arrays, in a dataclass or in a class that "
+                "ops.tree.register knows"
+            )
+    return found, structure
+
+
 def split_aux(caller: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux:
         return result, None
@@ -190,7 +204,7 @@ class Recording:
                 result = fn(*self.inputs.passed([copy for copy, _ in copies]))
             escapes.check_own_leaves(caller, [leaf for _, leaf in copies])
             self.result, aux = split_aux(caller, result, has_aux)
-            found, self.structure = trees.flatten(self.result, deep=True)
+            found, self.structure = flattened_result(caller, self.result)
             self.outputs = [as_tensor(each) if is_array(each) else each for each in found]
             self._roots = [self._root(each, tape) for each in self.outputs]
             extras, rebuild = trees.flatten(aux, deep=True)

@@ -26,7 +26,10 @@ _NOT_HELD = (Kind.FIXED, Kind.OPAQUE, Kind.MODULE)
 
 def _is_users(item: Any) -> bool:
     """Whether it is, or beneath any more of our decorators holds, something to guard."""
-    while kinds.kind_of(item) is Kind.FIXED and hasattr(item, "__wrapped__"):
+    # A function of `ops` wraps NumPy's only for its help text.
+    while kinds.package_of(type(item).__module__) in ("dispatch", "fusers") and (
+        hasattr(item, "__wrapped__")
+    ):
         item = item.__wrapped__
     return kinds.kind_of(item) not in _NOT_HELD
 

@@ -12,6 +12,7 @@ from dispatch.autograd.recording import (
     Inputs,
     Recording,
     as_tensor,
+    flattened_result,
     is_array,
     is_discrete,
     like_leaf,
@@ -86,7 +87,7 @@ class Pushed:
                 result = call_for_user(fn, tuple(inputs.passed(given)), {})
             level.close_tape()
             result, aux = split_aux(caller, result, has_aux)
-            found, self.structure = trees.flatten(result, deep=True)
+            found, self.structure = flattened_result(caller, result)
             found = [as_tensor(each) if is_array(each) else each for each in found]
             self.outputs = [primal(each) for each in found]
             self.tangents = [kept(_tangent(level, each)) for each in found]

@@ -180,3 +180,16 @@ def test_jit_of_arrays_gives_arrays_in_new_objects_and_leaves_others_alone(reads
         assert got.rest["new"].w is x and numpy.shares_memory(got.rest["new"].rest, x)
         assert got.rest["old"] is old and type(old.w) is ops.Tensor
     assert fn.hits == (0 if reads else 2)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda f: ops.jvp(f, [X], [X]), lambda f: ops.vjp(f, X), lambda f: ops.jacrev(f)(X)],
+)
+def test_a_result_cannot_hide_its_derivative_in_an_unknown_class(transform):
+    class Unknown:
+        def __init__(self, w):
+            self.parts = [w]
+
+    with pytest.raises(TypeError, match=r"the result\[1\], a Unknown"):
+        transform(lambda x: (x, Unknown(x * 2)))
