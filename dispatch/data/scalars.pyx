@@ -42,7 +42,7 @@ from libc.math cimport fabs, floor, fmod, isfinite, isnormal, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
-from dispatch.tools.attending cimport attendants, attendants_alive
+from dispatch.tools.attending cimport attendants, attendants_alive, is_waived
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.data.dtypes cimport (
     BOOL,
@@ -198,7 +198,9 @@ cpdef object as_numbers(object result, int depth=1):
     """A result with numbers for the scalars that can be, through `depth` levels of containers."""
     if isinstance(result, Tensor):
         # Arithmetic on a number reaches no key, and a tracer has a key like a user's.
-        if (<Tensor>result).scalar and may_shortcut(keys_of(<Tensor>result), CPU, 0):
+        if (<Tensor>result).scalar and (
+            may_shortcut(keys_of(<Tensor>result), CPU, 0) or is_waived(keys_of(<Tensor>result), 0)
+        ):
             return number_of(<Tensor>result)
         return result
     kind = type(result)
@@ -388,9 +390,9 @@ cdef object by_numpy(Binary function, int slot, object a, object b):
         result = function(plain(a), plain(b))
     finally:
         unhush(token)
-    if attendants_alive and slot in NAMES:
+    if attendants_alive and slot in NAMES and not isinstance(result, numpy.integer):
         for attendant in attendants():
-            attendant.ran_in_numpy(NAMES[slot], [numpy.asarray(a), numpy.asarray(b)], result)
+            attendant.ran_in_numpy(f"ops::{NAMES[slot]}", [*map(numpy.asarray, (a, b))], result)
     if type(result) is tuple:
         return tuple([own_scalar(each) for each in result])
     return own_scalar(result)

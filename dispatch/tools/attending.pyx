@@ -1,6 +1,6 @@
 """Guards that act on whole calls of the user's, where a key would see only their operators."""
 
-from dispatch.state cimport State, bits_of, local
+from dispatch.state cimport BUILT_IN, CPU, State, bits_of, local, routed
 
 
 cdef class Attendant(Guard):
@@ -31,6 +31,10 @@ cdef class Attendant(Guard):
     cpdef passed(self):
         """Backward is between two nodes."""
 
+    cdef Keys waived(self) noexcept:
+        """Those of its keys that, for now, need not see an element being read or copied."""
+        return 0
+
     def ran_in_numpy(self, name, args, result):
         """A function that has no operator has run on arrays."""
 
@@ -48,3 +52,13 @@ cpdef list attendants():
                 found.append(state.guard)
         state = state.outer
     return found
+
+
+cdef bint is_waived(Keys carried, Keys custom) except -1:
+    """Whether `may_shortcut` would hold for plain tensors of the host's, but for waived keys."""
+    if not attendants_alive or carried != CPU:
+        return False
+    cdef Keys others = routed(CPU) & (~<Keys>BUILT_IN | custom)
+    for each in attendants():
+        others &= ~(<Attendant>each).waived()
+    return not others

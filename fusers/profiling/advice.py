@@ -72,6 +72,8 @@ def _unfused(account: Account) -> str:
 
 
 def _fallback(account: Account) -> str:
+    if account.note == "scipy":
+        return f"{account.name} ran in SciPy, outside any loop: call it less, or on less"
     if account.note == "errstate":
         return (
             "errstate asks for floating-point errors, so NumPy repeats each call: set it to ignore"

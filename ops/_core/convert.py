@@ -112,6 +112,11 @@ def held_tensor(holder: Any) -> Tensor | None:
     return data if isinstance(data, Tensor) else None
 
 
+def is_seen(faults: Any) -> bool:
+    """Whether any element is true. Meta tensors have no values, and so pass checks of them."""
+    return faults.device != "meta" and bool(faults.any())
+
+
 def has_gradient(x: Any) -> bool:
     """Whether what is computed from `x` here would be recorded for backward."""
     return isinstance(x, Tensor) and x.requires_grad and is_grad_enabled()

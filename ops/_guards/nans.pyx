@@ -16,6 +16,7 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
 from dispatch.data.dtypes cimport FLOAT16
+from dispatch.data.scalars cimport returned_to_user
 from dispatch.operators cimport CONVERT, NO_ROLE, Kernel, Operator
 from dispatch.state cimport META, Keys
 from dispatch.storage cimport Value, ready, references
@@ -23,7 +24,7 @@ from dispatch.tensor cimport Tensor, current, snapshot
 from dispatch.tools.attending cimport Attendant, attendants
 from dispatch.tools.callers cimport called_by_user
 from dispatch.tools.timing cimport current_site
-from ops._guards.ranges cimport check_scans, is_bounded, is_finite
+from ops._guards.ranges cimport check_scans, forget_scans, is_bounded, is_finite
 
 from functools import partial
 
@@ -107,6 +108,10 @@ cdef class Detector(Attendant):
     def __reduce__(self):
         return partial(detect_nan, allow_discarded=self.allows_discarded), (self.inf,)
 
+    def __enter__(self):
+        forget_scans()
+        self.enter()
+
     def __exit__(self, kind, error, traceback, /):
         self.leave()
         if kind is None:
@@ -139,7 +144,11 @@ cdef class Detector(Attendant):
     cpdef object after(self, door, tuple args, dict options, result):
         if self.suspects:
             self.settle(door.writes_first or options is not None and "out" in options)
-        return result
+        return returned_to_user(result)
+
+    cdef Keys waived(self) noexcept:
+        """A number cannot carry a suspect. Its own arithmetic comes to `ran_in_numpy`."""
+        return 0 if self.allows_discarded or self.suspects else self.adds
 
     cpdef passed(self):
         if self.suspects:
@@ -159,7 +168,9 @@ cdef class Detector(Attendant):
                 array = numpy.asarray(each)
                 place = first_new(array, operands, self.inf, False)
                 if place is not None:
-                    raise error_for(name, array, place, operands, False, place_of(current_site()))
+                    is_of_numbers = not any(map(numpy.ndim, operands))
+                    site = place_of(current_site())
+                    raise error_for(name, array, place, operands, is_of_numbers, site)
 
     cdef int examine(self, Operator op, tuple args, list results, bint moves) except -1:
         """The slow way, for results that may be bad or may come from a suspect's."""

@@ -80,6 +80,12 @@ cdef inline Note note_of(Value value):
     return None if value.tag is None else (<dict>value.tag).get(TAG)
 
 
+cdef void forget_scans() noexcept:
+    """There may have been writes that the key did not see."""
+    global era
+    era += 1
+
+
 cdef int check_scans(Operator op, tuple args) except -1:
     """Before an operator runs: drop the scans that a write may have outdated, or is about to."""
     global era

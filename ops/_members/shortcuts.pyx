@@ -12,6 +12,7 @@ from dispatch.data.scalars cimport new_scalar, scalar_code, scalar_data
 from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, TRANSFORM, Keys
 from dispatch.storage cimport Value, scalar_value
 from dispatch.tensor cimport keys_of, make_view, may_shortcut, wrap
+from dispatch.tools.attending cimport is_waived
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.watch cimport watching
 from ops._core.geometry cimport is_element_key, whole_number
@@ -61,6 +62,13 @@ cdef inline bint may_touch(Tensor tensor, Keys custom) except -1:
     return is_plain(tensor) and not watching and may_shortcut(CPU, CPU, select.custom | custom)
 
 
+cdef inline bint may_move_element(Tensor tensor, Keys custom) except -1:
+    """With no cast, which a key that checks values would want to see."""
+    return may_touch(tensor, custom) or (
+        is_plain(tensor) and not watching and is_waived(CPU, select.custom | custom)
+    )
+
+
 cdef inline void copy_element(char* target, const char* source, Py_ssize_t itemsize) noexcept:
     if itemsize == 8:
         memcpy(target, source, 8)
@@ -70,7 +78,7 @@ cdef inline void copy_element(char* target, const char* source, Py_ssize_t items
 
 cdef const char* element_at(Tensor tensor, Py_ssize_t offset) except? NULL:
     """The address of the element at `offset`, or NULL if the read must take the whole route."""
-    cdef char* data = data_of(tensor) if may_touch(tensor, roles.view_copy.custom) else NULL
+    cdef char* data = data_of(tensor) if may_move_element(tensor, roles.view_copy.custom) else NULL
     return NULL if data == NULL else data + offset
 
 
@@ -100,7 +108,8 @@ cdef bint wrote_element(Tensor tensor, object key, object number) except -1:
         pack(number, code, <char*>element)
     else:
         return False
-    if not may_touch(tensor, roles.copy.custom | roles.scatter.custom | roles.view_copy.custom):
+    cdef Keys custom = roles.copy.custom | roles.scatter.custom | roles.view_copy.custom
+    if not may_move_element(tensor, custom):
         return False
     cdef char* room = room_of(tensor)
     if room != NULL:

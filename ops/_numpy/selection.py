@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar
 from ops._core.base import Tensor
-from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, unboxed
+from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, is_seen, unboxed
 from ops._elementwise import clip, select_where
 from ops._primitives.creation import in_c_order, zeros_like
 from ops._primitives.indexing import assignable, line_key, nonzero, take_along
@@ -199,8 +199,8 @@ def extract(condition: Any, arr: Any) -> Any:
     return take(arr, flatnonzero(condition))
 
 
-def _common_dtype(choices: Sequence[Any]) -> tuple[list[Any], numpy.dtype[Any]]:
-    kept = [each if type(each) in NUMBERS else as_tensor(each) for each in choices]
+def _common_dtype(choices: Sequence[Any], like: Tensor) -> tuple[list[Any], numpy.dtype[Any]]:
+    kept = [each if type(each) in NUMBERS else as_tensor(each, like) for each in choices]
     return kept, numpy.result_type(*[getattr(each, "dtype", each) for each in kept])
 
 
@@ -210,7 +210,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("select: needs one or more conditions, and a choice for each")
     if any(each.dtype != _BOOL for each in conditions):
         raise TypeError("select: the conditions must be boolean")
-    choices, dtype = _common_dtype([*choicelist, default])
+    choices, dtype = _common_dtype([*choicelist, default], conditions[0])
     result = asarray(choices.pop(), dtype, device=conditions[0].device)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = select_where(condition, choice, result)
@@ -218,9 +218,10 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    a, (options, dtype) = as_tensor(a), _common_dtype(choices)
+    a = as_tensor(a)
+    options, dtype = _common_dtype(choices, a)
     which = _positions("choose", a, a, len(options), mode)
-    if mode == "raise" and ((which < 0) | (which >= len(options))).any():
+    if mode == "raise" and is_seen((which < 0) | (which >= len(options))):
         raise ValueError("choose: invalid entry in choice array")
     tests = [which == k for k in range(len(options))]
     result = unboxed(select(tests, options, dtype.type(0)))

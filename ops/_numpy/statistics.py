@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from dispatch.autograd import no_grad
 from ops._core.base import Tensor
-from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, unboxed
+from ops._core.convert import as_dtype, as_tensor, asarray, cast, copy, is_seen, unboxed
 from ops._core.library import named
 from ops._elementwise import clip, isnan, maximum, rint, select_where, sqrt, subtract
 from ops._matrices.products import conjugated
@@ -86,7 +86,7 @@ nanmin = _skipping_nan("nanmin", plain.min, math.inf)
 
 def _with_numbers(name: str, a: Any, axis: int | None, worst: float) -> Any:
     a = as_tensor(a)
-    if a.dtype.kind in "fc" and a.size and isnan(a).all(axis).any():
+    if a.dtype.kind in "fc" and a.size and is_seen(isnan(a).all(axis)):
         raise ValueError(f"{name}: All-NaN slice encountered")
     return _filled(a, worst)
 
@@ -203,7 +203,7 @@ def average(
             weights = moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
         dtype = numpy.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
         total = plain.sum(weights, axes, dtype, keepdims=keepdims)
-        if (total == 0).any():
+        if is_seen(total == 0):
             raise ZeroDivisionError("average: the weights sum to zero")
         result = plain.sum(cast(a, dtype) * weights, axes, keepdims=keepdims) / total
     if not returned:
@@ -215,11 +215,11 @@ def _weights(x: Tensor, given: Any, are_counts: bool) -> Any:
     if given is None:
         return 1.0
     weights = asarray(given, float, device=x.device)
-    if are_counts and (weights != rint(weights)).any():
+    if are_counts and is_seen(weights != rint(weights)):
         raise TypeError("cov: fweights must be whole numbers")
     if weights.shape != x.shape[1:]:
         raise RuntimeError(f"cov: weights {weights.shape} do not fit {x.shape[1]} observations")
-    if (weights < 0).any():
+    if is_seen(weights < 0):
         raise ValueError("cov: weights cannot be negative")
     return weights
 

@@ -14,9 +14,10 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 import fusers
+import ops
 from ops._redirect import finder
 
-_USAGE = "%(prog)s [--redirect PACKAGE]... [--jit] [--profile] (program.py | -m module) [arguments]"
+_USAGE = "%(prog)s [options] (program.py | -m module) [arguments]"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,6 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--jit", action="store_true", help="compile their functions' hot loops")
     parser.add_argument("--profile", action="store_true", help="report where the time went")
+    parser.add_argument("--detect-nan", action="store_true", help="stop where a NaN is made")
+    parser.add_argument("--device", help="make new tensors on this device, such as cuda or meta")
     parser.add_argument("-m", dest="module", help="run a module, as python -m does")
     parser.add_argument("script", nargs="?", metavar="program.py")
     return parser
@@ -46,7 +49,7 @@ def _own_count(words: list[str]) -> int:
     while place < len(words) and words[place].startswith("-") and words[place] != "-":
         if words[place].startswith("-m"):
             return place + 1 + (words[place] == "-m")
-        place += 2 if words[place] == "--redirect" else 1
+        place += 2 if words[place] in ("--redirect", "--device") else 1
     return place + 1
 
 
@@ -124,7 +127,10 @@ def main(words: list[str]) -> None:
     if path:
         is_added = not (is_file and sys.flags.safe_path)
         sys.path[: not sys.flags.safe_path] = [folder] * is_added
+    blocks: list[Any] = [_profiled()] if given.profile else []
     try:
+        blocks += [ops.default_device(given.device)] if given.device is not None else []
+        blocks += [ops.detect_nan()] if given.detect_nan else []
         for package in given.redirect:
             finder.redirect(package, given.jit)
     except (ImportError, RuntimeError, ValueError) as error:
@@ -134,7 +140,9 @@ def main(words: list[str]) -> None:
         finder.installed().packages[given.module.partition(".")[0]] = given.jit
     sys.argv[:] = [given.script or "-m", *words[count:]]
     names = _new_main()
-    with _as_under_python(), _profiled() if given.profile else contextlib.nullcontext():
+    with _as_under_python(), contextlib.ExitStack() as stack:
+        for block in blocks:
+            stack.enter_context(block)
         if is_file:
             loader = finder.ScriptLoader("__main__", path, given.jit)
             names.update(__file__=path, __cached__=None, __loader__=loader)

@@ -18,6 +18,8 @@ import numpy
 from dispatch.autograd.escapes import lost_gradient, note_read
 from dispatch.kernels.errstate import is_strict
 from dispatch.kernels.transforming import is_batched
+from dispatch.tools.attending import attendants
+from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
@@ -203,7 +205,13 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
 
     check([options[key] for key in _WRITTEN if isinstance(options.get(key), numpy.ndarray)])
     with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
-        result = function(*args, **options)
+        # The time of a callback belongs to its own lines.
+        if any(isinstance(each, Callback) for each in objects_in((args, options))):
+            result = function(*args, **options)
+        else:
+            result = timed("fallback", name, "scipy", function, *args, **options)
+    for attendant in attendants():
+        attendant.ran_in_numpy(name, (args, options), result)
     # What gives nothing has kept or written its argument.
     check(0.0 if result is None else result)
     if result is None and any(x.tobytes() != y.tobytes() for x, y in crossing.spares):

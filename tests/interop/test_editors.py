@@ -54,3 +54,17 @@ def test_a_notebook_is_redirected_and_has_help_and_completion(kernel, tmp_path):
     assert "exponential" in page
     run(kernel, "%unload_ext ops")
     assert run(kernel, "import numpy as np\nnp.arange(2)") == "array([0, 1])"
+
+
+def test_a_cell_defines_its_operators_again_and_the_tools_name_its_lines(kernel):
+    cell = """
+import dispatch, fusers, ops
+lib = dispatch.Library("demo")
+root = lib.define("root(Tensor x) -> Tensor", expression="sqrt(x - {})")
+key = lib.define_key("Logging")
+print(root(ops.array([4.0])))
+"""
+    assert [run(kernel, cell.format(k)) for k in (0, 0, 3)] == ["[2.]", "[2.]", "[1.]"]
+    assert "demo::root made a NaN" in run(kernel, "with ops.detect_nan(): root(ops.zeros(2))")
+    cell = "with fusers.profile(quiet=True) as p:\n    ops.sort(ops.ones(10**6))\np.lines[0].source"
+    assert run(kernel, cell) == "'ops.sort(ops.ones(10**6))'"

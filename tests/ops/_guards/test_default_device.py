@@ -17,6 +17,8 @@ MAKERS = [
     "meshgrid([1, 2], [3, 4])[0]", "zeros_like([1, 2])", "concatenate([[1], [2]])", "sin([1, 2])",
     "fft.fftfreq(4)", "logspace(0, 1, 3)", "mgrid[:2, :3]", "ogrid[:2, :3][0]", "r_[1:3, 7]",
     "fromfunction(lambda i, j: i + j, (2, 2))", "random.permutation(4)", "diag([1, 2])",
+    "average(ops.ones((2, 3)), 1, [1, 2, 3])", "cov(ops.eye(3), fweights=[1, 2, 3])",
+    "choose(ops.arange(2), [[1, 2], [3, 4]])", "nanargmax(ops.eye(3), 0)",
 ]  # fmt: skip
 
 
@@ -24,7 +26,7 @@ MAKERS = [
 def test_whatever_has_no_tensor_to_start_from_is_made_there(text):
     with ops.default_device("meta"):
         made = eval(f"ops.{text}")
-    expected = eval(f"numpy.{text}")
+    expected = eval(f"ops.{text}", {"ops": numpy, "numpy": numpy})
     assert (made.device, made.shape, made.dtype) == ("meta", expected.shape, expected.dtype)
 
 

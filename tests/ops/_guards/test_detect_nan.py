@@ -1,6 +1,7 @@
 """`detect_nan` raises at the line that made a NaN, and otherwise changes nothing."""
 
 import contextlib
+import json
 import linecache
 import pickle
 import random
@@ -81,8 +82,22 @@ def test_a_composite_operator_raises_at_the_next_use_or_at_the_end_of_the_block(
 
 def test_a_number_from_before_the_block_is_checked_too():
     total = ops.zeros(3).sum()
-    with found("total / total", "divide"):
+    with found("total / total", "ops::divide"):
         total / total
+
+
+def test_scalars_are_still_numbers():
+    x = ops.zeros(3)
+    with ops.detect_nan():
+        assert json.dumps([x.sum(), x[1], ops.sinc(x[0]), x @ x]) == "[0.0, 0.0, 1.0, 0.0]"
+
+
+def test_a_function_that_runs_in_scipy_is_checked_as_one_call():
+    from ops.scipy import stats
+
+    with found("stats.norm.ppf", "ppf") as caught:
+        stats.norm.ppf(ops.array([0.5, 2]))
+    assert caught.value.index == (1,)
 
 
 def test_a_function_that_runs_in_numpy_is_checked_as_one_call():
@@ -223,6 +238,17 @@ def test_an_earlier_scan_does_not_hide_a_later_write():
             write()
             ops.sqrt(x[1:])
         assert not ops.isnan(held[0]).any()
+
+
+def test_nor_does_it_hide_a_write_between_two_blocks():
+    x = ops.array(numpy.ones(5000))
+    with ops.detect_nan():
+        ops.sqrt(x).sum()
+    x[7] = -1
+    held = x + 1
+    with found("ops.sqrt(x)", "ops::sqrt"):
+        ops.sqrt(x)
+    assert held[7] == 0
 
 
 FUNCTIONS = ["sqrt", "log", "exp", "abs", "tanh", "square", "negative", "sin"]

@@ -125,6 +125,15 @@ def test_a_bad_command_line_is_refused(run, words, message):
     assert (status, out) == (2, "") and message in error and "Traceback" not in error
 
 
+def test_a_whole_program_can_be_guarded_against_nan_or_moved_to_a_device(run):
+    files = {"me.py": "import numpy as np\nx = np.zeros(3)\nprint(x.device)\ny = x / x"}
+    status, out, error = run(files, "-m", "ops", "--detect-nan", "me.py")
+    assert (status, out) == (1, "cpu\n") and "me.py:4: y = x / x" in error
+    assert run(files, "-m", "ops", "--device", "meta", "me.py")[:2] == (0, "meta\n")
+    status, _, error = run(files, "-m", "ops", "--device", "gpu", "me.py")
+    assert status == 2 and "unknown device 'gpu'" in error
+
+
 def test_the_profile_goes_to_standard_error_even_after_an_exit(run):
     source = "import numpy as np\nprint(np.tanh(np.ones(100_000)).sum() > 0)\nraise SystemExit(3)"
     status, out, error = run({"me.py": source}, "-m", "ops", "--profile", "me.py")
