@@ -76,7 +76,8 @@ class SVDResult(NamedTuple):
 
 def solve(a: Any, b: Any) -> Any:
     a, b = as_tensors((a, b))
-    return lapack.solve(a, b[:, None])[..., 0] if b.ndim == 1 else lapack.solve(a, b)
+    op = lapack.solve_quickly if has_gradient(a) else lapack.solve
+    return op(a, b[:, None])[..., 0] if b.ndim == 1 else op(a, b)
 
 
 def inv(a: Any) -> Any:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy
 from numpy.linalg import LinAlgError
 
-from dispatch import Operator, get_op
+from dispatch import DispatchKey, Operator, get_op, local_state
 from dispatch.autograd.node import cut
 from dispatch.rules.transforming import with_rank
+from dispatch.tensor import device_of
+from functionalize.handles import has_users_kernel, is_users_key_on
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -68,7 +70,7 @@ def unless_left_out(result: Tensor, is_used: Tensor) -> Any:
 
 def chain_solve(a: Tensor, grad: Tensor) -> Any:
     """`solve`, in which a column of zeros stays one whatever the matrix holds."""
-    return unless_left_out(_solve_quickly(a, grad), (grad != 0).any(-2, keepdims=True))
+    return unless_left_out(solve_quickly(a, grad), (grad != 0).any(-2, keepdims=True))
 
 
 def _refuse(xp: Any, x: Any, is_bad: Any, reason: str, order: int) -> Any:
@@ -152,7 +154,15 @@ def _substitute(xp: Any, a: Any, x: Any, is_lower: bool) -> None:
         return
     # Elimination finds nothing to do in an upper triangle, and a lower one reversed is such.
     order = slice(None, None, -1 if is_lower else 1)
-    x[..., order, :] = xp.linalg.solve(xp.triu(a[..., order, order]), x[..., order, :])
+    upper = xp.triu(a[..., order, order])
+    if x.shape[-1] <= 2 * _SMALL_TRIANGLE:
+        x[..., order, :] = xp.linalg.solve(upper, x[..., order, :])
+        return
+    # For many columns products are quicker. One correction wins back what the inverse loses.
+    half, inverse = (each[..., order, order].copy() for each in (upper, xp.linalg.inv(upper)))
+    found = inverse @ x
+    x -= half @ found
+    x[...] = found + inverse @ x
 
 
 def _triangular_solution(xp: Any, a: Any, b: Any, is_lower: bool) -> Any:
@@ -169,12 +179,21 @@ def _any_solution(xp: Any, a: Any, b: Any) -> Any:
     for is_lower, upper in ((True, a.swapaxes(-1, -2)), (False, a)):
         is_likely = a.shape[-1] > _SMALL_TRIANGLE and not upper[..., 1:, 0].any()
         if is_likely and not ((upper != 0) & xp.tri(a.shape[-1], k=-1, dtype=bool)).any():
-            return _triangular_solution(xp, a, b, is_lower)
+            # NumPy works in double precision.
+            dtype = _solution_layout(a, b)[1]
+            wide = b.astype(numpy.result_type(dtype, float), copy=False)
+            return _triangular_solution(xp, a, wide, is_lower).astype(dtype, copy=False)
     return xp.linalg.solve(a, b)
 
 
-# `solve` for backward, which need not round as NumPy does.
-_solve_quickly: Operator = define(
+def solve_quickly(a: Tensor, b: Tensor) -> Any:
+    """`solve`, for work on gradients, which need not round as NumPy does."""
+    is_watched = is_users_key_on() or has_users_kernel(solve, device_of(a).key)
+    is_plain = is_watched or DispatchKey.Fusion in local_state().excluded
+    return (solve if is_plain or a.ndim < 2 or a.shape[-1] <= _SMALL_TRIANGLE else _quick)(a, b)
+
+
+_quick: Operator = define(
     "solve.quick(Tensor a, Tensor b) -> Tensor",
     batching=_solving_batches("solve.quick"),
     linear="b",
