@@ -45,6 +45,7 @@ bench: build
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.functions
+	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.gaussian_process
 	$(BIN)/python -m benchmarks.jit

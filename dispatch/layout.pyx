@@ -190,7 +190,11 @@ cdef class Layout:
         return isinstance(other, Layout) and same_layout(self, other)
 
     def __hash__(self):
-        return hash((self.shape, self.code))
+        cdef size_t digest = self.code
+        cdef int axis
+        for axis in range(self.ndim):
+            digest = digest * 1000003 + self.dims[axis] + 1
+        return <Py_ssize_t>(digest << 1 >> 1)
 
     def __reduce__(self):
         return Layout, (self.shape, self.dtype, self.strides)
@@ -450,10 +454,14 @@ cdef class Region:
     def __eq__(self, other):
         if not isinstance(other, Region):
             return False
-        return self.offset == other.offset and self.view == other.view and self.base == other.base
+        cdef Region given = <Region>other
+        return (
+            self.offset == given.offset and same_layout(self.view, given.view)
+            and same_layout(self.base, given.base)
+        )
 
     def __hash__(self):
-        return hash((self.view, self.offset))
+        return <Py_ssize_t>((<size_t>hash(self.view) * 1000003 + self.offset // 4) << 1 >> 1)
 
     def __reduce__(self):
         return Region, (self.base, self.view, self.offset)

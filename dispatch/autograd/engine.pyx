@@ -1,6 +1,8 @@
 """Runs the backward graph, newest node first, through the dispatcher."""
 
 cimport cython
+from cpython.object cimport PyObject
+from libc.stdlib cimport qsort
 
 from dispatch.autograd.node cimport Edge, Node
 from dispatch.layout cimport Layout, same_shape
@@ -11,28 +13,26 @@ from dispatch.tensor cimport Tensor, from_array, snapshot
 from dispatch.tools.attending cimport Attendant, attendants
 from dispatch.tools.watch cimport notice
 
-from operator import attrgetter
-
 from dispatch.autograd.calls import differentiating
 from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import hooks_of, misfit
 
 
-class Sparse:
+cdef class Sparse:
     """A gradient that is zero outside one part of its tensor, and costs only that part.
 
     A derivative may return one in place of a tensor. `size` is the number of elements it holds.
     The derivative of a view copy may also be given one, so that a large view costs nothing.
     """
 
-    size = 0
-
-    def total(self, dense, parts, layout):
+    cpdef Tensor total(self, Tensor dense, list parts, Layout layout):
         """The sum of `dense` (None, or a tensor to overwrite) and `parts`, which include this."""
         raise NotImplementedError
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(16)
 cdef class Total:
     """The gradient of one result, as it is summed."""
 
@@ -51,7 +51,7 @@ cdef class Total:
         if self.parts is None:
             self.parts = []
         self.parts.append(gradient)
-        self.held += gradient.size
+        self.held += (<Sparse>gradient).size
         if self.held > layout.size + layout.size // 2:
             self.dense = self.take(layout)
         return 0
@@ -60,7 +60,10 @@ cdef class Total:
         dense, parts = self.dense, self.parts
         self.dense = self.parts = None
         self.held = 0
-        return dense if parts is None else snapshot(parts[0].total(dense, parts, layout))
+        if parts is None:
+            return dense
+        cdef Tensor total = (<Sparse>parts[0]).total(dense, parts, layout)
+        return total if total is dense else snapshot(total)
 
 
 cdef Tensor fitted(Tensor gradient, Layout layout):
@@ -96,17 +99,45 @@ def reachable(list edges, Py_ssize_t oldest=0):
             if (<Edge>edge).node not in seen:
                 seen.add((<Edge>edge).node)
                 stack.append((<Edge>edge).node)
-    return sorted(seen, key=attrgetter("sequence"), reverse=True)
+    return newest_first(seen)
+
+
+cdef struct Dated:
+    Py_ssize_t sequence
+    PyObject* node
+
+
+cdef int is_older(const void* first, const void* second) noexcept nogil:
+    return 1 if (<Dated*>first).sequence < (<Dated*>second).sequence else -1
+
+
+cdef list newest_first(set nodes):
+    cdef Py_ssize_t place = 0
+    cdef bytearray room = bytearray(len(nodes) * sizeof(Dated))
+    cdef Dated* dated = <Dated*><char*>room
+    for node in nodes:
+        dated[place] = Dated((<Node>node).sequence, <PyObject*>node)
+        place += 1
+    qsort(dated, len(nodes), sizeof(Dated), is_older)
+    return [<object>dated[place].node for place in range(len(nodes))]
+
+
+def ends_among(list nodes, Py_ssize_t oldest):
+    """The leaves, and the nodes at which `reachable` stopped."""
+    return [each for each in nodes if (<Node?>each).is_leaf or (<Node>each).sequence < oldest]
 
 
 cdef int send(dict totals, Edge edge, object gradient) except -1:
+    cdef Py_ssize_t output
     if gradient is None:
         return 0
     if not isinstance(gradient, Tensor) and not isinstance(gradient, Sparse):
         gradient = from_array(gradient, edge.node.device, False)
     sums = totals.get(edge.node)
     if sums is None:
-        sums = totals[edge.node] = [Total() for _ in edge.node.layouts]
+        sums = totals[edge.node] = [None] * len(edge.node.layouts)
+        for output in range(len(edge.node.layouts)):
+            (<list>sums)[output] = Total.__new__(Total)
     return (<Total>(<list>sums)[edge.output]).add(gradient, edge.layout)
 
 
@@ -169,6 +200,13 @@ cdef int tell_passed(list present) except -1:
     return 0
 
 
+cdef inline bint are_useful(list edges, set useful) except -1:
+    for edge in edges:
+        if (<Edge>edge).node not in useful:
+            return False
+    return True
+
+
 cdef dict walk(
     list nodes, list roots, list seeds, set targets, bint retain, set ends, list present
 ):
@@ -180,6 +218,7 @@ cdef dict walk(
     cdef list gradients, edges, sums
     cdef Total total
     cdef bint is_target, is_end, is_compound
+    cdef Py_ssize_t place
     cdef dict detours = reroute(nodes, targets)
     if targets is not None:
         useful = set(targets)
@@ -204,7 +243,7 @@ cdef dict walk(
         is_end = is_target and ends is not None and node in ends
         detour = detours.get(node) if detours else None
         edges = node.edges if detour is None else detour.edges
-        if useful is not None:
+        if useful is not None and (is_end or not are_useful(edges, useful)):
             edges = [] if is_end else [edge for edge in edges if edge.node in useful]
         if not edges and not is_target:
             continue
@@ -213,7 +252,10 @@ cdef dict walk(
             if total.dense is None:
                 pass_through_view(totals, node, total)
                 continue
-        gradients = [total.take(layout) for total, layout in zip(sums, node.layouts)]
+        # The list of totals becomes that of their gradients.
+        gradients, sums, total = sums, None, None
+        for place in range(len(gradients)):
+            gradients[place] = (<Total>gradients[place]).take(node.layouts[place])
         is_compound = (is_target or node.hooks) and not is_end and hasattr(node, "apply_within")
         if is_compound:
             gradients, results = node.apply_within(gradients, edges, hooks_in_order(node))
@@ -228,7 +270,8 @@ cdef dict walk(
         elif not is_compound:
             results = node.apply(gradients, edges)
         gradients = None
-        for edge, gradient in zip(edges, results):
+        for place in range(len(edges)):
+            edge, gradient = edges[place], results[place]
             try:
                 send(totals, edge, gradient)
             except (TypeError, ValueError) as error:

@@ -18,10 +18,10 @@ from cpython.object cimport PyObject
 
 from dispatch.schemas.binding cimport ANY, INDEX, OPERAND
 from dispatch.autograd.copies cimport Copy, kept_copy
-from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, is_number
+from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, FLOAT64, is_number
 from dispatch.operators cimport Kernel, roles
-from dispatch.state cimport BUILT_IN, Keys, routed
-from dispatch.storage cimport Value, is_shared
+from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, Keys, is_excluded, routed
+from dispatch.storage cimport Value, is_shared, scalar_value
 from dispatch.tensor cimport (
     Lineage,
     Tensor,
@@ -29,12 +29,14 @@ from dispatch.tensor cimport (
     forget_views,
     from_array,
     from_number,
+    keys_of,
+    may_shortcut,
     needs_gradient,
     snapshot,
     wrap,
 )
 from dispatch.tools.timing cimport current_site
-from dispatch.tools.watch cimport notice
+from dispatch.tools.watch cimport notice, watching
 
 from dispatch.autograd.calls import differentiating
 from dispatch.autograd.fitting import fits
@@ -144,6 +146,9 @@ cdef object restore(object saved, Node node):
     tensor.key_set, tensor.payloads = (<Saved>saved).key_set, (<Saved>saved).payloads
     tensor.node = node if (<Saved>saved).is_result else (<Saved>saved).node
     tensor.output = (<Saved>saved).output
+    # With no use for its place in the graph, a small operand can take the direct way.
+    if node.op.trusted and not (tensor.value.depth or watching) and is_excluded(AUTOGRAD):
+        tensor.node = None
     return current(tensor)
 
 
@@ -196,7 +201,7 @@ cdef class Node:
                 for each, layout in zip(gradients, self.layouts)
             ])
         results = []
-        shared = {}
+        cdef dict shared = None
         for edge in edges:
             formula = formula_for(self.derivative, edge.position)
             if formula is None:
@@ -208,6 +213,7 @@ cdef class Node:
             if formula is not self.derivative.joint and edge.item < 0:
                 result = self.evaluate(formula, gradient, edges)
             else:
+                shared = shared or {}
                 if formula not in shared:
                     shared[formula] = self.evaluate(formula, gradient, edges)
                 result = pick(self, formula, shared[formula], edge)
@@ -336,10 +342,41 @@ cdef object pick(Node node, Formula formula, object result, Edge edge):
     return result[edge.item]
 
 
+cdef bint is_plain_double(object item, double* number) noexcept:
+    if not isinstance(item, Tensor) or (<Tensor>item).parent is not None:
+        return False
+    cdef Value value = (<Tensor>item).value
+    if value.layout.ndim or value.layout.code != FLOAT64 or value.work is not None:
+        return False
+    if keys_of(<Tensor>item) != CPU:
+        return False
+    number[0] = (<double*>value.data)[0]
+    return True
+
+
+cdef Tensor chained_numbers(object gradient, object partial):
+    """The operator `chain` of two doubles, which a loop over elements is full of. Or None."""
+    cdef double incoming, factor
+    if not is_plain_double(gradient, &incoming):
+        return None
+    if type(partial) is float and <double>partial != 0 and <double>partial != 1:
+        factor = <double>partial
+    elif not is_plain_double(partial, &factor):
+        return None
+    if watching or not may_shortcut(CPU, CPU, roles.chain.custom):
+        return None
+    cdef Value value = scalar_value(FLOAT64)
+    (<double*>value.data)[0] = incoming * factor if incoming else 0
+    return wrap(value, value.layout, True)
+
+
 cdef object chained(object gradient, object partial):
     """The chain rule for an elementwise operator, in PyTorch's convention for complex values."""
     if partial is None:
         return None
+    cdef Tensor product = chained_numbers(gradient, partial)
+    if product is not None:
+        return product
     if not isinstance(partial, Tensor) and not is_number(partial):
         partial = from_array(partial, (<Tensor>gradient).place, False)
         partial = partial if partial.ndim else partial.item()
@@ -404,8 +441,13 @@ cdef int adopt(Node node, object result) except -1:
     """Make `node` the origin of each floating result."""
     cdef Tensor tensor
     node.single = isinstance(result, Tensor)
+    if node.single and (<Tensor>result).layout.code >= FLOAT16:
+        tensor = <Tensor>result
+        tensor.node, tensor.output = node, 0
+        node.device, node.layouts = tensor.place, [tensor.layout]
+        return 0
     node.layouts = []
-    for output, each in enumerate([result] if node.single else flatten(result)):
+    for output, each in enumerate(flatten(result)):
         if isinstance(each, Tensor) and (<Tensor>each).layout.code >= FLOAT16:
             tensor = <Tensor>each
             tensor.node = node

@@ -220,9 +220,8 @@ class Recording:
             )
         else:
             self.is_nested = outer and any(
-                node.sequence < oldest
-                or (node.is_leaf and node not in ours and holder_of(node) is not None)
-                for node in (*self._nodes, *engine.reachable(edges, oldest))
+                node.sequence < oldest or (node not in ours and holder_of(node) is not None)
+                for node in engine.ends_among(self._nodes + engine.reachable(edges, oldest), oldest)
             )
         if not self.is_nested:
             self.outputs = [without_derivatives(each) for each in self.outputs]

@@ -38,16 +38,14 @@ from ops._primitives.index_kernels import (
     take_in_order,
     take_meta,
 )
-from ops._primitives.regions import (
-    Piece,
+from ops._primitives.pieces import Piece
+from ops._primitives.region_writes import (
     add_at_offsets,
     check_linear,
-    copy_,
-    index_put_,
     overlapping_axes,
     overwritable,
-    view_copy,
 )
+from ops._primitives.regions import copy_, index_put_, view_copy
 from ops._primitives.views import broadcast_to
 
 __all__ = ["nonzero"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from typing import Any
@@ -133,10 +134,15 @@ def as_axes(name: str, axis: Any, ndim: int) -> Axes:
     return normalize_axis_tuple(axis, ndim, name)
 
 
+_checked_axes = functools.lru_cache(maxsize=256)(as_axes)
+
+
 def ufunc_axes(name: str, axis: Any, ndim: int) -> Axes:
     """A ufunc takes integers and tuples of them, but no lists or booleans."""
     if axis is None or type(axis) is int:
         return as_axes(name, axis, ndim)
+    if type(axis) is tuple and set(map(type, axis)) == {int}:
+        return _checked_axes(name, axis, ndim)
     entries = axis if isinstance(axis, tuple) else (axis,)
     if builtins.any(isinstance(each, bool | list) for each in entries):
         raise TypeError(f"{name}: axis must be an integer or a tuple of integers, got {axis!r}")
