@@ -82,11 +82,22 @@ def argsort(
 
 
 def partition(
-    a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+    a: Any,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Any = None,
+    descending: bool | None = None,
 ) -> Any:
     a = as_tensor(a)
+    # Only later releases of NumPy take `descending`, and then no `kind`.
+    options: dict[str, Any] = {"order": order}
+    if descending is not None:
+        options["descending"] = descending
+    if kind != "introselect":
+        options["kind"] = kind
     with no_grad():
-        result = run_in_numpy(numpy.partition, (a, kth, axis, kind, order), {})
+        result = run_in_numpy(numpy.partition, (a, kth, axis), options)
     if not has_gradient(a):
         return result
     # The same elements in the same places, picked by rank.

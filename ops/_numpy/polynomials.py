@@ -110,7 +110,10 @@ def roots(p: Any) -> Tensor:
     companion = asarray(numpy.eye(len(p) - 1, k=-1), p.dtype, device=p.device)
     companion[0] = -p[1:] / p[0]
     found = above.ops.linalg.eigvals(companion)
-    return found[abs(numpy.roots(peek(p))[:, None] - peek(found)).argmin(1)]
+    wanted = numpy.roots(peek(p))
+    found = found[abs(wanted[:, None] - peek(found)).argmin(1)]
+    # Later releases give complex eigenvalues always, and real roots still.
+    return found if wanted.dtype.kind == found.dtype.kind else found.real.copy()
 
 
 def fitted(basis: Tensor, y: Any, weights: Any, rcond: Any) -> tuple[Any, Any, list[Any]]:

@@ -83,6 +83,7 @@ def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
 
 
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    """Join arrays along their first axis, with a vector as one row."""
     pieces = [with_rank(each, 2) for each in as_tensors(tup)]
     return concatenate(pieces, 0, dtype=dtype, casting=casting)
 

@@ -65,7 +65,10 @@ def test_our_own_functions_have_a_signature_and_a_text():
 )
 def test_help_shows_the_call_and_the_text(function, words):
     text = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert f"{function.__name__}{inspect.signature(function)}" in text and words in text
+    # Later Pythons put each parameter on a line of its own.
+    shown = "".join(text.split()).replace(",)", ")")
+    assert f"{function.__name__}{inspect.signature(function)}".replace(" ", "") in shown
+    assert words in text
 
 
 def test_an_operator_shows_its_schemas_arguments():

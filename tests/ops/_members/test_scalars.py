@@ -163,8 +163,8 @@ def test_with_other_objects_a_scalar_does_as_numpys_does(sign, other):
         for pair in ((scalar, copy.copy(other)), (copy.copy(other), scalar)):
             try:
                 results.append(repr(sign(*pair)))
-            except TypeError:
-                results.append(TypeError)
+            except (TypeError, DeprecationWarning) as error:
+                results.append(type(error) if isinstance(error, Warning) else TypeError)
         return results
 
     for dtype in ("i8", "f8"):
