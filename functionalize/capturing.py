@@ -13,6 +13,7 @@ from dispatch.autograd.node import Node as BackwardNode
 from dispatch.autograd.node import edge_of, zeros
 from dispatch.autograd.tape import make_leaf
 from dispatch.data.scalars import as_numbers, boxed, is_own_scalar
+from dispatch.kernels.transforming import level_of, plain_tensor
 from dispatch.keys import FIRST_USER_SLOT
 from dispatch.operators import ROLES
 from dispatch.storage import get_device
@@ -99,12 +100,19 @@ class _Capturing(Tracer):
 
     def writing(self, base: Tensor) -> None:
         super().writing(base)
-        self._replaced = None if self.is_busy or is_grad_enabled() else self.var_of(base)
+        self._replaced = None if self.is_busy or is_grad_enabled() else self._var_beneath(base)
 
     def written(self, base: Tensor, new: Tensor) -> None:
         super().written(base, new)
-        if self._replaced is not None:
-            self.heirs[self.var_of(new)] = self._replaced
+        if self._replaced is None:
+            return
+        # A write may give a batch axis to a tensor that had none.
+        if (var := self._var_beneath(new)).layout.shape == self._replaced.layout.shape:
+            self.heirs[var] = self._replaced
+
+    def _var_beneath(self, tensor: Tensor) -> Var:
+        """Under a transform, the graph holds only what lies beneath its levels."""
+        return self.var_of(tensor if level_of(tensor) is None else plain_tensor(tensor))
 
     def detached(self, snapshot: Tensor) -> None:
         # A later call may have gradients where this one has none, so the cut must be a node.

@@ -256,7 +256,8 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     """
     if not callable(fn):
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
-    if not is_grad_enabled() or innermost() is not None:
+    is_captured = (tracer := watcher()) is not None and tracer.needs_graph
+    if not is_grad_enabled() or innermost() is not None or is_captured:
         plain: _T = call_for_user(fn, args, kwargs)
         return plain
     call = fn, args, kwargs

@@ -14,6 +14,8 @@ class Watcher:
 
     # Whether `give_up` is an error, as there is no plain function to fall back on.
     needs_graph = False
+    # Whether the graph is for another runtime, where nothing will differentiate it or call SciPy.
+    is_for_export = False
     # Set while the keys below, or the watcher itself, are at work.
     is_busy = False
     # What `calling` gave for a write that may have happened in place, until `written`.

@@ -91,7 +91,7 @@ class _Custom(Transformed):
         fixed = [args[place] for place in self._fixed]
         if any(map(varies, trees.flatten(fixed, deep=True)[0])):
             raise escapes.lost_gradient(f"{self._name}: an argument in nondiff_argnums has one")
-        if tracer := watcher():
+        if (tracer := watcher()) and not tracer.is_for_export:
             tracer.give_up("it calls a function with a custom derivative")
         free = tuple(arg for place, arg in enumerate(args) if place not in self._fixed)
         return self._differentiated(fixed, Template(free, is_data, keeps_numbers=True))

@@ -104,6 +104,13 @@ _FLOAT_FORMULAS = _FORMULAS | {
         t = where(x < 1, nan, x - 1)
         where(x > 1e8, log(x) + log(2.0), log1p(t + sqrt(t * t + 2 * t)))""",
     "arctanh": "a = abs(x); copysign(log1p(2 * a / (1 - a)) / 2, x)",
+    # SciPy's.
+    "expit": "1 / (1 + exp(-x))",
+    "log_expit": "minimum(x, 0) - log1p(exp(-abs(x)))",
+    "logit": "where(abs(x - 0.5) < 0.25, 2 * arctanh(2 * x - 1), log(x / (1 - x)))",
+    "xlogy": "where((x == 0) & (y == y), 0, x * log(y))",
+    "xlog1py": "where((x == 0) & (y == y), 0, x * log1p(y))",
+    "entr": "where(x == 0, 0, where(x < 0, -inf, -x * log(x)))",
 }
 _INTEGER_FORMULAS = _FORMULAS | {
     "negative": "0 - x",
@@ -217,6 +224,20 @@ def _erf(g: Builder, x: Value) -> Value:
     return formula(g, text, scale=2 / math.sqrt(math.pi), x=x, square=square, total=total)
 
 
+def _erfc(g: Builder, x: Value) -> Value:
+    """Beyond 2, where 1 - erf(x) cancels, exp(-x * x) / sqrt(pi) over a continued fraction."""
+    x = g.cast(x, _DOUBLE)
+    fraction = far = formula(g, "maximum(x, 2)", x=x)
+    for n in range(50, 0, -1):
+        fraction = formula(g, "x + half / rest", x=far, half=n / 2, rest=fraction)
+    text = "where(x > 2, exp(-x * x) / (sqrt(pi) * fraction), 1 - near)"
+    return formula(g, text, x=x, fraction=fraction, near=_erf(g, x))
+
+
+def _ndtr(g: Builder, x: Value) -> Value:
+    return g.op("Mul", _erfc(g, formula(g, "-x / sqrt(2)", x=g.cast(x, _DOUBLE))), 0.5)
+
+
 def _quotient(g: Builder, x: Value, y: Value) -> Value:
     """Rounded towards zero, and zero for a zero divisor. A runtime may crash on that, and on the
     least integer over -1."""
@@ -254,6 +275,8 @@ _FLOAT_ROUTINES: _Routines = {
     "fmod": lambda g, x, y: g.op("Mod", x, y, fmod=1),
     "arctan": _arctan,
     "erf": _erf,
+    "erfc": _erfc,
+    "ndtr": _ndtr,
 }
 _INTEGER_ROUTINES: _Routines = {
     "fmod": lambda g, x, y: formula(g, "where(y, x - q * y, 0)", q=_quotient(g, x, y), x=x, y=y),

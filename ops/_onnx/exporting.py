@@ -16,6 +16,7 @@ from dispatch.autograd import no_grad
 from dispatch.data.scalars import boxed, is_own_scalar
 from dispatch.registry import as_operator
 from dispatch.tools import trees
+from dispatch.tools.watch import watcher
 from ops._core.convert import as_tensor, copy
 from ops._onnx.builder import IR_VERSION, Value, declared
 from ops._onnx.translating import RULES, Exporter, ExportError, Rule, Translation
@@ -120,6 +121,8 @@ def export(fn: Callable[..., Any], args: tuple[Any, ...]) -> onnx.ModelProto:
 
     def flat(*given: Any) -> list[Tensor]:
         """Each result in a base of its own, so that the graph's outputs are just these."""
+        tracer: Any = watcher()
+        tracer.is_for_export = True
         result = fn(*given)
         pairs = zip(_names("output", result), trees.flatten(result)[0], strict=True)
         results = {place: pair for place, pair in enumerate(pairs) if pair[1] is not None}

@@ -4,7 +4,8 @@
     linalg.solve(a, live)       the function's *form* runs instead: the same, written in operators
     linalg.signm(live)          there is no form, so this raises
 
-A tensor is *live* if no array can stand for it, because it carries a derivative or a batch.
+A tensor is *live* if no array can stand for it, because it carries a derivative or a batch, or is
+being exported.
 """
 
 from __future__ import annotations
@@ -78,7 +79,8 @@ def _holds(test: Function, tree: Any) -> bool:
 
 
 def is_live(*trees: Any) -> bool:
-    return _holds(lambda x: has_gradient(x) or is_batched(x), trees)
+    is_exported = (tracer := watcher()) is not None and tracer.is_for_export
+    return _holds(lambda x: is_exported or has_gradient(x) or is_batched(x), trees)
 
 
 def has_derivative(*trees: Any) -> bool:

@@ -56,7 +56,9 @@ def _mirrored(found: Any, module: str, name: str) -> Any:
     if isinstance(found, ModuleType):
         is_scipys = found.__name__.partition(".")[0] == "scipy"
         return pkgutil.resolve_name(f"ops.{found.__name__}") if is_scipys else found
-    # A ufunc hands tensors to their operators by itself.
+    # A ufunc hands tensors to their operators by itself. SciPy's array API mode wraps some.
+    if inspect.isfunction(found) and isinstance(inspect.unwrap(found), numpy.ufunc):
+        return inspect.unwrap(found)
     if not callable(found) or isinstance(found, numpy.ufunc) or not _from_scipy(found):
         return found
     if inspect.isclass(found):

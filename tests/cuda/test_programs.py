@@ -32,3 +32,21 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_random_programs_match_numpy(seed):
     check(seed)
+
+
+def test_default_device_moves_unedited_code_and_detect_nan_works_there():
+    def spread(np):
+        u = np.sin(np.linspace(0, 3, 40)) + np.random.default_rng(0).random(40)
+        for _ in range(3):
+            u[1:-1] += np.array(0.25) * (u[:-2] - 2 * u[1:-1] + u[2:])
+        return u
+
+    scale = ops.array(2.0, requires_grad=True)
+    with ops.default_device("cuda"), ops.detect_nan():
+        u = spread(ops)
+        (u * scale).sum().backward()
+        u[7] = -1
+        with pytest.raises(ops.NaNError) as caught:
+            ops.sqrt(u)
+    assert (u.device, scale.grad.device, caught.value.index) == ("cuda", "cpu", (7,))
+    numpy.testing.assert_allclose(scale.grad.item(), spread(numpy).sum(), rtol=1e-12)

@@ -6,10 +6,13 @@ import numpy
 import onnx
 import onnxruntime
 import pytest
+import scipy.special
+import scipy.stats
 
 import dispatch
 import fusers
 import ops
+import ops.scipy
 from dispatch import DispatchKey
 from dispatch.tools import trees
 from examples import char_lstm, gpt2, inverse_heat
@@ -165,6 +168,40 @@ def test_formulas_keep_their_relative_accuracy_near_zero(name):
     x = numpy.geomspace(1e-300, 0.9, 200) * RNG.choice([-1, 1], 200)
     (result,) = run(ops.to_onnx(getattr(ops, name), x), x)
     numpy.testing.assert_allclose(result, getattr(numpy, name)(x), rtol=2e-15)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "special.expit(x)", "special.log_expit(x)", "special.logit(x)", "special.xlogy(x, x)",
+        "special.xlog1py(x, x)", "special.entr(x)", "special.erfc(x)", "special.ndtr(x)",
+        "special.logsumexp(x[:9])", "stats.norm.cdf(x[:9], 1, 2)", "stats.norm.logpdf(x[:9])",
+    ],
+)  # fmt: skip
+def test_scipys_functions_keep_their_relative_accuracy(text, dtype):
+    x = numpy.r_[numpy.linspace(-12, 9, 211), 0, 0.5, 0.501, 1, numpy.inf, -numpy.inf, numpy.nan]
+    x = x.astype(dtype)
+    model = ops.to_onnx(lambda x: eval(f"sp.{text}", {"sp": ops.scipy, "x": x}), numpy.ones_like(x))
+    tolerance = 1e-13 if dtype == "float64" else 1e-6
+    numpy.testing.assert_allclose(run(model, x)[0], eval(f"scipy.{text}"), tolerance, strict=True)
+
+
+def test_transforms_checkpoints_and_custom_derivatives():
+    def valley(x):
+        return ((x[1:] - x[:-1] ** 2) ** 2).sum()
+
+    doubled = ops.custom_vjp(lambda x: 2 * x)
+    doubled.defvjp(lambda x: (2 * x, x), lambda x, g: (g * x,))
+    x = numpy.array([2.0, 3])
+    for fn, expected in [
+        (ops.hessian(valley), numpy.array([[12 * 4 - 4 * 3.0, -8], [-8, 2]])),
+        (ops.vmap(ops.grad(ops.sin)), numpy.cos(x)),
+        (ops.jacfwd(ops.exp), numpy.diag(numpy.exp(x))),
+        (ops.grad(lambda x: ops.checkpoint(ops.sin, x).sum()), numpy.cos(x)),
+        (ops.grad(lambda x: doubled(x).sum()), x),
+    ]:
+        assert_same(run(ops.to_onnx(fn, x + 1), x), expected)
 
 
 KEYS = [
