@@ -42,11 +42,22 @@ typedef struct kf_context {
 #define KF_RARE(test) __builtin_expect(!!(test), 0)
 #ifdef __clang__
 #define KF_COLD
+#define KF_UNROLLED
 #define KF_PARALLEL _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define KF_COLD __attribute__((cold))
+#define KF_UNROLLED _Pragma("GCC unroll 4")
 #define KF_PARALLEL _Pragma("GCC ivdep")
 #endif
+/* Rows are short and seldom aligned, so the widest vectors lose. Before release 12, GCC would
+   forget the command line's options here. */
+#if __GNUC__ >= 12 && !defined(__clang__) && defined(__x86_64__)
+#define KF_PROGRAM __attribute__((optimize("no-split-paths"), target("prefer-vector-width=256")))
+#else
+#define KF_PROGRAM
+#endif
+/* Knowing this, the compiler drops the overflow checks on an index that has been used. */
+#define KF_SIZE(size) if ((uint64_t)size >> 62) __builtin_unreachable()
 #define KF_SLOT(T, slots, place) (*(T *)&slots[place])
 #define KF_BEGIN int64_t fuel = KF_FUEL; char *top = context->top, *end = context->end
 #define KF_LEAVE(number) return context->top = top, number

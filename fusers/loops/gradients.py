@@ -46,6 +46,8 @@ class _Home:
     members: dict[int, tuple[Layout, int]]
     is_written: bool
     is_active: bool
+    # Where backward restores it, an array of the value that the loop left.
+    final: Any = None
 
     def views(self, array: Any) -> dict[int, Any]:
         return {step: memory.view_of(array, *place) for step, place in self.members.items()}
@@ -148,6 +150,9 @@ class _LoopNode(Node):
                     home.old.layout, next(given) if home.is_written else 0
                 )
                 shadows |= home.views(array)
+            if home.final is not None:
+                for step, view in home.views(home.final.copy("K")).items():
+                    run.replace([*nest.arrays].index(step), view)
         run.give_shadows([shadows.get(step) for step in nest.arrays])
         seeds: dict[Operand, Any] = {}
         for source, gradient in zip(self.sources, given, strict=True):
@@ -264,10 +269,12 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
     join_graph(node, node.inputs, [*[new for home, new in news if home.is_active], *variables])
     # Backward reads nothing that was written, and whoever holds it makes the next write a copy.
     written = {step for home, _ in news for step in home.members}
-    run.arrays = [each for step, each in found.items() if step not in written]
+    run.arrays = [None if step in written else found[step] for step in nest.arrays]
     arrays = array = None  # type: ignore[assignment]
     found.clear()
     for home, new in news:
+        if any(nest.arrays[step].buffer in nest.gradient.restored for step in home.members):
+            home.final = memory.to_read(new)
         if isinstance(home.owner, Tensor):
             ROLES.copy(home.owner, new)
         else:

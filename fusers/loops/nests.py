@@ -20,6 +20,7 @@ from fusers.loops import memory, runtime
 from fusers.loops.back import emit, reverse
 from fusers.loops.back.bounds import hoist_checks
 from fusers.loops.back.program import Program, Refusal, Store, Var, homes, prune, verify, walk
+from fusers.loops.back.selecting import select
 from fusers.loops.front.exits import Handover
 from fusers.loops.front.statements import RAISES, Lowered, lower
 from fusers.loops.front.values import Array
@@ -41,6 +42,7 @@ class Code:
             prune(program.body)
             if settings.current.check:
                 verify(program)
+            select(program.body)
             hoist_checks(program.body)
             prune(program.body)
             module.add(name, program)

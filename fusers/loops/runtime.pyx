@@ -394,6 +394,11 @@ cdef class Run:
         cnp.set_array_base(array, self)
         return array
 
+    def replace(self, Py_ssize_t place, cnp.ndarray array not None):
+        """Put an input on other memory, with the same strides."""
+        self.arrays[place] = array
+        self.context.buffers[place].data = <char*>cnp.PyArray_DATA(array)
+
     def drop_shadows(self):
         free(self.own_shadows)
         self.shadows, self.own_shadows = None, NULL

@@ -30,7 +30,7 @@ HEADERS = Path(__file__).parents[1]
 _WORKER = Path(__file__).with_name("worker.py")
 # Results must not depend on the tier, so nothing here may contract or regroup arithmetic.
 FLAGS = (
-    *("-O3", "-shared", "-fPIC", "-w", "-fwrapv", "-fno-strict-aliasing"),
+    *("-O3", "-shared", "-fPIC", "-w", "-fwrapv", "-fno-strict-aliasing", "-fopenmp-simd"),
     *("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *(("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ()),
     *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),

@@ -28,7 +28,7 @@ def active_in(
                 sources = (source,)
             case p.Store(target, _, source):
                 sources = (source,)
-            case p.Product(target, left, right):
+            case p.Product(target, left, right, _, True):
                 sources = left[0], right[0]
         for source in sources:
             onward[source].append(target)

@@ -1,11 +1,12 @@
-"""Takes the checks out of innermost loops.
+"""Takes the checks out of inner loops.
 
     for j in range(n):
         y[j] += x[j + 1]
 
 `j + 1` is linear in the counter. If it neither overflows nor leaves `x` on the first trip and the
 last, it does on none. So that is tested once, and chooses between a copy of the loop with no
-checks, which the C compiler can vectorise, and the loop as it was.
+checks, which the C compiler can vectorise, and the loop as it was. Those tests are often linear in
+the counter of the loop around, and then move out of that one in the same way.
 """
 
 from __future__ import annotations
@@ -14,12 +15,14 @@ from dataclasses import replace
 
 from fusers.loops.back.builder import Builder
 from fusers.loops.back.program import (
+    FALSE,
     ONE,
     ZERO,
     Block,
     Check,
     Const,
     Copier,
+    If,
     Let,
     Loop,
     Operand,
@@ -33,27 +36,33 @@ from fusers.loops.back.program import (
 
 # A loop with no poll must end within a moment.
 _MOST_WORK = 1 << 27
-_FEWEST_TRIPS = 4
+_FEWEST_TRIPS, _MOST_UNPOLLED = 4, 64
+# Each copy of a loop is more work for the C compiler, so only a small one that has loops gets one.
+_MOST_COPIED = 160
 _LINEAR = ("add", "subtract", "multiply")
 _OVERFLOWS = tuple(f"{name}_overflows" for name in _LINEAR)
 
 
 class _Ends:
-    """The values on a loop's first and last trips, of what is the same or linear on all."""
+    """The values on a loop's first and last trips, of what is the same or linear on all.
 
-    def __init__(self, loop: Loop, builder: Builder) -> None:
-        self.builder, self.loop = builder, loop
-        self.inner = {getattr(each, "out", None) for each in walk(loop.body)}
-        self.inner.update(
-            x for each in walk(loop.body) if isinstance(each, Pop) for x in each.values
-        )
+    `doubts` are the tests by which the loops inside choose their checked copies.
+    """
+
+    def __init__(self, loop: Loop, builder: Builder, doubts: set[Operand]) -> None:
+        self.builder, self.loop, self.doubts = builder, loop, doubts
+        self.inner: set[Operand | None] = {*loop.taped}
+        for each in walk(loop.body):
+            self.inner.update(getattr(each, name, None) for name in ("out", "counter"))
+            self.inner.update(each.values if isinstance(each, Pop) else getattr(each, "taped", ()))
         last = builder.subtract(loop.count, ONE)
         self.ends: dict[Operand, tuple[Operand, Operand]] = {loop.counter: (ZERO, last)}
         # Of a linear value, what would show that it has wrapped around, and so is not linear.
         self.wraps: dict[Operand, list[Operand]] = {}
         self.failures: list[Operand] = []
         self.settled: set[Statement] = set()
-        self.unwrapped: set[Statement] = set()
+        # What stands for each of these in the copy.
+        self.known: dict[Statement, Operand] = {}
         self._visit(loop.body, True)
 
     def _of(self, operand: Operand) -> tuple[Operand, Operand] | None:
@@ -66,11 +75,15 @@ class _Ends:
         for each in block.body:
             if isinstance(each, Let):
                 self._let(each, is_certain)
+                found = self._of(each.out) if is_certain and each.out in self.doubts else None
+                if found:
+                    self.known[each] = FALSE
+                    self._settle(each, [*found, *self.wraps.get(each.out, ())])
             elif isinstance(each, Check) and (is_certain or each.fails in self.wraps):
                 found = self._of(each.fails)
                 if found:
                     self._settle(each, [*found, *self.wraps.get(each.fails, ())])
-            for inner in each.blocks():
+            for inner in each.blocks() if isinstance(each, If) else ():
                 self._visit(inner, False)
 
     def _settle(self, statement: Statement, failures: list[Operand]) -> None:
@@ -82,90 +95,108 @@ class _Ends:
         args = [found for each in let.args if (found := self._of(each))]
         if len(args) < len(let.args) or any(x.type not in ("i8", "b1") for x in (out, *let.args)):
             return
-        varying = [first is not last for first, last in args]
+        varying = [each in self.wraps or each is self.loop.counter for each in let.args]
         wraps = [each for arg in let.args for each in self.wraps.get(arg, ())]
         sides = list(zip(*args, strict=True))
         if op == "index":
             if not is_certain or varying[1]:
                 return
             if not varying[0]:
-                wrapped = builder.let(op, "i8", *sides[0])
+                self.known[let] = wrapped = builder.let(op, "i8", *sides[0])
                 self.ends[out], sides = (wrapped, wrapped), [(wrapped, sides[0][1])]
             else:
-                self.ends[out], self.wraps[out] = args[0], wraps
-                self.unwrapped.add(let)
+                self.ends[out], self.wraps[out], self.known[let] = args[0], wraps, let.args[0]
             self._settle(let, [*wraps, *[builder.test("outside", *side) for side in sides]])
         elif not any(varying):
-            value = builder.let(op, out.type, *sides[0])
+            self.known[let] = value = builder.let(op, out.type, *sides[0])
             self.ends[out] = value, value
-        elif op in _LINEAR + _OVERFLOWS and let.args[0].type == "i8":
-            is_linear = not (op.startswith("multiply") and all(varying))
-            if is_linear:
-                first, last = (builder.let(op, out.type, *side) for side in sides)
-                if first is last:
-                    return
-                self.ends[out] = first, last
-                if op in _LINEAR:
-                    wraps += [builder.test(f"{op}_overflows", *side) for side in sides]
-                self.wraps[out] = wraps
+        elif let.args[0].type == "i8" and (op in _LINEAR + _OVERFLOWS or op == "outside"):
+            if (op.startswith("multiply") and all(varying)) or (op == "outside" and varying[1]):
+                return
+            first, last = (builder.let(op, out.type, *side) for side in sides)
+            self.ends[out] = first, last
+            if op in _LINEAR:
+                wraps += [builder.test(f"{op}_overflows", *side) for side in sides]
+            self.wraps[out] = wraps
 
-    def unchecked(self, block: Block) -> Loop:
+    def unchecked(self, block: Block, has_polls: bool) -> Loop:
         """The loop, less what is settled."""
         body = Block(block)
         copier = Copier({self.loop.counter: (counter := Var("i8", body))})
+        names = copier.names
 
         def copy(source: Block, target: Block) -> None:
             for each in source.body:
-                if isinstance(each, Poll) or (each in self.settled and isinstance(each, Check)):
-                    continue
-                if isinstance(each, Let) and each in self.unwrapped:
-                    copier.names[each.out] = copier.names.get(each.args[0], each.args[0])
-                    continue
-                if each.blocks():
-                    (test,) = each.reads()
-                    branch = Builder(target).branch(copier.names.get(test, test))
+                if isinstance(each, Let) and each in self.known:
+                    names[each.out] = names.get(self.known[each], self.known[each])
+                elif isinstance(each, Let) and each.op == "logical_or":
+                    names[each.out] = Builder(target).any(names.get(x, x) for x in each.args)
+                elif isinstance(each, If) and names.get(each.test) == FALSE:
+                    copy(each.orelse, target)
+                elif isinstance(each, If):
+                    branch = Builder(target).branch(names.get(each.test, each.test))
                     for old, new in zip(each.blocks(), branch.blocks(), strict=True):
                         copy(old, new)
-                    continue
-                target.body.append(twin := copier.statement(each, target))
-                if isinstance(twin, Let) and each in self.settled:
-                    twin.exit = None
+                elif each not in self.settled and (has_polls or not isinstance(each, Poll)):
+                    target.body.append(copier.statement(each, target))
 
         copy(self.loop.body, body)
-        stop = self.loop.stop and copier.names.get(self.loop.stop, self.loop.stop)
-        return replace(self.loop, counter=counter, body=body, stop=stop)
+        self.doubts.update([names[each] for each in self.doubts if each in names])
+        stop = self.loop.stop and names.get(self.loop.stop, self.loop.stop)
+        taped = tuple(names.get(each, each) for each in self.loop.taped)
+        return replace(self.loop, counter=counter, body=body, stop=stop, taped=taped)
 
 
-def _split(loop: Loop, builder: Builder) -> None:
+def _work(loop: Loop) -> int:
+    polls = [each.work for each in loop.body.body if isinstance(each, Poll)]
+    return sum(each.value for each in polls if isinstance(each, Const)) or 1
+
+
+def _split(loop: Loop, builder: Builder, doubts: set[Operand], has_loops: bool) -> None:
     start = len(builder.block.body)
-    ends = _Ends(loop, builder)
-    if not any(isinstance(each, Let) for each in ends.settled):
+    ends = _Ends(loop, builder, doubts)
+    gains = [each.out for each in ends.settled if isinstance(each, Let)]
+    if not (doubts.intersection(gains) if has_loops else gains):
         del builder.block.body[start:]
         builder.block.known.clear()
         builder.emit(loop)
         return
-    polls = [each for each in loop.body.body if isinstance(each, Poll)]
-    work = max([x.work.value for x in polls if isinstance(x.work, Const)], default=1)
-    is_long = builder.test("greater", loop.count, whole(_MOST_WORK // work))
-    branch = builder.branch(builder.any([is_long, *dict.fromkeys(ends.failures)]))
+    if not has_loops:
+        ends.failures.append(builder.test("greater", loop.count, whole(_MOST_WORK // _work(loop))))
+    doubts.update(ends.failures)
+    branch = builder.branch(builder.any(dict.fromkeys(ends.failures)))
     branch.then.body.append(loop)
-    loop.body.parent = branch.then
     with builder.inside(branch.orelse):
-        builder.emit(ends.unchecked(branch.orelse))
-        builder.emit(Poll(builder.multiply(loop.count, whole(work))))
+        builder.emit(ends.unchecked(branch.orelse, has_loops))
+        if not has_loops:
+            builder.emit(Poll(builder.multiply(loop.count, whole(_work(loop)))))
 
 
-def hoist_checks(block: Block) -> None:
+def _hoist(block: Block, doubts: set[Operand]) -> None:
     old, block.body = block.body, []
     block.known.clear()
     builder = Builder(block)
     for each in old:
-        if isinstance(each, Loop) and not any(isinstance(x, Loop) for x in walk(each.body)):
-            is_short = isinstance(each.count, Const) and each.count.value < _FEWEST_TRIPS
-            is_endless = isinstance(each.count, Const) and each.count.value > _MOST_WORK
-            if not (is_short or is_endless) and any(isinstance(x, Poll) for x in each.body.body):
-                _split(each, builder)
-                continue
         for inner in each.blocks():
-            hoist_checks(inner)
-        block.body.append(each)
+            # What is computed here may not be reused there, since blocks are copied apart.
+            inner.parent = None
+            _hoist(inner, doubts)
+        if not (isinstance(each, Loop) and any(isinstance(x, Poll) for x in each.body.body)):
+            block.body.append(each)
+            continue
+        inside = [*walk(each.body)]
+        has_loops = any(isinstance(x, Loop) for x in inside)
+        count = each.count.value if isinstance(each.count, Const) else None
+        if not has_loops and count is not None and count <= _MOST_UNPOLLED:
+            builder.emit(Poll(whole(count * _work(each))))
+            each.body.body = [x for x in each.body.body if not isinstance(x, Poll)]
+        is_worth_it = count is None or _FEWEST_TRIPS <= count <= _MOST_WORK
+        is_deep = any(isinstance(y, Loop) for x in inside if isinstance(x, Loop) for y in walk(x.body))
+        if is_worth_it and not (is_deep or (has_loops and len(inside) > _MOST_COPIED)):
+            _split(each, builder, doubts, has_loops)
+        else:
+            block.body.append(each)
+
+
+def hoist_checks(block: Block) -> None:
+    _hoist(block, set())

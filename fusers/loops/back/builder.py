@@ -74,6 +74,8 @@ def _folded(op: str, type: str, args: tuple[Operand, ...]) -> Operand | None:
     if isinstance(first, Const) and isinstance(last, Const):
         if op in _COMPARISONS:
             return Const("b1", _COMPARISONS[op](first.value, last.value))
+        if op == "outside":
+            return Const("b1", first.value % 2**64 >= last.value % 2**64)
         if op in _WHOLE:
             return Const(type, (_WHOLE[op](first.value, last.value) + 2**63) % 2**64 - 2**63)
     if op == "multiply" and ZERO in args:

@@ -20,6 +20,8 @@ from fusers.loops.back.program import Block, Const, Operand, Refusal, Statement,
 PRIMITIVES = {
     "copy": "{0}",
     "where": "{0} ? {1} : {2}",
+    # The compiler would make a branch of `where` again.
+    "blend": "{2} ^ (({1} ^ {2}) & -({T}){0})",
     "index": "{0} < 0 ? {0} + {1} : {0}",
     "outside": "(uint64_t){0} >= (uint64_t){1}",
     "add_overflows": "kf_add_overflows({0}, {1})",
@@ -54,6 +56,7 @@ _COMPLEX = {
 # A loop that calls NumPy's loops gives them this many elements at a time.
 _STRIP = 256
 FAILED = -1
+_MOST_UNROLLED = 24
 
 
 @functools.cache
@@ -162,6 +165,7 @@ class _Function:
     def lines(self, name: str) -> list[str]:
         for place, each in enumerate(self.program.inputs):
             self._assign(each, f"KF_SLOT({_c_type(each.type)}, in, {place})")
+        self.out += [f"KF_SIZE({self._text(each)});" for each in self.program.sizes]
         self._block(self.program.body)
         for exit, label in self.exits.items():
             self.out.append(f"{label}: KF_COLD;")
@@ -171,7 +175,7 @@ class _Function:
             declared.append(f"{_c_type(var.type)} {text} = {{0}};")
             if var.type[0] == "*":
                 declared.append(f"kf_{var.type[1:]} *{text}_data = 0, *{text}_shadow = 0;")
-        head = f"int {name}(kf_context *context, const kf_slot *in, kf_slot *out) {{"
+        head = f"KF_PROGRAM\nint {name}(kf_context *context, const kf_slot *in, kf_slot *out) {{"
         return [head, "KF_BEGIN;", *declared, *self.out, "}"]
 
     def _text(self, operand: Operand) -> str:
@@ -182,7 +186,7 @@ class _Function:
     def _texts(self, operands: Iterable[Operand]) -> str:
         return ", ".join(map(self._text, operands))
 
-    def _assign(self, var: Var, text: str) -> None:
+    def _assign(self, var: Operand, text: str) -> None:
         name = self._text(var)
         self.out.append(f"{name} = {text};" + f" KF_LOCATE({name});" * (var.type[0] == "*"))
 
@@ -291,8 +295,9 @@ class _Function:
             f"{count}, (intptr_t[]){{{', '.join(steps)}}}); {result} }}"
         )
 
-    def _taped(self, loop: p.Loop, slab: str, var: Var) -> str:
-        before = sum(size_of(each.type) for each in loop.taped[: loop.taped.index(var)])
+    def _taped(self, loop: p.Loop, slab: str, place: int) -> str:
+        before = sum(size_of(each.type) for each in loop.taped[:place])
+        var = loop.taped[place]
         count, counter = self._text(loop.count), self._text(loop.counter)
         return f"{slab} + {before} * {count} + {size_of(var.type)} * {counter}"
 
@@ -304,11 +309,21 @@ class _Function:
         if loop.taped and loop.is_backward:
             write(f"char *restrict {slab} = top -= {nbytes};")
         elif loop.taped:
+            write(f"if (KF_RARE({count} >> 40)) return {FAILED};")
             write(f"KF_RESERVE({nbytes}); char *restrict {slab} = top; top += {nbytes};")
         if loop.is_parallel and not any(each.blocks() for each in loop.body.body):
             self._in_strips(loop, slab)
             write("}")
             return
+        inside = [*p.walk(loop.body)]
+        is_small = len(inside) <= _MOST_UNROLLED and not any(isinstance(x, p.Loop) for x in inside)
+        # A loop that has both a count and polls is the copy that seldom runs.
+        is_rare = isinstance(loop.count, Var) and any(isinstance(x, p.Poll) for x in inside)
+        is_short = isinstance(loop.count, Const) and loop.count.value <= _STRIP
+        if summing := self._summing(inside):
+            write(summing)
+        elif is_small and not (is_rare or is_short):
+            write("KF_UNROLLED")
         if loop.is_backward:
             write(f"for ({counter} = {count} - 1; {counter} >= 0; {counter}--) {{")
             self._untape(loop, slab)
@@ -316,19 +331,32 @@ class _Function:
             write(f"for ({counter} = 0; {counter} < {count}; {counter}++) {{")
         self._block(loop.body)
         if not loop.is_backward:
-            self._tape(loop, slab, loop.taped)
+            self._tape(loop, slab)
         if loop.stop:
             write(f"if ({text(loop.stop)}) {{ {counter}++; break; }}")
         write("}}")
         if loop.out:
             self._assign(loop.out, counter)
 
-    def _tape(self, loop: p.Loop, slab: str, values: Iterable[Var]) -> None:
-        self.out += [f"KF_PUT({self._taped(loop, slab, x)}, {self._text(x)});" for x in values]
+    def _summing(self, body: list[Statement]) -> str:
+        """If these only add up gradients in cells, leave the order to the compiler's vectors."""
+        gives = [x for x in body if isinstance(x, p.Give) and x.index is None]
+        cells = dict.fromkeys(each.target for each in gives)
+        for each in body:
+            is_read = isinstance(each, p.Let | p.Load) or getattr(each, "is_left", False)
+            if each not in gives and (not is_read or is_call(each) or cells.keys() & each.reads()):
+                return ""
+        if not cells or any(each.type not in ("f4", "f8") for each in cells):
+            return ""
+        return f"\n#pragma omp simd reduction(+: {self._texts(cells)})\n"
+
+    def _tape(self, loop: p.Loop, slab: str) -> None:
+        for place, each in enumerate(loop.taped):
+            self.out.append(f"KF_PUT({self._taped(loop, slab, place)}, {self._text(each)});")
 
     def _untape(self, loop: p.Loop, slab: str) -> None:
-        for each in loop.taped:
-            self.out.append(f"KF_GET({self._taped(loop, slab, each)}, {self._text(each)});")
+        for place, each in enumerate(loop.taped):
+            self.out.append(f"KF_GET({self._taped(loop, slab, place)}, {self._text(each)});")
             self._assign(each, self._text(each))
 
     def _in_strips(self, loop: p.Loop, slab: str) -> None:
@@ -382,7 +410,8 @@ class _Function:
             is_first, is_last = number == 0, number == len(pieces) - 1
             if not (piece or is_first or (is_last and loop.taped and not loop.is_backward)):
                 continue
-            write(("" if piece and isinstance(piece[0], p.Give) else "KF_PARALLEL ") + header)
+            is_give = piece and isinstance(piece[0], p.Give)
+            write((self._summing(piece) if is_give else "KF_PARALLEL ") + header)
             for each in common:
                 self._statement(each)
             if is_first and loop.is_backward:
@@ -397,7 +426,7 @@ class _Function:
                 f"{at} = {text(x)};" for x, at in strips if x in own or (is_first and x in fed)
             ]
             if is_last and not loop.is_backward:
-                self._tape(loop, slab, loop.taped)
+                self._tape(loop, slab)
             write("}")
         write("}" * (len(pieces) > 1))
 

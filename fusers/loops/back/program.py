@@ -209,6 +209,7 @@ class Product(Statement):
     left: tuple[Operand, ...]
     right: tuple[Operand, ...]
     sizes: tuple[Operand, ...]
+    has_gradient: bool = True
     READS = ("target", "left", "right", "sizes")
 
 
@@ -239,7 +240,7 @@ class Loop(Statement):
     out: Var | None = None
     is_parallel: bool = False
     is_backward: bool = False
-    taped: tuple[Var, ...] = ()
+    taped: tuple[Operand, ...] = ()
     READS = ("count", "stop")
 
     def blocks(self) -> tuple[Block, ...]:
@@ -251,7 +252,7 @@ class Loop(Statement):
 
 @dataclass(eq=False)
 class Push(Statement):
-    values: tuple[Var, ...]
+    values: tuple[Operand, ...]
     READS = ("values",)
 
 
@@ -287,6 +288,8 @@ class Program:
 
     inputs: list[Var] = field(default_factory=list)
     body: Block = field(default_factory=Block)
+    # The inputs that are lengths of axes.
+    sizes: list[Var] = field(default_factory=list)
 
 
 _S = TypeVar("_S", bound=Statement)
@@ -311,11 +314,14 @@ class Copier:
 
     def __init__(self, names: dict[Operand, Operand] | None = None) -> None:
         self.names = names or {}
-        self._exits: dict[Exit, Exit] = {}
+        self._exits: dict[Any, Exit] = {}
 
     def statement(self, statement: _S, block: Block) -> _S:
-        if isinstance(out := getattr(statement, "out", None), Var):
+        # Both copies of a loop that is split give their trips to one variable.
+        if isinstance(out := getattr(statement, "out", None), Var) and not statement.blocks():
             self.names[out] = Var(out.type, block)
+        if isinstance(statement, Loop):
+            self.names[statement.counter] = Var("i8")
         changes = {
             each.name: self._item(getattr(statement, each.name), block)
             for each in fields(statement)
@@ -330,9 +336,8 @@ class Copier:
         if type(item) is tuple:
             return tuple([self._item(each, block) for each in item])
         if isinstance(item, Exit):
-            if item not in self._exits:
-                self._exits[item] = self.statement(item, block)
-            return self._exits[item]
+            copy = self.statement(item, block)
+            return self._exits.setdefault((copy.number, copy.values), copy)
         if isinstance(item, Block):
             inner = Block(block)
             inner.body = [self.statement(each, inner) for each in item.body]

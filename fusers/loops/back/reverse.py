@@ -9,12 +9,18 @@
 A mirror gets the values that its derivatives read in one of two ways. What is cheap, or lies in an
 input that the loop never writes, is computed again. The rest is pushed at the end of the block, and
 popped at the start of its mirror. So a linear update stores nothing.
+
+An array that is read far more often than it is written, as by a factorisation, is *restored*: each
+write pushes what it overwrites, and backward puts that back. Its reads then store nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import cast
 
 from fusers.loops.back import emit
 from fusers.loops.back import program as p
@@ -22,9 +28,12 @@ from fusers.loops.back.activity import active_in
 from fusers.loops.back.builder import Builder, constant, is_inexact
 from fusers.loops.back.derivatives import pulled_back
 from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Refusal, Var
+from fusers.loops.back.shadows import hoisted, tidy
 
 ESCAPES = "a value that needs a gradient leaves keyfuse"
 INTERRUPTED = 1
+# What a loop counts for, when the costs of two ways are weighed.
+_TRIPS = 16
 _CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "square", "copy", "cast", "where", "absolute",
      "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and",
@@ -41,6 +50,8 @@ class Gradient:
     active: set[Operand]
     seeds: list[Var]
     numbers: list[Var]
+    # The buffers that it must be given copies of, as the forward pass left them.
+    restored: set[Var]
 
 
 @dataclass
@@ -56,37 +67,73 @@ class _Mirror:
 
 
 class _Reversal(Builder):
-    def __init__(self, program: Program, active: set[Operand], written: set[Var]) -> None:
+    """`groups` has, for each input that is written, the first on the same memory. With no
+    `restored`, this is a trial that changes nothing, and finds what restoring each would save."""
+
+    def __init__(
+        self,
+        program: Program,
+        active: set[Operand],
+        groups: dict[Var, Operand],
+        restored: set[Var] | None,
+    ) -> None:
         super().__init__(Block())
-        self.active, self.top = active, program.body
-        self.homes, self.fixed = p.homes(program), {*program.inputs} - written
+        self.active, self.top, self.groups = active, program.body, groups
+        self.homes, self.fixed = p.homes(program), {*program.inputs} - {*groups}
+        self.is_trial, self.restored = restored is None, restored or set()
+        self.savings: Counter[Operand] = Counter()
+        self.depths: dict[Block, int] = {}
         self.makers: dict[Operand, p.Statement] = {}
         self.places: dict[Operand, Block] = {}
         # For each block, the body of the innermost loop around it.
         self.trips: dict[Block, Block | None] = {}
-        self._survey(program.body, None)
+        self._survey(program.body, None, 0)
         self.mirrors: dict[Block, _Mirror] = {}
         self.source = program.body
         self.primals: dict[Operand, Operand] = {each: each for each in program.inputs}
         self.cell_gradients: dict[Var, Var] = {}
+        self.originals: dict[Operand, Operand] = {}
         self.seeds: dict[Var, Var] = {}
         self.numbers: list[Var] = []
         self._cheap: dict[Operand, bool] = {}
 
-    def _survey(self, block: Block, trip: Block | None) -> None:
-        self.trips[block] = trip
+    def _survey(self, block: Block, trip: Block | None, depth: int) -> None:
+        self.trips[block], self.depths[block] = trip, depth
         for each in block.body:
             if out := getattr(each, "out", None):
                 self.makers[out], self.places[out] = each, block
             if isinstance(each, p.Loop):
                 self.places[each.counter] = each.body
             for inner in each.blocks():
-                self._survey(inner, inner if isinstance(each, p.Loop) else trip)
+                is_loop = isinstance(each, p.Loop)
+                self._survey(inner, inner if is_loop else trip, depth + is_loop)
+
+    def may_alias(self, first: Operand, second: Operand) -> bool:
+        """For two buffers of the backward program."""
+        sides = [self.homes.get(self.originals.get(each, each)) for each in (first, second)]
+        if sides[0] is None or sides[1] is None:
+            return False
+        ours, theirs = ({self.groups.get(x, x) for x in each or ()} for each in sides)
+        return not ours.isdisjoint(theirs)
 
     # The values that backward reads.
 
     def _is_fixed(self, buffer: Operand) -> bool:
-        return self.homes[buffer] <= self.fixed
+        """Whether backward finds its elements as they were at the same point of the run."""
+        return self.homes[buffer] <= self.fixed | self.restored
+
+    def _lasts(self, load: p.Load) -> bool:
+        """Whether the element is still the same at the end of the block."""
+        rest, body = Block(), self.places[load.out].body
+        rest.body = body[body.index(load) :]
+        stores = [each for each in p.walk(rest) if isinstance(each, p.Store)]
+        return not any(self.may_alias(load.buffer, each.buffer) for each in stores)
+
+    def _count(self, buffer: Operand, depth: int, sign: int) -> None:
+        """Restoring this buffer would save, or cost, a value on each trip at this depth."""
+        if sign < 0 or self.homes[buffer] <= self.fixed | {*self.groups}:
+            for group in {self.groups[each] for each in self.homes[buffer] & {*self.groups}}:
+                self.savings[group] += sign * _TRIPS**depth
 
     def _is_cheap(self, var: Operand) -> bool:
         """Whether it can be had again without storing more on each trip."""
@@ -101,6 +148,7 @@ class _Reversal(Builder):
                 is_light &= not emit.is_call(maker)
             else:
                 is_light = isinstance(maker, p.Load) and self._is_fixed(maker.buffer)
+                is_light = is_light and self._lasts(cast(p.Load, maker))
             self._cheap[var] = is_light and all(
                 self._is_cheap(x) or (x in self.places and self.trips[self.places[x]] is not trip)
                 for x in maker.reads()
@@ -127,6 +175,9 @@ class _Reversal(Builder):
                     self.primals[var] = head.load(*args)
             else:
                 self.primals[var] = mirror.taped[var] = Var(var.type)
+                if self.is_trial and isinstance(maker, p.Load) and self._lasts(maker):
+                    self._count(maker.buffer, self.depths[self.places[var]], 1)
+            self.originals[self.primals[var]] = var
         return self.primals[var]
 
     def primals_of(self, operands: Sequence[Operand]) -> list[Operand]:
@@ -165,7 +216,7 @@ class _Reversal(Builder):
     # Statements.
 
     def mirrored(self, source: Block, loop: p.Loop | None = None) -> tuple[Block, tuple[Var, ...]]:
-        """A block's mirror. With a `loop` whose trips are apart, also what that must pop."""
+        """A block's mirror. For a `loop` that tapes all its trips together, also what it pops."""
         head = Block(self.block)
         mirror = self.mirrors[source] = _Mirror(head, Block(head))
         outer, self.source, statements = self.source, source, [*source.body]
@@ -178,7 +229,10 @@ class _Reversal(Builder):
         saved, popped = tuple(mirror.taped), tuple(mirror.taped.values())
         starts = [p.Move(cell, constant(cell.type, 0)) for cell in mirror.cells.values()]
         head.body += [*starts, *mirror.body.body]
-        if loop is not None and loop.is_parallel and not any(x.blocks() for x in statements):
+        tidy(head)
+        if self.is_trial:
+            return head, popped
+        if loop is not None and not loop.stop and not any(x.blocks() for x in source.body):
             loop.taped = saved
             return head, popped
         if saved:
@@ -210,8 +264,10 @@ class _Reversal(Builder):
             case p.Load(out, buffer, index) if out in active:
                 if (gradient := self.total(out)) is not None:
                     self.emit(p.Give(self.primal(buffer), self.primal(index), gradient))
-            case p.Store(buffer, index, value) if buffer in active:
-                self.give(value, self.take(self.primal(buffer), self.primal(index)))
+            case p.Store(buffer, index, value):
+                self._restore(statement)
+                if buffer in active:
+                    self.give(value, self.take(self.primal(buffer), self.primal(index)))
             case p.Move(cell, value) if cell in active and cell.type[0] != "*":
                 gradient = self.read(own := self._of_cell(cell))
                 self.emit(p.Move(own, constant(cell.type, 0)))
@@ -229,6 +285,14 @@ class _Reversal(Builder):
             case p.Product() if statement.target in active:
                 self._product(statement)
 
+    def _restore(self, store: p.Store) -> None:
+        self._count(store.buffer, self.depths[self.source], -1)
+        if self.homes[store.buffer] & self.restored:
+            old, body = Var(store.value.type), self.source.body
+            body.insert(body.index(store), p.Load(old, store.buffer, store.index))
+            held = self.mirrors[self.source].taped[old] = Var(old.type)
+            self.emit(p.Store(self.primal(store.buffer), self.primal(store.index), held))
+
     def _is_active(self, operand: object) -> bool:
         return isinstance(operand, Var) and operand in self.active
 
@@ -245,10 +309,19 @@ class _Reversal(Builder):
         if polls := [x for x in loop.body.body if isinstance(x, p.Poll) and x.exit]:
             body.body.append(p.Poll(polls[0].work, p.Exit(INTERRUPTED)))
         count = self.primal(loop.out if loop.stop and loop.out else loop.count)
-        is_apart = loop.is_parallel
-        self.emit(p.Loop(counter, count, body, is_parallel=is_apart, is_backward=True, taped=taped))
+        back = p.Loop(counter, count, body, None, None, loop.is_parallel, True, taped)
+        self.block.body += hoisted(back, self.may_alias)
         if not polls:
             self.emit(p.Poll(count))
+
+    @contextmanager
+    def _across(self, shape: Sequence[Operand]) -> Iterator[list[Operand]]:
+        """Loops that only add to gradients, in any order."""
+        with self.nest(shape) as at:
+            inner = self.block
+            yield at
+        if inner is not self.block and inner.parent is not None:
+            inner.parent.body[-1:] = hoisted(cast(p.Loop, inner.parent.body[-1]), self.may_alias)
 
     def _clear(self, buffer: Operand, count: Operand) -> None:
         with self.loop(count) as place:
@@ -259,7 +332,7 @@ class _Reversal(Builder):
         if statement.source in self.active:
             source, offset = self.primals_of((statement.source, statement.offset))
             steps = self.multiply(shape[1], shape[2]), shape[2], ONE
-            with self.nest(shape) as at:
+            with self._across(shape) as at:
                 gradient = self.take(target, self.position(ZERO, at, (shape[2], ZERO, ONE)), True)
                 self.emit(p.Give(source, self.position(offset, at, steps), gradient))
         self._clear(target, self.multiply(shape[0], shape[2]))
@@ -268,7 +341,8 @@ class _Reversal(Builder):
         self, statement: p.Product, side: Sequence[Operand], shape: Sequence[Operand]
     ) -> list[Operand]:
         """One factor as it was, with its buffer, offset and strides."""
-        if self._is_fixed(side[0]):
+        self._count(side[0], self.depths[self.source] + sum(x != ONE for x in shape), 1)
+        if self._is_fixed(side[0]) or self.is_trial:
             return self.primals_of(side)
         forward, copy = Builder(Block(self.source)), Var(side[0].type)
         forward.emit(
@@ -277,6 +351,7 @@ class _Reversal(Builder):
         with forward.nest(shape) as at:
             element = forward.load(side[0], forward.position(side[1], at, side[2:]))
             forward.emit(p.Store(copy, forward.position(ZERO, at, (shape[1], ONE)), element))
+        self.homes[copy] = {copy}
         place = self.source.body.index(statement)
         self.source.body[place:place] = forward.block.body
         held = self.mirrors[self.source].taped[copy] = Var(copy.type)
@@ -294,7 +369,7 @@ class _Reversal(Builder):
             if side[0] not in self.active:
                 continue
             own, factor = self.primals_of(side), self._kept(statement, other, shape)
-            with self.nest(sizes) as at:
+            with self._across(sizes) as at:
                 gradient = self.take(target, self.position(ZERO, at, (sizes[2], ZERO, ONE)), True)
                 place = self.position(factor[1], [at[k] for k in other_axes], factor[2:])
                 value, zero = self.load(factor[0], place), constant(gradient.type, 0)
@@ -316,8 +391,11 @@ def differentiated(
         home for x in p.walk(program.body) if isinstance(x, p.Store) for home in places[x.buffer]
     }
     firsts = {first for each, first in aliases if each in written}
-    written.update(each for each, first in aliases if first in firsts and isinstance(each, Var))
-    reversal = _Reversal(program, active, written)
+    groups = {each: first for each, first in aliases if first in firsts and isinstance(each, Var)}
+    trial = _Reversal(program, active, groups, None)
+    trial.mirrored(program.body)
+    restored = {each for each, first in groups.items() if trial.savings[first] > 0}
+    reversal = _Reversal(program, active, groups, restored)
     body = reversal.mirrored(program.body)[0]
-    backward = Program([*program.inputs, *reversal.seeds.values()], body)
-    return Gradient(backward, active, [*reversal.seeds], reversal.numbers)
+    backward = Program([*program.inputs, *reversal.seeds.values()], body, program.sizes)
+    return Gradient(backward, active, [*reversal.seeds], reversal.numbers, restored)

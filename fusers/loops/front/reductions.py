@@ -179,6 +179,7 @@ def product(w: Writer, function: Callable[..., Any], x: Value, y: Value) -> Valu
     result = result_of(w, function, x, y)
     type, terms = result.type, first.shape[-1]
     w.check(w.test("not_equal", terms, second.shape[0]))
+    total = None
     if w.is_taped and is_inexact(type) and not result.is_array and type != "f2":
         first, second = arrays.cast(w, first, type), arrays.cast(w, second, type)
         w.emit(Poll(terms))
@@ -186,7 +187,9 @@ def product(w: Writer, function: Callable[..., Any], x: Value, y: Value) -> Valu
         def step(total: Operand, at: Sequence[Operand]) -> Operand:
             return w.add(total, w.multiply(first.at(at), second.at(at)))
 
-        return Number(_fold(w, (terms,), constant(type, 0), step), result.flavour)
+        total = _fold(w, (terms,), constant(type, 0), step)
+        if not (isinstance(x, Array) and isinstance(y, Array)):
+            return Number(total, result.flavour)
     left, right = _matrix(w, x, type), _matrix(w, y, type)
     rows, columns = left.shape[:-1], right.shape[1:]
     sizes = w.product(rows), terms, w.product(columns)
@@ -200,9 +203,14 @@ def product(w: Writer, function: Callable[..., Any], x: Value, y: Value) -> Valu
             (left.buffer, left.offset, *(left.strides if rows else (ZERO, *left.strides))),
             (right.buffer, right.offset, *(right.strides if columns else (*right.strides, ZERO))),
             sizes,
+            total is None,
         )
     )
-    return _given_back(w, target, result)
+    if total is None:
+        return _given_back(w, target, result)
+    # The loop above is for its gradient alone, so its arithmetic is dropped.
+    value = w.let("copy", type, arrays.element(w, target, ()), flow=Flow(None, (total,)))
+    return Number(value, result.flavour)
 
 
 def outer(

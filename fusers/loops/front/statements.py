@@ -168,7 +168,8 @@ class _Lowering(Expressions):
         for loop in point.loops[frame is self.frames[0] :]:
             assert isinstance(loop.node, ast.stmt)
             is_begun = not (loop.node is point.node and point.mode is Mode.HEAD)
-            state = loop.items or NONE, python_int(loop.counter), python_int(is_begun + 0)
+            place = ZERO if loop.items is None else loop.counter
+            state = loop.items or NONE, python_int(place), python_int(is_begun + 0)
             walks[first[loop.node]] = Pack("tuple", state)
         is_under_way = point.mode is not Mode.START or frame is not innermost
         return Place(frame.step, first[point.node] + is_under_way, point.mode, dict(names), walks)
@@ -651,8 +652,9 @@ def lower(source: Source, node: LoopNode, given: Inputs, is_taped: bool) -> Lowe
     else:
         raise Refusal("the types of its variables keep growing")
     loops = [each for each in walk(lowering.block) if isinstance(each, Loop)]
+    sizes = [x for each in given.arrays.values() for x in each.shape if isinstance(x, Var)]
     return Lowered(
-        Program(given.variables(), lowering.block),
+        Program(given.variables(), lowering.block, sizes),
         lowering.handovers,
         lowering.gaps,
         lowering.loops,
