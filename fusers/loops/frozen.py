@@ -14,7 +14,8 @@ from typing import Any
 
 from fusers.loops import inputs, walks
 from fusers.loops.front.exits import FIRST, ITEMS, RESULT
-from fusers.loops.inputs import MISSING, Step
+from fusers.loops.inputs import MISSING, Again, Step
+from fusers.loops.nests import Nest
 from fusers.loops.source import Loop, Source, compiled
 from fusers.loops.walks import Walk
 
@@ -40,8 +41,9 @@ def _function(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
     return new
 
 
-def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
-    """`found` has what was read of the object, by the kind of step and its key."""
+def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]], new: Any) -> Any:
+    """`found` has what was read of the object, by the kind of step and its key. `new` is an
+    instance to fill, if the object is no built-in one."""
     attributes, items = found.get(inputs.attribute, {}), found.get(inputs.item, {})
     if type(old) is types.FunctionType:
         return _function(old, found)
@@ -60,29 +62,34 @@ def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
         return inner if is_users else old
     if type(old) in (range, slice):
         return old
-    new = type("Frozen", (), {**found.get(inputs.class_attribute, {})})()
+    for name, each in found.get(inputs.class_attribute, {}).items():
+        setattr(type(new), name, each)
     vars(new).update(attributes)
     return new
 
 
-def _variables(steps: Sequence[Step], values: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-    """Stand-ins for the function and for its variables."""
+def _stand_ins(steps: Sequence[Step], values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """For each step, and for the function's variables."""
+    made = [*values]
+    blanks = {each.parent: type("Frozen", (), {})() for each in steps}
     read: dict[int, dict[Any, dict[Any, Any]]] = {}
     for number in range(len(steps), -1, -1):
         # A step comes after its parent, so all that was read of this one is there, in reverse.
         found = {way: dict(reversed(each.items())) for way, each in read.pop(number, {}).items()}
-        value = _stand_in(values[number], found) if found else values[number]
+        value = _stand_in(values[number], found, blanks[number]) if found else values[number]
+        if number and type(again := steps[number - 1].kind) is Again:
+            value = blanks.get(again.step, value)
+        made[number] = value
         if number and value is not MISSING:
             parent, access, key, _ = steps[number - 1]
             read.setdefault(parent, {}).setdefault(access, {})[key] = value
-    return value, read[-1][inputs.local]
+    return made, read[-1][inputs.local]
 
 
-def run_again(
-    source: Source, node: Loop, steps: Sequence[Step], values: Sequence[Any]
-) -> dict[str, Any]:
+def run_again(source: Source, node: Loop, nest: Nest, values: Sequence[Any]) -> dict[str, Any]:
     """The function's variables after the loop, with what it returned as RESULT."""
-    function, names = _variables(steps, values)
+    made, names = _stand_ins(nest.steps, values)
+    function = made[0]
     given = {name: x for name, x in names.items() if name in source.locals}
     loop = copy.copy(node)
     loop.orelse = []
@@ -102,4 +109,5 @@ def run_again(
     cells = [function.__closure__[source.free.index(name)] for name in code.co_freevars]
     again = types.FunctionType(code, function.__globals__, None, None, tuple(cells))
     result = again(*given.values())
+    after |= {key: getattr(made[step], name) for key, (step, name) in nest.assigned.items()}
     return after | {RESULT: result}

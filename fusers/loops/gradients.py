@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy
@@ -20,12 +19,12 @@ from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import boxed
 from dispatch.operators import ROLES
 from dispatch.storage import allocate, get_device
-from dispatch.tensor import from_array, make_view, region_of, snapshot, value_of, wrap
+from dispatch.tensor import from_array, wrap
 from dispatch.tools.watch import watcher
-from functionalize.handles import root_of
 from fusers.loops import frozen, memory, runtime
 from fusers.loops.back.program import Operand
 from fusers.loops.front.values import OURS, Array, Number
+from fusers.loops.homes import Home, Inputs, homes_of
 from fusers.loops.launching import Outcome, ending
 from fusers.loops.nests import Nest, slot
 from fusers.loops.results import Results, is_alike
@@ -36,65 +35,10 @@ _CPU = get_device("cpu")
 _BYTES_PER_OPERATION = 256
 
 
-@dataclass
-class _Home:
-    """The memory that some inputs lie in. `owner` is the caller's, and `old` a tensor with the
-    value that it had. `members` has each input's layout and offset."""
-
-    owner: Any
-    old: Tensor
-    members: dict[int, tuple[Layout, int]]
-    is_written: bool
-    is_active: bool
-    # Where backward restores it, an array of the value that the loop left.
-    final: Any = None
-
-    def views(self, array: Any) -> dict[int, Any]:
-        return {step: memory.view_of(array, *place) for step, place in self.members.items()}
-
-
-def _is_shared(value: Any) -> bool:
-    return not isinstance(value, Tensor) or value_of(root_of(value)).is_shared
-
-
 def is_mostly_copying(nest: Nest, values: Sequence[Any], work: int) -> bool:
     nbytes = sum(getattr(values[step], "nbytes", 0) for step in nest.arrays)
     is_heavier = nest.has_array_statements or len(nest.loops) > 1
     return nbytes > _BYTES_PER_OPERATION ** (1 + is_heavier) * work
-
-
-def _home(nest: Nest, values: Sequence[Any], steps: list[int]) -> _Home | None:
-    first, is_written = values[steps[0]], any(step in nest.written for step in steps)
-    is_active = nest.arrays[steps[0]].buffer in nest.gradient.active
-    if is_written and is_active and _is_shared(first):
-        return None
-    if len(steps) > 1:
-        owner = root_of(first)
-        kinds = {(x.dtype, memory.keys_beyond_cpu(x)) for x in (owner, *[values[k] for k in steps])}
-        members = {step: (values[step].layout, region_of(values[step]).offset) for step in steps}
-        return _Home(owner, snapshot(owner), members, True, is_active) if len(kinds) == 1 else None
-    if isinstance(first, Tensor):
-        old = snapshot(first)
-    else:
-        old = from_array(numpy.asarray(first, nest.arrays[steps[0]].type), _CPU, False)
-    if not old.layout.contiguous:
-        old = ROLES.convert(old, Layout(old.shape, old.dtype))
-    return _Home(first, old, {steps[0]: (old.layout, 0)}, is_written, is_active)
-
-
-def _homes(nest: Nest, values: Sequence[Any]) -> list[_Home] | None:
-    groups: dict[int, list[int]] = {}
-    for step, first in zip(nest.arrays, nest.aliases or (), strict=True):
-        groups.setdefault(first, []).append(step)
-    homes = [home for steps in groups.values() if (home := _home(nest, values, steps))]
-    shared = [x for x in homes if type(x.owner) is not list and _is_shared(x.owner)]
-    if any(home.is_written for home in shared):
-        arrays = [x.owner for x in shared]
-        arrays = [memory.to_read(x) if isinstance(x, Tensor) else x for x in arrays]
-        for home, own in zip(shared, arrays, strict=True):
-            if home.is_written and sum(numpy.may_share_memory(own, x) for x in arrays) > 1:
-                return None
-    return homes if len(homes) == len(groups) else None
 
 
 def _new(layout: Layout, elements: Any) -> tuple[Tensor, Any]:
@@ -107,14 +51,13 @@ def _new(layout: Layout, elements: Any) -> tuple[Tensor, Any]:
 
 class _LoopNode(Node):
     """Its inputs are each home's old value and then the numbers. Its results are the new values of
-    the homes that `are_written`, and then the variables at `paths`."""
+    the active homes that it writes, and then the variables at `paths`."""
 
     def __init__(
-        self, nest: Nest, values: list[Any], homes: list[_Home], loop: tuple[Source, Loop]
+        self, nest: Nest, values: list[Any], homes: list[Home], loop: tuple[Source, Loop]
     ) -> None:
-        self.nest, self.loop, self.homes, self.values = nest, loop, homes, [*values]
-        self.inputs = [*[each.old for each in homes], *[values[step] for step in nest.numbers]]
-        self.are_written = [each for each in homes if each.is_written and each.is_active]
+        self.nest, self.loop, self.homes = nest, loop, homes
+        self.inputs = Inputs(nest, values, homes)
         self.paths: list[tuple[Any, ...]] = []
         # For each path, a number's variable, or an array's buffer, layout and offset.
         self.sources: list[Any] = []
@@ -123,7 +66,8 @@ class _LoopNode(Node):
         self.lock = threading.Lock()
 
     def release(self) -> None:
-        self.run, self.inputs, self.homes, self.values, self.are_written = None, [], [], [], []
+        self.run, self.homes = None, []
+        vars(self).pop("inputs", None)
 
     def __repr__(self) -> str:
         return f"<backward of the loop at line {self.loop[1].lineno} of {self.loop[0].name}>"
@@ -179,21 +123,11 @@ class _LoopNode(Node):
             )
         return found
 
-    def _again(self, *inputs: Any) -> list[Any]:
-        values, owners = [*self.values], []
-        for home, given in zip(self.homes, inputs, strict=False):
-            owner = ROLES.convert(given, home.old.layout)
-            owners += [owner] * (home.is_written and home.is_active)
-            for step, place in home.members.items():
-                view = make_view(owner, *place)
-                if self.nest.arrays[step].flavour == OURS:
-                    values[step] = view
-                else:
-                    array = numpy.array(memory.to_read(view))
-                    values[step] = array.tolist() if values[step] is list else array
-        for step, number in zip(self.nest.numbers, inputs[len(self.homes) :], strict=True):
-            values[step] = number
-        after = frozen.run_again(*self.loop, self.nest.steps, values)
+    def _again(self, *given: Any) -> list[Any]:
+        values, copies = self.inputs.filled(given)
+        pairs = zip(copies, self.homes, strict=True)
+        owners: list[Any] = [each for each, home in pairs if home.is_written and home.is_active]
+        after = frozen.run_again(*self.loop, self.nest, values)
         for name, *indices in self.paths:
             owners.append(after[name])
             for index in indices:
@@ -203,7 +137,7 @@ class _LoopNode(Node):
     def _in_python(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
         """For a backward that is itself differentiated, batched or watched."""
         positions = sorted(edge.position for edge in edges)
-        recording = Recording("backward", self._again, self.inputs, positions)
+        recording = Recording("backward", self._again, self.inputs.given, positions)
         found = dict(zip(positions, recording.pull(gradients, is_last=True), strict=True))
         return [found[edge.position] for edge in edges]
 
@@ -243,7 +177,7 @@ def _variables(node: _LoopNode, results: Results, arrays: list[Any]) -> list[Ten
 
 
 def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome | None:
-    if (homes := _homes(nest, values)) is None:
+    if (homes := homes_of(nest, values)) is None:
         return None
     news, found = [], dict[int, Any]()
     for home in homes:
@@ -266,7 +200,9 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
     results = Results(handover, slots, run, values, [*nest.arrays])
     if (variables := _variables(node, results, arrays)) is None:
         return None
-    join_graph(node, node.inputs, [*[new for home, new in news if home.is_active], *variables])
+    join_graph(
+        node, node.inputs.given, [*[new for home, new in news if home.is_active], *variables]
+    )
     # Backward reads nothing that was written, and whoever holds it makes the next write a copy.
     written = {step for home, _ in news for step in home.members}
     run.arrays = [None if step in written else found[step] for step in nest.arrays]
@@ -281,6 +217,4 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
             home.owner[...] = memory.to_read(new)
     for home in homes:
         home.owner = None
-    for step in nest.arrays:
-        node.values[step] = type(values[step])
     return ending(results)

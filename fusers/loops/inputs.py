@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy
@@ -40,9 +41,10 @@ from fusers.loops.walks import Walk
 
 MISSING = object()
 PYTHON_TYPES = {bool: "b1", int: "i8", float: "f8", complex: "c16"}
-ELSEWHERE = "a tensor is on another device, or under a transform or a user's key"
+ELSEWHERE = "a tensor is on another device, or under a user's key"
 TOO_LARGE = "an integer has more than 64 bits"
 _MOST_ITEMS = 32
+_BUILT_IN = dict, range, slice, property, types.MethodType, types.NoneType, types.EllipsisType
 _TAGS = frozenset(
     {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"}
 )
@@ -68,6 +70,11 @@ def attribute(owner: Any, name: str) -> Any:
     return getattr(owner, name, MISSING)
 
 
+def attribute_key(step: int, name: str) -> str:
+    """What an attribute that the loop assigns is called among its variables."""
+    return f"<{step}.{name}>"
+
+
 def class_attribute(owner: Any, name: str) -> Any:
     return getattr(type(owner), name, MISSING)
 
@@ -89,12 +96,21 @@ class ArrayKind(NamedTuple):
     is_dense: bool
     is_writable: bool
     is_active: bool
+    is_transformed: bool = False
 
 
 class NumberKind(NamedTuple):
     flavour: str
     type: str
     is_active: bool = False
+    is_transformed: bool = False
+
+
+@dataclass(frozen=True)
+class Again:
+    """The very object that an earlier step gave, as the `__self__` of `self.step` is."""
+
+    step: int
 
 
 class Foreign(NamedTuple):
@@ -120,13 +136,15 @@ def _tensor_kind(tensor: Tensor) -> Hashable:
     keys = memory.keys_beyond_cpu(tensor)
     if keys < 0:
         return Foreign(ELSEWHERE)
-    is_active, layout = keys > 0 and is_grad_enabled(), tensor.layout
+    layout, has_gradient = tensor.layout, bool(keys & memory.GRADIENT)
+    is_active, is_transformed = has_gradient and is_grad_enabled(), bool(keys & memory.TRANSFORMED)
     if is_scalar(tensor):
-        if keys and not is_active:
+        if has_gradient and not is_active:
             return Foreign("under no_grad, it reads a number that has a gradient")
         type = layout.dtype.str[1:]
-        return NumberKind(NUMPY if type == "b1" else OURS, type, is_active)
-    return _array_kind(OURS, layout, layout.contiguous, not is_readonly(tensor), is_active)
+        return NumberKind(NUMPY if type == "b1" else OURS, type, is_active, is_transformed)
+    kind = _array_kind(OURS, layout, layout.contiguous, not is_readonly(tensor), is_active)
+    return kind._replace(is_transformed=True) if is_transformed else kind
 
 
 def _sequence_kind(items: Any) -> Any:
@@ -198,7 +216,7 @@ def follow(steps: list[Step], function: Any, names: Mapping[str, Any]) -> list[A
     values = [function]
     for parent, access, key, kind in steps:
         value = access(names if parent < 0 else values[parent], key)
-        if kind_of(value) != kind:
+        if value is not values[kind.step] if type(kind) is Again else kind_of(value) != kind:
             return None
         values.append(value)
     return values
@@ -212,7 +230,10 @@ class Inputs:
         self.values: list[Any] = [function]
         self.numbers: dict[int, Number] = {}
         self.arrays: dict[int, Array] = {}
+        # By its key, each attribute that is assigned: its owner's step, and its name.
+        self.assigned: dict[str, tuple[int, str]] = {}
         self._names = names
+        self._instances: dict[int, int] = {}
         self._taken: dict[Any, Value] = {}
 
     def kind(self, step: int) -> Any:
@@ -225,9 +246,15 @@ class Inputs:
     def take(self, parent: int, access: Callable[[Any, Any], Any], key: Any) -> Value:
         if (parent, access, key) not in self._taken:
             value = access(self._names if parent < 0 else self.values[parent], key)
-            self.steps.append(Step(parent, access, key, kind := kind_of(value)))
+            kind, earlier = kind_of(value), self._instances.get(id(value))
+            self.steps.append(Step(parent, access, key, Again(earlier) if earlier else kind))
             self.values.append(value)
-            self._taken[parent, access, key] = self._described(len(self.steps), value, kind)
+            found = (
+                Thing(value, earlier) if earlier else self._described(len(self.steps), value, kind)
+            )
+            if type(kind) is tuple and kind == (type(value),) and _is_instance(value):
+                self._instances.setdefault(id(value), len(self.steps))
+            self._taken[parent, access, key] = found
         return self._taken[parent, access, key]
 
     def _described(self, step: int, value: Any, kind: Any) -> Value:
@@ -260,6 +287,11 @@ class Inputs:
         for array in self.arrays.values():
             operands += [array.buffer, *array.shape, *array.strides]
         return [each for each in operands if isinstance(each, Var)]
+
+
+def _is_instance(value: Any) -> bool:
+    is_ours = str(type(value).__module__).startswith("fusers.")
+    return not (is_ours or isinstance(value, _BUILT_IN))
 
 
 def _array(kind: ArrayKind) -> Array:

@@ -44,7 +44,7 @@ def _stopping(results: Results, resume: Resume) -> Outcome:
     """For a loop that Python must take over, perhaps inside some functions that it has called."""
     handover, error = results.handover, results.run.error
     outermost, *inner = handover.places
-    state = caller = _state(results, outermost)
+    state = caller = _state(results, outermost) | results.variables(handover.names)
     trips, seconds = results.whole(handover.trips), results.run.seconds
     # Where memory has run out, Python may yet do with less.
     if error is not None and error is not MemoryError:
@@ -57,13 +57,26 @@ def _stopping(results: Results, resume: Resume) -> Outcome:
     return Outcome(outermost.at, state, trips + 1, seconds)
 
 
-def launch(nest: Nest, values: list[Any], turn: Turn, resume: Resume) -> Outcome:
+def _run(nest: Nest, values: list[Any], names: Turn | None) -> Results:
     # What is written comes first, since making it safe to overwrite may move it.
     found = {step: nest.in_place(values, step) for step in nest.written}
     arrays = [found[step] if step in found else nest.in_place(values, step) for step in nest.arrays]
     run = runtime.Run(arrays, nest.code.loops, False)
-    run.is_stale = partial(nest.has_changed, values, turn, arrays)
+    if names is not None:
+        run.is_stale = partial(nest.has_changed, values, names, arrays)
     handover, slots = nest.call(run, nest.packed(values, arrays))
     assert handover
-    results = Results(handover, slots, run, values, [*nest.arrays])
-    return _stopping(results, resume) if handover.places else ending(results)
+    return Results(handover, slots, run, values, [*nest.arrays])
+
+
+def launch(nest: Nest, values: list[Any], turn: Turn, resume: Resume) -> Outcome:
+    results = _run(nest, values, turn)
+    return _stopping(results, resume) if results.handover.places else ending(results)
+
+
+def launch_whole(nest: Nest, values: list[Any]) -> Outcome | None:
+    """For a run on copies, which is no use unless it ends."""
+    results = _run(nest, values, None)
+    if results.run.error not in (None, MemoryError):
+        raise results.run.error
+    return None if results.handover.places else ending(results)

@@ -6,6 +6,9 @@ from dispatch import Layout, Operator, Tensor
 
 _Array = numpy.ndarray[Any, Any]
 
+GRADIENT: int
+TRANSFORMED: int
+
 def keys_beyond_cpu(tensor: Tensor) -> int: ...
 def is_route_plain() -> bool: ...
 def has_own_kernel(op: Operator) -> bool: ...

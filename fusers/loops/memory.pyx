@@ -8,9 +8,10 @@ from dispatch.data.sharing cimport lend
 from dispatch.kernels.errstate cimport is_any_strict
 from dispatch.layout cimport Layout, same_layout
 from dispatch.operators cimport Operator, guests
-from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, DEFAULTS, TRACER, Keys, routed
+from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, DEFAULTS, TRACER, TRANSFORM, Keys, routed
 from dispatch.storage cimport Value, cpu, ready, scheduler, window
 from dispatch.tensor cimport Tensor, base_of, current, keys_of, own
+from dispatch.tools.attending cimport attendants, attendants_alive
 from functionalize.handles cimport is_linked
 
 cnp.import_array()
@@ -22,14 +23,19 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
+GRADIENT, TRANSFORMED = AUTOGRAD, TRANSFORM
+
+
 def keys_beyond_cpu(Tensor tensor not None):
-    """0 for a plain tensor on the CPU, 1 if it needs a gradient, and -1 if there is more to it."""
+    """Which of GRADIENT and TRANSFORMED a tensor on the CPU has, or -1 if there is more to it."""
     keys = keys_of(tensor)
-    return -1 if keys | AUTOGRAD != CPU | AUTOGRAD or is_linked(tensor) else int(keys != CPU)
+    return -1 if keys & ~<Keys>(AUTOGRAD | TRANSFORM) != CPU or is_linked(tensor) else keys ^ CPU
 
 
 def is_route_plain():
-    """Whether no key, kernel or `errstate` would miss an operator that is not called."""
+    """Whether no key, kernel or guard would miss an operator that is not called."""
+    if attendants_alive and attendants():
+        return False
     return routed(0) & ~<Keys>TRACER == DEFAULTS and not guests and not is_any_strict()
 
 

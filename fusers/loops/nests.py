@@ -24,7 +24,7 @@ from fusers.loops.back.selecting import select
 from fusers.loops.front.exits import Handover
 from fusers.loops.front.statements import RAISES, Lowered, lower
 from fusers.loops.front.values import Array
-from fusers.loops.inputs import Inputs, Step, follow
+from fusers.loops.inputs import Inputs, Step, attribute, follow
 from fusers.loops.source import Loop, Source
 
 _FORMATS = {"i8": "q8x", "f8": "d8x"}
@@ -104,11 +104,14 @@ class Nest:
             self.refusal, self.loops = Refusal("it is nested too deep"), {}
         self.steps: list[Step] = given.steps
         self.is_active = given.is_active
+        self.is_transformed = any(getattr(x.kind, "is_transformed", 0) is True for x in self.steps)
 
     def _adopt(self, lowered: Lowered, given: Inputs) -> None:
         self.gaps, self.loops, self.operators = lowered.gaps, lowered.loops, lowered.operators
         self.handovers: list[Handover] = lowered.handovers
         self.has_array_statements = lowered.has_array_statements
+        self.assigned = given.assigned
+        self.tests_elements = lowered.tests_elements
         self.has_matrix_products = lowered.has_matrix_products
         self.numbers = {step: each.type for step, each in given.numbers.items()}
         self.operands = [each.operand for each in given.numbers.values()]
@@ -124,7 +127,7 @@ class Nest:
         if not given.is_active:
             self.code = Code(lowered.program)
             return
-        self.aliases = self._aliases(given.values)
+        self.aliases = self.aliases_in(given.values)
         together = dict(zip(self.arrays, self.aliases, strict=True))
         self.gradient = reverse.differentiated(
             lowered.program,
@@ -140,7 +143,7 @@ class Nest:
         formats += ["q8x" * (1 + len(sizes) + len(strides)) for sizes, strides in self._varying]
         self._struct = struct.Struct("".join(formats))
 
-    def _aliases(self, values: Sequence[Any]) -> list[int]:
+    def aliases_in(self, values: Sequence[Any]) -> list[int]:
         """For each array, the step of the first that has the same base, if that is written."""
         roots = {step: root_of(x) for step in self.arrays if isinstance(x := values[step], Tensor)}
         written = {id(roots[step]) for step in self.written if step in roots}
@@ -153,17 +156,28 @@ class Nest:
     def values_for(self, function: Any, names: Mapping[str, Any]) -> list[Any] | None:
         """What each step gives, if this is the nest for such values."""
         values = follow(self.steps, function, names)
-        if values and self.aliases is not None and self._aliases(values) != self.aliases:
+        if values and self.aliases is not None and self.aliases_in(values) != self.aliases:
             return None
         return values
 
     def can_run(self, values: Sequence[Any]) -> bool:
-        """False if Python would refuse a write, or call a user's kernel."""
+        """False if Python would refuse a write or call a user's kernel, or if the loop reaches an
+        attribute that it assigns in two ways."""
         for step in self.written if is_grad_enabled() else ():
             edge = edge_of(root_of(tensor)) if isinstance(tensor := values[step], Tensor) else None
-            if edge and (edge.node.is_leaf or not memory.keys_beyond_cpu(tensor)):
+            if edge and (edge.node.is_leaf or not memory.keys_beyond_cpu(tensor) & memory.GRADIENT):
+                return False
+        for step, name in self.assigned.values():
+            owners = [x.parent for x in self.steps if x.access is attribute and x.key == name]
+            is_own = name in getattr(values[step], "__dict__", (name,))
+            if not is_own or sum(values[each] is values[step] for each in owners) > 1:
                 return False
         return not any(map(memory.has_own_kernel, self.operators))
+
+    def assign(self, values: Sequence[Any], state: dict[Any, Any]) -> None:
+        """Give objects the attributes that are among the variables."""
+        for key, (step, name) in self.assigned.items():
+            setattr(values[step], name, state.pop(key))
 
     def in_place(self, values: Sequence[Any], step: int) -> Any:
         """An array on an input's own memory."""

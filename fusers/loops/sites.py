@@ -12,9 +12,10 @@ import enum
 import time
 from typing import Any
 
+from dispatch.levels import innermost
 from dispatch.tools.watch import watcher
 from fusers import settings
-from fusers.loops import gradients, launching, memory, walks
+from fusers.loops import batching, gradients, launching, memory, walks
 from fusers.loops.aside import aside, follower
 from fusers.loops.back.reverse import ESCAPES
 from fusers.loops.front.arrays import LARGE
@@ -26,6 +27,7 @@ from fusers.loops.source import Loop, Source, names_assigned, names_read
 from fusers.loops.turns import ENDLESS, State, Turn
 
 COMPILED = "its loops are compiled"
+_RECORDED = "its calls are being recorded"
 _MOST_NESTS = 32
 # Work is counted in Python's operations. A loop inside counts as this many trips.
 _INNER_TRIPS = 16
@@ -36,6 +38,8 @@ _SECONDS_PER_OPERATION = 1e-7
 # After so long in Python a loop is hot, or has waited enough for the code of the loop around it.
 _HOT, _IMPATIENT = 0.005, 0.2
 _LONGEST_REST = 1024
+# Under `vmap`, a sample's launch takes as long as this much work on the whole batch.
+_WORK_PER_SAMPLE = 50
 # Even with `strict`, these are for Python to deal with.
 _NO_FAULT = RAISES, ESCAPES, ELSEWHERE, TOO_LARGE
 
@@ -58,6 +62,12 @@ class Progress:
     """`turns` grows whenever a loop is found that compiled code can run."""
 
     turns = 0
+
+
+def _has_stopped_recording() -> bool:
+    if tracer := watcher():
+        tracer.give_up(COMPILED)
+    return follower() is None
 
 
 def _weight(*nodes: ast.AST) -> int:
@@ -93,16 +103,14 @@ class Site:
             self._refuse(self.note, self.node.lineno)
             return items
         work = len(items) * self.weight
-        if work < self._least:
-            return items
-        if self._skips and work < self.long:
-            self._skips -= 1
+        if (work < self._least or (self._skips and work < self.long)) and not innermost():
+            self._skips -= self._skips > 0
             return items
         return Turn(self, items)
 
     def endless(self) -> Turn:
         turn = Turn(self, None)
-        if self._skips:
+        if self._skips and not innermost():
             self._skips -= 1
             turn.pause = self.long // self.weight
         return turn
@@ -195,7 +203,7 @@ class Site:
         if is_watched or follower() is not getattr(tracer, "reads", None) or (
             tracer and tracer.needs_graph
         ):  # fmt: skip
-            return self._leave(turn, "its calls are being recorded")
+            return self._leave(turn, _RECORDED)
         if not memory.is_route_plain():
             return self._leave(turn, "a key, a user's kernel or errstate must see each operator")
         if (found := self._nest_for(turn, function)) is None:
@@ -210,24 +218,27 @@ class Site:
             self._refuse(reason, line)
         Progress.turns += 1
         work = self._work(turn)
+        if nest.is_transformed:
+            return self._for_each_sample(turn, nest, values)
         if (tracer or nest.is_active) and self._suits_tracing(nest, values, work):
             return self._leave(
                 turn, "it is unrolled" if tracer else "it is short, and has a gradient"
             )
         if not nest.can_run(values):
-            return self._leave(turn, "a user's kernel or a refused write needs Python")
-        if tracer:
-            tracer.give_up(COMPILED)
-            if follower():
-                return self._leave(turn, "its calls are being recorded")
+            return self._leave(turn, "a user's kernel, a refused write or an alias needs Python")
+        if not _has_stopped_recording():
+            return self._leave(turn, _RECORDED)
         if nest.is_active:
             return self._with_gradient(turn, nest, values)
         if not nest.code.addresses and not self._is_ready(nest, work):
             return self._wait(turn)
-        return self._go_on(turn, launching.launch(nest, values, turn, self._resume), start)
+        outcome = launching.launch(nest, values, turn, self._resume)
+        nest.assign(values, outcome.state)
+        return self._go_on(turn, outcome, start)
 
     def _is_ready(self, nest: Nest, work: int) -> bool:
-        must_wait = self.way is Way.STRICT or settings.current.compile == "wait" or nest.is_active
+        must_wait = self.way is Way.STRICT or settings.current.compile == "wait"
+        must_wait |= nest.is_active or nest.is_transformed
         if must_wait and not nest.code.has_failed:
             aside(nest.code.build)
         else:
@@ -259,9 +270,27 @@ class Site:
         outcome = gradients.launch(nest, values, self.source, self.node)
         if outcome is None:
             return self._leave(turn, "it has a gradient, and came to something that needs Python")
-        turn.place += outcome.trips
-        turn.pause, self.note = 1, ""
+        nest.assign(values, outcome.state)
+        return self._end(turn, outcome)
+
+    def _end(self, turn: Turn, outcome: launching.Outcome) -> tuple[int, State]:
+        """The loop is over. Under `vmap`, Python could not test a `while` again."""
+        turn.place, self.note = ENDLESS if turn.walk is None else len(turn.walk), ""
         return outcome.at, outcome.state
+
+    def _for_each_sample(self, turn: Turn, nest: Nest, values: list[Any]) -> tuple[int, State]:
+        count, least = batching.samples(), 0 if self.way is Way.STRICT else _WORK_PER_SAMPLE
+        if not count:
+            return self._leave(turn, "it is under jvp")
+        if not nest.tests_elements and self._work(turn) < max(self.long, least * count):
+            return self._leave(turn, "under vmap, it is quicker on all the samples at once")
+        if not (nest.can_run(values) and _has_stopped_recording() and self._is_ready(nest, 0)):
+            return self._leave(turn, _RECORDED if follower() else "")
+        outcome = batching.launch(nest, values, self.source, self.node)
+        if outcome is None:
+            return self._leave(turn, "under vmap, a sample came to something that needs Python")
+        nest.assign(values, outcome.state)
+        return self._end(turn, outcome)
 
 
 class Idle:

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import dis
 import functools
 import linecache
@@ -89,6 +90,19 @@ def _definitions(text: str, is_redirected: bool) -> _Definitions:
     return {}
 
 
+def _walked(tree: ast.AST, text: str) -> Iterator[ast.AST]:
+    """Expressions are most of a tree, so only those on a line with a lambda are gone into."""
+    lines = [k for k, line in enumerate(text.split("\n"), 1) if "lambda" in line]
+    stack = [tree]
+    while stack:
+        yield (node := stack.pop())
+        for each in ast.iter_child_nodes(node):
+            if not isinstance(each, ast.expr):
+                stack.append(each)
+            elif (place := bisect.bisect_left(lines, each.lineno)) < len(lines):
+                stack += [each] * (lines[place] <= (each.end_lineno or 0))
+
+
 def _parsed(text: str, function: types.FunctionType) -> _Definitions:
     redirector = function.__globals__.get(REDIRECTOR)
     if kept := _definitions(text, redirector is not None):
@@ -96,7 +110,7 @@ def _parsed(text: str, function: types.FunctionType) -> _Definitions:
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
     found: _Definitions = {}
-    for node in ast.walk(redirector.rewritten(tree, function) if redirector else tree):
+    for node in _walked(redirector.rewritten(tree, function) if redirector else tree, text):
         if isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *[each.lineno for each in node.decorator_list]])
             found.setdefault((node.name, first), []).append(node)

@@ -38,7 +38,7 @@ class Turn(dict[str, Any]):
 
     @property
     def left(self) -> int:
-        return ENDLESS if self.walk is None else len(self.walk) - self.place
+        return (ENDLESS if self.walk is None else len(self.walk)) - self.place
 
     def __call__(self, function: Any) -> tuple[int, State]:
         """`function` has the twin's globals and closure."""

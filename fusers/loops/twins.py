@@ -31,6 +31,7 @@ import types
 from collections.abc import Callable, Container
 from typing import Any
 
+from dispatch.autograd.functional import Transformed
 from dispatch.reads import kinds
 from fusers.loops import walks
 from fusers.loops.aside import aside
@@ -225,7 +226,7 @@ class _Writer:
     def _loop(self, node: Loop, calls: _Calls, may_skip: bool) -> list[ast.stmt]:
         first, is_for = self.source.first[node], isinstance(node, ast.For)
         site, head = self.sites[first], node.iter if isinstance(node, ast.For) else node.test
-        end, done = self.source.last[node.body[-1]], f"<done {first}>"
+        done = f"<done {first}>"
         if isinstance(node, ast.For):
             items = self._walked(node.iter, calls.visit(node.iter))
             items = self.value("SITE(ITEMS)", head, SITE=site, ITEMS=items)
@@ -247,11 +248,11 @@ class _Writer:
         body, orelse = self.statements(node.body, True), self.statements(node.orelse, may_skip)
         (loop,) = self.block("for item in ITEMS: BODY", head, ITEMS=items, BODY=turn + body)
         ast.copy_location(loop, node)
+        loop.orelse = orelse if is_for else self.block("NAME = True", head, NAME=done)
         if is_for or not orelse:
-            loop.orelse = orelse
             return [loop]
-        text = "NAME = at > END\nLOOP\nif NAME: ELSE"
-        return self.block(text, head, NAME=done, END=end, LOOP=[loop], ELSE=orelse)
+        text = "NAME = False\nLOOP\nif NAME: ELSE"
+        return self.block(text, head, NAME=done, LOOP=[loop], ELSE=orelse)
 
     def code(self, is_resumed: bool) -> types.CodeType | None:
         """One that `is_resumed` takes a state for its arguments, and begins where that says."""
@@ -331,6 +332,12 @@ class _Callee:
                 if twin is function.func
                 else kind(twin, *function.args, **function.keywords)
             )
+        if isinstance(function, Transformed):
+            if (inner := self(function.__wrapped__)) is function.__wrapped__:
+                return function
+            twin = object.__new__(kind)
+            vars(twin).update(vars(function), __wrapped__=inner)
+            return twin
         if kind is not types.FunctionType:
             method = getattr(kind, "__call__", None)  # noqa: B004
             if type(method) is not types.FunctionType or "__call__" not in vars(kind):

@@ -150,7 +150,7 @@ class Writer:
             f"{name} = {value}", f"{name} += {value}", f"{self.element()} = {value}",
             f"{self.element()} -= {value}", f"s, u = u, {value}", "t += 1",
             f"{self.element()}, {name} = s, {value}",
-            f"{name} = bump({self.row()}, {self.index()}, {value})",
+            f"{name} = bump({self.row()}, ({self.index()}){' % n' * self.smooth}, {value})",
         )  # fmt: skip
 
     def write(self, line):

@@ -191,7 +191,9 @@ def _hoist(block: Block, doubts: set[Operand]) -> None:
             builder.emit(Poll(whole(count * _work(each))))
             each.body.body = [x for x in each.body.body if not isinstance(x, Poll)]
         is_worth_it = count is None or _FEWEST_TRIPS <= count <= _MOST_WORK
-        is_deep = any(isinstance(y, Loop) for x in inside if isinstance(x, Loop) for y in walk(x.body))
+        is_deep = any(
+            isinstance(y, Loop) for x in inside if isinstance(x, Loop) for y in walk(x.body)
+        )
         if is_worth_it and not (is_deep or (has_loops and len(inside) > _MOST_COPIED)):
             _split(each, builder, doubts, has_loops)
         else:

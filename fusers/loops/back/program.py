@@ -421,7 +421,7 @@ def verify(program: Program) -> None:
         for each in block.body:
             inside = seen
             for inner in each.blocks():
-                extra = {each.counter} if isinstance(each, Loop) else set()
+                extra: set[Operand] = {each.counter} if isinstance(each, Loop) else set()
                 if isinstance(each, Loop) and each.is_backward:
                     extra.update(each.taped)
                 inside = visit(inner, seen | extra)

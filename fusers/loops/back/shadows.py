@@ -22,7 +22,11 @@ def _looks_at_gradients(statement: p.Statement, cell: Operand | None) -> bool:
 
 
 def _next_give(
-    body: list[p.Statement], start: int, target: Operand, index: Operand | None, value: Operand | None
+    body: list[p.Statement],
+    start: int,
+    target: Operand,
+    index: Operand | None,
+    value: Operand | None,
 ) -> p.Give | None:
     """The next addition to this place, of this value if one is given, unless it is read first."""
     for each in body[start + 1 :]:

@@ -141,6 +141,16 @@ def _new_array(c: Call, object: Value, dtype: Value = NONE) -> Value:
             return object
         return arrays.cast(w, arrays.lazy(w, object), type)
     shape, items = _nested(object)
+    if (
+        shape
+        and all(isinstance(each, Array) and len(each.shape) == 1 for each in items)
+        and is_none(dtype)
+        and len(shape) == 1
+    ):
+        if any(getattr(each, "flavour", "") != c.flavour for each in items):
+            raise Refusal("it converts between tensors and NumPy's arrays")
+        return _stack(c._replace(name="stack"), object)
+    items = [arrays.as_number(w, each) for each in items]
     options = [list(w.kinds.options(x).values()) if isinstance(x, Either) else [x] for x in items]
     if not shape or not all(isinstance(x, Number) for each in options for x in each):
         raise Refusal(f"it calls {c.name} on something other than arrays or lists of numbers")
@@ -173,7 +183,12 @@ def _reduce(c: Call, a: Value, /, axis: Value = NONE, *, keepdims: Value | None 
     keeps = keepdims is not None and getattr(keepdims, "known", None)
     if keeps is None:
         raise Refusal("keepdims is not a constant")
-    place = None if is_none(axis) else arrays.axis_of(axis, len(source.shape))
+    ndim = len(source.shape)
+    given = axis.items if isinstance(axis, Pack) and axis.form == "tuple" else (axis,)
+    axes = [*range(ndim)] if is_none(axis) else sorted(arrays.axis_of(x, ndim) for x in given)
+    place = range(axes[0], axes[-1] + 1) if axes else range(0)
+    if axes != [*place] or (ndim and not axes) or (isinstance(axis, Pack) and "arg" in c.name):
+        raise Refusal("it reduces over axes that are not side by side")
     name = c.name.lstrip(".").replace("amax", "max").replace("amin", "min")
     return reductions.reduce(c.w, name, c.function, a, place, bool(keeps))
 
@@ -202,7 +217,8 @@ def _flip(c: Call, m: Value, /, axis: Value = NONE) -> Value:
     )
 
 
-def _transpose(c: Call, a: Value, /, *axes: Value) -> Value:
+def _transpose(c: Call, a: Value, /, *order_given: Value, axes: Any = ()) -> Value:
+    axes = order_given or ((axes,) if axes else ())
     array = _view(c, a)
     ndim = len(array.shape)
     if len(axes) == 1 and isinstance(axes[0], Pack) and axes[0].form in ("tuple", "list"):
@@ -256,6 +272,29 @@ def _concatenate(c: Call, items: Value, /, axis: Value = python_int(0)) -> Value
         raise Refusal(f"it joins {described(items)}")
     parts = [_array(c, each) for each in items.items]
     return _joined(c, parts, arrays.axis_of(axis, len(parts[0].shape)), c.flavour_for(*parts))
+
+
+def _stack(c: Call, items: Value, /) -> Value:
+    if not (isinstance(items, Pack) and items.form in ("tuple", "list") and items.items):
+        raise Refusal(f"it joins {described(items)}")
+    parts = [_view(c, each) for each in items.items]
+    ndim = len(parts[0].shape)
+    if not ndim or any(len(each.shape) != ndim for each in parts):
+        raise Refusal(f"it calls {c.name} on arrays of different ranks")
+    if c.name == "stack" or (c.name == "vstack" and ndim == 1):
+        parts = [replace(x, shape=(ONE, *x.shape), strides=(ZERO, *x.strides)) for x in parts]
+    axis = int(c.name == "hstack" and ndim > 1)
+    return _joined(c, [arrays.lazy(c.w, each) for each in parts], axis, c.flavour_for(*parts))
+
+
+def _part_of_number(c: Call, a: Value, /) -> Value:
+    if (
+        not isinstance(a, Number)
+        or a.flavour == PYTHON
+        or result_of(c.w, c.function, a).flavour != a.flavour
+    ):
+        raise Refusal(f"it calls {c.name} on {described(a)}")
+    return member(c.w, a, c.name)
 
 
 def _roll(c: Call, a: Value, /, shift: Value, axis: Value = NONE) -> Value:
@@ -350,6 +389,8 @@ _REDUCTIONS = ("sum", "prod", "mean", "max", "min", "any", "all", "argmax", "arg
 _BOTH: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     "dot": lambda c, a, b, /: reductions.product(c.w, c.function, a, b),
+    "var": lambda c, a, /: reductions.variance(c.w, c.function, a, False),
+    "std": lambda c, a, /: reductions.variance(c.w, c.function, a, True),
     "astype": _astype, "clip": _clip, "cumsum": _cumsum, "nonzero": _nonzero, "ravel": _ravel,
     "reshape": _reshape, "round": _round, "transpose": _transpose,
 }  # fmt: skip
@@ -358,6 +399,8 @@ FUNCTIONS: dict[str, Any] = _BOTH | {
     **dict.fromkeys(("zeros_like", "ones_like", "empty_like"), _zeros_like),
     **dict.fromkeys(("flip", "flipud", "fliplr"), _flip),
     **dict.fromkeys(("amax", "amin", "count_nonzero"), _reduce),
+    **dict.fromkeys(("stack", "hstack", "vstack"), _stack),
+    **dict.fromkeys(("real", "imag"), _part_of_number),
     "matmul": _BOTH["dot"],
     "outer": lambda c, a, b, /: reductions.outer(c.w, c.function, a, b),
     "norm": lambda c, x, /: reductions.norm(c.w, c.function, x),

@@ -334,6 +334,7 @@ def truth(w: Writer, value: Value) -> Operand:
     def one(value: Value) -> Value:
         value = arrays.as_number(w, value)
         if isinstance(value, Number):
+            w.tests_elements |= value.flavour != PYTHON
             return Number(w.cast(value.operand, "b1"), PYTHON)
         if getattr(value, "form", "") in ("tuple", "list"):
             return python_numbers.literal(bool(value.items))  # type: ignore[union-attr]

@@ -44,15 +44,13 @@ class Place:
 
 class Handover:
     """`places` run from the outermost function in. With none, the loop has ended, and `names` are
-    its results. `trips` of it are complete."""
+    its results. They also have the attributes that it assigns. `trips` of it are complete."""
 
-    def __init__(
-        self, places: list[Place], names: dict[str, Value], trips: Operand, is_large: bool = False
-    ) -> None:
+    def __init__(self, places: list[Place], names: dict[str, Value], trips: Operand) -> None:
         for place in places:
             place.names = {name: _bare(each) for name, each in place.names.items()}
             place.walks = {node: _bare(each) for node, each in place.walks.items()}
-        self.places, self.trips, self.is_large = places, trips, is_large
+        self.places, self.trips = places, trips
         self.names = {name: _bare(each) for name, each in names.items()}
         values = [x for place in places for x in (*place.names.values(), *place.walks.values())]
         self.values = [*values, *self.names.values()]

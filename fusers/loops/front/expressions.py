@@ -78,6 +78,18 @@ def _home_of(function: Any) -> str:
     return str(type(function).__module__)
 
 
+def _operator_of(function: Any) -> Operator | str | None:
+    """The elementwise operator that a function is, or the name of its ufunc."""
+    name, op = getattr(function, "__name__", ""), function
+    if type(function) is numpy.ufunc:
+        return name if PRIMITIVES.get(name) is function else None
+    if _home_of(function) == "ops" and isinstance(op := getattr(function, "op", None), Operator):
+        is_numpys = _library_name(function) and hasattr(numpy, name)
+        if is_numpys:
+            return name
+    return op if isinstance(op, Operator) and op.pointwise and not op.is_mutable else None
+
+
 class Expressions(Writer):
     def __init__(self, given: Inputs, known: Kinds, is_taped: bool) -> None:
         super().__init__(known, is_taped)
@@ -85,8 +97,13 @@ class Expressions(Writer):
         # The users' operators that it has inlined, on which no kernel may be registered.
         self.operators: set[Operator] = set()
         self.has_matrix_products = False
+        # The call that is being made, once its arguments are evaluated.
+        self.call: ast.Call | None = None
 
     def variable(self, name: str) -> Value:
+        raise NotImplementedError
+
+    def attribute(self, step: int, name: str) -> Value:
         raise NotImplementedError
 
     def inlined(self, function: Thing, args: list[Value], options: Options, node: ast.AST) -> Value:
@@ -263,7 +280,7 @@ class Expressions(Writer):
             is_hooked = type(kind.__getattribute__) is not types.WrapperDescriptorType
             if (is_computed and _home_of(found) != _JIT) or is_hooked or found is inputs.MISSING:
                 raise Refusal(f"it uses .{name} of {described(owner)}")
-        return self.taken(owner.step, inputs.attribute, name)
+        return self.attribute(owner.step, name)
 
     # Calls.
 
@@ -277,7 +294,7 @@ class Expressions(Writer):
         function = None
         if owner is None:
             function = self.value(callee)
-        elif isinstance(owner, Thing):
+        elif isinstance(owner, Thing) and not (method == "outer" and _operator_of(owner.value)):
             function = self._attribute(owner, method, callee)
         elif isinstance(owner, Pack):
             raise Refusal(f"it calls .{method} of {described(owner)}")
@@ -287,6 +304,10 @@ class Expressions(Writer):
         if any(each.arg is None for each in node.keywords):
             raise Refusal("it has a call with **")
         options = {str(each.arg): self.value(each.value) for each in node.keywords}
+        self.call = None if isinstance(function, Either) else node
+        if method == "outer" and isinstance(owner, Thing) and (op := _operator_of(owner.value)):
+            _require_binding(lambda w, x, y, /: x, method, args, options)
+            return reductions.outer(self, owner.value, *args, op)  # type: ignore[call-arg]
         if function is not None:
             # Python can take over inside a call only if one function is sure to make it.
             at = callee if isinstance(function, Either) else node
@@ -367,12 +388,7 @@ class Expressions(Writer):
                 return scalar_calls.from_math(self, name, args, keeps_gradient)
             if (function is float or function in _SCALARS) and len(args) == 1 and not options:
                 return scalar_calls.to_scalar(self, cast(type, function), args[0], keeps_gradient)
-        op: Any = function if isinstance(function, Operator) else None
-        if type(function) is numpy.ufunc and name in PRIMITIVES:
-            op = name if PRIMITIVES[name] is function else None
-        elif _home_of(function) == "ops" and isinstance(getattr(function, "op", None), Operator):
-            op = name if _library_name(function) and hasattr(numpy, str(name)) else function.op
-        if op is not None and (isinstance(op, str) or (op.pointwise and not op.is_mutable)):
+        if op := _operator_of(function):
             return self._elementwise(op, function, args, options)
         if (found := _library_name(function)) and found[0] in array_calls.FUNCTIONS:
             call = Call(self, function, *found)
@@ -398,6 +414,8 @@ class Expressions(Writer):
                 raise Refusal(f"{op.name} has keyword-only arguments")
         else:
             count = function.nin
+            if len(args) == count + 1 and not options:
+                args, options = args[:-1], {"out": args[-1]}
         target = options.get("out")
         if len(args) != count or options.keys() - {"out"}:
             raise Refusal(f"it calls {getattr(op, 'name', op)} with options")

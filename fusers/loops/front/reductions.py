@@ -126,11 +126,12 @@ def _summed(w: Writer, value: Value, axes: range, kept: arrays.Shape, result: Re
 
 
 def reduce(
-    w: Writer, name: str, function: Callable[..., Any], value: Value, axis: int | None, keeps: bool
+    w: Writer, name: str, function: Callable[..., Any], value: Value, axes: range, keeps: bool
 ) -> Value:
     source = arrays.lazy(w, value)
-    shape, result = source.shape, result_of(w, function, value, axis=axis, keepdims=keeps)
-    axes = range(len(shape)) if axis is None else range(axis, axis + 1)
+    shape = source.shape
+    axis = None if len(axes) == len(shape) else axes[0] if len(axes) == 1 else tuple(axes)
+    result = result_of(w, function, value, axis=axis, keepdims=keeps)
     before, reduced, after = shape[: axes.start], shape[axes.start : axes.stop], shape[axes.stop :]
     kept = (*before, *[ONE] * (len(axes) * keeps), *after)
     if name in ("mean", "max", "min", "argmax", "argmin"):
@@ -165,6 +166,48 @@ def reduce(
     return totals
 
 
+def variance(w: Writer, function: Callable[..., Any], value: Value, is_root: bool) -> Value:
+    """Of a vector, by the steps that NumPy and `ops` both take."""
+    source, result = arrays.lazy(w, value), result_of(w, function, value)
+    if source.type != "f8" or len(source.shape) != 1:
+        raise Refusal("it takes the variance of something other than a vector of float64")
+    w.check(w.test("equal", source.shape[0], ZERO))
+
+    def mean(terms: Value) -> Value:
+        total = _summed(w, terms, range(1), (), result)
+        return elementwise.operate(w, "divide", total, python_int(source.shape[0]))
+
+    apart = elementwise.operate(w, "subtract", source, mean(value))
+    found = mean(elementwise.operate(w, "power", apart, python_int(2)))
+    root = "root_of_squares" if result.flavour == OURS else "sqrt"
+    return elementwise.apply(w, root, lambda x: x, found) if is_root else found
+
+
+def in_turn(
+    w: Writer, value: Array | Lazy, step: Callable[[Value, Value], Value], first: Value | None
+) -> Value:
+    """Python's `sum`, `min` or `max` of a vector."""
+    source = arrays.lazy(w, value)
+    if len(source.shape) != 1 or source.type == "b1":
+        raise Refusal("it reduces something other than a vector of numbers with a built-in")
+    w.check(w.test("equal", source.shape[0], ZERO))
+    w.emit(Poll(source.shape[0]))
+
+    def item(place: Operand) -> Number:
+        return Number(source.at([place]), source.flavour)
+
+    start = item(ZERO) if first is None else step(first, item(ZERO))
+    assert isinstance(start, Number)
+
+    def onward(total: Operand, at: Sequence[Operand]) -> Operand:
+        found = step(Number(total, start.flavour), item(w.add(at[0], ONE)))
+        assert isinstance(found, Number)
+        return found.operand
+
+    rest = (w.subtract(source.shape[0], ONE),)
+    return Number(_fold(w, rest, start.operand, onward), start.flavour)
+
+
 def _matrix(w: Writer, value: Value, type: str) -> Array:
     if isinstance(value, Array) and value.type == type:
         return value
@@ -194,7 +237,7 @@ def product(w: Writer, function: Callable[..., Any], x: Value, y: Value) -> Valu
     rows, columns = left.shape[:-1], right.shape[1:]
     sizes = w.product(rows), terms, w.product(columns)
     if w.is_taped and rows and columns:
-        w.check(w.test("greater", w.product(sizes), whole(_LARGE_PRODUCT)), is_large=True)
+        w.check(w.test("greater", w.product(sizes), whole(_LARGE_PRODUCT)))
     target = arrays.allocate(w, type, (*rows, *columns), OURS)
     w.emit(Poll(w.product(sizes)))
     w.emit(
@@ -214,15 +257,18 @@ def product(w: Writer, function: Callable[..., Any], x: Value, y: Value) -> Valu
 
 
 def outer(
-    w: Writer, function: Callable[..., Any], x: Value, y: Value, name: str = "multiply"
+    w: Writer, function: Callable[..., Any], x: Value, y: Value, op: Any = "multiply"
 ) -> Value:
+    """`function` is that of the operator, or else `outer` itself."""
     first, second = arrays.lazy(w, x), arrays.lazy(w, y)
     if len(first.shape) != 1 or len(second.shape) != 1:
         raise Refusal("it takes an outer product of something other than vectors")
     flavour = result_of(w, function, x, y).flavour
     shape, reads = (*first.shape, ONE), arrays.scattered(first)
     column = Lazy(first.type, shape, flavour, lambda at: first.at(at[:1]), reads)
-    return elementwise.operate(w, name, column, second)
+    if op == "multiply":
+        return elementwise.operate(w, op, column, second)
+    return elementwise.apply(w, op, function, column, second)
 
 
 def norm(w: Writer, function: Callable[..., Any], value: Value) -> Value:

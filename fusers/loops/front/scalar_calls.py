@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy
 
 from fusers.loops.back.builder import is_inexact, tag
 from fusers.loops.back.program import ZERO, Const, Flow, Operand, Refusal
-from fusers.loops.front import arrays, elementwise, python_numbers, sequences
+from fusers.loops.front import arrays, elementwise, python_numbers, reductions, sequences
 from fusers.loops.front.values import (
     NUMPY,
     OURS,
@@ -39,6 +40,7 @@ _OPERATOR_NAMES = {
 def on_numbers(w: Writer, name: str, function: Callable[..., Value], *values: Value) -> Value:
     def one(*values: Value) -> Value:
         numbers = [arrays.as_number(w, each) for each in values]
+        w.tests_elements |= any(getattr(each, "flavour", "") == OURS for each in numbers)
         for each in numbers:
             if not isinstance(each, Number):
                 raise Refusal(f"it calls {name} on {described(each)}")
@@ -126,20 +128,28 @@ def _complex(w: Writer, *values: Value) -> Value:
 
 def _best(test: str) -> Callable[..., Value]:
     def best(w: Writer, *values: Value) -> Value:
+        def better(old: Value, new: Value) -> Value:
+            return w.select(elementwise.truth(w, elementwise.operate(w, test, new, old)), new, old)
+
+        if len(values) == 1 and isinstance(values[0], Array | Lazy):
+            return reductions.in_turn(w, values[0], better, None)
         if len(values) == 1:
             if not (isinstance(values[0], Pack) and values[0].form in ("tuple", "list")):
                 raise Refusal(f"it calls Python's min or max on {described(values[0])}")
             values = values[0].items
         if not values:
             raise Unreachable
-        found, *rest = map(w.settled, values)
-        for each in rest:
-            found = w.select(
-                elementwise.truth(w, elementwise.operate(w, test, each, found)), each, found
-            )
-        return found
+        return functools.reduce(better, map(w.settled, values))
 
     return best
+
+
+def _sum(w: Writer, items: Value, /) -> Value:
+    if not isinstance(items, Array | Lazy):
+        raise Refusal(f"it calls Python's sum on {described(items)}")
+    return reductions.in_turn(
+        w, items, functools.partial(elementwise.operate, w, "add"), python_int(0)
+    )
 
 
 def _length(w: Writer, value: Value) -> Value:
@@ -219,6 +229,7 @@ BUILT_IN: dict[Any, Callable[..., Value]] = {
     min: _best("less"),
     max: _best("greater"),
     len: _length,
+    sum: _sum,
     range: sequences.new_range,
     enumerate: _enumerate,
     zip: _zip,

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import ast
 import inspect
+import types
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dispatch import Operator
@@ -94,7 +95,7 @@ class _Point:
     mode: Mode
     names: Names
     loops: tuple[_Target, ...]
-    exits: dict[bool, Exit] = field(default_factory=dict)
+    exit: Exit | None = None
 
 
 @dataclass
@@ -123,6 +124,7 @@ class Lowered:
     operators: set[Operator]
     has_array_statements: bool
     has_matrix_products: bool
+    tests_elements: bool
 
 
 def _outline(value: Value) -> Hashable:
@@ -143,6 +145,8 @@ class _Lowering(Expressions):
         self.loops: dict[ast.stmt, Source] = {}
         self.conditions = self.count = 0
         self.results: frozenset[str] = frozenset()
+        # The attributes that the nest assigns. They are variables of every function in it.
+        self.carried = frozenset(given.assigned)
 
     @property
     def frame(self) -> _Frame:
@@ -162,6 +166,7 @@ class _Lowering(Expressions):
         point = frame.point
         assert point
         names, walks = point.names, dict[int, Value]()
+        names = {name: x for name, x in names.items() if name not in self.carried}
         if frame is self.frames[0]:
             names = {name: x for name, x in names.items() if name in self.results or name == RESULT}
         first = frame.source.first
@@ -174,16 +179,20 @@ class _Lowering(Expressions):
         is_under_way = point.mode is not Mode.START or frame is not innermost
         return Place(frame.step, first[point.node] + is_under_way, point.mode, dict(names), walks)
 
-    def exit(self, is_large: bool = False) -> Exit:
+    def exit(self) -> Exit:
         frames = [each for each in self.frames if each.is_resumable]
         point, outermost = frames[-1].point, frames[0].point
         assert point and outermost
-        if is_large not in point.exits:
+        if point.exit is None:
             trips = outermost.loops[0].counter if outermost.loops else ZERO
             # With a tape, the run is thrown away.
             places = [] if self.is_taped else [self._place(each, frames[-1]) for each in frames]
-            point.exits[is_large] = self._exit_with(Handover(places, {}, trips, is_large))
-        return point.exits[is_large]
+            names = self._attributes(point.names) if places else {}
+            point.exit = self._exit_with(Handover(places, names, trips))
+        return point.exit
+
+    def _attributes(self, names: Names) -> Names:
+        return {name: names[name] for name in sorted(self.carried)}
 
     def _exit_with(self, handover: Handover) -> Exit:
         self.handovers.append(handover)
@@ -205,9 +214,7 @@ class _Lowering(Expressions):
     def require_last_step(self) -> None:
         point = self.frame.point
         assert point
-        calls = [each for each in ast.walk(point.node) if isinstance(each, ast.Call)]
-        writers = [x for x in calls if getattr(x.func, "attr", "") == "fill" or x.keywords]
-        if not isinstance(point.node, ast.Expr) or writers != [point.node.value]:
+        if not isinstance(point.node, ast.Expr) or point.node.value is not self.call:
             raise Refusal("a call that writes to an array is part of a larger statement")
 
     # Variables and calls.
@@ -221,6 +228,34 @@ class _Lowering(Expressions):
                 raise Refusal(f"it shares the variable {name} with a function that it calls")
             return self.taken(step, inputs.cell, source.free.index(name))
         return self.taken(step, inputs.global_name, name)
+
+    def attribute(self, step: int, name: str) -> Value:
+        if (key := inputs.attribute_key(step, name)) in self.carried:
+            return self.usable(self.names[key])
+        return self.taken(step, inputs.attribute, name)
+
+    def _plain_owner(self, target: ast.Attribute) -> int:
+        """The step of an object to whose attribute an assignment does nothing but store."""
+        owner = self.value(target.value)
+        held = owner.value if isinstance(owner, Thing) else None
+        found = inspect.getattr_static(type(held), target.attr, None)
+        is_plain = type(type(held).__setattr__) is types.WrapperDescriptorType
+        is_plain &= type(found) is types.MemberDescriptorType or not hasattr(found, "__set__")
+        is_instance = held is not None and not isinstance(held, type | types.ModuleType)
+        if not (isinstance(owner, Thing) and owner.step and is_plain and is_instance):
+            raise Refusal(f"it assigns to the attribute {target.attr}")
+        return owner.step
+
+    def _assign_attribute(self, target: ast.Attribute, value: Value) -> None:
+        step = self._plain_owner(target)
+        if not self.frame.is_resumable:
+            raise Refusal("a function that assigns to an attribute is called inside an expression")
+        if self.inputs.take(step, inputs.attribute, target.attr) is UNSEEN:
+            raise Refusal(f"it makes the attribute {target.attr}")
+        key = inputs.attribute_key(step, target.attr)
+        self.inputs.assigned[key] = step, target.attr
+        self.is_settled &= key in self.carried
+        self.frame.names = self.names | {key: self._kept(value)}
 
     def _arguments(self, function: Thing, args: list[Value], options: Options) -> Names:
         code, step = function.value.__code__, function.step or 0
@@ -253,6 +288,7 @@ class _Lowering(Expressions):
         assert point and function.step
         is_leading = point.mode is Mode.START and leading_call(point.node) is node
         names, target = self._arguments(function, args, options), _Target(source.definition)
+        names |= self._attributes(self.names)
         frame = _Frame(
             source, function.step, (*caller.path, node, source.definition), names,
             is_leading and caller.is_resumable, target.flag.serial, [target],
@@ -264,7 +300,7 @@ class _Lowering(Expressions):
             with self.inside(self.block):
                 self.run(source.definition.body)
                 if frame.names is not None:
-                    target.paths[Jump.RETURN].append((self.block, {RESULT: NONE}))
+                    target.paths[Jump.RETURN].append((self.block, frame.names | {RESULT: NONE}))
         except Refusal as refusal:
             if not refusal.is_placed:
                 refusal.args = (f"in {source.name}, at line {refusal.line}, {refusal}",)
@@ -275,8 +311,13 @@ class _Lowering(Expressions):
             self.line = line
         if not (paths := target.paths[Jump.RETURN]):
             raise _AlwaysLeaves
-        result = self.joined([block for block, _ in paths], [names[RESULT] for _, names in paths])
+        blocks = [block for block, _ in paths]
+        result = self.joined(blocks, [names[RESULT] for _, names in paths])
         if frame.is_resumable:
+            caller.names = self.names | {
+                key: self.joined(blocks, [names[key] for _, names in paths])
+                for key in sorted(self.carried)
+            }
             self._mark(point.node, Mode.RESULT, **{RESULT: result})
         return result
 
@@ -289,7 +330,7 @@ class _Lowering(Expressions):
             self.count += 1
             if self.count > _MOST_STATEMENTS:
                 raise Refusal("it is too long")
-            live = self.frame.source.live[node]
+            live = self.frame.source.live[node] | self.carried
             self.frame.names = {name: x for name, x in self.names.items() if name in live}
             self._mark(node, Mode.START)
             self._attempt(node, lambda node=node: self._statement(node))  # type: ignore[misc]
@@ -387,8 +428,8 @@ class _Lowering(Expressions):
                 writes.append(
                     (owner.type, indexing.write(self, owner, self.value(target.slice), value))
                 )
-            else:
-                raise Refusal(f"it assigns to the attribute {getattr(target, 'attr', '')}")
+            elif isinstance(target, ast.Attribute):
+                self._assign_attribute(target, value)
 
         def bind_after_writes(target: ast.expr, value: Value) -> None:
             """The writes wait until all is checked, so nothing that follows one may read it."""
@@ -411,7 +452,7 @@ class _Lowering(Expressions):
             owner = self.without(owner, lambda each: not isinstance(each, Array))
         if isinstance(owner, Either):
             first, *rest = (each for each in owner.options.values() if isinstance(each, Array))
-            if not self.is_taped and all(each.buffer == first.buffer for each in rest):
+            if not self.is_taped and all(replace(x, flavour=first.flavour) == first for x in rest):
                 return first
         if isinstance(owner, Array | Lazy):
             return arrays.in_memory(self, owner)
@@ -434,7 +475,8 @@ class _Lowering(Expressions):
             if isinstance(target, ast.Name) and target.id not in self.frame.source.locals:
                 raise Refusal(f"it assigns to {target.id}, which is not a local variable")
             if isinstance(target, ast.Attribute):
-                self._require_plain_attribute(target)
+                # It is also assigned to itself.
+                self._plain_owner(target)
             arrays.assign(self, old, elementwise.update(self, name, old, value))()
         elif key is None:
             self._assign([target], elementwise.operate(self, name, old, value))
@@ -442,14 +484,6 @@ class _Lowering(Expressions):
             indexing.write(self, owner, key, elementwise.update(self, name, old, value))()
         else:
             indexing.write(self, owner, key, elementwise.operate(self, name, old, value))()
-
-    def _require_plain_attribute(self, target: ast.Attribute) -> None:
-        """`self.u += x` also assigns `self.u` to itself, which must have no effect."""
-        owner = self.value(target.value)
-        held = owner.value if isinstance(owner, Thing) else None
-        is_plain = type(getattr(type(held), "__setattr__", None)) is type(object.__setattr__)
-        if not (is_plain and target.attr in getattr(held, "__dict__", ())):
-            raise Refusal(f"it assigns to the attribute {target.attr}")
 
     # Control flow.
 
@@ -463,7 +497,11 @@ class _Lowering(Expressions):
 
     def _join(self, paths: list[Path], live: Iterable[str]) -> None:
         blocks = [block for block, _ in paths]
-        wanted = [name for name in sorted(live) if any(name in names for _, names in paths)]
+        wanted = [
+            name
+            for name in sorted({*live, *self.carried})
+            if any(name in names for _, names in paths)
+        ]
         self.frame.names = None if not paths else {
             name: self.joined(blocks, [names.get(name, UNSEEN) for _, names in paths])
             for name in wanted
@@ -534,7 +572,7 @@ class _Lowering(Expressions):
             assert either
             return either
 
-        changed = sorted(names_assigned(node) & source.at_head[node])
+        changed = sorted(names_assigned(node) & source.at_head[node] | self.carried)
         held = {
             name: self.kinds.merged(
                 [self.names.get(name, UNSEEN), head.values.get(name)], enter, name
@@ -616,6 +654,8 @@ class _Lowering(Expressions):
         self.loops[node] = source
         for name in sorted(names_read(*parts) & source.at_head[node] & source.locals):
             self.names[name] = self.inputs.take(-1, inputs.local, name)
+        for key, (step, name) in sorted(self.inputs.assigned.items()):
+            self.names[key] = self.inputs.take(step, inputs.attribute, name)
         first, count = (self.inputs.take(-1, inputs.local, name) for name in (FIRST, MOST))
         assert isinstance(first, Number) and isinstance(count, Number)
         target = _Target(node)
@@ -661,4 +701,5 @@ def lower(source: Source, node: LoopNode, given: Inputs, is_taped: bool) -> Lowe
         lowering.operators,
         any(each.out is None for each in loops) or bool(lowering.fresh),
         lowering.has_matrix_products,
+        lowering.tests_elements,
     )

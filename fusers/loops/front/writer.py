@@ -46,12 +46,14 @@ class Writer(Builder):
         super().__init__(Block())
         self.kinds, self.is_taped = kinds, is_taped
         self.line = 0
+        # Whether Python would need the value of an element, to branch on it or count by it.
+        self.tests_elements = False
         # The buffers that the program allocates, in the variables that first hold them.
         self.fresh: set[Operand] = set()
         # Checks fail only where this holds.
         self._guard: Operand = TRUE
 
-    def exit(self, is_large: bool = False) -> Exit:
+    def exit(self) -> Exit:
         """To the start of this statement, which has had no effect yet."""
         raise NotImplementedError
 
@@ -69,12 +71,12 @@ class Writer(Builder):
         """The value as a variable could hold it."""
         raise NotImplementedError
 
-    def check(self, fails: Operand, is_large: bool = False) -> None:
+    def check(self, fails: Operand) -> None:
         """Leave the statement to Python if `fails` holds."""
         fails = self.test("logical_and", self._guard, fails)
         if fails != FALSE and not self.recall((Check, fails)):
             self.block.known[Check, fails] = fails
-            self.emit(Check(fails, self.exit(is_large)))
+            self.emit(Check(fails, self.exit()))
 
     def index(self, index: Operand, size: Operand) -> Operand:
         """An index into an axis, checked and counted from the start."""

@@ -11,7 +11,7 @@ import pytest
 import dispatch
 import fusers
 import ops
-from tests.support.loops import runs, same_as_plain
+from tests.support.loops import described, outcome, runs, same_as_plain
 
 X = numpy.random.default_rng(0).normal(size=12)
 SCALE = 2.0
@@ -222,3 +222,67 @@ def test_names_and_strings_stay_out_of_generated_code():
     same_as_plain(kernel, X, '"); abort(); /*')
     (site,) = fusers.loops.known.known(kernel).sites[fusers.loops.sites.Way.STRICT].values()
     assert "abort" not in site.nests[0].code.source
+
+
+class Solver:
+    def __init__(self, u):
+        self.u, self.before, self.time, self.steps = u, u * 0.5, 0, 0
+
+    def step(self, dt):
+        self.u, self.before = self.u + dt * (self.before - self.u[::-1]), self.u
+        if self.u[0] > 0:
+            self.time += dt
+            return True
+        self.u[self.steps % 20] *= -1
+        return False
+
+    def run(self, count):
+        for _ in range(count):
+            if self.step(0.25):
+                self.u[0] -= 1
+            self.steps += 1
+
+
+@pytest.mark.parametrize("count", [9, 40])
+def test_attributes_that_a_loop_assigns_are_right_afterwards_even_after_an_error(count):
+    found = []
+    for run in (Solver.run, fusers.jit(Solver.run, strict=True)):
+        solver = Solver(ops.array(X))
+        found.append([outcome(run, __file__, solver, count), described([*vars(solver).values()])])
+    assert found[0] == found[1] and runs(Solver.run)
+
+
+def test_assigned_attributes_have_gradients_to_any_order():
+    def loss(run, u):
+        run(solver := Solver(u), 5)
+        return ops.sum(solver.u**3) + solver.before[1]
+
+    found = [
+        ops.grad(lambda u, run=run: ops.sum(ops.grad(lambda u: loss(run, u))(u) ** 2))(X)
+        for run in (Solver.run, fusers.jit(Solver.run, strict=True))
+    ]
+    numpy.testing.assert_allclose(*found, rtol=1e-12)
+
+
+def test_an_attribute_that_is_reached_in_two_ways_is_one_attribute():
+    def kernel(first, second):
+        for _ in range(4):
+            first.count += second.count
+
+    fusers.jit(kernel, strict=True)(both := SimpleNamespace(count=1), both)
+    assert both.count == 16
+
+
+@BOTH
+def test_more_reductions_and_joins(np):
+    def kernel(np, values):
+        cube, out = np.array(values).reshape(4, 5, 6), np.zeros((3, 6))
+        for i in range(3):
+            row, other = cube[i, 1], cube[i, 2]
+            out[i] = cube[i:, 1:3].sum(axis=(0, 1)) + np.max(cube, axis=(1, 2))[i] + row.var()
+            out[i] += np.add.outer(row, other)[i] + np.stack((row, other))[1] + np.std(other)
+            np.multiply(out[i], np.hstack((row[:2], other[2:])), out[i])
+            out[i, 0] += sum(row) + max(other) - min(row * other) + np.array([row, other])[0, 1]
+        return out
+
+    same_as_plain(kernel, np, numpy.random.default_rng(3).normal(size=120).tolist())
