@@ -221,7 +221,7 @@ cdef class InNumpy(Direct):
                 return None
         arrays = for_numpy(args, &operands, 3)
         named = declined if arrays is declined else options_for_numpy(options, &operands)
-        if named is declined or options and "device" in options or "descending" in options:
+        if named is declined or options and ("device" in options or "descending" in options):
             return None
         if self.is_moderate and max(room - operands.room, 1) * operands.scale > 4 * room:
             return None
