@@ -1,9 +1,12 @@
 """Which frames a report may name as the user's."""
 
+import os
 import sys
+import types
 from types import FrameType, ModuleType
 
 _OURS = frozenset({"dispatch", "functionalize", "fusers", "ops"})
+_STANDARD_LIBRARY = os.path.dirname(types.__file__) + os.sep
 
 
 def _is_ours(name: object) -> bool:
@@ -21,4 +24,4 @@ def is_users_code(frame: FrameType) -> bool:
         main = str(getattr(sys.modules.get("__main__"), "__package__", "")).partition(".")[0]
         modules = [each for each in list(names.values()) if isinstance(each, ModuleType)]
         return package == main or any(_is_ours(vars(each).get("__name__")) for each in modules)
-    return not (package in sys.stdlib_module_names and file.startswith(sys.base_prefix))
+    return not file.startswith(_STANDARD_LIBRARY)

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import scipy.special
-import scipy.stats
+import scipy.stats  # noqa: F401
 
 import dispatch
 import fusers
