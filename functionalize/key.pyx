@@ -16,6 +16,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from dispatch.autograd.node cimport Node
 from dispatch.layout cimport MAX_RANK, same_layout
 from dispatch.data.links cimport Link
+from dispatch.levels cimport open_levels
 from dispatch.operators cimport Kernel, Operator, backend_kernel, roles, unobserved
 from dispatch.kernels.races cimport commit, note_locked, write_whole
 from dispatch.kernels.results cimport conformed, split_results
@@ -73,7 +74,7 @@ from dispatch.kernels.writes cimport (
 from functionalize.rare_views cimport view_in_transform, with_own_derivative
 
 from dispatch.data.aliasing import check_apart
-from dispatch.kernels.undo import Undo
+from dispatch.kernels.undo import Undo, never_failing
 
 cdef enum:
     ONE_USE = -1
@@ -388,6 +389,15 @@ cdef inline bint is_overridden(Operator op, Keys keys):
     return op.trusted if op.scatter is not None else not op.is_paired
 
 
+cdef inline bint may_write_in_place(Operator op, Keys keys) except -1:
+    """Whether a back end's kernel needs no copy, since it cannot fail and no key wants the pure
+    form. It still gets one of any value that something else holds."""
+    return (
+        op in never_failing and not keys & ~<Keys>(FUSION | BACKENDS) and not open_levels
+        and keys & BACKENDS & op.specific != 0
+    )
+
+
 cdef Keys STOCK_KEYS = BUILT_IN | TRACER | TRANSFORM
 
 
@@ -441,6 +451,8 @@ cdef class Functionalize(Kernel):
     cdef object write(self, Operator op, Keys keys, tuple args):
         cdef Tensor target
         if op.scatter is None and op.pure is None or is_overridden(op, keys):
+            if may_write_in_place(op, keys):
+                return backend_kernel(op, keys).call(op, keys & BACKENDS, args)
             return self.write_copies(op, keys, args)
         target = <Tensor>args[op.target]
         check_writable(target)

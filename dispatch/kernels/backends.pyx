@@ -31,7 +31,7 @@ import numpy
 
 from dispatch.data.aliasing import check_apart, home_of
 from dispatch.schemas.keeping import tensors_in
-from dispatch.kernels.undo import Undo
+from dispatch.kernels.undo import Undo, never_failing
 
 cdef object generic = numpy.generic, ndarray = numpy.ndarray
 
@@ -203,15 +203,16 @@ cdef class ArrayKernel(PythonKernel):
             check_writable(<Tensor>target)
         if len(targets) > 1:
             check_apart(targets, True)
-        if self.stock:
+        cdef bint is_sure = op in never_failing, locks = self.stock or is_sure
+        if locks:
             scheduler.lock()
         try:
             if self.stock and op.trusted:
                 return self.write(op, device, args, targets, None)
-            with Undo(targets):
+            with Undo([] if is_sure else targets):
                 return self.write(op, device, args, targets, {home_of(each) for each in targets})
         finally:
-            if self.stock:
+            if locks:
                 scheduler.unlock()
 
     cdef object write(self, Operator op, Device device, tuple args, list targets, set homes):

@@ -46,3 +46,7 @@ cdef class Undo:
                     roles.copy.call((anchor, before))
                 forget_views(base)
                 base.node, base.output = node, output
+
+
+# The operators whose kernels are declared to need no undoing.
+never_failing = set()

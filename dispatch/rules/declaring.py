@@ -12,6 +12,7 @@ from dispatch.autograd.derivatives import compile_derivative
 from dispatch.kernels import stock
 from dispatch.kernels.backends import ArrayKernel
 from dispatch.kernels.shapes import ShapeKernel
+from dispatch.kernels.undo import never_failing
 from dispatch.keys import BACKENDS, DispatchKey
 from dispatch.operators import Kernel, Operator
 from dispatch.rules.expression import Expression
@@ -64,6 +65,7 @@ class Rules:
     readonly: bool = False
     pure: Operator | None = None
     scatter_of: Operator | None = None
+    never_fails: bool = False
     role: str | None = None
     batching: Callable[..., Any] | None = None
     signature: str | None = None
@@ -108,6 +110,8 @@ class Rules:
                     raise SchemaError(f"{name}: with {word}=, the rule {rival}= would never run")
         if (rules.inverse or rules.view or rules.readonly) and not schema.is_view:
             raise SchemaError(f"{name}: inverse=, view= and readonly= are for view operators")
+        if rules.never_fails and not schema.is_mutable:
+            raise SchemaError(f"{name}: never_fails= is for operators that write an argument")
         if rules.expression is not None and not _is_elementwise(schema):
             raise SchemaError(
                 f"{name}: expression= needs tensors and numbers as arguments, a tensor first, "
@@ -330,4 +334,6 @@ def derive(library: Library, op: Operator, rules: Rules) -> list[Callable[[], No
     elif (op.is_mutable and not op.pure) or (op.is_view and (not rules.view or op.derivative)):
         schema = unused_functional_schema(op)
         link_functional(library, op, library.define(schema, **rules.for_transforms()))
-    return _pair_by_name(library, op)
+    if rules.never_fails:
+        never_failing.add(op)
+    return [*_pair_by_name(library, op), partial(never_failing.discard, op)]

@@ -32,6 +32,7 @@ cdef enum:
     PLANNING_COST = 1 << 17
     CALL_COST = 1 << 11
     ACCOUNTS = 1024
+    KEY_BYTES = 1 << 22
 
 cdef struct Account:
     size_t digest
@@ -216,8 +217,10 @@ cdef bint is_any_pending(list values) noexcept:
 
 
 cdef int remember(dict plans, size_t digest, Prepared prepared) except -1:
-    if len(plans) >= thresholds.max_plans:
-        for old in list(plans)[:thresholds.max_plans // 4]:
+    """A plan's memory goes with the length of its key."""
+    cdef Py_ssize_t held = sum([len((<Prepared>each).key) for each in list(plans.values())])
+    if len(plans) >= thresholds.max_plans or held >= KEY_BYTES:
+        for old in list(plans)[:len(plans) // 4 + 1]:
             plans.pop(old, None)
     plans[digest] = prepared
     return 0
