@@ -81,14 +81,13 @@ def profile() -> None:
     for name, path in PROGRAMS.items():
         names: dict[str, Any] = {"__name__": name}
         exec(compile(source(name, "ops"), path, "exec"), names)
-        start = time.perf_counter()
         with fusers.profile(quiet=True) as found:
-            names["main"]()
-        wall = time.perf_counter() - start
+            wall = seconds(names["main"], nullcontext())
         charged = sum(line.duration for line in found.lines if line.file == str(path)) / 1e9
         fusers.wait_for_compiles()
         plain = seconds(names["main"], nullcontext())
-        slowed = seconds(names["main"], fusers.profile(quiet=True))
+        with fusers.profile(quiet=True):
+            slowed = seconds(names["main"], nullcontext())
         print(f"| {name} | {charged / wall:.0%} | {slowed / plain:.2f}x |", flush=True)
 
 

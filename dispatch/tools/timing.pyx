@@ -298,6 +298,17 @@ cdef void leave(bint compiled=False) noexcept:
             track.span = track.span.outer
 
 
+def leave_undone():
+    """End a span whose work was declined, and is about to be done in another way."""
+    cdef Track track
+    for ledger in ledgers:
+        track = (<Ledger>ledger).tracks.get(PyThread_get_thread_ident())
+        if track is not None and track.span is not None:
+            (<Account>track.span.accounts[0]).runs -= 1
+            (<Account>track.span.accounts[0]).led -= 1
+    leave()
+
+
 def timed(str kind, str name, str note, function, /, *args, **options):
     """Call a function as one span."""
     if not timing:

@@ -39,7 +39,7 @@ from dispatch.storage cimport (
 )
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
 from dispatch.kernels.writes cimport check_result
-from dispatch.tools.timing cimport timing
+from dispatch.tools.timing cimport enter, leave, timing
 from functionalize.key cimport set_writer
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
@@ -89,6 +89,17 @@ cdef inline bint is_small(Fuser fuser, Layout layout) noexcept:
     return layout.size <= thresholds.at_once and fuser.tiny and not fuser.rehearses
 
 
+cdef inline Value run_small(Fuser fuser, Form form, tuple args, Device device, Layout layout):
+    if not timing:
+        return run_form(fuser, form, args, None, device, layout)
+    names = ", ".join([each.name for each in form.body.instructions])
+    enter("fused", f"{names or 'copy'} over {layout.shape}", "unplanned")
+    try:
+        return run_form(fuser, form, args, None, device, layout)
+    finally:
+        leave()
+
+
 cdef Value elementwise(Form form, tuple args, Layout layout):
     """The result of a form, computed or pending; or None if the back end must compute it."""
     cdef Device device = None
@@ -106,8 +117,8 @@ cdef Value elementwise(Form form, tuple args, Layout layout):
         return None
     if layout.size <= fuser.tiny and not pending:
         return run_form(fuser, form, args, None, device, layout)
-    if is_small(fuser, layout) and not (pending or timing or watched):
-        value = run_form(fuser, form, args, None, device, layout)
+    if is_small(fuser, layout) and not (pending or watched):
+        value = run_small(fuser, form, args, device, layout)
         if value is not None:
             counts.launches += 1
             return value

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from dispatch.autograd import enable_grad, is_grad_enabled, no_grad
 from dispatch.reads.following import Follower
+from dispatch.tools.timing import timed
 
 _T = TypeVar("_T")
 
@@ -25,7 +26,9 @@ def aside(function: Callable[..., _T], *args: Any) -> _T:
     try:
         if hook:
             sys.settrace(None)
-        return contextvars.Context().run(guard(lambda: function(*args)))
+        return contextvars.Context().run(
+            guard(lambda: timed("planning", "compile", "", function, *args))
+        )
     finally:
         if hook:
             sys.settrace(cast(Any, hook))

@@ -10,6 +10,7 @@ from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from dispatch.storage cimport cpu
+from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.handle cimport fuser_for
 
 import numpy
@@ -376,10 +377,15 @@ cdef class Run:
         self.memory.deadline = 0
         if self.summit != NULL:
             self.context.top = self.summit
+        cdef bint is_timed = timing
+        if is_timed:
+            enter("fused", "a loop of jit's", "loop")
         with nogil:
             start = nanoseconds()
             number = (<Entry>function)(&self.context, given, filled)
             self.seconds = (nanoseconds() - start) * 1e-9
+        if is_timed:
+            leave(True)
         if self.summit == NULL:
             self.summit = self.context.top
         return number, results

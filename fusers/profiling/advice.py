@@ -24,6 +24,8 @@ def short(site: str) -> str:
 
 
 def _fused(account: Account) -> str:
+    if account.note == "loop":
+        return "jit compiled this loop: only less work in it will speed it up"
     if account.note == "shared":
         return (
             "it reads memory that an ndarray shares, so each operator runs at its call and "
@@ -94,6 +96,8 @@ def _copy(account: Account) -> str:
 def _planning(account: Account) -> str:
     if account.name == "load":
         return "a part of keyfuse was loaded on its first use, which happens once"
+    if account.name == "compile":
+        return "jit was compiling this loop, whose code is kept for later runs"
     if account.name != "plan":
         return "jit traced the function: call it again with the same shapes and dtypes to gain"
     if account.runs < 10:
@@ -105,7 +109,7 @@ def _python(account: Account) -> str:
     if account.runs >= _OFTEN and account.time < _BRIEF * account.runs:
         return (
             f"it ran {account.runs:,} times with little work each: use whole arrays, or put the "
-            "loop under fusers.jit"
+            "loop under fusers.jit, whose report() says if it compiled"
         )
     return "the time went to Python, to other libraries, or to the overhead of many small calls"
 

@@ -7,7 +7,7 @@ from dispatch.data.scalars cimport scalar_code, scalar_data
 from dispatch.layout cimport Layout, scalar_layouts
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport wrap
-from dispatch.tools.timing cimport timing
+from dispatch.tools.timing cimport enter, leave, timing
 from ops._direct.places cimport (
     Walk,
     computes,
@@ -25,6 +25,8 @@ from ops._direct.places cimport (
     stretched,
 )
 from ops._direct.selection cimport MOST_AXES, Selection, selection_of
+
+from dispatch.tools.timing import leave_undone
 
 ctypedef fused Item:
     uint8_t
@@ -76,8 +78,7 @@ cdef void pick(char* result, const char* data, Selection found, Py_ssize_t items
 
 
 cdef Selection selected(Tensor tensor, object key, bint waits):
-    """A profile times the calls of NumPy's, and so gets those."""
-    if timing or not (is_plain(tensor) and is_unseen()):
+    if not (is_plain(tensor) and is_unseen()):
         return None
     try:
         return selection_of(tensor, key, waits)
@@ -87,6 +88,21 @@ cdef Selection selected(Tensor tensor, object key, bint waits):
 
 cdef object picked(Tensor tensor, object key):
     """`tensor[key]`, or None."""
+    if not timing:
+        return gathered(tensor, key)
+    enter("unfused", "index", "")
+    result = None
+    try:
+        result = gathered(tensor, key)
+    finally:
+        if result is None:
+            leave_undone()
+        else:
+            leave()
+    return result
+
+
+cdef object gathered(Tensor tensor, object key):
     cdef Selection found = selected(tensor, key, True)
     if found is None or not is_in_c_order(found.ndim, found.dims, found.steps):
         return None
@@ -204,6 +220,21 @@ cdef inline bint may_overlap(Value value, Tensor tensor) noexcept:
 
 cdef bint put(Tensor tensor, object key, object source, Combine combine) except -1:
     """Write at an advanced index, or do nothing and give False."""
+    if not timing:
+        return scattered(tensor, key, source, combine)
+    enter("unfused", "index_put_", "")
+    cdef bint result = False
+    try:
+        result = scattered(tensor, key, source, combine)
+    finally:
+        if not result:
+            leave_undone()
+        else:
+            leave()
+    return result
+
+
+cdef bint scattered(Tensor tensor, object key, object source, Combine combine) except -1:
     cdef double element[2]
     cdef Py_ssize_t steps[2 * MOST_AXES]
     cdef int code = tensor.layout.code

@@ -121,6 +121,24 @@ def test_a_loop_over_elements_is_pointed_to_jit():
     assert "fusers.jit" in line_with(profile, "x[k] =").advice[0]
 
 
+def test_a_compiled_loop_is_charged_to_its_line():
+    def smooth(a):
+        for i in range(1, len(a)):
+            a[i] += 0.5 * a[i - 1]
+
+    compiled, a = fusers.jit(smooth, strict=True), ops.ones(10_000)
+    with fusers.profile(quiet=True) as profile:
+        compiled(a)
+    (line,) = [each for each in profile.lines if each.source.startswith("for i")]
+    assert line.kinds["fused"] and line.kinds["planning"]
+
+
+def test_time_under_a_transform_goes_to_the_users_lines():
+    with fusers.profile(quiet=True) as profile:
+        ops.vmap(ops.grad(lambda x: ops.sort(x)[0]))(ops.ones((3, 4)))
+    assert {line.file for line in profile.lines} == {__file__}
+
+
 def test_it_does_not_change_what_runs():
     (x,), _ = random_tensors(2000)
 
