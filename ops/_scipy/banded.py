@@ -13,8 +13,8 @@ from ops._core.base import Tensor
 from ops._matrices.products import conjugated
 from ops._scipy import linalg as dense
 from ops._scipy.border import Function, constant, form
-from ops._scipy.entries import Pattern, System, as_precise_as, by_superlu, solve
 from ops._scipy.operators import Array, computed, define, finite, inexact
+from ops._scipy.sparse.entries import Pattern, System, as_precise_as, by_superlu, solve
 
 
 def _places(below: int, above: int, size: int) -> tuple[Array, Array]:

@@ -18,17 +18,20 @@ from dispatch.tools.lazy import LazyModule
 from ops._scipy.border import crossed, form_of, published
 from ops._scipy.standins import Proxy, class_proxy
 
-_SPARSE = LazyModule("ops._scipy.sparse_construction")
+_SPARSE = LazyModule("ops._scipy.sparse.construction")
 # By subpackage: the modules that declare its forms, and those of the objects that it gives.
 _DECLARING = {
-    **dict.fromkeys(("fft", "fftpack"), (LazyModule("ops._scipy.fft"),)),
-    "integrate": [LazyModule("ops._scipy.integrate")],
-    "interpolate": [LazyModule("ops._scipy.splines"), LazyModule("ops._scipy.grids")],
-    "ndimage": [LazyModule("ops._scipy.ndimage"), LazyModule("ops._scipy.warping")],
+    **dict.fromkeys(("fft", "fftpack"), (LazyModule("ops._scipy.sampled.fft"),)),
+    "integrate": [LazyModule("ops._scipy.sampled.integrate")],
+    "interpolate": [
+        LazyModule("ops._scipy.sampled.splines"),
+        LazyModule("ops._scipy.sampled.grids"),
+    ],
+    "ndimage": [LazyModule("ops._scipy.sampled.ndimage"), LazyModule("ops._scipy.sampled.warping")],
     "optimize": [LazyModule("ops._scipy.optimize")],
-    "signal": [LazyModule("ops._scipy.signal")],
+    "signal": [LazyModule("ops._scipy.sampled.signal")],
     "linalg": [LazyModule("ops._scipy.linalg"), LazyModule("ops._scipy.banded")],
-    "sparse": [_SPARSE, LazyModule("ops._scipy.iterative")],
+    "sparse": [_SPARSE, LazyModule("ops._scipy.sparse.iterative")],
     "io": [_SPARSE],
     "spatial": [LazyModule("ops._scipy.spatial")],
     "special": [LazyModule("ops._scipy.special")],

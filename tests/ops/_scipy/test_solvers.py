@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import ops
-from ops._scipy import entries
+from ops._scipy.sparse import entries
 from ops.scipy import integrate, optimize, signal, sparse, spatial
 
 

@@ -15,8 +15,8 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor
 from ops._numpy.padding import pad
 from ops._scipy.border import constant, form
-from ops._scipy.ndimage import EDGES, delivered
 from ops._scipy.operators import in_place_of, inexact
+from ops._scipy.sampled.ndimage import EDGES, delivered
 
 # How far SciPy extends an image where its prefilter has no exact condition at the edge.
 _MARGIN = 12

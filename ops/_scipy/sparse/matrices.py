@@ -20,8 +20,8 @@ from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
 from ops._scipy.border import Function, adopted, constant, refuse_replay, run_in_scipy
-from ops._scipy.entries import Pattern, product, summed
 from ops._scipy.operators import Array, Labels
+from ops._scipy.sparse.entries import Pattern, product, summed
 from ops._scipy.standins import Tracked
 
 _COMPRESSED = ("csr", "csc")

@@ -14,9 +14,9 @@ from ops._core.base import Tensor
 from ops._core.convert import asarray
 from ops._matrices.products import conjugated
 from ops._scipy.border import Function, form, is_live, refuse_replay, run_in_scipy
-from ops._scipy.entries import System, as_precise_as, by_superlu, solve, solver_of
 from ops._scipy.operators import computed, inexact
-from ops._scipy.sparse import Sparse, as_sparse
+from ops._scipy.sparse.entries import System, as_precise_as, by_superlu, solve, solver_of
+from ops._scipy.sparse.matrices import Sparse, as_sparse
 from ops._scipy.standins import Tracked
 
 

@@ -19,11 +19,11 @@ from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, asarray
 from ops._matrices.lapack import refusing
 from ops._scipy.border import Function, form, has_derivative, is_live, lowered, run_in_scipy
-from ops._scipy.entries import System, as_precise_as, solve
 from ops._scipy.implicit import as_root
 from ops._scipy.operators import Array, arguments_of, inexact, linear
 from ops._scipy.samples import for_each_sample
-from ops._scipy.sparse_linalg import square
+from ops._scipy.sparse.direct import square
+from ops._scipy.sparse.entries import System, as_precise_as, solve
 
 _HERMITIAN = (linalg.cg, linalg.minres)
 # These describe the first solve alone.

@@ -22,7 +22,7 @@ from ops._scipy.operators import Array, arguments_of, linear
 from ops._ufunc import deliver
 
 # It imports `scipy.signal`, which is slow to load.
-_convolution = LazyModule("ops._scipy.convolution")
+_convolution = LazyModule("ops._scipy.sampled.convolution")
 
 # What `pad` calls each way to extend.
 EDGES = {

@@ -15,10 +15,10 @@ from ops._core.convert import as_tensor
 from ops._matrices.products import conjugated
 from ops._numpy.padding import pad
 from ops._numpy.selection import along
-from ops._scipy import ndimage
 from ops._scipy.border import Function, constant, form, is_live
-from ops._scipy.convolution import convolution, convolved, turned
 from ops._scipy.operators import Array, by_trial, define, inexact, linear, resized
+from ops._scipy.sampled import ndimage
+from ops._scipy.sampled.convolution import convolution, convolved, turned
 
 Sections = list[tuple[Any, Any]]
 

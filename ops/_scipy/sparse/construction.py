@@ -12,9 +12,9 @@ from scipy import sparse
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
 from ops._scipy.border import Function, constant, form, is_live
-from ops._scipy.entries import Pattern
 from ops._scipy.operators import Labels
-from ops._scipy.sparse import Entries, Sparse, as_sparse, from_labels, kind_of, moved
+from ops._scipy.sparse.entries import Pattern
+from ops._scipy.sparse.matrices import Entries, Sparse, as_sparse, from_labels, kind_of, moved
 from ops._scipy.standins import adopt_instances
 
 _FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok", "bsr")

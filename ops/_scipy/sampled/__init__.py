@@ -1,0 +1,1 @@
+"""Routines on sampled data: transforms, filters, interpolation and quadrature."""

@@ -1,0 +1,1 @@
+"""Sparse matrices whose values are live, and their solvers."""
