@@ -1,11 +1,14 @@
 """Times the gradient of a Gaussian process's likelihood beside PyTorch's, in three spellings.
 
-python -m benchmarks.gaussian_process
+python -m benchmarks.gaussian_process [THREADS]
+
+On one thread, which is the default, the clock is that of the processor.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +16,10 @@ from typing import Any
 import numpy
 import torch
 from ops.scipy.linalg import solve_triangular
+from threadpoolctl import threadpool_limits
 
 import fusers
 import ops
-from benchmarks.measure import best_seconds
 
 SIZE, START = 1000, (0.0, -1.0, -2.0)
 SPELLINGS = ("`cholesky`, `solve_triangular`", "`cholesky`, `solve`", "`solve`, `slogdet`")
@@ -50,21 +53,31 @@ def steps_for(spelling: int, *data: Any) -> list[Callable[[], Any]]:
     return [with_ops, with_torch]
 
 
-def main() -> None:
+def seconds(step: Callable[[], Any], clock: Callable[[], float]) -> float:
+    start = clock()
+    step()
+    return clock() - start
+
+
+def main(threads: int) -> None:
+    threadpool_limits(threads)
+    torch.set_num_threads(threads)
+    clock = time.process_time if threads == 1 else time.perf_counter
     rng = numpy.random.default_rng(0)
     x, y = rng.random((SIZE, 3)), rng.standard_normal((SIZE, 1))
     print("| ms, float64 | ops | PyTorch | ops' time over PyTorch's |\n|---|--:|--:|--:|")
     for spelling, name in enumerate(SPELLINGS):
         steps, best = steps_for(spelling, ((x[:, None] - x) ** 2).sum(-1), y), [math.inf] * 2
         numpy.testing.assert_allclose(steps[0](), steps[1](), 1e-8)
-        best_seconds(steps[0], 2)
+        for _ in range(10):
+            steps[0]()
         fusers.wait_for_compiles()
         for _ in range(4):
             for place, step in enumerate(steps):
                 time.sleep(0.3)  # for the other library's threads to stop spinning
-                best[place] = min(best[place], best_seconds(step, 0.5))
+                best[place] = min(best[place], *[seconds(step, clock) for _ in range(3)])
         print(f"| {name} | {1e3 * best[0]:.1f} | {1e3 * best[1]:.1f} | {best[0] / best[1]:.2f}x |")
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 1)
