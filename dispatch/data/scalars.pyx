@@ -136,7 +136,9 @@ cdef inline int code_among(PyTypeObject** kinds, object item) noexcept:
 
 cdef int scalar_code(object item) noexcept:
     """The dtype code of one of our scalars or NumPy's, or -1."""
-    if isinstance(item, Tensor) or type(item) is int or type(item) is float:
+    if Py_TYPE(item) == ours[FLOAT64]:
+        return FLOAT64
+    if type(item) is int or type(item) is float or isinstance(item, Tensor):
         return -1
     cdef int code = code_among(ours, item)
     if code < 0:
@@ -231,9 +233,13 @@ cdef object returned_to_user(object result):
 
 # Arithmetic. Each slot has a short path for real results that set no error flag.
 
+cdef inline bint is_double(object item) noexcept:
+    return Py_TYPE(item) == ours[FLOAT64] or type(item) is float or Py_TYPE(item) == theirs[FLOAT64]
+
+
 cdef inline bint as_double(object item, double* number) noexcept:
     cdef int64_t whole
-    if Py_TYPE(item) == ours[FLOAT64] or type(item) is float or Py_TYPE(item) == theirs[FLOAT64]:
+    if is_double(item):
         number[0] = PyFloat_AS_DOUBLE(item)
         return True
     if not as_int64(item, &whole):
@@ -259,7 +265,7 @@ cdef inline bint are_int64(object a, object b, int64_t* x, int64_t* y) noexcept:
 
 cdef inline bint are_doubles(object a, object b, double* x, double* y) noexcept:
     """Whether NumPy computes in float64. Two integers do not count."""
-    return (isinstance(a, float) or isinstance(b, float)) and as_double(a, x) and as_double(b, y)
+    return (is_double(a) or is_double(b)) and as_double(a, x) and as_double(b, y)
 
 
 cdef inline int narrow_integer(object item, int64_t* number) noexcept:
@@ -621,14 +627,14 @@ cdef bint raised_whole(int64_t* base, int64_t exponent) noexcept:
 
 
 cdef object power(object a, object b, object modulo):
+    cdef double x, y
+    cdef int64_t i, j
+    if modulo is None and type(b) is int and b == 2 and FLOAT32 <= scalar_code(a) <= FLOAT64:
+        return multiply(a, a)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return NotImplemented
     if modulo is not None or not (is_numeric(a) and is_numeric(b)):
         return PyNumber_Power(plain(a), plain(b), modulo)
-    cdef double x, y
-    cdef int64_t i, j
-    if type(b) is int and b == 2 and scalar_code(a) in (FLOAT32, FLOAT64):
-        return multiply(a, a)
     if are_doubles(a, b, &x, &y) and raised(&x, y, is_number(b)):
         return filled(ours, FLOAT64, &x)
     if are_int64(a, b, &i, &j) and raised_whole(&i, j):

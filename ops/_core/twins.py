@@ -75,6 +75,7 @@ _NATIVE: dict[str, Direct] = {
     "where": reducing.Finding("nonzero"),
     "dot": matrices.Multiplying(),
     "matmul": matrices.Multiplying(),
+    "pinv": matrices.PseudoInverse(),
     "outer": matrices.Outer(),
     **{name: matrices.Factoring(name) for name in ("det", "inv", "solve")},
     "ravel": viewing.Raveling(),

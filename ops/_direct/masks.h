@@ -21,14 +21,25 @@ static inline uint64_t kf_set_bits(const char *bytes, Py_ssize_t count) {
 }
 
 static inline Py_ssize_t kf_count_set(const char *bytes, Py_ssize_t count) {
-    Py_ssize_t total = 0;
-    for (Py_ssize_t start = 0; start < count; start += 64) {
-        uint64_t bits = kf_set_bits(bytes + start, count - start);
-        /* The baseline x86-64 has no instruction for this, and the builtin would be a call. */
-        bits -= bits >> 1 & 0x5555555555555555ULL;
-        bits = (bits & 0x3333333333333333ULL) + (bits >> 2 & 0x3333333333333333ULL);
-        total += ((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0FULL) * 0x0101010101010101ULL >> 56;
+    Py_ssize_t total = 0, start = 0;
+#ifdef __SSE2__
+    const __m128i zero = _mm_setzero_si128(), one = _mm_set1_epi8(1);
+    __m128i sums = zero;
+    for (; start + 64 <= count; start += 64) {
+        __m128i ones = zero;
+        for (int place = 0; place < 64; place += 16)
+            ones = _mm_add_epi8(ones, _mm_min_epu8(_mm_loadu_si128((const __m128i *)(bytes + start + place)), one));
+        sums = _mm_add_epi64(sums, _mm_sad_epu8(ones, zero));
     }
+    total = sums[0] + sums[1];
+#endif
+    for (; start + 8 <= count; start += 8) {
+        const uint64_t low = 0x7F7F7F7F7F7F7F7FULL;
+        uint64_t word;
+        memcpy(&word, bytes + start, 8);
+        total += ((((word & low) + low) | word) >> 7 & 0x0101010101010101ULL) * 0x0101010101010101ULL >> 56;
+    }
+    for (; start < count; start++) total += bytes[start] != 0;
     return total;
 }
 

@@ -5,10 +5,12 @@ These call the inner loops of NumPy's own generalised ufuncs, and so the same BL
 
 cimport cython
 from cpython.exc cimport PyErr_Occurred
+from libc.math cimport isfinite
 
 from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, dtypes
 from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport Layout, blank, ordered
+from dispatch.memory cimport Buffer, host_buffer
 from dispatch.operators cimport Operator
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
@@ -107,6 +109,14 @@ cdef inline int run(const Loop* loop, char** data, Py_ssize_t* dims, Py_ssize_t*
     return -1 if PyErr_Occurred() else 0
 
 
+cdef bint fails(const Loop* loop, char** data, Py_ssize_t* dims, Py_ssize_t* steps) except -1:
+    """Run one of LAPACK's loops. This flag is how they tell of a matrix that they cannot take."""
+    if fetestexcept(FE_INVALID):
+        feclearexcept(FE_INVALID)
+    run(loop, data, dims, steps)
+    return fetestexcept(FE_INVALID) != 0
+
+
 @cython.final
 cdef class Factoring(Direct):
     """`inv`, `det` or `solve` of one matrix of doubles. A singular one takes the whole route."""
@@ -147,11 +157,51 @@ cdef class Factoring(Direct):
                 steps[count] = step_of(layout, axis)
                 count += 1
         dims[:] = [1, a.dims[0], b.dims[b.ndim - 1]]
-        # This flag is how the loops tell of a singular matrix.
-        if fetestexcept(FE_INVALID):
-            feclearexcept(FE_INVALID)
-        run(&self.loop if b.ndim == 2 else &self.for_vector, data, dims, steps)
-        return None if fetestexcept(FE_INVALID) else result_of(value)
+        if fails(&self.loop if b.ndim == 2 else &self.for_vector, data, dims, steps):
+            return None
+        return result_of(value)
+
+
+@cython.final
+cdef class PseudoInverse(Direct):
+    """`pinv` of one matrix of doubles, with the usual cutoff."""
+
+    cdef Loop decompose, multiply
+
+    def __init__(self):
+        self.decompose = loop_of(_umath_linalg.svd_s, "d->ddd")
+        self.multiply = loop_in(numpy.matmul, FLOAT64)
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t dims[4]
+        cdef Py_ssize_t steps[11]
+        cdef char* data[4]
+        if len(args) != 1 or options or not isinstance(args[0], Tensor):
+            return None
+        cdef Layout a = (<Tensor>args[0]).layout
+        if a.ndim != 2 or a.code != FLOAT64 or not 0 < a.size <= MOST_ROWS * MOST_ROWS:
+            return None
+        cdef Py_ssize_t rows = a.dims[0], columns = a.dims[1], rank = min(rows, columns), place
+        dims[:] = [columns, rows, 0, 0]
+        cdef Value value = allocate(cpu, ordered(2, dims, NULL, FLOAT64))
+        cdef Buffer room = host_buffer(8 * rank * (rows + 1 + columns))
+        cdef double* left = <double*>room.data
+        cdef double* singular = left + rows * rank
+        if not (is_unseen() and are_computed(args)):
+            return None
+        data[:] = [data_of(<Tensor>args[0]), <char*>left, <char*>singular, <char*>(singular + rank)]
+        dims[:] = [1, rows, columns, rank]
+        steps[:] = [0, 0, 0, 0, step_of(a, 0), step_of(a, 1), 8 * rank, 8, 8, 8 * columns, 8]
+        if fails(&self.decompose, data, dims, steps) or not isfinite(singular[0]):
+            return None
+        for place in range(rows * rank):
+            kept = singular[place % rank] > 1e-15 * singular[0]
+            left[place] *= 1 / singular[place % rank] if kept else 0
+        data[:] = [<char*>(singular + rank), <char*>left, value.data, NULL]
+        dims[:] = [1, columns, rank, rows]
+        steps[:] = [0, 0, 0, 8, 8 * columns, 8, 8 * rank, 8 * rows, 8, 0, 0]
+        run(&self.multiply, data, dims, steps)
+        return wrap(value, value.layout)
 
 
 @cython.final

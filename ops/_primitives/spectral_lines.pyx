@@ -9,6 +9,7 @@ from cpython.exc cimport PyErr_Clear
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport labs
+from libc.string cimport memcpy
 
 from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport MAX_RANK
@@ -19,7 +20,11 @@ import numpy
 
 cnp.import_array()
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
 cdef enum:
+    AHEAD = 8
     # NumPy's loop takes lines a vector at a time, and a block must not break up a vector.
     LINES = 16
     # The loop makes its tables at each call, so a block of short lines has about so many elements.
@@ -52,34 +57,59 @@ cdef struct Job:
     bint failed
 
 
+cdef inline void move_items(
+    char* target, Py_ssize_t to, const char* source, Py_ssize_t step, Py_ssize_t count,
+    int parts, int wanted_parts,
+) noexcept nogil:
+    cdef double pair[2]
+    cdef Py_ssize_t item
+    if parts == 2:
+        for item in range(count):
+            memcpy(target + item * to, source + item * step, 16)
+    elif wanted_parts == 2:
+        for item in range(count):
+            pair[:] = [(<const double*>(source + item * step))[0], 0]
+            memcpy(target + item * to, pair, 16)
+    else:
+        for item in range(count):
+            memcpy(target + item * to, source + item * step, 8)
+
+
+cdef inline void foresee(const Side* side, const char* data, Py_ssize_t lines) noexcept nogil:
+    """The processor cannot tell by itself where a walk across memory will go."""
+    cdef Py_ssize_t line = 0
+    while line < lines:
+        prefetch(<const void*>(<size_t>data + AHEAD * side.step + line * side.line_step))
+        line += 4
+
+
 cdef void fetch(const Job* job, char* copy, const char* data, Py_ssize_t lines) noexcept nogil:
     cdef const Side* side = &job.source
-    cdef Py_ssize_t first, item, line
-    cdef Py_ssize_t run = side.length if labs(side.step) < labs(side.line_step) else 4
-    cdef const double* given
-    cdef double* into
-    first = 0
-    while first < side.length:
-        for line in range(lines):
-            for item in range(first, min(first + run, side.length)):
-                given = <const double*>(data + line * side.line_step + item * side.step)
-                into = <double*>(copy + line * job.pitch) + item * job.given_parts
-                into[0] = given[0]
-                if job.given_parts == 2:
-                    into[1] = given[1] if side.parts == 2 else 0
-        first += run
+    cdef Py_ssize_t place, size = 8 * job.given_parts
+    if labs(side.step) <= labs(side.line_step):
+        for place in range(lines):
+            move_items(
+                copy + place * job.pitch, size, data + place * side.line_step, side.step,
+                side.length, side.parts, job.given_parts,
+            )
+        return
+    for place in range(side.length):
+        foresee(side, data + place * side.step, lines)
+        move_items(
+            copy + place * size, job.pitch, data + place * side.step, side.line_step, lines,
+            side.parts, job.given_parts,
+        )
 
 
 cdef void put_back(const Job* job, char* data, const char* copy, Py_ssize_t lines) noexcept nogil:
     cdef const Side* side = &job.target
-    cdef Py_ssize_t item, line
-    cdef const double* given
-    cdef double* into
-    for item in range(side.length):
-        for line in range(lines):
-            into = <double*>(data + line * side.line_step + item * side.step)
-            given = <const double*>(copy + line * job.pitch) + item * side.parts
-            into[0], into[side.parts - 1] = given[0], given[side.parts - 1]
+    cdef Py_ssize_t place
+    for place in range(side.length):
+        foresee(side, data + place * side.step, lines)
+        move_items(
+            data + place * side.step, side.line_step, copy + 8 * place * side.parts, job.pitch,
+            lines, side.parts, side.parts,
+        )
 
 
 cdef void run_block(

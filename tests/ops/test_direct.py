@@ -125,3 +125,12 @@ def test_a_direct_write_reaches_no_reader_and_takes_overlap_as_numpy_does(size):
         return [each.tolist() for each in (*kept, x, view)]
 
     assert program(ops) == program(numpy)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 5), (5, 2)])
+def test_a_small_pseudo_inverse_drops_the_singular_values_that_numpy_does(shape, rank):
+    matrix = numpy.zeros(shape)
+    matrix[range(rank), range(rank)] = [3, 1e-14][:rank]
+    matrix[-1, -1] += 1e-20
+    numpy.testing.assert_allclose(ops.linalg.pinv(ops.array(matrix)), numpy.linalg.pinv(matrix))

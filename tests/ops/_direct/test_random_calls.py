@@ -174,7 +174,8 @@ class Chooser(random.Random):
         a = self.array(self.choice([(terms,), (rows, terms), (terms, terms)]))
         b = self.array(self.choice([(terms,), (terms, columns)]))
         calls = ["np.dot({}, {})", "{} @ {}", "np.outer({}, {})", "np.linalg.solve({}, {})"]
-        return self.choice([*calls, "np.linalg.inv({})", "np.linalg.det({})"]).format(a, b)
+        calls += ["np.linalg.inv({})", "np.linalg.det({})", "np.linalg.pinv({})"]
+        return self.choice(calls).format(a, b)
 
 
 def outcome(call, arrays, np):
