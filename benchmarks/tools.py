@@ -1,6 +1,6 @@
 """What `detect_nan` and `profile` cost, and how much of each whole program a profile covers.
 
-python -m benchmarks.tools [nans] [profile]
+python -m benchmarks.tools [nans] [programs]
 """
 
 from __future__ import annotations
@@ -76,8 +76,11 @@ def nans() -> None:
         print(f"| {shape[0]} x {shape[1]} | {' | '.join(cells)} |", flush=True)
 
 
-def profile() -> None:
-    print("| Program | Wall time charged to its lines | Time under `profile` |\n|---|--:|--:|")
+def programs() -> None:
+    print(
+        "| Program | Wall time that a profile charges to its lines | Time under `profile` |", end=""
+    )
+    print(" Under `detect_nan` |\n|---|--:|--:|--:|")
     for name, path in PROGRAMS.items():
         names: dict[str, Any] = {"__name__": name}
         exec(compile(source(name, "ops"), path, "exec"), names)
@@ -85,14 +88,16 @@ def profile() -> None:
             wall = seconds(names["main"], nullcontext())
         charged = sum(line.duration for line in found.lines if line.file == str(path)) / 1e9
         fusers.wait_for_compiles()
-        plain = seconds(names["main"], nullcontext())
+        plain = min(seconds(names["main"], nullcontext()) for _ in range(TURNS))
         with fusers.profile(quiet=True):
-            slowed = seconds(names["main"], nullcontext())
-        print(f"| {name} | {charged / wall:.0%} | {slowed / plain:.2f}x |", flush=True)
+            profiled = seconds(names["main"], nullcontext())
+        guarded = seconds(names["main"], ops.detect_nan())
+        ratios = f"{profiled / plain:.1f}x | {guarded / plain:.1f}x"
+        print(f"| {name} | {charged / wall:.0%} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {"nans": nans, "profile": profile}
+    parts = {"nans": nans, "programs": programs}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"no part is called {unknown.pop()!r}; there are {', '.join(parts)}")
     for part in sys.argv[1:] or parts:

@@ -37,6 +37,8 @@ from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 
 import numpy
 
+from dispatch.tools.timing import leave_undone
+
 cnp.import_array()
 
 cdef extern from "Python.h":
@@ -236,13 +238,25 @@ cdef class Native(Direct):
     """A class of ops/_direct/, and then `otherwise` if there is one."""
 
     cdef Direct first, otherwise
+    cdef str name
 
-    def __init__(self, Direct first not None, Direct otherwise):
-        self.first, self.otherwise = first, otherwise
+    def __init__(self, str name, Direct first not None, Direct otherwise):
+        self.name, self.first, self.otherwise = name, first, otherwise
+
+    cdef object timed(self, tuple args, dict options):
+        result = None
+        enter("unfused", self.name, "")
+        try:
+            result = self.first.attempt(args, options)
+        finally:
+            if result is None:
+                leave_undone()
+            else:
+                leave()
+        return result
 
     cdef object attempt(self, tuple args, dict options):
-        # A profile times operators and calls of NumPy's, and so gets those.
-        result = None if timing else self.first.attempt(args, options)
+        result = self.timed(args, options) if timing else self.first.attempt(args, options)
         if result is None and self.otherwise is not None:
             return self.otherwise.attempt(args, options)
         return result

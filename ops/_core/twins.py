@@ -115,4 +115,4 @@ def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
         in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
-    return in_numpy if native is None else Native(native, in_numpy)
+    return in_numpy if native is None else Native(name, native, in_numpy)

@@ -1,1 +1,1 @@
-"""`detect_nan` and `default_device`. Each loads on first use."""
+"""`detect_nan` and `default_device`."""

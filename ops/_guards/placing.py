@@ -10,7 +10,7 @@ from dispatch.state import Guard
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar
 from dispatch.tools import trees
-from dispatch.tools.attending import Attendant
+from dispatch.tools.attending import Attendant, attendants
 from ops._core.base import Tensor
 from ops._core.convert import to_device
 
@@ -53,6 +53,11 @@ class DefaultDevice(Attendant):
     def _moved(self, x: Any) -> Any:
         is_array = isinstance(x, Tensor) and x.device == "cpu" and not is_scalar(x)
         return to_device(x, self.name) if is_array else x
+
+
+def default_device_name() -> str | None:
+    """For what makes a tensor and has no door."""
+    return next((each.name for each in attendants() if isinstance(each, DefaultDevice)), None)
 
 
 def default_device(name: str) -> Guard:

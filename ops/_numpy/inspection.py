@@ -16,6 +16,7 @@ from ops._core.base import Tensor
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
 from ops._core.overlap import may_share_memory, shares_memory
+from ops._guards.placing import default_device_name
 from ops._members.flat import flatiter
 
 __all__ = [
@@ -91,7 +92,8 @@ class ndarray(metaclass=_ArrayType):
             buffer = memoryview(buffer)
         kind: Any = numpy.ndarray if cls is ndarray else cls
         array = numpy.ndarray.__new__(kind, shape, dtype, buffer, offset, strides, order)
-        return array if is_foreign(array) else asarray(array)
+        device = default_device_name() if buffer is None else None
+        return array if is_foreign(array) else asarray(array, device=device)
 
     def __class_getitem__(cls, parameters: Any) -> type:
         return cls

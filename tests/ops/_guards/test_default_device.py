@@ -18,7 +18,7 @@ MAKERS = [
     "fft.fftfreq(4)", "logspace(0, 1, 3)", "mgrid[:2, :3]", "ogrid[:2, :3][0]", "r_[1:3, 7]",
     "fromfunction(lambda i, j: i + j, (2, 2))", "random.permutation(4)", "diag([1, 2])",
     "average(ops.ones((2, 3)), 1, [1, 2, 3])", "cov(ops.eye(3), fweights=[1, 2, 3])",
-    "choose(ops.arange(2), [[1, 2], [3, 4]])", "nanargmax(ops.eye(3), 0)",
+    "choose(ops.arange(2), [[1, 2], [3, 4]])", "nanargmax(ops.eye(3), 0)", "ndarray((2, 3))",
 ]  # fmt: skip
 
 
