@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 # The suite must neither read nor fill the user's own kernel cache.
 CACHE = os.environ["KEYFUSE_CACHE_DIR"] = tempfile.mkdtemp(prefix="keyfuse-tests-")
 os.environ["KEYFUSE_CHECK"] = "1"
+# A shell starts a background job with Ctrl-C ignored, and tests of interrupts would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_unconfigure():
