@@ -6,10 +6,13 @@ python -m benchmarks.loops [NAME ...]
 from __future__ import annotations
 
 import importlib
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy
@@ -44,10 +47,8 @@ def measure(kind: str, name: str) -> dict[str, float]:
     steps = {"jit": lambda: ours(*args), "Numba": lambda: theirs(*args)}
     if kind == "statements":
         steps |= {"NumPy": lambda: plain(*args), "ops": lambda: numpy.asarray(swapped(*tensors))}
-    first = {}
     for library, step in steps.items():
-        result, first[library] = _once(step)
-        if not numpy.allclose(result, expected, rtol=1e-7, atol=1e-9):
+        if not numpy.allclose(step(), expected, rtol=1e-7, atol=1e-9):
             sys.exit(f"{name}: {library} gives another result")
     if plain.has_gradient:
         both = with_gradient(fusers.jit(swapped, strict=True))
@@ -58,7 +59,20 @@ def measure(kind: str, name: str) -> dict[str, float]:
             if not numpy.allclose(found, scan()[1]):
                 sys.exit(f"{name}: JAX gives another gradient")
     fusers.wait_for_compiles()
-    return {"NumPy": seconds, "first": first["jit"]} | _in_turns(steps)
+    return {"NumPy": seconds} | _in_turns(steps)
+
+
+def first_calls() -> None:
+    """How long a loop takes to run compiled, with an empty kernel cache and then a filled one."""
+    with tempfile.TemporaryDirectory() as cache:
+        for state in ("built", "from the disk"):
+            command = [sys.executable, "-m", "benchmarks.loops.first"]
+            printed = subprocess.check_output(
+                command, env=os.environ | {"KEYFUSE_CACHE_DIR": cache}
+            )
+            first, *later = (1e3 * float(each) for each in printed.split())
+            print(f"A process's first loop, {state}: {first:.0f} ms. ", end="")
+            print(f"Later ones: median {median(later):.0f} ms, most {max(later):.0f} ms.")
 
 
 def main() -> None:
@@ -67,22 +81,24 @@ def main() -> None:
         sys.exit(f"no program is called {unknown.pop()!r}")
     costs = []
     for kind, names in kinds.items():
-        print(f"\n| Loops of {kind} | `jit`, ms | First call, s | Over NumPy | Over Numba ", end="")
-        print("| Over the best | With gradient, of forward | The same in JAX |\n|---|" + "--:|" * 7)
+        print(f"\n| Loops of {kind} | `jit`, ms | Over NumPy | Over Numba ", end="")
+        print("| Over the best | With gradient, of forward | The same in JAX |\n|---|" + "--:|" * 6)
         leads = []
         for name in [each for each in names if each in (sys.argv[1:] or names)]:
             found = measure(kind, name)
             ratios = {library: seconds / found["jit"] for library, seconds in found.items()}
             leads.append(min(ratios.get(each, 1e9) for each in ("NumPy", "Numba", "ops")))
             costs += [ratios["gradient"]] if "gradient" in ratios else []
-            cells = [f"{found['jit'] * 1e3:.2f}", f"{found['first']:.1f}"]
+            cells = [f"{found['jit'] * 1e3:.2f}"]
             cells += [f"{ratios['NumPy']:.1f}x", f"{ratios['Numba']:.2f}x", f"{leads[-1]:.2f}x"]
             cells += [f"{ratios[x]:.1f}x" if x in ratios else "" for x in ("gradient", "JAX")]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
         if leads:
-            print(f"| Geometric mean | | | | | {geometric_mean(leads):.2f}x | | |")
+            print(f"| Geometric mean | | | | {geometric_mean(leads):.2f}x | | |")
     if costs:
         print(f"\nValue and gradient: {geometric_mean(costs):.1f}x the forward time.")
+    if not sys.argv[1:]:
+        first_calls()
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ class Compiled(Serving):
         self.hits = self.misses = 0
         self._fn, self._optimize = fn, bool(optimize)
         self._way = Way.STRICT if strict else Way.EAGER
-        self._twin_of = twins.entry(self._way)
+        self._twins = twins.entry(self._way)
         self._nderivs = _count("nderivs", nderivs, 0)
         self._cache_size = _count("cache_size", cache_size, 1)
         self._declared: list[Tensor] = []
@@ -101,7 +101,7 @@ class Compiled(Serving):
 
     def _run_as_given(self, args: Args, kwargs: Kwargs) -> Any:
         reason, self._unsaid, turns = self._unsaid, "", Progress.turns
-        result = call_for_user(self._twin_of(self._fn), args, kwargs)
+        result = call_for_user(self._twins.of(self._fn), args, kwargs)
         if reason:
             self._warn_untraced(reason, turns)
         return result
@@ -119,7 +119,7 @@ class Compiled(Serving):
         return result
 
     def _run(self, call: Call, args: Args, kwargs: Kwargs) -> Any:
-        twin = self._twin_of(self._fn)
+        twin = self._twins.of(self._fn)
         if call.borrowed is None:
             return call_for_user(twin, args, kwargs)
         passed = Passed(args, kwargs, call.borrowed.tensors)
@@ -142,7 +142,7 @@ class Compiled(Serving):
         else:
             passed = Passed(args, kwargs, call.arguments.tensors)
             options = Options(self.name, self._optimize, self._compiled_backward, self._declared)
-            twin = self._twin_of(self._fn)
+            twin = self._twins.of(self._fn)
             try:
                 result, verdict = trace_call(self._fn, twin, call, passed, options)
                 result = passed.restored(result)
@@ -238,7 +238,7 @@ class Compiled(Serving):
         states = ["traced"] * bool(self._cache.all_traces())
         states += [f"untraced, because {reason}" for reason in dict.fromkeys(reasons)]
         lines = [f"{self.name}: {each}" for each in states or ["no trace yet"]]
-        return "\n".join([*lines, *report.lines(self._twin_of.callees, self._way)])
+        return "\n".join([*lines, *report.lines(self._twins.callees, self._way)])
 
     def debug_info(self) -> str:
         """The counts, and for each signature its graph, its plan and its compiled backward."""

@@ -12,9 +12,7 @@ from dispatch import Tensor
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
 from dispatch.autograd.recording import Recording, as_tensor
-from dispatch.autograd.tape import Tape
 from dispatch.data.scalars import as_numbers, is_own_scalar
-from dispatch.levels import open_stack
 from dispatch.tensor import freeze, is_scalar, snapshot
 from dispatch.tools import trees
 from dispatch.transforms.attaching import attach, detached, varies
@@ -39,14 +37,6 @@ class _Input:
     """Stands for the very array that this step gave."""
 
     step: int
-
-
-def samples() -> int:
-    """How many runs the open transforms come to. Zero if they are not `vmap` and `grad` alone."""
-    levels = open_stack()
-    sizes = [each.size for each in levels if isinstance(each, Batch)]
-    are_known = all(isinstance(each, Batch | Tape) for each in levels)
-    return int(numpy.prod(sizes)) if sizes and are_known else 0
 
 
 def _is_same(x: Any, y: Any) -> bool:

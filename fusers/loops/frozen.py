@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusers.loops import inputs, walks
-from fusers.loops.front.exits import FIRST, ITEMS, RESULT
 from fusers.loops.inputs import MISSING, Again, Step
 from fusers.loops.nests import Nest
 from fusers.loops.source import Loop, Source, compiled
+from fusers.loops.terms import FIRST, ITEMS, RESULT
 from fusers.loops.walks import Walk
 
 _TEMPLATE = """

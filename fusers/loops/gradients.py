@@ -113,7 +113,7 @@ class _LoopNode(Node):
             stopped, slots = run.call(nest.code.addresses[1], packed, len(numbers))
         finally:
             run.drop_shadows()
-        if stopped:
+        if stopped or run.error:
             error, run.error = run.error, None
             raise error
         positions = {x: position for position, x in enumerate(nest.operands, len(self.homes))}

@@ -26,23 +26,12 @@ from dispatch.tensor import is_readonly, is_scalar
 from fusers.loops import memory
 from fusers.loops.back.builder import tag
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, Var
-from fusers.loops.front.values import (
-    NUMPY,
-    OURS,
-    PYTHON,
-    UNSEEN,
-    Array,
-    Number,
-    Pack,
-    Thing,
-    Value,
-)
+from fusers.loops.front.values import NUMPY, OURS, PYTHON, UNSEEN, Array, Number, Pack, Thing, Value
+from fusers.loops.terms import ELSEWHERE, TOO_LARGE
 from fusers.loops.walks import Walk
 
 MISSING = object()
 PYTHON_TYPES = {bool: "b1", int: "i8", float: "f8", complex: "c16"}
-ELSEWHERE = "a tensor is on another device, or under a user's key"
-TOO_LARGE = "an integer has more than 64 bits"
 _MOST_ITEMS = 32
 _BUILT_IN = dict, range, slice, property, types.MethodType, types.NoneType, types.EllipsisType
 _TAGS = frozenset(

@@ -9,8 +9,8 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from fusers.loops.back.program import Refusal
 from fusers.loops.source import Source
+from fusers.loops.terms import Refusal
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

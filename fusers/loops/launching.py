@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fusers.loops import runtime
-from fusers.loops.front.exits import HOW, RESULT, Jump, Mode, Place
+from fusers.loops.front.exits import Jump, Mode, Place
 from fusers.loops.nests import Nest
 from fusers.loops.results import Results
+from fusers.loops.terms import HOW, RESULT
 from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, State, Turn
 
 Resume = Callable[[Any, State], Callable[[], Any]]
@@ -42,13 +43,10 @@ def _state(results: Results, place: Place) -> State:
 
 def _stopping(results: Results, resume: Resume) -> Outcome:
     """For a loop that Python must take over, perhaps inside some functions that it has called."""
-    handover, error = results.handover, results.run.error
+    handover = results.handover
     outermost, *inner = handover.places
     state = caller = _state(results, outermost) | results.variables(handover.names)
     trips, seconds = results.whole(handover.trips), results.run.seconds
-    # Where memory has run out, Python may yet do with less.
-    if error is not None and error is not MemoryError:
-        return Outcome(RAISE, state | {ERROR: error}, trips, seconds)
     for place in inner:
         own = _state(results, place) | {AT: place.at}
         caller[CALL], caller = resume(results.values[place.step], own), own
@@ -71,7 +69,11 @@ def _run(nest: Nest, values: list[Any], names: Turn | None) -> Results:
 
 def launch(nest: Nest, values: list[Any], turn: Turn, resume: Resume) -> Outcome:
     results = _run(nest, values, turn)
-    return _stopping(results, resume) if results.handover.places else ending(results)
+    outcome = _stopping(results, resume) if results.handover.places else ending(results)
+    # Where memory has run out, Python may yet do with less.
+    if (error := results.run.error) is None or error is MemoryError:
+        return outcome
+    return outcome._replace(at=RAISE, state=outcome.state | {ERROR: error})
 
 
 def launch_whole(nest: Nest, values: list[Any]) -> Outcome | None:

@@ -6,26 +6,33 @@ import ast
 import ctypes
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from dispatch import Tensor
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import edge_of
+from dispatch.tools.lazy import LazyModule
 from functionalize.handles import root_of
 from fusers import settings
 from fusers.cpu.compiling import compiler
 from fusers.loops import memory, runtime
-from fusers.loops.back import emit, reverse
+from fusers.loops.back import emit
 from fusers.loops.back.bounds import hoist_checks
-from fusers.loops.back.program import Program, Refusal, Store, Var, homes, prune, verify, walk
+from fusers.loops.back.program import Program, Store, Var, homes, prune, verify, walk
 from fusers.loops.back.selecting import select
 from fusers.loops.front.exits import Handover
-from fusers.loops.front.statements import RAISES, Lowered, lower
+from fusers.loops.front.statements import Lowered, lower
 from fusers.loops.front.values import Array
 from fusers.loops.inputs import Inputs, Step, attribute, follow
 from fusers.loops.source import Loop, Source
+from fusers.loops.terms import RAISES, Refusal
+
+if TYPE_CHECKING:
+    from fusers.loops.back import reverse
+else:
+    reverse = LazyModule("fusers.loops.back.reverse")
 
 _FORMATS = {"i8": "q8x", "f8": "d8x"}
 # A list as short as this may be a flag that another thread sets.

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from fusers.loops.known import Known
-from fusers.loops.nests import Nest
 from fusers.loops.sites import Site, Way
 from fusers.loops.source import Loop, Source
+
+if TYPE_CHECKING:
+    from fusers.loops.nests import Nest
 
 
 def _is_compiled(nest: Nest | None) -> bool:

@@ -386,6 +386,10 @@ cdef class Run:
             self.seconds = (nanoseconds() - start) * 1e-9
         if is_timed:
             leave(True)
+        # Were a late signal handled after this, the run's variables would be lost.
+        if self.error is None:
+            self.is_stale = None
+            handle_signals(self)
         if self.summit == NULL:
             self.summit = self.context.top
         return number, results

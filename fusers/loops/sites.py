@@ -9,22 +9,30 @@ from __future__ import annotations
 
 import ast
 import enum
+import math
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from dispatch.levels import innermost
+from dispatch.autograd.tape import Tape
+from dispatch.levels import innermost, open_stack
+from dispatch.tools.lazy import LazyModule
 from dispatch.tools.watch import watcher
+from dispatch.transforms.batch import Batch
 from fusers import settings
-from fusers.loops import batching, gradients, launching, memory, walks
+from fusers.loops import memory, walks
 from fusers.loops.aside import aside, follower
-from fusers.loops.back.reverse import ESCAPES
-from fusers.loops.front.arrays import LARGE
-from fusers.loops.front.exits import FIRST, ITEMS, MOST
-from fusers.loops.front.statements import RAISES
-from fusers.loops.inputs import ELSEWHERE, TOO_LARGE
-from fusers.loops.nests import Nest
+from fusers.loops.gates import Gate
 from fusers.loops.source import Loop, Source, names_assigned, names_read
+from fusers.loops.terms import ELSEWHERE, ESCAPES, FIRST, ITEMS, LARGE, MOST, RAISES, TOO_LARGE
 from fusers.loops.turns import ENDLESS, State, Turn
+
+if TYPE_CHECKING:
+    from fusers.loops import batching, gradients, launching, nests
+    from fusers.loops.nests import Nest
+else:
+    batching, gradients = LazyModule("fusers.loops.batching"), LazyModule("fusers.loops.gradients")
+    launching, nests = LazyModule("fusers.loops.launching"), LazyModule("fusers.loops.nests")
 
 COMPILED = "its loops are compiled"
 _RECORDED = "its calls are being recorded"
@@ -40,7 +48,6 @@ _HOT, _IMPATIENT = 0.005, 0.2
 _LONGEST_REST = 1024
 # Under `vmap`, a sample's launch takes as long as this much work on the whole batch.
 _WORK_PER_SAMPLE = 50
-# Even with `strict`, these are for Python to deal with.
 _NO_FAULT = RAISES, ESCAPES, ELSEWHERE, TOO_LARGE
 
 
@@ -64,6 +71,14 @@ class Progress:
     turns = 0
 
 
+def _samples() -> int:
+    """How many runs the open transforms come to. Zero if they are not `vmap` and `grad` alone."""
+    levels = open_stack()
+    sizes = [each.size for each in levels if isinstance(each, Batch)]
+    are_known = all(isinstance(each, Batch | Tape) for each in levels)
+    return math.prod(sizes) if sizes and are_known else 0
+
+
 def _has_stopped_recording() -> bool:
     if tracer := watcher():
         tracer.give_up(COMPILED)
@@ -78,9 +93,8 @@ def _weight(*nodes: ast.AST) -> int:
     )
 
 
-class Site:
-    """The twin calls it with the loop's items. `note` says why it last stayed in Python, where
-    that is no matter of a nest's."""
+class Site(Gate):
+    """`note` says why it last stayed in Python, where that is no matter of a nest's."""
 
     def __init__(self, source: Source, node: Loop, way: Way, resume: launching.Resume) -> None:
         self.source, self.node, self.way, self._resume = source, node, way, resume
@@ -90,30 +104,26 @@ class Site:
         self.weight, self.long = _weight(*parts) + 1, way.value
         self.nests: list[Nest] = []
         self.note = ""
-        self._least = 0
         self._seconds = 0.0
-        # How many short runs are still left to Python, and how many were the last time.
-        self._skips = self._rest = 0
+        # How many short runs were left to Python the last time that a launch did not pay.
+        self._rest = 0
 
     # The twin's calls.
 
-    def __call__(self, items: Any) -> Any:
+    def turn(self, items: Any) -> Any:
         if not walks.is_sequence(items):
             self.note = f"it goes over a {type(items).__name__}"
             self._refuse(self.note, self.node.lineno)
             return items
-        work = len(items) * self.weight
-        if (work < self._least or (self._skips and work < self.long)) and not innermost():
-            self._skips -= self._skips > 0
-            return items
-        return Turn(self, items)
+        is_passed_over = not innermost() and self.is_passed_over(len(items) * self.weight)
+        return items if is_passed_over else Turn(self, items)
 
-    def endless(self) -> Turn:
-        turn = Turn(self, None)
-        if self._skips and not innermost():
-            self._skips -= 1
-            turn.pause = self.long // self.weight
-        return turn
+    def endless_turn(self) -> Turn:
+        return Turn(self, None)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rest of a `while` that was left to Python, and has proved long."""
+        return iter(Turn(self, None, self.long // self.weight))
 
     def resumed(self, state: State, at: int) -> Any:
         """The items that are left of a run that compiled code began."""
@@ -152,7 +162,7 @@ class Site:
 
     def _rest_more(self, turn: Turn) -> None:
         if self.way is not Way.STRICT:
-            self._skips = self._rest = min(2 * self._rest + 1, _LONGEST_REST)
+            self.skips = self._rest = min(2 * self._rest + 1, _LONGEST_REST)
             turn.pause = max(turn.pause, self._rest)
 
     def spent(self, seconds: float) -> None:
@@ -177,7 +187,7 @@ class Site:
                 return nest, values
         if not self._is_worth_lowering(turn):
             return None
-        nest = aside(Nest, self.source, self.node, function, turn)
+        nest = aside(lambda: nests.Nest(self.source, self.node, function, turn))
         self.nests = [nest, *self.nests]
         for node, source in nest.loops.items():
             if node is not self.node:
@@ -196,7 +206,7 @@ class Site:
 
     def take(self, turn: Turn, function: Any) -> tuple[int, State]:
         start, tracer = time.perf_counter(), watcher()
-        self._least = _LEAST_WORK if self.way is not Way.STRICT else 0
+        self.least = _LEAST_WORK if self.way is not Way.STRICT else 0
         if settings.current.compile == "never":
             return self._leave(turn, "KEYFUSE_COMPILE is never")
         is_watched = tracer.is_busy if tracer else False
@@ -279,7 +289,7 @@ class Site:
         return outcome.at, outcome.state
 
     def _for_each_sample(self, turn: Turn, nest: Nest, values: list[Any]) -> tuple[int, State]:
-        count, least = batching.samples(), 0 if self.way is Way.STRICT else _WORK_PER_SAMPLE
+        count, least = _samples(), 0 if self.way is Way.STRICT else _WORK_PER_SAMPLE
         if not count:
             return self._leave(turn, "it is under jvp")
         if not nest.tests_elements and self._work(turn) < max(self.long, least * count):
@@ -296,7 +306,7 @@ class Site:
 class Idle:
     """What a site becomes where a twin's code is pickled."""
 
-    def __call__(self, items: Any) -> Any:
+    def over(self, items: Any) -> Any:
         return items
 
     def endless(self) -> Any:

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fusers.loops.back.program import Refusal
+from fusers.loops.terms import Refusal
 
 Loop = ast.For | ast.While
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)

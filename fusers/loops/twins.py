@@ -31,14 +31,14 @@ import types
 from collections.abc import Callable, Container
 from typing import Any
 
-from dispatch.autograd.functional import Transformed
 from dispatch.reads import kinds
 from fusers.loops import walks
 from fusers.loops.aside import aside
-from fusers.loops.front.exits import RESULT
+from fusers.loops.callees import Callees
 from fusers.loops.known import Known, known, known_code, note_code
 from fusers.loops.sites import JitError, Site, Way
 from fusers.loops.source import REDIRECTOR, SCOPES, Loop, Source, compiled, leading_call
+from fusers.loops.terms import RESULT
 from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, Turn
 
 # A template's names in small letters get brackets, so that no program can have them.
@@ -138,7 +138,7 @@ class _Writer:
         self.objects: dict[bytes, Any] = {}
         self._secret = os.urandom(8)
         package = kinds.package_of(function.__globals__.get("__name__"))
-        self._callee = self.constant(_Callee(found, way, package))
+        self._callee = self.constant(_Callee(found, way, package).of)
 
     def constant(self, value: Any) -> ast.expr:
         """A stand-in, until the code is compiled."""
@@ -229,7 +229,7 @@ class _Writer:
         done = f"<done {first}>"
         if isinstance(node, ast.For):
             items = self._walked(node.iter, calls.visit(node.iter))
-            items = self.value("SITE(ITEMS)", head, SITE=site, ITEMS=items)
+            items = self.value("SITE(ITEMS)", head, SITE=site.over, ITEMS=items)
             begin = self.block("TARGET = item; del item", node.target, TARGET=node.target)
         else:
             items = self.value("SITE()", head, SITE=site.endless)
@@ -312,56 +312,25 @@ def _resumed(way: Way, function: types.FunctionType, state: dict[Any, Any]) -> C
     return functools.partial(twin, state)
 
 
-class _Callee:
-    """Gives what one twin should call in place of a function. Of installed packages, only the
-    caller's own is gone into."""
+class _Callee(Callees):
+    """Of installed packages, only the caller's own is gone into."""
 
     def __init__(self, caller: Known | None, way: Way, package: str | None) -> None:
         self.callees = set() if caller is None else caller.callees
         self.way, self.package = way, package
 
-    def __call__(self, function: Any) -> Any:
-        kind = type(function)
-        if kind is types.MethodType:
-            twin = self(function.__func__)
-            return function if twin is function.__func__ else kind(twin, function.__self__)
-        if kind is functools.partial:
-            twin = self(function.func)
-            return (
-                function
-                if twin is function.func
-                else kind(twin, *function.args, **function.keywords)
-            )
-        if isinstance(function, Transformed):
-            if (inner := self(function.__wrapped__)) is function.__wrapped__:
-                return function
-            twin = object.__new__(kind)
-            vars(twin).update(vars(function), __wrapped__=inner)
-            return twin
-        if kind is not types.FunctionType:
-            method = getattr(kind, "__call__", None)  # noqa: B004
-            if type(method) is not types.FunctionType or "__call__" not in vars(kind):
-                return function
-            twin = self(method) if vars(kind)["__call__"] is method else method
-            return function if twin is method else types.MethodType(twin, function)
+    def code_for(self, function: types.FunctionType) -> types.CodeType | None:
         package = kinds.package_of(function.__globals__.get("__name__"))
         is_installed = function.__code__.co_filename.startswith((*_INSTALLED, "<frozen"))
         if kinds.is_trusted(package) or (is_installed and self.package not in (None, package)):
-            return function
+            return None
         code = _twin_code(function, self.way)
         if found := known_code(function.__code__):
             self.callees.add(found)
             if self.way is Way.STRICT and found.reason and found.has_loops and self.package is None:
-                raise JitError(
-                    f"jit: {function.__name__} cannot be compiled, because {found.reason}"
-                )
-        if code is None:
-            return function
-        twin = types.FunctionType(
-            code, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        twin.__kwdefaults__ = function.__kwdefaults__
-        return twin
+                name = function.__name__
+                raise JitError(f"jit: {name} cannot be compiled, because {found.reason}")
+        return code
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Callee, (None, self.way, self.package)

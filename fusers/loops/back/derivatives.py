@@ -20,7 +20,8 @@ from dispatch.tensor import from_array, read, snapshot, wrap
 from dispatch.tools.graph import Node
 from dispatch.tools.graph import Var as Traced
 from fusers.loops.back.builder import Builder, constant, tag
-from fusers.loops.back.program import Const, Operand, Refusal, Var
+from fusers.loops.back.program import Const, Operand, Var
+from fusers.loops.terms import Refusal
 
 
 @functools.lru_cache(maxsize=512)

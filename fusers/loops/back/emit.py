@@ -14,7 +14,8 @@ from fusers.cpu.compiling import codegen
 from fusers.cpu.inner import HAS_FMA, find_loop
 from fusers.loops import runtime
 from fusers.loops.back import program as p
-from fusers.loops.back.program import Block, Const, Operand, Refusal, Statement, Var
+from fusers.loops.back.program import Block, Const, Operand, Statement, Var
+from fusers.loops.terms import Refusal
 
 # {t} is the type of the last operand. nests.h has the functions.
 PRIMITIVES = {
@@ -160,7 +161,7 @@ class _Function:
         self.names: dict[Var, str] = {}
         self.exits: dict[p.Exit, str] = {}
         self.out: list[str] = []
-        self.sites = 0
+        self.sites, self.homes = 0, p.homes(program)
 
     def lines(self, name: str) -> list[str]:
         for place, each in enumerate(self.program.inputs):
@@ -240,12 +241,8 @@ class _Function:
                 write("}")
             case p.Loop():
                 self._loop(statement)
-            case p.Allocate(out, count, live, exit, is_kept):
-                self.sites += 1
-                sizes = f"{-1 if is_kept else self.sites}, {text(count)}, {size_of(out.type[1:])}"
-                held = f"{len(live)}, (int64_t[]){{{texts(live) or 0}}}"
-                write(f"{text(out)} = context->allocate(context, {sizes}, {held});")
-                write(f"if (KF_RARE({text(out)} < 0)) {self._goto(exit)} KF_LOCATE({text(out)});")
+            case p.Allocate():
+                self._allocate(statement)
             case p.Sum(target, source, offset, shape, is_ours, exit):
                 kind = f"{runtime.sum_kind(source.type[1:], is_ours)}"
                 ends = f"{text(source)}_data + {text(offset)}, {text(target)}_data"
@@ -274,6 +271,21 @@ class _Function:
             case p.Give(target, index, value):
                 place = text(target) + (f"_shadow[{text(index)}]" if index else "")
                 write(f"{place} = kf_plus_{value.type}({place}, {text(value)});")
+
+    def _allocate(self, statement: p.Allocate) -> None:
+        """Where no variable can still hold this place's last buffer, that serves again at once."""
+        self.sites += 1
+        out, count, room = self._text(statement.out), self._text(statement.count), Var("i8")
+        live = [each for each in statement.live if statement.out in self.homes.get(each, ())]
+        site, size = -1 if statement.is_kept else self.sites, size_of(statement.out.type[1:])
+        held = f"{len(live)}, (int64_t[]){{{self._texts(live) or 0}}}"
+        is_new = "1" if live or statement.is_kept else f"(uint64_t){count} >= {self._text(room)}"
+        self.out += [
+            f"if ({is_new}) {{",
+            f"{out} = context->allocate(context, {site}, {count}, {size}, {held});",
+            f"if (KF_RARE({out} < 0)) {self._goto(statement.exit)} KF_LOCATE({out});",
+            f"{self._text(room)} = context->buffers[{out}].nbytes / {size} + 1; }}",
+        ]
 
     def _call(self, let: p.Let, in_strips: set[Operand], count: str) -> None:
         """A prebuilt loop, on one element or on a strip. An operand that is the same for the whole

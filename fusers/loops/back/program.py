@@ -25,14 +25,6 @@ from dispatch import Operator
 _serials = itertools.count()
 
 
-class Refusal(Exception):
-    """Why something stays Python. The text follows the word "because"."""
-
-    line = 0
-    # Whether the text says which function it comes from.
-    is_placed = False
-
-
 class Var:
     __slots__ = ("block", "is_cell", "serial", "type")
 

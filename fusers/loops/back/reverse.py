@@ -27,10 +27,10 @@ from fusers.loops.back import program as p
 from fusers.loops.back.activity import active_in
 from fusers.loops.back.builder import Builder, constant, is_inexact
 from fusers.loops.back.derivatives import pulled_back
-from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Refusal, Var
+from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Var
 from fusers.loops.back.shadows import hoisted, tidy
+from fusers.loops.terms import ESCAPES, Refusal
 
-ESCAPES = "a value that needs a gradient leaves keyfuse"
 INTERRUPTED = 1
 # What a loop counts for, when the costs of two ways are weighed.
 _TRIPS = 16

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from fusers.loops.back.builder import constant, is_inexact, tag
-from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Move, Operand, Refusal, Var, whole
+from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Move, Operand, Var, whole
 from fusers.loops.front import arrays, elementwise, indexing, reductions, scalar_calls
 from fusers.loops.front.samples import result_of, sample
 from fusers.loops.front.values import (
@@ -32,6 +32,7 @@ from fusers.loops.front.values import (
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import Refusal
 
 
 class Call(NamedTuple):

@@ -20,7 +20,6 @@ from fusers.loops.back.program import (
     Const,
     Operand,
     Poll,
-    Refusal,
     Store,
     Var,
     whole,
@@ -38,9 +37,8 @@ from fusers.loops.front.values import (
     spread,
 )
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import LARGE, Refusal
 
-# From this many elements a statement on tensors is left to the fusers, which use threads.
-LARGE = 1 << 18
 Shape = tuple[Operand, ...]
 
 

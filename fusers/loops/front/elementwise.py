@@ -18,7 +18,7 @@ from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import PRIMITIVES, Expression
 from dispatch.rules.typed import Body, Typed, type_expression
 from fusers.loops.back.builder import constant, is_inexact, tag
-from fusers.loops.back.program import FALSE, TRUE, ZERO, Const, Flow, Operand, Refusal
+from fusers.loops.back.program import FALSE, TRUE, ZERO, Const, Flow, Operand
 from fusers.loops.front import arrays, python_numbers
 from fusers.loops.front.python_numbers import OPERATORS
 from fusers.loops.front.samples import WEAK, Result, result_of, sample
@@ -34,6 +34,7 @@ from fusers.loops.front.values import (
     described,
 )
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import Refusal
 
 Kernel = Callable[[Sequence[Operand]], Operand]
 # keyfuse has its own loops for these.

@@ -8,10 +8,6 @@ from enum import Enum, IntEnum
 from fusers.loops.back.program import Operand, Var
 from fusers.loops.front.values import Either, Pack, Thing, Value, operands_of
 
-# Names that no program can have: of the outermost loop's items, the place of the first that is to
-# be run, and the most trips to make; and of how the loop ended, and what was returned.
-ITEMS, FIRST, MOST, HOW, RESULT = "<items>", "<first>", "<most>", "<how>", "<result>"
-
 
 class Jump(IntEnum):
     NONE = 0

@@ -17,7 +17,7 @@ from dispatch import Operator
 from dispatch.reads import kinds
 from dispatch.rules.expression import PRIMITIVES
 from fusers.loops import inputs
-from fusers.loops.back.program import FALSE, TRUE, Operand, Refusal
+from fusers.loops.back.program import FALSE, TRUE, Operand
 from fusers.loops.front import (
     array_calls,
     arrays,
@@ -48,6 +48,7 @@ from fusers.loops.front.values import (
 from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.inputs import PYTHON_TYPES, Foreign, Inputs
 from fusers.loops.source import REDIRECTOR
+from fusers.loops.terms import Refusal
 
 NAMES: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",

@@ -5,18 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fusers.loops.back.program import (
-    FALSE,
-    ONE,
-    TRUE,
-    ZERO,
-    Const,
-    Move,
-    Operand,
-    Refusal,
-    Var,
-    whole,
-)
+from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Move, Operand, Var, whole
 from fusers.loops.front import arrays
 from fusers.loops.front.values import (
     NONE,
@@ -32,6 +21,7 @@ from fusers.loops.front.values import (
     spread,
 )
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import Refusal
 
 _WHOLE_AXIS = Pack("slice", (NONE, NONE, NONE))
 

@@ -9,10 +9,11 @@ import sys
 from typing import Any
 
 from fusers.loops.back.emit import LIBM
-from fusers.loops.back.program import ZERO, Const, Operand, Refusal, whole
+from fusers.loops.back.program import ZERO, Const, Operand, whole
 from fusers.loops.front.values import PYTHON, Number, Value, python_bool, python_int
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.inputs import PYTHON_TYPES, TOO_LARGE
+from fusers.loops.inputs import PYTHON_TYPES
+from fusers.loops.terms import TOO_LARGE, Refusal
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 OPERATORS: dict[str, Any] = {

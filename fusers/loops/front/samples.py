@@ -15,7 +15,6 @@ from dispatch.reads.reading import call_for_user
 from dispatch.storage import get_device
 from dispatch.tensor import from_array, is_scalar
 from fusers.loops.back.builder import is_inexact, tag
-from fusers.loops.back.program import Refusal
 from fusers.loops.front.values import (
     NUMPY,
     OURS,
@@ -29,6 +28,7 @@ from fusers.loops.front.values import (
 )
 from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.inputs import PYTHON_TYPES
+from fusers.loops.terms import Refusal
 
 WEAK = {type: kind for kind, type in PYTHON_TYPES.items()}
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from fusers.loops.back.builder import is_inexact, tag
-from fusers.loops.back.program import ZERO, Const, Flow, Operand, Refusal
+from fusers.loops.back.program import ZERO, Const, Flow, Operand
 from fusers.loops.front import arrays, elementwise, python_numbers, reductions, sequences
 from fusers.loops.front.values import (
     NUMPY,
@@ -27,6 +27,7 @@ from fusers.loops.front.values import (
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import Refusal
 
 _WIDEST = {"b": "b1", "f": "f8", "c": "c16"}
 # The operators that have the derivatives of `math`'s functions, where the names differ.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from fusers.loops.back.program import ONE, ZERO, Const, Operand, Refusal, whole
+from fusers.loops.back.program import ONE, ZERO, Const, Operand, whole
 from fusers.loops.front import arrays, indexing
 from fusers.loops.front.values import Array, Number, Pack, Value, described, python_int
 from fusers.loops.front.writer import Unreachable, Writer
+from fusers.loops.terms import Refusal
 
 # These are used up as they are gone over, so they may stand only in the head of a `for`.
 ITERATORS = ("enumerate", "zip", "reversed", "product")

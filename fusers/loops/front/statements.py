@@ -29,13 +29,12 @@ from fusers.loops.back.program import (
     Operand,
     Poll,
     Program,
-    Refusal,
     Var,
     walk,
     whole,
 )
 from fusers.loops.front import arrays, elementwise, indexing, sequences
-from fusers.loops.front.exits import FIRST, HOW, ITEMS, MOST, RESULT, Handover, Jump, Mode, Place
+from fusers.loops.front.exits import Handover, Jump, Mode, Place
 from fusers.loops.front.expressions import NAMES, Expressions, Options
 from fusers.loops.front.values import (
     NONE,
@@ -57,10 +56,10 @@ from fusers.loops.inputs import Inputs
 from fusers.loops.known import known
 from fusers.loops.source import Loop as LoopNode
 from fusers.loops.source import Source, leading_call, names_assigned, names_read
+from fusers.loops.terms import FIRST, HOW, ITEMS, MOST, RAISES, RESULT, Refusal
 
 Names = dict[str, Value]
 Path = tuple[Block, Names]
-RAISES = "it seems sure to raise"
 _MOST_PASSES = 24
 _MOST_STATEMENTS = 2000
 _ENDLESS = whole(2**63 - 1)

@@ -18,19 +18,11 @@ from fusers.loops.back.program import (
     Let,
     Move,
     Operand,
-    Refusal,
     Var,
     whole,
 )
-from fusers.loops.front.values import (
-    UNSEEN,
-    Array,
-    Either,
-    Kinds,
-    Number,
-    Value,
-    is_none,
-)
+from fusers.loops.front.values import UNSEEN, Array, Either, Kinds, Number, Value, is_none
+from fusers.loops.terms import Refusal
 
 _MOST_CASES = 64
 

@@ -1,0 +1,4 @@
+from typing import Any
+
+class Callees:
+    def of(self, function: Any) -> Any: ...

@@ -1,0 +1,22 @@
+"""The names that twins and the compiler share. A function with no loops loads no more than this."""
+
+# No program can have these: of the outermost loop's items, the place of the first that is to be
+# run, and the most trips to make; and of how the loop ended, and what was returned.
+ITEMS, FIRST, MOST, HOW, RESULT = "<items>", "<first>", "<most>", "<how>", "<result>"
+
+# From this many elements a statement on tensors is left to the fusers, which use threads.
+LARGE = 1 << 18
+
+# Reasons that are no fault of a loop's text. Even with `strict`, they are for Python to deal with.
+ELSEWHERE = "a tensor is on another device, or under a user's key"
+ESCAPES = "a value that needs a gradient leaves keyfuse"
+RAISES = "it seems sure to raise"
+TOO_LARGE = "an integer has more than 64 bits"
+
+
+class Refusal(Exception):
+    """Why something stays Python. The text follows the word "because"."""
+
+    line = 0
+    # Whether the text says which function it comes from.
+    is_placed = False
