@@ -34,6 +34,9 @@ from dispatch.transforms import vmap as vmap
 from ops import scipy as scipy
 from ops import special as special
 from ops import tree as tree
+from ops._guards.faults import NaNError as NaNError
+from ops._guards.nans import detect_nan as detect_nan
+from ops._guards.placing import default_device as default_device
 from ops._onnx.front import register_onnx as register_onnx
 from ops._onnx.front import to_onnx as to_onnx
 from ops._redirect.finder import redirect as redirect

@@ -16,7 +16,7 @@ def test_every_block_of_a_page_runs(page, tmp_path):
 @pytest.mark.parametrize(
     ("ending", "complaint"),
     [
-        ("```python\n1 / (x - 2)\n```\n", 'page.md", line 11'),
+        ("```python\n1 / (x - 2)\n```\n", 'page.md#10", line 11'),
         ("- item\n\n  ```python\n  y\n  ```\n", "NameError"),
         ("```python\nprint(x)\n```\n\n<!-- output -->\n```text\n3\n```\n", "printed\n2"),
     ],

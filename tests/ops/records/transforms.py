@@ -12,7 +12,8 @@ RECORDS = [
     Record(
         "dispatch::custom",
         lambda outputs, inputs, saved, rule: list(outputs),
-        lambda make: [([make(make.n), make(2, 2)], [make(2)], [], _ignoring)],
+        # A mixed derivative by outputs and inputs is refused. test_custom.py differentiates rules.
+        lambda make: [([make(make.n), make(2, 2)], [make(2, dtype=int)], [], _ignoring)],
     ),
     Record(
         "from_numpy",
