@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import types
 import weakref
@@ -31,6 +32,8 @@ class Known:
     callees: weakref.WeakSet[Known] = field(default_factory=weakref.WeakSet)
     # The identities of its own code and of its twins'.
     codes: list[int] = field(default_factory=list)
+    # The entries of all go with the first, and each with its own code.
+    references: list[weakref.ref[types.CodeType]] = field(default_factory=list)
     # The code itself, where a twin has taken its place for good.
     kept: types.CodeType | None = None
 
@@ -43,17 +46,13 @@ def known_code(code: types.CodeType) -> Known | None:
     return _by_identity.get(id(code))
 
 
-def _forget(codes: list[int]) -> None:
-    for each in codes:
-        _by_identity.pop(each, None)
-
-
 def note_code(code: types.CodeType, found: Known) -> Known:
     """Say whose code it is. That of a twin stands for its function's."""
     found.codes.append(id(code))
-    weakref.finalize(
-        code, _forget, found.codes if len(found.codes) == 1 else [id(code)]
-    ).atexit = False
+    # A callback in Python would swallow Ctrl-C, and leave the entry to the next code with that id.
+    forget = functools.partial(_by_identity.pop, id(code))
+    first = found.references[0]() if found.references else None
+    found.references += [weakref.ref(each, forget) for each in (code, first) if each is not None]
     return _by_identity.setdefault(id(code), found)
 
 

@@ -9,7 +9,7 @@ import numpy
 
 from dispatch.data.scalars import as_numbers
 from dispatch.tools.trees import objects_in
-from dispatch.transforms.retrying import or_looped
+from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, astype, has_gradient
 from ops._interop.fallback import run_in_numpy
@@ -38,7 +38,7 @@ class vectorize(numpy.vectorize):
     __doc__ = numpy.vectorize.__doc__
 
     def _vectorize_call(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:
-        return or_looped(lambda *each: self._on_any(func, each), args, "vectorize")
+        return above.retrying.or_looped(lambda *each: self._on_any(func, each), args, "vectorize")
 
     def _on_any(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:
         def checked(*items: Any) -> Any:
