@@ -31,7 +31,7 @@ _KINDS = {
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max mean min prod sum trace column_stack concatenate hstack roll stack vstack""",
+        all any max min prod sum trace column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
 _UNCOPIED = {

@@ -24,7 +24,7 @@ from ops._direct.places cimport (
     room_of,
     stretched,
 )
-from ops._direct.selection cimport MOST_AXES, Selection, selection_of
+from ops._direct.selection cimport MOST_AXES, MOST_ELEMENTS, Selection, selection_of
 
 from dispatch.tools.timing import leave_undone
 
@@ -86,8 +86,41 @@ cdef Selection selected(Tensor tensor, object key, bint waits):
         return None
 
 
+cdef inline bint is_plain_pick(Tensor tensor, object key) except -1:
+    """Whether a vector of 8-byte items has a vector of indices, both at hand. It is the commonest
+    case by far, and needs no list of offsets."""
+    if tensor.layout.ndim != 1 or tensor.layout.itemsize != 8 or not is_computed(key):
+        return False
+    cdef Layout layout = (<Tensor>key).layout
+    return (
+        layout.ndim == 1 and layout.code == INT64 and layout.contiguous
+        and layout.size <= MOST_ELEMENTS and is_computed(tensor) and is_unseen() and not timing
+    )
+
+
+cdef object picked_from_vector(Tensor tensor, Tensor key):
+    cdef Layout layout = key.layout.compact(tensor.layout.code)
+    cdef Value value = allocate(cpu, layout)
+    cdef const char* data = data_of(tensor)
+    cdef const int64_t* indices = <int64_t*>data_of(key)
+    cdef uint64_t* result = <uint64_t*>value.data
+    cdef Py_ssize_t place, index, size = tensor.layout.size, step = tensor.layout.steps[0]
+    if data == NULL or indices == NULL:
+        return None
+    for place in range(layout.size):
+        index = indices[place]
+        if <size_t>index >= <size_t>size:
+            if not -size <= index < 0:
+                return None
+            index += size
+        result[place] = (<const uint64_t*>(data + index * step))[0]
+    return wrap(value, layout)
+
+
 cdef object picked(Tensor tensor, object key):
     """`tensor[key]`, or None."""
+    if is_plain_pick(tensor, key):
+        return picked_from_vector(tensor, <Tensor>key)
     if not timing:
         return gathered(tensor, key)
     enter("unfused", "index", "")

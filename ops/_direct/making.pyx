@@ -5,7 +5,7 @@ from libc.math cimport isnormal
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from dispatch.data.dtypes cimport COMPLEX64, FLOAT64, INT64, code_of, pack
+from dispatch.data.dtypes cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, code_of, pack
 from dispatch.data.scalars cimport scalar_code
 from dispatch.layout cimport MAX_RANK, Layout, ordered
 from dispatch.storage cimport Value, allocate, cpu
@@ -40,6 +40,8 @@ cdef int dtype_among(tuple args, int position, dict options) except -3:
         return NOT_GIVEN
     if dtype is float or dtype is int:
         return FLOAT64 if dtype is float else INT64
+    if dtype is complex or dtype is bool:
+        return COMPLEX128 if dtype is complex else BOOL
     try:
         return code_of(dtype)
     except Exception:
@@ -48,6 +50,7 @@ cdef int dtype_among(tuple args, int position, dict options) except -3:
 
 cdef Layout c_layout(object shape, int code):
     cdef Py_ssize_t dims[MOST_AXES]
+    shape = tuple(shape) if type(shape) is list else shape
     cdef int axis, ndim = len(<tuple>shape) if type(shape) is tuple else 1
     if not 0 < ndim <= MOST_AXES:
         return None

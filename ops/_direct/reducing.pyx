@@ -130,13 +130,13 @@ cdef class Reducing(Direct):
         ):
             return None
         # A number is computed at the call in any case. More than this would go to threads.
-        cdef bint is_number = len(axes) == x.layout.ndim and not keepdims and not self.is_norm
+        cdef bint is_number = len(axes) == x.layout.ndim and not keepdims
         if x.layout.size > max(16 * thresholds.at_once if is_number else thresholds.at_once, 512):
             return None
         if self.is_norm:
             self.square = self.square or get_op("ops::square")
             x = call_pointwise(self.square, (x,))
-            if not is_computed(x):
+            if not (computes(x) and is_computed(x)):
                 return None
         cdef Value source = window((<Tensor>home_of(x)).value, x.layout, x.offset)
         if x.layout.size > fuser_for(cpu).tiny and x.layout.ndim > 1 and not x.layout.contiguous:

@@ -10,7 +10,7 @@ import dispatch
 import fusers
 import ops
 
-DTYPES = ["f8", "f8", "f8", "f4", "i8", "i4", "u1", "?", "c16", "f2"]
+DTYPES = ["f8", "f8", "f8", "f4", "i8", "i4", "u1", "?", "c16", "c8", "f2"]
 
 
 class Chooser(random.Random):
@@ -92,7 +92,9 @@ class Chooser(random.Random):
     def arithmetic(self):
         target, name = self.array(), self.choice(["add", "multiply", "less", "maximum", "divide"])
         other = self.choice([self.operand(self.shape), self.operand(self.shape), f"{target}[::-1]"])
-        if name in ("multiply", "divide") and any(x.dtype == "c16" for x in self.arrays.values()):
+        if name in ("multiply", "divide") and any(
+            x.dtype.kind == "c" for x in self.arrays.values()
+        ):
             name = "subtract"
         return self.choice(
             [
@@ -225,7 +227,10 @@ def test_a_call_gives_what_its_operators_and_numpy_give(kind, at_once, count=400
             if kind != "product":
                 assert bits(ours) == bits(whole), label
             if not is_inexact or (
-                kind == "reduction" and ".norm" not in call and max(chooser.shape) <= 5
+                kind == "reduction"
+                and ".norm" not in call
+                and max(chooser.shape) <= 5
+                and (ours.dtype != "c8" or ".mean" not in call)
             ):
                 assert bits(ours) == bits(theirs), label
             elif ours.dtype != "f2":
