@@ -11,7 +11,9 @@ being exported.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy
@@ -19,12 +21,13 @@ import numpy
 from dispatch.autograd.escapes import lost_gradient, note_read
 from dispatch.kernels.errstate import is_strict
 from dispatch.kernels.transforming import is_batched
+from dispatch.levels import innermost
 from dispatch.tools.attending import attendants
 from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
-from ops._core.convert import has_gradient
+from ops._core.convert import ARRAYS, has_gradient
 from ops._core.door import Door
 from ops._core.public import door
 from ops._interop.crossing import Crossing, peek
@@ -40,6 +43,9 @@ _FORMS: dict[Any, tuple[Function, bool]] = {}
 # By the type of one of SciPy's results: what makes its methods take tensors.
 ADOPTIONS: dict[type, Function] = {}
 _WRITTEN = ("out", "output")
+_CONTAINERS = (tuple, list, dict, deque)
+NUMBERS = (float, int, complex, numpy.generic, numpy.ndarray)
+_by_type: Callable[[Function], Function] = functools.lru_cache(maxsize=256)
 
 
 class Standing:
@@ -70,17 +76,48 @@ def form_of(original: Any) -> tuple[Function | None, bool]:
     return _FORMS.get(original, (None, False))
 
 
-def _holds(test: Function, tree: Any) -> bool:
-    return any(
-        _holds(test, item._tensors()) if isinstance(item, Standing) else test(item)
-        for item in objects_in(tree)
-        if isinstance(item, Tensor | Standing)
-    )
+@_by_type
+def _is_inert(kind: type) -> bool:
+    """Whether such an object crosses as it is. Most arguments do, and small calls feel a walk."""
+    is_active = issubclass(kind, (Tensor, Standing, Generator, RandomState, *_CONTAINERS))
+    return not (is_active or _is_callback_type(kind))
+
+
+def _leaves(items: Iterable[Any]) -> list[Any]:
+    """What among these arguments is not inert, however deep."""
+    found: list[Any] = []
+    for item in items:
+        if isinstance(item, _CONTAINERS):
+            found += objects_in(item)
+        elif not _is_inert(type(item)):
+            found.append(item)
+    return found
+
+
+def _holds(test: Function, items: Iterable[Any]) -> bool:
+    """Whether any tensor in these arguments passes the test."""
+    for item in _leaves(items):
+        if (
+            test(item)
+            if isinstance(item, Tensor)
+            else (isinstance(item, Standing) and _holds(test, item._tensors()))
+        ):
+            return True
+    return False
+
+
+def _varies(x: Tensor) -> bool:
+    return has_gradient(x) or is_batched(x)
+
+
+def has_ours(*trees: Any) -> bool:
+    """Whether there is a tensor or a stand-in."""
+    return any([isinstance(each, (Tensor, Standing)) for each in _leaves(trees)])
 
 
 def is_live(*trees: Any) -> bool:
     is_exported = (tracer := watcher()) is not None and tracer.is_for_export
-    return _holds(lambda x: is_exported or has_gradient(x) or is_batched(x), trees)
+    return _holds((lambda x: True) if is_exported else _varies, trees)
 
 
 def has_derivative(*trees: Any) -> bool:
@@ -109,7 +146,8 @@ def refuse_replay(name: str) -> None:
 def _returned(item: Any) -> Any:
     """Part of a callback's result. SciPy may write to it, and keeps it past the next call."""
     if isinstance(item, Tensor):
-        note_read(item := picked(item))
+        if has_gradient(item := picked(item)):
+            note_read(item)
         return numpy.array(peek(item))[()] if not item.ndim else numpy.array(peek(item))
     return item._lowered(_returned) if isinstance(item, Standing) else item
 
@@ -124,7 +162,8 @@ class Callback:
         vars(self)["__wrapped__"] = function
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
-        return mapped(_returned, self.__wrapped__(*args, **options))
+        result = self.__wrapped__(*args, **options)
+        return result if isinstance(result, NUMBERS) else mapped(_returned, result)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -136,12 +175,15 @@ class Callback:
         return Callback, (self.__wrapped__,)
 
 
-def _is_callback(item: Any) -> bool:
+@_by_type
+def _is_callback_type(kind: type) -> bool:
     """SciPy tells its own callable objects and NumPy's by their types, and containers are data."""
-    if not callable(item) or isinstance(item, type | Callback) or hasattr(type(item), "__len__"):
+    is_callable = any("__call__" in vars(base) for base in kind.__mro__)
+    if not is_callable or issubclass(kind, type | Callback | Standing) or hasattr(kind, "__len__"):
         return False
-    packages = {str(base.__module__).partition(".")[0] for base in type(item).__mro__}
-    return packages.isdisjoint(("numpy", "scipy"))
+    return {str(base.__module__).partition(".")[0] for base in kind.__mro__}.isdisjoint(
+        ("numpy", "scipy")
+    )
 
 
 class _Crossing(Crossing):
@@ -149,9 +191,16 @@ class _Crossing(Crossing):
         super().__init__()
         # Compiled routines often refuse a read-only array, though they only read it.
         self.spares: list[tuple[Any, Any]] = []
+        self.has_callback = False
+
+    def lower_all(self, item: Any, is_written: bool = False) -> Any:
+        if isinstance(item, _CONTAINERS):
+            return mapped(self.lower_written if is_written else self.lower, item)
+        is_kept = _is_inert(type(item)) and not isinstance(item, numpy.ndarray)
+        return item if is_kept else self.lower(item, is_written)
 
     def lower(self, item: Any, is_written: bool = False) -> Any:
-        if isinstance(item, Tensor | numpy.ndarray):
+        if isinstance(item, ARRAYS):
             array = super().lower(item if is_written else picked(item), is_written)
             if is_written or array is item or not array.ndim or array.flags.writeable:
                 return array
@@ -163,7 +212,10 @@ class _Crossing(Crossing):
             return item._source
         if isinstance(item, Door) and getattr(numpy, item.__name__, None) is item.twin is not None:
             return item.twin
-        return Callback(item) if _is_callback(item) else item
+        if not _is_callback_type(type(item)):
+            return item
+        self.has_callback = True
+        return Callback(item)
 
     def lifted(self, result: Any) -> Any:
         """Result objects stay SciPy's, and so do the tuples that have attributes of their own."""
@@ -193,11 +245,8 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
     name = getattr(function, "__name__", "function")
     refuse_replay(name)
     crossing = _Crossing()
-    args = mapped(crossing.lower, args)
-    options = {
-        key: mapped(crossing.lower_written if key in _WRITTEN else crossing.lower, item)
-        for key, item in options.items()
-    }
+    args = tuple(map(crossing.lower_all, args))
+    options = {key: crossing.lower_all(item, key in _WRITTEN) for key, item in options.items()}
 
     def check(outcome: Any) -> None:
         if crossing.differentiable and not is_discrete(outcome):
@@ -205,10 +254,11 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
                 f"{name}: runs in SciPy with these arguments, which would lose the gradient"
             )
 
-    check([options[key] for key in _WRITTEN if isinstance(options.get(key), numpy.ndarray)])
+    if crossing.differentiable:
+        check([options[key] for key in _WRITTEN if isinstance(options.get(key), numpy.ndarray)])
     with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
         # The time of a callback belongs to its own lines.
-        if any(isinstance(each, Callback) for each in objects_in((args, options))):
+        if crossing.has_callback:
             result = function(*args, **options)
         else:
             result = timed("fallback", name, "scipy", function, *args, **options)
@@ -226,10 +276,10 @@ def crossed(original: Function, ours: Function | None, always: bool = False) -> 
     """`original` for tensors: by its form `ours` where that is needed, and otherwise in SciPy."""
 
     def call(*args: Any, **options: Any) -> Any:
-        is_ours = ours is not None and (always or is_live(args, options))
+        is_ours = ours is not None and (always or is_live(*args, *options.values()))
         if ours and is_ours and (result := ours(*args, **options)) is not NotImplemented:
             return result
-        if any(map(_is_callback, (*args, *options.values()))):
+        if innermost() and any(_is_callback_type(type(x)) for x in (*args, *options.values())):
             return for_each_sample(lambda: run_in_scipy(original, *args, **options))
         return run_in_scipy(original, *args, **options)
 

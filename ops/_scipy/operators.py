@@ -32,7 +32,6 @@ Array = numpy.ndarray[Any, Any]
 # Finding an adjoint by trial takes a matrix of this many rows and columns.
 LONGEST_LINE = 8192
 
-_signature = functools.cache(inspect.signature)
 _library = Library("scipy", trusted=True)
 
 
@@ -102,12 +101,23 @@ def in_place_of(x: Tensor, axis: int, routine: Function) -> Any:
     return moveaxis(along(x, axis, routine), 0, axis)
 
 
+@functools.cache
+def _parameters(routine: Function) -> tuple[dict[str, Any], list[str]]:
+    """The defaults of a routine, and the names that it takes by position."""
+    every = inspect.signature(routine).parameters.values()
+    defaults = {each.name: each.default for each in every if each.kind is not each.VAR_KEYWORD}
+    return defaults, [each.name for each in every if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
 def arguments_of(routine: Function, args: Any, options: Any) -> dict[str, Any]:
     """All the arguments of a call, by name."""
-    given = _signature(routine).bind(*args, **options)
-    given.apply_defaults()
-    named = dict(given.arguments)
-    named |= named.pop("kwargs", {})
+    defaults, positional = _parameters(routine)
+    named = defaults | dict(zip(positional, args, strict=False)) | options
+    is_plain = len(args) <= len(positional) and options.keys().isdisjoint(positional[: len(args)])
+    is_whole = not any(each is inspect.Parameter.empty for each in named.values())
+    if not (is_plain and is_whole and len(named) == len(defaults)):
+        # It raises, unless the routine takes any keyword.
+        inspect.signature(routine).bind(*args, **options)
     return named
 
 

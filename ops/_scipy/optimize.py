@@ -13,38 +13,32 @@ from dispatch.tools.trees import mapped
 from ops._core import above
 from ops._core.convert import as_tensor, asarray, unboxed
 from ops._matrices import lapack
-from ops._scipy.border import Function, form, has_derivative, is_live, run_in_scipy
+from ops._scipy.border import NUMBERS, Function, form, has_derivative, is_live, run_in_scipy
 from ops._scipy.implicit import as_root, values_alone
 from ops._scipy.operators import LONGEST_LINE, arguments_of, inexact
 from ops._scipy.samples import for_each_sample, picked
 
 
-def _for_this_sample(args: tuple[Any, ...]) -> Any:
-    """So that under `vmap` the function need not run for the whole batch."""
-    return mapped(picked, values_alone(args)) if is_live(args) else args
-
-
 def _searched(routine: Function, named: dict[str, Any], args: tuple[Any, ...]) -> tuple[Any, bool]:
-    """SciPy's result, and whether the function gave it anything live."""
-    is_seen = has_derivative(args)
+    """SciPy's result, and whether the function has a derivative in anything."""
+    is_seen, are_live = has_derivative(args), is_live(args)
 
-    def quiet(item: Any) -> Any:
-        def call(*given: Any, **options: Any) -> Any:
+    def quiet(function: Function, extra: tuple[Any, ...]) -> Function:
+        def call(*given: Any) -> Any:
             nonlocal is_seen
-            result = item(*given, **options)
-            is_seen = is_seen or has_derivative(result)
+            # Under `vmap`, this spares the function from running for the whole batch.
+            result = function(*given, *(mapped(picked, extra) if are_live else extra))
+            if isinstance(result, NUMBERS) or not has_derivative(result):
+                return result
+            is_seen = True
             return values_alone(result)
 
-        return call if callable(item) else values_alone(item)
+        return call
 
-    def with_args(function: Function) -> Function:
-        return lambda x: function(x, *_for_this_sample(args))
-
-    given = {
-        key: with_args(each) if callable(each) and key != "callback" else each
-        for key, each in named.items()
-    }
-    given = mapped(quiet, given)
+    args, given = values_alone(args), values_alone(named) if has_derivative(named) else dict(named)
+    for key, each in named.items():
+        if callable(each):
+            given[key] = quiet(each, () if key == "callback" else args)
     return for_each_sample(lambda: run_in_scipy(routine, **given)), is_seen
 
 

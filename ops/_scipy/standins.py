@@ -14,8 +14,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from dispatch.data.scalars import as_numbers
-from dispatch.tools.trees import objects_in
-from ops._core.base import Tensor
 from ops._core.library import named
 from ops._scipy.border import (
     ADOPTIONS,
@@ -24,6 +22,7 @@ from ops._scipy.border import (
     adopted,
     crossed,
     form_of,
+    has_ours,
     published,
     refuse_replay,
     run_in_scipy,
@@ -45,16 +44,18 @@ class Proxy(Standing):
     """One of SciPy's objects, whose calls and methods cross the border. All else shows through, its
     class included. `path` is its name in `ops.scipy`."""
 
-    __slots__ = ("_call", "_path", "_real")
+    __slots__ = ("_call", "_methods", "_path", "_real")
     _OWN = frozenset(
         {*__slots__, "__call__", "__mro_entries__", "__reduce_ex__", "_lowered", "_tensors"}
     )
     _call: Function
+    _methods: dict[Any, Function]
     _path: str
     _real: Any
 
     def __init__(self, real: Any, path: str) -> None:
-        for name, value in (("_call", _bordered(real)), ("_path", path), ("_real", real)):
+        own = {"_call": _bordered(real), "_methods": {}, "_path": path, "_real": real}
+        for name, value in own.items():
             object.__setattr__(self, name, value)
 
     def _lowered(self, lower: Function) -> Any:
@@ -66,7 +67,7 @@ class Proxy(Standing):
         found = getattr(self._real, name)
         if name.startswith("_") or not inspect.isroutine(found):
             return found
-        return _bordered(found)
+        return self._methods.get(found) or self._methods.setdefault(found, _bordered(found))
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real, name, value)
@@ -158,7 +159,7 @@ def _method(original: Function, ours: Function | None) -> Function:
 
     @functools.wraps(original)
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
-        if any(isinstance(each, Tensor | Standing) for each in objects_in((args, options))):
+        if has_ours(*args, *options.values()):
             return as_numbers(for_tensors(self, *args, **options))
         refuse_replay(original.__name__)
         return adopted(original(self, *args, **options))

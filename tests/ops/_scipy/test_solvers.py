@@ -44,6 +44,12 @@ def test_a_root_uses_the_values_at_its_call_and_not_its_bracket():
     assert_allclose([c.grad, end.grad], [1 / 12, 1])
 
 
+def test_arguments_that_scipy_refuses_are_refused():
+    for args, options in (((abs, 0), {}), ((abs, 0, 1), {"a": 0}), ((abs, 0, 1), {"slope": 1})):
+        with pytest.raises(TypeError):
+            optimize.brentq(*args, **options)
+
+
 def test_a_fit_is_no_root():
     def fitted(c):
         return optimize.root(lambda x: ops.concatenate([x - c, x]), [0.0], method="lm").x[0]
