@@ -43,7 +43,7 @@ def measure(kind: str, name: str) -> dict[str, float]:
     args = plain.inputs(numpy.random.default_rng(0), plain.size)
     tensors = [ops.array(each) if isinstance(each, numpy.ndarray) else each for each in args]
     expected, seconds = _once(lambda: plain(*args))
-    ours, theirs = fusers.jit(plain, strict=True), numba.njit(plain)
+    ours, theirs = fusers.jit(plain), numba.njit(plain)
     steps = {"jit": lambda: ours(*args), "Numba": lambda: theirs(*args)}
     if kind == "statements":
         steps |= {"NumPy": lambda: plain(*args), "ops": lambda: numpy.asarray(swapped(*tensors))}
@@ -51,7 +51,7 @@ def measure(kind: str, name: str) -> dict[str, float]:
         if not numpy.allclose(step(), expected, rtol=1e-7, atol=1e-9):
             sys.exit(f"{name}: {library} gives another result")
     if plain.has_gradient:
-        both = with_gradient(fusers.jit(swapped, strict=True))
+        both = with_gradient(fusers.jit(swapped))
         steps["gradient"] = lambda: numpy.asarray(both(*tensors)[1])
         found = steps["gradient"]()
         if scan := importlib.import_module("benchmarks.loops.scans").with_gradient(name, args):

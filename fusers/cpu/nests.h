@@ -138,6 +138,15 @@ KF_INLINE int64_t kf_remainder_i8(int64_t x, int64_t y) {
     return KF_RARE((left ^ y) < 0 && left) ? left + y : left;
 }
 
+/* (x * y + z) % modulus, as Python has it. */
+KF_INLINE int64_t kf_product_remainder(int64_t x, int64_t y, int64_t z, int64_t modulus) {
+    int64_t narrow;
+    if (!__builtin_mul_overflow(x, y, &narrow) && !__builtin_add_overflow(narrow, z, &narrow))
+        return kf_remainder_i8(narrow, modulus);
+    const int64_t left = modulus > 0 ? ((__int128)x * y + z) % modulus : 0;
+    return left < 0 ? left + modulus : left;
+}
+
 KF_INLINE uint64_t kf_floor_divide_u8(uint64_t x, uint64_t y) { return y ? x / y : 0; }
 KF_INLINE uint64_t kf_remainder_u8(uint64_t x, uint64_t y) { return y ? x % y : 0; }
 

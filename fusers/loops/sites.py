@@ -202,7 +202,11 @@ class Site(Gate):
         if work <= self.long or nest.has_matrix_products:
             return True
         sizes = [getattr(values[step], "size", 0) for step in nest.arrays]
-        return len(nest.loops) == 1 and nest.has_array_statements and max(sizes, default=0) >= LARGE
+        return (
+            len(nest.loops) == 1
+            and nest.has_array_statements
+            and max(sizes, default=0) >= LARGE[nest.is_active]
+        )
 
     def take(self, turn: Turn, function: Any) -> tuple[int, State]:
         start, tracer = time.perf_counter(), watcher()

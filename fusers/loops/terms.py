@@ -4,8 +4,9 @@
 # run, and the most trips to make; and of how the loop ended, and what was returned.
 ITEMS, FIRST, MOST, HOW, RESULT = "<items>", "<first>", "<most>", "<how>", "<result>"
 
-# From this many elements a statement on tensors is left to the fusers, which use threads.
-LARGE = 1 << 18
+# From this many elements a statement on tensors is left to the fusers, which use threads and join
+# statements. With a gradient they gain less, so they get only larger ones.
+LARGE = {False: 1 << 16, True: 1 << 18}
 
 # Reasons that are no fault of a loop's text. Even with `strict`, they are for Python to deal with.
 ELSEWHERE = "a tensor is on another device, or under a user's key"

@@ -74,6 +74,8 @@ class Writer:
             f"({x} + {y})", f"({x} - {y})", f"({x} * {y})", f"({x} // {y})", f"({x} % {y})",
             f"({x} ^ {y})", f"({x} & {y})", f"({x} >> 1)", f"({x} << 9)", f"min({x}, {y})",
             f"abs({x})", f"int({x})", f"({x}) ** 2", f"({x} < {y})",
+            f"(({x} * 6364136223846793005 + {y}) % {self.pick('(2**61 - 1)', '2**40', 't')})",
+            f"((({x} << 61) - {y} * 4611686018427387905) & 0xFFFFFFFFFF)",
         )  # fmt: skip
 
     def combined(self, part, depth):

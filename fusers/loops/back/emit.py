@@ -30,6 +30,7 @@ PRIMITIVES = {
     "multiply_overflows": "kf_multiply_overflows({0}, {1})",
     "power_overflows": "kf_power_overflows({0}, {1})",
     "whole_power": "kf_whole_power({0}, {1})",
+    "product_remainder": "kf_product_remainder({0}, {1}, {2}, {3})",
     "slice_start": "kf_slice_end({0}, {1}, {2})",
     "range_size": "kf_range_size({0}, {1}, {2})",
     "address": "(int64_t)({0}_data + {1})",

@@ -138,7 +138,7 @@ def fitted(w: Writer, value: Lazy, shape: Shape) -> Lazy:
 def note_work(w: Writer, value: Lazy) -> None:
     size = w.product(value.shape)
     if value.flavour == OURS and value.reads:
-        w.check(w.test("greater_equal", size, whole(LARGE)))
+        w.check(w.test("greater_equal", size, whole(LARGE[w.is_taped])))
     w.emit(Poll(size))
 
 

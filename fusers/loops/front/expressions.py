@@ -23,6 +23,7 @@ from fusers.loops.front import (
     arrays,
     elementwise,
     indexing,
+    modular,
     python_numbers,
     reductions,
     scalar_calls,
@@ -141,6 +142,11 @@ class Expressions(Writer):
             case ast.Slice(start, stop, step):
                 return Pack(
                     "slice", tuple(self.value(x) if x else NONE for x in (start, stop, step))
+                )
+            case ast.BinOp(ast.BinOp() as tree, ast.BitAnd() | ast.Mod() as sign, right):
+                found = {each: self.value(each) for each in (*modular.leaves(tree), right)}
+                return modular.reduced(self, node, found) or self.combined(
+                    sign, modular.folded(tree, found, self.combined), found[right]
                 )
             case ast.BinOp(left, sign, right):
                 return self.combined(sign, self.value(left), self.value(right))

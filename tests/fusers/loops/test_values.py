@@ -286,3 +286,18 @@ def test_more_reductions_and_joins(np):
         return out
 
     same_as_plain(kernel, np, numpy.random.default_rng(3).normal(size=120).tolist())
+
+
+def test_hashes_whose_products_pass_64_bits_stay_compiled():
+    def kernel(modulus):
+        x, h, g = 1, -7, 3
+        for i in range(50):
+            x = (x * 6364136223846793005 + i) % modulus
+            h = ((h << 40 ^ h) * -0x7FFFFFFFFFFFFFF1 - x) & 0xFFFFFFFFFFFF
+            g = (g * x * 1103515245 + 12345) % 2**62
+        return x, h, g
+
+    same_as_plain(kernel, 2**61 - 1)
+    assert runs(kernel) == 1
+    same_as_plain(kernel, -(2**61))
+    assert same_as_plain(kernel, 0)[0] is ZeroDivisionError
