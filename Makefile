@@ -46,6 +46,7 @@ bench: build
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.functions
 	$(BIN)/python -m benchmarks.gradients
+	$(BIN)/python benchmarks/element_backward.py
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.gaussian_process
 	$(BIN)/python -m benchmarks.jit
@@ -73,11 +74,13 @@ test-versions:
 	tests/elsewhere.sh oldest $(or $(ARGS),-n auto)
 	tests/elsewhere.sh newest $(or $(ARGS),-n auto)
 
-# With no option, `build` makes the sdist, and then the wheel from that alone.
+# The wheel is built from the sdist alone. Making the sdist must not run Cython here, or the next
+# `make build` would compile everything again.
 wheel: $(VENV)/installed
 	$(BIN)/pip install --quiet auditwheel patchelf
 	rm -rf build/wheel dist
-	$(BIN)/python -m build --quiet --outdir build/wheel
+	KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/python -m build --quiet --sdist --outdir build/wheel
+	$(BIN)/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheel build/wheel/*.tar.gz
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 # Each installs keyfuse into a new environment and runs the demo outside the checkout.
