@@ -110,6 +110,8 @@ class Nest:
         except RecursionError:
             self.refusal, self.loops = Refusal("it is nested too deep"), {}
         self.steps: list[Step] = given.steps
+        # The compiler's own objects form cycles, which must not keep the caller's arrays alive.
+        given.values.clear()
         self.is_active = given.is_active
         self.is_transformed = any(getattr(x.kind, "is_transformed", 0) is True for x in self.steps)
 

@@ -307,13 +307,13 @@ class Site(Gate):
         return self._end(turn, outcome)
 
 
-class Idle:
+class Idle(Gate):
     """What a site becomes where a twin's code is pickled."""
 
-    def over(self, items: Any) -> Any:
+    def turn(self, items: Any) -> Any:
         return items
 
-    def endless(self) -> Any:
+    def endless_turn(self) -> Any:
         return walks.from_place(None, 0)
 
     def resumed(self, state: State, at: int) -> Any:

@@ -7,6 +7,7 @@ import ast
 import bisect
 import dis
 import functools
+import itertools
 import linecache
 import types
 import warnings
@@ -130,6 +131,17 @@ def _as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     return definition
 
 
+def _mangled(definition: ast.FunctionDef, code: types.CodeType) -> ast.FunctionDef:
+    """With `self.__u` as the class around the function has it."""
+    scopes = code.co_qualname.split(".")
+    classes = [x for x, inner in itertools.pairwise(scopes) if "<locals>" not in (x, inner)]
+    prefix = f"_{classes[-1].lstrip('_')}" if classes else ""
+    for node in ast.walk(definition) if prefix else ():
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
+            node.attr = prefix + node.attr
+    return definition
+
+
 def definition_of(function: types.FunctionType) -> ast.FunctionDef:
     """Raises a Refusal unless the source that is found gives the code that runs."""
     code = function.__code__
@@ -138,7 +150,7 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef:
     try:
         candidates = _parsed(text, function).get((code.co_name, code.co_firstlineno), [])
         wanted = meaning(code) if candidates else None
-        for each in map(_as_definition, candidates):
+        for each in (_mangled(_as_definition(node), code) for node in candidates):
             if meaning(compiled(each, code, code.co_freevars)) == wanted:
                 return each
     except (SyntaxError, ValueError, RecursionError):

@@ -1,9 +1,12 @@
 """Python takes over from compiled code, and hands back to it."""
 
 import _thread
+import gc
 import math
 import threading
 import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy
@@ -184,3 +187,27 @@ def test_errstate_raises_inside_a_loop():
 
     with numpy.errstate(divide="raise"), pytest.raises(FloatingPointError):
         fusers.jit(kernel, strict=True)(ops.zeros(3))
+
+
+def test_threads_share_one_compiled_loop_and_no_run_keeps_its_arrays():
+    def kernel(x):
+        total = 0.0
+        for _ in range(20):
+            half = x * 0.5
+            for i in range(len(x)):
+                total += half[i]
+                x[i] = half[i] + 1
+        return total
+
+    compiled, expected = fusers.jit(kernel, strict=True), kernel(numpy.ones(99))
+    with ThreadPoolExecutor(4) as pool:
+        assert {*pool.map(lambda _: compiled(numpy.ones(99)), range(40))} == {expected}
+    gc.disable()
+    try:
+        x = ops.ones(99, requires_grad=True) * 1
+        reference = weakref.ref(x)
+        compiled(x).backward()
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()

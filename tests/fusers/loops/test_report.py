@@ -5,11 +5,13 @@ import subprocess
 import sys
 import warnings
 
+import cloudpickle
 import numpy
 import pytest
 
 import fusers
 import ops
+from fusers.loops.twins import with_loops
 
 
 def helper(x):
@@ -114,3 +116,14 @@ def test_a_program_under_the_jit_option_runs_its_hot_loop_compiled(tmp_path):
         for options in ((), ("-m", "ops", "--jit"))
     )
     assert ours == [plain[0], "True", "1"]
+
+
+def test_a_function_whose_loops_compile_in_place_can_be_pickled_by_value():
+    def kernel(x):
+        for i, v in enumerate(x):
+            x[i] = v + 1
+        while x[0] < 3:
+            x[0] += 1
+        return x
+
+    assert pickle.loads(cloudpickle.dumps(with_loops(kernel)))([0, 1]) == [3, 2]

@@ -123,6 +123,7 @@ def test_globals_cells_attributes_and_defaults_are_read_at_each_call(monkeypatch
     class Model:
         def __init__(self):
             self.u, self.limits, self.options = numpy.ones(4), Pair(0, 9), {"by": 1}
+            self.__floor = 0.25
 
         @property
         def size(self):
@@ -133,7 +134,7 @@ def test_globals_cells_attributes_and_defaults_are_read_at_each_call(monkeypatch
 
         def step(self):
             for i in range(4):
-                self.u[i] = SCALE * self.term(i) + offset / self.size
+                self.u[i] = SCALE * self.term(i) + offset / self.size + self.__floor
 
     compiled, ours, theirs = fusers.jit(Model.step, strict=True), Model(), Model()
     for offset in range(3):
