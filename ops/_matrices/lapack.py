@@ -156,6 +156,8 @@ def _substitute(xp: Any, a: Any, x: Any, is_lower: bool) -> None:
     order = slice(None, None, -1 if is_lower else 1)
     upper = xp.triu(a[..., order, order])
     if x.shape[-1] <= 2 * _SMALL_TRIANGLE:
+        # CuPy does not broadcast.
+        upper = xp.broadcast_to(upper, x.shape[:-1] + upper.shape[-1:])
         x[..., order, :] = xp.linalg.solve(upper, x[..., order, :])
         return
     # For many columns products are quicker. One correction wins back what the inverse loses.

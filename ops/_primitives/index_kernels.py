@@ -82,7 +82,7 @@ def take(xp: Any, x: Any, index: Index) -> Any:
     return x[index] if rows is None else x.take(uncopied(rows), 0)
 
 
-def take_in_order(x: Any, indices: Any, axis: int) -> Any:
+def take_in_order(xp: Any, x: Any, indices: Any, axis: int) -> Any:
     """NumPy's `take` would copy all of an array that is not contiguous."""
     if x.flags.c_contiguous and x.flags.aligned and x.size:
         return x.take(uncopied(indices), axis)

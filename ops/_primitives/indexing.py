@@ -18,7 +18,6 @@ from ops._core.convert import (
     as_tensor,
     asarray,
     cast,
-    copy,
     has_gradient,
     is_in_shared_memory,
     warn_if_imaginary_is_lost,
@@ -117,10 +116,11 @@ class _IndexPiece(Piece):
         return total
 
 
+_take_on_gpu = gpu.indexing.kernel("take")
 gather = define(
     "index(Tensor x, Index index) -> Tensor",
     kernel=take,
-    cuda=gpu.indexing.kernel("take"),
+    cuda=_take_on_gpu,
     meta=take_meta,
     derivative=lambda grad, index: _IndexPiece(grad, index),
     linear="x",
@@ -140,16 +140,12 @@ def _taken_for_batch(batched: tuple[bool, ...], x: Tensor, indices: Tensor, axis
 # Indexing puts the indexed axis outermost in memory. This gives C order, with no second pass.
 take_along = define(
     "take(Tensor x, Tensor indices, int axis) -> Tensor",
+    kernel=take_in_order,
+    cuda=lambda xp, x, *rest: xp.ascontiguousarray(_take_on_gpu(xp, x, _along(*rest))),
     meta=lambda x, indices, axis: take_meta(x, _along(indices, axis)),
     derivative={"x": lambda grad, indices, axis: _IndexPiece(grad, _along(indices, axis))},
     linear="x",
     batching=_taken_for_batch,
-)
-library.impl(take_along, DispatchKey.CPU, take_in_order)
-library.impl(
-    take_along,
-    DispatchKey.Composite,
-    lambda x, indices, axis: copy(gather(x, _along(indices, axis)), "C"),
 )
 last_writes = define(
     "last_writes(Index index, int[] shape) -> Tensor",

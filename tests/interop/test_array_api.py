@@ -95,8 +95,8 @@ def test_gradients_pass_through_the_library(function):
 
 
 def test_a_special_function_with_no_derivative_raises_in_backward():
-    with pytest.raises(NotImplementedError, match="scipy_dawsn"):
-        ops.grad(lambda x: scipy.special.dawsn(x).sum())(ops.array(DATA))
+    with pytest.raises(NotImplementedError, match="scipy_spence"):
+        ops.grad(lambda x: scipy.special.spence(x).sum())(ops.array(DATA))
 
 
 def test_metrics_take_tensors():

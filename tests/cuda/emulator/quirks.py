@@ -15,11 +15,11 @@ def flushed(x):
     return numpy.where(abs(x) < numpy.finfo("f4").tiny, x * 0, x)
 
 
-def astype(x, dtype):
+def astype(x, dtype, order="K", copy=True):
     if x.dtype.kind == "f" and numpy.dtype(dtype).kind in "iu":
         limits = numpy.iinfo(dtype)
         x = numpy.nan_to_num(x.astype(numpy.longdouble)).clip(limits.min, limits.max)
-    return (x if x.dtype == dtype else flushed(x)).astype(dtype)
+    return (x if x.dtype == dtype else flushed(x)).astype(dtype, order, copy=copy)
 
 
 def arange(start, stop=None, step=1, dtype=None):
