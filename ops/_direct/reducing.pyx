@@ -133,6 +133,8 @@ cdef class Reducing(Direct):
         cdef bint is_number = len(axes) == x.layout.ndim and not keepdims
         if x.layout.size > max(16 * thresholds.at_once if is_number else thresholds.at_once, 512):
             return None
+        if self.is_norm and x.layout.size > most_copied():
+            return None
         if self.is_norm:
             self.square = self.square or get_op("ops::square")
             x = call_pointwise(self.square, (x,))

@@ -132,7 +132,8 @@ cdef class Selection:
         for place in range(len(arrays)):
             array = <Value>arrays[place]
             if array.layout.size != common.size:
-                if not common.size:
+                # NumPy walks a large grid of places with no list of them.
+                if not 0 < common.size <= MOST_ELEMENTS // 8:
                     return False
                 spread = allocate(cpu, common)
                 stretched(array.layout, common, steps)
