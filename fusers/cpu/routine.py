@@ -90,7 +90,7 @@ class Routine:
             source = codegen.module_source(self.source()) if self._requested else ""
             # What is on disk does not wait behind the compiles of other routines.
             if not (source and self._adopt(compiler.cached(source))):
-                compiler.submit(self.promote, self._requested, source)
+                compiler.submit(self.promote, self._requested, source, is_patient=True)
         return not self._requested
 
     def promote(self) -> None:

@@ -124,6 +124,18 @@ def test_exit_during_a_compile_leaves_no_process_or_file(sandbox, how, status):
     sandbox.assert_nothing_is_left()
 
 
+def test_no_compiler_starts_for_a_program_that_has_not_lasted_unless_it_waits(sandbox):
+    def scenario():
+        make_hot(patience=1000)
+        time.sleep(0.3)
+        assert not os.listdir("tmp")
+        print_tier()
+        fusers.wait_for_compiles()
+        print_tier()
+
+    assert sandbox.run(scenario).splitlines() == ["0 tier 1", "1 tier 2"]
+
+
 def test_a_script_that_keeps_ending_too_soon_finds_its_loop_compiled_later(sandbox):
     def scenario(waits):
         make_hot()

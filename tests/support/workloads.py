@@ -4,6 +4,7 @@ import numpy
 
 import fusers
 import ops
+from fusers.cpu.compiling import compiler
 
 
 def polynomial(x, degree=2):
@@ -20,8 +21,9 @@ def compute(degree=2, size=5000):
     assert numpy.array_equal(result, polynomial(data, degree))
 
 
-def make_hot(degree=2):
+def make_hot(degree=2, patience=0):
     """Run one loop, on several threads, until a compile is asked for in the background."""
+    compiler.PATIENCE_SECONDS = patience
     for _ in range(8):
         compute(degree, 1 << 19)
 

@@ -17,6 +17,7 @@ import errno
 import os
 import re
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -35,6 +36,9 @@ Job = Callable[[], None]
 _MOST_QUEUED = 256
 _MOST_LATER = 64
 _MOST_ATTEMPTS = 8
+# Starting Cython takes about this long, and slows the program meanwhile. A script that ends sooner
+# would gain nothing for that.
+PATIENCE_SECONDS = 1.5
 _EXPORTED = re.compile(r"^(?:cdef public \w+|int) (\w+)", re.MULTILINE)
 _CANNOT_COMPILE = "keyfuse cannot compile loops, so they stay on the prebuilt tier"
 _CACHE_REFUSED = "keyfuse will not use its kernel cache"
@@ -58,6 +62,8 @@ class _Process:
         # Held while this process has a temporary file, so that exit can wait for it to go.
         self.writing = threading.RLock()
         self.background: int | None = None
+        # When the background may begin its first job.
+        self.due: float | None = None
         self.is_fetching = False
         self.exiting = False
 
@@ -189,6 +195,8 @@ def _work_in_background(process: _Process) -> None:
         # `background` is cleared before the last look at the queue, so no job is left behind.
         while _queue and not process.exiting and process.background is None:
             process.background = me
+            while _queue and not process.exiting and time.monotonic() < (process.due or 0):
+                time.sleep(0.05)
             _drain()
             process.background = None
     except Exception as error:
@@ -198,12 +206,17 @@ def _work_in_background(process: _Process) -> None:
         process.background = None
 
 
-def submit(job: Job, now: bool, source: str = "") -> None:
+def submit(job: Job, now: bool, source: str = "", is_patient: bool = False) -> None:
     """Run a job in the background: `now`, or else if someone waits for compiles. If it is known to
-    compile a `source`, that may be finished after exit."""
+    compile a `source`, that may be finished after exit. One that `is_patient` first waits to see
+    whether the program lasts."""
     if not now:
         _later.append(job)
     elif len(_queue) < _MOST_QUEUED and not _process.exiting and _tools():
+        if not is_patient:
+            _process.due = 0
+        elif _process.due is None:
+            _process.due = time.monotonic() + PATIENCE_SECONDS
         if source:
             _sources[job] = source
         _queue.append(job)
