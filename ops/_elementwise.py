@@ -431,13 +431,13 @@ def clip(
     if low is None:
         return _clip_above(a, high, **options)
     if a.dtype.kind == "f" and type(low) in (int, float) and type(high) in (int, float):
-        return _CLIPS_BETWEEN["clip_between_swapped"](a, low, high, **options)
+        return _CLIPS_BETWEEN[form_between(a.dtype, True)](a, low, high, **options)
     bounds = [each if type(each) in NUMBERS else as_tensor(each, a) for each in (low, high)]
     if options.keys() <= {"out", "where", "order"}:
         # The three are promoted together, not two by two.
         a = cast_operand(a, numpy.result_type(a.dtype, *[getattr(x, "dtype", x) for x in bounds]))
     is_constant = not any(getattr(each, "ndim", 0) for each in bounds)
-    return _CLIPS_BETWEEN[form_between(a.dtype.kind, is_constant)](a, *bounds, **options)
+    return _CLIPS_BETWEEN[form_between(a.dtype, is_constant)](a, *bounds, **options)
 
 
 __all__ = [

@@ -22,7 +22,13 @@ if _ZEROS_ARE_ORDERED:
     CLIPS["clip_between_swapped"] = f"where({_KEPT} == high, {_KEPT}, minimum({_KEPT}, high))"
 
 
-def form_between(kind: str, has_constant_bounds: bool) -> str:
-    """The name of the form that clips values of a dtype's kind between two bounds."""
-    is_swapped = has_constant_bounds if kind == "f" else kind == "c" and not _ZEROS_ARE_ORDERED
+def form_between(dtype: numpy.dtype, has_constant_bounds: bool) -> str:
+    """The name of the form that clips values of a dtype between two bounds."""
+    if dtype.kind == "c":
+        is_swapped = not _ZEROS_ARE_ORDERED
+    elif dtype.char == "e":
+        # NumPy's `clip` always keeps a float16, and its `maximum` gives the first of two.
+        is_swapped = _ZEROS_ARE_ORDERED
+    else:
+        is_swapped = dtype.kind == "f" and has_constant_bounds
     return "clip_between_swapped" if is_swapped else "clip_between"

@@ -107,7 +107,7 @@ def test_softmax_takes_any_axes(name, axis):
 
 
 @pytest.mark.parametrize("length", [8, 800])
-@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c16"])
 def test_clip_gives_numpys_sign_of_zero(length, dtype):
     x = numpy.resize(numpy.array([0.0, -0.0, 1, -1], dtype), length)
     for low in (0.0, -0.0, -1.0, x[::-1], -x):

@@ -313,7 +313,8 @@ def clip(
         if _is_weak(x):
             x = Number(x.operand, NUMPY)
         is_constant = not any(getattr(each, "shape", ()) for each in bounds)
-        return _computed(w, form_between(x.type[0], is_constant), function, (x, *bounds))
+        name = form_between(numpy.dtype(x.type), is_constant)
+        return _computed(w, name, function, (x, *bounds))
 
     return w.cases(one, x, *filter(None, (low, high)))
 

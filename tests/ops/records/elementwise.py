@@ -143,6 +143,16 @@ def _power_or_root(x, y):
     return numpy.where(y == 0.5, numpy.sqrt(1.0 * x).astype(power.dtype), power)[()]
 
 
+def second_of_equals(extreme):
+    """ARM's `maximum` and `minimum` put -0.0 below 0.0, but its `clip` does not."""
+    if not numpy.signbit(numpy.minimum(-0.0, 0.0)):
+        return extreme
+    return lambda a, b: numpy.where(a == b, b, extreme(a, b)).astype(extreme(a, b).dtype)[()]
+
+
+most, least = second_of_equals(numpy.maximum), second_of_equals(numpy.minimum)
+
+
 def elementwise(name, reference=None, arity=None, low=-3, high=3, bad=(), **fields):
     """Every dtype is tried: where NumPy has no loop for one, the operator must refuse it too."""
     reference = reference or getattr(numpy, name)
@@ -194,10 +204,8 @@ RECORDS = [
     elementwise("relu", lambda x: numpy.maximum(x, 0)),
     elementwise("clip_below", numpy.maximum),
     elementwise("clip_above", numpy.minimum),
-    elementwise("clip_between", lambda x, low, high: numpy.minimum(numpy.maximum(x, low), high), 3),
-    elementwise(
-        "clip_between_swapped", lambda x, low, high: numpy.minimum(high, numpy.maximum(low, x)), 3
-    ),
+    elementwise("clip_between", lambda x, low, high: least(most(x, low), high), 3),
+    elementwise("clip_between_swapped", lambda x, low, high: least(high, most(low, x)), 3),
     elementwise("root_of_squares", numpy.sqrt, low=0.3),
     elementwise("sine_ratio", lambda x: numpy.where(x == 0, 1, numpy.sin(x) / x), ulps=4),
     elementwise("where", numpy.where, 3),
