@@ -42,6 +42,8 @@ _INNER_TRIPS = 16
 _OPERATIONS = (ast.AugAssign, ast.BinOp, ast.Call, ast.Compare, ast.Subscript, ast.UnaryOp)
 # With less work a launch costs more than it saves, and with more a trace grows too long.
 _LEAST_WORK, _MOST_TRACED = 64, 10_000
+# From this many elements, the products of a matrix take longer than their calls.
+_LARGE_MATRIX = 1 << 12
 _SECONDS_PER_OPERATION = 1e-7
 # After so long in Python a loop is hot, or has waited enough for the code of the loop around it.
 _HOT, _IMPATIENT = 0.005, 0.2
@@ -197,16 +199,14 @@ class Site(Gate):
 
     def _suits_tracing(self, nest: Nest, values: list[Any], work: int) -> bool:
         """A trace can batch products, and spread large statements over threads."""
-        if self.way is Way.STRICT or work > _MOST_TRACED:
+        if self.way is Way.STRICT:
             return False
-        if work <= self.long or nest.has_matrix_products:
-            return True
-        sizes = [getattr(values[step], "size", 0) for step in nest.arrays]
-        return (
-            len(nest.loops) == 1
-            and nest.has_array_statements
-            and max(sizes, default=0) >= LARGE[nest.is_active]
-        )
+        largest = max([getattr(values[step], "size", 0) for step in nest.arrays], default=0)
+        if nest.has_matrix_products:
+            return work <= _MOST_TRACED or largest >= _LARGE_MATRIX
+        is_flat = len(nest.loops) == 1 and nest.has_array_statements
+        is_large = is_flat and largest >= LARGE[nest.is_active] and work <= _MOST_TRACED
+        return is_large or work <= self.long
 
     def take(self, turn: Turn, function: Any) -> tuple[int, State]:
         start, tracer = time.perf_counter(), watcher()
@@ -235,9 +235,12 @@ class Site(Gate):
         if nest.is_transformed:
             return self._for_each_sample(turn, nest, values)
         if (tracer or nest.is_active) and self._suits_tracing(nest, values, work):
-            return self._leave(
-                turn, "it is unrolled" if tracer else "it is short, and has a gradient"
-            )
+            note = "it is unrolled" if tracer else "it has a gradient, and too little to gain"
+            if nest.is_active:
+                return self._leave(turn, note)
+            # The trace may yet be given up.
+            self.note = note
+            return self._wait(turn)
         if not nest.can_run(values):
             return self._leave(turn, "a user's kernel, a refused write or an alias needs Python")
         if not _has_stopped_recording():

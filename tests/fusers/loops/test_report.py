@@ -127,3 +127,14 @@ def test_a_function_whose_loops_compile_in_place_can_be_pickled_by_value():
         return x
 
     assert pickle.loads(cloudpickle.dumps(with_loops(kernel)))([0, 1]) == [3, 2]
+
+
+def test_a_recurrent_network_with_layers_is_still_traced():
+    def network(xs, weights):
+        for x in xs:
+            for w in weights:
+                x = ops.tanh(x @ w + 0.5 * x) * (1 - x * x) + ops.sin(x) / 2
+        return x
+
+    compiled, args = fusers.jit(network), (ops.ones((80, 2, 64)), ops.ones((2, 64, 64)) / 99)
+    assert compiled(*args).tolist() == compiled(*args).tolist() and compiled.hits == 1
