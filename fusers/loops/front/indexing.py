@@ -236,7 +236,10 @@ def _as_source(w: Writer, value: Value, array: Array) -> Value:
         return value
 
     def one(value: Value) -> Value:
-        if not isinstance(value := arrays.as_number(w, value), Number):
+        if isinstance(value := arrays.as_number(w, value), Array):
+            elements = arrays.cast(w, arrays.lazy(w, value), array.type)
+            return replace(elements, flavour=array.flavour, is_ordered=TRUE)
+        if not isinstance(value, Number):
             raise Refusal("it stores something other than numbers in an array")
         return Number(arrays.converted(w, value, array.type), OURS)
 
