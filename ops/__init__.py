@@ -40,7 +40,6 @@ import fusers as _fusers
 from dispatch import autograd as _autograd
 from dispatch.autograd import (
     LostGradientError,
-    checkpoint,
     enable_grad,
     grad,
     is_grad_enabled,
@@ -69,7 +68,7 @@ from ops._primitives.views import *
 from ops._tensor import Tensor
 
 if _typing.TYPE_CHECKING:
-    from dispatch.autograd import gradcheck
+    from dispatch.autograd import checkpoint, gradcheck
     from dispatch.transforms import (
         custom_jvp,
         custom_vjp,
@@ -200,8 +199,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _SUBMODULES[name]()
     if name in _LATE:
         return getattr(_LATE[name], name)
-    if name == "gradcheck":
-        return _autograd.gradcheck
+    if name in ("checkpoint", "gradcheck"):
+        return getattr(_autograd, name)
     if name == "__all__":
         return sorted(_NAMED | _STARRED | _namespace.public_names())
     if name.startswith("_") and not name.startswith(("__array_", "__version")):

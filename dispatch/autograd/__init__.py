@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from dispatch.autograd.calls import ForwardCall, current_call
-from dispatch.autograd.checkpointing import checkpoint
 from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.functional import grad, value_and_grad
 from dispatch.autograd.running import (
@@ -18,10 +17,12 @@ from dispatch.tools.paths import claim
 
 if TYPE_CHECKING:
     from dispatch.autograd.checking import GradcheckError, gradcheck
+    from dispatch.autograd.checkpointing import checkpoint
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         GradcheckError="dispatch.autograd.checking",
+        checkpoint="dispatch.autograd.checkpointing",
         gradcheck="dispatch.autograd.checking",
     )
 

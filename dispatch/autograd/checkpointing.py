@@ -19,9 +19,10 @@ from dispatch.data.aliasing import root_of
 from dispatch.keys import DispatchKeySet, local_state
 from dispatch.levels import innermost, open_stack
 from dispatch.reads.guard import Guard
-from dispatch.reads.reading import Reads, call_for_user
+from dispatch.reads.reading import Reads
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
 from dispatch.tools import draws
+from dispatch.tools.user_calls import call_for_user
 from dispatch.tools.watch import watcher
 
 _T = TypeVar("_T")

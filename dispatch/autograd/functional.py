@@ -21,8 +21,8 @@ from dispatch.autograd.running import is_grad_enabled as is_grad_enabled
 from dispatch.autograd.running import no_grad as no_grad
 from dispatch.autograd.running import seed_for
 from dispatch.data.scalars import as_numbers
-from dispatch.reads.reading import call_for_user
 from dispatch.tensor import Tensor
+from dispatch.tools.user_calls import call_for_user
 
 
 class Transformed:

@@ -23,6 +23,7 @@ from dispatch.reads.lines import Line, lines_of, with_nested
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor
 from dispatch.tools import trees
+from dispatch.tools.user_calls import call_for_user
 
 # What runs beneath these is part of importing a module or of driving a device.
 _MACHINERY = ("importlib", "_frozen_importlib", "fusers.cuda", "fusers.cpu", "fusers.common")
@@ -36,15 +37,6 @@ _HOUSEKEEPING = frozenset(
 _NUMBERS = (float, complex, numbers.Number, numbers.Complex, numbers.Real, numbers.Integral)
 # What the dispatcher itself gives to rules.
 _OPERANDS = (Tensor, numpy.ndarray, tuple, Layout, Region, DispatchKeySet)
-
-
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return fn(*args, **kwargs)
-
-
-# A function of `ops` heeds `errstate`, and hands strange operands to NumPy, only if its caller is
-# not keyfuse. It goes by `__package__`, which this frame's globals lack.
-call_for_user = types.FunctionType(_call.__code__, {"__name__": __name__})
 
 
 class _Names(Known):

@@ -14,7 +14,7 @@ cdef enum Caller:
 
 cdef dict by_top_package = dict.fromkeys(("dispatch", "functionalize", "fusers", "ops"), OURS)
 # The home of `call_for_user`, whose frame passes for a user's.
-cdef str FOR_USERS = "dispatch.reads.reading"
+cdef str FOR_USERS = "dispatch.tools.user_calls"
 cdef dict verdicts = {}
 cdef object last_package = None
 cdef Caller last_caller = USER

@@ -21,9 +21,9 @@ from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import as_numbers
 from dispatch.kernels.transforming import is_batched, plain_tensor
 from dispatch.reads.kinds import is_trusted
-from dispatch.reads.reading import call_for_user
 from dispatch.tensor import Tensor, device_of, freeze, read
 from dispatch.tools import draws, trees
+from dispatch.tools.user_calls import call_for_user
 from dispatch.tools.watch import watcher
 from dispatch.transforms.attaching import (
     Template,

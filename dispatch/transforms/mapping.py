@@ -15,9 +15,9 @@ from dispatch.data.scalars import as_numbers
 from dispatch.data.sharing import is_holdable, share_array
 from dispatch.levels import BatchError
 from dispatch.operators import ROLES
-from dispatch.reads.reading import call_for_user
 from dispatch.tensor import Tensor, freeze, is_readonly, snapshot, value_of
 from dispatch.tools import draws, trees
+from dispatch.tools.user_calls import call_for_user
 from dispatch.transforms.batch import Batch
 from dispatch.transforms.selections import Selection
 

@@ -22,9 +22,9 @@ from dispatch.autograd.recording import (
 from dispatch.autograd.running import is_grad_enabled
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES
-from dispatch.reads.reading import call_for_user
 from dispatch.tensor import Tensor, device_of
 from dispatch.tools import trees
+from dispatch.tools.user_calls import call_for_user
 from dispatch.transforms.dual import Dual
 
 

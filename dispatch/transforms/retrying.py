@@ -15,9 +15,9 @@ from dispatch.autograd.node import cut
 from dispatch.autograd.recording import Recording
 from dispatch.kernels.transforming import is_batched
 from dispatch.levels import BatchError
-from dispatch.reads.reading import call_for_user
 from dispatch.tensor import Tensor, freeze, is_readonly, is_scalar, snapshot
 from dispatch.tools import trees
+from dispatch.tools.user_calls import call_for_user
 from dispatch.transforms.attaching import Template, Tensors, attach, is_floating, varies
 from dispatch.transforms.batch import Batch
 from dispatch.transforms.looping import Copies, deepest_level, looped

@@ -14,8 +14,9 @@ from typing import Any
 from dispatch import Graph, Tensor
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES
-from dispatch.reads.reading import call_for_user, tells_from_tensors
+from dispatch.reads.reading import tells_from_tensors
 from dispatch.tools import trees
+from dispatch.tools.user_calls import call_for_user
 from fusers.compiled import naming
 from fusers.compiled.cache import MOST_WASTED, Cache
 from fusers.compiled.containers import Passed

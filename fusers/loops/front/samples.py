@@ -11,9 +11,9 @@ import numpy
 
 from dispatch import Tensor
 from dispatch.data.scalars import boxed, is_own_scalar, own_scalar
-from dispatch.reads.reading import call_for_user
 from dispatch.storage import get_device
 from dispatch.tensor import from_array, is_scalar
+from dispatch.tools.user_calls import call_for_user
 from fusers.loops.back.builder import is_inexact, tag
 from fusers.loops.front.values import (
     NUMPY,
