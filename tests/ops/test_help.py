@@ -2,6 +2,7 @@
 
 import inspect
 import pydoc
+import re
 from operator import attrgetter
 
 import numpy
@@ -65,9 +66,9 @@ def test_our_own_functions_have_a_signature_and_a_text():
 )
 def test_help_shows_the_call_and_the_text(function, words):
     text = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    # Later Pythons put each parameter on a line of its own.
-    shown = "".join(text.split()).replace(",)", ")")
-    assert f"{function.__name__}{inspect.signature(function)}".replace(" ", "") in shown
+    # Later Pythons put each parameter on a line of its own, and annotations in no quotes.
+    call = f"{function.__name__}{inspect.signature(function)}"
+    assert re.sub(r"[\s',]", "", call) in re.sub(r"[\s',]", "", text)
     assert words in text
 
 
