@@ -101,9 +101,9 @@ def test_a_function_that_runs_in_scipy_is_checked_as_one_call():
 
 
 def test_a_function_that_runs_in_numpy_is_checked_as_one_call():
-    x = ops.array([1.0, ops.inf])
-    with found("ops.i0", "i0"):
-        ops.i0(x)
+    x = ops.array([-ops.inf, ops.inf])
+    with found("ops.quantile", "quantile"):
+        ops.quantile(x, 0.5, method="midpoint")
 
 
 @pytest.mark.parametrize("guard", [contextlib.nullcontext, fusers.disabled])

@@ -232,8 +232,13 @@ def test_another_librarys_write_reaches_only_the_tensor_that_it_was_given(overwr
     start = numpy.asfortranarray(numpy.eye(40) * 40 + 1)
     x, leaf = ops.array(start), ops.array(start, requires_grad=True)
     copied, pending, snapshot, loss = x.copy("F"), x * 2, x.detach(), (x * leaf).sum()
-    for each in (x, snapshot, leaf):
-        overwrite(each)
+    overwrite(x)
+    for each in (snapshot, leaf):
+        try:
+            overwrite(each)
+        except ValueError as error:
+            # The `at` of later releases of NumPy heeds the mark on a read-only copy.
+            assert "read-only" in str(error)
     loss.backward()
     for kept in (copied, pending / 2, snapshot, leaf, leaf.grad):
         assert kept.tolist() == start.tolist()
