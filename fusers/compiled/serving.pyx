@@ -1,6 +1,7 @@
 """The path of a hit, from the call to the trace that serves it. `Compiled` adds the misses."""
 
 from dispatch.data.scalars cimport as_numbers
+from dispatch.tensor cimport Tensor, needs_gradient
 from fusers.compiled.signature cimport Call, route_version, take_apart
 from fusers.compiled.trace cimport Trace
 
@@ -9,8 +10,26 @@ from fusers.compiled.trace import MISFIT
 
 cdef enum:
     DEEPEST_RESULT = 100
+    LONG_SPAN = 1 << 16
+    THIN = 32
 
 cdef object misfit = MISFIT
+
+
+cdef bint is_thin(Call call) except -1:
+    """Whether an argument that needs a gradient is as a column is in a large matrix. A trace's
+    backward would cost all that it spans."""
+    cdef Tensor span, tensor
+    cdef Py_ssize_t used = 0
+    if call.arguments.inputs is call.arguments.tensors:
+        return False
+    for tensor in call.arguments.tensors:
+        used += tensor.layout.size
+    for span in call.arguments.inputs:
+        if span.layout.size > LONG_SPAN and span.layout.size // THIN > used:
+            if needs_gradient(span):
+                return True
+    return False
 
 
 cdef class Serving:
@@ -41,7 +60,7 @@ cdef class Serving:
     cdef object serve(self, Call call, tuple args, dict kwargs):
         cdef Py_ssize_t version = route_version()
         cdef Trace trace
-        if version < 0 or call.arguments.is_unusual:
+        if version < 0 or call.arguments.is_unusual or is_thin(call):
             return self._run(call, args, kwargs)
         cache = self._cache
         if version != cache.version:

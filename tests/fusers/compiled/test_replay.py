@@ -238,3 +238,15 @@ def test_a_users_fused_operator_joins_the_loop_and_is_differentiated():
         f = fusers.jit(lambda x: op(x + 1).sum())
         assert [ops.grad(f)(ops.full(600, k))[0] for k in (1.0, 2.0)] == [4, 6]
         assert "call " not in f.debug_info()
+
+
+@pytest.mark.parametrize(("columns", "is_traced"), [(20, True), (5000, False)])
+def test_a_column_with_a_gradient_is_traced_only_if_its_matrix_is_small(columns, is_traced):
+    halve = fusers.jit(lambda column: column.mul_(0.5))
+    leaf = ops.ones((100, columns), requires_grad=True)
+    matrix = leaf * 1
+    for k in (0, 0, 1, 2):
+        halve(matrix[:, k])
+    matrix.sum().backward()
+    assert leaf.grad[7, :4].tolist() == [0.25, 0.5, 0.5, 1]
+    assert bool(halve.hits) == is_traced
