@@ -64,7 +64,11 @@ cdef class Serving:
             return self._run(call, args, kwargs)
         cache = self._cache
         if version != cache.version:
-            cache = self._cache = cache.emptied(version)
+            emptied = cache.emptied(version)
+            # Another thread may have done so meanwhile, and be tracing into its cache.
+            if self._cache is cache:
+                self._cache = emptied
+            cache = self._cache if self._cache.version == version else emptied
         for trace in cache.traces.get(call.key, ()):
             try:
                 result = trace.serve(call)
