@@ -67,6 +67,7 @@ def first_call(step: Step) -> First:
     before, start = _status_bytes("VmRSS"), time.perf_counter()
     results = step()
     seconds, peak = time.perf_counter() - start, _status_bytes("VmHWM") - before
+    results = [each.detach() if hasattr(each, "detach") else each for each in results]
     flat = [numpy.asarray(each).reshape(-1) for each in results]
     return First(seconds, peak, [each[:: each.size // 4001 | 1].copy() for each in flat])
 
