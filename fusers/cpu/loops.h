@@ -3,25 +3,13 @@ math functions that it computes slowly, and real arithmetic, whose checks cost i
 
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
 at `steps`, may have stride 0. */
+#include "elements.h"
 #include "functions.h"
 #include "vectors.h"
 
 typedef void (*kf_loop)(char **, const Py_ssize_t *, const Py_ssize_t *, void *);
 #define KF_LOOP(name) \
     static void name(char **args, const Py_ssize_t *count, const Py_ssize_t *steps, void *data)
-
-typedef uint8_t kf_b1, kf_u1;
-typedef int8_t kf_i1;
-typedef int16_t kf_i2;
-typedef int32_t kf_i4;
-typedef int64_t kf_i8;
-typedef uint16_t kf_u2, kf_f2;
-typedef uint32_t kf_u4;
-typedef uint64_t kf_u8;
-typedef float kf_f4;
-typedef double kf_f8;
-typedef struct { float re, im; } kf_c8;
-typedef struct { double re, im; } kf_c16;
 
 /* Casts. A source gives a real part `re` and an imaginary part `im`; a target is made of them. */
 #define KF_WHOLE(to, re) (kf_##to)(re)
