@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy
@@ -79,8 +80,9 @@ class Inputs:
             self.places = [place for place in self.places if not is_discrete(self.entries[place])]
         self.leaves = [self.entries[place] for place in self.places]
         self.tensors = [self._checked(caller, place) for place in self.places]
+        entries = iter(self.entries)
         for position, child in zip(self.positions, self.structure.children, strict=True):
-            self._check_settings(caller, position, child)
+            self._check_settings(caller, position, child, [*islice(entries, child.count())])
 
     def path(self, place: int) -> str:
         pairs = zip(self.positions, self.structure.children, strict=True)
@@ -98,14 +100,15 @@ class Inputs:
         except Unholdable as error:
             raise TypeError(f"{caller}: {self.path(place)}: {error}") from None
 
-    def _check_settings(self, caller: str, position: int, child: trees.Structure) -> None:
+    def _check_settings(
+        self, caller: str, position: int, child: trees.Structure, entries: list[Any]
+    ) -> None:
         """A gradient of None would hide a mistake if the argument had nothing to vary, or held
         arrays where no walk finds them."""
-        entries = trees.flatten(self.args[position], deep=True)[0]
         is_idle = not any(map(is_array, entries))
-        for entry, path in zip(entries, child.paths(f"args[{position}]"), strict=True):
-            if entry is None or is_array(entry):
-                continue
+        settings = [k for k, x in enumerate(entries) if x is not None and not is_array(x)]
+        paths = child.paths(f"args[{position}]") if settings else []
+        for entry, path in [(entries[k], paths[k]) for k in settings]:
             if isinstance(entry, numbers.Integral | numpy.bool) and is_idle:
                 kind = numpy.asarray(entry).dtype
                 raise TypeError(
