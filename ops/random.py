@@ -36,9 +36,10 @@ from ops._core.keys import has_tensor
 from ops._core.public import returning_numbers
 from ops._direct.drawing import Drawing
 from ops._numpy import pathwise
-from ops._numpy.selection import along, take
+from ops._numpy.selection import take
 from ops._primitives import sampling
 from ops._primitives.creation import as_shape, laid_out
+from ops._primitives.index_kernels import along
 from ops._primitives.routines import draw
 from ops._primitives.views import ravel
 from ops._ufunc import check_cast, deliver, writable

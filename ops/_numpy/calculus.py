@@ -18,9 +18,9 @@ from ops._elementwise import select_where
 from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import conjugated
 from ops._numpy.rearranging import with_rank
-from ops._numpy.selection import along
 from ops._primitives import routines
 from ops._primitives.creation import full, zeros_like
+from ops._primitives.index_kernels import along
 from ops._primitives.joining import concatenate
 from ops._primitives.reductions import total_dtype
 from ops._primitives.views import broadcast_to, ravel

@@ -13,8 +13,9 @@ from ops._core.convert import as_tensor, asarray, cast, copy, has_gradient, is_o
 from ops._elementwise import select_where
 from ops._interop.crossing import values_of
 from ops._interop.fallback import run_in_numpy
-from ops._numpy.selection import along, take
+from ops._numpy.selection import take
 from ops._primitives.creation import full
+from ops._primitives.index_kernels import along
 from ops._primitives.joining import concatenate
 from ops._primitives.views import broadcast_to, moveaxis
 

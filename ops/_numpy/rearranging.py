@@ -24,8 +24,9 @@ from ops._core.convert import (
 )
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.padding import pad
-from ops._numpy.selection import along, take
+from ops._numpy.selection import take
 from ops._primitives.creation import as_shape, laid_out, zeros
+from ops._primitives.index_kernels import along
 from ops._primitives.joining import concatenate, join
 from ops._primitives.views import (
     broadcast_to,

@@ -15,6 +15,7 @@ from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, is_seen, unboxed
 from ops._elementwise import clip, select_where
 from ops._primitives.creation import in_c_order, zeros_like
+from ops._primitives.index_kernels import along
 from ops._primitives.indexing import assignable, line_key, nonzero, take_along
 from ops._primitives.joining import stack
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape, with_axis
@@ -27,11 +28,6 @@ __all__ = [
 ]  # fmt: skip
 
 _BOOL, _INTP = numpy.dtype(bool), numpy.dtype(numpy.intp)
-
-
-def along(axis: int, entry: Any) -> tuple[Any, ...]:
-    """The key that applies `entry` to one axis."""
-    return (*(slice(None),) * axis, entry)
 
 
 def _check_array(name: str, given: Any, dtype: numpy.dtype[Any], casting: str) -> None:

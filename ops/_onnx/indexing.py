@@ -11,7 +11,7 @@ from dispatch import Region
 from ops._onnx.builder import Builder, Unsupported, Value
 from ops._onnx.elementwise import formula, select, widened
 from ops._onnx.regions import updated, with_slice
-from ops._primitives.index_kernels import axes_used
+from ops._primitives.index_kernels import along, axes_used
 
 _REDUCTIONS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
@@ -95,7 +95,7 @@ def gather(g: Builder, x: Value, index: tuple[Any, ...]) -> Value:
 
 
 def take(g: Builder, x: Value, indices: Value, axis: int) -> Value:
-    return gather(g, x, (*[slice(None)] * axis, indices))
+    return gather(g, x, along(axis, indices))
 
 
 def last_writes(g: Builder, index: tuple[Any, ...], shape: tuple[int, ...]) -> Value:

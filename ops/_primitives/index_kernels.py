@@ -18,6 +18,11 @@ _MOST_VISITED = 100_000
 _WHOLE = slice(None)
 
 
+def along(axis: int, entry: Any) -> Index:
+    """The key that applies `entry` to one axis."""
+    return (*(slice(None),) * axis, entry)
+
+
 def has_mask(index: Index) -> bool:
     return any(isinstance(entry, Tensor) and entry.dtype == bool for entry in index)
 
@@ -86,7 +91,7 @@ def take_in_order(xp: Any, x: Any, indices: Any, axis: int) -> Any:
     """NumPy's `take` would copy all of an array that is not contiguous."""
     if x.flags.c_contiguous and x.flags.aligned and x.size:
         return x.take(uncopied(indices), axis)
-    return numpy.asarray(x[(*[_WHOLE] * axis, indices)], order="C")
+    return numpy.asarray(x[along(axis, indices)], order="C")
 
 
 def _broadcast(values: Any, shape: tuple[int, ...]) -> Any:

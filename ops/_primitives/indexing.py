@@ -31,6 +31,7 @@ from ops._primitives import index_batching
 from ops._primitives.creation import arange, zeros
 from ops._primitives.index_kernels import (
     Index,
+    along,
     axes_used,
     find_last_writes,
     take,
@@ -128,22 +129,18 @@ gather = define(
 )
 
 
-def _along(indices: Tensor, axis: int) -> Index:
-    return (*[slice(None)] * axis, indices)
-
-
 def _taken_for_batch(batched: tuple[bool, ...], x: Tensor, indices: Tensor, axis: int) -> Any:
     marks = (*[False] * axis, batched[1])
-    return index_batching.gather((batched[0], marks), x, _along(indices, axis))
+    return index_batching.gather((batched[0], marks), x, along(axis, indices))
 
 
 # Indexing puts the indexed axis outermost in memory. This gives C order, with no second pass.
 take_along = define(
     "take(Tensor x, Tensor indices, int axis) -> Tensor",
     kernel=take_in_order,
-    cuda=lambda xp, x, *rest: xp.ascontiguousarray(_take_on_gpu(xp, x, _along(*rest))),
-    meta=lambda x, indices, axis: take_meta(x, _along(indices, axis)),
-    derivative={"x": lambda grad, indices, axis: _IndexPiece(grad, _along(indices, axis))},
+    cuda=lambda xp, x, at, axis: xp.ascontiguousarray(_take_on_gpu(xp, x, along(axis, at))),
+    meta=lambda x, indices, axis: take_meta(x, along(axis, indices)),
+    derivative={"x": lambda grad, indices, axis: _IndexPiece(grad, along(axis, indices))},
     linear="x",
     batching=_taken_for_batch,
 )

@@ -11,7 +11,7 @@ from scipy import fft, fftpack
 
 from ops import fft as ours
 from ops._core.base import Tensor
-from ops._numpy.selection import along
+from ops._primitives.index_kernels import along
 from ops._scipy.border import constant, form
 from ops._scipy.operators import Array, arguments_of, inexact, linear, resized
 

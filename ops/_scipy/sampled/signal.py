@@ -14,7 +14,7 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor
 from ops._matrices.products import conjugated
 from ops._numpy.padding import pad
-from ops._numpy.selection import along
+from ops._primitives.index_kernels import along
 from ops._scipy.border import Function, constant, form, is_live
 from ops._scipy.operators import Array, by_trial, define, inexact, linear, resized
 from ops._scipy.sampled import ndimage
