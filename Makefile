@@ -37,22 +37,24 @@ test-interop: build
 	$(INSTALL) ".[examples,gpt2,interop]" --no-compile
 	$(BIN)/python -m pytest -q tests/interop
 
-# The peers are installed here alone. Choose workloads with, say, BENCH="headline --match glu".
+# Prints the tables of docs/performance.md, in order. GPT-2 is last, since it downloads its weights.
 bench: build
-	$(INSTALL) ".[bench]"
-	$(BIN)/python -m benchmarks.peers $(BENCH) --chart docs/speed.svg
+	$(INSTALL) ".[bench,gpt2]"
 	$(BIN)/python -m benchmarks.programs
-	$(BIN)/python -m benchmarks.small
+	$(BIN)/python -m benchmarks.peers headline further --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.peers sizes glu --libraries NumPy jax.jit ops
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.functions
+	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python benchmarks/element_backward.py
-	$(BIN)/python -m benchmarks.training
-	$(BIN)/python -m benchmarks.gaussian_process
 	$(BIN)/python -m benchmarks.jit
-	$(BIN)/python -m benchmarks.tools
-	$(BIN)/python -m benchmarks.transforms
 	$(BIN)/python -m benchmarks.loops
+	$(BIN)/python -m benchmarks.transforms
+	$(BIN)/python -m benchmarks.tools
+	$(BIN)/python -m benchmarks.gaussian_process
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python examples/gpt2.py --tokens 1
 
 # These build apart, each in a folder of build/. ARGS go to pytest.
 ELSEWHERE := PYTHON=$(abspath $(BIN))/python tests/elsewhere.sh

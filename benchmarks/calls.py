@@ -63,16 +63,17 @@ def ratio(call: str, size: int) -> tuple[float, float]:
 def main() -> None:
     lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
     calls = [x for x in lines if x[0] != "#" and any(text in x for text in sys.argv[1:] or [""])]
-    print(f"| ops' time over NumPy's (NumPy's, µs) | {' | '.join(f'{n:,}' for n in SIZES)} |")
-    print("|---" + "|--:" * len(SIZES) + "|")
+    sizes, rule = " | ".join(f"{n:,}" for n in SIZES), "|---" + "|--:" * len(SIZES) + "|"
+    print(f"| ops' time over NumPy's (NumPy's, µs) | {sizes} |\n{rule}")
     rows = []
     for call in calls:
         rows.append([ratio(call, size) for size in SIZES])
         print(f"| `{call}` | {' | '.join(f'{r:.1f} ({time:.2f})' for r, time in rows[-1])} |")
     columns = [[r for r, _ in column] for column in zip(*rows, strict=True)]
     means = [math.exp(sum(map(math.log, column)) / len(column)) for column in columns]
-    print(f"| Geometric mean | {' | '.join(f'{each:.2f}' for each in means)} |")
-    print(f"| Calls over 1.5x | {' | '.join(str(sum(r > 1.5 for r in x)) for x in columns)} |")
+    print(f"\n| Elements | {sizes} |\n{rule}")
+    print(f"| ops' time over NumPy's, geometric mean | {' | '.join(f'{x:.2f}x' for x in means)} |")
+    print(f"| Calls above 1.5x | {' | '.join(str(sum(r > 1.5 for r in x)) for x in columns)} |")
 
 
 if __name__ == "__main__":

@@ -54,14 +54,15 @@ def run(loop, size):
 
 def main():
     print(f"a[i] = a[i-1] * w for {STEPS:,} steps: ms forward + backward, best of {REPEATS}")
-    print(f"{'':18}{SIZES[0]:>16,}{SIZES[1]:>16,}   ratio")
+    print(f"\n| Indexing | Base of {SIZES[0]:,} | Base of {SIZES[1]:,} | Ratio |")
+    print("|---|---|---|---|")
     ratios = []
     for loop in (by_element, through_a_view, by_integer_array):
         runs = [[run(loop, size) for size in SIZES] for _ in range(REPEATS)]
         small, large = (min(times, key=sum) for times in zip(*runs, strict=True))
         ratios.append(sum(large) / sum(small))
-        cells = "".join(f"{f'{a * 1e3:.0f} + {b * 1e3:.0f}':>16}" for a, b in (small, large))
-        print(f"{loop.__name__.replace('_', ' '):18}{cells}{ratios[-1]:8.2f}")
+        cells = " | ".join(f"{a * 1e3:.0f} + {b * 1e3:.0f}" for a, b in (small, large))
+        print(f"| {loop.__name__.replace('_', ' ').capitalize()} | {cells} | {ratios[-1]:.2f} |")
     return int(max(ratios) > 2)
 
 

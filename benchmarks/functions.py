@@ -112,8 +112,8 @@ def main() -> None:
     sizes = options.sizes
     given = [[names(module, size, options.strided) for module in (numpy, ops)] for size in sizes]
     heads = " | ".join(f"{size:,}" for size in sizes)
-    print(f"| ops' time over NumPy's (NumPy's, µs) | {heads} | Memory |")
-    print("|---" + "|--:" * (len(sizes) + 1) + "|")
+    rule = "|---" + "|--:" * (len(sizes) + 1) + "|"
+    print(f"| ops' time over NumPy's (NumPy's, µs) | {heads} | Memory |\n{rule}")
     rows = []
     for call in calls():
         if any(text in call for text in options.texts or [""]):
@@ -122,10 +122,12 @@ def main() -> None:
             cells = " | ".join(f"{ratio:.1f} ({theirs:.1f})" for ratio, _, theirs in found)
             print(f"| `{call}` | {cells} | {found[-1][1]:.1f} |", flush=True)
     columns = list(zip(*rows, strict=True))
-    print(f"| Geometric mean | {' | '.join(f'{geometric_mean(x):.2f}' for x in columns)} |")
+    means = " | ".join(f"{geometric_mean(x):.2f}x" for x in columns)
+    print(f"\nOf {len(rows)} calls:\n\n| Elements | {heads} | Memory, at {sizes[-1]:,} |\n{rule}")
+    print(f"| ops over NumPy, geometric mean | {means} |")
     limits = [1.5] * len(sizes) + [2]
     over = [sum(x > limit for x in each) for each, limit in zip(columns, limits, strict=True)]
-    print(f"| Of {len(rows)}, over 1.5x or twice the memory | {' | '.join(map(str, over))} |")
+    print(f"| Calls above 1.5x the time, or twice the memory | {' | '.join(map(str, over))} |")
 
 
 if __name__ == "__main__":

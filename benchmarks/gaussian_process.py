@@ -1,14 +1,13 @@
 """Times the gradient of a Gaussian process's likelihood beside PyTorch's, in three spellings.
 
-python -m benchmarks.gaussian_process [THREADS]
+python -m benchmarks.gaussian_process
 
-On one thread, which is the default, the clock is that of the processor.
+One thread is timed by the processor's clock, and two by the wall's.
 """
 
 from __future__ import annotations
 
 import math
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -59,25 +58,32 @@ def seconds(step: Callable[[], Any], clock: Callable[[], float]) -> float:
     return clock() - start
 
 
-def main(threads: int) -> None:
+def measure(steps: list[Callable[[], Any]], threads: int) -> list[float]:
     threadpool_limits(threads)
     torch.set_num_threads(threads)
-    clock = time.process_time if threads == 1 else time.perf_counter
+    clock, best = time.process_time if threads == 1 else time.perf_counter, [math.inf] * 2
+    numpy.testing.assert_allclose(steps[0](), steps[1](), 1e-8)
+    for _ in range(10):
+        steps[0]()
+    fusers.wait_for_compiles()
+    for _ in range(4):
+        for place, step in enumerate(steps):
+            time.sleep(0.3)  # for the other library's threads to stop spinning
+            best[place] = min(best[place], *[seconds(step, clock) for _ in range(3)])
+    return best
+
+
+def main() -> None:
     rng = numpy.random.default_rng(0)
     x, y = rng.random((SIZE, 3)), rng.standard_normal((SIZE, 1))
-    print("| ms, float64 | ops | PyTorch | ops' time over PyTorch's |\n|---|--:|--:|--:|")
+    heads = [f"ops, {each} | PyTorch | ops' time over that" for each in ("1 thread", "2 threads")]
+    print(f"| ms | {' | '.join(heads)} |\n|---|" + "--:|" * 6)
     for spelling, name in enumerate(SPELLINGS):
-        steps, best = steps_for(spelling, ((x[:, None] - x) ** 2).sum(-1), y), [math.inf] * 2
-        numpy.testing.assert_allclose(steps[0](), steps[1](), 1e-8)
-        for _ in range(10):
-            steps[0]()
-        fusers.wait_for_compiles()
-        for _ in range(4):
-            for place, step in enumerate(steps):
-                time.sleep(0.3)  # for the other library's threads to stop spinning
-                best[place] = min(best[place], *[seconds(step, clock) for _ in range(3)])
-        print(f"| {name} | {1e3 * best[0]:.1f} | {1e3 * best[1]:.1f} | {best[0] / best[1]:.2f}x |")
+        steps = steps_for(spelling, ((x[:, None] - x) ** 2).sum(-1), y)
+        pairs = [measure(steps, threads) for threads in (1, 2)]
+        cells = [f"{1e3 * a:.1f} | {1e3 * b:.1f} | {a / b:.2f}x" for a, b in pairs]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    main()

@@ -23,14 +23,25 @@ import numpy
 import fusers
 import ops
 from benchmarks.measure import best_seconds
+from benchmarks.peers import figure
 from examples import char_lstm
 
 LETTERS, RATE = 103, 5e-3
+COLUMNS = {
+    "NumPy": "NumPy", "ops": "no decorator", "jit": "`fusers.jit`", "jax.jit": "`jax.jit`",
+    "torch.compile": "`torch.compile`",
+}  # fmt: skip
 
 Step = Callable[[], Any]
 
 
-def compare(steps: dict[str, Step], unit: str) -> dict[str, float]:
+def print_row(title: str, seconds: dict[str, float], unit: str) -> None:
+    scale = {"s": 1, "ms": 1e3, "µs": 1e6}[unit]
+    cells = [f"{figure(seconds[x] * scale)} {unit}" if x in seconds else "" for x in COLUMNS]
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+def compare(steps: dict[str, Step]) -> dict[str, float]:
     """Check that the steps agree, then time them in turns."""
     expected, *others = (numpy.asarray(step()) for step in steps.values())
     for result in others:
@@ -41,8 +52,6 @@ def compare(steps: dict[str, Step], unit: str) -> dict[str, float]:
     best = dict.fromkeys(steps, math.inf)
     for _, name in itertools.product(range(3), steps):
         best[name] = min(best[name], best_seconds(steps[name]))
-    for name, seconds in best.items():
-        print(f"  {name}: {seconds * {'ms': 1e3, 'us': 1e6}[unit]:.2f} {unit}")
     return best
 
 
@@ -51,7 +60,6 @@ def sum_of_products(lefts: list[Any], rights: list[Any]) -> Any:
 
 
 def products() -> None:
-    print("A sum of 32 products of 512 x 8 by 8 x 512, float32")
     rng = numpy.random.default_rng(0)
     arrays = [[rng.random(shape, "f4") for _ in range(32)] for shape in ((512, 8), (8, 512))]
     tensors = [list(map(ops.array, each)) for each in arrays]
@@ -61,8 +69,7 @@ def products() -> None:
         "ops": lambda: numpy.asarray(sum_of_products(*tensors)),
         "jit": lambda: numpy.asarray(compiled(*tensors)),
     }
-    best = compare(steps, "ms")
-    print(f"  jit is {best['ops'] / best['jit']:.1f}x as fast as the undecorated code")
+    print_row("Sum of 32 products, 512 x 8 by 8 x 512", compare(steps), "ms")
 
 
 def fifty_operators(xp: Any, x: Any, y: Any) -> Any:
@@ -74,7 +81,6 @@ def fifty_operators(xp: Any, x: Any, y: Any) -> Any:
 def small() -> None:
     import jax
 
-    print("50 operators on 100 elements, float32")
     arrays = list(numpy.random.default_rng(0).random((2, 100), "f4"))
     tensors, on_jax = list(map(ops.array, arrays)), list(map(jax.numpy.asarray, arrays))
     compiled = fusers.jit(functools.partial(fifty_operators, numpy))
@@ -82,12 +88,12 @@ def small() -> None:
     steps = {
         "NumPy": lambda: fifty_operators(numpy, *arrays),
         "jax.jit": lambda: by_jax(*on_jax).block_until_ready(),
-        "jax.jit, NumPy arrays in and out": lambda: numpy.asarray(by_jax(*arrays)),
         "ops": lambda: fifty_operators(ops, *tensors),
         "jit": lambda: compiled(*tensors),
-        "jit, NumPy arrays in and out": lambda: compiled(*arrays),
     }
-    compare(steps, "us")
+    print_row("50 operators on 100 elements", compare(steps), "µs")
+    steps = {"jax.jit": lambda: numpy.asarray(by_jax(*arrays)), "jit": lambda: compiled(*arrays)}
+    print_row("The same, NumPy arrays in and out", compare(steps), "µs")
 
 
 def _batch() -> numpy.ndarray:
@@ -212,14 +218,13 @@ def serve(name: str, connection: Connection) -> None:
         seconds.append(time.perf_counter() - start)
     best_seconds(step, 1)
     fusers.wait_for_compiles()
-    connection.send((seconds[:2], losses))
+    connection.send((seconds[0], losses))
     while connection.recv():
         connection.send(best_seconds(step, 0.5))
 
 
 def training() -> None:
     """Caches start empty, unless TORCHINDUCTOR_CACHE_DIR names one for torch.compile."""
-    print("The demo's training step")
     context, connections, first = multiprocessing.get_context("spawn"), {}, {}
     with tempfile.TemporaryDirectory() as cache:
         os.environ["KEYFUSE_CACHE_DIR"] = cache
@@ -237,13 +242,8 @@ def training() -> None:
             best[name] = min(best[name], connection.recv())
         for connection in connections.values():
             connection.send(False)
-    for name, seconds in best.items():
-        calls = " and ".join(f"{each:.2f} s" for each in first[name][0])
-        print(f"  {name}: {1e3 * seconds:.1f} ms a step; the first two took {calls}")
-    peer = min(best["jax.jit"], best["torch.compile"])
-    sooner = first["torch.compile"][0][0] / first["jit"][0][0]
-    print(f"  jit is {peer / best['jit']:.2f}x as fast as the faster peer")
-    print(f"  its first call ends {sooner:.0f}x sooner than torch.compile's")
+    print_row("The demo's training step", best, "ms")
+    print_row("Its first call", {name: seconds for name, (seconds, _) in first.items()}, "s")
 
 
 PARTS = {"products": products, "small": small, "training": training}
@@ -251,5 +251,6 @@ PARTS = {"products": products, "small": small, "training": training}
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):
         sys.exit(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(PARTS)}")
+    print(f"| | {' | '.join(COLUMNS.values())} |\n|---|" + "---|" * len(COLUMNS))
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()

@@ -63,41 +63,37 @@ def figure(value: float) -> str:
     return f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
 
 
-def over_compilers(row: dict[str, Result]) -> float | None:
-    times = [row[name].steady for name in COMPILERS if name in row]
-    return min(times) / row["ops"].steady if times and "ops" in row else None
-
-
-def print_table(
-    title: str, table: Table, field: str, unit: float, extra: dict[str, list[str]]
-) -> None:
-    libraries = [name for name in LIBRARIES if any(name in row for row in table.values())]
-    print(f"\n| {title} | " + " | ".join([*libraries, *extra]) + " |")
-    print("|---" + "|--:" * (len(libraries) + len(extra)) + "|")
-    for place, (name, row) in enumerate(table.items()):
-        cells = [figure(getattr(row[k], field) / unit) if k in row else "" for k in libraries]
-        print(f"| {name} | " + " | ".join(cells + [each[place] for each in extra.values()]) + " |")
+def print_table(title: str, table: Table, columns: dict[str, list[str]]) -> None:
+    """Columns with nothing in them are left out."""
+    columns = {head: cells for head, cells in columns.items() if any(cells)}
+    print(f"\n| {title} | {' | '.join(columns)} |")
+    print("|---" + "|--:" * len(columns) + "|")
+    for name, *cells in zip(table, *columns.values(), strict=True):
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def report(suite: list[Workload], table: Table, bytes_per_second: float) -> None:
     rows = [table[workload.name] for workload in suite]
-    ratios = [over_compilers(row) for row in rows]
-    shares = [
-        f"{workload.bytes_moved / row['ops'].steady / bytes_per_second:.0%}" if "ops" in row else ""
+
+    def column(library: str, field: str, unit: float) -> list[str]:
+        return [figure(getattr(x[library], field) / unit) if library in x else "" for x in rows]
+
+    steady = {library: column(library, "steady", 1e-3) for library in LIBRARIES}
+    if not all({"ops", *COMPILERS} <= row.keys() for row in rows):
+        print_table("steady state, ms", table, steady)
+        return
+    ratios = [min(row[name].steady for name in COMPILERS) / row["ops"].steady for row in rows]
+    steady["ops over the faster compiler"] = [f"{ratio:.2f}x" for ratio in ratios]
+    steady["ops' share of bandwidth"] = [
+        f"{workload.bytes_moved / row['ops'].steady / bytes_per_second:.0%}"
         for workload, row in zip(suite, rows, strict=True)
     ]
-    extra = {
-        "ops over the faster compiler": [f"{ratio:.2f}x" if ratio else "" for ratio in ratios],
-        "ops' share of bandwidth": shares,
-    }
-    print_table("steady state, ms", table, "steady", 1e-3, extra)
-    print_table("first call, ms", table, "first", 1e-3, {})
-    print_table("peak memory of the first call, MB", table, "peak", 1e6, {})
-    if known := [ratio for ratio in ratios if ratio]:
-        mean = statistics.geometric_mean(known)
-        print(
-            f"\nops over the faster compiler: geometric mean {mean:.2f}x, least {min(known):.2f}x"
-        )
+    print_table("steady state, ms", table, steady)
+    first = {f"{name}, ms": column(name, "first", 1e-3) for name in ("NumPy", *COMPILERS, "ops")}
+    peaks = {f"{name}, MB": column(name, "peak", 1e6) for name in ("NumPy", "ops")}
+    print_table("first call", table, first | peaks)
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nops over the faster compiler: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     for name in ("ops", "ops, never compiled"):
         if gains := [
             row["NumPy"].steady / row[name].steady for row in rows if {"NumPy", name} <= row.keys()

@@ -37,7 +37,7 @@ STATEMENTS = [
     (TRIANGLE, (2000, 2000)),
     (PREFIXES, (5000,)),
 ]
-SUM_SIZES = [1, 64, 512, 513, *[1 << power for power in (10, 11, 12, 14, 16, 18, 20, 22)]]
+SUM_SIZES = [1 << power for power in (10, 12, 16, 20)]
 
 
 def nanoseconds(timers: dict[str, timeit.Timer]) -> dict[str, float]:
@@ -93,7 +93,7 @@ def main() -> None:
     for statement, shape in STATEMENTS:
         compare(statement, shape, modules)
     for size in SUM_SIZES:
-        compare("a + b", (size,), modules, "evaluate(a + b)" if size > 512 else "")
+        compare("a + b", (size,), modules, "evaluate(a + b)")
     timers = {guard: timeit.Timer(f"with {guard}: pass", globals=scope) for guard in guards}
     print()
     for guard, time in nanoseconds(timers).items():

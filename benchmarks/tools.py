@@ -68,19 +68,15 @@ def cost_of_detecting(shape: tuple[int, int], backward: bool) -> tuple[float, fl
 
 
 def nans() -> None:
-    print("| Grid | Forward, ms | Under `detect_nan` | With backward, ms | Under `detect_nan` |")
-    print("|---|--:|--:|--:|--:|")
+    print("\n| Grid | Time under `detect_nan`, forward | With backward |\n|---|--:|--:|")
     for shape in SHAPES:
         pairs = [cost_of_detecting(shape, backward) for backward in (False, True)]
-        cells = [f"{plain * 1e3:.0f} | {guarded / plain:.1f}x" for plain, guarded in pairs]
+        cells = [f"{guarded / plain:.1f}x" for plain, guarded in pairs]
         print(f"| {shape[0]} x {shape[1]} | {' | '.join(cells)} |", flush=True)
 
 
 def programs() -> None:
-    print(
-        "| Program | Wall time that a profile charges to its lines | Time under `profile` |", end=""
-    )
-    print(" Under `detect_nan` |\n|---|--:|--:|--:|")
+    rows = []
     for name, path in PROGRAMS.items():
         names: dict[str, Any] = {"__name__": name}
         exec(compile(source(name, "ops"), path, "exec"), names)
@@ -92,8 +88,15 @@ def programs() -> None:
         with fusers.profile(quiet=True):
             profiled = seconds(names["main"], nullcontext())
         guarded = seconds(names["main"], ops.detect_nan())
-        ratios = f"{profiled / plain:.1f}x | {guarded / plain:.1f}x"
-        print(f"| {name} | {charged / wall:.0%} | {ratios} |", flush=True)
+        rows.append((charged / wall, profiled / plain, guarded / plain))
+    titles = {
+        "Wall time that `fusers.profile` charges to the program's lines": "{:.0%}",
+        "Time under `fusers.profile`": "{:.1f}x",
+        "Time under `detect_nan`": "{:.1f}x",
+    }
+    print("\n| | Least | Most |\n|---|--:|--:|")
+    for (title, form), column in zip(titles.items(), zip(*rows, strict=True), strict=True):
+        print(f"| {title} | {form.format(min(column))} | {form.format(max(column))} |")
 
 
 if __name__ == "__main__":

@@ -69,9 +69,10 @@ def main() -> None:
         for name, step in steps.items():
             time.sleep(0.3)  # for the other library's threads to stop spinning
             best[name] = min(best[name], best_seconds(step, 0.5))
-    for name, seconds in best.items():
-        print(f"{name}: {1e3 * seconds:.1f} ms a step")
-    print(f"ops is {best['PyTorch eager'] / best['ops']:.2f}x as fast")
+    ours, theirs = (f"{1e3 * best[name]:.1f} ms" for name in ("ops", "PyTorch eager"))
+    print("| Command | `ops` | Beside |\n|---|---|---|")
+    title = "`python -m benchmarks.training`: a training step of the demo"
+    print(f"| {title} | {ours} | {theirs} for PyTorch eager on the same cell |")
 
 
 if __name__ == "__main__":

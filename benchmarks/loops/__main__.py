@@ -64,15 +64,16 @@ def measure(kind: str, name: str) -> dict[str, float]:
 
 def first_calls() -> None:
     """How long a loop takes to run compiled, with an empty kernel cache and then a filled one."""
+    print("\n| Until a loop of the first table runs compiled, ms | A process's first ", end="")
+    print("| Later ones, median | Later ones, most |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as cache:
-        for state in ("built", "from the disk"):
+        for state in ("Built", "From the kernel cache"):
             command = [sys.executable, "-m", "benchmarks.loops.first"]
             printed = subprocess.check_output(
                 command, env=os.environ | {"KEYFUSE_CACHE_DIR": cache}
             )
             first, *later = (1e3 * float(each) for each in printed.split())
-            print(f"A process's first loop, {state}: {first:.0f} ms. ", end="")
-            print(f"Later ones: median {median(later):.0f} ms, most {max(later):.0f} ms.")
+            print(f"| {state} | {first:.0f} | {median(later):.0f} | {max(later):.0f} |")
 
 
 def main() -> None:
@@ -81,8 +82,10 @@ def main() -> None:
         sys.exit(f"no program is called {unknown.pop()!r}")
     costs = []
     for kind, names in kinds.items():
-        print(f"\n| Loops of {kind} | `jit`, ms | Over NumPy | Over Numba ", end="")
-        print("| Over the best | With gradient, of forward | The same in JAX |\n|---|" + "--:|" * 6)
+        # For loops of elements, Numba is always the best of the others.
+        overs = ["Over NumPy", "Over Numba", *["Over the best"] * (kind == "statements")]
+        print(f"\n| Loops of {kind} | `jit`, ms | {' | '.join(overs)} ", end="")
+        print("| With gradient, of forward | The same in JAX |\n|---|" + "--:|" * (len(overs) + 3))
         leads = []
         for name in [each for each in names if each in (sys.argv[1:] or names)]:
             found = measure(kind, name)
@@ -90,11 +93,12 @@ def main() -> None:
             leads.append(min(ratios.get(each, 1e9) for each in ("NumPy", "Numba", "ops")))
             costs += [ratios["gradient"]] if "gradient" in ratios else []
             cells = [f"{found['jit'] * 1e3:.2f}"]
-            cells += [f"{ratios['NumPy']:.1f}x", f"{ratios['Numba']:.2f}x", f"{leads[-1]:.2f}x"]
+            cells += [f"{ratios['NumPy']:.1f}x", f"{ratios['Numba']:.2f}x"]
+            cells += [f"{leads[-1]:.2f}x"] * (kind == "statements")
             cells += [f"{ratios[x]:.1f}x" if x in ratios else "" for x in ("gradient", "JAX")]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
         if leads:
-            print(f"| Geometric mean | | | | {geometric_mean(leads):.2f}x | | |")
+            print(f"| Geometric mean |{' |' * len(overs)} {geometric_mean(leads):.2f}x | | |")
     if costs:
         print(f"\nValue and gradient: {geometric_mean(costs):.1f}x the forward time.")
     if not sys.argv[1:]:
