@@ -67,7 +67,7 @@ def _expanded(labels: str, ndim: int) -> str:
     return before + _UNNAMED[:extra][::-1] + after
 
 
-def _parsed(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Parsed:
+def parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> _Parsed:
     given, arrow, output = subscripts.replace(" ", "").partition("->")
     if given.count(",") + 1 != len(shapes):
         raise ValueError(f"einsum: {subscripts!r} does not fit {len(shapes)} operands")
@@ -214,7 +214,7 @@ def _planned(subscripts: str, layouts: tuple[Layout, ...], wanted: Any, optimize
     if len(layouts) > _MOST_OPERANDS and optimize is False:
         raise ValueError(f"einsum: too many operands; without optimize it takes {_MOST_OPERANDS}")
     shapes = tuple([each.shape for each in layouts])
-    inputs, output, sizes = parsed = _parsed(subscripts, shapes)
+    inputs, output, sizes = parsed = parse(subscripts, shapes)
     order = _memory_order(subscripts, layouts, parsed, wanted, optimize)
     stored, terms = "".join([output[axis] for axis in order]), []
     for place, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):

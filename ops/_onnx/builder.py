@@ -105,7 +105,7 @@ class Builder:
 
     def _infer(self, node: onnx.NodeProto, inputs: list[Value]) -> dict[str, onnx.TypeProto]:
         """This also checks the node against its schema."""
-        if node.op_type == "If" or any(each.dtype is None for each in inputs):
+        if node.op_type in ("If", "Loop") or any(each.dtype is None for each in inputs):
             return {}
         small = [x.name for x in inputs if x.shape is not None and numpy.prod(x.shape) <= _SMALL]
         return onnx.shape_inference.infer_node_outputs(
@@ -158,6 +158,10 @@ class Builder:
     def arange(self, size: int) -> Value:
         return self.op("Range", self.constant(0, numpy.int64), size, 1)
 
+    def place(self, index: Value, size: int) -> Value:
+        """An index as a place from 0. One that is out of range makes the model's run fail."""
+        return self.op("Gather", self.arange(size), index)
+
     def either(self, test: Value, chosen: Callable[[], Value], other: Value) -> Value:
         """`chosen()` if the 0-d `test` holds, else `other`. Its nodes run only then."""
         branches, outer = {}, self.nodes
@@ -169,3 +173,17 @@ class Builder:
             )
         self.nodes = outer
         return Value(self.op("If", test, **branches).name, other.shape, other.dtype)
+
+    def total(
+        self, count: int, term: Callable[[Value], Value], shape: Sequence[int], dtype: Any
+    ) -> Value:
+        """The sum of `term(k)` for `k` below `count`, in a loop that is not unrolled."""
+        zeros = self.broadcast(self.constant(0, dtype), shape)
+        kinds = [((), numpy.dtype(numpy.int64)), ((), numpy.dtype(bool)), (zeros.shape, dtype)]
+        trip, goes_on, before = inputs = [Value(self._fresh("carried"), *each) for each in kinds]
+        outer, self.nodes = self.nodes, []
+        outputs = [self.op("Identity", goes_on), self.op("Add", before, term(trip))]
+        ends = [list(map(declared, each)) for each in (inputs, outputs)]
+        body, self.nodes = helper.make_graph(self.nodes, self._fresh("body"), *ends), outer
+        loop = self.op("Loop", self.constant(count, numpy.int64), None, zeros, body=body)
+        return Value(loop.name, zeros.shape, zeros.dtype)

@@ -66,11 +66,11 @@ _FLOAT_FORMULAS = _FORMULAS | {
     "fmax": "where(isnan(x), y, where(isnan(y), x, maximum(x, y)))",
     "fmin": "where(isnan(x), y, where(isnan(y), x, minimum(x, y)))",
     "heaviside": "where(x == 0, y, where(x > 0, 1, where(x < 0, 0, x)))",
-    "remainder": "m = fmod(x, y); where((m != 0) & ((m < 0) != (y < 0)), m + y, m)",
+    "remainder": "m = fmod(x, y); copysign(where((m != 0) & ((m < 0) != (y < 0)), m + y, m), y)",
     "floor_divide": """
         m = fmod(x, y)
         q = (x - m) / y - ((m != 0) & ((m < 0) != (y < 0)))
-        where(y == 0, x / y, floor(q) + (q - floor(q) > 0.5))""",
+        copysign(where(y == 0, x / y, floor(q) + (q - floor(q) > 0.5)), x / y)""",
     "deg2rad": "x * (pi / 180)",
     "radians": "x * (pi / 180)",
     "rad2deg": "x * (180 / pi)",
@@ -168,7 +168,13 @@ def lowered(g: Builder, expression: Expression, args: Sequence[Any]) -> Value:
 
 def select(g: Builder, test: Value, x: Value, y: Value) -> Value:
     wide = _LONG if x.dtype == _UNSIGNED else widened(x.dtype)
-    return g.cast(g.op("Where", test, g.cast(x, wide), g.cast(y, wide)), x.dtype)
+    first, second, known = g.cast(x, wide), g.cast(y, wide), g.number(x)
+    if wide.kind != "f" or (known is not None and (known or not numpy.signbit(known))):
+        return g.cast(g.op("Where", test, first, second), x.dtype)
+    # onnxruntime's `Where` keeps -0.0 only in its second choice. A `Not` would be optimised away.
+    one = g.constant(1, wide)
+    factors = g.op("Where", g.op("Xor", test, True), one, first), g.op("Where", test, one, second)
+    return g.cast(g.op("Mul", *factors), x.dtype)
 
 
 def _instruction(g: Builder, name: str, operands: list[Value]) -> Value:
@@ -209,7 +215,7 @@ def _arctan(g: Builder, x: Value) -> Value:
     """One step of Newton's method from the float32 result cubes its error."""
     x = formula(g, "clip(x, -1e20, 1e20)", x=x)
     y = g.cast(g.op("Atan", g.cast(x, _SINGLE)), _DOUBLE)
-    return formula(g, "s = sin(y); c = cos(y); y + (x * c - s) / (c + x * s)", x=x, y=y)
+    return formula(g, "s = sin(y); c = cos(y); y - (s - x * c) / (c + x * s)", x=x, y=y)
 
 
 def _erf(g: Builder, x: Value) -> Value:
@@ -254,6 +260,10 @@ def _integer_power(g: Builder, x: Value, y: Value) -> Value:
     """By squaring, since `Pow` goes through floats and does not wrap."""
     result = formula(g, "where(y & 1, x, 1)", x=x, y=y)
     largest = numpy.iinfo(y.dtype).max if (known := g.number(y)) is None else int(known)
+    if known is None:
+        # NumPy raises for a negative power. Here it indexes past the end of one zero.
+        zero = g.place(g.cast(formula(g, "y < 0", y=y), _LONG), 1)
+        result = g.op("Add", result, g.cast(zero, result.dtype))
     for bit in range(1, largest.bit_length()):
         x = g.op("Mul", x, x)
         result = formula(g, "where(y & bit, r * x, r)", y=y, bit=1 << bit, r=result, x=x)

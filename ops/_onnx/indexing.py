@@ -49,8 +49,11 @@ class _Selection:
         self.height, self.width = math.prod(self.sizes[: len(arrays)]), math.prod(self.rest)
         rows = g.constant(0, numpy.int64)
         for k, array in arrays.items():
-            text = "rows * n + where(k < 0, k + n, k)"
-            rows = array if len(arrays) == 1 else formula(g, text, rows=rows, n=shape[k], k=array)
+            if len(arrays) == 1:
+                rows = array
+            else:
+                # Each is checked by itself, since a bad one can add up to a good row number.
+                rows = formula(g, "rows * n + k", rows=rows, n=shape[k], k=g.place(array, shape[k]))
         self.batch, self.count = rows.shape, math.prod(rows.shape)
         self.rows = g.reshape(rows, [self.count])
         # Arrays that stand side by side leave their axes where they stood. Others put them first.

@@ -193,8 +193,6 @@ RULES: dict[str, Callable[..., Value]] = {
     "cumsum": lambda g, x, axis: g.cast(
         g.op("CumSum", _summable(g, x), g.constant(axis, _LONG)), x.dtype
     ),
-    # The regrouped sum, which differs from NumPy's only where a partial product overflows.
-    "einsum_unless_finite": lambda g, result, operands, subscripts: result,
     "interp": _interp,
     "matmul": _matmul,
     "matmul.chain": lambda g, a, b, gradients: _mended(g, _matmul(g, a, b), a, b, gradients),

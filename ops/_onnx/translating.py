@@ -16,7 +16,7 @@ from dispatch.tensor import read, wrap
 from dispatch.tools import trees
 from dispatch.tools.graph import Node, Var, substituted
 from ops._core.convert import copy
-from ops._onnx import indexing, regions, routines
+from ops._onnx import einsum, indexing, regions, routines
 from ops._onnx.builder import Builder, Unsupported, Value
 from ops._onnx.elementwise import lowered
 from ops._primitives.creation import zeros
@@ -30,6 +30,7 @@ RULES: dict[Operator, Rule] = {
     ROLES.concatenate: lambda g, pieces, axis: g.concatenate(
         [g.cast(x, numpy.result_type(*[each.dtype for each in pieces])) for x in pieces], axis
     ),
+    get_op("ops::einsum_unless_finite"): einsum.unless_finite,
     get_op("ops::index"): indexing.gather,
     get_op("ops::select_each_copy"): indexing.gather,
     get_op("ops::take"): indexing.take,

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import scipy.special
 import scipy.stats  # noqa: F401
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import dispatch
 import fusers
@@ -112,8 +113,8 @@ def test_random_programs(seed):
 
 def is_exported(record):
     op = record.op
-    # These are refused, need a second device, or are exported as the regrouped sum alone.
-    is_apart = record.name in ("nonzero", "bincount", "to_device", "einsum_unless_finite")
+    # These are refused, or need a second device.
+    is_apart = record.name in ("nonzero", "bincount", "to_device")
     return (op.pointwise or op.reduction or op in RULES) and not is_apart
 
 
@@ -220,6 +221,61 @@ def test_indexing_by_arrays_with_repeats(key):
         return picked, stored, added
 
     check(program, RNG.random((4, 5, 6)), numpy.array([0, -1, 2, 0]), numpy.array([1, 3, -2, 1]))
+
+
+@pytest.mark.parametrize("key", ["i", "i, j", "j, i", "1, i", "j, :, i", "i[:, None], j"])
+@pytest.mark.parametrize(
+    "use", ["y = x[K]", "y = x.copy(); y[K] = 1", "y = x + 0; add.at(y, K, 1)"]
+)
+def test_an_index_out_of_range_fails_the_run(key, use):
+    def program(x, i, j):
+        scope = {"x": x, "add": ops.add, "K": eval(f"numpy.s_[{key}]")}
+        exec(use, scope)
+        return scope["y"]
+
+    x, j = RNG.random((4, 4, 4)), numpy.array([1, 2])
+    model = ops.to_onnx(program, x, j, j)
+    assert_same(run(model, x, numpy.array([3, -4]), j), program(x, numpy.array([3, -4]), j))
+    for bad in ([0, 4], [-5, 0], [1 << 62, 0]):
+        with pytest.raises(InvalidArgument, match="out of data bounds"):
+            run(model, x, numpy.array(bad), j)
+
+
+def test_a_negative_power_of_an_integer_fails_the_run():
+    x = numpy.array([2, 3])
+    model = check(lambda np, x, y: x**y, x, x - 2)
+    with pytest.raises(InvalidArgument):
+        run(model, x, x - 3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.where(y > 0, x, y)", "np.where(y > 0, -0.0, x)", "np.where(~(y > 0), x, 1)", "x % y",
+        "x // y", "np.arctan(x)", "np.arcsin(x)", "np.expm1(x)", "np.log1p(x)", "np.sinh(x)",
+        "np.trunc(x)", "np.heaviside(x, y)", "np.fmax(x, y * np.inf)", "np.arctan2(x, y)",
+    ],
+)  # fmt: skip
+def test_a_zero_has_numpys_sign(text, dtype):
+    values = numpy.array([0.0, -0.0, 0.5, -0.5, 1, -1, numpy.inf, -numpy.inf], dtype)
+    x, y = values[:, None], values
+    (result,) = run(ops.to_onnx(lambda x, y: eval(text, {"np": ops, "x": x, "y": y}), x, y), x, y)
+    with numpy.errstate(all="ignore"):
+        expected = eval(text, {"np": numpy, "x": x, "y": y})
+    zeros = expected == 0
+    assert zeros.any() and result[zeros].tobytes() == expected[zeros].tobytes()
+
+
+@pytest.mark.parametrize("terms", [1, 1 << 22])
+@pytest.mark.parametrize("scales", [(1, 1, 1), (1e-200, 1e200, 1e200), (1e200, 1e-200, 1e-200)])
+@pytest.mark.parametrize("subscripts", ["ij,jk,kl->il", "ij,jk,kl", "ij,jk,kk->", "...j,jk,kl"])
+def test_einsum_has_numpys_range(subscripts, scales, terms, monkeypatch):
+    """The last two operands are the cheapest pair, and their product leaves the range."""
+    monkeypatch.setattr("ops._onnx.einsum._TERMS", terms)
+    shapes = [(9, 3), (3, 2), (2, 2)]
+    operands = [scale * RNG.random(shape) for scale, shape in zip(scales, shapes, strict=True)]
+    check(lambda np, *operands: np.einsum(subscripts, *operands), *operands)
 
 
 def test_masks_that_are_known_or_that_keep_the_shape():
