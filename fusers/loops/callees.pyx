@@ -87,6 +87,5 @@ cdef class Callees:
             vars(twin).update(vars(function), __wrapped__=inner)
             return twin
         method = kind.__dict__.get("__call__")
-        if not PyFunction_Check(method) or (inner := self.of_function(method)) is method:
-            return function
-        return PyMethod_New(inner, function)
+        inner = self.of_function(method) if PyFunction_Check(method) else method
+        return function if inner is method else PyMethod_New(inner, function)
