@@ -61,6 +61,7 @@ ELSEWHERE := PYTHON=$(abspath $(BIN))/python tests/elsewhere.sh
 # Emulation is about ten times as slow, so these are the tests that a processor could sway.
 ARM_TESTS := tests/fusers/test_same_bits.py tests/fusers/test_special_*.py \
 	tests/fusers/test_strided_operands.py tests/fusers/test_random_programs.py \
+	tests/fusers/loops/test_values.py tests/fusers/loops/test_gradients.py \
 	tests/ops/test_direct.py tests/ops/test_elementwise.py tests/ops/test_programs.py
 
 test-sanitize: $(VENV)/installed

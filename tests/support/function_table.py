@@ -196,7 +196,7 @@ def page():
             "\n## Other functions\n\n| Function | Runs as | Gradient |\n|---|---|---|",
             *rows,
             f"\n{FALLBACKS}\n",
-            "These run in NumPy on snapshots, and raise rather than lose a gradient or a write:\n",
+            "These run in NumPy, and raise rather than lose a gradient:\n",
             listed(set(fallbacks) - with_formula),
             "\nThese run in NumPy unless there is a gradient, which they keep:\n",
             listed(with_formula),
