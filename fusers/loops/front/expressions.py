@@ -1,4 +1,4 @@
-"""Expressions, and calls. A call of a plain Python function is compiled in line."""
+"""Expressions, and calls."""
 
 from __future__ import annotations
 
