@@ -34,6 +34,10 @@ from dispatch.state cimport (
 
 from dispatch.schemas.signatures import signature_of
 
+cdef enum:
+    # The lowest bit of a revision. No trace depends on the table of an operator that has never run.
+    HAS_RUN = 1
+
 cdef dict FUSED_ROLES = {
     "view_copy": VIEW_COPY, "scatter": SCATTER, "convert": CONVERT, "concatenate": CONCATENATE,
 }
@@ -103,8 +107,8 @@ cdef class Operator:
         """Fill one slot of the table. With no kernel, the key falls through."""
         global table_changes
         cdef Keys bit = key_at(slot)
-        table_changes += not has_users_key(bit)
-        self.revision += 1
+        table_changes += self.revision & HAS_RUN and not has_users_key(bit)
+        self.revision += 2 * HAS_RUN
         self.mask &= ~bit
         self.custom &= ~bit
         self.specific &= ~bit
@@ -116,7 +120,7 @@ cdef class Operator:
 
     def set_composite(self, Kernel kernel):
         global table_changes
-        table_changes += 1
+        table_changes += self.revision & HAS_RUN
         self.composite = kernel
 
     def __call__(self, *args, **kwargs):
@@ -156,6 +160,7 @@ cdef class Operator:
         if not live:
             raise RuntimeError("no back end is left on the route: its key was excluded or dropped")
         cdef int slot = highest(live)
+        self.revision |= HAS_RUN
         if self.composite is not None and self.decomposes(keys, slot):
             return self.decompose(keys, args)
         # A back end is told which it is, since nothing lies below it.
@@ -219,7 +224,9 @@ cdef void blame(object error, str name):
 
 
 def count_guests(int change):
-    global guests
+    """A trace may have been made by shortcuts, with no call of the guest's operator."""
+    global guests, table_changes
+    table_changes += 1
     guests += change
 
 

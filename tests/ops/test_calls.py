@@ -85,8 +85,6 @@ def test_a_gradient_is_right(case):
 def test_a_compiled_call_gives_the_same_results_for_new_values(case):
     run, _ = calls.compiled(case)
     compiled = fusers.jit(lambda given: run(ops, given))
-    # The first use of some functions defines an operator, which would empty the cache.
-    run(ops, calls.as_tensors(calls.arrays(4)))
     for seed in (7, 8):
         given = calls.arrays(4, seed)
         tensors = calls.as_tensors(given)
