@@ -49,6 +49,17 @@ _REFLECTIVE = (
     "setattr",
     "vars",
 )
+# By these names, C code may compare objects, or make text or a number of them.
+COMPARING = frozenset(
+    {"__contains__", "__eq__", "__ne__", "array_equal", "array_equiv", "contains", "count",
+     "countOf", "eq", "equal", "groupby", "index", "indexOf", "isin", "ne", "not_equal", "remove"}
+)  # fmt: skip
+SHOWING = frozenset(
+    {"__format__", "__repr__", "__str__", "array2string", "ascii", "format",
+     "format_map", "hash", "repr", "str"}
+)  # fmt: skip
+# NumPy asks any operand for these.
+_ASKED = ("__array__", "__array_interface__", "__array_priority__", "dtype")
 CACHE_LOCK = type(threading.RLock())
 TYPE_TESTS = (isinstance, issubclass, type)
 
@@ -189,3 +200,15 @@ def is_reflective(item: Any) -> bool:
     """Whether a fixed object reads attributes by names that the code need not spell out."""
     named = item if isinstance(item, type | types.BuiltinFunctionType) else type(item)
     return named.__name__ in _REFLECTIVE
+
+
+def names_used_by(item: Any) -> list[str]:
+    """The attributes that a fixed object may use, as `numpy.shape(x)` does `x.shape`."""
+    name = getattr(item, "__name__", None)
+    if not isinstance(name, str):
+        return []
+    found = [name] if name in COMPARING or name in SHOWING else []
+    if is_trusted(getattr(item, "__module__", None)):
+        name = name.replace("amax", "max").replace("amin", "min").replace("around", "round")
+        found += [*_ASKED, *[name] * hasattr(numpy.ndarray, name)]
+    return found

@@ -22,6 +22,7 @@ MOST_STEPS = 20_000
 LARGEST_ARRAY = 1 << 26
 # A built-in function has its module for `__self__`, but reads nothing from it.
 _NOT_HELD = (Kind.FIXED, Kind.OPAQUE, Kind.MODULE)
+_WHOLE_STATE = ("__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__")
 
 
 def _is_users(item: Any) -> bool:
@@ -32,6 +33,10 @@ def _is_users(item: Any) -> bool:
     ):
         item = item.__wrapped__
     return kinds.kind_of(item) not in _NOT_HELD
+
+
+def _shows_address(kind: Any) -> bool:
+    return kind.__hash__ is object.__hash__ or kind.__repr__ is object.__repr__
 
 
 @dataclass
@@ -63,6 +68,9 @@ class Known:
         self._open: dict[int, Namespace] = {}
         self._slots: list[tuple[int, Any]] = []
         self._closures: list[int] = []
+        # What C code would read whole, to compare or show it; and what it shows by its address.
+        self._records: list[Namespace] = []
+        self._addressed: list[int] = []
         self._closed: dict[int, Kind] = {}
         self._unopened: deque[tuple[int, Kind]] = deque()
 
@@ -169,6 +177,8 @@ class Known:
 
     def _open_up(self, number: int, kind: Kind) -> None:
         item = self.found[number]
+        if kind is Kind.FIXED:
+            self.use_attributes(kinds.names_used_by(item))
         if kind is Kind.FUNCTION:
             self._open_function(number)
         elif kind is Kind.MODULE:
@@ -221,19 +231,32 @@ class Known:
         for base in kind.__mro__:
             for name in kinds.PARTS.get(base, ()):
                 self.take(number, Access.ATTRIBUTE, name)
-        if kind in kinds.PARTS or kind in kinds.CONTAINERS:
+        if (kind in kinds.PARTS or kind in kinds.CONTAINERS) and not kind.__dictoffset__:
             return
         if kinds.kind_of(kind) is Kind.CLASS:
             self.fix(kind)
         # NumPy's own code reads its objects' attributes, and is not followed.
         is_whole = kinds.is_trusted(kind.__module__)
         if kind.__dictoffset__:
-            self._open_names(self._own_names(number), is_whole)
+            self._open_names(space := self._own_names(number), is_whole)
+            self._records += [space] * issubclass(kind, types.SimpleNamespace)
+        if kind.__weakrefoffset__ and _shows_address(kind):
+            self._addressed.append(number)
+        self._read_unnamed()
         for base in kind.__mro__:
             for slot in vars(base).values() if "__slots__" in vars(base) else ():
                 if type(slot) is types.MemberDescriptorType:
                     self._slots.append((number, slot))
         self._read_slots()
+
+    def _read_unnamed(self) -> None:
+        """What `x == y` and `repr(x)` read, though no line names it."""
+        is_shown = not self.attributes.isdisjoint(kinds.SHOWING)
+        while self._records and (is_shown or not self.attributes.isdisjoint(kinds.COMPARING)):
+            self._read_whole(self._records.pop())
+        while self._addressed and is_shown:
+            step = self.steps[number := self._addressed.pop()]
+            step.test, step.expected = Test.ALIVE, weakref.ref(self.found[number])
 
     def _read_contents(self, number: int) -> None:
         contents = self._step(number, Access.CONTENTS, None, Test.LENGTH)
@@ -303,9 +326,10 @@ class Known:
         for space in list(self._open.values()) if new else ():
             for name in new:
                 self.look_up(space, name)
-        if not new.isdisjoint(("__dict__", "__getattribute__", "__reduce_ex__", "__getstate__")):
+        if not new.isdisjoint(_WHOLE_STATE):
             self.reflect()
         if new:
+            self._read_unnamed()
             self._read_slots()
 
     def _read_slots(self) -> None:

@@ -41,9 +41,10 @@ def _literal_name(following: list[dis.Instruction]) -> str | None:
 
 
 def formatted_attributes(text: str) -> list[str]:
-    """Those that `text.format` would read, as `rate` in "{0.rate:.2f}"."""
+    """Those that `text.format` or `text % x` would read, as `rate` in "{0.rate:.2f}"."""
     fields = re.findall(r"\{([^{}:]*)", text) if "{" in text else []
-    return [name for each in fields for name in re.findall(r"\.(\w+)", each)]
+    found = [name for each in fields for name in re.findall(r"\.(\w+)", each)]
+    return found + ["__repr__"] * bool("%" in text and re.search(r"%[-\d.]*[(rsa]", text))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,6 +77,11 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.cells.add(each.argval)
         elif name == "LOAD_CONST" and type(each.argval) is str:
             line.attributes.update(formatted_attributes(each.argval))
+        elif name in ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"):
+            line.attributes.add("__format__")
+        elif name == "CONTAINS_OP" or (name == "COMPARE_OP" and each.argval in ("==", "!=")):
+            is_with_constant = instructions[place - 1].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+            line.attributes.update(["__eq__"] * (each.is_jump_target or not is_with_constant))
         line.matches_class |= name == "MATCH_CLASS"
     return dict(lines)
 

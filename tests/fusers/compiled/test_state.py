@@ -17,6 +17,7 @@ import types
 import numpy
 import pytest
 
+import dispatch
 import fusers
 import ops
 from dispatch.autograd import gradients
@@ -572,3 +573,58 @@ def test_a_miss_puts_back_the_hook_of_a_debugger():
         assert sys.gettrace() is hook
     finally:
         sys.settrace(before)
+
+
+class Bag:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def labelled(**attributes):
+    function = functools.partial(max)
+    vars(function).update(attributes)
+    return function
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (types.SimpleNamespace, lambda x, other: x == other),
+        (types.SimpleNamespace, lambda x, other: x in [other]),
+        (types.SimpleNamespace, lambda x, other: [other].count(x)),
+        (types.SimpleNamespace, lambda x, other: len(repr(x))),
+        (types.SimpleNamespace, lambda x, other: len(f"{[x]}")),
+        (types.SimpleNamespace, lambda x, other: len("%s" % x)),  # noqa: UP031
+        (Bag, lambda x, other: len(str(x.__reduce__()))),
+        (Bag, lambda x, other: numpy.size(x)),
+        (labelled, lambda x, other: x.size),
+    ],
+)
+def test_attributes_that_c_code_reads_are_not_frozen(make, read):
+    changing, other = make(size=1), make(size=1)
+    f = fusers.jit(lambda x: x * read(changing, other))
+    read(changing, other)
+    for changing.size in (1, 1, 100):
+        assert f(ops.ones(1))[0] == read(changing, other)
+    assert f.hits == 1
+
+
+def test_a_namespace_is_read_by_name_and_an_object_is_shown_by_its_address():
+    state = types.SimpleNamespace(step=0, mode=1)
+    f, g = fusers.jit(lambda x: x * (state.mode == 1)), fusers.jit(lambda x, bag: (x, repr(bag)))
+    for state.step, bag in enumerate([Bag(), Bag(), Bag()]):
+        assert g(f(ops.ones(1)), bag)[1] == repr(bag)
+    assert f.hits == 2
+
+
+def test_a_new_operator_empties_no_cache_until_it_has_run():
+    f, x = fusers.jit(lambda x: x + 1), ops.ones(3)
+    f(x)
+    with dispatch.Library("late") as library:
+        op = library.define("twice(Tensor x) -> Tensor", meta=lambda x: x)
+        library.impl(op, dispatch.DispatchKey.CPU, lambda x: 2 * x)
+        assert f.has_trace_for(x)
+        g = fusers.jit(lambda x: op(x))
+        assert g(x)[0] == g(x)[0] == 2 and g.hits == 1
+        library.impl(op, dispatch.DispatchKey.CPU, lambda x: 3 * x)
+        assert g(x)[0] == 3
