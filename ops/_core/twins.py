@@ -1,6 +1,7 @@
 """The functions that a door may do without their operators: see direct.pyx and ops/_direct/.
 
 A function belongs here only if that gives its operators' very bits. A test compares the two ways.
+Its results must not share memory with each other, as the two of `diag_indices` do.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _KINDS = {
         argmax argmin argpartition argsort argwhere bincount cumprod cumsum digitize flatnonzero
         lexsort nonzero partition searchsorted sort take compress extract delete insert repeat
         intersect1d isin setdiff1d union1d unique ravel_multi_index
-        arange diag_indices tril_indices triu_indices hamming hanning
+        arange tril_indices triu_indices hamming hanning
         convolve correlate interp accumulate reduceat
         cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
     "dense": "dot inner vdot",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy
@@ -12,7 +13,7 @@ from dispatch import Operator
 from dispatch.autograd.node import cut
 from ops import linalg as ours
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, cast
+from ops._core.convert import as_tensor, cast, unboxed
 from ops._matrices import lapack
 from ops._matrices.eigen import by_factors, tracked
 from ops._matrices.lapack import MATRIX, adjoint, chain_solve_triangular, identity_like, triangle
@@ -136,11 +137,11 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 def _row_order(pivots: Array, size: int) -> Array:
     """Where each row has come from, after LAPACK's swaps."""
     orders = []
-    for swaps in pivots.reshape(-1, pivots.shape[-1]).tolist():
+    for swaps in pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1]).tolist():
         orders.append(order := list(range(size)))
         for row, other in enumerate(swaps):
             order[row], order[other] = order[other], order[row]
-    return numpy.array(orders).reshape(*pivots.shape[:-1], size)
+    return numpy.array(orders, numpy.intp).reshape(*pivots.shape[:-1], size)
 
 
 def _factored(a: Array) -> Any:
@@ -187,6 +188,8 @@ def lu(
     a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:  # fmt: skip
+    if not numpy.size(a):
+        return NotImplemented
     packed, _, order = _lu(finite(a, check_finite))
     k, places = min(packed.shape[-2:]), order.argsort()
     lower, upper = _unit_triangle(packed[..., :k], True), triangle(packed[..., :k, :], False)
@@ -290,7 +293,8 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
 @form(linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     """By the bilinear transformation to continuous time."""
-    one = identity_like(a := matrix(a))
+    a = matrix(a)
+    one = identity_like(a := cast(a, numpy.result_type(a.dtype, float)))
     inverse = lapack.inv(a + one)
     return solve_continuous_lyapunov(
         inverse @ (a - one), -2 * inverse @ matrix(q) @ adjoint(inverse)
@@ -323,10 +327,14 @@ def _hermitian(a: Array, lower: bool) -> Any:
 
 # Gives the factors, which are the values of `a` and then any vectors, with their derivatives.
 _factors_of = define(
-    "factors_of(Tensor a, Tensor[] factors) -> Tensor[]",
-    lambda a, factors: [each.copy() for each in factors],
-    derivative={"a": lambda grad, a, out: by_factors(a, "L", out, grad)},
+    "factors_of(Tensor a, Tensor[] factors, str kind) -> Tensor[]",
+    lambda a, factors, kind: [each.copy() for each in factors],
+    derivative={"a": lambda grad, a, kind, out: by_factors(a, kind, out, grad)},
 )
+
+
+def _derived(a: Tensor, kind: str, factors: list[Any]) -> Any:
+    return tracked(a, kind, *_factors_of(a, factors, kind))
 
 
 @form(linalg.eigh)
@@ -348,8 +356,8 @@ def eigh(
         a = lapack.solve_triangular(factor, adjoint(lapack.solve_triangular(factor, a, True)), True)
         vectors = adjoint(factor) @ vectors
     if eigvals_only:
-        return tracked(a, "L", *_factors_of(a, [values]))[0][..., places]
-    values, vectors = tracked(a, "L", *_factors_of(a, [values, cut(vectors)]))
+        return _derived(a, "L", [values])[0][..., places]
+    values, vectors = _derived(a, "L", [values, cut(vectors)])
     if others:
         vectors = lapack.solve_triangular(adjoint(factor), vectors, False)
     return values[..., places], vectors[..., places]
@@ -365,9 +373,15 @@ def eig(a: Any, b: Any = None, left: bool = False, right: bool = True, **options
     if b is not None or left or options.get("homogeneous_eigvals"):
         return NotImplemented
     a = finite(a, options.get("check_finite", True))
-    values, vectors = ours.eig(a) if right else (ours.eigvals(a), None)
+
+    def factors(a: Array) -> list[Array]:
+        values, *vectors = linalg.eig(a) if right else (linalg.eigvals(a),)
+        is_real = a.dtype.kind == "f" and not values.imag.any()
+        return [values.real if is_real else values, *vectors]
+
+    values, *vectors = _derived(a, "general", computed(factors, a))
     values = cast(values, numpy.result_type(values.dtype, 1j))
-    return (values, vectors) if right else values
+    return (values, *vectors) if right else values
 
 
 @form(linalg.eigvals)
@@ -380,8 +394,16 @@ def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False,
     check_finite: bool = True, lapack_driver: str = "gesdd",
 ) -> Any:  # fmt: skip
-    factors = ours.svd(finite(a, check_finite), full_matrices, compute_uv)
-    return tuple(factors) if compute_uv else factors
+    a = finite(a, check_finite)
+    if not compute_uv:
+        return ours.svdvals(a)
+    if lapack_driver == "gesdd" and a.dtype.char in "dD":
+        # NumPy calls the same routine, and takes a whole batch at once.
+        return tuple(ours.svd(a, full_matrices))
+    options = {"full_matrices": full_matrices, "lapack_driver": lapack_driver}
+    u, values, vh = computed(functools.partial(linalg.svd, check_finite=False, **options), a)
+    values, u, vh = _derived(a, "singular", [values, u, vh])
+    return u, values, vh
 
 
 @form(linalg.svdvals)
@@ -419,14 +441,22 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True, **opti
     a, b = finite(a, check_finite), finite(b, check_finite)
     cond = numpy.finfo(numpy.result_type(a.dtype, b.dtype)).eps if cond is None else cond
     x, errors, rank, values = ours.lstsq(a, b, cond)
-    return x, errors[0] if b.ndim == 1 and errors.size else errors, rank, values
+    errors = errors[0] if b.ndim == 1 and errors.size else errors
+    return x, errors, rank.astype(int), values
 
 
 @form(linalg.norm)
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    return ours.norm(finite(a, check_finite), ord, axis, keepdims)
+    a = finite(a, check_finite)
+    if a.ndim != 1 or axis is not None or keepdims or ord not in (None, 2):
+        return ours.norm(a, ord, axis, keepdims)
+    # SciPy takes this one from BLAS, where no square overflows, and gives a double.
+    a = cast(a, numpy.result_type(a.dtype, float))
+    height = abs(cut(a)).max(initial=0)
+    scale = numpy.where((height == 0) | ~numpy.isfinite(height), 1, height)
+    return unboxed(ours.norm(a / scale) * scale)
 
 
 # Special matrices

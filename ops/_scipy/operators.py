@@ -87,7 +87,9 @@ def along(x: Tensor, axis: int, routine: Function) -> Any:
             f"this routine of SciPy's has a derivative for at most {LONGEST_LINE:,} samples along "
             f"an axis, got {size:,}; use .detach() if no gradient should flow"
         )
-    matrix = functools.cache(lambda: routine(numpy.eye(size)).conj())
+    # A routine may treat complex samples otherwise, as `signal.resample` does its window.
+    dtype = numpy.result_type(x.dtype, float)
+    matrix = functools.cache(lambda: routine(numpy.eye(size, dtype=dtype)).conj())
 
     def adjoint(grad: Array) -> Any:
         axes = list(range(grad.ndim - others))

@@ -12,11 +12,15 @@ from dispatch.autograd import no_grad
 from dispatch.tools.trees import mapped
 from ops._core import above
 from ops._core.convert import as_tensor, asarray, unboxed
+from ops._elementwise import chain
 from ops._matrices import lapack
 from ops._scipy.border import NUMBERS, Function, form, has_derivative, is_live, run_in_scipy
 from ops._scipy.implicit import as_root, values_alone
 from ops._scipy.operators import LONGEST_LINE, arguments_of, inexact
 from ops._scipy.samples import for_each_sample, picked
+
+# No solver that has converged is further than this from its root, unless it was asked to be.
+_ROUGH = 1e-3
 
 
 def _searched(routine: Function, named: dict[str, Any], args: tuple[Any, ...]) -> tuple[Any, bool]:
@@ -42,15 +46,29 @@ def _searched(routine: Function, named: dict[str, Any], args: tuple[Any, ...]) -
     return for_each_sample(lambda: run_in_scipy(routine, **given)), is_seen
 
 
-def _each_alone(x: Any, residual: Function) -> Any:
+def _if_found(x: Any, residual: Function, solve: Function, tolerance: float) -> Any:
+    """`x` as a root. Backward raises if a step of Newton's would still move it far. The solvers'
+    own verdicts will not do: some give none, and some report failure at a root."""
+    with no_grad():
+        value = as_tensor(residual(x))
+        is_lost = ~(abs(solve(value)) <= tolerance * (1 + abs(x)))
+    reason = "backward: the solver did not reach a root, so its result has no known derivative"
+    return lapack.refusing(as_root(x, residual, solve), is_lost, reason, 1)
+
+
+def _each_alone(x: Any, residual: Function, tolerance: float) -> Any:
     """Each element is the root of an equation of its own."""
     with no_grad():
         slope = above.ops.jvp(residual, (x,), (numpy.ones(x.shape, x.dtype),))[1]
-    root = as_root(x, residual, lambda value: (value / slope).reshape(x.shape))
-    return unboxed(root)
+
+    def solve(value: Any) -> Any:
+        # Where the slope is zero, the root keeps its value.
+        return chain(value, 1 / slope).reshape(x.shape)
+
+    return unboxed(_if_found(x, residual, solve, tolerance))
 
 
-def _together(x: Any, residual: Function) -> Any:
+def _together(x: Any, residual: Function, tolerance: float) -> Any:
     """A complex unknown is two real ones."""
     if x.size > LONGEST_LINE:
         raise NotImplementedError(
@@ -73,7 +91,7 @@ def _together(x: Any, residual: Function) -> Any:
     with no_grad():
         slope = above.ops.jacobian(lambda flat: packed(residual(unpacked(flat))))(packed(x))
     inverse = lapack.inv(slope)
-    return as_root(x, residual, lambda value: unpacked(inverse @ packed(value)))
+    return _if_found(x, residual, lambda value: unpacked(inverse @ packed(value)), tolerance)
 
 
 def _solved(routine: Function, name: str, /, *args: Any, **options: Any) -> Any:
@@ -95,7 +113,9 @@ def _solved(routine: Function, name: str, /, *args: Any, **options: Any) -> Any:
         return value - x if routine is optimize.fixed_point else value
 
     is_system = routine in (optimize.root, optimize.fsolve, optimize.fixed_point)
-    return _with_root(found, lambda x: (_together if is_system else _each_alone)(x, residual))
+    derived = _together if is_system else _each_alone
+    tolerance = max(_ROUGH, *[10 * (named.get(key) or 0) for key in ("tol", "xtol", "rtol")])
+    return _with_root(found, lambda x: derived(x, residual, tolerance))
 
 
 def _with_root(found: Any, derived: Function) -> Any:

@@ -66,7 +66,10 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
 
 @form(distance.euclidean)
 def euclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return NotImplemented if w is not None else _norm(inexact(u), inexact(v))
+    if w is not None:
+        return NotImplemented
+    step = inexact(u) - inexact(v)
+    return _norm(step.astype(numpy.result_type(step.dtype, float), copy=False), 0)
 
 
 @form(spatial.distance_matrix)

@@ -15,6 +15,7 @@ from dispatch.autograd.node import cut
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, unboxed
 from ops._elementwise import as_operand, chain
+from ops._matrices.lapack import refusing
 from ops._numpy import activations, numerics
 from ops._scipy.border import constant, form, has_derivative
 from ops._scipy.operators import define, inexact
@@ -76,7 +77,8 @@ def polygamma(n: Any, x: Any) -> Any:
 @form(special.multigammaln)
 def multigammaln(a: Any, d: int) -> Any:
     a = inexact(a)
-    terms = special.gammaln(a[..., None] - as_operand(numpy.arange(d) / 2, a))
+    a = refusing(a, a <= (d - 1) / 2, "multigammaln: a must be above (d - 1) / 2", 0)
+    terms = special.gammaln(a[..., None] - numpy.arange(d) / 2)
     return d * (d - 1) / 4 * math.log(math.pi) + terms.sum(-1)
 
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dispatch.data.scalars import as_numbers
+from ops._core.base import Tensor
 from ops._core.library import named
 from ops._scipy.border import (
     ADOPTIONS,
@@ -134,6 +135,7 @@ class Tracked(Standing):
     runs in SciPy, and so raises if it would lose their gradient."""
 
     _kind: Any
+    _settable: tuple[str, ...] = ()
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -145,6 +147,17 @@ class Tracked(Standing):
         if inspect.isfunction(method := getattr(self._kind, name, None)):
             return functools.partial(_bordered(method), self)
         return run_in_scipy(named(name, lambda item: getattr(item, name)), self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting that only SciPy's own object reads would change nothing here. `x.a *= 2` sets
+        what is already there."""
+        if name.startswith("_") or name in self._settable:
+            object.__setattr__(self, name, value)
+        elif not (isinstance(value, Tensor) and getattr(self, name) is value):
+            raise AttributeError(
+                f"cannot set {name!r} of a {self._kind.__name__} that holds a gradient or a batch; "
+                "make a new one"
+            )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return object.__new__, (type(self),), vars(self)

@@ -16,7 +16,7 @@ from dispatch.data.scalars import as_numbers
 from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast, unboxed
-from ops._elementwise import exp, expm1, log, log1p, where
+from ops._elementwise import exp, expm1, hypot, log, log1p, where
 from ops._matrices import lapack
 from ops._scipy.border import (
     Function,
@@ -62,6 +62,11 @@ def _normal(x: Any) -> Any:
     return -0.5 * x * x - _LOG_ROOT_TAU
 
 
+def _student(x: Any, df: Any) -> Any:
+    peak = log(s.poch(df / 2, 0.5) / (math.pi * df) ** 0.5)
+    return where(df == _INF, _normal(x), peak - (df + 1) / 2 * log1p(x * x / df))
+
+
 def _gamma(x: Any, a: Any) -> Any:
     return s.xlogy(a - 1, x) - x - s.gammaln(a)
 
@@ -76,14 +81,10 @@ def _is_chance(p: Any) -> Any:
 
 FAMILIES = {
     "norm": _symmetric(_normal, s.ndtr),
-    "t": _symmetric(
-        lambda x, df: (
-            log(s.poch(df / 2, 0.5) / (math.pi * df) ** 0.5) - (df + 1) / 2 * log1p(x * x / df)
-        ),
-        lambda x, df: s.stdtr(df, x),
-    ),
+    "t": _symmetric(_student, lambda x, df: s.stdtr(df, x)),
     "cauchy": _symmetric(
-        lambda x: -math.log(math.pi) - log1p(x * x), lambda x: numpy.arctan2(1, -x) / math.pi
+        lambda x: -math.log(math.pi) - 2 * log(hypot(x, 1)),
+        lambda x: numpy.arctan2(1, -x) / math.pi,
     ),
     "laplace": _symmetric(
         lambda x: -abs(x) - math.log(2), lambda x: where(x > 0, 1 - exp(-x) / 2, exp(x) / 2)
@@ -327,6 +328,8 @@ form(stats.multivariate_normal.pdf)(_exponential(_multivariate))
 class Frozen(Tracked):
     """A distribution with its parameters, of which some are live."""
 
+    _settable = ("args", "kwds")
+
     def __init__(self, family: Any, kind: type, /, *args: Any, **options: Any) -> None:
         self._family, self._kind, self.args, self.kwds = family, kind, args, options
 
@@ -371,6 +374,13 @@ _FROZEN_MULTIVARIATE = type(stats.multivariate_normal())
 _FROZEN = {False: type(stats.norm()), True: type(stats.poisson(1))}
 
 
+@form(stats.multivariate_normal)
+def _frozen_normal(mean: Any = None, cov: Any = 1, *args: Any, **options: Any) -> Frozen:
+    """SciPy factors the covariance now, so a later write to it does not count."""
+    cov = cov if cov is None or isinstance(cov, stats.Covariance) else as_tensor(cov).copy()
+    return Frozen(stats.multivariate_normal, _FROZEN_MULTIVARIATE, mean, cov, *args, **options)
+
+
 def _declare() -> None:
     for name in FAMILIES:
         family = getattr(stats, name)
@@ -380,8 +390,6 @@ def _declare() -> None:
                 form(getattr(family, method))(functools.partial(_evaluated, name, method))
         if not _is_discrete(name):
             form(family.rvs)(functools.partial(_drawn, name))
-    normal = stats.multivariate_normal
-    form(normal)(functools.partial(Frozen, normal, _FROZEN_MULTIVARIATE))
     for kind in (*_FROZEN.values(), _FROZEN_MULTIVARIATE):
         adopt_instances(kind, {method: _of_frozen(method) for method in METHODS})
 

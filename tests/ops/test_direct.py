@@ -134,3 +134,10 @@ def test_a_small_pseudo_inverse_drops_the_singular_values_that_numpy_does(shape,
     matrix[range(rank), range(rank)] = [3, 1e-14][:rank]
     matrix[-1, -1] += 1e-20
     numpy.testing.assert_allclose(ops.linalg.pinv(ops.array(matrix)), numpy.linalg.pinv(matrix))
+
+
+def test_a_write_to_one_of_two_results_does_not_reach_a_reader_of_the_other():
+    rows, columns = ops.diag_indices(100_000)
+    doubled = rows * 2
+    columns[0] = 5
+    assert (rows[0], doubled[0]) == (5, 0)

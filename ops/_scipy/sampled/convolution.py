@@ -28,7 +28,7 @@ def _by_operand(grad: Tensor, own: Layout, other: Tensor, axes: Axes) -> Any:
         for axis, (a, b) in enumerate(zip(own.shape, other.shape, strict=True))
     ]
     spare = [size - kept for size, kept in zip(sizes, grad.shape, strict=True)]
-    whole = numpy.pad(grad, [(each // 2, each - each // 2) for each in spare])
+    whole = numpy.pad(grad, [(each // 2, each - each // 2) for each in spare] or 0)
     return convolved(whole, turned(other, axes), "valid", axes)
 
 

@@ -43,6 +43,8 @@ def _read(grid: Any, values: Any, xi: Any, method: str | None) -> Any:
         * as_tensor(math.prod(w for _, w in corner))[spread]
         for corner in itertools.product(*taps)
     )
+    if method == "nearest" and values.dtype.kind in "fc":
+        total = total.astype(values.dtype, copy=False)
     if grid.bounds_error:
         is_bad = is_outside | numpy.isnan(xi).any(-1)
         return refusing(total, is_bad, "one of the requested xi is out of bounds", 0)
@@ -56,19 +58,24 @@ class Grid(Tracked):
 
     def __init__(self, points: Any, values: Any, *args: Any, **options: Any) -> None:
         points, args, options = constant((points, args, options))
-        self.values: Any = inexact(values)
+        self._given: Any = inexact(values)
         self._build: Function = lambda values: self._kind(points, values, *args, **options)
-        self._model = self._build(numpy.broadcast_to(0.0, self.values.shape))
+        self._model = self._build(numpy.broadcast_to(0.0, self._given.shape))
         self._falling = tuple(axis for axis, line in enumerate(points) if line[0] > line[-1])
 
+    @property
+    def values(self) -> Any:
+        """As in SciPy, a view in which every axis increases."""
+        return numpy.flip(self._given, self._falling)
+
     def _tensors(self) -> tuple[Any, ...]:
-        return (self.values,)
+        return (self._given,)
 
     def _lowered(self, lower: Function) -> Any:
-        return self._build(lower(self.values))
+        return self._build(lower(self._given))
 
     def __call__(self, xi: Any, method: str | None = None) -> Any:
-        found = _read(self._model, numpy.flip(self.values, self._falling), xi, method)
+        found = _read(self._model, self.values, xi, method)
         if found is NotImplemented:
             return run_in_scipy(self._kind.__call__, self, xi, method)
         return found
@@ -83,6 +90,8 @@ adopt_instances(
 
 @form(interpolate.interpn)
 def interpn(points: Any, values: Any, xi: Any, *args: Any, **options: Any) -> Any:
+    if (args[0] if args else options.get("method")) == "splinef2d":
+        return NotImplemented
     return Grid(points, values, *args, **options)(xi)
 
 

@@ -14,7 +14,11 @@ from ops._numpy import calculus
 from ops._scipy.border import constant, form, is_live, run_in_scipy
 from ops._scipy.operators import along, in_place_of, inexact
 
-form(integrate.trapezoid)(calculus.trapezoid)
+
+@form(integrate.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = inexact(y)
+    return calculus.trapezoid(y, x, dx, axis).astype(y.dtype, copy=False)
 
 
 def _samples(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
@@ -50,6 +54,9 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     """A parabola through each three samples. If an interval is left, one through the last three."""
     y, widths = _samples(y, x, dx, axis)
     widths, count = as_tensor(widths), y.shape[-1]
+    if count > 2 and (x is not None or not count % 2):
+        # There SciPy's weights are doubles.
+        widths = widths.astype(numpy.result_type(widths.dtype, float), copy=False)
     if count == 2:
         areas = widths * (y[..., :1] + y[..., 1:]) / 2
     else:
@@ -79,7 +86,10 @@ def cumulative_simpson(
     if is_live(x) or numpy.ndim(dx) or (x is not None and numpy.ndim(x) != 1):
         return NotImplemented
     start = None if initial is None else 0
-    rule = functools.partial(integrate.cumulative_simpson, x=constant(x), axis=0, initial=start)
+    unit = as_tensor(dx).dtype.type(1)
+    rule = functools.partial(
+        integrate.cumulative_simpson, x=constant(x), dx=unit, axis=0, initial=start
+    )
     totals = in_place_of(inexact(y), axis, rule) * (dx if x is None else 1)
     return totals if initial is None else totals + initial
 

@@ -64,6 +64,8 @@ def _filtered(routine: Function, reach: Function, /, *args: Any, **options: Any)
     x, output = as_tensor(named.pop("input")), named.pop("output")
     if x.dtype.kind not in "fc":
         return NotImplemented
+    if not x.size:
+        return delivered(x.copy(), output)
     if is_live(named.get("weights")):
         return delivered(_by_weights(routine, x, named), output)
     named = constant(named)
@@ -135,9 +137,13 @@ def gaussian_gradient_magnitude(
     cval: Any = 0.0,
     **options: Any,
 ) -> Any:
-    if options.get("axes") is not None or not isinstance(mode, str):
+    input = as_tensor(input)
+    if options.get("axes") is not None or not isinstance(mode, str) or input.dtype.kind not in "fc":
         return NotImplemented
     smoothed = functools.partial(_filtered, ndimage.gaussian_filter, _gaussian_reach, input, sigma)
     orders = numpy.eye(numpy.ndim(input), dtype=int).tolist()
-    slopes = [smoothed(order, None, mode, cval, **options) for order in orders]
-    return delivered(numpy.linalg.norm(numpy.stack(slopes), axis=0), output)
+    slopes = numpy.stack([smoothed(order, None, mode, cval, **options) for order in orders])
+    if slopes.dtype.kind == "c":
+        # SciPy squares them with no conjugate.
+        return delivered(numpy.sqrt((slopes * slopes).sum(0)), output)
+    return delivered(numpy.linalg.norm(slopes, axis=0), output)

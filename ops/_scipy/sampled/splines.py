@@ -88,8 +88,13 @@ def _pieces_of(curve: Any) -> Pieces:
         if curve.x[0] > curve.x[-1]:
             raise NotImplementedError("a curve has a derivative only if its breakpoints increase")
         return Pieces(curve.x, curve.c, curve.extrapolate, curve.axis)
-    breaks = numpy.unique(curve.t[curve.k : len(curve.t) - curve.k])
-    slopes = [curve(breaks[:-1], nu, True) / math.factorial(nu) for nu in range(curve.k, -1, -1)]
+    # An interval of no width still counts at either end, where SciPy reads it for all beyond. So a
+    # spline of degree 0 has its last value at its last knot.
+    breaks = curve.t[curve.k : len(curve.t) - curve.k]
+    starts = breaks[:-1].copy()
+    if starts[0] == breaks[1]:
+        starts[0] = numpy.nextafter(starts[0], -math.inf)
+    slopes = [curve(starts, nu, True) / math.factorial(nu) for nu in range(curve.k, -1, -1)]
     c = numpy.moveaxis(numpy.array(slopes), 1 + curve.axis, 1)
     return Pieces(breaks, c, curve.extrapolate, curve.axis)
 
@@ -236,13 +241,15 @@ class Table(Curve):
 
     def __call__(self, x: Any) -> Any:  # type: ignore[override]
         refuse_replay("curves")
-        pieces, x = self._pieces, asarray(x, float)
+        pieces, x = self._pieces, inexact(asarray(x))
+        dtype = numpy.result_type(pieces.c.dtype, x.dtype)
         if pieces.extrapolate:
-            return pieces(x)
+            return pieces(x).astype(dtype, copy=False)
         # SciPy raises, or says what to fill with.
         (fill,) = computed(lambda x, *given: [self._rebuild(*given)(x)], x, *self._operands)
         is_outside = _trailing((x < pieces.x[0]) | (x > pieces.x[-1]), pieces.c.ndim - 2)
-        return numpy.where(pieces.in_order(is_outside, x.ndim), fill, pieces(x, 0, True))
+        inside = pieces(x, 0, True).astype(dtype, copy=False)
+        return numpy.where(pieces.in_order(is_outside, x.ndim), fill, inside)
 
 
 @form(interpolate.interp1d, always=True)
@@ -292,7 +299,9 @@ def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None, **options: Any) -> Any:
 @form(interpolate.splev)
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     if not isinstance(tck, tuple | list):
-        return NotImplemented if ext else tck(x, der)
+        refuse_replay("curves")
+        curve = tck if isinstance(tck, Curve) else _pieces_of(tck)
+        return NotImplemented if ext else curve(x, der, True)
     t, c, k = tck
     if ext or numpy.ndim(c) != 1:
         return NotImplemented

@@ -36,7 +36,7 @@ def _constructed(
     if not isinstance(arg1, tuple):
         if not sparse.issparse(arg1) and not issubclass(kind, sparse.sparray):
             arg1 = numpy.atleast_2d(as_tensor(arg1))
-        made = as_sparse(arg1).asformat(format, copy)
+        made = as_sparse(arg1).asformat(format, copy or format == "lil")
         if shape is not None and tuple(shape) != made.shape:
             raise ValueError(f"shape {shape} does not fit a matrix of shape {made.shape}")
         return _as_type(Sparse(made._entries, kind), dtype)
@@ -85,12 +85,14 @@ def _declare_classes() -> None:
     forms |= {"__iadd__": forms["__add__"], "__isub__": forms["__sub__"]}
     writes = ("__setitem__", "setdiag", "__imul__", "__itruediv__")
     writing = {name: _by_ours(name, _become_tracked) for name in writes}
+    adding = {name: _by_ours(name, _become_tracked) for name in ("__iadd__", "__isub__")}
     for format, is_array in itertools.product(_FORMATS, (False, True)):
         kind = kind_of(format, is_array)
         if format != "bsr":
             form(kind)(functools.partial(_constructed, kind))
         # A dictionary cannot change its class.
-        adopt_instances(kind, forms | ({} if format == "dok" else writing), _set_attribute)
+        own = {"dok": {}, "lil": writing | adding}.get(format, writing)
+        adopt_instances(kind, forms | own, _set_attribute)
 
 
 def _diagonals(routine: Function, diagonals: Any, *args: Any, **options: Any) -> Any:

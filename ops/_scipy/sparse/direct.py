@@ -77,12 +77,15 @@ class Factors(Tracked):
         self._pattern, values, *_ = square(matrix)._entries
         self._values, self._options, self._factors = inexact(values).copy(), options, factors
         self._system = System(self._pattern, functools.partial(by_superlu, **options))
-        self.shape = self._pattern.shape
         if factors is None:
             # A singular matrix raises now.
             computed(lambda values: [callable(self._system.solver(values))], self._values)
         else:
             self._system = System(self._pattern, lambda matrix: solver_of(factors))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._pattern.shape
 
     def _tensors(self) -> tuple[Any, ...]:
         return (self._values,)

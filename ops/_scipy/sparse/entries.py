@@ -64,6 +64,13 @@ class Pattern(Fixed):
         made.data = values
         return made
 
+    @functools.cached_property
+    def numbered(self) -> Any:
+        """A table of each value's number, from 1. None if two values have one place."""
+        count = len(self.coords[0])
+        table = sparse.csr_array((numpy.arange(1, count + 1), self.coords), self.shape)
+        return table if table.nnz == count else None
+
     def merged(self, format: str) -> tuple[Pattern, Array | None]:
         """The pattern with each place once, in the order of "csr" or "csc", and where each value
         goes in it: None if it stays."""

@@ -102,7 +102,9 @@ def as_sparse(item: Any) -> Sparse:
         kind = kind_of(item.format, isinstance(item, sparse.sparray))
         return Sparse(entries._replace(values=entries.values.copy()), kind)
     x = as_tensor(numpy.asarray(item) if isinstance(item, numpy.matrix) else item)
-    coords = tuple(numpy.indices(x.shape).reshape(x.ndim, -1))
+    coords = tuple(
+        numpy.indices(x.shape, sparse.get_index_dtype(maxval=x.size)).reshape(x.ndim, -1)
+    )
     return Sparse(Entries(Pattern(coords, x.shape), x.flatten(), True), sparse.coo_array)
 
 
@@ -150,7 +152,9 @@ def _on_values(function: Function) -> Function:
 
     def method(self: Sparse) -> Sparse:
         entries = self._merged() if function not in _LINEAR else self._entries
-        return Sparse(entries._replace(values=function(entries.values), shown=None), self._kind)
+        is_listed = self.format in ("lil", "dok")
+        values = function(entries.values.copy() if is_listed else entries.values)
+        return Sparse(entries._replace(values=values, shown=None), self._kind)
 
     return method
 
@@ -167,6 +171,7 @@ class Sparse(Tracked):
 
     __array_ufunc__ = None
     __hash__ = None  # type: ignore[assignment]
+    _settable = ("data",)
 
     def __init__(self, state: Entries | Draft, kind: Any) -> None:
         self._state, self._kind = state, kind
@@ -242,9 +247,11 @@ class Sparse(Tracked):
         entries = self._entries
         if entries.hides_zeros and entries.shown is None:
             is_zero = constant(entries.values == 0)
-            order = is_zero.argsort(stable=True)
-            pattern = Pattern(tuple(each[order] for each in entries.pattern.coords), self.shape)
-            entries = self._state = Entries(pattern, entries.values[order], True, (~is_zero).sum())
+            if is_zero.any():
+                order = is_zero.argsort(stable=True)
+                pattern = Pattern(tuple(each[order] for each in entries.pattern.coords), self.shape)
+                entries = Entries(pattern, entries.values[order], True)
+            entries = self._state = entries._replace(shown=(~is_zero).sum())
         return entries
 
     def _coordinate(self, axis: int, formats: tuple[str, ...]) -> Array:
@@ -277,13 +284,9 @@ class Sparse(Tracked):
     col = property(lambda self: self._coordinate(-1, ("coo",)))
     nnz = size = property(lambda self: len(self.data))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("_state", "_kind", "data"):
-            raise AttributeError(f"cannot set {name!r} of a sparse matrix that has a gradient")
-        object.__setattr__(self, name, value)
-
     def sum_duplicates(self) -> None:
-        self._state = self._merged()
+        if self._entries.pattern.merged(self.format)[1] is not None:
+            self._state = self._merged()
 
     sort_indices = sum_duplicates
 
@@ -299,7 +302,10 @@ class Sparse(Tracked):
         if format in (None, self.format):
             return self.copy() if copy else self
         entries = self._entries
-        entries = entries.merged(format) if format != "coo" else self.copy()._entries
+        if format != "coo":
+            entries = entries.merged(format)
+        elif copy or self.format != "csr":
+            entries = self.copy()._entries
         hides_zeros = entries.hides_zeros or self.format == "dia"
         return Sparse(entries._replace(hides_zeros=hides_zeros), kind_of(format, self._is_array))
 
@@ -308,7 +314,7 @@ class Sparse(Tracked):
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         if axes is not None and tuple(axes) != tuple(range(self.ndim))[::-1]:
             raise ValueError(f"transpose: a sparse matrix can only swap its axes, got {axes}")
-        entries = (self.copy() if copy else self)._entries
+        entries = (self.copy() if copy or self.format not in _STORED else self)._entries
         format = {"csr": "csc", "csc": "csr"}.get(self.format, self.format)
         kind = kind_of(format, self._is_array) if self.ndim > 1 else self._kind
         return Sparse(entries._replace(pattern=entries.pattern.T), kind)
@@ -318,7 +324,11 @@ class Sparse(Tracked):
     def getH(self) -> Any:
         return self.T.conj()
 
-    reshape, diagonal, getrow, getcol = map(_moving, ("reshape", "diagonal", "getrow", "getcol"))
+    _reshaped, diagonal, getrow, getcol = map(_moving, ("reshape", "diagonal", "getrow", "getcol"))
+
+    def reshape(self, *shape: Any, copy: bool = False, **options: Any) -> Any:
+        made = self._reshaped(*shape, **options)
+        return self.asformat(None, copy) if made.shape == self.shape else made
 
     def resize(self, *shape: Any) -> None:
         self._state = moved(lambda table: table.resize(*shape) or table, [self])._entries
@@ -356,18 +366,44 @@ class Sparse(Tracked):
             return as_sparse(value).astype(dtype)._labelled(labels)
         return labels.of(asarray(value, dtype))[()]
 
+    def _overwrote(self, key: Any, value: Any) -> bool:
+        """Whether the key has only entries that are stored. Those are written where they are, as in
+        SciPy, so that `data` and a transpose see it."""
+        state = self._state
+        if isinstance(state, Draft) or self.format not in _COMPRESSED or sparse.issparse(value):
+            return False
+        if self.dtype.kind not in "fc" or state.pattern.numbered is None:
+            return False
+        found = state.pattern.numbered[key]
+        if sparse.issparse(found):
+            found = found.toarray() if found.nnz == math.prod(found.shape) else 0
+        value = asarray(value, self.dtype)
+        if not numpy.all(found) or (value.ndim and value.shape != numpy.shape(found)):
+            return False
+        state.values[found - 1] = value
+        if state.shown is not None and numpy.any(found > state.shown):
+            self._state = state._replace(shown=None)
+        return True
+
     def __setitem__(self, key: Any, value: Any) -> None:
         refuse_replay("sparse matrices")
-        labels = self._labels_for(value)
-        self._draft().table[constant(key)] = labels
+        if not self._overwrote(key := constant(key), value):
+            labels = self._labels_for(value)
+            self._draft().table[key] = labels
 
     def setdiag(self, values: Any, k: int = 0) -> None:
-        labels = self._labels_for(values)
-        self._draft().table.setdiag(labels, k)
+        refuse_replay("sparse matrices")
+        rows = numpy.arange(max(-k, 0), min(self.shape[0], self.shape[-1] - k))
+        if not (len(rows) and self._overwrote((rows, rows + k), values)):
+            labels = self._labels_for(values)
+            self._draft().table.setdiag(labels, k)
 
     # Arithmetic
 
-    copy = __copy__ = _on_values(numpy.copy)
+    def __copy__(self) -> Sparse:
+        return self.copy() if self.format == "lil" else Sparse(self._entries, self._kind)
+
+    copy = _on_values(numpy.copy)
     __neg__, __abs__ = _on_values(numpy.negative), _on_values(numpy.absolute)
     conj = conjugate = _on_values(numpy.conjugate)
     real, imag = property(_on_values(numpy.real)), property(_on_values(numpy.imag))
@@ -404,7 +440,7 @@ class Sparse(Tracked):
 
     def mean(self, axis: int | None = None, dtype: Any = None) -> Any:
         count = math.prod(self.shape) if axis is None else self.shape[axis]
-        return (self / count).sum(axis, dtype)
+        return self.multiply(1 / count).sum(axis, dtype)
 
     def trace(self, offset: int = 0) -> Any:
         return self.diagonal(offset).sum()
@@ -434,7 +470,13 @@ class Sparse(Tracked):
         )
 
     def __truediv__(self, other: Any) -> Any:
-        return NotImplemented if sparse.issparse(other) else self.multiply(1 / asarray(other))
+        if sparse.issparse(other):
+            return NotImplemented
+        # SciPy divides real values by a number in double precision.
+        is_widened = _is_number(other) and self.dtype.kind != "c"
+        return self.multiply(
+            1 / (asarray(other) * numpy.float64(1) if is_widened else _operand(other))
+        )
 
     def __imul__(self, other: Any) -> Any:
         if not _is_number(other):
@@ -460,6 +502,20 @@ class Sparse(Tracked):
 
     def __sub__(self, other: Any) -> Any:
         return self + (-as_sparse(other) if sparse.issparse(other) else -1 * _operand(other))
+
+    def _become(self, result: Any) -> Any:
+        """Of all the formats, only LIL adds in place."""
+        if self.format != "lil":
+            return result
+        result = as_sparse(result.A if isinstance(result, Matrix) else result)
+        self._state = result.astype(self.dtype, copy=False)._entries
+        return self
+
+    def __iadd__(self, other: Any) -> Any:
+        return self._become(self + other)
+
+    def __isub__(self, other: Any) -> Any:
+        return self._become(self - other)
 
     def __radd__(self, other: Any) -> Any:
         return self + other

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 import numpy
 import pytest
+import scipy.linalg
 import scipy.sparse
 import scipy.stats
 from numpy.linalg import LinAlgError
@@ -48,6 +49,56 @@ def test_values_are_scipys_with_and_without_a_gradient(case):
             assert_allclose(numpy.asarray(ours), theirs, 1e-9, 1e-11)
             assert numpy.shape(ours) == numpy.shape(theirs)
             assert numpy.asarray(ours).dtype.kind == numpy.asarray(theirs).dtype.kind
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", [x for x in CASES if "tol=1e-1" not in x], ids=lambda x: x[:150])
+def test_single_precision_gives_scipys_dtypes_signs_and_order(case):
+    given = [x.astype("F" if x.dtype.kind == "c" else "f") for x in inputs_of(case).values()]
+    found = parts(as_function(case)(*[ops.array(x, requires_grad=True).copy() for x in given]))
+    for ours, theirs in zip(found, parts(as_function(case, False)(*given)), strict=True):
+        ours = numpy.asarray(ours.detach() if isinstance(ours, ops.Tensor) else ours)
+        assert ours.dtype == numpy.asarray(theirs).dtype
+        assert_allclose(ours, theirs, 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("dtype", "fFd")
+@pytest.mark.parametrize("driver", ["gesdd", "gesvd"])
+def test_a_gradient_changes_no_sign_of_a_singular_vector(dtype, driver):
+    a = numpy.random.default_rng(1234).random((13, 23)).astype(dtype)
+    found = ops.scipy.linalg.svd(ops.array(a, requires_grad=True), lapack_driver=driver)
+    for ours, theirs in zip(found, scipy.linalg.svd(a, lapack_driver=driver), strict=True):
+        assert_allclose(ours.detach(), theirs, atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e200, 1e-200])
+def test_no_square_overflows_where_scipys_does_not(scale):
+    x = numpy.array([3.0, 4.0]) * scale
+    length, slope = ops.value_and_grad(ops.scipy.linalg.norm)(x)
+    assert_allclose([length, *slope], [5 * scale, 0.6, 0.8])
+    density = ops.scipy.stats.cauchy.logpdf(ops.array(x, requires_grad=True))
+    assert_allclose(density.detach(), scipy.stats.cauchy.logpdf(x))
+
+
+SETTINGS = [
+    "f = interpolate.CubicSpline(knots, y); f.extrapolate = False",
+    "f = interpolate.CubicSpline(knots, y); f.c = 2 * f.c",
+    "f = interpolate.interp1d(knots, y); f.fill_value = 0",
+    "f = interpolate.RegularGridInterpolator((knots,), y); f.method = 'nearest'",
+    "f = stats.norm(s); f.random_state = 3",
+    "f = sparse.csr_array(A); f.indices = rows",
+]
+
+
+@pytest.mark.parametrize("case", SETTINGS)
+def test_a_setting_that_would_be_ignored_is_refused(case):
+    with pytest.raises(AttributeError, match="cannot set"):
+        as_function(f"{case}; f")(*tensors(case, requires_grad=True))
+
+
+def test_multigammaln_is_refused_outside_its_domain():
+    with pytest.raises(ValueError, match="must be above"):
+        ops.scipy.special.multigammaln(ops.array(0.7, requires_grad=True), 3)
 
 
 def flat(case):

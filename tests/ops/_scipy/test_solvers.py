@@ -50,6 +50,26 @@ def test_arguments_that_scipy_refuses_are_refused():
             optimize.brentq(*args, **options)
 
 
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda m, c: m.root(lambda x: x * x + x + c, 1.0).x[0],
+        lambda m, c: m.newton(lambda x: x**3 + x - c, 3.0, maxiter=1, disp=False),
+        lambda m, c: m.brentq(lambda x: numpy.sign(x - c), -9, 9),
+    ],
+)
+def test_a_search_that_found_no_root_has_a_value_and_no_gradient(solve):
+    found = solve(optimize, ops.array(3.0, requires_grad=True))
+    assert found.item() == solve(scipy.optimize, 3.0)
+    with pytest.raises(LinAlgError, match="did not reach a root"):
+        found.backward()
+
+
+def test_a_rough_root_has_a_gradient():
+    slope = ops.grad(lambda c: optimize.bisect(lambda x: x**3 - c, 0, 9, xtol=0.05))(8.0)
+    assert_allclose(slope, 1 / 12, 0.05)
+
+
 def test_a_fit_is_no_root():
     def fitted(c):
         return optimize.root(lambda x: ops.concatenate([x - c, x]), [0.0], method="lm").x[0]
