@@ -53,7 +53,7 @@ def _as_kernel(function: Any, key: DispatchKey, is_fallback: bool, trusted: bool
         return CompositeKernel(function, trusted)
     if key is DispatchKey.Meta:
         return ShapeKernel(function)
-    return ArrayKernel(function) if key.is_backend else KeyKernel(function, False)
+    return ArrayKernel(function, trusted=trusted) if key.is_backend else KeyKernel(function, False)
 
 
 def _check_reachable(op: Operator, key: DispatchKey, namespace: str) -> None:
@@ -105,8 +105,9 @@ def _is_redefined(known: Operator | DispatchKey) -> bool:
 class Library:
     """A namespace's registrations, which `close` removes together.
 
-    A `trusted` library vouches that its composites and derivatives keep to their schemas, and that
-    no mutating kernel of its rules fails after its first write. Its calls skip those safeguards.
+    A `trusted` library vouches that its composites, derivatives and CUDA kernels keep to their
+    schemas, and that no mutating kernel of its rules fails after its first write. Its calls skip
+    those safeguards.
     """
 
     # For each operator that needs a pure form only while users have kernels for it: the library

@@ -50,11 +50,15 @@ cdef Device device_of(Operator op, tuple args):
     return cpu
 
 
-cdef object to_array(object arg):
+cdef object to_array(object arg, bint as_copy):
+    cdef Value value
     if isinstance(arg, Tensor):
-        return (<Tensor>arg).place.export(ready(current(<Tensor>arg).value), False)
+        value = ready(current(<Tensor>arg).value)
+        if as_copy:
+            value = copied(value, value.layout.compact())
+        return (<Tensor>arg).place.export(value, False)
     if type(arg) is tuple:
-        return tuple([to_array(item) if isinstance(item, Tensor) else item for item in <tuple>arg])
+        return tuple([to_array(x, as_copy) if isinstance(x, Tensor) else x for x in <tuple>arg])
     return arg
 
 
@@ -139,18 +143,24 @@ cdef Tensor checked_override(Operator op, tuple args, Tensor result):
 
 cdef class ArrayKernel(PythonKernel):
     """`kernel(*args)` on the device's own arrays. If `portable`, `function(namespace)` makes the
-    kernel for each device's array module."""
+    kernel for each device's array module. A `trusted` one writes only what its schema says."""
 
     cdef dict made
+    cdef bint trusted
 
-    def __init__(self, function, bint portable=False):
+    def __init__(self, function, bint portable=False, bint trusted=False):
         super().__init__(
             function,
             "kernel= is called as kernel(xp, {}), where xp is NumPy or CuPy" if portable
             else "a back end's kernel is called as kernel({}), on arrays",
         )
         self.stock = portable
+        self.trusted = trusted
         self.made = {} if portable else None
+
+    cdef bint reads_copies(self, Operator op, Device device) noexcept:
+        """Only NumPy has read-only arrays, so elsewhere a stray write would reach saved values."""
+        return device is not cpu and not (self.trusted or self.stock and op.trusted)
 
     cpdef object run(self, Operator op, Device device, tuple arrays):
         function = self.function if self.made is None else self.made.get(device)
@@ -183,7 +193,8 @@ cdef class ArrayKernel(PythonKernel):
             return self.mutate(op, device, args)
         if op.is_view:
             return self.view(op, device, args)
-        result = self.run(op, device, tuple([to_array(arg) for arg in args]))
+        cdef bint as_copy = self.reads_copies(op, device)
+        result = self.run(op, device, tuple([to_array(arg, as_copy) for arg in args]))
         if op.returns_one and result is not None:
             tensor = to_tensor(result, device, references(<PyObject*>result) == 1)
             if device is not cpu and not tensor.layout.ndim and not isinstance(result, Tensor):
@@ -219,6 +230,7 @@ cdef class ArrayKernel(PythonKernel):
         """Run the kernel in place. `homes` is None if it is trusted."""
         cdef int position
         cdef dict stand_ins = {}
+        cdef bint as_copy = self.reads_copies(op, device)
         held = [
             in_memory(args[position], stand_ins) if op.written >> position & 1
             else frozen(args[position], homes)
@@ -228,7 +240,8 @@ cdef class ArrayKernel(PythonKernel):
         for target in targets:
             own(base_of(<Tensor>target))
         arrays = tuple([
-            to_writable(held[position]) if op.written >> position & 1 else to_array(held[position])
+            to_writable(held[position]) if op.written >> position & 1
+            else to_array(held[position], as_copy)
             for position in range(len(args))
         ])
         result = self.run(op, device, arrays)
@@ -247,7 +260,7 @@ cdef class ArrayKernel(PythonKernel):
     cdef object view(self, Operator op, Device device, tuple args):
         """Run the kernel on memory in the logical layout, and read off where its results lie."""
         cdef Tensor source = <Tensor>args[0], base = base_of(source)
-        rest = [to_array(arg) for arg in args[1:]]
+        rest = [to_array(arg, self.reads_copies(op, device)) for arg in args[1:]]
         if not same_layout(ready(current(base).value).layout, base.layout):
             base.value = copied(base.value, base.layout)
         cdef Value memory = memory_of(source)

@@ -254,11 +254,11 @@ def _stock_kernels(op: Operator, rules: Rules) -> dict[DispatchKey, Kernel | Non
     real = shapes = everywhere
     if op.pointwise:
         real, shapes = (
-            ArrayKernel(op.pointwise.expression.kernel, True),
+            ArrayKernel(op.pointwise.expression.kernel, True, trusted=True),
             stock.PointwiseShape(),
         )
     elif rules.reduction:
-        real = ArrayKernel(partial(reduction_kernel, rules.reduction), True)
+        real = ArrayKernel(partial(reduction_kernel, rules.reduction), True, trusted=True)
         shapes = ShapeKernel(partial(reduction_meta, rules.reduction), True)
     if rules.kernel:
         real = _on_arrays(rules.kernel)

@@ -199,6 +199,30 @@ def test_a_users_kernel_gets_cupy_arrays_and_may_keep_them(cupy):
     assert_close(y, X.cumsum() + 1)
 
 
+@pytest.mark.parametrize("schema", ["(Tensor y, Tensor x) -> ()", "(Tensor(a!) y, Tensor x) -> ()"])
+def test_a_users_kernel_cannot_change_what_it_may_only_read(schema, cupy):
+    def kernel(y, x):
+        x[...] = 0
+
+    with Library("user") as library:
+        op = library.define("careless" + schema)
+        library.impl(op, DispatchKey.CUDA, kernel)
+        x = on_gpu()
+        snapshot = x.detach()
+        op(on_gpu(), x)
+    assert_close(x, X)
+    assert_close(snapshot, X)
+
+
+def test_a_trusted_kernel_reads_the_tensors_own_memory():
+    addresses = []
+    with Library("user", trusted=True) as library:
+        op = library.define("look(Tensor x) -> ()")
+        library.impl(op, DispatchKey.CUDA, lambda x: addresses.append(x.data.ptr))
+        op(x := on_gpu())
+    assert addresses == [value_of(x).address]
+
+
 def test_a_fresh_result_of_cupy_is_taken_without_a_copy(cupy):
     addresses = []
 
