@@ -159,7 +159,9 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
     items = detached() if keeps_gradient else iter
     result = run_in_numpy(numpy.fromiter, (items, dtype, count), {})
     if differentiable:
-        result[list(differentiable)] = stack(list(differentiable.values()))
+        values = stack(list(differentiable.values()))
+        result = result.to_device(values.device)
+        result[list(differentiable)] = values
     return result
 
 

@@ -1,5 +1,7 @@
 """Whole programs with device="cuda" give NumPy's values and strides."""
 
+import os
+
 import numpy
 import pytest
 
@@ -29,7 +31,7 @@ def check(seed):
     assert {each.device for each in live} == {"cuda"}
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(10 if os.getenv("KEYFUSE_TEST_CUDA") == "emulator" else 100))
 def test_random_programs_match_numpy(seed):
     check(seed)
 
