@@ -97,7 +97,7 @@ def explain(*tensors: Any) -> Explanation:
     graph: list[str] = []
     count = 0
     for device, nodes in scheduler.describe_work(scheduler.values_in("explain", tensors)):
-        launches = make_plan(nodes)
+        launches = make_plan(nodes, get_fuser(device).joins_columns)
         text += _text(device, nodes, launches, count + 1)
         graph += _graph(f"n{count}_", nodes, launches, count + 1)
         count += len(launches)

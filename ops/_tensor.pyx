@@ -33,6 +33,7 @@ from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
 from ops._direct.indexing cimport STORE, picked, put
+from ops._direct.lookups cimport at_every_place, selected_later
 from ops._members.shortcuts cimport (
     element_at,
     read_element,
@@ -604,7 +605,9 @@ cdef class Tensor(Base):
             blame(error, "getitem")
             raise
         if layout is None:
-            result = picked(self, key)
+            result = selected_later(self, key)
+            if result is None:
+                result = picked(self, key)
             if result is None:
                 result = gathered(self, key)
             if result is not None:
@@ -653,6 +656,10 @@ cdef class Tensor(Base):
             blame(error, "setitem")
             raise
         if layout is None:
+            spread = at_every_place(self, key, value)
+            if spread is not None:
+                roles.copy.call((self, _elementwise.select_where(key, spread, self)))
+                return
             if put(self, key, value, STORE) or assigned(self, key, value):
                 return
             index = as_index(self, key)

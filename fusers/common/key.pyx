@@ -40,10 +40,17 @@ from dispatch.storage cimport (
 from dispatch.tensor cimport Tensor, base_of, current, forget_views, region_of, wrap
 from dispatch.kernels.writes cimport check_result
 from dispatch.tools.timing cimport enter, leave, timing
+from dispatch.tools.watch cimport watching
 from functionalize.key cimport set_writer
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, defer
-from fusers.common.deferring.scheduler cimport coincide, defer_scatter, keep_bounded, overlap
+from fusers.common.deferring.scheduler cimport (
+    coincide,
+    defer_scatter,
+    joined_scatter,
+    keep_bounded,
+    overlap,
+)
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.deferring.unplanned cimport run_form
 
@@ -229,7 +236,11 @@ cdef Tensor scattered(Tensor base, Region region, Tensor source):
         return None
     source.layout.stretch(region.view, steps)
     keep_bounded()
-    return wrap(defer_scatter(operand(base), operand(source), region), region.base)
+    cdef Value given = operand(source)
+    if base.spent and base.place is cpu and not (watching or fuser_for(cpu).rehearses):
+        if base.value.tag is None and joined_scatter(base, given, region):
+            return wrap(base.value, region.base)
+    return wrap(defer_scatter(operand(base), given, region), region.base)
 
 
 cdef object remembered_layout = lru_cache(1024)(reduced_layout)

@@ -14,6 +14,7 @@ from fusers.cpu.routine import first_tier
 class CpuFuser(Immediate):
     def __init__(self) -> None:
         self.tiny = 512
+        self.shortens = self.joins_columns = True
 
     def supports(self, body: Body) -> bool:
         dtypes = body.dtypes

@@ -10,7 +10,7 @@ from dispatch.layout cimport MAX_RANK, Layout, ordered, same_layout, same_shape
 from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport Value, allocate, copied
 from fusers.common.handle cimport AGAIN, DECLINED, DONE, Fuser
-from fusers.cpu.program cimport Code, InnerLoop, Program, move_tile, run_code
+from fusers.cpu.program cimport Code, InnerLoop, Program, Step, move_tile, run_code
 from fusers.cpu.stage cimport FLAT, Fold, Lane, Operand, Shape, make_fold, run_units, set_split
 
 from numpy import can_cast
@@ -22,6 +22,8 @@ cdef enum:
     REGISTERS = 128
     # In doubles, with a gap so that no two tiles touch.
     TILE_ROOM = 2 * TILE + 8
+    # From this many elements, a row is worth a call of its own.
+    LONG_ROW = 24
 
 cdef enum:
     OUTER, REDUCED, INNER
@@ -65,6 +67,48 @@ cdef int gather(
     return 0
 
 
+cdef bint ran_by_rows(const Step* step, char** data, PyObject** layouts, Value result) except -1:
+    """Run a loop of two operands on them where they lie. False unless that is one row, or evenly
+    spaced long ones."""
+    cdef Layout layout = result.layout
+    cdef int order[MAX_RANK]
+    cdef Py_ssize_t steps[2][MAX_RANK]
+    # For the rows, and then along them.
+    cdef Py_ssize_t dims[2]
+    cdef Py_ssize_t strides[2][3]
+    cdef char* args[3]
+    cdef int place, axis, at = 1
+    for place in range(2):
+        args[place] = data[step.registers[place]]
+        if layouts[step.registers[place]] == NULL:
+            memset(steps[place], 0, layout.ndim * sizeof(Py_ssize_t))
+        else:
+            (<Layout>layouts[step.registers[place]]).stretch(layout, steps[place])
+    layout.sort_axes(order)
+    dims[:] = [1, 1]
+    memset(strides, 0, sizeof(strides))
+    for place in range(layout.ndim - 1, -1, -1):
+        axis = order[place]
+        if layout.dims[axis] == 1:
+            continue
+        if dims[at] > 1 and not (
+            steps[0][axis] == strides[at][0] * dims[at]
+            and steps[1][axis] == strides[at][1] * dims[at]
+        ):
+            if not at or dims[at] < LONG_ROW:
+                return False
+            at = 0
+        if dims[at] == 1:
+            strides[at][:] = [steps[0][axis], steps[1][axis], layout.steps[axis]]
+        dims[at] *= layout.dims[axis]
+    args[2] = result.data
+    for _ in range(dims[0]):
+        step.loop(args, &dims[1], strides[1], step.data)
+        for place in range(3):
+            args[place] += strides[0][place]
+    return True
+
+
 @cython.final
 cdef class Programs:
     """A form's programs, by which of its inputs are one element, and the one last used."""
@@ -102,6 +146,11 @@ cdef class Immediate(Fuser):
         cdef Program program = programs.last
         if program.code.registers > REGISTERS:
             return DECLINED
+        for place in range(form.count if program.takes_strides and layout.size > 1 else 0):
+            if not (uniform >> place & 1 or walks_alike(<Layout>layouts[place], layout)):
+                if ran_by_rows(program.code.steps, data, layouts, result):
+                    return DONE
+                break
         for place in range(form.count + 1, program.code.registers):
             registers[place] = <char*>tiles[place]
         while start < layout.size:

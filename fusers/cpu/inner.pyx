@@ -22,6 +22,7 @@ cdef extern from "loops.h":
         bint fma
     const void* kf_casts[14][14]
     const void* kf_copies[5]
+    const void* kf_takes[5]
     const void* kf_wheres[5]
     const Named kf_named[]
     bint kf_has_fma()
@@ -71,11 +72,19 @@ def find_loop(str name, tuple dtypes):
         return <size_t>kf_casts[code_of(dtypes[0])][code_of(result)], 0
     if name == "copy":
         return <size_t>kf_copies[width], 0
+    if name == "take":
+        return <size_t>kf_takes[width], 0
     if name == "where":
         return <size_t>kf_wheres[width], 0
     if named_loops.get((name, tag(result))) and len(set(dtypes)) == 1:
         return named_loops[name, tag(result)], 0
     return ufunc_loop(name, dtypes)
+
+
+def takes_strides(instruction):
+    """Whether its loop reads and writes items that lie any distance apart."""
+    name, dtype, _ = instruction
+    return name in ("add", "subtract", "multiply", "divide") and dtype.char in "fd"
 
 
 cpdef tuple ufunc_loop(str name, tuple dtypes):

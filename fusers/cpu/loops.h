@@ -2,7 +2,7 @@
 math functions that it computes slowly, and real arithmetic, whose checks cost it much on a tile.
 
 They have the signature of NumPy's ufunc loops. Each operand is contiguous or, where a loop looks
-at `steps`, may have stride 0. */
+at `steps`, may have stride 0. Copies and the four real operations take any strides. */
 #include "elements.h"
 #include "functions.h"
 #include "vectors.h"
@@ -85,11 +85,52 @@ static const kf_loop kf_casts[14][14] = {
     else                                                                            \
         for (Py_ssize_t i = 0; i < n; i++) { T x = a0, y = b0; statement; }
 
+#define KF_ITEM(T, operand) (*(T *)(operand + i * operand##_step))
+#define KF_STEPPED(operand, place) \
+    char *const operand = args[place]; const Py_ssize_t operand##_step = steps[place]
+#define KF_HAS_GAPS(T, place) (steps[place] && steps[place] != sizeof(T))
+
+/* A loop over items with gaps stays scalar, and apart: the compiler's vector gathers are slower. */
+#ifdef __clang__
+#define KF_SCALAR __attribute__((noinline))
+#define KF_EACH_ITEM _Pragma("clang loop vectorize(disable) unroll_count(4)") KF_FOR_EACH
+#else
+#define KF_SCALAR __attribute__((noinline, optimize("no-tree-vectorize")))
+#define KF_EACH_ITEM _Pragma("GCC unroll 4") KF_FOR_EACH
+#endif
+#define KF_FOR_EACH for (Py_ssize_t i = 0, n = *count; i < n; i++)
+
+#define KF_ARITHMETIC(name, T, sign)                                                 \
+    KF_SCALAR KF_LOOP(name##_with_gaps) {                                            \
+        KF_STEPPED(x, 0); KF_STEPPED(y, 1); KF_STEPPED(out, 2);                      \
+        KF_EACH_ITEM KF_ITEM(T, out) = KF_ITEM(T, x) sign KF_ITEM(T, y);             \
+    }                                                                                \
+    KF_VECTOR KF_LOOP(name) {                                                        \
+        if (KF_HAS_GAPS(T, 0) || KF_HAS_GAPS(T, 1) || KF_HAS_GAPS(T, 2)) {           \
+            name##_with_gaps(args, count, steps, data);                              \
+            return;                                                                  \
+        }                                                                            \
+        KF_EACH_PAIR(T, 0, out[i] = x sign y)                                        \
+    }
+
+/* A `take` reads from the table that starts at its first operand, at indices that were checked. */
 #define KF_MOVES(T, size)                                                     \
+    KF_SCALAR KF_LOOP(kf_copy_with_gaps_##size) {                             \
+        KF_STEPPED(x, 0); KF_STEPPED(out, 1);                                 \
+        KF_EACH_ITEM KF_ITEM(T, out) = KF_ITEM(T, x);                         \
+    }                                                                         \
+    KF_SCALAR KF_LOOP(kf_take_##size) {                                       \
+        const T *table = (const T *)args[0];                                  \
+        KF_STEPPED(at, 1);                                                    \
+        T *out = (T *)args[2];                                                \
+        KF_EACH_ITEM out[i] = table[KF_ITEM(int64_t, at)];                    \
+    }                                                                         \
     KF_VECTOR KF_LOOP(kf_copy_##size) {                                       \
         T *out = (T *)args[1];                                                \
         const T value = *(const T *)args[0];                                  \
-        if (steps[0]) memmove(out, args[0], *count * size);                   \
+        if (KF_HAS_GAPS(T, 0) || KF_HAS_GAPS(T, 1))                           \
+            kf_copy_with_gaps_##size(args, count, steps, data);               \
+        else if (steps[0]) memmove(out, args[0], *count * size);              \
         else for (Py_ssize_t i = 0, n = *count; i < n; i++) out[i] = value;   \
     }                                                                         \
     KF_VECTOR KF_LOOP(kf_where_##size) {                                      \
@@ -97,7 +138,8 @@ static const kf_loop kf_casts[14][14] = {
         if (!steps[0]) {                                                      \
             const int chosen = *condition ? 1 : 2;                            \
             char *pair[] = {args[chosen], args[3]};                           \
-            kf_copy_##size(pair, count, steps + chosen, data);                \
+            const Py_ssize_t strides[] = {steps[chosen], steps[3]};           \
+            kf_copy_##size(pair, count, strides, data);                       \
             return;                                                           \
         }                                                                     \
         KF_EACH_PAIR(T, 1, out[i] = kf_where(condition[i], x, y))             \
@@ -111,6 +153,7 @@ KF_MOVES(kf_u16, 16)
 
 /* By the logarithm of the item size. */
 static const kf_loop kf_copies[5] = {kf_copy_1, kf_copy_2, kf_copy_4, kf_copy_8, kf_copy_16};
+static const kf_loop kf_takes[5] = {kf_take_1, kf_take_2, kf_take_4, kf_take_8, kf_take_16};
 static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_where_8, kf_where_16};
 
 /* On x86, NumPy's own choose between 0.0 and -0.0 by where in the loop they lie. */
@@ -118,10 +161,10 @@ static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_wher
 #define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : kf_second(a, b, |))
 
 #define KF_FLOATS(T, tag)                                                                 \
-    KF_VECTOR KF_LOOP(kf_add_##tag) { KF_EACH_PAIR(T, 0, out[i] = x + y) }                \
-    KF_VECTOR KF_LOOP(kf_subtract_##tag) { KF_EACH_PAIR(T, 0, out[i] = x - y) }           \
-    KF_VECTOR KF_LOOP(kf_multiply_##tag) { KF_EACH_PAIR(T, 0, out[i] = x * y) }           \
-    KF_VECTOR KF_LOOP(kf_divide_##tag) { KF_EACH_PAIR(T, 0, out[i] = x / y) }             \
+    KF_ARITHMETIC(kf_add_##tag, T, +)                                                     \
+    KF_ARITHMETIC(kf_subtract_##tag, T, -)                                                \
+    KF_ARITHMETIC(kf_multiply_##tag, T, *)                                                \
+    KF_ARITHMETIC(kf_divide_##tag, T, /)                                                  \
     KF_VECTOR KF_LOOP(kf_fmax_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmax(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \

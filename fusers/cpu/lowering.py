@@ -22,15 +22,17 @@ _WIDENED = {
 
 
 class Signature(NamedTuple):
-    """All that a routine depends on. Sizes, strides and scalar values are not part of it.
+    """All that a routine depends on. Sizes and scalar values are not part of it.
 
     A `uniform` input has one value for a whole tile. `aliases` pairs an output with the input
-    whose register it shares.
+    whose register it shares. `gaps` pairs the register of an operand that is used where it lies,
+    as one component of a field is, with the few items from each of its elements to the next.
     """
 
     body: Body
     uniform: tuple[bool, ...]
     aliases: tuple[tuple[int, int], ...] = ()
+    gaps: tuple[tuple[int, int], ...] = ()
 
 
 class Unit(NamedTuple):
@@ -43,7 +45,7 @@ class Unit(NamedTuple):
 def _takes_uniform(instruction: Instruction, dtypes: list[DType]) -> bool:
     """Whether stride 0 is safe. NumPy's inexact loops may then round differently."""
     return (
-        instruction.name in ("where", "copy")
+        instruction.name in ("where", "copy", "take")
         or all(dtypes[operand].kind in "biu" for operand in instruction.operands)
         or is_inlined(instruction, dtypes)
     )
@@ -61,6 +63,7 @@ class Lowered:
         self.operand_count = len(body.inputs)
         self._widened: dict[int, int] = {}
         self._aliases = dict(signature.aliases)
+        self._gaps = dict(signature.gaps)
         renamed = list(range(len(body.inputs)))
         for name, dtype, operands in body.instructions:
             renamed.append(self._add(Instruction(name, dtype, tuple(renamed[k] for k in operands))))
@@ -68,6 +71,10 @@ class Lowered:
         self.units = self._divide(outputs, generate)
         self._protect_aliases(outputs)
         self.register_count = self._allocate()
+
+    def step(self, value: int) -> int:
+        """How many items apart the elements of a value lie in its register."""
+        return self._gaps.get(self.registers[value], 1)
 
     def _emit(self, instruction: Instruction, uniform: bool) -> int:
         self.instructions[len(self.dtypes)] = instruction

@@ -26,6 +26,8 @@ cdef struct Code:
 cdef class Program:
     cdef Code code
     cdef readonly bint is_generated
+    # Whether it is one step, whose loop may be given any strides.
+    cdef public bint takes_strides
     cdef object keep
 
 

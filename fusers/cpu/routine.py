@@ -8,7 +8,7 @@ import functools
 from fusers import settings
 from fusers.common.planning.costs import instruction_cost
 from fusers.cpu.compiling import codegen, compiler
-from fusers.cpu.inner import find_loop
+from fusers.cpu.inner import find_loop, takes_strides
 from fusers.cpu.lowering import Lowered, Signature
 from fusers.cpu.program import Program
 
@@ -34,17 +34,23 @@ def _program(lowered: Lowered, library: ctypes.CDLL | None = None) -> Program:
             loop, data = found
         once = lowered.uniform[unit.values[0]]
         strides = [
-            lowered.dtypes[k].itemsize if once or not lowered.uniform[k] else 0 for k in values
+            lowered.dtypes[k].itemsize * lowered.step(k) if once or not lowered.uniform[k] else 0
+            for k in values
         ]
         steps.append((loop, data, once, [lowered.registers[k] for k in values], strides))
     widths: dict[int, int] = {}
     for value, register in lowered.registers.items():
         if not lowered.uniform[value]:
-            widths[register] = max(widths.get(register, 0), lowered.dtypes[value].itemsize)
+            width = lowered.dtypes[value].itemsize * lowered.step(value)
+            widths[register] = max(widths.get(register, 0), width)
     tile = min(max(_CACHE_BYTES // max(sum(widths.values()), 1) // 64 * 64, 256), 1024)
     if len(steps) <= 1:
         tile = 4096
-    return Program(steps, lowered.operand_count, lowered.register_count, tile, library)
+    program = Program(steps, lowered.operand_count, lowered.register_count, tile, library)
+    program.takes_strides = len(steps) == 1 and all(
+        map(takes_strides, lowered.instructions.values())
+    )
+    return program
 
 
 def first_tier(signature: Signature) -> Program:

@@ -58,8 +58,8 @@ cdef class Stage:
         shape.operands = <Operand*>zeroed(len(operands) * sizeof(Operand))
         shape.folds = <Fold*>zeroed(len(folds) * sizeof(Fold))
         shape.ndim, shape.operand_count, shape.fold_count = ndim, len(operands), len(folds)
-        shape.by_rows, shape.widest = by_rows and ndim > 1, routine.widest
-        shape.in_place = shape.by_rows
+        shape.by_rows, shape.widest = by_rows, routine.widest
+        shape.in_place = by_rows and ndim > 1
         shape.units = shape.unit_size = 1
         for axis in range(ndim):
             shape.dims[axis] = dims[axis]
@@ -71,7 +71,7 @@ cdef class Stage:
             )
             for axis in range(ndim):
                 operand.strides[axis] = strides[axis]
-            if operand.reach == ROW:
+            if operand.reach == ROW and ndim > 1:
                 operand.row_step = operand.strides[ndim - 2]
             elif operand.reach != FIXED:
                 operand.row_step = shape.dims[ndim - 1] * operand.itemsize

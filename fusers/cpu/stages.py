@@ -3,13 +3,15 @@ reduction."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import Counter
 from enum import IntEnum
 from typing import Any
 
 from dispatch.rules.typed import Body
 from fusers.common.planning.plan import Launch, Loop, Operand, Phase, Reduction
-from fusers.cpu.inner import find_fold
+from fusers.cpu.inner import find_fold, takes_strides
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for
 from fusers.cpu.stage import Stage, reduction_span
@@ -19,6 +21,8 @@ from fusers.cpu.tile import BLOCK_ELEMENTS, CpuLaunch
 # A stencil has so many to copy that it goes by rows sooner.
 _SHORTEST_ROW, _SHORTEST_STENCIL_ROW = 48, 32
 _STENCIL_INPUTS = 4
+# Elements up to this many items apart may be used where they lie. Each distance is compiled anew.
+_WIDEST_GAP = 16
 # From this many elements, a run of stages fetches its memory ahead.
 _WORTH_FETCHING = 1 << 20
 # The rows and columns of a block, where operands disagree about which axis is fastest.
@@ -31,7 +35,7 @@ _FAR_STRIDE = 256
 class Reach(IntEnum):
     FIXED = 0  # one element for the whole loop
     FLAT = 1  # contiguous over the whole loop
-    ROW = 2  # contiguous, or one element, along each row
+    ROW = 2  # evenly spaced, or one element, along each row
     MOVED = 3  # copied to or from a tile
     CHUNK = 4  # exists only to be reduced
 
@@ -53,16 +57,37 @@ def _reach(loop: Loop, strides: tuple[int, ...], itemsize: int) -> Reach:
     return Reach.ROW if by_rows and strides[-1] in (0, itemsize) else Reach.MOVED
 
 
+def _used_once(loop: Loop) -> set[int]:
+    """The values that a copy into a tile would not speed up. Each is only copied, or is touched by
+    one instruction, which takes any strides."""
+    body, barred = loop.body, set(loop.body.outputs[len(loop.outputs) :])
+    touches: Counter[int] = Counter()
+    for value, instruction in enumerate(body.instructions, len(body.inputs)):
+        touches.update({value, *instruction.operands})
+        if not takes_strides(instruction):
+            barred |= {value, *instruction.operands}
+    # An input that is overwritten shares its register with the output.
+    for number, overwritten in loop.aliases:
+        if touches[body.outputs[number]] > 1 or body.outputs[number] in barred:
+            barred.add(overwritten)
+    return {value for value in range(len(body.dtypes)) if touches[value] <= 1} - barred
+
+
 def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
     body, dtypes = loop.body, loop.body.dtypes
     operands: list[list[Any]] = []
     flat: dict[int, int] = {}
+    gaps: dict[int, int] = {}
+    is_long, used_once = loop.shape[-1] >= _SHORTEST_ROW, functools.cache(lambda: _used_once(loop))
 
     def add(operand: Operand, value: int, reads: bool) -> None:
         itemsize = dtypes[value].itemsize
         reach = _reach(loop, operand.strides, itemsize)
+        step, rest = divmod(operand.strides[-1], itemsize)
         if reach == Reach.FLAT:
             flat[value] = len(operands)
+        elif 1 < step <= _WIDEST_GAP and not rest and is_long and value in used_once():
+            reach, gaps[len(operands)] = Reach.ROW, step
         operands.append([slots[operand.slot], *operand[1:], itemsize, reach, reads, not reads])
 
     for value, operand in enumerate(loop.inputs):
@@ -89,7 +114,8 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
             no_strides = (0,) * len(loop.shape)
             operands.append([len(folds), 0, no_strides, dtype.itemsize, Reach.CHUNK, False, True])
         folds.append((source, slots[slot], find_fold(name, dtype)))
-    routine = routine_for(Signature(body._replace(outputs=tuple(outputs)), uniform, loop.aliases))
+    body = body._replace(outputs=tuple(outputs))
+    routine = routine_for(Signature(body, uniform, loop.aliases, tuple(gaps.items())))
     by_rows = any(operand[4] == Reach.ROW for operand in operands)
     return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)
 
@@ -196,7 +222,17 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
         for slot, _ in phase.private:
             slots[slot] = len(slots)
         partials: dict[int, int] = {}
-        loops = [each for loop in phase.loops for each in _with_partials(loop, slots, partials)]
+        loops: list[Loop] = []
+        # The partial results of columns are whole only after the last row.
+        later: list[Loop] = []
+        for loop in phase.loops:
+            if loop.across(phase.rows):
+                wholes: dict[int, int] = {}
+                first, *rest = _with_partials(loop, slots, wholes)
+                temporaries += [(slots[slot], size) for slot, size in wholes.items()]
+                loops, later = [*loops, first], later + rest
+            else:
+                loops += _with_partials(loop, slots, partials)
         if not phase.rows:
             loops = [each for loop in loops for each in _blocked(loop)]
         stages = [_stage(loop, slots) for loop in loops]
@@ -205,6 +241,7 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
             private = [*phase.private, *[(k, size // phase.rows) for k, size in partials.items()]]
             private = [(slots[slot], size) for slot, size in private]
             phases.append((stages, phase.rows, private, phase.overwrites))
+            phases += [([_stage(loop, slots)], 0, [], phase.overwrites) for loop in later]
         else:
             phases += [([stage], 0, [], phase.overwrites) for stage in stages]
             temporaries += [(slots[slot], size) for slot, size in partials.items()]

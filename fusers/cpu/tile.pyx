@@ -14,7 +14,7 @@ from dispatch.memory cimport Buffer, host_buffer
 from fusers.common.handle cimport Runnable
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.cpu.program cimport Code, Program, zeroed
-from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
+from fusers.cpu.stage cimport CHUNK_SIZE, Lane, Shape, Stage, run_units, set_split
 
 import atexit
 import os
@@ -99,6 +99,11 @@ cdef inline Py_ssize_t padded(Py_ssize_t nbytes) noexcept nogil:
     return (nbytes + 127) & ~<Py_ssize_t>63
 
 
+cdef inline bint reduces_columns(const Shape* shape, Py_ssize_t rows) noexcept nogil:
+    """Whether a stage of a phase folds its rows together, a span at a time."""
+    return shape.fold_count and shape.outer < rows
+
+
 cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef const Phase* phase = job.phase
@@ -107,7 +112,8 @@ cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop)
     cdef Lane lane = Lane(
         <char**>memory, <char**>(memory + job.registers_at), memory + job.scratch_at
     )
-    cdef Py_ssize_t end, per_row
+    cdef const Shape* shape
+    cdef Py_ssize_t end, first, last
     cdef int place
     start += job.slice_start
     stop += job.slice_start
@@ -123,8 +129,13 @@ cdef void run_part(void* context, int thread, Py_ssize_t start, Py_ssize_t stop)
                 <size_t>memory + job.privates_at + private.offset - start * private.row_bytes
             )
         for place in range(phase.first, phase.stop):
-            per_row = job.shapes[place].units // phase.rows
-            run_units(job.shapes[place], job.codes[place], &lane, start * per_row, end * per_row)
+            shape = job.shapes[place]
+            if reduces_columns(shape, phase.rows):
+                first = start // shape.span * shape.columns
+                last = (end + shape.span - 1) // shape.span * shape.columns
+            else:
+                first, last = shape.units // phase.rows * start, shape.units // phase.rows * end
+            run_units(shape, job.codes[place], &lane, first, last)
         start = end
 
 
@@ -171,6 +182,30 @@ cdef int run_in_slices(Job* job, const Phase* phases, int count, int threads) ex
     return 0
 
 
+cdef struct Shortened:
+    Shape shape
+    Py_ssize_t length
+
+
+cdef const Shape* shortened(
+    const Shape* planned, Py_ssize_t rounded, Py_ssize_t extent, Shortened* room
+) noexcept:
+    """A stage for vectors of the length `extent`. It goes through one element, through the vectors,
+    or through the partial results of a reduction of them."""
+    room.length = planned.dims[0]
+    if room.length == 1:
+        return planned
+    if room.length == rounded:
+        room.length = extent
+    else:
+        room.length = room.length * CHUNK_SIZE // rounded * ((extent - 1) // CHUNK_SIZE + 1)
+    room.shape = planned[0]
+    room.shape.dims, room.shape.units = &room.length, room.length
+    if planned.fold_count:
+        set_split(&room.shape, 1, room.length, 1)
+    return &room.shape
+
+
 @cython.final
 cdef class CpuLaunch(Runnable):
     """`phases` are (stages, rows, private slots with their bytes per row, overwrites). Slots after
@@ -208,6 +243,9 @@ cdef class CpuLaunch(Runnable):
             self.stages += stages
             phase.stop = len(self.stages)
             phase.block = max(BLOCK_ELEMENTS // longest, 1)
+            for stage in stages:
+                if reduces_columns(&stage.shape, phase.rows):
+                    phase.block = stage.shape.span
             self.heaviest = max(self.heaviest, phase.work)
             self.overwrites |= overwrites
             harmless += phase.work
@@ -231,6 +269,7 @@ cdef class CpuLaunch(Runnable):
         cdef int threads = <int>max(min(thread_limit, worthwhile), 1)
         cdef Py_ssize_t scratch = 0, registers = 0, offset
         cdef int sliced = 0 if self.reads_shared else self.sliced
+        cdef Py_ssize_t rounded = self.rounded, extent = self.extent
         cdef bint generated = False
         cdef Program program
         cdef Job job
@@ -248,7 +287,7 @@ cdef class CpuLaunch(Runnable):
         job.privates_at = job.registers_at + padded(registers * sizeof(char*))
         job.scratch_at = job.privates_at + self.private_bytes
         job.lane_bytes = job.scratch_at + padded(scratch)
-        offset = threads * job.lane_bytes + padded(2 * stages * sizeof(char*))
+        offset = threads * job.lane_bytes + padded(stages * (2 * sizeof(char*) + sizeof(Shortened)))
         cdef Py_ssize_t total = offset
         for _, nbytes in self.temporaries:
             total += padded(nbytes)
@@ -259,6 +298,10 @@ cdef class CpuLaunch(Runnable):
         job.codes = <const Code**>(job.shapes + stages)
         for place in range(stages):
             job.shapes[place] = &(<Stage>self.stages[place]).shape
+            if extent != rounded:
+                job.shapes[place] = shortened(
+                    job.shapes[place], rounded, extent, <Shortened*>(job.codes + stages) + place
+                )
             job.codes[place] = &(<Program>programs[place]).code
         memcpy(job.lanes, addresses, count * sizeof(char*))
         for slot, nbytes in self.temporaries:

@@ -99,7 +99,7 @@ def test_it_says_why_work_did_not_fuse():
     (x,), (array,) = random_tensors(1_000_000)
     shared, places = ops.asarray(array), ops.arange(x.size)[::-1].copy()
     assert "sort cannot fuse" in advice_of(lambda: ops.sort(x), "unfused")
-    assert "indexing by an array" in advice_of(lambda: x[places], "unfused")
+    assert "indexing by an array" in advice_of(lambda: x[:, None][places], "unfused")
     assert "ops.array" in advice_of(lambda: fusers.evaluate(ops.exp(shared) * shared), "fused")
     assert "one operator" in advice_of(lambda: fusers.evaluate(ops.exp(x)), "fused")
     assert "i0 has no operator" in advice_of(lambda: ops.i0(x[:100_000]), "fallback")

@@ -182,6 +182,21 @@ class Writer:
             entries[axis] = rng.choice([text, f"xp.asarray({text})"])
         return ", ".join(entries)
 
+    def _looked_up(self, x):
+        """Single elements of `x`, at tensors of indices that are mostly not negative."""
+        rng, shape = self.rng, self.value(x).shape
+        if not shape or 0 in shape:
+            return self.formula(x)
+        count = rng.choice([shape, (min(math.prod(shape), 40_000),), (5,)])
+        entries = []
+        for axis, size in enumerate(shape):
+            own = rng.choice([count, count, (*count[:-1], 1), count[-1:]])
+            dtype = rng.choice(["i8", "i8", "i4", "u1"])
+            wrapped = f" % {size}" * (rng.random() < 0.9 or dtype == "u1")
+            text = f"xp.array(places({self.seed()}, {size}, {own}){wrapped}).astype({dtype!r})"
+            entries.append(self._index(size) if axis and rng.random() < 0.2 else text)
+        return self.formula(f"{x}[{', '.join(entries)}]")
+
     def _reshaped(self, x, array):
         shapes = [(-1,), array.shape[::-1], (1, *array.shape)[array.ndim > 4 :]]
         shapes += [(k, -1) for k in (2, 3, 4, 5) if array.size and not array.size % k]
@@ -345,7 +360,12 @@ class Writer:
     def result(self, x=None):
         """An expression whose value is a new array, or a view of one."""
         rng, x = self.rng, x or self.any_array()
-        array, kind = self.value(x), rng.randrange(16)
+        array, kind = self.value(x), rng.randrange(18)
+        if kind == 16:
+            return self._looked_up(x)
+        if kind == 17 and array.ndim > 1 and array.size and array.dtype.kind in "if":
+            fold = "mean" if self.smooth else "max"
+            return f"({x} - {x}.{fold}(-1, keepdims=True)).{fold}(0)"
         if kind == 0:
             return f"{x}.copy({rng.choice('CFK')!r})"
         if kind == 1:
@@ -379,6 +399,27 @@ class Writer:
             x = self.view(x)
         return x
 
+    def _by_parts(self, x):
+        """Writes of one shape, one after another, as to the components of a field."""
+        rng, shape = self.rng, self.value(x).shape
+        axis = rng.choice([0, len(shape) - 1])
+        indices = [*range(shape[axis])][:: rng.choice([1, 1, -1, 2])][: rng.randint(2, 5)]
+        parts = [f"{x}[{':, ' * axis}{index}, ...]" for index in indices]
+        array = self.value(parts[0])
+        ones = f"xp.ones({array.shape}, '{array.dtype}')"
+        sources = [self.operand(array.shape, array.dtype) for _ in parts]
+        return "; ".join(
+            f"{part} = xp.multiply({ones}, {source})"
+            for part, source in zip(parts, sources, strict=True)
+        )
+
+    def _under_mask(self, x, name):
+        """An update of what a mask picks, from what it picks of this array and of another."""
+        array = self.value(x)
+        chosen = f"xp.array(mask({self.seed()}, {array.shape}))"
+        other = f"xp.broadcast_to({self._source(x)}, {array.shape}).astype('{array.dtype}', 'C')"
+        return f"{x}[{chosen}] = xp.{name}({x}[{chosen}], {other}[{chosen}])"
+
     def write(self, x):
         """A statement that writes to `x`."""
         rng, array = self.rng, self.value(x)
@@ -386,7 +427,9 @@ class Writer:
         if array.dtype.kind == "b":
             signs = {"^": "bitwise_xor", "|": "bitwise_or"}
         sign, name = rng.choice(list(signs.items()))
-        kind = rng.randrange(13)
+        kind = rng.randrange(18)
+        if kind > 12 and array.ndim and array.size:
+            return self._by_parts(x) if kind > 14 else self._under_mask(x, name)
         if kind == 0:
             return f"copy_({x}, {self._source(x)})"
         if kind == 1:

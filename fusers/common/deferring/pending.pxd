@@ -19,7 +19,7 @@ cdef extern from *:
     size_t call_site() noexcept
 
 cdef enum Kind:
-    INPUT, MAP, VIEW, REDUCE, CONCATENATE, SCATTER
+    INPUT, MAP, VIEW, REDUCE, CONCATENATE, SCATTER, PICK
 
 
 @cython.final
@@ -27,10 +27,13 @@ cdef enum Kind:
 cdef class Work:
     cdef Kind kind
     cdef tuple inputs
-    # A Form, a Region, a Reducing or an axis; for a scatter, the Region written.
+    # A Form, a Region, a Reducing or an axis; for a scatter, the Region written. A pick is what a
+    # mask selects: no plan has one, and this is the function that computes it from its inputs.
     cdef object detail
     cdef str site
     cdef bint skipped
+    # Whether it is a map that reads anywhere in its first input, at the indices in its second.
+    cdef bint looks_up
     # Whether the tensor that holds it seems to be a temporary, which will go with the call.
     cdef bint is_passing
     # The last search for the readers of a buffer that reached this.
@@ -55,6 +58,7 @@ cdef struct Backlog:
 cdef Backlog backlog
 
 cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object detail)
+cdef int redefer(Value value, tuple inputs, object detail) except -1
 cdef int fulfil(Value value, Buffer buffer, char* data) except -1
 cdef list held_values(Buffer reading)
 cdef bint holds_too_much() noexcept

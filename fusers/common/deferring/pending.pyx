@@ -63,6 +63,17 @@ cdef class Work:
 
 cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object detail):
     cdef Value value = unfilled(device, layout)
+    value.work = listed(kind, value, inputs, detail)
+    return value
+
+
+cdef int redefer(Value value, tuple inputs, object detail) except -1:
+    """Give other work of the same kind to a value that nothing reads."""
+    value.work = listed((<Work>value.work).kind, value, inputs, detail)
+    return 0
+
+
+cdef inline Work listed(Kind kind, Value value, tuple inputs, object detail):
     cdef Work work = Work.__new__(Work)
     work.site = current_site() if timing else users_line() if notes_sites else None
     work.kind = kind
@@ -81,9 +92,8 @@ cdef Value defer(Kind kind, Device device, Layout layout, tuple inputs, object d
             backlog.taken += (<Value>each).buffer.nbytes
         (<Value>each).readers += 1
     if kind == CONCATENATE:
-        backlog.taken += layout.size * layout.itemsize
-    value.work = work
-    return value
+        backlog.taken += value.layout.size * value.layout.itemsize
+    return work
 
 
 cdef int fulfil(Value value, Buffer buffer, char* data) except -1:

@@ -3,6 +3,11 @@
 At most one scatter is pending, and nothing pending reads it. By the time it runs, the temporaries
 of its statement are gone, so it can usually write straight into the base.
 
+It can take on the writes that follow it, if they are of one shape and evenly spaced:
+
+    v[:, 0] = cos(t) * r     # a scatter to a region of shape (n,)
+    v[:, 1] = sin(t) * r     # now one to a region (2, n), with a source for each first index
+
 Wherever Python code runs, as it does in planning, a finalizer or a signal handler may come in and
 start an evaluation inside this one. It may compute any of the values in hand, and defer a scatter
 of its own. It cannot overwrite them, since they are held here.
@@ -10,9 +15,11 @@ of its own. It cannot overwrite them, since they are held here.
 
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdlib cimport labs
 
+from dispatch.kernels.races cimport commit
 from dispatch.kernels.transforming cimport values_beneath
-from dispatch.layout cimport Layout, same_layout
+from dispatch.layout cimport MAX_RANK, Layout, blank, make_region, same_layout
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport (
     Scheduler,
@@ -42,9 +49,10 @@ from fusers.common.deferring.pending cimport (
     held_values,
     holds_too_much,
     is_held,
+    redefer,
 )
 from fusers.common.deferring.signals cimport hold_signals, release_signals
-from fusers.common.deferring.spec cimport resolve_view
+from fusers.common.deferring.spec cimport PyGC_Disable, PyGC_Enable, resolve_view
 from fusers.common.deferring.specialisations cimport compute, resolve_views
 from fusers.common.deferring.thresholds cimport thresholds
 
@@ -53,6 +61,9 @@ from numpy import generic
 from dispatch.tools import trees
 from fusers.common.planning.borders import borders
 from fusers.common.deferring.specialisations import descriptors_for
+
+cdef enum:
+    MOST_SOURCES = 12
 
 cdef size_t last_site = 0
 # The operators deferred since the backlog was due to run.
@@ -172,6 +183,16 @@ cdef int hazard(Value base, Region region) except -1:
     return CHANGED if windows else found
 
 
+cdef bint is_read_once(Value base) noexcept:
+    """Whether no pending work but its scatter reads a base, or anything else in its buffer."""
+    cdef PyObject* other = NULL if base.work is not None else base.buffer.first_value
+    while other != NULL:
+        if (<Value>other).readers and other != <PyObject*>base:
+            return False
+        other = (<Value>other).next
+    return base.readers == 1
+
+
 cdef int run_scatter(Value value) except -1:
     cdef Work work = <Work>value.work
     cdef Region region = <Region>work.detail
@@ -180,6 +201,10 @@ cdef int run_scatter(Value value) except -1:
     cdef Region border
     cdef int found = SEEN_BY_OTHERS
     cdef bint covers_most = 2 * region.view.nbytes > layout.nbytes
+    cdef bint has_several = len(work.inputs) > 2
+    if has_several and region.view.nbytes == layout.nbytes and base.work is not None:
+        whole = allocate(base.device, layout)
+        return compute([value], window(whole, region.view, region.offset), whole)
     if is_shared(ready(base)):
         # Only `write_through` defers such a scatter, and it has copied whatever overlaps.
         return compute([value], window(base, region.view, region.offset), base)
@@ -195,6 +220,8 @@ cdef int run_scatter(Value value) except -1:
     if value.work is None:
         return 0
     whole = base
+    if has_several and not is_read_once(base):
+        found = SEEN_BY_OTHERS
     if found == SEEN_BY_OTHERS or found == SOURCE_OVERLAPS and covers_most:
         if covers_most and same_layout(base.layout, layout):
             whole = allocate(base.device, layout)
@@ -268,6 +295,63 @@ cdef Value defer_scatter(Value base, Value source, Region region):
         return value
     finally:
         release()
+
+
+cdef bint is_plainly_apart(Layout layout) noexcept:
+    """Whether each axis steps over all that the faster ones span."""
+    cdef int order[MAX_RANK]
+    cdef Py_ssize_t reach = layout.itemsize
+    cdef int place, axis
+    layout.sort_axes(order)
+    for place in range(layout.ndim - 1, -1, -1):
+        axis = order[place]
+        if layout.dims[axis] > 1 and labs(layout.steps[axis]) < reach:
+            return False
+        reach += labs(layout.steps[axis]) * (layout.dims[axis] - 1)
+    return True
+
+
+cdef Region joined_region(PyObject* value, Region region):
+    """What the pending scatter `value` would write if it took on a write to `region`. None if it
+    cannot, or if anyone but its tensor could tell. The caller has the lock."""
+    cdef Work work = <Work>(<Value>value).work
+    if evaluations or insisting or references(value) > 1 or not is_kind(<Value>value, SCATTER):
+        return None
+    cdef Region before = <Region>work.detail
+    cdef Layout old = before.view, view = region.view
+    cdef int axis, count = len(work.inputs) - 1, extra = count > 1
+    cdef Py_ssize_t distance = region.offset - before.offset
+    if count == MOST_SOURCES or old.ndim != view.ndim + extra or view.ndim >= MAX_RANK - 1:
+        return None
+    if old.code != view.code or extra and distance != count * old.steps[0]:
+        return None
+    if not (same_layout(before.base, region.base) and is_read_once(<Value>work.inputs[0])):
+        return None
+    cdef Layout both = blank(view.ndim + 1, view.code)
+    both.dims[0], both.steps[0] = count + 1, distance // count
+    for axis in range(view.ndim):
+        if old.dims[axis + extra] != view.dims[axis] or old.steps[axis + extra] != view.steps[axis]:
+            return None
+        both.dims[axis + 1], both.steps[axis + 1] = view.dims[axis], view.steps[axis]
+    if not is_plainly_apart(both.finish()):
+        return None
+    return make_region(region.base, both, before.offset)
+
+
+cdef bint joined_scatter(Tensor base, Value source, Region region) except -1:
+    """Have the scatter that is pending on a spent base make this write too, if it can."""
+    cdef bint collects = PyGC_Disable()
+    try:
+        both = joined_region(<PyObject*>base.value, region)
+        if both is None:
+            return False
+        inputs = (<Work>base.value.work).inputs + (source,)
+        commit(base)
+        redefer(base.value, inputs, both)
+        return True
+    finally:
+        if collects:
+            PyGC_Enable()
 
 
 cdef int run_all(list values) except -1:

@@ -1,6 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.layout cimport Layout
 from dispatch.storage cimport Device, Value
 
 cdef extern from "Python.h":
@@ -21,11 +22,17 @@ cdef class Spec:
     cdef Py_ssize_t operators
     cdef double elements
     cdef Device device
+    # Whether work on vectors may be described at a round length, and if it was, the true one and
+    # that. Otherwise both are zero.
+    cdef bint may_round
+    cdef Py_ssize_t extent, rounded
 
     cdef int gather(self, list targets, Value place) except -1
     cdef bint read(self, list targets, Value place) except -1
     cdef int visit(self, PyObject* root) except -1
     cdef int add(self, PyObject* value) except -1
+    cdef Py_ssize_t common_extent(self, Value place) noexcept
+    cdef Py_ssize_t* put(self, Py_ssize_t* word, Layout layout) noexcept
     cdef int encode(self, int slot, Value place) except -1
     cdef Py_ssize_t* reserve(self, Py_ssize_t words) except NULL
     cdef bytes key(self)
@@ -35,6 +42,7 @@ cdef class Spec:
 
 
 cdef int resolve_view(Value value) except -1
+cdef int resolve_pick(Value value) except -1
 
 
 cdef inline list blank_list(Py_ssize_t length):

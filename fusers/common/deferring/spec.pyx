@@ -9,7 +9,10 @@ reads a computed value. A pending view counts on its operand being dense. In
     y = x[::2][1:]
 
 with `x` computed meanwhile, the inner view becomes a strided window, so the outer one must become
-a window too, before any word is written.
+a window too, before any word is written. Nor does the normal form have a pick.
+
+Work on vectors of one length is described as if that were the next power of two. Its plan then
+serves all such lengths, and is told the true one when it runs.
 """
 
 cimport cython
@@ -19,13 +22,14 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp
 
-from dispatch.layout cimport Region, put_layout, same_layout
+from dispatch.layout cimport Region, blank, put_layout, same_layout
 from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport is_alone, references, select
 from fusers.common.deferring.pending cimport (
     CONCATENATE,
     INPUT,
     MAP,
+    PICK,
     REDUCE,
     SCATTER,
     VIEW,
@@ -44,6 +48,11 @@ cdef enum:
     ALIAS = 32
     HOST = 64
     PASSING = 128
+
+cdef enum:
+    # A plan reuses no shorter buffer. A sum of a longer vector would take one more stage.
+    SHORTEST_ROUNDED = 65
+    LONGEST_ROUNDED = 1 << 22
 
 cdef tuple KINDS = tuple(Kind)
 cdef dict reducer_numbers = {}
@@ -69,10 +78,19 @@ cdef int resolve_view(Value value) except -1:
     return fulfil(value, result.buffer, result.data)
 
 
+cdef int resolve_pick(Value value) except -1:
+    """Compute a value if it is a pending pick."""
+    cdef Work work = <Work>value.work
+    if work is None or work.kind != PICK:
+        return 0
+    cdef Value result = work.detail(*work.inputs, value.layout)
+    return 0 if value.work is None else fulfil(value, result.buffer, result.data)
+
+
 cdef inline bint is_resolvable(PyObject* value) noexcept:
     cdef PyObject* work = <PyObject*>(<Value>value).work
-    return (
-        <object>work is not None and (<Work>work).kind == VIEW
+    return <object>work is not None and (
+        (<Work>work).kind == PICK or (<Work>work).kind == VIEW
         and (<Value>PyTuple_GET_ITEM((<Work>work).inputs, 0)).work is None
     )
 
@@ -113,6 +131,7 @@ cdef class Spec:
         """Describe what `targets` need. A scatter among them writes to `place`."""
         while not self.read(targets, place):
             for value in self.hold():
+                resolve_pick(<Value>value)
                 if is_resolvable(<PyObject*>value):
                     resolve_view(<Value>value)
             value = None
@@ -133,6 +152,10 @@ cdef class Spec:
             for target in targets:
                 self.uses[(<Value>target).mark - 1] = -1
             target = None
+            self.extent = self.common_extent(place) if self.may_round else 0
+            self.rounded = SHORTEST_ROUNDED - 1 if self.extent else 0
+            while self.rounded < self.extent:
+                self.rounded *= 2
             for slot in range(self.count):
                 if is_resolvable(self.values[slot]):
                     return False
@@ -192,6 +215,37 @@ cdef class Spec:
             self.capacity = 2 * (self.length + words)
         return self.words + self.length
 
+    cdef Py_ssize_t common_extent(self, Value place) noexcept:
+        """The length of the vectors that all the work goes through, single elements aside. Or 0."""
+        cdef Py_ssize_t extent = 0
+        cdef PyObject* value
+        cdef PyObject* work
+        cdef int slot
+        for slot in range(self.count):
+            value = self.values[slot]
+            work = <PyObject*>(<Value>value).work
+            if <object>work is None:
+                continue
+            if (<Work>work).kind == REDUCE and (<Value>value).layout.size == 1:
+                value = PyTuple_GET_ITEM((<Work>work).inputs, 0)
+            elif (<Work>work).kind == SCATTER and len((<Work>work).inputs) == 2:
+                value = <PyObject*>place
+            elif (<Work>work).kind != MAP:
+                return 0
+            elif (<Value>value).layout.size == 1:
+                continue
+            if (<Value>value).layout.ndim != 1 or extent not in (0, (<Value>value).layout.size):
+                return 0
+            extent = (<Value>value).layout.size
+        return extent if SHORTEST_ROUNDED <= extent <= LONGEST_ROUNDED else 0
+
+    cdef Py_ssize_t* put(self, Py_ssize_t* word, Layout layout) noexcept:
+        cdef Py_ssize_t* end = put_layout(word, layout)
+        if self.extent and layout.ndim == 1 and layout.size == self.extent:
+            # The sign keeps it apart from work that is described exactly.
+            word[1] = -self.rounded
+        return end
+
     cdef int encode(self, int slot, Value place) except -1:
         """Append one value's words, and replace its count in `uses` by its Use flags."""
         cdef PyObject* pointer = self.values[slot]
@@ -208,7 +262,7 @@ cdef class Spec:
             elif place is not None and value.data == place.data:
                 use = ALIAS if same_layout(value.layout, place.layout) else 0
             word[0] = use << 8 | INPUT
-            word = put_layout(word + 1, value.layout)
+            word = self.put(word + 1, value.layout)
         else:
             use = TARGET if reads < 0 else (
                 (HELD if others > value.saves else 0)
@@ -217,7 +271,7 @@ cdef class Spec:
             use |= PASSING if work.is_passing and use & HELD else 0
             use |= SKIPPED if work.skipped and use & (HELD | WANTED) else 0
             word[0] = use << 8 | work.kind | len(work.inputs) << 16
-            word = put_layout(word + 1, place.layout if work.kind == SCATTER else value.layout)
+            word = self.put(word + 1, place.layout if work.kind == SCATTER else value.layout)
             for position in range(first_input(work), len(work.inputs)):
                 word[0] = (<Value>PyTuple_GET_ITEM(work.inputs, position)).mark
                 self.structure = mix(self.structure, word[0])
@@ -270,6 +324,14 @@ cdef class Spec:
         return [Descriptor(*fields) for fields in nodes]
 
 
+cdef Layout described(Spec spec, Layout layout):
+    if not spec.extent or layout.ndim != 1 or layout.size != spec.extent:
+        return layout
+    cdef Layout rounded = blank(1, layout.code)
+    rounded.dims[0], rounded.steps[0] = spec.rounded, layout.steps[0]
+    return rounded.finish()
+
+
 cdef list fields_of(Spec spec, list values, Value place):
     cdef Value value
     cdef Work work
@@ -279,11 +341,11 @@ cdef list fields_of(Spec spec, list values, Value place):
     for slot, value in enumerate(values):
         work = <Work>value.work
         if work is None:
-            nodes.append((KINDS[INPUT], value.layout, spec.uses[slot]))
+            nodes.append((KINDS[INPUT], described(spec, value.layout), spec.uses[slot]))
             continue
         nodes.append((
             KINDS[work.kind],
-            place.layout if work.kind == SCATTER else value.layout,
+            described(spec, place.layout if work.kind == SCATTER else value.layout),
             spec.uses[slot],
             tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
             planned_detail(work),

@@ -11,7 +11,7 @@ from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.charging cimport note_results
 from fusers.common.handle cimport Fuser, Runnable, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, backlog, call_site, fulfil
-from fusers.common.deferring.spec cimport Spec, blank_list
+from fusers.common.deferring.spec cimport Spec, blank_list, resolve_pick
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.deferring.unplanned cimport run_unplanned, take_untouched
 
@@ -73,7 +73,7 @@ cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
 cdef Prepared planned(bytes key, list nodes, Fuser fuser):
     cdef Prepared prepared = Prepared()
     cdef Step step
-    launches = make_plan(nodes)
+    launches = make_plan(nodes, fuser.joins_columns)
     counts.plans += 1
     if current.debug >= 2:
         settings.log(describe(launches))
@@ -97,7 +97,8 @@ cdef Prepared planned(bytes key, list nodes, Fuser fuser):
 @cython.boundscheck(False)
 @cython.wraparound(False)
 cdef int launch(
-    Step step, list values, list buffers, char** addresses, Value place, Value whole
+    Step step, list values, list buffers, char** addresses, Value place, Value whole,
+    Py_ssize_t rounded, Py_ssize_t extent,
 ) except -1:
     """Run one step. Its results appear together, after all that can fail."""
     cdef int position, slot, donor, count = len(step.slots)
@@ -121,6 +122,7 @@ cdef int launch(
     step.runnable.reads_shared = is_shared
     if timing:
         note_results([values[result[0]] for result in step.results])
+    step.runnable.rounded, step.runnable.extent = rounded, extent
     step.runnable.start(given, count)
     for slot, _ in step.results:
         value = <Value>values[slot]
@@ -139,6 +141,7 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     """The plan runs on a table of its own, of each slot's buffer and address. So it does not
     matter if a finalizer, a signal handler or a thread computes or moves these values meanwhile."""
     cdef int slot, count = spec.count
+    cdef Py_ssize_t rounded = spec.rounded, extent = spec.extent
     cdef const char* touched = prepared.touched
     cdef PyObject* value
     # Only what the launches touch is held, so the rest is freed as soon as its readers are done.
@@ -161,7 +164,7 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
         for step in prepared.steps:
             if step is not prepared.steps[0]:
                 PyErr_CheckSignals()
-            launch(<Step>step, values, buffers, addresses, place, whole)
+            launch(<Step>step, values, buffers, addresses, place, whole, rounded, extent)
     finally:
         if addresses != nearby:
             PyMem_Free(addresses)
@@ -230,6 +233,8 @@ cdef int specialise(list targets, Value place, Value whole, bint may_step) excep
     cdef Prepared prepared, checked = None
     cdef Fuser fuser = fuser_for((<Value>targets[0]).device)
     while is_any_pending(targets):
+        # A profile and a log speak of true sizes.
+        spec.may_round = fuser.shortens and not (fuser.rehearses or timing or watched)
         spec.gather(targets, place)
         prepared = fuser.plans.get(spec.digest)
         if prepared is not None and spec.matches(prepared.key):
@@ -262,6 +267,11 @@ cdef int compute(list targets, Value place, Value whole) except -1:
 
     A scatter must be the only target. It writes to `place`, a window on `whole`, its new home.
     """
+    for target in targets:
+        resolve_pick(<Value>target)
+    target = None
+    if len(targets) > 1:
+        targets = [each for each in targets if (<Value>each).work is not None] or targets[:1]
     cdef Value first = <Value>targets[0]
     if len(targets) == 1 and first.work is None:
         return 0
@@ -285,6 +295,7 @@ cdef bint resolve_views(Value scatter, Value place) except -1:
 
 def descriptors_for(list targets, Value place):
     """What `compute` would plan."""
+    spec.may_round = False
     spec.gather(targets, place)
     return spec.describe(spec.hold(), place)
 

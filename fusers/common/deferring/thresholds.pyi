@@ -8,6 +8,7 @@ class Thresholds:
     free_operators: int
     lone_elements: int
     at_once: int
+    worth_a_lookup: int
     worth_a_thread: int
     piece: int
     smallest_piece: int

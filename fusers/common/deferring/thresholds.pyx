@@ -28,6 +28,8 @@ cdef class Thresholds:
         # So many computed elements stay in the nearest cache, where fusion saves less than
         # deferring costs. Whoever waits for the compiler wants loops all the same.
         self.at_once = 0 if settings.current.compile == "wait" else 1 << 12
+        # From this many elements, what an index or a mask selects is left to the loop that uses it.
+        self.worth_a_lookup = 1 << 15
 
         # A CPU loop's work is counted in elements times the cost of a routine, about 0.05 ns each.
         self.worth_a_thread = 1 << 19

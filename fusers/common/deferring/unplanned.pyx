@@ -4,9 +4,10 @@ plan would not pay."""
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.layout cimport scalar_layouts
 from dispatch.memory cimport Buffer, untouched_buffer
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
-from dispatch.storage cimport allocate, cpu, scalar_value
+from dispatch.storage cimport allocate, cpu, scalar_value, window
 from dispatch.tensor cimport Tensor
 from dispatch.tools.timing cimport leave, timing
 from fusers.common.charging cimport enter_unplanned
@@ -80,8 +81,11 @@ cdef Value result_of(Work work, Value value, Fuser fuser):
 
 
 cdef Value computed(Work work, Value value, Fuser fuser):
+    cdef tuple inputs = work.inputs
+    if work.looks_up:
+        inputs = window(<Value>inputs[0], <Layout>scalar_layouts[value.layout.code], 0), inputs[1]
     if work.kind == MAP:
-        return run_form(fuser, <Form>work.detail, None, work.inputs, value.device, value.layout)
+        return run_form(fuser, <Form>work.detail, None, inputs, value.device, value.layout)
     cdef Value result = allocate(value.device, value.layout)
     cdef int outcome = AGAIN if work.kind == REDUCE else DONE
     if work.kind == CONCATENATE:
@@ -89,6 +93,19 @@ cdef Value computed(Work work, Value value, Fuser fuser):
     while outcome == AGAIN:
         outcome = fuser.reduce_now(work.detail, <Value>work.inputs[0], result)
     return result if outcome == DONE else None
+
+
+cdef int store_sources(tuple sources, Value place) except -1:
+    """Several do not read the base, so a write that is cut short can be made again."""
+    cdef Layout layout = place.layout
+    if len(sources) == 1:
+        place.device.copy(place, <Value>sources[0])
+        return 0
+    part = Layout(layout.shape[1:], layout.dtype, layout.strides[1:])
+    parts = [window(place, part, k * layout.steps[0]) for k in range(len(sources))]
+    for each, source in zip(parts, sources):
+        place.device.copy(<Value>each, <Value>source)
+    return 0
 
 
 cdef int run_unplanned(list values, Value place, Value whole, Fuser fuser, Planner plan) except -1:
@@ -105,7 +122,7 @@ cdef int run_unplanned(list values, Value place, Value whole, Fuser fuser, Plann
         if work.kind == VIEW:
             resolve_view(value)
         elif work.kind == SCATTER:
-            value.device.copy(place, <Value>work.inputs[1])
+            store_sources(work.inputs[1:], place)
             fulfil(value, whole.buffer, whole.data)
         else:
             result, work = result_of(work, value, fuser), None

@@ -10,11 +10,12 @@ class Kind(IntEnum):
     """The numbers match those in pending.pxd."""
 
     INPUT = 0  # already computed
-    MAP = 1  # elementwise; `detail` is a Body, and the operands are broadcast
+    MAP = 1  # elementwise; `detail` is a Body, and the operands are broadcast, but for a table
     VIEW = 2  # `detail` is a Region whose base is the operand's layout
     REDUCE = 3  # `detail` is a Reducing
     CONCATENATE = 4  # `detail` is the axis
-    SCATTER = 5  # the operand, stored in memory that the caller provides and `layout` describes
+    SCATTER = 5  # the operand, stored in memory that the caller provides and `layout` describes.
+    # If there are several, each is stored at one index of the first axis.
 
 
 class Use(IntFlag):
@@ -46,6 +47,12 @@ class Descriptor(NamedTuple):
     operands: tuple[int, ...] = ()
     detail: Any = None
     site: str | None = None  # the user's line, when debugging is on
+
+    @property
+    def looks_up(self) -> bool:
+        """Whether it is a map whose first operand is a table: an input, of which a loop is given
+        the address, and in which it reads anywhere."""
+        return self.kind == Kind.MAP and any(x.name == "take" for x in self.detail.instructions[:1])
 
 
 def check_same_work(planned: list[Descriptor], given: list[Descriptor]) -> None:

@@ -185,8 +185,8 @@ class Grouping:
         direct = not access.offset and access.strides == self._strides[access.slot]
         direct = direct and group.shape == layout.shape
         region = None
-        found = []
-        for operand in node.operands:
+        found = [Access(node.operands[0], 0, (0,) * len(group.shape))] if node.looks_up else []
+        for operand in node.operands[len(found) :]:
             if node.kind == Kind.VIEW:
                 start, strides = node.detail.offset, _moving(node.detail.view)
             else:
@@ -333,6 +333,12 @@ class Grouping:
                 where = Access(slot, offset, _moving(piece))
                 group.stores.append((where, self._ask(group, operand, piece)))
                 offset += piece.shape[node.detail] * piece.strides[node.detail]
+        elif node.kind == Kind.SCATTER and len(node.operands) > 1:
+            part = Layout(node.layout.shape[1:], node.layout.dtype, node.layout.strides[1:])
+            group = self._group(top + 1, part, slot)
+            for index, operand in enumerate(node.operands):
+                where = Access(slot, index * node.layout.strides[0], _moving(part))
+                group.stores.append((where, self._ask(group, operand, part)))
         elif node.kind == Kind.SCATTER:
             group = self._group(top + 1, node.layout, slot)
             group.stores.append((whole, self._ask(group, node.operands[0], node.layout)))

@@ -50,11 +50,16 @@ class Loop(NamedTuple):
     def writes(self) -> set[int]:
         return {each.slot for each in self.outputs} | {each.slot for each in self.reductions}
 
+    def across(self, rows: int) -> set[int]:
+        """Its reductions that fold the rows of a phase together, and are whole only after it."""
+        return {each.slot for each in self.reductions if self.split[0] < rows}
+
 
 class Phase(NamedTuple):
     """Loops that run in order. With `rows`, each loop's work divides into that many equal parts,
     and part i needs only part i of the loops before it. So a row can go through all of them while
     it is in cache, and the `private` slots (with their bytes per row) need never be stored whole.
+    For a fuser that `joins_columns`, one loop may also reduce across the rows.
 
     A launch can be stopped, and later run again, until a phase begins that `overwrites` memory.
     """

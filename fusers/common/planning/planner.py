@@ -51,14 +51,16 @@ def _bundle(nodes: list[Descriptor], phases: list[Phase]) -> list[list[Phase]]:
 
 
 class _Planner:
-    def __init__(self, nodes: list[Descriptor], store_first: frozenset[int]) -> None:
+    def __init__(
+        self, nodes: list[Descriptor], store_first: frozenset[int], joins_columns: bool
+    ) -> None:
         self.nodes = nodes
         grouping = Grouping(nodes, store_first)
         self.kept = grouping.kept
         loops = [loop for group in grouping.groups for loop in build_loops(nodes, group)]
         # A source that is stored first must be whole before any row of it is written.
         writes = [loop for loop in loops if store_first and len(nodes) - 1 in loop.writes]
-        phases = into_phases(nodes, loops[: len(loops) - len(writes)])
+        phases = into_phases(nodes, loops[: len(loops) - len(writes)], joins_columns)
         self.bundles = _bundle(nodes, phases + [Phase((loop,)) for loop in writes])
         phases = [phase for bundle in self.bundles for phase in bundle]
         # Each slot's readers and writers, in running order.
@@ -76,7 +78,7 @@ class _Planner:
         return {
             slot: self.nodes[slot].layout.nbytes // phase.rows
             for loop in (phase.loops if phase.rows else ())
-            for slot in sorted(loop.writes - self.kept)
+            for slot in sorted(loop.writes - self.kept - loop.across(phase.rows))
             if all(reader is phase for reader, _ in self.readers.get(slot, ()))
             and all(writer is phase for writer in self.writers[slot])
         }
@@ -173,14 +175,14 @@ class _Planner:
         return launches
 
 
-def make_plan(nodes: list[Descriptor]) -> list[Launch]:
+def make_plan(nodes: list[Descriptor], joins_columns: bool = False) -> list[Launch]:
     """The launches that compute every target among `nodes`, which are in topological order."""
-    planner = _Planner(nodes, frozenset())
+    planner = _Planner(nodes, frozenset(), joins_columns)
     launches = planner.launches()
     if planner.is_safe:
         return launches
     # The scatter would overwrite what is still to be read, so its source is stored first.
-    planner = _Planner(nodes, frozenset(nodes[-1].operands))
+    planner = _Planner(nodes, frozenset(nodes[-1].operands), joins_columns)
     launches = planner.launches()
     assert planner.is_safe
     return launches

@@ -11,6 +11,10 @@ from fusers.common.planning.plan import Loop, Operand, Phase
 # A row must stay in cache, and there must be enough rows to share out unless all is small.
 _LONGEST_ROW = 1 << 17
 _FEWEST_ROWS = 8
+# Columns are reduced many rows at a time, and all of those must stay in cache.
+_MOST_COLUMNS = 512
+# A smaller matrix is still there for a second pass.
+_WORTH_ONE_PASS = 1 << 18
 
 
 def is_row_local(loop: Loop, operand: Operand, rows: int, nbytes: int) -> bool:
@@ -35,8 +39,10 @@ def is_row_local(loop: Loop, operand: Operand, rows: int, nbytes: int) -> bool:
 class _Run:
     """Loops that go through `rows` together."""
 
-    def __init__(self, nodes: list[Descriptor], rows: int) -> None:
-        self.nodes, self.rows = nodes, rows
+    def __init__(self, nodes: list[Descriptor], rows: int, joins_columns: bool) -> None:
+        self.nodes, self.rows, self.joins_columns = nodes, rows, joins_columns
+        # The reductions of columns among them, which are not whole until the last row.
+        self.unfinished: set[int] = set()
         self.loops: list[Loop] = []
         self.reads: set[int] = set()
         self.writers: dict[int, list[Loop]] = {}
@@ -44,15 +50,23 @@ class _Run:
     def add(self, loop: Loop) -> set[int]:
         """Returns the slots by which more loops might now join."""
         new = {k for k in loop.reads - self.reads if self.nodes[k].layout.size > self.rows}
+        self.unfinished |= loop.across(self.rows)
         self.loops.append(loop)
         self.reads |= loop.reads
         for slot in loop.writes:
             self.writers.setdefault(slot, []).append(loop)
         return new | loop.writes
 
+    def _takes_columns(self, loop: Loop) -> bool:
+        """Only one such loop can say how many rows go together."""
+        outer, reduced, inner = loop.split
+        fits = (outer, reduced) == (1, self.rows) and 1 < inner <= _MOST_COLUMNS
+        return self.joins_columns and fits and loop.size >= _WORTH_ONE_PASS and not self.unfinished
+
     def can_take(self, loop: Loop) -> bool:
         nodes, rows, shared = self.nodes, self.rows, loop.reads & self.writers.keys()
-        if (loop.split[0] if loop.reductions else loop.size) % rows:
+        is_by_rows = not (loop.split[0] if loop.reductions else loop.size) % rows
+        if shared & self.unfinished or not (is_by_rows or self._takes_columns(loop)):
             return False
         common = loop.reads & self.reads
         if not shared and not any(nodes[slot].layout.size >= loop.size > rows for slot in common):
@@ -66,7 +80,7 @@ class _Run:
         )
 
 
-def into_phases(nodes: list[Descriptor], loops: list[Loop]) -> list[Phase]:
+def into_phases(nodes: list[Descriptor], loops: list[Loop], joins_columns: bool) -> list[Phase]:
     """A loop is tried only beside those with which it has a slot in common."""
     readers: dict[int, list[int]] = {}
     for place, loop in enumerate(loops):
@@ -81,7 +95,7 @@ def into_phases(nodes: list[Descriptor], loops: list[Loop]) -> list[Phase]:
         rows = loop.split[0]
         worthwhile = rows >= _FEWEST_ROWS or loop.size <= _LONGEST_ROW
         may_grow = loop.reductions and loop.size // rows <= _LONGEST_ROW and worthwhile
-        run, waiting, tried = _Run(nodes, rows), [first], {first}
+        run, waiting, tried = _Run(nodes, rows, joins_columns), [first], {first}
         while waiting:
             place = heapq.heappop(waiting)
             each = loops[place]

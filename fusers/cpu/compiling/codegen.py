@@ -166,15 +166,20 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
     passed = unit_registers(lowered, unit)
     parameters = ", ".join(f"{tag(dtypes[value])}_tile r{each}" for each, value in passed.items())
 
-    def load(value: int, index: str) -> str:
+    def item(value: int) -> str:
+        step = lowered.step(value)
+        index = "0" if lowered.uniform[value] else "i" if step == 1 else f"{step} * i"
+        return f"r{registers[value]}[{index}]"
+
+    def load(value: int) -> str:
         if value in constants:
             return f"v{value} = {_literal(dtypes[value], constants[value])[1]}"
-        return f"v{value} = r{registers[value]}[{index}]"
+        return f"v{value} = {item(value)}"
 
     # Every load comes before any store, so an output may share a register with an input.
-    body = [load(value, "i") for value in unit.reads if not lowered.uniform[value]]
+    body = [load(value) for value in unit.reads if not lowered.uniform[value]]
     body += [_statement(lowered, value) for value in unit.values]
-    body += [f"r{registers[value]}[i] = v{value}" for value in unit.writes]
+    body += [f"{item(value)} = v{value}" for value in unit.writes]
     loop = ["for i in range(count):", *[f"    {line}" for line in body]]
     widths = [dtypes[value].itemsize for value in passed.values() if not lowered.uniform[value]]
     if widths and len(passed) == len(unit.reads) + len(unit.writes):
@@ -194,7 +199,7 @@ def _loop_source(lowered: Lowered, unit: Unit, name: str, constants: Constants) 
         f"cdef inline void {name}(Py_ssize_t count, {parameters}) noexcept nogil:",
         "    cdef Py_ssize_t i, start, stop",
         *[f"    cdef {_C_TYPES[tag(dtypes[k])]} v{k}" for k in (*unit.reads, *unit.values)],
-        *[f"    {load(value, '0')}" for value in unit.reads if lowered.uniform[value]],
+        *[f"    {load(value)}" for value in unit.reads if lowered.uniform[value]],
         *[f"    {line}" for line in loop],
     ]
 
