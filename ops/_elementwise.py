@@ -113,6 +113,10 @@ positive = ufunc("positive", _one)
 reciprocal = ufunc("reciprocal", lambda out: -out * out)
 square = ufunc("square", lambda x: 2 * x)
 sqrt = ufunc("sqrt", lambda out: 0.5 / out)
+# A scalar's `x ** 0.5`: the root, but for the power's own values at -0.0 and -inf.
+half_power = ufunc(
+    "half_power", lambda out: 0.5 / out, "absolute(sqrt(where(isinf(x), absolute(x), x)))"
+)
 cbrt = ufunc("cbrt", lambda out: 1 / (3 * out * out))
 hypot = ufunc(
     "hypot",
@@ -198,6 +202,8 @@ class _Power(Ufunc):
                 return sqrt(x, **options)
         if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
             return square(x, **options)
+        if type(y) is float and y == 0.5 and x.dtype.kind == "f" and is_scalar(x):
+            return half_power(x, **options)
         if type(y) is float and y == 0.5 and x.dtype.char == "e":
             return sqrt(x, **options)
         if is_scalar(x) and (

@@ -13,10 +13,10 @@ backward then leads the reads of `h` and of its own views there:
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from dispatch.autograd.node import Edge, Node, edge_of, join_graph, leave_lineage, zeros
+from dispatch.autograd.readers import Detour, reports
 from dispatch.layout import Region
 from dispatch.operators import ROLES
 from dispatch.tensor import Lineage, Tensor, from_number, junction_of, region_of, set_junction
@@ -25,13 +25,6 @@ from dispatch.tensor import Lineage, Tensor, from_number, junction_of, region_of
 class Junction:
     def __init__(self, edge: Edge, region: Region) -> None:
         self.edge, self.region = edge, region
-
-
-class Detour(NamedTuple):
-    """What backward uses in place of a node's own edges and `apply`."""
-
-    edges: list[Edge]
-    apply: Callable[[list[Any], list[Edge]], list[Any]]
 
 
 _junctions: weakref.WeakSet[Junction] = weakref.WeakSet()
@@ -140,9 +133,9 @@ class _Rerouting:
 
 
 def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
-    """Add the junctions that matter to `nodes`, in their turn, and return the ways to them."""
+    """Add the junctions that matter to `nodes`, in their turn, and return all the detours."""
     if not _junctions:
-        return {}
+        return reports(nodes)
     rerouting, seen = _Rerouting(targets), set()
     for start in nodes:
         node: Node | None = start
@@ -152,4 +145,4 @@ def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     if turns := rerouting.turns:
         nodes[:] = {*nodes, *turns}
         nodes.sort(key=lambda each: turns.get(each) or (each.sequence, 0), reverse=True)
-    return rerouting.detours
+    return reports(nodes) | rerouting.detours

@@ -140,9 +140,9 @@ class Inputs:
 def _hides_arrays(entry: Any) -> bool:
     if isinstance(entry, type | numpy.generic | numpy.dtype):
         return False
-    held = getattr(entry, "__dict__", {}).values()
     return hasattr(entry, "__array__") or any(
-        isinstance(each, Tensor | numpy.ndarray) and each.dtype.kind in "fc" for each in held
+        isinstance(each, Tensor | numpy.ndarray) and each.dtype.kind in "fc"
+        for each in trees.hidden_in(entry)
     )
 
 
@@ -150,7 +150,7 @@ def flattened_result(caller: str, result: Any) -> tuple[list[Any], trees.Structu
     """A leaf that is no array has no derivative, so it must not hold what has one."""
     found, structure = trees.flatten(result, deep=True)
     for place, leaf in enumerate(found):
-        held = () if is_array(leaf) else trees.objects_in([*getattr(leaf, "__dict__", {}).values()])
+        held = () if is_array(leaf) else trees.hidden_in(leaf)
         if any(isinstance(x, Tensor) and x.requires_grad for x in held):  # type: ignore[attr-defined]
             raise TypeError(
                 f"{caller}: cannot differentiate {structure.paths('the result')[place]}, a "

@@ -9,7 +9,13 @@ from __future__ import annotations
 import contextlib
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 Opener = Callable[[Any], tuple[Sequence[Any], Any]]
@@ -229,6 +235,21 @@ def objects_in(tree: Any, is_branch: Callable[[Any], bool] = _is_container) -> I
         elif id(item) not in seen:
             seen.add(id(item))
             waiting += _children(item)
+
+
+def hidden_in(leaf: Any) -> Iterator[Any]:
+    """What a leaf of a deep walk holds all the same: in its attributes, their containers and their
+    own attributes. Code that it refers to is not searched."""
+    waiting, seen = [leaf], {id(leaf)}
+    while waiting:
+        owner = waiting.pop()
+        if isinstance(owner, type | ModuleType) or hasattr(type(owner), "strides"):
+            continue
+        for item in objects_in([owner, *opened_by_attributes(owner)[1]]):
+            if id(item) not in seen:
+                seen.add(id(item))
+                yield item
+                waiting += [] if callable(item) else [item]
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

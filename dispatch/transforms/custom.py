@@ -52,9 +52,7 @@ def _stopped(leaf: Any, name: str) -> Any:
     if isinstance(leaf, numpy.ndarray):
         leaf = leaf.copy("K")
         leaf.flags.writeable = False
-    elif not isinstance(leaf, Tensor) and any(
-        map(varies, trees.objects_in([leaf, getattr(leaf, "__dict__", None)]))
-    ):
+    elif not isinstance(leaf, Tensor) and any(map(varies, trees.hidden_in(leaf))):
         raise TypeError(
             f"stop_gradient: cannot reach the tensors in {name}, a {type(leaf).__name__}; keep "
             "them in a dataclass or in a class that ops.tree.register knows"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -216,8 +216,7 @@ def _returned(level: Batch, leaf: Any, axis: Any, name: str) -> Any:
         return whole_of(level, as_tensor(leaf))
     if isinstance(leaf, Selection):
         leaf.refuse()
-    held: Sequence[Any] = [leaf, *getattr(leaf, "__dict__", {}).values()]
-    if any(map(level.has, held)):
+    if level.has(leaf) or any(map(level.has, trees.hidden_in(leaf))):
         way_out = "give it an axis in out_axes" if isinstance(leaf, Tensor) else _REGISTER
         raise BatchError(f"vmap: {name} differs from sample to sample; {way_out}")
     return leaf

@@ -32,8 +32,10 @@ import numpy
 
 from dispatch import DispatchKey, Library, Region
 from dispatch.autograd.calls import current_call
+from dispatch.state import Resumption
 from dispatch.storage import is_recent_scalar
 from dispatch.tools import trees
+from dispatch.tools.decorating import guarded
 from dispatch.tools.timing import place_of
 from ops._guards.faults import error_for, first_new, is_bad
 
@@ -114,11 +116,18 @@ cdef class Detector(Attendant):
 
     def __exit__(self, kind, error, traceback, /):
         self.leave()
-        if kind is None:
+        self.finish(kind is None)
+
+    cdef int finish(self, bint has_succeeded) except -1:
+        if has_succeeded:
             self.settle(False)
         for suspect in self.suspects.pop(PyThread_get_thread_ident(), ()):
-            if kind is None and not (<Suspect>suspect).was_dropped:
+            if has_succeeded and not (<Suspect>suspect).was_dropped:
                 raise (<Suspect>suspect).error
+        return 0
+
+    def __call__(self, function):
+        return guarded(self, function, Steps)
 
     cdef int fail(self, object error) except -1:
         self.suspects.pop(PyThread_get_thread_ident(), None)
@@ -213,6 +222,29 @@ cdef class Detector(Attendant):
                 self.fail(suspect.error)
             self.suspects[PyThread_get_thread_ident()] = suspects = [*suspects, suspect]
         return 0
+
+
+@cython.final
+cdef class Steps:
+    """The block of a decorated generator or coroutine. It begins anew at each step, since the
+    caller may have written in between, and ends when the frame does."""
+
+    cdef Detector detector
+    cdef object guards
+
+    def __init__(self, Detector detector not None):
+        self.detector, self.guards = detector, Resumption(detector)
+
+    def __enter__(self):
+        forget_scans()
+        self.guards.__enter__()
+
+    def __exit__(self, kind, error, traceback, /):
+        self.guards.__exit__(kind, error, traceback)
+        if kind is None:
+            self.detector.settle(False)
+        else:
+            self.detector.finish(issubclass(kind, (StopIteration, StopAsyncIteration)))
 
 
 def _is_plain(item):

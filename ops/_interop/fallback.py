@@ -17,6 +17,7 @@ from dispatch.tensor import is_scalar, meets_users_key
 from dispatch.tools.attending import attendants
 from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
+from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
 from ops._core.convert import has_gradient, is_in_shared_memory
 from ops._core.door import Door
@@ -76,13 +77,19 @@ def run_in_numpy(
 
     If a gradient would be lost, `on_loss` gets each tensor that has one. The default is to raise.
     """
-    crossing = Crossing()
-    first = mapped(crossing.lower_written, tuple(args[:writes_first]))
-    rest = mapped(crossing.lower, tuple(args[writes_first:]))
-    options = {
-        name: mapped(crossing.lower_written if name == "out" else crossing.lower, item)
-        for name, item in options.items()
-    }
+    crossing, name = Crossing(), str(getattr(function, "__name__", type(function).__name__))
+    try:
+        first = mapped(crossing.lower_written, tuple(args[:writes_first]))
+        rest = mapped(crossing.lower, tuple(args[writes_first:]))
+        options = {
+            key: mapped(crossing.lower_written if key == "out" else crossing.lower, item)
+            for key, item in options.items()
+        }
+    except RuntimeError as error:
+        # A capture or an export has refused a tensor, and cannot know who asked for it.
+        if watcher():
+            error.add_note(f"  in {name}, which has no operator and runs in NumPy")
+        raise
 
     def check(outcome: Any) -> None:
         outcome = mapped(lambda x: x if crossing.view_of_copy(x) is None else None, outcome)
@@ -93,7 +100,6 @@ def run_in_numpy(
         # Before anything is written.
         check(0.0)
     with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
-        name = str(getattr(function, "__name__", type(function).__name__))
         result = timed("fallback", name, "", function, *first, *rest, **options)
     for attendant in attendants():
         attendant.ran_in_numpy(name, (first, rest, options), result)

@@ -6,12 +6,14 @@ does not depend on the choice gets its derivative. For one that does, backward r
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import numpy
 
 from dispatch import Operator
-from dispatch.autograd import is_grad_enabled
+from dispatch.autograd import is_grad_enabled, readers
 from dispatch.autograd.node import cut
 from dispatch.kernels.transforming import has_tangent
 from ops._core import gpu
@@ -95,7 +97,7 @@ def by_factors(
     a: Tensor, kind: str, factors: Tensors, grads: Tensors, channels: Channels | None = None
 ) -> Any:
     """`kind` is "singular", "general", or the triangle of a Hermitian matrix."""
-    channels = channels or Channels(None, None, None, zeros(3, device=a.device))
+    channels = channels or Channels(None, None, None, zeros(len(ties.USES), device=a.device))
     if kind == "singular":
         return _by_singular(a, factors, grads, channels)
     if kind == "general":
@@ -178,7 +180,7 @@ svdvals = define(
 
 def _channel_layouts(a: Any, factors: Any) -> list[tuple[tuple[int, ...], Any]]:
     dtype = numpy.result_type(a.dtype, factors[0].real.dtype)
-    return [(spectra.link_shape(a), dtype), ((3,), dtype.char.lower())]
+    return [(spectra.link_shape(a), dtype), ((len(ties.USES),), dtype.char.lower())]
 
 
 def _by_tracked(grad: Tensors, a: Tensor, kind: str, out: Tensors) -> Any:
@@ -208,6 +210,11 @@ _mark = define(
 )
 
 
+def _pulled(gradients: list[Tensor]) -> Any:
+    is_pulled = functools.reduce(operator.or_, [(each != 0).any() for each in gradients])
+    return spectra.count_of(ties.PULLED, gradients[0]) * is_pulled
+
+
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
     """Forward mode cannot see how the vectors will be used, as backward can."""
     if not vectors or not values.size:
@@ -228,4 +235,5 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
     values, *vectors, _, uses = _track(a, [cut(each) for each in factors], kind)
     if not vectors:
         return (values,)
+    readers.listeners[_mark] = _pulled
     return _mark(values, uses, ties.VALUES), *[_mark(x, uses, ties.VECTORS) for x in vectors]

@@ -86,7 +86,7 @@ def link_shape(a: Any) -> tuple[int, ...]:
 
 
 def count_of(place: int, like: Tensor) -> Tensor:
-    return asarray(numpy.eye(3)[place], like.real.dtype, device=like.device)
+    return asarray(numpy.eye(len(ties.USES))[place], like.real.dtype, device=like.device)
 
 
 def gaps_of(values: Tensor) -> Any:

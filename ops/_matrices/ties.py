@@ -22,9 +22,10 @@ from numpy.linalg import LinAlgError, norm
 
 Array = Any
 
-# The places in `uses`: whether the loss read the values, whether it read the vectors, and how many
-# second derivatives have chosen a basis among ties.
-VALUES, VECTORS, CHOICES = range(3)
+# The places in `uses`: whether the loss read the values, whether it read the vectors, how many
+# second derivatives have chosen a basis among ties, and whether any reader of the vectors was given
+# a gradient other than zero.
+USES = VALUES, VECTORS, CHOICES, PULLED = range(4)
 
 _LOST = (
     "backward: the derivative cannot be found from the factors, as the result depends on equal "
@@ -170,12 +171,16 @@ def _is_close(gaps: Array, values: Array) -> bool:
     return bool((abs(gaps) <= _eps(values) ** (1 / 3) * _largest(values)).any())
 
 
-def _check_seen(is_level: Array, by_values: Array, lengths: Array, uses: Array) -> None:
-    """Where all values are level, only a function of the matrix can read both factors. One that is
-    zero there, and is read off the diagonal, has a slope and yet gives the factors no gradient.
-    Nothing tells that from a loss that is stationary."""
-    is_unseen = is_level.all(-1) & ~by_values.any(-1) & ~lengths.any(-1)
-    if uses[VALUES] and uses[VECTORS] and by_values.shape[-1] > 1 and is_unseen.any():
+def _check_seen(
+    is_tied: Array, is_level: Array, by_values: Array, lengths: Array, uses: Array
+) -> None:
+    """A function of the matrix that is zero at a tie, and is read off the diagonal there, has a
+    slope and yet gives the factors no gradient. A loss that is stationary gives none to the
+    vectors' readers either. But readers beyond the border of `jit` or `checkpoint` are not heard,
+    so a matrix that `is_level` is refused in any case."""
+    is_suspect = is_tied.any(-1) if uses[PULLED] else is_level.all(-1) & is_tied.any(-1)
+    is_unseen = is_suspect & ~by_values.any(-1) & ~lengths.any(-1)
+    if uses[VALUES] and uses[VECTORS] and is_unseen.any():
         raise LinAlgError(_LOST)
 
 
@@ -186,7 +191,7 @@ def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array
     if not _is_close(values[..., 1:] - values[..., :-1], values):
         return numpy.zeros(products.shape, bool), numpy.zeros_like(products), numpy.array(False)
     judge = _Judge(values, by_values, _lengths(products), uses)
-    _check_seen(values == values[..., :1], by_values, judge.lengths, uses)
+    _check_seen(numpy.diff(values) == 0, values == values[..., :1], by_values, judge.lengths, uses)
     return *judge.free_pairs(products, _gaps(values), True), numpy.array(judge.is_shaky)
 
 
@@ -205,8 +210,10 @@ def singular_ties(
         none = numpy.zeros(left.shape, bool)
         is_loose = numpy.zeros(values.shape, bool)
         return none, none.copy(), is_loose, numpy.zeros_like(left), numpy.array(False)
-    # Above zero, the loss may well read the polar factor and the values apart.
-    _check_seen(values == 0, by_values, lengths, uses)
+    # A last value of zero ties with those that a tall matrix lacks, and a complex one with itself.
+    below = 0 if outside.shape[-2] or left.dtype.kind == "c" else math.nan
+    # Level above zero, the loss may well read the polar factor and the values apart.
+    _check_seen(numpy.diff(values, append=below) == 0, values == 0, by_values, lengths, uses)
     judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
     if left.dtype.kind != "c":
         sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)

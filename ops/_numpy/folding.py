@@ -17,10 +17,10 @@ from dispatch.rules.reduction import REDUCERS
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, unboxed
-from ops._elementwise import hypot, select_where
+from ops._elementwise import hypot, select_where, sqrt
 from ops._numpy.ordering import argsort
 from ops._numpy.selection import take_along_axis
-from ops._primitives.joining import stack
+from ops._primitives.joining import concatenate, stack
 from ops._primitives.reductions import ufunc_axes
 from ops._primitives.views import broadcast_to, expand_dims, moveaxis, reshape
 from ops._ufunc import laid_out_like, with_value
@@ -70,7 +70,16 @@ def _accumulate(ufunc: Any, x: Tensor, axis: Any) -> Any:
     axis = _one_axis("accumulate", x, axis)
     if not x.size:
         return x.copy()
-    return stack(list(itertools.accumulate(moveaxis(x, axis, 0), ufunc)), axis)
+    lines = moveaxis(x, axis, 0)
+    if ufunc is not hypot:
+        return stack(list(itertools.accumulate(lines, ufunc)), axis)
+    # A running total of zero is a kink that later totals do not have. So they get the leading zeros
+    # apart, in a factor of one.
+    is_leading = (lines != 0).cumsum(0) == 0
+    totals = stack(list(itertools.accumulate(select_where(is_leading, 0, lines), hypot)))
+    rest = (select_where(is_leading, lines, 0) ** 2).sum(0)
+    totals = select_where(is_leading, 0, totals * sqrt(1 + rest / totals / totals))
+    return moveaxis(concatenate([lines[:1], totals[1:]]), 0, axis)
 
 
 def _reduceat(ufunc: Any, x: Tensor, indices: Any, axis: Any) -> Any:

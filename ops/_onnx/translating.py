@@ -14,6 +14,7 @@ from dispatch.operators import ROLES
 from dispatch.registry import kernel_for
 from dispatch.tensor import read, wrap
 from dispatch.tools import trees
+from dispatch.tools.callers import users_line
 from dispatch.tools.graph import Node, Var, substituted
 from ops._core.convert import copy
 from ops._onnx import einsum, indexing, regions, routines
@@ -104,10 +105,15 @@ class Translation:
                     raise ExportError(
                         f"to_onnx: cannot export {node.op.name}: {reason}\n  at {self.g.line}"
                     ) from None
+        return [self._result(var) for var in self.graph.outputs]
+
+    def _result(self, var: Var) -> Value:
         try:
-            return [self._value(var) for var in self.graph.outputs]
+            return self._value(var)
         except Unsupported as reason:
-            raise ExportError(f"to_onnx: cannot export a result: {reason}") from None
+            made = needed(self.graph.nodes, [var])
+            line = self.line or (made[0].line if made else users_line())
+            raise ExportError(f"to_onnx: cannot export a result: {reason}\n  at {line}") from None
 
     def _array(self, var: Var) -> Any:
         if var.constant is not None:

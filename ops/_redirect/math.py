@@ -23,7 +23,7 @@ _FORMULAS: dict[str, _typing.Any] = {
 }
 _OF_ITERABLES: dict[str, _numbers.Function] = {
     "dist": lambda p, q: _named("linalg.norm")(p - q),
-    "fsum": _named("sum"),
+    "fsum": _numbers.exact_sum,
 }
 
 _numbers.fill(globals(), _math, float, _SAME_NAME, _FORMULAS, _OF_ITERABLES)

@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
+from dispatch.tools.user_calls import call_for_user
 from ops._core import above
 from ops._core.base import Tensor
+from ops._core.convert import as_tensor
 from ops._redirect.calls import StandIn
 from ops._redirect.scalars import is_live, widened
+from ops._ufunc import with_value
 
 Function = Callable[..., Any]
 
 
 def named(path: str) -> Function:
-    """A function of `ops`, which is looked up when it is called."""
-    return lambda *args: attrgetter(path)(above.ops)(*args)
+    """A function of `ops`, which is looked up when it is called, and called as a user would."""
+    return lambda *args: call_for_user(attrgetter(path)(above.ops), args, {})
 
 
 def log(x: Tensor, base: Tensor | None = None) -> Any:
     return above.ops.log(x) if base is None else above.ops.log(x) / above.ops.log(base)
+
+
+def exact_sum(terms: Tensor) -> Any:
+    """`math.fsum`, whose value does not suffer where terms cancel. A batch raises."""
+    return with_value(terms.sum(), as_tensor(math.fsum(terms.tolist()))[()])
 
 
 def _check_domain(plain: Function, args: tuple[Any, ...]) -> None:

@@ -13,6 +13,7 @@ import numpy
 
 from dispatch.data.dtypes import DTYPES
 from dispatch.data.scalars import as_numbers, is_own_scalar
+from dispatch.kernels.transforming import is_batched
 from dispatch.tensor import is_scalar
 from ops._core import above
 from ops._core.base import Tensor
@@ -26,7 +27,7 @@ _PYTHONS = {numpy.dtype(kind): kind for kind in (bool, int, float, complex)}
 
 def is_live(x: Any) -> bool:
     """Whether a Python number could not stand for an element of `x`."""
-    return has_gradient(x)
+    return has_gradient(x) or (isinstance(x, Tensor) and is_batched(x))
 
 
 def widened(x: Any, dtype: Any) -> Tensor:

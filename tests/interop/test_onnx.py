@@ -398,9 +398,15 @@ def test_a_mutating_operators_rule_gives_the_new_value(lib):
         (lambda x: x.view("i8"), "reinterprets"),
         (lambda x: x + ops.random.rand(2), "random"),
         (lambda x: x if x.sum() > 0 else -x, "reads the value"),
+        (lambda x: (x, ops.ones(2) * 1j), "a result: ONNX has no arithmetic on complex"),
         (lambda x: ops.i0(x), "no operator|reads the value"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_line(program, message):
     with pytest.raises(RuntimeError, match=rf"(?s)({message}).*test_onnx.py:\d+: \(lambda x"):
         ops.to_onnx(program, numpy.eye(2))
+
+
+def test_a_function_with_no_operator_is_refused_by_name():
+    with pytest.raises(RuntimeError, match="in i0, which has no operator"):
+        ops.to_onnx(lambda x: ops.i0(x) + 1, numpy.eye(2))

@@ -2,6 +2,9 @@
 
 from collections import deque, namedtuple
 
+import pytest
+
+import ops
 from dispatch.tools.trees import mapped, objects_in
 
 Pair = namedtuple("Pair", "first second")
@@ -21,3 +24,28 @@ def test_objects_are_found_in_a_deep_and_circular_tree():
         tree = ({"next": tree}, None)
     innermost.append(tree)
     assert sorted(objects_in([tree, b"outer"])) == [b"inner", b"outer"]
+
+
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+
+class Slotted:
+    __slots__ = ("held",)
+    __init__ = Holder.__init__
+
+
+@pytest.mark.parametrize(
+    "hide", [Holder, Slotted, lambda x: Holder([{"a": x}]), lambda x: Holder(Slotted((x,)))]
+)
+def test_no_transform_passes_over_a_tensor_that_an_unregistered_object_hides(hide):
+    x = ops.ones(2)
+    for call in (
+        lambda: ops.grad(lambda pair: pair[0].sum())((x, hide(x))),
+        lambda: ops.jacrev(hide)(x),
+        lambda: ops.vmap(hide)(x),
+        lambda: ops.grad(lambda x: ops.stop_gradient(hide(x)) and x.sum())(x),
+    ):
+        with pytest.raises((TypeError, ops.BatchError), match=r"ops\.tree\.register"):
+            call()

@@ -392,3 +392,32 @@ def test_under_vmap_the_index_starts_with_the_sample():
     with found("ops.log", "ops::log") as caught:
         over_two(logarithm)(ops.array([2.0, 2, 0]))
     assert caught.value.index == (1, 1)
+
+
+@pytest.mark.parametrize("size", [*SIZES, 100_000])
+def test_a_generator_sees_what_was_written_between_its_steps(size):
+    x = ops.ones(2 * size)
+    low, high = x[:size], x[size:]
+
+    @ops.detect_nan()
+    def steps():
+        yield ops.sqrt(high) + 1
+        yield ops.sqrt(low)
+
+    pending = next(running := steps())
+    x[1] = -1
+    with pytest.raises(ops.NaNError, match=r"sqrt made a NaN at index \(1,\)"):
+        next(running)
+    assert (pending == 2).all()
+
+
+def test_a_generator_must_discard_its_nan_before_it_ends():
+    @ops.detect_nan(allow_discarded=True)
+    def steps(discards):
+        roots = ops.sqrt(x := ops.array([-1.0, 4.0]))
+        yield 0
+        yield ops.where(x > 0, roots, 0) if discards else roots
+
+    assert list(steps(True))[1].tolist() == [0, 2]
+    with pytest.raises(ops.NaNError, match="sqrt"):
+        list(steps(False))

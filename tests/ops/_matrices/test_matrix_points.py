@@ -189,9 +189,9 @@ def general_exponential(np, a):
     return vectors * np.exp(values) @ np.linalg.inv(vectors)
 
 
-def put_together(np, a):
-    u, values, vh = np.linalg.svd(a)
-    return u * values @ vh
+def put_together(np, a, f=lambda values: values):
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    return u * f(values) @ vh
 
 
 TIED, TALL = hermitian([1, 1, 3]), noise(5, 2)
@@ -204,6 +204,22 @@ REFUSALS = {
     "element of an exponential": (lambda np, a: function_of(np, a, np.exp)[0, 1], numpy.eye(2)),
     "sum of a logarithm": (lambda np, a: function_of(np, a, np.log).sum(), numpy.eye(2)),
     "element of a logarithm": (lambda np, a: function_of(np, a, np.log)[0, 1], numpy.eye(2)),
+    "element of a logarithm beside another value": (
+        lambda np, a: function_of(np, a, np.log)[0, 1],
+        numpy.diag([1.0, 1, 2]),
+    ),
+    "element of a stretch's logarithm": (
+        lambda np, a: put_together(np, a, np.log)[0, 1],
+        numpy.diag([1.0, 1, 2]),
+    ),
+    "element beyond a tall matrix's rank": (
+        lambda np, a: put_together(np, a)[2, 1],
+        numpy.array([[1.0, 0], [0, 0], [0, 0]]),
+    ),
+    "element of the logarithm of no stretch": (
+        lambda np, a: put_together(np, a, np.log)[0, 1],
+        numpy.eye(2),
+    ),
     "element of a zero": (lambda np, a: put_together(np, a)[0, 1], numpy.zeros((2, 2))),
     "element of a general exponential": (
         lambda np, a: general_exponential(np, a)[0, 1],
@@ -227,6 +243,28 @@ REFUSALS = {
 @pytest.mark.parametrize("case", REFUSALS)
 def test_what_rests_on_lapacks_choice_is_refused(case):
     refused(*REFUSALS[case])
+
+
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        ops.jacrev,
+        lambda f: ops.grad(fusers.jit(f)),
+        lambda f: fusers.jit(ops.grad(f)),
+        lambda f: ops.grad(lambda a: ops.checkpoint(f, a)),
+        lambda f: lambda a: ops.vmap(ops.grad(f))(a[None]),
+        lambda f: ops.grad(lambda a: ops.vmap(f)(a[None]).sum()),
+    ],
+)
+def test_a_slope_that_the_factors_hide_is_refused_under_any_transform(differentiate):
+    def element(a):
+        values, vectors = linalg.eigh(a)
+        return (vectors * ops.log(values) @ vectors.T)[0, 1]
+
+    slope = differentiate(element)
+    slope(ops.diag([1.0, 3, 2]))
+    with pytest.raises(LinAlgError, match="off the tie"):
+        slope(ops.diag([1.0, 1, 2]))
 
 
 @pytest.mark.parametrize("f", [lower_projector, sum_of_exponentials])

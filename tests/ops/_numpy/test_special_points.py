@@ -144,3 +144,9 @@ def test_the_gradient_of_a_product_has_a_form_for_every_device():
     weights, x = ops.array([[1.0, 0, 2]]), ops.array([[3.0, 0, 5, 0, 7]])
     assert product_gradient(weights, x).tolist() == [[0, 15, 0, 0, 0]]
     dispatch.opcheck(product_gradient, (weights, x), checks=["kernels"])
+
+
+def test_a_running_length_is_smooth_once_it_has_left_its_leading_zeros():
+    x = numpy.array([0.0, 0, 0, 3, 4])
+    found = ops.hessian(lambda x: ops.hypot.accumulate(x)[-1])(x)
+    numpy.testing.assert_allclose(found, (numpy.eye(5) - numpy.outer(x, x) / 25) / 5, atol=1e-15)

@@ -152,6 +152,7 @@ FORMULAS = [
     *[f"(cmath.{name}(x + 0.5j) * (1 + 2j)).real" for name in f"{ONE} phase".split()],
     "math.acosh(1 + x) + math.hypot(x, 1, 2 * x) + math.ldexp(x, 3) + math.modf(5 * x)[0]",
     "math.fsum(x**n for n in range(4)) + math.prod([x, x]) + math.dist((x, 1), (2, x * x))",
+    "math.fsum([1e99, x * x, -1e99])",
     "cmath.rect(x, 2 * x).imag + sum(cmath.polar(x + 1j)) + math.floor(x) + math.isnan(x)",
     "float(x) ** 2 + abs(complex(x, 2 * x)) + complex(x).real",
     "np.float64(x) * np.double([x, 2 * x]).sum() + np.complex128(x).real",
@@ -259,3 +260,12 @@ def test_a_function_binds_as_a_method_only_if_numpys_would(load):
         shapes = [backend.zeros(2).shape, backend.array([1, 2]).shape, backend.rand(2).shape]
     """)
     assert module.shapes == [(2,)] * 3
+
+
+@pytest.mark.parametrize(
+    "formula", [each for each in FORMULAS if "fsum" not in each and "floor" not in each]
+)
+def test_code_written_for_numbers_takes_a_batch(load, formula):
+    source, x = f"{IMPORTS}f = lambda x: {formula}", numpy.array([0.37, 0.38])
+    expected = [load(source, plain=True).f(each) for each in x.tolist()]
+    assert ops.vmap(load(source).f)(x).tolist() == pytest.approx(expected, rel=1e-13)

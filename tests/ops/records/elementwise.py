@@ -3,7 +3,7 @@
 import numpy
 import pytest
 
-from tests.ops.records import Record
+from tests.ops.records import FLOATS, Record
 from tests.support.points import Known, Smooth
 
 NUMBERS = (True, 0, 2, -3, 300, 2**70, 1.5, -0.0, numpy.nan, 1e300, 2 - 1j)
@@ -197,6 +197,12 @@ RECORDS = [
     elementwise("sqrt", low=0.3),
     elementwise("power", bad=[(ValueError, (numpy.arange(3), -1))], **POSITIVE),
     elementwise("power_or_root", _power_or_root, 2, **POSITIVE),
+    elementwise(
+        "half_power",
+        lambda x: abs(numpy.sqrt(numpy.where(numpy.isinf(x), abs(x), x))),
+        low=0.3,
+        dtypes=FLOATS,
+    ),
     elementwise("cube", lambda x: x**3, ulps=4),
     elementwise("fourth_power", lambda x: x**4, ulps=4),
     elementwise("erf", _erf, ulps=4),

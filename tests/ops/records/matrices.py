@@ -130,7 +130,7 @@ def _known(name, cases, dtypes=("float32", "float64"), **fields):
 YES, NO = numpy.array(True), numpy.array(False)
 EYE, ZEROS, SWAP, TURN = [[1, 0], [0, 1]], [[0, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 1], [-1, 0]]
 PAIR, NO_PAIR, NEITHER = numpy.array(SWAP, bool), numpy.zeros((2, 2), bool), numpy.zeros(2, bool)
-UNUSED = [0, 0, 0]
+UNUSED = [0, 0, 0, 0]
 
 RECORDS = [
     Record(
@@ -302,11 +302,11 @@ RECORDS = [
     ),
     Record(
         "track",
-        lambda a, factors, kind: [*factors, numpy.zeros((5, 2), a.dtype), numpy.zeros(3, a.dtype)],
+        lambda a, factors, kind: [*factors, numpy.zeros((5, 2), a.dtype), numpy.zeros(4, a.dtype)],
         _tied(lambda make: [(make(3, 2), [make(2), make(3, 2)], "singular")]),
         INEXACT[:2],
     ),
-    Record("mark", lambda x, *_: x, _tied(lambda make: [(make(2), make(3), 0)]), INEXACT),
+    Record("mark", lambda x, *_: x, _tied(lambda make: [(make(2), make(4), 0)]), INEXACT),
     _known(
         "hermitian_ties",
         [
@@ -314,7 +314,7 @@ RECORDS = [
             (([1, 1], [2, 4], [[1, 3], [3, 2]], UNUSED), (PAIR, [[0, 6], [6, 0]], YES)),
             (([1, 2], [0, 0], TURN, UNUSED), (NO_PAIR, ZEROS, NO)),
         ],
-        bad=[(LinAlgError, (ONES[:, 0], ONES[:, 0], numpy.array(TURN, float), numpy.zeros(3)))],
+        bad=[(LinAlgError, (ONES[:, 0], ONES[:, 0], numpy.array(TURN, float), numpy.zeros(4)))],
     ),
     _known(
         "singular_ties",

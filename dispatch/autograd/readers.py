@@ -1,0 +1,53 @@
+"""Lets a rule hear from the nodes that read its result, since a gradient of zero hides its cause.
+
+    (v * log(w)).sum()      at w = 1, `v` gets zeros, though `multiply` was given ones
+
+A *listener* is an operator whose last tensor argument collects a message from each such reader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from dispatch.autograd.node import Edge, Node
+from dispatch.operators import ROLES, Operator
+
+Message = Callable[[list[Any]], Any]
+
+# By operator: the message for the gradients that a reader was given. An operator joins at its first
+# use, so that no backward searches for it before.
+listeners: dict[Operator | None, Message] = {}
+
+
+class Detour(NamedTuple):
+    """What backward uses in place of a node's own edges and `apply`."""
+
+    edges: list[Edge]
+    apply: Callable[[list[Any], list[Edge]], list[Any]]
+
+
+def _reporting(reader: Node, heard: set[Node]) -> Detour:
+    messages = {max(x.edges, key=attrgetter("position")): listeners[x.op] for x in heard}
+
+    def apply(gradients: list[Any], edges: list[Edge]) -> list[Any]:
+        own = iter(reader.apply(gradients, [edge for edge in edges if edge not in messages]))
+        given = [each for each in gradients if each is not None]
+        said = {message: message(given) for message in {*messages.values()}}
+        return [said[messages[edge]] if edge in messages else next(own) for edge in edges]
+
+    return Detour([*reader.edges, *messages], apply)
+
+
+def reports(nodes: list[Node]) -> dict[Node, Detour]:
+    """The detours by which readers report. To read a view or a stack is to read its sources."""
+    found = {node: {node} for node in nodes if node.op in listeners} if listeners else {}
+    detours = {}
+    for node in reversed(nodes) if found else ():
+        heard = {each for edge in node.edges for each in found.get(edge.node, ())}
+        if heard and node.op in (ROLES.view_copy, ROLES.concatenate, ROLES.convert):
+            found[node] = heard
+        elif heard and not hasattr(node, "apply_within"):
+            detours[node] = _reporting(node, heard)
+    return detours
