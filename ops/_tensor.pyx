@@ -536,7 +536,7 @@ cdef class Tensor(Base):
             op = inexact_powers.get(other)
             if op is None:
                 return general_power.run((self, other), None)
-            if not is_strict():
+            if not is_strict() and not (self.scalar and other == 0.5):
                 return returned_to_user(call_pointwise(<Operator>op, (self,)))
         if self.layout.ndim and modulo is None:
             # The function's Python is for exponents that may pick a cheaper operator.

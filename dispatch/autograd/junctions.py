@@ -17,6 +17,8 @@ from typing import Any
 
 from dispatch.autograd.node import Edge, Node, edge_of, join_graph, leave_lineage, zeros
 from dispatch.autograd.readers import Detour, reports
+from dispatch.autograd.squares import past_lengths
+from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Region
 from dispatch.operators import ROLES
 from dispatch.tensor import Lineage, Tensor, from_number, junction_of, region_of, set_junction
@@ -134,8 +136,11 @@ class _Rerouting:
 
 def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     """Add the junctions that matter to `nodes`, in their turn, and return all the detours."""
+    detours = reports(nodes)
+    if DispatchKey.Autograd not in local_state().excluded:
+        detours |= past_lengths(nodes, targets)
     if not _junctions:
-        return reports(nodes)
+        return detours
     rerouting, seen = _Rerouting(targets), set()
     for start in nodes:
         node: Node | None = start
@@ -145,4 +150,4 @@ def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     if turns := rerouting.turns:
         nodes[:] = {*nodes, *turns}
         nodes.sort(key=lambda each: turns.get(each) or (each.sequence, 0), reverse=True)
-    return reports(nodes) | rerouting.detours
+    return detours | rerouting.detours

@@ -166,6 +166,15 @@ cdef object layouts_of(object arg, int depth=LIST_DEPTH):
     return (<Tensor>arg).layout if isinstance(arg, Tensor) else None
 
 
+cdef inline int check_kept(Node node) except -1:
+    if node.released:
+        raise RuntimeError(
+            f"backward: the values saved by {node.op.name} were freed by an earlier "
+            "backward; pass retain_graph=True to that one"
+        )
+    return 0
+
+
 def zeros(Layout layout, device):
     return roles.convert.call((from_number(0, layout.code, device), layout.compact()))
 
@@ -184,15 +193,16 @@ cdef class Node:
             origin = differentiating.get()
             self.site = origin is not None and origin.op and origin.site or current_site()
 
+    def saved_at(self, int slot):
+        """An argument that the derivative reads, or after the last the result."""
+        check_kept(self)
+        return restore(self.saved[slot], self)
+
     cpdef list apply(self, list gradients, list edges):
         """From the gradient of each result, which may be None, the gradient for each edge."""
         cdef Edge edge
         cdef Formula formula
-        if self.released:
-            raise RuntimeError(
-                f"backward: the values saved by {self.op.name} were freed by an earlier "
-                "backward; pass retain_graph=True to that one"
-            )
+        check_kept(self)
         if self.single:
             gradient = gradients[0]
         else:

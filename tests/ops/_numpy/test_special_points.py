@@ -4,6 +4,7 @@ import numpy
 import pytest
 
 import dispatch
+import fusers
 import ops
 from ops._primitives.factors import product_gradient
 from tests.support.points import Known, Smooth
@@ -150,3 +151,55 @@ def test_a_running_length_is_smooth_once_it_has_left_its_leading_zeros():
     x = numpy.array([0.0, 0, 0, 3, 4])
     found = ops.hessian(lambda x: ops.hypot.accumulate(x)[-1])(x)
     numpy.testing.assert_allclose(found, (numpy.eye(5) - numpy.outer(x, x) / 25) / 5, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("square", "curvature"),
+    [
+        (lambda x: ops.linalg.norm(x) ** 2, [[2, 0], [0, 2]]),
+        (lambda x: (ops.linalg.norm(x[:, None], axis=1) ** 2)[0], [[2, 0], [0, 0]]),
+        (lambda x: (abs(x) ** 2).sum(), [[2, 0], [0, 2]]),
+        (lambda x: ops.square(abs(x[0] + 2j * x[1])), [[2, 0], [0, 8]]),
+        (lambda x: ops.exp(-((n := ops.hypot(x[0], x[1])) * n)), [[-2, 0], [0, -2]]),
+        (lambda x: x.std() ** 2, [[0.5, -0.5], [-0.5, 0.5]]),
+    ],
+)
+@pytest.mark.parametrize(
+    "hessian",
+    [
+        ops.hessian,
+        lambda f: ops.jacrev(ops.grad(f)),
+        lambda f: ops.hessian(fusers.jit(f)),
+        lambda f: fusers.jit(ops.hessian(f)),
+        lambda f: lambda x: ops.vmap(ops.hessian(f))(x[None])[0],
+    ],
+)
+def test_the_square_of_a_length_is_smooth_at_zero(square, curvature, hessian):
+    found = hessian(square)
+    for _ in range(2):
+        assert found(ops.zeros(2)).tolist() == curvature
+
+
+def test_a_length_that_is_squared_keeps_its_own_gradient():
+    length = ops.linalg.norm(ops.array([3.0, 4.0], requires_grad=True))
+    length.retain_grad()
+    (length**2).backward(create_graph=True)
+    assert length.grad == 10
+
+
+def test_a_length_that_was_changed_under_no_grad_is_squared_as_it_is():
+    x = ops.array([3.0, -4.0], requires_grad=True)
+    length = abs(x)
+    with ops.no_grad():
+        length[...] = [0, 1]
+    (length**2).sum().backward(create_graph=True)
+    assert x.grad.tolist() == [0, -2]
+
+
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_scalar_to_the_power_of_a_half_is_no_root(dtype, requires_grad):
+    values = numpy.array([-numpy.inf, -0.0, -1, 0, 2.25, numpy.inf], dtype)
+    found = [(each**0.5).item() for each in ops.array(values, requires_grad=requires_grad)]
+    with numpy.errstate(all="ignore"):
+        assert repr(found) == repr([(each**0.5).item() for each in values])
