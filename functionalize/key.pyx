@@ -465,11 +465,10 @@ cdef class Functionalize(Kernel):
             check_writable(<Tensor>target)
         if len(targets) > 1:
             check_apart(targets, False)
-        results = split_results(op.functional, op.functional.dispatch(keys, refresh(keys, args)))
-        written = [arg for argument, arg in zip(op.binder.arguments, args) if argument.is_written]
-        values = []
-        for arg, result in zip(written, results):
-            values += new_values(op.functional, arg, result)
+        cdef list bases = list({id(base_of(each)): base_of(each) for each in targets}.values())
+        cdef list found = []
+        compute_copies(keys, op, None, (bases, args, found))
+        values, others = found
         if len(targets) == 1:
             write_whole(take_result, keys, op, <Tensor>targets[0], (values[0],))
         else:
@@ -477,7 +476,23 @@ cdef class Functionalize(Kernel):
             with Undo(targets[:-1]):
                 for target, value in zip(targets, values):
                     write_whole(take_result, keys, op, <Tensor>target, (value,))
-        return returned(op, args, results[len(written):] or None)
+        return returned(op, args, others or None)
+
+
+cdef int compute_copies(Keys keys, Operator op, Tensor base, tuple job) except -1:
+    """Put a pure form's new values, and its other results, in `found`. A write is listed for each
+    of `bases` meanwhile, so it runs again if a handler writes to one."""
+    bases, args, found = job
+    if bases:
+        write_whole(compute_copies, keys, op, <Tensor>bases[0], (bases[1:], args, found))
+    else:
+        results = split_results(op.functional, op.functional.dispatch(keys, refresh(keys, args)))
+        written = [arg for argument, arg in zip(op.binder.arguments, args) if argument.is_written]
+        values = []
+        for arg, result in zip(written, results):
+            values += new_values(op.functional, arg, result)
+        found[:] = values, results[len(written):]
+    return base is None or commit(base)
 
 
 cdef list new_values(Operator functional, object arg, object result):

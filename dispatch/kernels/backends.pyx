@@ -8,6 +8,7 @@ from dispatch.kernels.errstate cimport enter_isolated, enter_quiet, leave_quiet
 from dispatch.kernels.functions cimport PythonKernel
 from dispatch.layout cimport Layout, Region, same_layout, same_shape
 from dispatch.data.links cimport linked
+from dispatch.data.loans cimport lent
 from dispatch.operators cimport Operator
 from dispatch.rules.pointwise cimport result_layout
 from dispatch.kernels.results cimport as_promised, check_unused, checked_result, split_results
@@ -244,7 +245,14 @@ cdef class ArrayKernel(PythonKernel):
             else to_array(held[position], as_copy)
             for position in range(len(args))
         ])
-        result = self.run(op, device, arrays)
+        # A handler or a thread that writes meanwhile must do so in this memory, and not in a copy.
+        loans = [
+            lent(base_of(<Tensor>target).value.buffer, None, False) for target in targets
+        ] if homes is not None and device is cpu else []
+        try:
+            result = self.run(op, device, arrays)
+        finally:
+            del loans
         others = None
         if homes is not None or not op.returns_one or not op.schema.returns[0].alias:
             others = other_results(op, device, arrays, result)

@@ -15,6 +15,8 @@ import weakref
 import numpy
 import pytest
 
+import dispatch
+import functionalize
 import fusers
 import ops
 from fusers.common.deferring.specialisations import forget_plans
@@ -206,3 +208,23 @@ def test_finalizer_may_wait_for_a_thread_that_is_reading_a_tensor(sandbox):
         thread.join()
 
     assert sandbox.run(scenario, KEYFUSE_COMPILE="never").split() == ["10000.0", "finalized"]
+
+
+@pytest.mark.parametrize("size", [8, 30_000])
+@pytest.mark.parametrize("never_fails", [False, True])
+@pytest.mark.parametrize("mode", [functionalize.enabled, functionalize.disabled])
+def test_a_write_in_the_middle_of_a_users_mutating_kernel_counts(size, never_fails, mode):
+    x, y, interruptions = ops.zeros(size), ops.zeros(size), [0, 1]
+
+    def kernel(first, second):
+        first += 1
+        if interruptions:
+            (x, y)[interruptions.pop()][0] += 10
+        second += 1
+
+    with dispatch.Library("interrupted") as lib, mode():
+        op = lib.define("bump_(Tensor(a!) x, Tensor(b!) y) -> ()", never_fails=never_fails)
+        lib.impl(op, dispatch.DispatchKey.CPU, kernel)
+        op(x, y)
+        op(x, y)
+    assert x[:2].tolist() == y[:2].tolist() == [12, 2]
