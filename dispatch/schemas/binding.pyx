@@ -8,7 +8,7 @@ cimport numpy as cnp
 
 from dispatch.data.dtypes cimport DTYPE_COUNT, code_of, dtypes, is_number
 from dispatch.layout cimport Layout, Region
-from dispatch.data.sharing cimport share_array
+from dispatch.data.sharing cimport is_holdable, share_array
 from dispatch.state cimport BACKENDS, CPU, CUDA
 from dispatch.storage cimport Device, cpu, get_device
 from dispatch.tensor cimport Tensor, from_array, keys_of
@@ -216,7 +216,9 @@ cdef class Binder:
             if not isinstance(item, cnp.ndarray):
                 return from_array(item, device, False)
             # An array is read or copied before the call returns; a view would go on reading it.
-            return share_array(item) if self.keeps_operands else from_array(item, cpu, True)
+            if self.keeps_operands or is_broadcast(<cnp.ndarray>item):
+                return share_array(item)
+            return from_array(item, cpu, True)
         if kind == INDEX:
             return tuple([
                 from_array(entry, device, True) if isinstance(entry, cnp.ndarray) else entry
@@ -279,3 +281,12 @@ cdef list devices_in(tuple args):
 cdef object mismatch(object argument, object given):
     kind = Unholdable if given is None and argument.type == "Tensor" else TypeError
     return kind(f"the argument '{argument}' cannot be a {type(given).__name__}")
+
+
+cdef bint is_broadcast(cnp.ndarray array) except -1:
+    """A copy would give its repeated axes strides, and those would decide the result's order."""
+    cdef int axis
+    for axis in range(array.ndim):
+        if array.strides[axis] == 0 and array.shape[axis] > 1:
+            return is_holdable(array)
+    return False

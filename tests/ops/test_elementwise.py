@@ -6,6 +6,7 @@ import numpy
 import pytest
 import scipy.special
 
+import fusers
 import ops
 from tests.ops.records import FLOATS, Maker
 from tests.support.libraries import both_sizes
@@ -114,3 +115,18 @@ def test_clip_gives_numpys_sign_of_zero(length, dtype):
         for high in (0.0, -0.0, 1.0, x[::-1], -x):
             got = numpy.asarray(ops.clip(ops.array(x), low, high))
             assert got.tobytes() == numpy.clip(x, low, high).tobytes(), (low, high)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (3, 4000)])
+@pytest.mark.parametrize("wrap", [lambda fn: fn, fusers.jit], ids=["plain", "jit"])
+def test_a_broadcast_array_is_read_at_the_call_and_leaves_the_order_alone(shape, wrap):
+    row = numpy.arange(1.0, 1 + shape[1])
+    rows = numpy.broadcast_to(row, shape)
+    assert ops.negative(rows).strides == numpy.negative(rows).strides
+    times_rows = wrap(lambda x: x * rows)
+    for _ in range(3):
+        x, before = ops.ones(shape, requires_grad=True), rows.copy()
+        y = times_rows(x)
+        row += 1
+        y.sum().backward()
+        assert y.tolist() == x.grad.tolist() == before.tolist()
