@@ -184,7 +184,8 @@ def _memory_order(
     the path, so NumPy is asked, with small operands."""
     labels = dict.fromkeys(parsed.output + "".join(parsed.sizes))
     limits = {label: 1 + (place < _MOST_AXES) for place, label in enumerate(labels)}
-    if optimize is not False:
+    # NumPy checks any other `optimize`. Its search takes seconds for a hundred operands.
+    if optimize is not False and (optimize is not True or len(parsed.output) > 1):
         wholes = [numpy.broadcast_to(False, each.shape) for each in layouts]
         optimize = list(optimize) if type(optimize) is tuple and optimize[:1] == _PATH else optimize
         optimize = numpy.einsum_path(subscripts, *wholes, optimize=optimize)[0]
