@@ -67,8 +67,11 @@ def assert_same_results(name, xp, reference):
         expected = program(reference)
     for got, wanted in zip(program(xp), expected, strict=True):
         if name == "value_long_float32_sum_stays_accurate":
-            # The bound of pairwise summation, for 2**21 terms.
-            assert_allclose(numpy.asarray(got), wanted, rtol=21 * 2.0**-24, strict=True)
+            # The bound of pairwise summation, for 2**21 terms. NumPy 2.2's own sum misses it.
+            exact = numpy.full(1, float(numpy.float32(0.7)) * (2_000_003 if wanted > 1 else 1))
+            if not numpy.array_equal(got, wanted):
+                assert_allclose(numpy.asarray(got), exact, rtol=21 * 2.0**-24)
+            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         else:
             assert_array_equal(numpy.asarray(got), wanted, strict=True)
 

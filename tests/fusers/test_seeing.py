@@ -39,7 +39,7 @@ def test_explain_knows_a_compiled_loop_and_a_pending_write(compile_mode):
     assert "multiply" in fusers.explain(x)
 
 
-def test_notebook_gets_the_graph_or_falls_back_to_text(monkeypatch):
+def test_notebook_gets_the_graph_or_falls_back_to_text(monkeypatch, tmp_path):
     (x,), _ = random_tensors((400, 500))
     explanation = fusers.explain(ops.tanh(x) - x.max(axis=0))
     assert explanation.dot.count("subgraph cluster_") == 2
@@ -47,7 +47,7 @@ def test_notebook_gets_the_graph_or_falls_back_to_text(monkeypatch):
     monkeypatch.setattr(graphviz.Source, "pipe", lambda self, **_: f"<svg>{self.source}</svg>")
     assert "tanh" in explanation._repr_svg_()
     monkeypatch.undo()
-    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("graphviz.backend.dot_command.DOT_BINARY", tmp_path / "missing")
     assert explanation._repr_svg_() is None
 
 

@@ -36,10 +36,10 @@ def norm(x: npt.ArrayLike) -> float:
 
 
 def noise(rng: Generator, size: int) -> Vector:
-    return rng.normal(size=size) + np.ones(size)
+    return np.asarray(rng.normal(size=size) + np.ones(size), np.float64)
 
 
-u = np.zeros(10)
+u: Vector = np.zeros(10)
 for _ in range(3):
     u = smooth(u)
     u += np.linspace(0, 1, 10)

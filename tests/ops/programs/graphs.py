@@ -28,7 +28,7 @@ def connected_components():
         if a != b:
             root[b] = a
             sizes[a] += sizes[b]
-    return root, sizes, np.count_nonzero(root == np.arange(60))
+    return root, sizes, np.count_nonzero(root == np.arange(60), axis=0)
 
 
 def hidden_markov_model():
