@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from dispatch import autograd
-from dispatch.autograd.node import Autograd
+from dispatch.autograd.key import Autograd
 from dispatch.kernels.writes import InplaceOrView
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
 from dispatch.layout import Layout, Region

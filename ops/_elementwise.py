@@ -21,6 +21,7 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
 from ops._core.library import define
 from ops._core.versions import NUMPY
+from ops._direct import doubles
 from ops._primitives import special
 from ops._ufunc import Ufunc, cast_operand, ufunc
 
@@ -113,6 +114,7 @@ negative = ufunc("negative", lambda grad: -grad)
 positive = ufunc("positive", _one)
 reciprocal = ufunc("reciprocal", lambda out: -out * out)
 square = ufunc("square", lambda x: 2 * x)
+doubles.spell_out(add.op, subtract.op, multiply.op, divide.op, negative.op, square.op)
 sqrt = ufunc("sqrt", lambda out: 0.5 / out)
 # A scalar's `x ** 0.5`: the root, but for the power's own values at -0.0 and -inf.
 half_power = ufunc(

@@ -34,6 +34,7 @@ from ops._core.keys cimport as_index, has_tensor
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
 from ops._direct.indexing cimport STORE, picked, put
 from ops._direct.lookups cimport at_every_place, selected_later
+from ops._members.elements cimport tracked_element, wrote_tracked
 from ops._members.shortcuts cimport (
     element_at,
     read_element,
@@ -622,6 +623,9 @@ cdef class Tensor(Base):
             if type(key) is int:
                 last_read, last_row = <void*>self, key
             return view_of(self, key, layout, offset)
+        result = tracked_element(self, offset)
+        if result is not None:
+            return result
         element = element_at(self, offset)
         if element != NULL and caller_takes_numbers():
             return new_scalar(element, layout.code)
@@ -648,6 +652,8 @@ cdef class Tensor(Base):
             if type(key) is int and layout.ndim and isinstance(value, Base):
                 if (<Base>value).offset != self.offset + offset:
                     refuse_swap(self, key, <Base>value)
+            if layout is not None and is_element and wrote_tracked(self, offset, value):
+                return
             if layout is not None and write_small(self, layout, offset, value):
                 return
             if layout is not None and (is_number(value) or scalar_code(value) >= 0):

@@ -12,7 +12,8 @@ import numpy
 
 from dispatch import state
 from dispatch.autograd import engine
-from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph, stop_being_leaf
+from dispatch.autograd.leaves import stop_being_leaf
+from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
 from dispatch.autograd.running import is_grad_enabled
 from dispatch.autograd.states import Path, State, kept
 from dispatch.data.aliasing import root_of

@@ -2,12 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatch.autograd.node import Edge, Node
-from dispatch.layout import Layout
 from dispatch.tensor import Tensor
-
-class Sparse:
-    size: int
-    def total(self, dense: Any, parts: Any, layout: Layout) -> Tensor: ...
 
 def reachable(edges: list[Edge], oldest: int = 0) -> list[Node]: ...
 def ends_among(nodes: list[Node], oldest: int) -> list[Node]: ...

@@ -1,125 +1,75 @@
 """Runs the backward graph, newest node first, through the dispatcher."""
 
-cimport cython
+cimport numpy as cnp
+from cpython.bytearray cimport PyByteArray_Resize
 from cpython.object cimport PyObject
-from libc.stdlib cimport qsort
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from dispatch.autograd.node cimport Edge, Node
-from dispatch.layout cimport Layout, same_shape
-from dispatch.operators cimport roles
-from dispatch.state cimport BUILT_IN, routed
+from dispatch.autograd.node cimport Edge, Lean, Node, edges_of
+from dispatch.autograd.sums cimport Sums, Total, fitted
+from dispatch.layout cimport Layout
+from dispatch.operators cimport guests, roles
+from dispatch.state cimport AUTOGRAD, BUILT_IN, DEFAULTS, routed
 from dispatch.storage cimport scheduler
 from dispatch.tensor cimport Tensor, from_array, snapshot
 from dispatch.tools.attending cimport Attendant, attendants
-from dispatch.tools.watch cimport notice
+from dispatch.tools.watch cimport notice, watching
+
+import numpy
 
 from dispatch.autograd.calls import differentiating
 from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import hooks_of, misfit
 
+cnp.import_array()
 
-cdef class Sparse:
-    """A gradient that is zero outside one part of its tensor, and costs only that part.
-
-    A derivative may return one in place of a tensor. `size` is the number of elements it holds.
-    The derivative of a view copy may also be given one, so that a large view costs nothing.
-    """
-
-    cpdef Tensor total(self, Tensor dense, list parts, Layout layout):
-        """The sum of `dense` (None, or a tensor to overwrite) and `parts`, which include this."""
-        raise NotImplementedError
+cdef size_t passes = 0
 
 
-@cython.final
-@cython.no_gc
-@cython.freelist(16)
-cdef class Total:
-    """The gradient of one result, as it is summed."""
-
-    cdef Tensor dense
-    cdef list parts
-    cdef Py_ssize_t held
-
-    cdef int add(self, object gradient, Layout layout) except -1:
-        if isinstance(gradient, Tensor):
-            gradient = fitted(<Tensor>gradient, layout)
-            if self.dense is not None:
-                gradient = roles.add.call((self.dense, gradient))
-            # A handle of our own: another edge may have been given the same one.
-            self.dense = snapshot(<Tensor>gradient)
-            return 0
-        if self.parts is None:
-            self.parts = []
-        self.parts.append(gradient)
-        self.held += (<Sparse>gradient).size
-        if self.held > layout.size + layout.size // 2:
-            self.dense = self.take(layout)
-        return 0
-
-    cdef Tensor take(self, Layout layout):
-        dense, parts = self.dense, self.parts
-        self.dense = self.parts = None
-        self.held = 0
-        if parts is None:
-            return dense
-        cdef Tensor total = (<Sparse>parts[0]).total(dense, parts, layout)
-        return total if total is dense else snapshot(total)
-
-
-cdef Tensor fitted(Tensor gradient, Layout layout):
-    """Undo the broadcasting and promotion that an argument went through."""
-    cdef Layout given = gradient.layout
-    cdef int axis, extra = given.ndim - layout.ndim
-    if not same_shape(given, layout):
-        if extra > 0:
-            gradient = roles.sum.call((gradient, tuple(range(extra)), False, given.dtype))
-            given = gradient.layout
-        extra = given.ndim - layout.ndim
-        axes = tuple([
-            axis for axis in range(given.ndim)
-            if given.dims[axis] != 1 and layout.dims[axis - extra] == 1
-        ])
-        if axes:
-            gradient = roles.sum.call((gradient, axes, True, given.dtype))
-    if gradient.layout.code != layout.code or not same_shape(gradient.layout, layout):
-        gradient = roles.convert.call((gradient, layout.compact()))
-    return gradient
+cdef inline int reach(Node node, list found) except -1:
+    if node is not None and node.mark != passes:
+        node.mark = passes
+        found.append(node)
+    return 0
 
 
 def reachable(list edges, Py_ssize_t oldest=0):
     """The nodes that `edges` lead to, newest first, stopping at those before `oldest`."""
+    global passes
     cdef Node node
-    cdef set seen = {(<Edge>edge).node for edge in edges}
-    cdef list stack = list(seen)
-    while stack:
-        node = stack.pop()
+    cdef list found = []
+    cdef bytearray ages = bytearray()
+    cdef Py_ssize_t place = 0
+    passes += 1
+    for edge in edges:
+        reach((<Edge?>edge).node, found)
+    while place < len(found):
+        node = <Node>found[place]
+        if place == len(ages) // <Py_ssize_t>sizeof(Py_ssize_t):
+            PyByteArray_Resize(ages, 2 * len(ages) + 1024)
+        (<Py_ssize_t*><char*>ages)[place] = -node.sequence
+        place += 1
         if node.sequence < oldest:
             continue
-        for edge in node.edges:
-            if (<Edge>edge).node not in seen:
-                seen.add((<Edge>edge).node)
-                stack.append((<Edge>edge).node)
-    return newest_first(seen)
+        if node.known_edges is None:
+            reach((<Lean?>node).first, found)
+            reach((<Lean>node).second, found)
+            continue
+        for edge in node.known_edges:
+            reach((<Edge>edge).node, found)
+    put_in_order(found, numpy.frombuffer(ages, numpy.intp, len(found)).argsort())
+    return found
 
 
-cdef struct Dated:
-    Py_ssize_t sequence
-    PyObject* node
-
-
-cdef int is_older(const void* first, const void* second) noexcept nogil:
-    return 1 if (<Dated*>first).sequence < (<Dated*>second).sequence else -1
-
-
-cdef list newest_first(set nodes):
-    cdef Py_ssize_t place = 0
-    cdef bytearray room = bytearray(len(nodes) * sizeof(Dated))
-    cdef Dated* dated = <Dated*><char*>room
-    for node in nodes:
-        dated[place] = Dated((<Node>node).sequence, <PyObject*>node)
-        place += 1
-    qsort(dated, len(nodes), sizeof(Dated), is_older)
-    return [<object>dated[place].node for place in range(len(nodes))]
+cdef void put_in_order(list items, cnp.ndarray array) noexcept:
+    """This uses up the array. It touches no node, since a long graph does not fit in cache."""
+    cdef PyObject** places = PySequence_Fast_ITEMS(items)
+    cdef Py_ssize_t* order = <Py_ssize_t*>array.data
+    cdef Py_ssize_t place
+    for place in range(len(items)):
+        order[place] = <Py_ssize_t>places[order[place]]
+    for place in range(len(items)):
+        places[place] = <PyObject*>order[place]
 
 
 def ends_among(list nodes, Py_ssize_t oldest):
@@ -127,24 +77,10 @@ def ends_among(list nodes, Py_ssize_t oldest):
     return [each for each in nodes if (<Node?>each).is_leaf or (<Node>each).sequence < oldest]
 
 
-cdef int send(dict totals, Edge edge, object gradient) except -1:
-    cdef Py_ssize_t output
-    if gradient is None:
-        return 0
-    if not isinstance(gradient, Tensor) and not isinstance(gradient, Sparse):
-        gradient = from_array(gradient, edge.node.device, False)
-    sums = totals.get(edge.node)
-    if sums is None:
-        sums = totals[edge.node] = [None] * len(edge.node.layouts)
-        for output in range(len(edge.node.layouts)):
-            (<list>sums)[output] = Total.__new__(Total)
-    return (<Total>(<list>sums)[edge.output]).add(gradient, edge.layout)
-
-
-cdef int pass_through_view(dict totals, Node node, Total total) except -1:
+cdef int pass_through_view(Sums sums, Node node, Total total) except -1:
     """Send the sparse parts of a view's gradient on to its base as they are."""
     for part in total.parts:
-        send(totals, node.edges[0], node.apply([part], node.edges)[0])
+        sums.send(edges_of(node)[0], node.apply([part], edges_of(node))[0])
     total.parts = None
     return 0
 
@@ -200,11 +136,37 @@ cdef int tell_passed(list present) except -1:
     return 0
 
 
-cdef inline bint are_useful(list edges, set useful) except -1:
-    for edge in edges:
-        if (<Edge>edge).node not in useful:
-            return False
-    return True
+cdef inline bint leads_on(Node node, set useless) except -1:
+    if node is not None and node.mark != passes:
+        useless.add(node)
+    return node is not None and node.mark == passes
+
+
+cdef set useless_among(list nodes, set targets, dict detours):
+    """The nodes that an edge of `nodes` leads to, and from which none leads on to a target."""
+    global passes
+    cdef Node node
+    cdef set useless = set()
+    cdef bint is_useful
+    cdef list edges, listed = list(targets)
+    cdef dict ways = {each: detour.edges for each, detour in detours.items()}
+    passes += 1
+    for node in listed:
+        node.mark = passes
+    for node in reversed(nodes):
+        edges = ways.get(node, node.known_edges) if ways else node.known_edges
+        if edges is None:
+            is_useful = leads_on((<Lean?>node).first, useless)
+            is_useful |= leads_on((<Lean>node).second, useless)
+        else:
+            is_useful = False
+            for edge in edges:
+                is_useful |= leads_on((<Edge>edge).node, useless)
+        if is_useful:
+            node.mark = passes
+            if useless:
+                useless.discard(node)
+    return useless
 
 
 cdef dict walk(
@@ -213,27 +175,29 @@ cdef dict walk(
     """With a list of the attendants `present`, a user's key is on, and may ask for the node."""
     cdef Node node
     cdef Edge edge
-    cdef dict totals = {}, found = {}
-    cdef set useful = None
-    cdef list gradients, edges, sums
+    cdef dict found = {}
+    cdef list gradients, edges
     cdef Total total
     cdef bint is_target, is_end, is_compound
     cdef Py_ssize_t place
     cdef dict detours = reroute(nodes, targets)
-    if targets is not None:
-        useful = set(targets)
-        for node in reversed(nodes):
-            for edge in detours[node].edges if detours and node in detours else node.edges:
-                if edge.node in useful:
-                    useful.add(node)
-                    break
+    cdef set useless = set() if targets is None else useless_among(nodes, targets, detours)
+    # Lean nodes do without their operators, if nothing could tell.
+    cdef bint is_unseen = not (guests or watching or detours) and routed(AUTOGRAD) == DEFAULTS
+    is_unseen &= not any([isinstance(each, Lean) for each in targets or ()])
+    cdef Sums sums = Sums(useless)
     for edge, seed in zip(roots, seeds):
-        send(totals, edge, seed)
+        sums.send(edge, seed)
     nodes.reverse()
     while nodes:
         node = nodes.pop()
-        sums = totals.pop(node, None)
-        if sums is None:
+        if is_unseen and isinstance(node, Lean) and not (node.hooks or node.released):
+            if (<Lean>node).passed_back(sums):
+                if not retain:
+                    node.release()
+                continue
+        gradients = sums.take(node)
+        if gradients is None:
             continue
         notice("passing", node, None)
         if present is not None:
@@ -242,18 +206,18 @@ cdef dict walk(
         is_target = node.is_leaf if targets is None else node in targets
         is_end = is_target and ends is not None and node in ends
         detour = detours.get(node) if detours else None
-        edges = node.edges if detour is None else detour.edges
-        if useful is not None and (is_end or not are_useful(edges, useful)):
-            edges = [] if is_end else [edge for edge in edges if edge.node in useful]
+        edges = edges_of(node) if detour is None else detour.edges
+        if is_end or useless:
+            edges = [] if is_end else [edge for edge in edges if edge.node not in useless]
         if not edges and not is_target:
             continue
         if node.op is roles.view_copy and not (is_target or node.hooks or detour):
-            total = <Total>sums[0]
-            if total.dense is None:
-                pass_through_view(totals, node, total)
+            total = <Total>gradients[0]
+            if total.dense is None and not total.is_number:
+                pass_through_view(sums, node, total)
                 continue
         # The list of totals becomes that of their gradients.
-        gradients, sums, total = sums, None, None
+        total = None
         for place in range(len(gradients)):
             gradients[place] = (<Total>gradients[place]).take(node.layouts[place])
         is_compound = (is_target or node.hooks) and not is_end and hasattr(node, "apply_within")
@@ -273,7 +237,7 @@ cdef dict walk(
         for place in range(len(edges)):
             edge, gradient = edges[place], results[place]
             try:
-                send(totals, edge, gradient)
+                sums.send(edge, gradient)
             except (TypeError, ValueError) as error:
                 raise misfit(node, gradient, edge.layout, error) from error
         # Whatever still holds a gradient stops the next node from updating it in place.

@@ -1,4 +1,4 @@
-"""The backward graph, and the Autograd key that records it.
+"""The nodes of the backward graph. key.pyx records them.
 
 A derivative asks for what it needs by its parameters' names, and a node keeps only that. Each name
 is turned into a numbered slot when the operator is defined. For an operator of two arguments:
@@ -14,19 +14,16 @@ backward calls the function with the gradient and `saved[1]`.
 """
 
 cimport cython
-from cpython.object cimport PyObject
 
-from dispatch.schemas.binding cimport ANY, INDEX, OPERAND
 from dispatch.autograd.copies cimport Copy, kept_copy
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT16, FLOAT64, is_number
-from dispatch.operators cimport Kernel, roles
+from dispatch.operators cimport roles
 from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, Keys, is_excluded, routed
 from dispatch.storage cimport Value, is_shared, scalar_value
 from dispatch.tensor cimport (
     Lineage,
     Tensor,
     current,
-    forget_views,
     from_array,
     from_number,
     keys_of,
@@ -46,10 +43,6 @@ cdef extern from "Python.h":
     void PyObject_GC_Track(void* item) noexcept
     void PyObject_GC_UnTrack(void* item) noexcept
     bint PyObject_GC_IsTracked(object item) noexcept
-
-cdef enum:
-    # Tensors lie no deeper than in a list among several results.
-    LIST_DEPTH = 2
 
 cdef Py_ssize_t nodes_made = 0
 # Only a hook, an argument of any type or a Python subclass of Node can lead from a graph back to
@@ -109,8 +102,6 @@ cdef class Saved:
 cdef class Kept:
     """An argument of any type as it was at the call."""
 
-    cdef object value
-
     def __cinit__(self, value):
         self.value = value
 
@@ -160,12 +151,6 @@ cdef bint holds_tensor(object saved) noexcept:
     return type(saved) is Saved
 
 
-cdef object layouts_of(object arg, int depth=LIST_DEPTH):
-    if depth and (type(arg) is tuple or type(arg) is list):
-        return tuple([layouts_of(item, depth - 1) for item in arg])
-    return (<Tensor>arg).layout if isinstance(arg, Tensor) else None
-
-
 cdef inline int check_kept(Node node) except -1:
     if node.released:
         raise RuntimeError(
@@ -196,7 +181,11 @@ cdef class Node:
     def saved_at(self, int slot):
         """An argument that the derivative reads, or after the last the result."""
         check_kept(self)
-        return restore(self.saved[slot], self)
+        return self.held(slot)
+
+    @property
+    def edges(self):
+        return edges_of(self)
 
     cpdef list apply(self, list gradients, list edges):
         """From the gradient of each result, which may be None, the gradient for each edge."""
@@ -240,7 +229,7 @@ cdef class Node:
         parameters = []
         for slot in formula.slots:
             if slot < of_gradient:
-                parameters.append(restore(self.saved[slot], self))
+                parameters.append(self.held(slot))
             elif slot == of_gradient and not self.op.trusted:
                 parameters.append(snapshots(gradient))
             elif slot == of_gradient:
@@ -258,6 +247,9 @@ cdef class Node:
             if not self.op.trusted:
                 error.add_note(f"in the derivative of {self.op.name}")
             raise
+
+    cdef object held(self, int slot):
+        return restore(self.saved[slot], self)
 
     cpdef release(self):
         """Drop the saved tensors. A node that saved none can run again."""
@@ -277,6 +269,25 @@ cdef class Node:
 
     def __repr__(self):
         return "<leaf>" if self.is_leaf else f"<backward of {self.op and self.op.name}>"
+
+
+cdef class Lean(Node):
+    """A node of a loop over elements. It holds numbers in place of saved tensors, and makes its
+    edges only if someone asks. ops/_direct/doubles.pyx explains them."""
+
+    cdef list made_edges(self):
+        raise NotImplementedError
+
+    cdef bint passed_back(self, object given) except -1:
+        """Take its total from the `given` Sums, and send on what `apply` would give, to the very
+        bits. False if it has left that to the engine."""
+        return False
+
+
+cdef list edges_of(Node node):
+    if node.known_edges is None and isinstance(node, Lean):
+        node.known_edges = (<Lean>node).made_edges()
+    return node.known_edges
 
 
 cdef object snapshots(object gradient):
@@ -321,7 +332,7 @@ def misfit(Node node not None, given, layout, error):
     return kind(f"backward: {name} gave {found}, which does not fit {layout}")
 
 
-cdef inline Formula formula_for(Derivative derivative, int position):
+cdef Formula formula_for(Derivative derivative, int position):
     if derivative is None:
         return None
     return derivative.joint if derivative.joint is not None else derivative.formulas[position]
@@ -427,26 +438,6 @@ cdef list flatten(object result, int depth=LIST_DEPTH):
     return [result]
 
 
-cdef object as_scalar(object number, object device):
-    if type(number) is list:
-        return [as_scalar(item, device) for item in <list>number]
-    if not isinstance(number, (float, complex)):
-        return number
-    cdef Tensor scalar = from_array(number, device, False)
-    scalar.scalar = scalar.readonly = True
-    return scalar
-
-
-cdef object with_scalars(Operator op, object result, object device):
-    """The results, with a scalar in place of each number that must carry a gradient."""
-    declared = op.schema.returns
-    results = [
-        as_scalar(each, device) if wanted.is_inexact_number else each
-        for wanted, each in zip(declared, result if len(declared) > 1 else (result,))
-    ]
-    return tuple(results) if len(results) > 1 else results[0]
-
-
 cdef int adopt(Node node, object result) except -1:
     """Make `node` the origin of each floating result."""
     cdef Tensor tensor
@@ -473,9 +464,9 @@ def join_graph(Node node not None, inputs, result):
     """Put a node of a Python subclass between some tensors and the fresh tensors in `result`."""
     global cycles_possible
     cycles_possible = True
-    node.edges = []
+    node.known_edges = []
     for position, each in enumerate(inputs):
-        connect(node.edges, each, position)
+        connect(node.known_edges, each, position)
     adopt(node, result)
 
 
@@ -499,162 +490,21 @@ def hooks_of(Node node not None):
 
 
 cdef void hide_from_collector(Node node) noexcept:
-    for each in node.edges:
+    global cycles_possible
+    cycles_possible |= node.op.takes_any
+    if cycles_possible:
+        return
+    PyObject_GC_UnTrack(<void*>node)
+    if node.known_edges is None:
+        return
+    for each in node.known_edges:
         PyObject_GC_UnTrack(<void*>each)
     for each in node.saved:
         if type(each) is Saved:
             PyObject_GC_UnTrack(<void*>each)
-    PyObject_GC_UnTrack(<void*>node.edges)
+    PyObject_GC_UnTrack(<void*>node.known_edges)
     PyObject_GC_UnTrack(<void*>node.saved)
     PyObject_GC_UnTrack(<void*>node.layouts)
-    PyObject_GC_UnTrack(<void*>node)
-
-
-cdef list edges_to(Operator op, tuple args, Py_ssize_t depth):
-    """An edge for each tensor among the arguments that needs a gradient."""
-    cdef int position, item
-    cdef list edges = []
-    # The base comes last, so that a scatter's derivative may overwrite the gradient.
-    for position in range(len(args) - 1, -1, -1):
-        if op.binder.kinds[position] > OPERAND:
-            continue
-        if type(args[position]) is tuple:
-            items = <tuple>args[position]
-            for item in range(len(items)):
-                connect(edges, items[item], position, item, len(items), depth)
-        else:
-            connect(edges, args[position], position, -1, 0, depth)
-    return edges
-
-
-cdef bint save_arguments(Node node, tuple args) except -1:
-    """Fill the slots that the edges' formulas ask for. Returns whether one asks for the result."""
-    cdef int slot, count = len(args), position = -1
-    cdef int first_layout = layout_slot(count, 0), last_layout = layout_slot(count, count - 1)
-    cdef bint wants_result = False
-    cdef Edge edge
-    cdef Formula formula
-    node.saved = [None] * gradient_slot(count)
-    for edge in node.edges:
-        # The items of a list come one after another, and have one formula.
-        if edge.position == position:
-            continue
-        position, formula = edge.position, formula_for(node.derivative, edge.position)
-        for slot in () if formula is None else formula.slots:
-            if slot < count and node.saved[slot] is None:
-                if node.op.trusted or node.op.binder.kinds[slot] not in (ANY, INDEX):
-                    node.saved[slot] = save(args[slot], False)
-                else:
-                    node.saved[slot] = Kept(kept(args[slot]))
-            elif slot == result_slot(count):
-                wants_result = True
-            elif first_layout <= slot <= last_layout:
-                node.saved[slot] = layouts_of(args[slot - first_layout])
-    if not node.op.trusted:
-        # `checked` judges a user's gradients by these.
-        node.saved[first_layout:last_layout + 1] = [layouts_of(arg, 1) for arg in args]
-    return wants_result
-
-
-cdef Node started(Operator op, tuple args, Py_ssize_t depth):
-    """The node for a call that is about to be made, or None if no argument needs a gradient."""
-    cdef list edges = edges_to(op, args, depth)
-    if not edges:
-        return None
-    if op.is_mutable:
-        raise RuntimeError(
-            "this write needs a gradient, which takes functionalization; make it under "
-            "functionalize.enabled(), or under ops.no_grad()"
-        )
-    cdef Node node = Node.__new__(Node)
-    node.op = op
-    node.edges = edges
-    node.derivative = <Derivative>op.derivative
-    node.wants_result = save_arguments(node, args)
-    return node
-
-
-cdef object finished(Node node, object result):
-    global cycles_possible
-    cdef int count = node.op.binder.count
-    cycles_possible |= node.op.takes_any
-    adopt(node, result)
-    if node.wants_result:
-        node.saved[result_slot(count)] = save(result, True)
-    node.saved[layout_slot(count, result_slot(count))] = layouts_of(result)
-    if not cycles_possible:
-        hide_from_collector(node)
-    return result
-
-
-cdef class Autograd(Kernel):
-    def __init__(self):
-        self.stock = True
-
-    cdef object call(self, Operator op, Keys keys, tuple args):
-        # With Functionalize off, a view finds its place in the graph when it is first read.
-        cdef Node node = None if op.is_view else started(op, args, 0)
-        result = op.dispatch(keys, args)
-        if node is None:
-            return result
-        if op.returns_inexact_number:
-            result = with_scalars(op, result, (<Edge>node.edges[0]).node.device)
-        return finished(node, result)
-
-
-@cython.final
-@cython.no_gc_clear
-cdef class Gradient:
-    """A leaf's accumulated gradient. The tensor owns it, and it tells the leaf when they go."""
-
-    cdef Node leaf
-    cdef public object value
-
-    def __dealloc__(self):
-        if self.leaf is not None:
-            self.leaf.holder = NULL
-        # A gradient may have a `.grad` in turn. Python frees nested lists without deep recursion.
-        if self.value is not None:
-            held, self.value = [self.value], None
-            del held
-
-
-def start_graph(Tensor tensor not None):
-    """Make a base a leaf, at whatever level its value has. Users' leaves come from `make_leaf`."""
-    if tensor.layout.code < FLOAT16:
-        raise TypeError(
-            f"only floating and complex tensors can require a gradient, got {tensor.dtype}"
-        )
-    stop_being_leaf(tensor)
-    cdef Node leaf = Node.__new__(Node)
-    leaf.is_leaf = True
-    leaf.edges = []
-    adopt(leaf, tensor)
-    cdef Gradient holder = gradient_holder(tensor)
-    holder.leaf = leaf
-    leaf.holder = <PyObject*>holder
-    return tensor
-
-
-cpdef stop_being_leaf(Tensor tensor):
-    cdef Gradient holder = gradient_holder(tensor)
-    if holder.leaf is not None:
-        holder.leaf.holder = NULL
-    holder.leaf = tensor.node = None
-    forget_views(tensor)
-    return tensor
-
-
-cpdef gradient_holder(Tensor tensor):
-    notice("grad_access", tensor, None)
-    if tensor.gradient is None:
-        tensor.gradient = Gradient()
-    return tensor.gradient
-
-
-def holder_of(Node leaf not None):
-    """Where a leaf's gradient goes, or None if its tensor is gone."""
-    return None if leaf.holder == NULL else <object>leaf.holder
 
 
 def edge_of(Tensor tensor not None):

@@ -12,7 +12,8 @@ import numpy
 
 from dispatch import state
 from dispatch.autograd import engine, escapes
-from dispatch.autograd.node import Edge, Node, cut, edge_of, holder_of, start_graph
+from dispatch.autograd.leaves import holder_of, start_graph
+from dispatch.autograd.node import Edge, Node, cut, edge_of
 from dispatch.autograd.running import is_grad_enabled, run_backward
 from dispatch.autograd.tape import Tape
 from dispatch.data.dtypes import Unholdable
@@ -224,7 +225,8 @@ class Recording:
         else:
             self.is_nested = outer and any(
                 node.sequence < oldest or (node not in ours and holder_of(node) is not None)
-                for node in engine.ends_among(self._nodes + engine.reachable(edges, oldest), oldest)
+                for nodes in (self._nodes, engine.reachable(edges, oldest))
+                for node in engine.ends_among(nodes, oldest)
             )
         if not self.is_nested:
             self.outputs = [without_derivatives(each) for each in self.outputs]
@@ -256,7 +258,7 @@ class Recording:
         )
         # Backward on a tape records only on the graphs beneath it.
         retain = not is_last or (is_recorded and not self._is_on_tape)
-        nodes, self._nodes = list(self._nodes), [] if is_last else self._nodes
+        nodes, self._nodes = self._nodes, [] if is_last else list(self._nodes)
         roots, given = [root for root, _ in starts], [seed for _, seed in starts]
         return run_backward(roots, given, self._wanted, nodes, retain, is_recorded)
 

@@ -12,16 +12,8 @@ import numpy
 from dispatch import state
 from dispatch.autograd import engine, escapes
 from dispatch.autograd.junctions import junction_edge
-from dispatch.autograd.node import (
-    Edge,
-    Gradient,
-    Node,
-    cut,
-    edge_of,
-    gradient_holder,
-    holder_of,
-    zeros,
-)
+from dispatch.autograd.leaves import Gradient, gradient_holder, holder_of
+from dispatch.autograd.node import Edge, Node, cut, edge_of, zeros
 from dispatch.autograd.tape import Tape, innermost_tape
 from dispatch.data.dtypes import code_of
 from dispatch.kernels.transforming import level_of, plain_tensor

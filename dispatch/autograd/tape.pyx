@@ -4,7 +4,8 @@ Its backward graph is of samples, or of values with tangents. So it cannot be th
 which the inner tensors may be as well.
 """
 
-from dispatch.autograd.node cimport Node, finished, started, with_scalars
+from dispatch.autograd.key cimport finished, started, with_scalars
+from dispatch.autograd.node cimport Node
 from dispatch.data.dtypes cimport FLOAT16
 from dispatch.kernels.transforming cimport (
     call_inner,
@@ -21,7 +22,8 @@ from dispatch.operators cimport Operator
 from dispatch.state cimport AUTOGRAD, Keys
 from dispatch.tensor cimport Tensor, forget_views
 
-from dispatch.autograd.node import cut, start_graph
+from dispatch.autograd.leaves import start_graph
+from dispatch.autograd.node import cut
 
 
 cdef class Tape(Level):

@@ -10,7 +10,7 @@ from functionalize.handles cimport overlap_in_memory, place_of, root_of
 
 from numpy import may_share_memory
 
-from dispatch.autograd.node import holder_of
+from dispatch.autograd.leaves import holder_of
 from fusers.compiled.replaying.program import Diverged
 
 cdef object misfit = object()

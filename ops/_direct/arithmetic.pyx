@@ -24,6 +24,7 @@ from fusers.common.deferring.pending cimport SCATTER, Work
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.key cimport fused, is_supported
+from ops._direct.doubles cimport tracked_result
 from ops._direct.places cimport (
     computes,
     data_of,
@@ -126,7 +127,8 @@ cdef object call_pointwise(Operator op, tuple args):
     cdef Form form
     cdef Layout layout
     if operands is None:
-        return op.call(args)
+        result = tracked_result(op, args)
+        return op.call(args) if result is None else result
     try:
         form = op.pointwise.form(operands)
         layout = result_layout(operands, form.code)

@@ -6,13 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatch.autograd.junctions import junction_edge
-from dispatch.autograd.node import (
-    cut,
-    edge_of,
-    gradient_holder,
-    hooks_of,
-    stop_being_leaf,
-)
+from dispatch.autograd.leaves import gradient_holder, stop_being_leaf
+from dispatch.autograd.node import cut, edge_of, hooks_of
 from dispatch.autograd.running import Retainer
 from dispatch.autograd.tape import make_leaf
 from dispatch.kernels.transforming import level_of

@@ -1,7 +1,7 @@
 from typing import Any
 
 from dispatch import Region, Tensor
-from dispatch.autograd.engine import Sparse
+from dispatch.autograd.sums import Sparse
 
 class Piece(Sparse):
     grad: Any

@@ -8,9 +8,9 @@ Both ways add in the same order.
 cimport cython
 from libc.string cimport memset
 
-from dispatch.autograd.engine cimport Sparse
+from dispatch.autograd.sums cimport double_tensor
 from dispatch.data.dtypes cimport FLOAT32, FLOAT64
-from dispatch.layout cimport MAX_RANK, Layout, Region, same_layout, same_shape
+from dispatch.layout cimport MAX_RANK, Region, make_region, same_layout, same_shape
 from dispatch.operators cimport roles
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, wrap
@@ -79,6 +79,7 @@ cdef class Piece(Sparse):
 
     cpdef Tensor total(self, Tensor dense, list parts, Layout layout):
         cdef Py_ssize_t size = 0
+        parts = [as_piece(part) for part in parts]
         for part in parts:
             size += (<Piece?>part).size
         merged = by_region(parts) if 2 * size >= layout.size else None
@@ -119,6 +120,52 @@ cdef class RegionPiece(Piece):
         else:
             add_from_axis(&walk, 0, <float*>(room + self.region.offset), terms)
         return True
+
+
+@cython.final
+@cython.no_gc
+cdef class ElementPiece(Sparse):
+    """The gradient of one double in a base, from a lean node."""
+
+    cdef double number
+    cdef Py_ssize_t offset
+    cdef Layout base
+
+    def within(self, Region region not None):
+        return as_piece(self).within(region)
+
+    cpdef Tensor total(self, Tensor dense, list parts, Layout layout):
+        cdef ElementPiece part
+        cdef bint are_all = is_unseen() and (dense is None or same_layout(dense.layout, layout))
+        for each in parts:
+            are_all &= type(each) is ElementPiece and same_layout((<ElementPiece>each).base, layout)
+        # So many are summed among themselves first, as `by_region` would.
+        cdef bint is_merged = dense is not None and 2 * len(parts) >= layout.size
+        cdef Tensor total = dense if are_all else None
+        if are_all and (dense is None or is_merged):
+            total = zeros(layout, double_tensor(0))
+        cdef char* room = NULL
+        if total is not None and total.parent is None and computes(total):
+            room = room_of(total)
+        if room == NULL or total.value.buffer.shared:
+            return (<Piece>as_piece(self)).total(dense, parts, layout)
+        for part in parts:
+            (<double*>(room + part.offset))[0] += part.number
+        return dense + total if is_merged else total
+
+
+cdef Sparse element_piece(double number, Layout base, Py_ssize_t offset):
+    cdef ElementPiece piece = ElementPiece.__new__(ElementPiece)
+    piece.number, piece.offset, piece.base, piece.size = number, offset, base, 1
+    return piece
+
+
+cdef object as_piece(object part):
+    if type(part) is not ElementPiece:
+        return part
+    cdef ElementPiece given = <ElementPiece>part
+    cdef Tensor grad = double_tensor(given.number)
+    return piece_of(grad, make_region(given.base, grad.layout, given.offset))
 
 
 cdef RegionPiece piece_of(Tensor grad, Region region):

@@ -21,7 +21,7 @@ def node_like(Node model not None, list edges, saved):
     """A new node with the derivative of `model`. With no `saved`, it has been released."""
     cdef Node node = Node.__new__(Node)
     node.op, node.derivative, node.single = model.op, model.derivative, model.single
-    node.layouts, node.device, node.edges = model.layouts[:], model.device, edges
+    node.layouts, node.device, node.known_edges = model.layouts[:], model.device, edges
     node.released = saved is None
     node.saved = None if saved is None else list(saved)
     return node
@@ -30,7 +30,7 @@ def node_like(Node model not None, list edges, saved):
 def end_node(Layout layout, device):
     """A node that only collects the gradient of one tensor."""
     cdef Node node = Node.__new__(Node)
-    node.layouts, node.device, node.edges = [layout], device, []
+    node.layouts, node.device, node.known_edges = [layout], device, []
     return node
 
 
@@ -66,7 +66,7 @@ cdef class CallNode(Node):
         self.tape, self.places, self.ran = tape, places, 0
         self.values = [None] * len(tape.saved)
         self.layouts, self.device = tape.layouts, tape.device
-        self.edges = [
+        self.known_edges = [
             make_edge(*places[number], position, -1, layout)
             for position, (number, layout, _) in enumerate(tape.sources)
         ]

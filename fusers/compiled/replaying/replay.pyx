@@ -15,7 +15,7 @@ from dispatch.tensor cimport Tensor, base_of, current, forget_views, needs_gradi
 from functionalize.handles cimport Ref, new_base, place_of, rebuilt, set_place, set_value
 from fusers.compiled.replaying.program cimport KEPT, STAYS, WRITABLE, Commit
 
-from dispatch.autograd.node import gradient_holder
+from dispatch.autograd.leaves import gradient_holder
 from dispatch.kernels.races import Overtaken
 from functionalize.results import FRESH
 from fusers.compiled.replaying.nodes import CallNode, place_after_write

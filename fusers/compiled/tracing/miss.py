@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from dispatch import Tensor
-from dispatch.autograd.node import gradient_holder
+from dispatch.autograd.leaves import gradient_holder
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import ROLES, dispatch_arranged
 from dispatch.reads.guard import Guard, Test

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from dispatch import Layout, Tensor
 from dispatch.autograd import engine
-from dispatch.autograd.node import Edge, Node, holder_of
+from dispatch.autograd.leaves import holder_of
+from dispatch.autograd.node import Edge, Node
 from dispatch.operators import ROLES
 from dispatch.storage import Device, Value
 from dispatch.tensor import value_of

@@ -8,6 +8,7 @@ from typing import Any
 
 from dispatch import DispatchKey, Operator, Tensor
 from dispatch.autograd import node as autograd
+from dispatch.autograd.leaves import gradient_holder, holder_of
 from dispatch.reads.following import is_collecting
 from dispatch.reads.lines import with_nested
 from dispatch.reads.reading import Reads
@@ -176,7 +177,7 @@ class JitTracer(Tracer):
         if entry is None or entry in self.grads:
             return
         with self.aside():
-            grad = autograd.gradient_holder(tensor).value
+            grad = gradient_holder(tensor).value
         if tensor is not entry.base or (grad is not None and grad.base is not None):
             self.give_up("it uses the .grad of a view, or a .grad that is a view")
             return
@@ -191,12 +192,12 @@ class JitTracer(Tracer):
     def passing(self, node: autograd.Node) -> None:
         if self.is_busy or node.sequence >= self.first_node:
             return
-        holder = autograd.holder_of(node) if node.is_leaf and not node.hooks else None
+        holder = holder_of(node) if node.is_leaf and not node.hooks else None
         with self.aside():
             owners = [
                 entry
                 for entry in self.inputs
-                if entry.place == (node, 0) and autograd.gradient_holder(entry.base) is holder
+                if entry.place == (node, 0) and gradient_holder(entry.base) is holder
             ]
         if not owners:
             self.give_up("its backward reaches a hook, or work that was done before the call")

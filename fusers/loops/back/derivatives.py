@@ -12,7 +12,8 @@ import numpy
 import functionalize
 from dispatch import Graph, Operator, Tensor, get_op
 from dispatch.autograd import enable_grad, no_grad
-from dispatch.autograd.node import edge_of, start_graph
+from dispatch.autograd.leaves import start_graph
+from dispatch.autograd.node import edge_of
 from dispatch.operators import ROLES
 from dispatch.rules.typed import type_expression
 from dispatch.storage import get_device

@@ -403,7 +403,10 @@ def test_state_that_the_function_changes_has_the_plain_derivatives(program):
 
 
 @pytest.mark.parametrize("program", STATEFUL.values(), ids=STATEFUL)
-def test_only_the_states_between_calls_stay_in_memory(program):
+def test_only_the_states_between_calls_stay_in_memory(program, compile_mode):
+    # The compiler's modules would be counted, if they loaded now.
+    compile_mode("never")
+
     def held_after(call):
         with Allocations() as allocations:
             result = program(call, leaf(0.2), 20_000)

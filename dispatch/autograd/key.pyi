@@ -1,0 +1,3 @@
+from dispatch.operators import Kernel
+
+class Autograd(Kernel): ...

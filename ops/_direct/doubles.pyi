@@ -1,0 +1,3 @@
+from dispatch.operators import Operator
+
+def spell_out(*operators: Operator) -> None: ...
