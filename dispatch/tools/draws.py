@@ -14,14 +14,19 @@ _recording: ContextVar[tuple[States, ...]] = ContextVar("keyfuse_draws", default
 recordings = _recording.get
 
 
-def _state_of(source: Any) -> Any:
-    return source.get_state() if hasattr(source, "get_state") else source.bit_generator.state
+def state_of(source: Any) -> Any:
+    """Of one of NumPy's generators, or of Python's."""
+    if hasattr(source, "get_state"):
+        return source.get_state(legacy=False)
+    return source.getstate() if hasattr(source, "getstate") else source.bit_generator.state
 
 
 def restore(states: States) -> None:
     for source, state in reversed(states.items()):
         if hasattr(source, "set_state"):
             source.set_state(state)
+        elif hasattr(source, "setstate"):
+            source.setstate(state)
         else:
             source.bit_generator.state = state
 
@@ -30,7 +35,7 @@ def note_draw(source: Any) -> None:
     """Call this before drawing from a NumPy Generator or RandomState."""
     for states in _recording.get():
         if source not in states:
-            states[source] = _state_of(source)
+            states[source] = state_of(source)
 
 
 @contextmanager
@@ -54,7 +59,7 @@ def without_shortcuts() -> AbstractContextManager[None]:
 
 @contextmanager
 def replayed(states: States) -> Iterator[None]:
-    present = {source: _state_of(source) for source in states}
+    present = {source: state_of(source) for source in states}
     restore(states)
     try:
         yield

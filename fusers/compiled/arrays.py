@@ -26,6 +26,7 @@ from dispatch.tools.watch import watcher
 from functionalize import handles
 
 Array = numpy.ndarray[Any, Any]
+_PLAIN = (numpy.ndarray, numpy.generic, int, float, type(None))
 
 
 def _in_common(members: list[tuple[Array, Value]], low: int, high: int) -> list[Tensor] | None:
@@ -111,7 +112,7 @@ class Borrowed:
 
     def returned(self, box: list[Any]) -> Any:
         """The result in `box` as the caller gets it. Emptying the box spares new arrays a copy."""
-        if not self._gives_arrays:
+        if not self._gives_arrays or isinstance(box[0], _PLAIN):
             return box.pop()
         if isinstance(box[0], Tensor):
             leaf = self._apart(box.pop(), {})

@@ -11,6 +11,15 @@ typedef struct { char *data, *shadow; int64_t nbytes, site; } kf_buffer;
 typedef void (*kf_inner)(char **, const intptr_t *, const intptr_t *, void *);
 typedef struct { kf_inner loop; void *data; } kf_prebuilt;
 
+/* The rest of Python, for a nest that holds the GIL. A kind is that of `element_kind`. */
+struct kf_context;
+typedef struct {
+    int (*kind_of)(void *scalar);
+    void *(*new_scalar)(int kind, const void *element);
+    void *(*new_array)(struct kf_context *, const int64_t *kind_address_rank_shape);
+    int (*call_out)(struct kf_context *, int64_t site, double, double, int64_t count, void *out);
+} kf_python;
+
 /* One run. The functions are in fusers/loops/runtime.pyx, and fail with an exception set aside. */
 typedef struct kf_context {
     kf_buffer *buffers;
@@ -23,6 +32,11 @@ typedef struct kf_context {
     int (*sum)(struct kf_context *, int kind, const void *source, void *target, int64_t outer,
                int64_t reduced, int64_t inner);
     void *owner;
+    const kf_python *python;
+    /* A tuple of the lists that it must not change. */
+    void *fixed;
+    /* How many random draws it has made, and how many of those before this statement. */
+    int64_t drawn, kept;
 } kf_context;
 
 /* The work between two looks at the clock. */
@@ -97,6 +111,16 @@ KF_INLINE void kf_product(kf_context *context, int number, int64_t size, void *t
 KF_OVERFLOWS(add, __builtin_add_overflow)
 KF_OVERFLOWS(subtract, __builtin_sub_overflow)
 KF_OVERFLOWS(multiply, __builtin_mul_overflow)
+
+/* A choice in the fewest steps, for a value that the next trip waits for. */
+KF_INLINE int64_t kf_pick(int test, int64_t x, int64_t y) {
+#ifdef __x86_64__
+    __asm__("test %2, %2; cmovnz %1, %0" : "+r"(y) : "r"(x), "r"(test) : "cc");
+    return y;
+#else
+    return y ^ ((x ^ y) & -(int64_t)test);
+#endif
+}
 
 KF_INLINE uint64_t kf_whole_power(uint64_t base, uint64_t exponent) {
     uint64_t result = 1;

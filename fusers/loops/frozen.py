@@ -12,10 +12,11 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusers.loops import inputs, walks
-from fusers.loops.inputs import MISSING, Again, Step
+from fusers.loops import steps, walks
+from fusers.loops.inputs import Step
 from fusers.loops.nests import Nest
 from fusers.loops.source import Loop, Source, compiled
+from fusers.loops.steps import MISSING, Again
 from fusers.loops.terms import FIRST, ITEMS, RESULT
 from fusers.loops.walks import Walk
 
@@ -29,12 +30,12 @@ def loop():
 
 
 def _function(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
-    cells, attributes = found.get(inputs.cell, {}), found.get(inputs.attribute, {})
+    cells, attributes = found.get(steps.cell, {}), found.get(steps.attribute, {})
     closure = [
         types.CellType(cells[place]) if place in cells else each
         for place, each in enumerate(old.__closure__ or ())
     ]
-    names = {**old.__globals__, **found.get(inputs.global_name, {})}
+    names = {**old.__globals__, **found.get(steps.global_name, {})}
     new = types.FunctionType(old.__code__, names, None, old.__defaults__, tuple(closure))
     for name, each in attributes.items():
         setattr(new, name, each)
@@ -44,11 +45,11 @@ def _function(old: Any, found: Mapping[Any, Mapping[Any, Any]]) -> Any:
 def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]], new: Any) -> Any:
     """`found` has what was read of the object, by the kind of step and its key. `new` is an
     instance to fill, if the object is no built-in one."""
-    attributes, items = found.get(inputs.attribute, {}), found.get(inputs.item, {})
+    attributes, items = found.get(steps.attribute, {}), found.get(steps.item, {})
     if type(old) is types.FunctionType:
         return _function(old, found)
     if type(old) is Walk:
-        return Walk(old.form, tuple(found[inputs.part].values()))
+        return Walk(old.form, tuple(found[steps.part].values()))
     if isinstance(old, dict):
         return dict(items)
     if isinstance(old, tuple | list):
@@ -62,28 +63,28 @@ def _stand_in(old: Any, found: Mapping[Any, Mapping[Any, Any]], new: Any) -> Any
         return inner if is_users else old
     if type(old) in (range, slice):
         return old
-    for name, each in found.get(inputs.class_attribute, {}).items():
+    for name, each in found.get(steps.class_attribute, {}).items():
         setattr(type(new), name, each)
     vars(new).update(attributes)
     return new
 
 
-def _stand_ins(steps: Sequence[Step], values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+def _stand_ins(taken: Sequence[Step], values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
     """For each step, and for the function's variables."""
     made = [*values]
-    blanks = {each.parent: type("Frozen", (), {})() for each in steps}
+    blanks = {each.parent: type("Frozen", (), {})() for each in taken}
     read: dict[int, dict[Any, dict[Any, Any]]] = {}
-    for number in range(len(steps), -1, -1):
+    for number in range(len(taken), -1, -1):
         # A step comes after its parent, so all that was read of this one is there, in reverse.
         found = {way: dict(reversed(each.items())) for way, each in read.pop(number, {}).items()}
         value = _stand_in(values[number], found, blanks[number]) if found else values[number]
-        if number and type(again := steps[number - 1].kind) is Again:
+        if number and type(again := taken[number - 1].kind) is Again:
             value = blanks.get(again.step, value)
         made[number] = value
         if number and value is not MISSING:
-            parent, access, key, _ = steps[number - 1]
+            parent, access, key, _ = taken[number - 1]
             read.setdefault(parent, {}).setdefault(access, {})[key] = value
-    return made, read[-1][inputs.local]
+    return made, read[-1][steps.local]
 
 
 def run_again(source: Source, node: Loop, nest: Nest, values: Sequence[Any]) -> dict[str, Any]:

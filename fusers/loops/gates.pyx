@@ -16,7 +16,7 @@ cdef class Gate:
         """What the twin's `for` goes over."""
         cdef double work
         kind = type(items)
-        if open_levels or not (kind is range or kind is list or kind is tuple):
+        if open_levels or not (kind is range or kind is list or kind is tuple or kind is str):
             return self.turn(items)
         try:
             work = <double>len(items) * self.weight

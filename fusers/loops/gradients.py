@@ -20,15 +20,19 @@ from dispatch.data.scalars import boxed
 from dispatch.operators import ROLES
 from dispatch.storage import allocate, get_device
 from dispatch.tensor import from_array, wrap
+from dispatch.tools import draws
 from dispatch.tools.watch import watcher
 from fusers.loops import frozen, memory, runtime
 from fusers.loops.back.program import Operand
-from fusers.loops.front.values import OURS, Array, Number
+from fusers.loops.front.values import Array, Number
 from fusers.loops.homes import Home, Inputs, homes_of
 from fusers.loops.launching import Outcome, ending
-from fusers.loops.nests import Nest, slot
+from fusers.loops.nests import Nest
+from fusers.loops.packing import slot
 from fusers.loops.results import Results, is_alike
 from fusers.loops.source import Loop, Source
+from fusers.loops.sources import states_of
+from fusers.loops.terms import OURS
 
 _CPU = get_device("cpu")
 # What a node may copy and keep, for each of the operations that it saves Python.
@@ -63,6 +67,8 @@ class _LoopNode(Node):
         self.sources: list[Any] = []
         self.run: runtime.Run | None = None
         self.packed = b""
+        # Of the generators that it draws from, as it found them.
+        self.states: draws.States = {}
         self.lock = threading.Lock()
 
     def release(self) -> None:
@@ -127,7 +133,8 @@ class _LoopNode(Node):
         values, copies = self.inputs.filled(given)
         pairs = zip(copies, self.homes, strict=True)
         owners: list[Any] = [each for each, home in pairs if home.is_written and home.is_active]
-        after = frozen.run_again(*self.loop, self.nest, values)
+        with draws.replayed(self.states):
+            after = frozen.run_again(*self.loop, self.nest, values)
         for name, *indices in self.paths:
             owners.append(after[name])
             for index in indices:
@@ -189,16 +196,18 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
     arrays = [found[step] for step in nest.arrays]
     node, run = (
         _LoopNode(nest, values, homes, (source, loop)),
-        runtime.Run([*arrays], nest.code.loops, True),
+        nest.new_run(values, [*arrays], True),
     )
-    node.run, node.packed = run, nest.packed(values, arrays)
+    node.states = states_of(run.callouts.sources if run.callouts else ())
+    node.run, node.packed = run, nest.packing.packed(values, arrays)
     handover, slots = nest.call(run, node.packed)
     if run.error is not None and run.error is not MemoryError:
         raise run.error
-    if handover is None or not handover.names:
-        return None
-    results = Results(handover, slots, run, values, [*nest.arrays])
-    if (variables := _variables(node, results, arrays)) is None:
+    results = handover and Results(handover, slots, run, values, [*nest.arrays])
+    if not (results and results.handover.names) or (
+        (variables := _variables(node, results, arrays)) is None
+    ):
+        draws.restore(node.states)
         return None
     join_graph(
         node, node.inputs.given, [*[new for home, new in news if home.is_active], *variables]

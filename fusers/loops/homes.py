@@ -14,8 +14,8 @@ from dispatch.storage import get_device
 from dispatch.tensor import from_array, make_view, region_of, snapshot, value_of
 from functionalize.handles import root_of
 from fusers.loops import memory
-from fusers.loops.front.values import OURS
 from fusers.loops.nests import Nest
+from fusers.loops.terms import OURS
 
 
 @dataclass

@@ -10,7 +10,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from fusers.loops.source import Source
+from fusers.loops.source import Source, source_of
 from fusers.loops.terms import Refusal
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -63,7 +63,7 @@ def known(function: types.FunctionType) -> Known:
     source, reason = None, "it is a generator or a coroutine"
     if not code.co_flags & _RESUMABLE:
         try:
-            source, reason = Source(function), ""
+            source, reason = source_of(function), ""
         except Refusal as refusal:
             reason = str(refusal)
         except RecursionError:

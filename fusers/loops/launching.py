@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from fusers.loops import runtime
 from fusers.loops.front.exits import Jump, Mode, Place
 from fusers.loops.nests import Nest
 from fusers.loops.results import Results
@@ -56,13 +55,11 @@ def _stopping(results: Results, resume: Resume) -> Outcome:
 
 
 def _run(nest: Nest, values: list[Any], names: Turn | None) -> Results:
-    # What is written comes first, since making it safe to overwrite may move it.
-    found = {step: nest.in_place(values, step) for step in nest.written}
-    arrays = [found[step] if step in found else nest.in_place(values, step) for step in nest.arrays]
-    run = runtime.Run(arrays, nest.code.loops, False)
+    arrays = nest.packing.in_place(values)
+    run = nest.new_run(values, arrays, False)
     if names is not None:
         run.is_stale = partial(nest.has_changed, values, names, arrays)
-    handover, slots = nest.call(run, nest.packed(values, arrays))
+    handover, slots = nest.call(run, nest.packing.packed(values, arrays))
     assert handover
     return Results(handover, slots, run, values, [*nest.arrays])
 

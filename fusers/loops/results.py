@@ -16,11 +16,12 @@ from dispatch.tensor import from_array, make_view
 from fusers.loops import memory, runtime
 from fusers.loops.back.program import Const, Operand
 from fusers.loops.front.exits import Handover
-from fusers.loops.front.values import OURS, PYTHON, UNSEEN, Array, Either, Number, Pack, Value
+from fusers.loops.front.values import UNSEEN, Array, Either, Live, Number, Pack, Value
+from fusers.loops.terms import OURS, PYTHON
 from fusers.loops.walks import Walk
 
 _WHOLE = struct.Struct("q").unpack_from
-_FORMS: dict[str, Any] = {"tuple": tuple, "list": list}
+_FORMS: dict[str, Any] = {"tuple": tuple, "list": list, "character": lambda items: chr(*items)}
 
 
 def is_alike(x: Any, layout: Layout) -> bool:
@@ -41,7 +42,9 @@ class Results:
     ) -> None:
         self.handover, self.slots, self.run = handover, slots, run
         self.values, self.arrays = values, arrays
-        self._made: dict[Any, Any] = {}
+        self._made: dict[Any, Any] = {
+            each: runtime.taken_from(slots, handover.slots[each]) for each in handover.objects
+        }
         self._uses: dict[int, set[Any]] | None = None
 
     def whole(self, operand: Operand) -> int:
@@ -133,6 +136,8 @@ class Results:
             if (key := self.key_of(value)) not in self._made:
                 self._made[key] = self._array(*key)
             return self._made[key]
+        if isinstance(value, Live):
+            return self._made[value.operand]
         if step := getattr(value, "step", None):
             return self.values[step]
         if not isinstance(value, Pack):

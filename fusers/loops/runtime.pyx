@@ -3,21 +3,25 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from dispatch.data.dtypes cimport dtypes
+from dispatch.data.scalars cimport is_own_scalar, new_scalar, scalar_code
 from dispatch.storage cimport cpu
 from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.handle cimport fuser_for
+from fusers.loops.callouts cimport Call, Callouts
 
 import numpy
 
 from dispatch.data.sharing import share_array
 from dispatch.rules.expression import PRIMITIVES
-from dispatch.tensor import read
+from dispatch.tensor import from_array, read
 from fusers.cpu.inner import find_fold
 from fusers.cpu.stage import reduction_span
 
@@ -36,6 +40,12 @@ cdef extern from "../cpu/nests.h":
         char* data
         char* shadow
         int64_t nbytes, site
+    ctypedef struct kf_context
+    ctypedef struct kf_python:
+        int (*kind_of)(void*) noexcept
+        void* (*new_scalar)(int, const void*) noexcept
+        void* (*new_array)(kf_context*, const int64_t*) noexcept
+        int (*call_out)(kf_context*, int64_t, double, double, int64_t, void*) noexcept
     ctypedef struct kf_context:
         kf_buffer* buffers
         const kf_prebuilt* loops
@@ -48,6 +58,12 @@ cdef extern from "../cpu/nests.h":
         ) noexcept nogil
         int (*sum)(kf_context*, int, const void*, void*, int64_t, int64_t, int64_t) noexcept nogil
         void* owner
+        const kf_python* python
+        void* fixed
+        int64_t drawn, kept
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
 
 ctypedef int (*Entry)(kf_context*, const kf_slot*, kf_slot*) noexcept nogil
 
@@ -79,7 +95,7 @@ cdef struct Memory:
     int64_t deadline
     # A sum of at most this many of a tensor's elements has NumPy's order.
     int64_t tiny
-    bint is_taped
+    bint is_taped, holds_gil
     void* run
 
 
@@ -87,13 +103,13 @@ cdef char* spare = NULL
 cdef int64_t spare_bytes = 0
 
 
-def numpy_loop(str name, tuple dtypes):
+def numpy_loop(str name, tuple wanted):
     """The addresses of the loop and its data in NumPy's own ufunc, or None."""
     function = PRIMITIVES.get(name) or getattr(numpy, name)
     cdef cnp.ufunc ufunc = function
     cdef int place
     for place, signature in enumerate(function.types):
-        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == dtypes:
+        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == wanted:
             if ufunc.functions == NULL or ufunc.functions[place] == NULL:
                 return None
             return <size_t>ufunc.functions[place], <size_t>ufunc.data[place] if ufunc.data else 0
@@ -194,6 +210,68 @@ cdef int add_up(
         )
 
 
+# Python's objects.
+
+def element_kind(str type, bint is_ours):
+    return 2 * dtypes.index(numpy.dtype(type)) + is_ours
+
+
+cdef int kind_of(void* item) noexcept:
+    cdef int code = scalar_code(<object>item)
+    return -1 if code < 0 else 2 * code + is_own_scalar(<object>item)
+
+
+cdef void* released(object made) noexcept:
+    Py_INCREF(made)
+    return <void*>made
+
+
+cdef void* scalar_of(int kind, const void* element) noexcept:
+    try:
+        if kind % 2:
+            return released(new_scalar(<const char*>element, kind // 2))
+        return released(PyArray_Scalar(<void*>element, dtypes[kind // 2], NULL))
+    except MemoryError:
+        return NULL
+
+
+cdef void* array_of(kf_context* context, const int64_t* given) noexcept:
+    try:
+        array = cnp.PyArray_SimpleNewFromData(
+            given[2], <cnp.npy_intp*>&given[3], dtypes[given[0] // 2].num, <void*>given[1]
+        )
+        return released(from_array(array, cpu, False) if given[0] % 2 else array.copy())
+    except BaseException as error:
+        (<Run>(<Memory*>context.owner).run).note(error)
+        return NULL
+
+
+cdef int call_out(
+    kf_context* context, int64_t site, double x, double y, int64_t count, void* out
+) noexcept:
+    cdef Run run = <Run>(<Memory*>context.owner).run
+    try:
+        return run.callouts.call(Call(site, count, x, y), out, &context.drawn, context.kept)
+    except BaseException as error:
+        run.note(error)
+        return 1
+
+
+cdef kf_python python = kf_python(kind_of, scalar_of, array_of, call_out)
+
+
+cdef int let_others_run(Run run) noexcept:
+    try:
+        if run.callouts is not None:
+            run.callouts.pause(run.context.drawn, run.context.kept)
+    except BaseException as error:
+        run.error = error
+        return 1
+    with nogil:
+        pass
+    return 0
+
+
 # Signals and memory.
 
 cdef int64_t nanoseconds() noexcept nogil:
@@ -213,6 +291,10 @@ cdef int handle_signals(Run run) noexcept:
 
 cdef int poll(kf_context* context) noexcept nogil:
     cdef Memory* memory = <Memory*>context.owner
+    if memory.holds_gil:
+        with gil:
+            if let_others_run(<Run>memory.run):
+                return 1
     cdef int64_t now = nanoseconds()
     if memory.deadline and now < memory.deadline:
         return 0
@@ -313,10 +395,21 @@ cdef int64_t allocate(
     return buffer
 
 
+def taken_from(bytearray slots, Py_ssize_t place):
+    """The object that was handed over in a slot, or None."""
+    cdef void** slot = <void**>(<char*>slots + place * sizeof(kf_slot))
+    if slot[0] == NULL:
+        return None
+    found, slot[0] = <object>slot[0], NULL
+    Py_DECREF(found)
+    return found
+
+
 @cython.final
 cdef class Run:
     """`arrays` are the first buffers. `error` is what made the last call stop, if anything did.
-    A long call also stops if `is_stale()`, which it asks whenever signal handlers may run."""
+    A long call also stops if `is_stale()`, which it asks whenever signal handlers may run.
+    With a tuple of `fixed` lists, even an empty one, the first call holds the GIL."""
 
     cdef kf_context context
     cdef Memory memory
@@ -324,6 +417,8 @@ cdef class Run:
     cdef char* own_shadows
     cdef char* summit
     cdef public object arrays, error, is_stale
+    cdef public tuple fixed
+    cdef public Callouts callouts
     cdef readonly double seconds
 
     def __cinit__(self, list arrays, bytes loops, bint is_taped):
@@ -332,6 +427,7 @@ cdef class Run:
         self.arrays, self.loops = arrays, loops
         self.context.loops = <const kf_prebuilt*><const char*>loops
         self.context.poll, self.context.grow = poll, grow
+        self.context.python = &python
         self.context.allocate, self.context.sum = allocate, add_up
         self.context.owner, self.memory.run = &self.memory, <void*>self
         self.memory.is_taped, self.memory.tiny = is_taped, fuser_for(cpu).tiny
@@ -380,10 +476,17 @@ cdef class Run:
         cdef bint is_timed = timing
         if is_timed:
             enter("fused", "a loop of jit's", "loop")
-        with nogil:
+        self.memory.holds_gil, self.context.fixed = self.fixed is not None, <void*>self.fixed
+        if self.memory.holds_gil:
             start = nanoseconds()
             number = (<Entry>function)(&self.context, given, filled)
             self.seconds = (nanoseconds() - start) * 1e-9
+            self.finish_draws()
+        else:
+            with nogil:
+                start = nanoseconds()
+                number = (<Entry>function)(&self.context, given, filled)
+                self.seconds = (nanoseconds() - start) * 1e-9
         if is_timed:
             leave(True)
         # Were a late signal handled after this, the run's variables would be lost.
@@ -393,6 +496,19 @@ cdef class Run:
         if self.summit == NULL:
             self.summit = self.context.top
         return number, results
+
+    cdef void note(self, object error) noexcept:
+        """Python will meet an ordinary error again, when it runs the statement."""
+        if not isinstance(error, (ArithmeticError, MemoryError, ValueError)):
+            self.error = error
+
+    cdef void finish_draws(self) noexcept:
+        try:
+            if self.callouts is not None:
+                self.callouts.rewind(self.context.drawn, self.context.kept)
+        except BaseException as error:
+            self.error = error
+        self.callouts = self.fixed = None
 
     def contents(self, int64_t buffer, dtype, bint shadow=False):
         """An array on a buffer that the program allocated, or on its shadow."""

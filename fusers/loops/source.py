@@ -11,7 +11,7 @@ import itertools
 import linecache
 import types
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fusers.loops.terms import Refusal
@@ -166,18 +166,23 @@ class Source:
     is under way at the next number. `last` is the highest number inside it.
     """
 
-    def __init__(self, function: types.FunctionType) -> None:
-        code = function.__code__
-        self.definition = definition_of(function)
-        if found := _REFLECTIVE.intersection(code.co_names):
-            raise Refusal(f"it uses {min(found)}")
-        self.name, self.file = code.co_name, code.co_filename
-        self.free = code.co_freevars
-        self.locals = frozenset((*code.co_varnames, *code.co_cellvars))
+    def __init__(
+        self,
+        definition: ast.FunctionDef,
+        name: str,
+        file: str,
+        free: Sequence[str],
+        locals: Iterable[str],
+        cells: Iterable[str] = (),
+    ) -> None:
+        self.definition, self.name, self.file = definition, name, file
+        self.free, self.locals = free, frozenset((*locals, *cells))
+        # The functions that its comprehensions stand for.
+        self.inner: dict[Any, Source] = {}
         nodes = list(own_nodes(*self.definition.body))
         self.loops = sorted((x for x in nodes if isinstance(x, Loop)), key=lambda x: x.lineno)
         scopes = [each for each in nodes if isinstance(each, SCOPES)]
-        self.captured = names_read(*scopes).intersection(code.co_cellvars)
+        self.captured = names_read(*scopes).intersection(cells)
         inner = [each for scope in scopes for each in ast.walk(scope)]
         self.rebound = {name for x in inner if isinstance(x, ast.Nonlocal) for name in x.names}
         self.live: dict[ast.stmt, frozenset[str]] = {}
@@ -250,6 +255,14 @@ class Source:
             head |= first
         self.at_head[node] = head
         return head | self._read_by(node.iter) if isinstance(node, ast.For) else head
+
+
+def source_of(function: types.FunctionType) -> Source:
+    code, definition = function.__code__, definition_of(function)
+    if found := _REFLECTIVE.intersection(code.co_names):
+        raise Refusal(f"it uses {min(found)}")
+    variables = code.co_freevars, code.co_varnames, code.co_cellvars
+    return Source(definition, code.co_name, code.co_filename, *variables)
 
 
 def _bound_names(target: ast.expr) -> list[str]:

@@ -4,6 +4,10 @@
 # run, and the most trips to make; and of how the loop ended, and what was returned.
 ITEMS, FIRST, MOST, HOW, RESULT = "<items>", "<first>", "<most>", "<how>", "<result>"
 
+# Whose arithmetic a value has: Python's, NumPy's or keyfuse's.
+PYTHON, NUMPY, OURS = "python", "numpy", "ours"
+PYTHON_TYPES = {bool: "b1", int: "i8", float: "f8", complex: "c16"}
+
 # From this many elements a statement on tensors is left to the fusers, which use threads and join
 # statements. With a gradient they gain less, so they get only larger ones.
 LARGE = {False: 1 << 16, True: 1 << 18}

@@ -53,8 +53,8 @@ def from_place(items: Any, place: int) -> Iterator[Any]:
         return itertools.repeat(None)
     if type(items) is range:
         return iter(items[place:])
-    if type(items) in (list, tuple):
-        rest = iter(items)
+    if type(items) in (list, tuple, str, bytes):
+        rest: Any = iter(items)
         rest.__setstate__(place)
         return rest
     if type(items) is not Walk:
@@ -77,7 +77,7 @@ def is_sequence(value: Any) -> bool:
         return max(abs(value.start), abs(value.stop)) < sys.maxsize // 2
     if kind is numpy.ndarray or isinstance(value, Tensor):
         return bool(value.ndim)
-    return kind is tuple or kind is list or kind is Walk
+    return kind is tuple or kind is list or kind is Walk or kind is str or kind is bytes
 
 
 def _parts(form: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...] | None:

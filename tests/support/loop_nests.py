@@ -2,7 +2,8 @@
 
 Each reads and writes the vectors `a` and `b`, the matrix `m` and the integers `k`, and keeps the
 numbers `s`, `u` and `t`. A `smooth` one keeps its values small and has no jumps in them, so that
-its gradient means something.
+its gradient means something. Some draw from `rng`, and some others change the lists `items` and
+`rows`, and keep the hash `h`.
 """
 
 import random
@@ -26,6 +27,7 @@ def bump(row, place, by):
 def kernel(np, given, s, t):
     a, b, m, k = given.a, given.b, given.m, given.k
     n, u, v = len(a), 0, a * 0.5
+    items, rows, rng, h = given.items, given.rows, given.rng, 0xCBF29CE484222325
 """
 SMOOTH = ["np.sin({})", "np.tanh({})", "np.cos({})", "np.sqrt(1 + ({}) ** 2)", "np.arctan({})",
           "np.exp(-abs({}))", "np.log1p(({}) ** 2)", "-({})", "abs({})",
@@ -42,6 +44,7 @@ class Writer:
     def __init__(self, seed, smooth):
         self.random, self.smooth = random.Random(seed), smooth
         self.counters, self.lines, self.depth, self.made = [], [], 1, 0
+        self.draws, self.has_lists = self.chance(0.3), self.chance(0.4) and not smooth
 
     def pick(self, *choices):
         choice = self.random.choice(choices)
@@ -60,10 +63,26 @@ class Writer:
         )  # fmt: skip
 
     def element(self):
+        if self.has_lists and self.chance(0.3):
+            return f"{self.list()}[{self.index()}]"
         vector = self.pick("a", "b", "v")
         return self.pick(
             f"{vector}[{self.index()}]", f"m[{self.index()}, {self.index()}]",
             f"m[{self.index()}][{self.index()}]",
+        )  # fmt: skip
+
+    def list(self):
+        return self.pick("items", "rows[1]", f"rows[{self.pick(*self.counters)} % 3]")
+
+    def list_statement(self):
+        value = self.number(1)
+        return self.pick(
+            f"{self.list()}.append({value})", f"items = {self.list()}[::-1]",
+            f"rows[1], rows[-1] = rows[-1], {self.list()}", f"rows[2] = [{value}, t] * n",
+            f"rows[0] = [{value} + z for z in {self.list()}[:n]]", f"items += [{value}]",
+            f"u = {self.list()}.pop()", f"s = max({self.list()})", f"u = round({value}, 2)",
+            f"h = (h ^ int({self.whole(1)}) & 255) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF",
+            "h ^= (h << 13) % 2**64", "t = (h ^ h >> 7) % 1009",
         )  # fmt: skip
 
     def whole(self, depth=2):
@@ -84,6 +103,8 @@ class Writer:
         return self.pick(*SMOOTH_PAIRS).format(part(depth - 1), part(depth - 1))
 
     def number(self, depth=2):
+        if self.draws and self.chance(0.15):
+            return self.pick("rng.random()", "rng.normal(0.5, 0.1)", "rng.standard_normal(n)[1]")
         if depth <= 0 or self.chance(0.15):
             return self.pick(self.element, self.element, "s", "u", "0.75", *self.counters[-1:])
         if self.chance(0.6):
@@ -94,6 +115,7 @@ class Writer:
         return self.pick(
             f"min({x}, {y})", f"max({x}, {y}, 0.5)", f"blend({x}, {y})",
             lambda: f"({x} if {self.test()} else {y})", lambda: f"np.sum({self.array(1)})",
+            lambda: f"sum(z * {x} for z in {self.row()} if z > 0.31)",
             lambda: f"np.max({self.row()})", lambda: f"{self.row()}.mean()",
         )  # fmt: skip
 
@@ -141,6 +163,8 @@ class Writer:
 
     def simple(self):
         value, name = self.bounded(self.number()), self.pick("s", "u")
+        if self.has_lists and self.chance(0.3):
+            return self.list_statement()
         if self.chance(0.25):
             return self.array_statement()
         if not self.smooth and self.chance(0.3):
@@ -182,6 +206,7 @@ class Writer:
                 f"{i} in range(n)", f"{i} in range(n - 1, -1, -2)", f"{i} in range({outer}, n)",
                 f"{i}, u in enumerate(b)", f"{i}, (s, _) in enumerate(zip(a, m), 1)",
                 f"{i} in (3, 0, 1)", f"{i}, _ in np.ndindex(2, 2)", f"{i} in reversed(range(3))",
+                *[f"{i}, u in zip(range(9), items)"] * 2 * self.has_lists,
             )  # fmt: skip
             self.block(f"for {head}:", i)
         if self.counters and self.chance(0.2):
@@ -204,4 +229,4 @@ class Writer:
 def source(seed, smooth):
     writer = Writer(seed, smooth)
     writer.loop()
-    return HEAD + "\n".join(writer.lines) + "\n    return s, u, t, v\n"
+    return HEAD + "\n".join(writer.lines) + "\n    given.hash = h\n    return s, u, t, v\n"

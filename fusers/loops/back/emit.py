@@ -23,6 +23,7 @@ PRIMITIVES = {
     "where": "{0} ? {1} : {2}",
     # The compiler would make a branch of `where` again.
     "blend": "{2} ^ (({1} ^ {2}) & -({T}){0})",
+    "pick": "kf_pick({0}, {1}, {2})",
     "index": "{0} < 0 ? {0} + {1} : {0}",
     "outside": "(uint64_t){0} >= (uint64_t){1}",
     "add_overflows": "kf_add_overflows({0}, {1})",
@@ -39,6 +40,49 @@ PRIMITIVES = {
     "complex": "({T}){{{0}, {1}}}",
     "plain_product": "kf_plain_product_{t}({0}, {1})",
     "libm_square": "kf_libm_square({0})",
+}
+# objects.h has the functions.
+QUESTIONS = {
+    "length": "Py_SIZE({0})",
+    "length_of_str": "PyUnicode_GET_LENGTH({0})",
+    "item": "(int64_t)PyList_GET_ITEM({0}, {1})",
+    "member": "(int64_t)PyTuple_GET_ITEM({0}, {1})",
+    "item_of_str": "PyUnicode_READ_CHAR({0}, {1})",
+    "item_of_bytes": "(uint8_t)PyBytes_AS_STRING({0})[{1}]",
+    "is_b1": "PyBool_Check(KF_BORROWED({0}))",
+    "is_i8": "kf_is_whole(KF_BORROWED({0}))",
+    "is_f8": "PyFloat_CheckExact(KF_BORROWED({0}))",
+    "is_c16": "PyComplex_CheckExact(KF_BORROWED({0}))",
+    "is_list": "PyList_CheckExact(KF_BORROWED({0}))",
+    "is_tuple": "PyTuple_CheckExact(KF_BORROWED({0})) && Py_SIZE(KF_BORROWED({0})) == {1}",
+    "is_scalar": "context->python->kind_of(KF_BORROWED({0})) == {1}",
+    "is_null": "!{0}",
+    "is_same": "{0} == {1}",
+    "is_fixed": "kf_is_fixed(context->fixed, {0})",
+    "as_b1": "KF_BORROWED({0}) == Py_True",
+    "as_i8": "PyLong_AsLongLong(KF_BORROWED({0}))",
+    "as_f8": "PyFloat_AS_DOUBLE(KF_BORROWED({0}))",
+    **dict.fromkeys(("as_c16", "as_scalar"), "KF_SCALAR({T}, {0})"),
+    "held": "Py_NewRef(KF_BORROWED({0}))",
+    "new_b1": "PyBool_FromLong({0})",
+    "new_i8": "PyLong_FromLongLong({0})",
+    "new_u8": "PyLong_FromUnsignedLongLong({0})",
+    "new_f8": "PyFloat_FromDouble({0})",
+    "new_c16": "PyComplex_FromDoubles({0}.re, {0}.im)",
+    "new_scalar": "context->python->new_scalar({0}, ({t}[]){{{1}}})",
+    "new_array": "context->python->new_array(context, (int64_t[]){{{all}}})",
+    "new_tuple": "PyTuple_Pack({count}, {all})",
+    "new_list": "PyList_New(0)",
+    "sliced": "kf_sliced({all})",
+    "joined": "PySequence_Concat({all})",
+    "repeated": "PySequence_Repeat({all})",
+    "set_item": "kf_set_item({all})",
+    "append": "kf_has_failed(PyList_Append({all}))",
+    "extend": "kf_has_failed(PyList_SetSlice({0}, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, {1}))",
+    "remove": "kf_has_failed(PyList_SetSlice({0}, {1}, {1} + 1, NULL))",
+    "keep_draws": "context->kept = context->drawn",
+    "call_out": "context->python->call_out(context, {all}, -1, &held)",
+    "fill_out": "context->python->call_out(context, {0}, {1}, {2}, {3}, {4}_data)",
 }
 LIBM = {
     **dict.fromkeys(("acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh"), 1),
@@ -58,7 +102,7 @@ _COMPLEX = {
 # A loop that calls NumPy's loops gives them this many elements at a time.
 _STRIP = 256
 FAILED = -1
-_MOST_UNROLLED = 24
+_MOST_UNROLLED, _MOST_GATHERING = 24, 10
 
 
 @functools.cache
@@ -109,6 +153,17 @@ def is_call(statement: Statement) -> bool:
     return _template(statement.op, statement.out.type, types) is None
 
 
+def _only_gathers(body: list[Statement]) -> bool:
+    """Vectors load scattered elements more slowly than a plain loop does."""
+    loaded: set[Operand] = set()
+    for each in body if len(body) <= _MOST_GATHERING else ():
+        if isinstance(each, p.Load) and each.index in loaded:
+            return True
+        if isinstance(each, p.Load) or (isinstance(each, p.Let) and loaded & {*each.args}):
+            loaded.add(each.out)
+    return False
+
+
 def size_of(type: str) -> int:
     return 8 if type[0] == "*" else int(type[1:])
 
@@ -134,7 +189,8 @@ class Module:
     def __init__(self) -> None:
         self.loops: list[tuple[int, int]] = []
         self._numbers: dict[tuple[str, tuple[str, ...]], int] = {}
-        self._lines = [codegen.PLAIN_C, '#include "nests.h"']
+        self._lines = ['#include "nests.h"']
+        self.has_objects = False
 
     def loop_number(self, op: str, types: tuple[str, ...]) -> int:
         if (op, types) not in self._numbers:
@@ -153,7 +209,8 @@ class Module:
         self._lines += _Function(self, program).lines(name)
 
     def source(self) -> str:
-        return "\n".join([*self._lines, ""])
+        first = ['#include "objects.h"'] * self.has_objects
+        return "\n".join([codegen.PLAIN_C, *first, *self._lines, ""])
 
 
 class _Function:
@@ -174,7 +231,8 @@ class _Function:
             self._leave(exit)
         declared = []
         for var, text in self.names.items():
-            declared.append(f"{_c_type(var.type)} {text} = {{0}};")
+            self.module.has_objects |= (is_owned := var.type == "o8")
+            declared.append(f"{_c_type(var.type)} {text}{' KF_OWNED' * is_owned} = {{0}};")
             if var.type[0] == "*":
                 declared.append(f"kf_{var.type[1:]} *{text}_data = 0, *{text}_shadow = 0;")
         head = f"KF_PROGRAM\nint {name}(kf_context *context, const kf_slot *in, kf_slot *out) {{"
@@ -190,14 +248,18 @@ class _Function:
 
     def _assign(self, var: Operand, text: str) -> None:
         name = self._text(var)
-        self.out.append(f"{name} = {text};" + f" KF_LOCATE({name});" * (var.type[0] == "*"))
+        if var.type == "o8":
+            self.out.append(f"KF_HOLD({name}, {text})")
+        else:
+            self.out.append(f"{name} = {text};" + f" KF_LOCATE({name});" * (var.type[0] == "*"))
 
     def _goto(self, exit: p.Exit) -> str:
         return f"goto {self.exits.setdefault(exit, f'exit{len(self.exits)}')};"
 
     def _leave(self, exit: p.Exit) -> None:
         for place, each in enumerate(exit.values):
-            self.out.append(f"KF_SLOT({_c_type(each.type)}, out, {place}) = {self._text(each)};")
+            text = f"Py_XNewRef({self._text(each)})" if each.type == "o8" else self._text(each)
+            self.out.append(f"KF_SLOT({_c_type(each.type)}, out, {place}) = {text};")
         self.out.append(f"KF_LEAVE({exit.number});")
 
     def _block(self, block: Block) -> None:
@@ -222,6 +284,10 @@ class _Function:
                 )
             case p.Store(buffer, index, value):
                 write(f"{text(buffer)}_data[{text(index)}] = {text(value)};")
+            case p.Move(cell, value) if cell.type == "o8":
+                self._assign(cell, text(value))
+            case p.Ask():
+                self._ask(statement)
             case p.Move(cell, value):
                 write(f"{text(cell)} = {text(value)};")
             case p.Check(fails, exit):
@@ -272,6 +338,22 @@ class _Function:
             case p.Give(target, index, value):
                 place = text(target) + (f"_shadow[{text(index)}]" if index else "")
                 write(f"{place} = kf_plus_{value.type}({place}, {text(value)});")
+
+    def _ask(self, ask: p.Ask) -> None:
+        out, args, write = ask.out, ask.args, self.out.append
+        text = QUESTIONS[ask.op].format(
+            *map(self._text, args), all=self._texts(args), count=len(args),
+            T=out and _c_type(out.type), t=args and _c_type(args[-1].type),
+        )  # fmt: skip
+        if ask.exit and out:
+            write(f"{{ {_c_type(out.type)} held; if ({text}) {self._goto(ask.exit)}")
+            write(f"{self._text(out)} = held; }}")
+        elif ask.exit:
+            write(f"if ({text}) {self._goto(ask.exit)}")
+        elif out and out.type == "o8":
+            write(f"KF_OWN({self._text(out)}, {text})")
+        else:
+            write(f"{self._text(out)} = {text};" if out else f"{text};")
 
     def _allocate(self, statement: p.Allocate) -> None:
         """Where no variable can still hold this place's last buffer, that serves again at once."""
@@ -324,12 +406,17 @@ class _Function:
         elif loop.taped:
             write(f"if (KF_RARE({count} >> 40)) return {FAILED};")
             write(f"KF_RESERVE({nbytes}); char *restrict {slab} = top; top += {nbytes};")
-        if loop.is_parallel and not any(each.blocks() for each in loop.body.body):
+        is_flat = not any(each.blocks() for each in loop.body.body)
+        if loop.is_staged or (loop.is_parallel and is_flat):
             self._in_strips(loop, slab)
             write("}")
+            if loop.out:
+                self._assign(loop.out, f"{count} > 0 ? {count} : 0")
             return
         inside = [*p.walk(loop.body)]
-        is_small = len(inside) <= _MOST_UNROLLED and not any(isinstance(x, p.Loop) for x in inside)
+        is_small = len(inside) <= _MOST_UNROLLED and not any(
+            isinstance(x, p.Loop | p.Ask) for x in inside
+        )
         # A loop that has both a count and polls is the copy that seldom runs.
         is_rare = isinstance(loop.count, Var) and any(isinstance(x, p.Poll) for x in inside)
         is_short = isinstance(loop.count, Const) and loop.count.value <= _STRIP
@@ -378,6 +465,8 @@ class _Function:
         text, write = self._text, self.out.append
         counter, count = text(loop.counter), text(loop.count)
         inner = {getattr(each, "out", None) for each in loop.body.body} | {*loop.taped}
+        cells = {each.cell for each in loop.body.body if isinstance(each, p.Move)}
+        inner |= cells
         # What follows from the counter alone is computed again in each piece.
         common: list[Statement] = []
         pieces: list[list[Statement]] = [[]]
@@ -398,7 +487,7 @@ class _Function:
         carried: set[Operand] = set()
         fed: set[Operand] = set()
         for piece, own, wanted in zip(pieces, made, used, strict=True):
-            carried |= (wanted - own) & inner
+            carried |= (wanted - own - cells) & inner
             if piece and isinstance(let := piece[0], p.Let) and is_call(let):
                 fed |= set(let.args[: 1 if let.op == "numpy_power" else None]) - inner
                 fed |= {x for x in let.args if any(x is getattr(c, "out", 0) for c in common)}
@@ -424,7 +513,8 @@ class _Function:
             if not (piece or is_first or (is_last and loop.taped and not loop.is_backward)):
                 continue
             is_give = piece and isinstance(piece[0], p.Give)
-            write((self._summing(piece) if is_give else "KF_PARALLEL ") + header)
+            hint = "KF_PARALLEL " * (loop.is_parallel and not _only_gathers(piece))
+            write((self._summing(piece) if is_give else hint) + header)
             for each in common:
                 self._statement(each)
             if is_first and loop.is_backward:

@@ -10,7 +10,8 @@ exception is a *cell*, such as `p`, which only `Move` writes and only a `copy` r
 jumps, so the program can be run backward: `break` sets a cell that later statements test. The one
 way out is an `Exit`, by which Python takes over.
 
-A type is a dtype's tag, such as "f8". A buffer of such elements has the type "*f8".
+A type is a dtype's tag, such as "f8". A buffer of such elements has the type "*f8", and one of
+Python's objects "o8".
 """
 
 from __future__ import annotations
@@ -144,6 +145,17 @@ class Move(Statement):
 
 
 @dataclass(eq=False)
+class Ask(Statement):
+    """One of `emit.QUESTIONS`, which need the GIL. It is never moved, repeated or dropped."""
+
+    out: Var | None
+    op: str
+    args: tuple[Operand, ...]
+    exit: Exit | None = None
+    READS = ("args",)
+
+
+@dataclass(eq=False)
 class Check(Statement):
     fails: Operand
     exit: Exit
@@ -223,6 +235,9 @@ class Loop(Statement):
 
     The values of each trip that are `taped` go to the tape together, or in a backward loop come
     from it.
+
+    If it `has_one_end`, each trip that goes on to another makes the same moves to the cells that
+    carry values round. One that `is_staged` may run up to each call for many trips, and then on.
     """
 
     counter: Var
@@ -233,6 +248,8 @@ class Loop(Statement):
     is_parallel: bool = False
     is_backward: bool = False
     taped: tuple[Operand, ...] = ()
+    has_one_end: bool = False
+    is_staged: bool = False
     READS = ("count", "stop")
 
     def blocks(self) -> tuple[Block, ...]:

@@ -276,6 +276,8 @@ class _Reversal(Builder):
                 refusal = Refusal(ESCAPES)
                 refusal.line = line
                 raise refusal
+            case p.Ask(_, "fill_out", (*_, count, buffer)) if buffer in active:
+                self._clear(self.primal(buffer), self.primal(count))
             case p.If():
                 self._if(statement)
             case p.Loop():

@@ -7,7 +7,9 @@ A branch on data is often mispredicted, which costs more than computing both sid
 
 from __future__ import annotations
 
-from fusers.loops.back.program import Block, If, Let, Move, Operand, Statement, Var
+import itertools
+
+from fusers.loops.back.program import Block, If, Let, Move, Operand, Poll, Statement, Var
 
 _MOST_STATEMENTS = 6
 _QUICK = frozenset(
@@ -27,7 +29,7 @@ def _is_quick(statement: Statement) -> bool:
     )
 
 
-def _chosen(branch: If) -> list[Statement] | None:
+def _chosen(branch: If, is_serial: bool) -> list[Statement] | None:
     sides = branch.then.body, branch.orelse.body
     if not all(len(side) <= _MOST_STATEMENTS and all(map(_is_quick, side)) for side in sides):
         return None
@@ -40,14 +42,19 @@ def _chosen(branch: If) -> list[Statement] | None:
     found: list[Statement] = [each for side in sides for each in side if isinstance(each, Let)]
     for cell, value in moves[0].items():
         out = Var(cell.type)
-        op = "where" if cell.type[0] == "f" else "blend"
+        # A blend can be vectorised, which is no use if one trip needs the last one's value.
+        op = "where" if cell.type[0] == "f" else "pick" if is_serial else "blend"
         found += [Let(out, op, (branch.test, value, moves[1][cell])), Move(cell, out)]
     return found
 
 
 def select(block: Block) -> None:
     old, block.body = block.body, []
+    # A loop's body begins by reading the cells that come round from the last trip.
+    head = itertools.takewhile(lambda each: not isinstance(each, Poll), old)
+    has_poll = any(isinstance(each, Poll) for each in old)
+    is_serial = has_poll and any(isinstance(each, Let) for each in head)
     for each in old:
         for inner in each.blocks():
             select(inner)
-        block.body += (_chosen(each) if isinstance(each, If) else None) or [each]
+        block.body += (_chosen(each, is_serial) if isinstance(each, If) else None) or [each]

@@ -17,9 +17,6 @@ from fusers.loops.front import arrays, elementwise, indexing, reductions, scalar
 from fusers.loops.front.samples import result_of, sample
 from fusers.loops.front.values import (
     NONE,
-    NUMPY,
-    OURS,
-    PYTHON,
     Array,
     Either,
     Lazy,
@@ -32,7 +29,7 @@ from fusers.loops.front.values import (
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import NUMPY, OURS, PYTHON, Refusal
 
 
 class Call(NamedTuple):
@@ -69,6 +66,7 @@ def _sizes(w: Writer, shape: Value) -> arrays.Shape:
 
 def _array(c: Call, value: Value) -> Lazy:
     if not isinstance(value, Array | Lazy):
+        c.w.inputs.want(value)
         raise Refusal(f"it calls {c.name} on {described(value)}")
     return replace(arrays.lazy(c.w, value), flavour=c.flavour_for(value))
 
@@ -338,7 +336,12 @@ def _clip(c: Call, a: Value, /, a_min: Value, a_max: Value) -> Value:
     return elementwise.clip(c.w, c.function, a, low, high)
 
 
-def _round(c: Call, a: Value, /) -> Value:
+def _round(c: Call, a: Value, /, decimals: Value | None = None) -> Value:
+    if decimals:
+        if not isinstance(a, Number):
+            raise Refusal("it rounds an array to some places")
+        flavour = result_of(c.w, c.function, a, decimals).flavour
+        return scalar_calls.to_places(c.w, Number(a.operand, flavour), decimals)
     if getattr(a, "type", "i")[0] != "f":
         raise Refusal("it rounds something other than floats")
     return elementwise.apply(c.w, "rint", c.function, a)

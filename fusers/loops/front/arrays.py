@@ -25,19 +25,9 @@ from fusers.loops.back.program import (
     whole,
 )
 from fusers.loops.front import python_numbers
-from fusers.loops.front.values import (
-    NUMPY,
-    OURS,
-    PYTHON,
-    Array,
-    Lazy,
-    Number,
-    Value,
-    described,
-    spread,
-)
+from fusers.loops.front.values import Array, Lazy, Number, Value, described, spread
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import LARGE, Refusal
+from fusers.loops.terms import LARGE, NUMPY, OURS, PYTHON, Refusal
 
 Shape = tuple[Operand, ...]
 

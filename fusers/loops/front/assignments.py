@@ -8,13 +8,13 @@ import types
 from collections.abc import Callable
 from dataclasses import replace
 
-from fusers.loops import inputs
+from fusers.loops import inputs, steps
 from fusers.loops.back.program import (
     Block,
     Load,
     walk,
 )
-from fusers.loops.front import arrays, elementwise, indexing, sequences
+from fusers.loops.front import arrays, elementwise, indexing, lists, sequences
 from fusers.loops.front.expressions import NAMES
 from fusers.loops.front.frames import Frames
 from fusers.loops.front.values import (
@@ -22,23 +22,28 @@ from fusers.loops.front.values import (
     Array,
     Either,
     Lazy,
+    Live,
+    Number,
     Pack,
     Thing,
     Value,
     described,
+    is_none,
 )
 from fusers.loops.terms import Refusal
 
 
 class Assignments(Frames):
     def kept(self, value: Value) -> Value:
-        """A list that is made here would have no identity, so it cannot be kept."""
+        """A list that is made here has no identity unless it is live."""
+        value = self.settled(value)
         if isinstance(value, Pack) and not value.step:
             if value.form == "list":
+                self.inputs.want(value)
                 raise Refusal("it keeps a list")
             for each in value.items:
                 self.kept(each)
-        return self.settled(value)
+        return value
 
     def assign(self, targets: list[ast.expr], value: Value) -> None:
         writes: list[tuple[str, Callable[[], None]]] = []
@@ -60,10 +65,12 @@ class Assignments(Frames):
                 for each, item in zip(target.elts, items.items, strict=True):  # type: ignore[union-attr]
                     bind(each, item)
             elif isinstance(target, ast.Subscript):
-                owner = self._written(self.value(target.value))
-                writes.append(
-                    (owner.type, indexing.write(self, owner, self.value(target.slice), value))
-                )
+                owner, key = self._written(self.value(target.value)), self.value(target.slice)
+                if isinstance(owner, Live):
+                    writes.append(("", lists.write(self, owner, key, value)))
+                    self.unwritten = [*self.unwritten, owner.operand]
+                else:
+                    writes.append((owner.type, indexing.write(self, owner, key, value)))
             elif isinstance(target, ast.Attribute):
                 self._assign_attribute(target, value)
 
@@ -77,21 +84,28 @@ class Assignments(Frames):
                 raise Refusal("one target of an assignment may depend on another")
 
         plain_bind, bind = bind, bind_after_writes
-        for target in targets:
-            bind(target, value)
+        unwritten = self.unwritten
+        try:
+            for target in targets:
+                bind(target, value)
+        finally:
+            self.unwritten = unwritten
         for _, write in writes:
             write()
 
-    def _written(self, owner: Value) -> Array:
-        """The array that an item is assigned of. Whose it is matters only to gradients."""
+    def _written(self, owner: Value) -> Array | Live:
+        """The array or list that an item is assigned of. Whose it is matters only to gradients."""
         if isinstance(owner, Either):
-            owner = self.without(owner, lambda each: not isinstance(each, Array))
-        if isinstance(owner, Either):
+            owner = self.without(owner, lambda x: isinstance(x, Number) or is_none(x))
+        if isinstance(owner, Either) and all(type(x) is Array for x in owner.options.values()):
             first, *rest = (each for each in owner.options.values() if isinstance(each, Array))
             if not self.is_taped and all(replace(x, flavour=first.flavour) == first for x in rest):
                 return first
         if isinstance(owner, Array | Lazy):
             return arrays.in_memory(self, owner)
+        if isinstance(owner, Live):
+            return owner
+        self.inputs.want(owner)
         raise Refusal(f"it assigns to an item of {described(owner)}")
 
     def update(self, node: ast.AugAssign) -> None:
@@ -101,13 +115,20 @@ class Assignments(Frames):
         if isinstance(target, ast.Subscript):
             owner, key = self._written(self.value(target.value)), self.value(target.slice)
             key = self.settled(key)
-            old = indexing.read(self, owner, key)
+            old = self.subscript(owner, key)
         else:
             old = self.value(target)
         name, value = NAMES[type(node.op)], self.value(node.value)
-        if isinstance(old, Either) and any(isinstance(x, Array) for x in old.options.values()):
+        options = old.options.values() if isinstance(old, Either) else ()
+        if any(isinstance(x, Array | Live | Pack) for x in options):
             raise Refusal("it updates a variable that is not always the same kind of array")
-        if isinstance(old, Array):
+        if isinstance(old, Live | Pack):
+            is_local = isinstance(target, ast.Name) and target.id in self.frame.source.locals
+            if not (isinstance(old, Live) and is_local and name == "add"):
+                self.inputs.want(old)
+                raise Refusal(f"it updates {described(old)}")
+            lists.extend(self, old, value)
+        elif isinstance(old, Array):
             if isinstance(target, ast.Name) and target.id not in self.frame.source.locals:
                 raise Refusal(f"it assigns to {target.id}, which is not a local variable")
             if isinstance(target, ast.Attribute):
@@ -115,7 +136,9 @@ class Assignments(Frames):
                 self._plain_owner(target)
             arrays.assign(self, old, elementwise.update(self, name, old, value))()
         elif key is None:
-            self.assign([target], elementwise.operate(self, name, old, value))
+            self.assign([target], self.combined(node.op, old, value))
+        elif isinstance(owner, Live):
+            lists.write(self, owner, key, self.combined(node.op, old, value))()
         elif isinstance(old, Lazy):
             indexing.write(self, owner, key, elementwise.update(self, name, old, value))()
         else:
@@ -137,7 +160,7 @@ class Assignments(Frames):
         step = self._plain_owner(target)
         if not self.frame.is_resumable:
             raise Refusal("a function that assigns to an attribute is called inside an expression")
-        if self.inputs.take(step, inputs.attribute, target.attr) is UNSEEN:
+        if self.inputs.take(step, steps.attribute, target.attr) is UNSEEN:
             raise Refusal(f"it makes the attribute {target.attr}")
         key = inputs.attribute_key(step, target.attr)
         self.inputs.assigned[key] = step, target.attr

@@ -19,22 +19,21 @@ from dispatch.rules.expression import PRIMITIVES, Expression
 from dispatch.rules.typed import Body, Typed, type_expression
 from fusers.loops.back.builder import constant, is_inexact, tag
 from fusers.loops.back.program import FALSE, TRUE, ZERO, Const, Flow, Operand
-from fusers.loops.front import arrays, python_numbers
+from fusers.loops.front import arrays, lists, python_numbers
 from fusers.loops.front.python_numbers import OPERATORS
 from fusers.loops.front.samples import WEAK, Result, result_of, sample
 from fusers.loops.front.values import (
-    NUMPY,
-    OURS,
-    PYTHON,
     Array,
     Either,
     Lazy,
+    Live,
     Number,
     Value,
     described,
+    python_bool,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import NUMPY, OURS, PYTHON, Refusal
 
 Kernel = Callable[[Sequence[Operand]], Operand]
 # keyfuse has its own loops for these.
@@ -176,6 +175,8 @@ def _power_kernel(w: Writer, x: Any, y: Any, result: Result, is_operator: bool) 
         name = "power" if are_numbers and (is_operator or _is_weak(y)) else name
         if _is_weak(y) and y.type in ("i8", "f8") and not _is_weak(x):
             cheap = _CHEAP_POWERS if is_inexact(x.type) else {0.5: "sqrt"}
+            if are_numbers and is_operator and x.type[0] == "f":
+                cheap = cheap | {0.5: "half_power"}
     elif are_numbers and is_operator:
         name = "libm"
     elif _is_weak(y) and y.type in ("i8", "f8") and x.type == type:
@@ -231,12 +232,14 @@ def _computed(
     for each in values:
         if not isinstance(each, Number | Array | Lazy):
             raise Refusal(f"it computes with {described(each)}")
+    values = [python_numbers.narrowed(w, each) for each in values]
+    numbers = [each for each in values if isinstance(each, Number)]
     result = result_of(w, function, *values)
     if result.flavour == PYTHON:
         # Python's complex numbers take NumPy's floats for their own.
         return python_numbers.operate(w, str(op), *[Number(x.operand, PYTHON) for x in numbers])
     if op == "power":
-        return _built(w, values, result, _power_kernel(w, *values, result, is_operator))  # type: ignore[call-arg, arg-type]
+        return _built(w, values, result, _power_kernel(w, *values, result, is_operator))  # type: ignore[call-arg]
     if is_operator and result.flavour == NUMPY and len(numbers) == len(values):
         special = _as_numpy_scalars(w, str(op), values, result.type)
         if special:
@@ -253,6 +256,8 @@ def _uniform(w: Writer, value: Value, others: Sequence[Array | Lazy]) -> Value:
     """One number for several kinds, if beside these arrays they would all come to the same."""
     options = list(value.options.values()) if isinstance(value, Either) else []
     numbers = [each for each in options if isinstance(each, Number)]
+    if any(map(python_numbers.is_wide, options)):
+        return value
     if not (options and others) or len(numbers) < len(options):
         return value
     flavour = OURS if any(each.flavour == OURS for each in numbers) else NUMPY
@@ -338,6 +343,10 @@ def truth(w: Writer, value: Value) -> Operand:
         if isinstance(value, Number):
             w.tests_elements |= value.flavour != PYTHON
             return Number(w.cast(value.operand, "b1"), PYTHON)
+        if isinstance(value, Live):
+            return python_bool(w.test("greater", lists.size(w, value), ZERO))
+        if getattr(value, "form", "") == "numbers":
+            return python_bool(w.test("greater", value.items[0].shape[0], ZERO))  # type: ignore[union-attr]
         if getattr(value, "form", "") in ("tuple", "list"):
             return python_numbers.literal(bool(value.items))  # type: ignore[union-attr]
         if type(found := getattr(value, "value", ...)) in (str, type(None)):

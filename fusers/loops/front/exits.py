@@ -53,6 +53,7 @@ class Handover:
         operands = [trips, *[x for each in self.values for x in operands_of(each)]]
         variables = dict.fromkeys(each for each in operands if isinstance(each, Var))
         self.slots: dict[Operand, int] = {each: slot for slot, each in enumerate(variables)}
+        self.objects = [each for each in variables if each.type == "o8"]
 
 
 def _bare(value: Value) -> Value:

@@ -9,6 +9,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy
@@ -16,13 +17,16 @@ import numpy
 from dispatch import Operator
 from dispatch.reads import kinds
 from dispatch.rules.expression import PRIMITIVES
-from fusers.loops import inputs
+from fusers.loops import steps
 from fusers.loops.back.program import FALSE, TRUE, Operand
 from fusers.loops.front import (
     array_calls,
     arrays,
+    callouts,
+    comprehensions,
     elementwise,
     indexing,
+    lists,
     modular,
     python_numbers,
     reductions,
@@ -32,12 +36,11 @@ from fusers.loops.front import (
 from fusers.loops.front.array_calls import Call
 from fusers.loops.front.values import (
     NONE,
-    NUMPY,
-    OURS,
     Array,
     Either,
     Kinds,
     Lazy,
+    Live,
     Number,
     Pack,
     Thing,
@@ -45,11 +48,14 @@ from fusers.loops.front.values import (
     described,
     is_none,
     python_bool,
+    python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.inputs import PYTHON_TYPES, Foreign, Inputs
+from fusers.loops.inputs import Inputs
 from fusers.loops.source import REDIRECTOR
-from fusers.loops.terms import Refusal
+from fusers.loops.sources import drawn_by, library_of
+from fusers.loops.steps import Foreign
+from fusers.loops.terms import NUMPY, OURS, PYTHON, PYTHON_TYPES, TOO_LARGE, Refusal
 
 NAMES: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -94,8 +100,7 @@ def _operator_of(function: Any) -> Operator | str | None:
 
 class Expressions(Writer):
     def __init__(self, given: Inputs, known: Kinds, is_taped: bool) -> None:
-        super().__init__(known, is_taped)
-        self.inputs = given
+        super().__init__(given, known, is_taped)
         # The users' operators that it has inlined, on which no kernel may be registered.
         self.operators: set[Operator] = set()
         self.has_matrix_products = False
@@ -111,7 +116,19 @@ class Expressions(Writer):
     def inlined(self, function: Thing, args: list[Value], options: Options, node: ast.AST) -> Value:
         raise NotImplementedError
 
+    def comprehended(self, taker: str, node: ast.expr, **given: Value) -> Value:
+        raise NotImplementedError
+
+    def is_leading(self, node: ast.AST | None) -> bool:
+        raise NotImplementedError
+
+    def returned(self, result: Value) -> Value:
+        """Python would now take over after the statement's first call, which gave this."""
+        raise NotImplementedError
+
     def settled(self, value: Value) -> Value:
+        if isinstance(value, Pack) and value.form == "list" and self.inputs.live and not value.step:
+            return lists.new_list(self, value.items)
         if isinstance(value, Pack) and value.form in sequences.ITERATORS:
             raise Refusal(f"it keeps the iterator that {value.form} gives")
         return arrays.in_memory(self, value) if isinstance(value, Lazy) else value
@@ -136,18 +153,28 @@ class Expressions(Writer):
                 )
             case ast.Name(name):
                 return self.variable(name)
-            case ast.Tuple(items) | ast.List(items):
-                form = "tuple" if isinstance(node, ast.Tuple) else "list"
-                return Pack(form, tuple(self.settled(each) for each in self._spread(items)))
+            case ast.Tuple(items):
+                return Pack("tuple", tuple(map(self.settled, self._spread(items))))
+            case ast.List(items):
+                given = self._spread(items)
+                return Pack("list", tuple(x if _is_display(x) else self.settled(x) for x in given))
+            case ast.ListComp():
+                return self.comprehended("list", node)
+            case comprehensions.Checked():
+                node.check(self, checked := self.value(node.value))
+                return checked
             case ast.Slice(start, stop, step):
                 return Pack(
                     "slice", tuple(self.value(x) if x else NONE for x in (start, stop, step))
                 )
-            case ast.BinOp(ast.BinOp() as tree, ast.BitAnd() | ast.Mod() as sign, right):
-                found = {each: self.value(each) for each in (*modular.leaves(tree), right)}
-                return modular.reduced(self, node, found) or self.combined(
-                    sign, modular.folded(tree, found, self.combined), found[right]
-                )
+            case ast.BinOp() if (number := modular.constant_of(node)) is not None:
+                return python_numbers.literal(number)
+            case ast.BinOp(ast.BinOp(), ast.BitAnd() | ast.Mod()):
+                tree = modular.as_mask(node)
+                found = {x: self.value(x) for x in (*modular.leaves(tree.left), tree.right)}
+                if tree is not node and not all(map(modular.is_whole, found.values())):
+                    raise Refusal(TOO_LARGE)
+                return modular.reduced(self, tree, found, self.combined)
             case ast.BinOp(left, sign, right):
                 return self.combined(sign, self.value(left), self.value(right))
             case ast.UnaryOp(ast.Not()):
@@ -220,14 +247,20 @@ class Expressions(Writer):
 
     def _compared(self, test: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(test, ast.Is | ast.IsNot):
-            if not (is_none(left) or is_none(right)):
-                raise Refusal("it uses `is` on something other than None")
-            other = right if is_none(left) else left
-            is_is = isinstance(test, ast.Is)
-            return self.cases(
-                lambda x: python_numbers.literal(is_none(x) == is_is), other, may_be_none=True
-            )
+            fixed, other = (left, right) if _is_singleton(left) else (right, left)
+            if not _is_singleton(fixed):
+                raise Refusal("it uses `is` on something other than None, True or False")
+
+            def is_it(x: Value) -> Value:
+                same: Operand = TRUE if is_none(x) and is_none(fixed) else FALSE
+                if isinstance(fixed, Number) and isinstance(x, Number) and _is_bool(x):
+                    same = x.operand if fixed.known else self.negation(x.operand)
+                return python_bool(same if isinstance(test, ast.Is) else self.negation(same))
+
+            return self.cases(is_it, other, may_be_none=True)
         if isinstance(test, ast.In | ast.NotIn):
+            if lists.code_point(left) and isinstance(right, Thing) and type(right.value) is str:
+                right = Pack("tuple", tuple(map(Thing, right.value)))
             if not (isinstance(right, Pack) and right.form in ("tuple", "list")):
                 raise Refusal(f"it looks for something in {described(right)}")
             equal = [self._compared(ast.Eq(), left, each) for each in right.items]
@@ -240,9 +273,16 @@ class Expressions(Writer):
         if all(isinstance(x, Thing) and type(x.value) is str for x in (left, right)):
             texts = left.value, right.value  # type: ignore[union-attr]
             return python_numbers.literal(python_numbers.OPERATORS[name](*texts))
+        if (first := lists.code_point(left)) and (second := lists.code_point(right)):
+            left, right = first, second
         return elementwise.operate(self, name, left, right)
 
     def combined(self, sign: ast.operator, left: Value, right: Value) -> Value:
+        if (_is_list(left) or _is_list(right)) and isinstance(sign, ast.Add | ast.Mult):
+            self.inputs.want()
+            sides = self.settled(left), self.settled(right)
+            if any(isinstance(each, Live) for each in sides):
+                return self.cases(partial(lists.combined, self, NAMES[type(sign)]), *sides)
         if not isinstance(sign, ast.MatMult):
             return elementwise.operate(self, NAMES[type(sign)], left, right)
         self._note_product([left, right])
@@ -257,10 +297,15 @@ class Expressions(Writer):
                 return indexing.read(self, arrays.in_memory(self, owner), key)
             if isinstance(owner, Pack):
                 return sequences.subscript(self, owner, key)
+            if isinstance(owner, Live) and isinstance(key, Pack) and key.form == "slice":
+                return lists.sliced(self, owner, key)
+            if isinstance(owner, Live):
+                return lists.item(self, owner, arrays.as_index(self, key, True))
             if isinstance(owner, Thing) and owner.step and type(owner.value) is dict:
                 name = key.value if isinstance(key, Thing) else getattr(key, "known", None)
                 if type(name) in (str, int):
-                    return self.taken(owner.step, inputs.item, name)
+                    return self.taken(owner.step, steps.item, name)
+            self.inputs.want(owner)
             raise Refusal(f"it indexes {described(owner)}")
 
         return self.cases(one, owner)
@@ -275,17 +320,17 @@ class Expressions(Writer):
         if not (isinstance(owner, Thing) and owner.step):
             raise Refusal(f"it uses .{name} of {described(owner)}")
         kind = type(owner.value)
-        if not isinstance(owner.value, types.ModuleType):
-            found = inspect.getattr_static(owner.value, name, inputs.MISSING)
+        if not (isinstance(owner.value, types.ModuleType) or _is_draw(owner.value, name)):
+            found = inspect.getattr_static(owner.value, name, steps.MISSING)
             if type(found) is property and not isinstance(owner.value, type):
-                holder = self.inputs.take(owner.step, inputs.class_attribute, name)
+                holder = self.inputs.take(owner.step, steps.class_attribute, name)
                 assert isinstance(holder, Thing) and holder.step
                 return self.called(
-                    self.taken(holder.step, inputs.attribute, "fget"), [owner], {}, node
+                    self.taken(holder.step, steps.attribute, "fget"), [owner], {}, node
                 )
             is_computed = hasattr(type(found), "__get__") and not isinstance(found, _PLAIN_MEMBERS)
             is_hooked = type(kind.__getattribute__) is not types.WrapperDescriptorType
-            if (is_computed and _home_of(found) != _JIT) or is_hooked or found is inputs.MISSING:
+            if (is_computed and _home_of(found) != _JIT) or is_hooked or found is steps.MISSING:
                 raise Refusal(f"it uses .{name} of {described(owner)}")
         return self.attribute(owner.step, name)
 
@@ -301,13 +346,23 @@ class Expressions(Writer):
         function = None
         if owner is None:
             function = self.value(callee)
+        elif method in _OF_LISTS and (
+            _is_list(owner) or (method != "copy" and not _is_object(owner))
+        ):
+            return self._on_list(owner, method, node)
         elif isinstance(owner, Thing) and not (method == "outer" and _operator_of(owner.value)):
             function = self._attribute(owner, method, callee)
         elif isinstance(owner, Pack):
             raise Refusal(f"it calls .{method} of {described(owner)}")
+        taker = ""
         if isinstance(function, Thing):
             self._refuse_early(function.value)
+            taker = _TAKERS.get(id(function.value), "") if not node.keywords else ""
+        if taker and len(node.args) == 1 and isinstance(node.args[0], comprehensions.Comprehension):
+            return self.comprehended(taker, node.args[0], **_FROM_ZERO)
         args = self._spread(node.args)
+        if taker and len(args) == 1 and _is_gone_over(taker, args[0]):
+            return self.comprehended(taker, node, **_FROM_ZERO, **{comprehensions.ITEMS: args[0]})
         if any(each.arg is None for each in node.keywords):
             raise Refusal("it has a call with **")
         options = {str(each.arg): self.value(each.value) for each in node.keywords}
@@ -331,17 +386,39 @@ class Expressions(Writer):
         call = Call(self, real, f".{method}", NUMPY)
         return self._from_table(array_calls.METHODS[method], call, [owner, *args], options)
 
+    def _on_list(self, owner: Value, method: str, node: ast.Call) -> Value:
+        if isinstance(owner, Either):
+            owner = self.without(owner, lambda x: isinstance(x, Number) or is_none(x))
+        if not isinstance(owner, Live) or owner.form != "list" or node.keywords:
+            self.inputs.want(owner)
+            raise Refusal(f"it calls .{method} of {described(owner)}")
+        args, self.call = self._spread(node.args), node
+        _require_binding(entry := _OF_LISTS[method], method, [owner, *args], {})
+        if method in ("append", "extend"):
+            self.require_last_step()
+        elif method == "pop" and not self.is_leading(node):
+            raise Refusal("it calls .pop inside an expression")
+        result = entry(self, owner, *args) or NONE
+        return self.returned(result) if method == "pop" else result
+
     def _refuse_early(self, function: Any) -> None:
         """So that the reason is `print`, and not the string that it is given."""
         is_in_c = type(function) is types.BuiltinFunctionType
-        is_pythons = is_in_c and function.__module__ in ("builtins", None)
-        if is_pythons and function not in scalar_calls.BUILT_IN:
+        is_pythons = (
+            is_in_c and function.__module__ in ("builtins", None) and not drawn_by(function)
+        )
+        if is_pythons and function not in scalar_calls.BUILT_IN and id(function) not in _TAKERS:
             raise Refusal(f"it calls {function.__name__}")
 
     def _from_table(
         self, entry: Callable[..., Value], call: Call, args: list[Value], options: Options
     ) -> Value:
         _require_binding(entry, call.name, args, options)
+        args = [python_numbers.narrowed(self, each) for each in args]
+        options = {name: python_numbers.narrowed(self, each) for name, each in options.items()}
+        if call.name in _TAKING_LISTS and len(args) == 1 and not options:
+            self.inputs.want(args[0] if isinstance(args[0], Thing) else NONE)
+            args = [lists.as_array(self, x, call.flavour) if type(x) is Live else x for x in args]
         if call.name in ("dot", ".dot", "matmul"):
             self._note_product(args)
         if call.name in ("where", "clip", ".clip"):
@@ -361,8 +438,15 @@ class Expressions(Writer):
         function, step, home = callee.value, callee.step, _home_of(callee.value)
 
         def inner(name: str) -> Value:
-            return self.taken(step, inputs.attribute, name)
+            return self.taken(step, steps.attribute, name)
 
+        if draw := drawn_by(function):
+            return callouts.draw(self, step, draw, args, options)
+        if type(function) is types.BuiltinFunctionType and not options:
+            if function is round and len(args) == 2:
+                return callouts.rounded(self, step, *args)
+            if signature := callouts.FUNCTIONS.get(function):
+                return callouts.call(self, step, *signature, *args)
         if type(function) is types.MethodType or (home == _JIT and hasattr(function, "__self__")):
             return self.called(inner("__func__"), [inner("__self__"), *args], options, node)
         is_redirected = home.startswith("ops._redirect")
@@ -375,7 +459,7 @@ class Expressions(Writer):
             return self.inlined(callee, args, options, node)
         own = inspect.getattr_static(type(function), "__call__", None)
         if type(own) is types.FunctionType and not is_foreign:
-            method = self.taken(step, inputs.class_attribute, "__call__")
+            method = self.taken(step, steps.class_attribute, "__call__")
             return self.called(method, [callee, *args], options, node)
         raise Refusal(f"it calls {described(callee)}")
 
@@ -441,8 +525,43 @@ class Expressions(Writer):
         return target
 
 
+def _is_display(value: Value) -> bool:
+    """Whether it is a list that is written out, and has no identity yet."""
+    return isinstance(value, Pack) and value.form == "list" and not value.step
+
+
+def _is_list(value: Value) -> bool:
+    is_long = isinstance(value, Thing) and type(value.value) is list
+    return is_long or getattr(value, "form", "") in ("list", "numbers")
+
+
+def _is_object(value: Value) -> bool:
+    return isinstance(value, Thing | Number | Array | Lazy)
+
+
+def _is_bool(value: Number) -> bool:
+    return value.flavour == PYTHON and value.type == "b1"
+
+
+def _is_singleton(value: Value) -> bool:
+    return is_none(value) or (isinstance(value, Number) and type(value.known) is bool)
+
+
+def _is_draw(owner: Any, name: str) -> bool:
+    return bool(library_of(owner) and drawn_by(getattr(owner, name, None)))
+
+
+def _is_gone_over(taker: str, value: Value) -> bool:
+    """Whether a built-in takes its items by a loop. Some have a quicker way for some values."""
+    if isinstance(value, Array | Lazy):
+        return taker in ("any", "all", "list") and isinstance(value, Array)
+    return not (
+        taker in ("min", "max") and isinstance(value, Pack) and value.form in ("tuple", "list")
+    )
+
+
 def _require_binding(
-    entry: Callable[..., Value], name: str, args: list[Value], options: Options
+    entry: Callable[..., Any], name: str, args: list[Value], options: Options
 ) -> None:
     try:
         inspect.signature(entry).bind(None, *args, **options)
@@ -450,6 +569,13 @@ def _require_binding(
         raise Refusal(f"it calls {name} with arguments that are not compiled") from None
 
 
+_TAKERS = {id(function): name for function, name in comprehensions.TAKERS.items()}
+_FROM_ZERO = {comprehensions.START: python_int(0)}
+_OF_LISTS: dict[str, Callable[..., Value | None]] = {
+    "append": lists.append, "extend": lists.extend, "pop": lists.pop,
+    "copy": lambda w, items, /: lists.sliced(w, items, None),
+}  # fmt: skip
+_TAKING_LISTS = ("array", "asarray", "sum", "mean", "max", "min", "argmax", "argmin", "std", "var")
 _JIT = "fusers.compiled.function"
 _SCALARS = frozenset(numpy.dtype(code).type for code in "?bhilBHILefdFD")
 _CONSTRUCTS: dict[type, str] = {
@@ -457,5 +583,5 @@ _CONSTRUCTS: dict[type, str] = {
     ast.Dict: "a dict",
     ast.Set: "a set",
     ast.Lambda: "a lambda",
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), "a comprehension"),
+    **dict.fromkeys((ast.SetComp, ast.DictComp, ast.GeneratorExp), "a comprehension"),
 }

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from fusers.loops import inputs
+from fusers.loops import inputs, steps
 from fusers.loops.back.program import (
     ZERO,
     Block,
@@ -20,13 +21,14 @@ from fusers.loops.front.values import (
     UNSEEN,
     Array,
     Kinds,
+    Live,
     Pack,
     Value,
     operands_of,
     python_int,
 )
 from fusers.loops.inputs import Inputs
-from fusers.loops.source import Source
+from fusers.loops.source import Source, leading_call
 from fusers.loops.terms import RESULT, Refusal
 
 Names = dict[str, Value]
@@ -51,7 +53,10 @@ class Point:
     mode: Mode
     names: Names
     loops: tuple[Target, ...]
+    # What is made at this point has a higher serial number.
+    born: int
     exit: Exit | None = None
+    origins: int = 0
 
 
 @dataclass
@@ -92,7 +97,15 @@ class Frames(Expressions):
     # Leaving for Python.
 
     def mark(self, node: ast.stmt, mode: Mode, **more: Value) -> None:
-        self.frame.point = Point(node, mode, self.names | more, tuple(self.frame.targets[1:]))
+        loops = tuple(self.frame.targets[1:])
+        self.frame.point = Point(node, mode, self.names | more, loops, Var("i8").serial)
+        if self.frame.is_resumable:
+            self.keep_draws()
+
+    def keep_draws(self) -> None:
+        """Python will not make the random draws so far again."""
+        if self.inputs.draws:
+            self.tell("keep_draws")
 
     def _place(self, frame: Frame, innermost: Frame) -> Place:
         point = frame.point
@@ -137,17 +150,45 @@ class Frames(Expressions):
             x for x in operands if x.type[0] == "*" and isinstance(x, Var) and x.block is not None
         )
 
-    def note_write(self, array: Array) -> None:
+    def _may_change(self, operand: Operand, fresh: set[Operand]) -> bool:
         born = min([each.born for each in self.frames if not each.is_resumable], default=None)
-        is_own = array.buffer in self.fresh and getattr(array.buffer, "serial", -1) > (born or 0)
-        if born is not None and not is_own:
+        return born is None or (operand in fresh and getattr(operand, "serial", -1) > born)
+
+    def note_write(self, array: Array) -> None:
+        if not self._may_change(array.buffer, self.fresh):
             raise Refusal("a function that writes to an array is called inside an expression")
+
+    def note_change(self, items: Live) -> None:
+        if not self._may_change(items.operand, self.fresh_lists):
+            raise Refusal("a function that changes a list is called inside an expression")
+
+    def is_new(self, buffer: Operand) -> bool:
+        assert self.frame.point
+        return buffer in self.fresh and getattr(buffer, "serial", -1) > self.frame.point.born
+
+    def origin(self) -> Hashable:
+        point = self.frame.point
+        assert point
+        point.origins += 1
+        return self.frame.path, point.node, point.mode, point.origins
+
+    def is_leading(self, node: ast.AST | None) -> bool:
+        """Whether Python can take over just after this call."""
+        point = self.frame.point
+        assert point
+        is_first = point.mode is Mode.START and leading_call(point.node) is node is not None
+        return is_first and self.frame.is_resumable
+
+    def returned(self, result: Value) -> Value:
+        assert self.frame.point
+        self.mark(self.frame.point.node, Mode.RESULT, **{RESULT: result})
+        return result
 
     def require_last_step(self) -> None:
         point = self.frame.point
         assert point
         if not isinstance(point.node, ast.Expr) or point.node.value is not self.call:
-            raise Refusal("a call that writes to an array is part of a larger statement")
+            raise Refusal("a call that writes to an array or a list is part of a larger statement")
 
     # Variables.
 
@@ -158,10 +199,10 @@ class Frames(Expressions):
         if name in source.free:
             if step and name in self.results & self.frames[0].source.captured:
                 raise Refusal(f"it shares the variable {name} with a function that it calls")
-            return self.taken(step, inputs.cell, source.free.index(name))
-        return self.taken(step, inputs.global_name, name)
+            return self.taken(step, steps.cell, source.free.index(name))
+        return self.taken(step, steps.global_name, name)
 
     def attribute(self, step: int, name: str) -> Value:
         if (key := inputs.attribute_key(step, name)) in self.carried:
             return self.usable(self.names[key])
-        return self.taken(step, inputs.attribute, name)
+        return self.taken(step, steps.attribute, name)

@@ -9,7 +9,6 @@ from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Move, Opera
 from fusers.loops.front import arrays
 from fusers.loops.front.values import (
     NONE,
-    OURS,
     Array,
     Either,
     Lazy,
@@ -21,7 +20,7 @@ from fusers.loops.front.values import (
     spread,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import OURS, Refusal
 
 _WHOLE_AXIS = Pack("slice", (NONE, NONE, NONE))
 

@@ -6,23 +6,19 @@ import ast
 import inspect
 from collections.abc import Iterable
 
-from fusers.loops import inputs
+from fusers.loops import steps
 from fusers.loops.back.program import (
     ZERO,
     Move,
 )
-from fusers.loops.front.exits import Jump, Mode
+from fusers.loops.front import comprehensions
+from fusers.loops.front.exits import Jump
 from fusers.loops.front.expressions import Options
 from fusers.loops.front.frames import Frame, Frames, Names, Target
-from fusers.loops.front.values import (
-    NONE,
-    Thing,
-    Value,
-    python_int,
-)
+from fusers.loops.front.values import NONE, Thing, Value, is_none, python_int
 from fusers.loops.front.writer import Unreachable
 from fusers.loops.known import known
-from fusers.loops.source import leading_call
+from fusers.loops.source import Source
 from fusers.loops.terms import RESULT, Refusal
 
 
@@ -47,13 +43,13 @@ class Inlining(Frames):
         for place, name in enumerate(parameters):
             if name not in given:
                 holder = "__defaults__" if place < count else "__kwdefaults__"
-                defaults = self.taken(step, inputs.attribute, holder)
+                defaults = self.taken(step, steps.attribute, holder)
                 key = python_int(place - count) if place < count else Thing(name)
                 given[name] = self.subscript(defaults, key)
         return {name: self.settled(each) for name, each in given.items()}
 
     def inlined(self, function: Thing, args: list[Value], options: Options, node: ast.AST) -> Value:
-        found, caller = known(function.value), self.frame
+        found = known(function.value)
         if found.source is None:
             raise Refusal(f"it calls {function.value.__name__}, and {found.reason}")
         source = found.source
@@ -61,14 +57,22 @@ class Inlining(Frames):
             raise Refusal(f"{source.name} calls itself")
         if "__class__" in source.free:
             raise Refusal(f"{source.name} uses super")
-        point = caller.point
-        assert point and function.step
-        is_leading = point.mode is Mode.START and leading_call(point.node) is node
-        names, target = self._arguments(function, args, options), Target(source.definition)
-        names |= self.attributes(self.names)
+        assert function.step
+        return self._in_frame(source, function.step, self._arguments(function, args, options), node)
+
+    def comprehended(self, taker: str, node: ast.expr, **given: Value) -> Value:
+        source = comprehensions.as_function(self.frame.source, node, taker)
+        result = self._in_frame(source, self.frame.step, self.names | given, node, False)
+        return self.without(result, is_none)
+
+    def _in_frame(
+        self, source: Source, step: int, names: Names, node: ast.AST, is_call: bool = True
+    ) -> Value:
+        caller, target = self.frame, Target(source.definition)
         frame = Frame(
-            source, function.step, (*caller.path, node, source.definition), names,
-            is_leading and caller.is_resumable, target.flag.serial, [target],
+            source, step, (*caller.path, node, source.definition),
+            names | self.attributes(self.names), is_call and self.is_leading(node),
+            target.flag.serial, [target],
         )  # fmt: skip
         line = self.line
         self.frames.append(frame)
@@ -79,6 +83,8 @@ class Inlining(Frames):
                 if frame.names is not None:
                     target.paths[Jump.RETURN].append((self.block, frame.names | {RESULT: NONE}))
         except Refusal as refusal:
+            if not is_call:
+                raise
             if not refusal.is_placed:
                 refusal.args = (f"in {source.name}, at line {refusal.line}, {refusal}",)
             refusal.line, refusal.is_placed = 0, True
@@ -95,5 +101,5 @@ class Inlining(Frames):
                 key: self.joined(blocks, [names[key] for _, names in paths])
                 for key in sorted(self.carried)
             }
-            self.mark(point.node, Mode.RESULT, **{RESULT: result})
+            self.returned(result)
         return result

@@ -6,14 +6,14 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from dataclasses import replace
 from typing import Any
 
 from fusers.loops.back.emit import LIBM
 from fusers.loops.back.program import ZERO, Const, Operand, whole
-from fusers.loops.front.values import PYTHON, Number, Value, python_bool, python_int
+from fusers.loops.front.values import Either, Number, Pack, Value, python_bool, python_int
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.inputs import PYTHON_TYPES
-from fusers.loops.terms import TOO_LARGE, Refusal
+from fusers.loops.terms import PYTHON, PYTHON_TYPES, TOO_LARGE, Refusal
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 OPERATORS: dict[str, Any] = {
@@ -30,9 +30,46 @@ _NOUGHT = Const("f8", 0.0)
 
 
 def literal(value: Any) -> Number:
+    if type(value) is int and 2**63 <= value < 2**64:
+        return Number(Const("u8", value), PYTHON)
     if type(value) is int and not -(2**63) <= value < 2**63:
         raise Refusal(TOO_LARGE)
     return Number(Const(PYTHON_TYPES[type(value)], value), PYTHON)
+
+
+def is_wide(value: Value) -> bool:
+    """Whether it is an integer that may need all 64 bits, and has no sign, as a hash is."""
+    return isinstance(value, Number) and value.flavour == PYTHON and value.type == "u8"
+
+
+def narrowed(w: Writer, value: Any) -> Any:
+    """With ordinary integers for wide ones. One that needs its last bit is left to Python."""
+    if isinstance(value, Either) and any(map(is_wide, value.options.values())):
+        return w.cases(lambda each: narrowed(w, each), value)
+    if isinstance(value, Pack) and not value.step:
+        return replace(value, items=tuple(narrowed(w, each) for each in value.items))
+    return truncated(w, value.operand) if is_wide(value) else value
+
+
+def _on_wide(w: Writer, name: str, x: Operand, y: Operand) -> Value:
+    """For two integers, of which at least one is wide."""
+    is_exact = name in (*_BITS, *COMPARISONS, "right_shift", "floor_divide", "remainder")
+    if not is_exact:
+        return _integers(w, name, truncated(w, x).operand, truncated(w, y).operand)
+    for each in (x, y):
+        if each.type == "i8" and name != "bitwise_and":
+            w.check(w.test("less", each, ZERO))
+    sides = w.cast(x, "u8"), w.cast(y, "u8")
+    if name in COMPARISONS:
+        return python_bool(w.test(name, *sides))
+    if name in ("floor_divide", "remainder"):
+        w.check(w.test("equal", sides[1], Const("u8", 0)))
+    result = w.let(name, "u8", *sides)
+    is_masked = name == "bitwise_and" and y.type == "i8" and isinstance(y, Const) and y.value >= 0
+    is_shifted = name == "right_shift" and isinstance(y, Const) and y.value > 0
+    if is_masked or is_shifted or (name == "remainder" and y.type == "i8"):
+        return python_int(w.cast(result, "i8"))
+    return Number(result, PYTHON)
 
 
 def exactly_real(w: Writer, x: Operand) -> Operand:
@@ -191,7 +228,12 @@ def operate(w: Writer, name: str, *numbers: Number) -> Value:
     if all(each.known is not None for each in numbers):
         return _of_constants(name, [each.known for each in numbers])
     if len(numbers) == 1:
-        return _unary(w, name, numbers[0].operand)
+        return _unary(w, name, narrowed(w, numbers[0]).operand)
+    if any(map(is_wide, numbers)):
+        if not any(each.type[0] in "fc" for each in numbers):
+            return _on_wide(w, name, *[each.operand for each in numbers])
+        if name in COMPARISONS:
+            numbers = tuple(narrowed(w, each) for each in numbers)
     x, y = (each.operand for each in numbers)
     types = {x.type, y.type}
     if name in COMPARISONS:

@@ -12,9 +12,9 @@ from fusers.loops.back.builder import constant, is_inexact
 from fusers.loops.back.program import ONE, ZERO, Flow, Move, Operand, Poll, Product, Sum, Var, whole
 from fusers.loops.front import arrays, elementwise
 from fusers.loops.front.samples import Result, result_of
-from fusers.loops.front.values import OURS, Array, Lazy, Number, Value, python_int
+from fusers.loops.front.values import Array, Lazy, Number, Value, python_int
 from fusers.loops.front.writer import Writer
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import OURS, Refusal
 
 # The backward pass of a product with more multiplications than this is left to BLAS.
 _LARGE_PRODUCT = 1 << 17

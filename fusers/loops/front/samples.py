@@ -15,22 +15,11 @@ from dispatch.storage import get_device
 from dispatch.tensor import from_array, is_scalar
 from dispatch.tools.user_calls import call_for_user
 from fusers.loops.back.builder import is_inexact, tag
-from fusers.loops.front.values import (
-    NUMPY,
-    OURS,
-    PYTHON,
-    Array,
-    Lazy,
-    Number,
-    Thing,
-    Value,
-    described,
-)
+from fusers.loops.front.values import Array, Lazy, Number, Thing, Value, described
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.inputs import PYTHON_TYPES
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import NUMPY, OURS, PYTHON, PYTHON_TYPES, Refusal
 
-WEAK = {type: kind for kind, type in PYTHON_TYPES.items()}
+WEAK = {type: kind for kind, type in PYTHON_TYPES.items()} | {"u8": int}
 
 
 class Result(NamedTuple):

@@ -11,11 +11,9 @@ import numpy
 
 from fusers.loops.back.builder import is_inexact, tag
 from fusers.loops.back.program import ZERO, Const, Flow, Operand
-from fusers.loops.front import arrays, elementwise, python_numbers, reductions, sequences
+from fusers.loops.front import arrays, elementwise, lists, python_numbers, reductions, sequences
+from fusers.loops.front.samples import sample
 from fusers.loops.front.values import (
-    NUMPY,
-    OURS,
-    PYTHON,
     Array,
     Lazy,
     Number,
@@ -27,7 +25,7 @@ from fusers.loops.front.values import (
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import NUMPY, OURS, PYTHON, Refusal
 
 _WIDEST = {"b": "b1", "f": "f8", "c": "c16"}
 # The operators that have the derivatives of `math`'s functions, where the names differ.
@@ -171,12 +169,25 @@ def _rounded(w: Writer, value: Value) -> Value:
     return on_numbers(w, "round", one, value)
 
 
+def to_places(w: Writer, number: Number, places: Value) -> Value:
+    """`round(number, places)`, for one of NumPy's floats, which scales, rounds and scales back."""
+    count = arrays.known_int(places, "the number of places")
+    if number.type != "f8" or not 0 <= count <= 22:
+        raise Refusal("it rounds something other than a float64 to some places")
+    scale = Const("f8", 10.0**count)
+    scaled = w.let("multiply", "f8", number.operand, scale)
+    w.check(w.negation(w.test("isfinite", scaled)))
+    return Number(w.let("divide", "f8", w.let("rint", "f8", scaled), scale), number.flavour)
+
+
 def _walk(form: str) -> Callable[..., Value]:
     def walk(w: Writer, *values: Value) -> Value:
         items = [each if isinstance(each, Pack) else w.settled(each) for each in values]
         forms = {getattr(each, "form", "") for each in items}
         if not items or (form == "reversed" and (len(items) > 1 or forms & {*sequences.ITERATORS})):
             raise Unreachable
+        if form == "reversed" and sequences.may_change_size(items[0]):
+            raise Refusal("it reverses a list that it may change")
         if form == "product" and not forms <= {"range", "tuple"}:
             raise Refusal("it takes the product of something other than ranges and tuples")
         return Pack(form, tuple(items))
@@ -192,6 +203,8 @@ def _enumerate(w: Writer, items: Value, start: Value | None = None) -> Value:
 def _zip(w: Writer, *values: Value, strict: Value | None = None) -> Value:
     result = _walk("zip")(w, *values)
     assert isinstance(result, Pack)
+    if strict and sequences.may_change_size(result):
+        raise Refusal("it zips lists that it may change, with strict")
     if strict:
         first, *rest = (sequences.size(w, each) for each in result.items)
         differ = w.any(w.test("not_equal", first, each) for each in rest)
@@ -216,7 +229,33 @@ def _divmod(w: Writer, x: Value, y: Value) -> Value:
 
 
 def _int(w: Writer, value: Value) -> Value:
-    return on_numbers(w, "int", lambda number: python_numbers.truncated(w, number.operand), value)
+    def one(number: Number) -> Value:
+        is_wide = number.type == "u8"
+        return (
+            Number(number.operand, PYTHON)
+            if is_wide
+            else python_numbers.truncated(w, number.operand)
+        )
+
+    return on_numbers(w, "int", one, value)
+
+
+def _code_point(w: Writer, value: Value, /) -> Value:
+    if (found := lists.code_point(value)) is None:
+        raise Refusal(f"it calls ord on {described(value)}")
+    return found
+
+
+def _is_instance(w: Writer, value: Value, classes: Value, /) -> Value:
+    given = classes.items if isinstance(classes, Pack) and classes.form == "tuple" else [classes]
+    kinds: Any = tuple(each.value if isinstance(each, Thing) else None for each in given)
+
+    def one(value: Value) -> Value:
+        if not isinstance(value, Number) or value.flavour == OURS or {*map(type, kinds)} - {type}:
+            raise Refusal("it calls isinstance")
+        return python_numbers.literal(isinstance(sample(w, value), kinds))
+
+    return w.cases(one, value)
 
 
 BUILT_IN: dict[Any, Callable[..., Value]] = {
@@ -224,6 +263,8 @@ BUILT_IN: dict[Any, Callable[..., Value]] = {
     pow: lambda w, x, y, /: elementwise.operate(w, "power", x, y),
     bool: lambda w, x, /: python_bool(elementwise.truth(w, x)),
     int: _int,
+    isinstance: _is_instance,
+    ord: _code_point,
     complex: _complex,
     round: _rounded,
     divmod: _divmod,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fusers.loops.back.program import ONE, ZERO, Const, Operand, whole
-from fusers.loops.front import arrays, indexing
-from fusers.loops.front.values import Array, Number, Pack, Value, described, python_int
+from fusers.loops.front import arrays, indexing, lists
+from fusers.loops.front.values import Array, Live, Number, Pack, Value, described, python_int
 from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.terms import Refusal
 
@@ -30,7 +30,10 @@ def size(w: Writer, items: Value) -> Operand:
         if not items.shape:
             raise Unreachable
         return items.shape[0]
-    if not isinstance(items, Pack) or items.form == "slice":
+    if isinstance(items, Live):
+        return lists.size(w, items)
+    if not isinstance(items, Pack) or items.form in ("slice", "character"):
+        w.inputs.want(items)
         raise Refusal(f"it goes over {described(items)}")
     if items.form in ("tuple", "list"):
         return whole(len(items.items))
@@ -53,10 +56,18 @@ def size(w: Writer, items: Value) -> Operand:
     return result
 
 
+def may_change_size(items: Value | None) -> bool:
+    if isinstance(items, Pack) and items.form in ITERATORS:
+        return any(map(may_change_size, items.items))
+    return isinstance(items, Live) and items.form == "list"
+
+
 def item(w: Writer, items: Value, place: Operand) -> Value:
     """`place` is known to be in range."""
     if isinstance(items, Array):
         return indexing.row(w, items, place)
+    if isinstance(items, Live):
+        return lists.item(w, items, place)
     assert isinstance(items, Pack)
     form, parts = items.form, items.items
     if form == "range":
@@ -100,6 +111,7 @@ def subscript(w: Writer, items: Pack, key: Value) -> Value:
     if not (isinstance(key, Pack) and key.form == "slice"):
         return item(w, items, w.index(arrays.as_index(w, key, True), size(w, items)))
     if items.form != "tuple":
+        w.inputs.want(items)
         raise Refusal(f"it slices {described(items)}")
     ends = [arrays.known_int(x, "a slice") if isinstance(x, Number) else None for x in key.items]
     if ends[2] == 0 or any(

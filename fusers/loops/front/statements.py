@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dispatch import Operator
-from fusers.loops import inputs
+from fusers.loops import steps
 from fusers.loops.back.program import (
     ZERO,
     Block,
@@ -39,9 +39,11 @@ from fusers.loops.front.values import (
     UNSEEN,
     Either,
     Kinds,
+    Live,
     Number,
     Pack,
     Value,
+    is_none,
     python_int,
 )
 from fusers.loops.front.writer import Unreachable
@@ -54,7 +56,7 @@ _MOST_PASSES = 24
 _MOST_STATEMENTS = 2000
 _ENDLESS = whole(2**63 - 1)
 # What a trip counts for, between polls.
-_TRIP = whole(8)
+_TRIP, _TRIP_ON_LISTS = whole(8), whole(32)
 
 
 @dataclass
@@ -83,6 +85,8 @@ class Lowered:
 def _outline(value: Value) -> Hashable:
     if isinstance(value, Either):
         return frozenset((number, _outline(each)) for number, each in value.options.items())
+    if isinstance(value, Live):
+        return value.origins
     return tuple(map(_outline, value.items)) if isinstance(value, Pack) else None
 
 
@@ -147,6 +151,8 @@ class _Lowering(Assignments, Inlining):
                 self._if(node)
             case ast.For(_, items):
                 found = self.value(items)
+                if isinstance(found, Either):
+                    found = self.without(found, lambda x: isinstance(x, Number) or is_none(x))
                 self._loop(node, found if isinstance(found, Pack) else self.settled(found))
             case ast.While():
                 self._loop(node, None)
@@ -275,14 +281,16 @@ class _Lowering(Assignments, Inlining):
             self.emit(Move(target.flag, ZERO))
             frame.names = at_head = steady | self._reread(held)
             self.mark(node, Mode.HEAD)
-            self.emit(Poll(_TRIP, self.exit()))
+            self.emit(Poll(_TRIP_ON_LISTS if self.inputs.live else _TRIP, self.exit()))
             self._attempt(
                 node, lambda: self._begin_trip(node, target, self.add(first, loop.counter))
             )
             self.run(node.body)
             ends = [(self.block, frame.names)] if frame.names is not None else []
         frame.targets.pop()
-        for block, names in ends + target.paths[Jump.CONTINUE]:
+        ends += target.paths[Jump.CONTINUE]
+        loop.has_one_end = len(ends) == 1
+        for block, names in ends:
             with self.inside(block):
                 for name in changed:
                     sides = [at_head[name], names.get(name, UNSEEN)]
@@ -298,10 +306,16 @@ class _Lowering(Assignments, Inlining):
     def _begin_trip(self, node: LoopNode, target: Target, place: Operand) -> None:
         if isinstance(node, ast.For):
             assert target.items is not None
-            return self.assign([node.target], sequences.item(self, target.items, place))
-        names, test = self.names, self.condition(node.test)
+            if sequences.may_change_size(target.items):
+                self._finish_unless(self.test("less", place, sequences.size(self, target.items)))
+            self.assign([node.target], sequences.item(self, target.items, place))
+        else:
+            self._finish_unless(self.condition(node.test))
+
+    def _finish_unless(self, test: Operand) -> None:
+        names = self.names
         if isinstance(test, Const) and test.value:
-            return None
+            return
         branch = self.branch(test)
         with self.inside(branch.orelse):
             self._jump(Jump.FINISH)
@@ -312,6 +326,7 @@ class _Lowering(Assignments, Inlining):
         jumps, depth, target = outer.jumps, len(frame.targets), Target(node, items=items)
         self.loops[node] = frame.source
         count = _ENDLESS if items is None else sequences.size(self, items)
+        count = _ENDLESS if sequences.may_change_size(items) else count
         try:
             held, _ = self._trips(node, target, count, ZERO)
         finally:
@@ -338,15 +353,15 @@ class _Lowering(Assignments, Inlining):
         self.results = frozenset(names_assigned(*parts) & source.locals)
         self.loops[node] = source
         for name in sorted(names_read(*parts) & source.at_head[node] & source.locals):
-            self.names[name] = self.inputs.take(-1, inputs.local, name)
+            self.names[name] = self.inputs.take(-1, steps.local, name)
         for key, (step, name) in sorted(self.inputs.assigned.items()):
-            self.names[key] = self.inputs.take(step, inputs.attribute, name)
-        first, count = (self.inputs.take(-1, inputs.local, name) for name in (FIRST, MOST))
+            self.names[key] = self.inputs.take(step, steps.attribute, name)
+        first, count = (self.inputs.take(-1, steps.local, name) for name in (FIRST, MOST))
         assert isinstance(first, Number) and isinstance(count, Number)
         target = Target(node)
         self.mark(node, Mode.HEAD)
         if isinstance(node, ast.For):
-            target.items = self.usable(self.inputs.take(-1, inputs.local, ITEMS))
+            target.items = self.usable(self.inputs.take(-1, steps.local, ITEMS))
             sequences.size(self, target.items)
         held, loop = self._trips(node, target, count.operand, first.operand)
         has_finished = self.test("less", self.read(target.flag), whole(Jump.BREAK))
@@ -357,6 +372,10 @@ class _Lowering(Assignments, Inlining):
         live = self.results & (source.at_head[node] | source.after[node])
         self._join(paths, live | {HOW, RESULT})
         assert loop.out and frame.names is not None
+        # Python makes the last test of a `while` again, unless there is a tape.
+        is_tested_again = isinstance(node, ast.While) and not self.is_taped
+        with self.inside(self.branch(has_finished).orelse if is_tested_again else self.block):
+            self.keep_draws()
         self.emit(self.exit_with(Handover([], frame.names, loop.out)))
 
 
@@ -364,11 +383,12 @@ def lower(source: Source, node: LoopNode, given: Inputs, is_taped: bool) -> Lowe
     kinds, heads = Kinds(), dict[Any, _Head]()
     for _ in range(_MOST_PASSES):
         lowering = _Lowering(given, kinds, is_taped, heads)
+        known = given.contents.count, len(given.callouts)
         try:
             lowering.outermost(source, node)
         except Unreachable:
             raise Refusal(RAISES) from None
-        if lowering.is_settled:
+        if lowering.is_settled and known == (given.contents.count, len(given.callouts)):
             break
     else:
         raise Refusal("the types of its variables keep growing")

@@ -11,9 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, whole
-
-# Whose arithmetic a value has: Python's, NumPy's or keyfuse's.
-PYTHON, NUMPY, OURS = "python", "numpy", "ours"
+from fusers.loops.terms import PYTHON
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,20 @@ class Lazy:
 @dataclass(frozen=True)
 class Pack:
     """A tuple, list, slice, range or iterator of these items, by the name of its `form`. One that
-    was read from Python has that `step`."""
+    was read from Python has that `step`. A "character" of a text holds its code point."""
 
     form: str
     items: tuple[Value, ...]
     step: int | None = None
+
+
+@dataclass(frozen=True)
+class Live:
+    """One of Python's own objects, a "list", "str" or "bytes". contents.py explains `origins`."""
+
+    operand: Operand
+    form: str
+    origins: frozenset[Hashable]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +101,7 @@ class Either:
     options: dict[int, Value]
 
 
-Value = Number | Array | Lazy | Pack | Thing | Either
+Value = Number | Array | Lazy | Live | Pack | Thing | Either
 NONE = Thing(None)
 # The variable is as Python left it, perhaps with no value.
 UNSEEN = Thing(object())
@@ -117,7 +124,7 @@ def described(value: Value) -> str:
     if isinstance(value, Thing):
         name = getattr(value.value, "__name__", None) if callable(value.value) else None
         return name if isinstance(name, str) else f"a {type(value.value).__name__}"
-    if isinstance(value, Pack):
+    if isinstance(value, Pack | Live):
         return "a list" if value.form == "numbers" else f"a {value.form}"
     if isinstance(value, Either):
         return "a value of several types"
@@ -125,7 +132,7 @@ def described(value: Value) -> str:
 
 
 def operands_of(value: Value) -> list[Operand]:
-    if isinstance(value, Number):
+    if isinstance(value, Number | Live):
         return [value.operand]
     if isinstance(value, Array):
         return [value.buffer, value.offset, *value.shape, *value.strides]
@@ -148,6 +155,8 @@ class Kinds:
             key = value.type, value.flavour
         elif isinstance(value, Array):
             key = value.type, value.flavour, len(value.shape)
+        elif isinstance(value, Live):
+            key = Live, value.form
         elif isinstance(value, Pack):
             key = Pack, value.form, len(value.items), value.step
         else:
@@ -181,6 +190,10 @@ class Kinds:
                 return replace(first, operand=part(type, lambda x: _number_operand(x, type)))
             if isinstance(first, Array):
                 return _merged_array(first, part)
+            if isinstance(first, Live):
+                form, origins = first.form, [x.origins for x in alike if isinstance(x, Live)]
+                operand = part((Live, form), lambda x: _live_operand(x, form))
+                return Live(operand, form, frozenset().union(*origins))
             if not isinstance(first, Pack):
                 return first
             columns = [[x.items[k] if isinstance(x, Pack) else None for x in alike]
@@ -200,6 +213,10 @@ class Kinds:
 
 def _number_operand(value: Value, type: str) -> Operand | None:
     return value.operand if isinstance(value, Number) and value.type == type else None
+
+
+def _live_operand(value: Value, form: str) -> Operand | None:
+    return value.operand if isinstance(value, Live) and value.form == form else None
 
 
 def _parts(array: Array) -> tuple[Operand, ...]:

@@ -10,6 +10,7 @@ from fusers.loops.back.builder import Builder
 from fusers.loops.back.program import (
     FALSE,
     TRUE,
+    Ask,
     Block,
     Check,
     Const,
@@ -21,7 +22,8 @@ from fusers.loops.back.program import (
     Var,
     whole,
 )
-from fusers.loops.front.values import UNSEEN, Array, Either, Kinds, Number, Value, is_none
+from fusers.loops.front.values import UNSEEN, Array, Either, Kinds, Live, Number, Value, is_none
+from fusers.loops.inputs import Inputs
 from fusers.loops.terms import Refusal
 
 _MOST_CASES = 64
@@ -34,14 +36,17 @@ class Unreachable(Exception):
 class Writer(Builder):
     """A subclass says what the present `exit` is, and which buffers are in use."""
 
-    def __init__(self, kinds: Kinds, is_taped: bool) -> None:
+    def __init__(self, given: Inputs, kinds: Kinds, is_taped: bool) -> None:
         super().__init__(Block())
-        self.kinds, self.is_taped = kinds, is_taped
+        self.inputs, self.kinds, self.is_taped = given, kinds, is_taped
         self.line = 0
         # Whether Python would need the value of an element, to branch on it or count by it.
         self.tests_elements = False
         # The buffers that the program allocates, in the variables that first hold them.
         self.fresh: set[Operand] = set()
+        self.fresh_lists: set[Operand] = set()
+        # The lists that earlier targets of this assignment are yet to change.
+        self.unwritten: list[Operand] = []
         # Checks fail only where this holds.
         self._guard: Operand = TRUE
 
@@ -53,6 +58,17 @@ class Writer(Builder):
         raise NotImplementedError
 
     def note_write(self, array: Array) -> None:
+        raise NotImplementedError
+
+    def note_change(self, items: Live) -> None:
+        raise NotImplementedError
+
+    def is_new(self, buffer: Operand) -> bool:
+        """Whether this statement has allocated it."""
+        raise NotImplementedError
+
+    def origin(self) -> Hashable:
+        """A name for a list that is made here, which is the same in every pass."""
         raise NotImplementedError
 
     def require_last_step(self) -> None:
@@ -80,6 +96,13 @@ class Writer(Builder):
             found = self.block.known[key] = Var("i8", self.block)
             self.emit(Let(found, "index", (index, size), exit=self.exit()))
         return found
+
+    def ask(self, op: str, type: str, *args: Operand, may_fail: bool = False) -> Operand:
+        self.emit(Ask(out := Var(type, self.block), op, args, self.exit() if may_fail else None))
+        return out
+
+    def tell(self, op: str, *args: Operand, may_fail: bool = False) -> None:
+        self.emit(Ask(None, op, args, self.exit() if may_fail else None))
 
     def are_apart(self, *buffers: Operand) -> bool:
         """Whether two buffers are sure to have no memory in common. Inputs may."""
@@ -199,6 +222,10 @@ class Writer(Builder):
         if result is None:
             raise Unreachable
         return result
+
+    def branched(self, function: Callable[..., Value], *values: Value) -> Value:
+        """As `cases`, for a function that must run for only the kinds that they have."""
+        return self._branched(function, self._combinations(values))
 
     def _branched(
         self, function: Callable[..., Value], combinations: list[tuple[Operand, list[Value]]]

@@ -3,22 +3,55 @@
 python -m tests.fusers.loops.fuzz FIRST LAST
 """
 
+import contextlib
+import functools
 import linecache
 import sys
 import traceback
 import warnings
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy
 
 import fusers
 import ops
+from fusers.cpu.compiling import compiler
+from fusers.loops.nests import Code
 from tests.support import loop_nests
 from tests.support.loops import described, outcome, runs
 
 WAYS = ("tensors", "arrays", "gradients")
+BATCH = 24
 
 
+class NotBuilt(BaseException):
+    pass
+
+
+def build_together(cases):
+    """Run the cases until each needs code, build all that as one library, and go round again."""
+    while cases:
+        codes, waiting = [], []
+
+        def stop(code, codes=codes):
+            codes.append(code)
+            raise NotBuilt
+
+        for case in cases:
+            try:
+                with mock.patch.object(Code, "build", stop), contextlib.suppress(Exception):
+                    check(*case)
+            except NotBuilt:
+                waiting.append(case)
+        parts = [x.source.replace("int program", f"int nest{k}_") for k, x in enumerate(codes)]
+        library = compiler.load("".join(parts)) if parts else None
+        for k, code in enumerate(codes):
+            code.adopt(library, f"nest{k}_")
+        cases = waiting if library else []
+
+
+@functools.lru_cache(BATCH)
 def kernel_for(seed, smooth):
     text, file, names = loop_nests.source(seed, smooth), f"<nest {seed} {smooth}>", {}
     linecache.cache[file] = len(text), None, text.splitlines(True), file
@@ -39,20 +72,29 @@ def arguments(seed, np, n, smooth):
 
     def given(line, m):
         b = (line[:n], line[1 : n + 1], line[::2][:n], m[1], line[n:-1], line[n:-1].copy())[overlap]
-        return SimpleNamespace(a=line[:n], b=b, m=m, k=k.copy())
+        items, source = [0.5, 2, *range(n - 2)], np.random.default_rng(seed)
+        rows = [items, *[[0.25 * j for j in range(n)] for _ in range(2)]]
+        source = np.random.RandomState(seed) if overlap % 2 else source
+        return SimpleNamespace(a=line[:n], b=b, m=m, k=k.copy(), items=items, rows=rows, rng=source)
 
     return given, line, m
 
 
 def values(function, file, np, given):
-    return [*outcome(function, file, np, given, 0.5, 1), *map(described, vars(given).values())]
+    found = outcome(function, file, np, given, 0.5, 1)
+    given.rng = given.rng.random()
+    return [*found, *map(described, vars(given).values())]
 
 
 def gradients(function, make, line, m):
     def loss(line, m, start):
         given = make(line, m)
         s, u, _, v = function(ops, given, start, 1)
-        return s + 0.7 * u + sum(ops.sum(ops.cos(x + 0.3)) for x in (v, line, m, given.b))
+        return (
+            s
+            + given.rng.random() * u
+            + sum(ops.sum(ops.cos(x + 0.3)) for x in (v, line, m, given.b))
+        )
 
     return ops.value_and_grad(loss, argnums=(0, 1, 2))(line, m, 0.5)
 
@@ -81,10 +123,17 @@ def check(seed, way):
     return runs(plain)
 
 
+def cases(first, last):
+    """Each seed with its way, and with its code built."""
+    for start in range(first, last, BATCH):
+        batch = [(seed, WAYS[seed % len(WAYS)]) for seed in range(start, min(start + BATCH, last))]
+        build_together(batch)
+        yield from batch
+
+
 def main(first, last):
     failed = 0
-    for seed in range(first, last):
-        way = WAYS[seed % len(WAYS)]
+    for seed, way in cases(first, last):
         try:
             assert check(seed, way), "it never ran compiled"
         except Exception:

@@ -74,7 +74,7 @@ def test_a_statement_that_cannot_be_compiled_runs_in_python_when_its_turn_comes(
             for j in range(len(x)):
                 total += x[j]
                 if j == 400:
-                    seen.append((i, total))
+                    seen.insert(i, (i, total))
                     total = -total
                 x[j] = 2
         return total

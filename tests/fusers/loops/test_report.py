@@ -22,7 +22,7 @@ def helper(x):
 def mixed(x, log):
     for step in range(3):
         helper(x)
-        log.append(step)
+        log.insert(0, step)
     while False:
         pass
 
@@ -34,14 +34,14 @@ def test_the_report_gives_each_loop_by_line(compile_mode):
     first = mixed.__code__.co_firstlineno
     assert compiled.report().splitlines()[:2] == [
         "mixed: untraced, because its loops are compiled",
-        f"mixed, line {first + 1}: Python, because it calls .append of a list (line {first + 3})",
+        f"mixed, line {first + 1}: Python, because it calls .insert of a list (line {first + 3})",
     ]
     assert f"helper, line {helper.__code__.co_firstlineno + 1}: compiled" in compiled.report()
 
 
 def test_strict_names_the_construct_and_survives_a_pickle():
     compiled, x = pickle.loads(pickle.dumps(fusers.jit(mixed, strict=True))), numpy.zeros(4)
-    with pytest.raises(fusers.JitError, match=r"line \d+ of mixed .* calls \.append"):
+    with pytest.raises(fusers.JitError, match=r"line \d+ of mixed .* calls \.insert"):
         compiled(x, [])
     assert not x.any()
 

@@ -302,3 +302,41 @@ def test_hashes_whose_products_pass_64_bits_stay_compiled():
     assert runs(kernel) == 1
     same_as_plain(kernel, -(2**61))
     assert same_as_plain(kernel, 0)[0] is ZeroDivisionError
+
+
+@pytest.mark.parametrize("shift", [0, 1, 700])
+def test_a_loop_that_calls_vector_routines_in_strips_keeps_its_order(shift):
+    def kernel(line, shift):
+        x, y, level, cost = line[:600], line[shift : shift + 600], 1.0, 0.0
+        for i in range(600):
+            y[i] = ops.log(x[i] + level) + 2
+            cost += ops.arctan(y[i]) * ops.log1p(level) + x[i] ** 0.5
+            level = 0.5 * level + 0.3
+        for i in range(1, 600):
+            x[i] = ops.log(x[i - 1] + 1)
+        return cost
+
+    same_as_plain(kernel, numpy.linspace(1, 2, 1300), shift)
+
+
+@pytest.mark.parametrize(("start", "step"), [(9, 1), (9, 4), (-3, 1), (3, -2), (40, 1), (2, 0)])
+def test_a_while_that_runs_off_its_array_wraps_or_raises_as_in_python(start, step):
+    def kernel(x, start, step):
+        for _ in range(2):
+            j, count = start, 0
+            while x[j] < 50 and count < 30:
+                if count % 2:
+                    x[j + 1] = x[j] + 1
+                j -= step
+                count += 1
+        return j, count
+
+    same_as_plain(kernel, numpy.arange(12.0), start, step)
+
+
+def test_the_root_of_a_scalar_is_numpys_at_negative_zero_and_infinity():
+    def kernel(x):
+        for i in range(len(x)):
+            x[i] = x[i] ** 0.5
+
+    same_as_plain(kernel, numpy.array([-numpy.inf, -0.0, 2.0]))

@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+from typing import Any
+
+def slot(value: Any, type: str) -> bytes: ...
+
+class Packing:
+    def __init__(
+        self,
+        numbers: list[tuple[int, str]],
+        objects: list[int],
+        arrays: list[tuple[int, str, list[int], list[int]]],
+        written: list[int],
+    ) -> None: ...
+    def may_write(self, values: Sequence[Any]) -> bool: ...
+    def in_place(self, values: Sequence[Any]) -> list[Any]: ...
+    def packed(self, values: Sequence[Any], arrays: Sequence[Any]) -> bytes: ...
