@@ -6,11 +6,10 @@ packs it, and the source asserts the size.
 
 from __future__ import annotations
 
-import ctypes
 import struct
-from collections.abc import Callable, Sequence
 
 from dispatch.rules.typed import DType
+from fusers.cuda.packing import Packer
 from fusers.cuda.scalars import type_name
 
 # The most that every driver passes by value.
@@ -83,15 +82,10 @@ class Arguments:
             *rest,
         ]
 
-    def packer(self, places: dict[int, int]) -> Callable[[Sequence[int]], bytes]:
+    def packer(self, places: dict[int, int]) -> Packer:
         """Makes the struct from a list of addresses, in which `places` finds each slot."""
-        addresses = [(places[slot], offset) for slot, offset in self._addresses]
-        numbers = [(places[slot], dtype.itemsize) for _, slot, dtype in self._numbers]
-        pack = struct.Struct(f"={len(addresses)}Q{_rounded_up(self._number_bytes)}s").pack
-        indices = self._index_bytes()
-
-        def packed(given: Sequence[int]) -> bytes:
-            values = b"".join([ctypes.string_at(given[place], size) for place, size in numbers])
-            return pack(*[given[place] + offset for place, offset in addresses], values) + indices
-
-        return packed
+        return Packer(
+            self._index_bytes().rjust(self.nbytes, b"\0"),
+            [(places[slot], offset) for slot, offset in self._addresses],
+            [(places[slot], dtype.itemsize) for _, slot, dtype in self._numbers],
+        )

@@ -12,6 +12,7 @@ from fusers.common.planning.plan import Launch
 from fusers.cuda import scalars
 from fusers.cuda.geometry import BLOCK, VECTOR_BYTES, Geometry
 from fusers.cuda.gpu import Gpu
+from fusers.cuda.packing import low_bits
 
 
 class _Variants:
@@ -19,18 +20,18 @@ class _Variants:
 
     def __init__(self, gpu: Gpu, launch: Launch) -> None:
         self._gpu, self._launch = gpu, launch
-        self._masks = [0 if slot in launch.by_value else VECTOR_BYTES - 1 for slot in launch.slots]
+        self._masks = bytes((VECTOR_BYTES - 1) * (x not in launch.by_value) for x in launch.slots)
         self._known: dict[bytes, Callable[[list[int]], Any]] = {}
 
     def arrange(self, addresses: list[int]) -> Any:
-        low_bits = bytes(map(int.__and__, addresses, self._masks))
-        arrange = self._known.get(low_bits)
+        alignment = low_bits(addresses, self._masks)
+        arrange = self._known.get(alignment)
         if arrange is None:
             slots = self._launch.slots
-            misalignments = dict(zip(slots, low_bits, strict=True))
+            misalignments = dict(zip(slots, alignment, strict=True))
             geometry = Geometry(self._launch, misalignments, self._gpu.processors)
             arrange = self._gpu.arranger(geometry.kernels, slots, geometry.scratch)
-            self._known[low_bits] = arrange
+            self._known[alignment] = arrange
         return arrange(addresses)
 
 

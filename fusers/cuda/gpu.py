@@ -126,28 +126,21 @@ class Gpu:
         places = {slot: place for place, slot in enumerate([*slots, *scratch])}
         with self:
             ready = [
-                (
-                    self.function(source),
-                    (blocks,),
-                    args.packer(places),
-                    None if args.is_indirect else numpy.dtype(f"V{args.nbytes}"),
-                    shared_bytes,
-                )
-                for source, args, blocks, shared_bytes in kernels
+                (self.function(source), (blocks,), args.packer(places), args.is_indirect, shared)
+                for source, args, blocks, shared in kernels
             ]
 
         def arrange(addresses: list[int]) -> Any:
-            memory = [self.allocate(nbytes) for nbytes in scratch.values()]
-            addresses = addresses + [each.pointer.ptr for each in memory]
-            calls = []
-            for function, grid, pack, record, shared_bytes in ready:
-                argument: Any = numpy.frombuffer(
-                    pack(addresses), "u1" if record is None else record
-                )
-                if record is None:
-                    memory.append(self.allocate(argument.size))
+            memory, calls = [], []
+            for nbytes in scratch.values():
+                memory.append(self.allocate(nbytes))
+                addresses = [*addresses, memory[-1].pointer.ptr]
+            for function, grid, pack, is_indirect, shared_bytes in ready:
+                argument: Any = pack(addresses)
+                if is_indirect:
+                    memory.append(self.allocate(argument.nbytes))
                     address = memory[-1].pointer.ptr
-                    self.move(address, argument.ctypes.data, argument.size, "HostToDevice")
+                    self.move(address, argument.ctypes.data, argument.nbytes, "HostToDevice")
                     argument = numpy.uint64(address)
                 calls.append((function, grid, argument, shared_bytes))
             return calls, memory

@@ -29,9 +29,8 @@ def sum_of_ones(machine, allocated=SIZE, shift=0, reversed=False):
     source, total = machine.allocate(4 * allocated + shift) + shift, machine.allocate(4)
     machine.host_view(source, (allocated,), "f4")[:] = 1
     machine.reversed = reversed
-    machine.launch(
-        0, kernel.source, kernel.blocks, kernel.args.packer({0: 0, 1: 1})([source, total])
-    )
+    record = kernel.args.packer({0: 0, 1: 1})([source, total])
+    machine.launch(0, kernel.source, kernel.blocks, record.tobytes())
     machine.catch_up(0)
     return machine.host_view(total, (), "f4")
 
