@@ -7,6 +7,7 @@ read and write once each. Arrays that fit in the GPU's cache can exceed its memo
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import time
 from collections.abc import Callable
@@ -146,8 +147,13 @@ def on_host(library: str, result: Any) -> Any:
     return numpy.asarray(result if library == "keyfuse" else result.cpu())
 
 
+@functools.cache
+def noise(columns: int) -> Any:
+    return numpy.random.default_rng(0).standard_normal((ROWS, columns), numpy.float32)
+
+
 def inputs(case: Case, columns: int) -> tuple[Any, Any]:
-    x = numpy.random.default_rng(0).standard_normal((ROWS, columns), numpy.float32)
+    x = noise(columns)
     return x, numpy.split(x, 2, case.axis)[0][::-1].copy()
 
 
@@ -194,12 +200,15 @@ def main(arguments: list[str] | None = None) -> None:
             reference = with_arrays(numpy, case, x, upstream)
             assert reference is not None
             expected, cells = reference(), []
+            slack = 1e-5 * abs(expected).max()
             for library in options.libraries:
                 if (run := prepared(library, case, x, upstream)) is None:
                     cells.append("-")
                     continue
-                result, slack = on_host(library, run()), 1e-5 * abs(expected).max()
-                numpy.testing.assert_allclose(result, expected, 1e-3, slack, err_msg=library)
+                # By rows, which stay in the host's cache.
+                pairs = zip(*numpy.atleast_2d(on_host(library, run()), expected), strict=True)
+                if not all(numpy.allclose(*pair, 1e-3, slack) for pair in pairs):
+                    raise SystemExit(f"{library} gives a wrong result for {case}")
                 taken = seconds(run, options.repeats)
                 cells.append(f"{taken * 1e6:,.1f} ({case.passes * x.nbytes / taken / peak:.0%})")
             print(

@@ -7,8 +7,12 @@ import pytest
 
 import fusers
 import ops
+from tests.fusers import fuzz
+from tests.support import aliasing
 from tests.support.programs import run_program
 from tests.support.samples import moving_strides
+
+IS_EMULATED = os.getenv("KEYFUSE_TEST_CUDA") == "emulator"
 
 
 class OnGpu:
@@ -31,9 +35,40 @@ def check(seed):
     assert {each.device for each in live} == {"cuda"}
 
 
-@pytest.mark.parametrize("seed", range(10 if os.getenv("KEYFUSE_TEST_CUDA") == "emulator" else 100))
+@pytest.mark.parametrize("seed", range(10 if IS_EMULATED else 100))
 def test_random_programs_match_numpy(seed):
     check(seed)
+
+
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+@pytest.mark.parametrize("way", ["plain", "jit", "gradients", "transforms"])
+@pytest.mark.parametrize("seed", range(1 if IS_EMULATED else 40))
+def test_random_time_loops_match_numpy(seed, way, monkeypatch):
+    def uploaded(make):
+        return lambda *args: ops.array(make(*args), device="cuda")
+
+    def namespace(xp):
+        names = on_host(xp)
+        if xp is ops:
+            names |= {name: uploaded(names[name]) for name in ("data", "places", "mask")}
+            names["score"] = lambda x, seed: (
+                ops.sin(x.real + 2 * x.imag) * names["data"](seed, x.shape, "f8")
+            ).sum()
+        return names
+
+    def descend(seen, jit, function, point, *rest):
+        @ops.default_device("cuda")
+        def moved(*xs):
+            return function(*[x.to_device("cuda") for x in xs])
+
+        with ops.default_device("cpu"):
+            on_cpu(seen, jit, moved, [x.to_numpy() for x in point], *rest)
+
+    on_host, on_cpu = aliasing.namespace, fuzz._descend
+    monkeypatch.setattr(aliasing, "namespace", namespace)
+    monkeypatch.setattr(fuzz, "_descend", descend)
+    with ops.default_device("cuda"):
+        fuzz.check(fuzz.script_for(seed, way))
 
 
 def test_default_device_moves_unedited_code_and_detect_nan_works_there():
