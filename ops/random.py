@@ -181,6 +181,10 @@ def _permutation(source: _Source, x: Any, axis: int = 0) -> Any:
     return _reordered(source, x, normalize_axis_index(axis, x.ndim, "permutation"))
 
 
+# A vector of more elements is shuffled where it lies, with no permutation.
+_LONG = 1 << 14
+
+
 def _shuffle(source: _Source, x: Any, axis: int = 0) -> None:
     count = len(x)
     if is_foreign(x):
@@ -193,7 +197,11 @@ def _shuffle(source: _Source, x: Any, axis: int = 0) -> None:
             raise ValueError("shuffle: the array is read-only; use permutation")
         axis = normalize_axis_index(axis, x.ndim, "shuffle")
         # NumPy draws nothing for an array with no elements.
-        if x.size:
+        is_long = isinstance(x, Tensor) and x.ndim == 1 and x.size > _LONG
+        if is_long and not innermost() and quick.is_unwatched(x):
+            note_draw(source)
+            source.shuffle(numpy.asarray(x))
+        elif x.size:
             x[...] = _reordered(source, x, axis)
         return
     if axis != 0:

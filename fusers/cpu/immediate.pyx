@@ -127,7 +127,7 @@ cdef class Immediate(Fuser):
     cdef int run_now(self, Form form, char** data, PyObject** layouts, Value result) except -1:
         cdef Layout layout = result.layout
         cdef char* registers[REGISTERS]
-        cdef size_t uniform = 0
+        cdef size_t uniform = 0, moved = 0
         cdef Py_ssize_t start = 0, count
         cdef int place
         if layout.size > 1:
@@ -146,19 +146,21 @@ cdef class Immediate(Fuser):
         cdef Program program = programs.last
         if program.code.registers > REGISTERS:
             return DECLINED
-        for place in range(form.count if program.takes_strides and layout.size > 1 else 0):
+        for place in range(form.count if layout.size > 1 else 0):
             if not (uniform >> place & 1 or walks_alike(<Layout>layouts[place], layout)):
-                if ran_by_rows(program.code.steps, data, layouts, result):
-                    return DONE
-                break
+                moved |= <size_t>1 << place
+        if moved and program.takes_strides:
+            if ran_by_rows(program.code.steps, data, layouts, result):
+                return DONE
+        cdef bint needs_tiles = moved or program.code.registers > form.count + 1
         for place in range(form.count + 1, program.code.registers):
             registers[place] = <char*>tiles[place]
         while start < layout.size:
-            count = min(layout.size - start, TILE)
+            count = min(layout.size - start, TILE) if needs_tiles else layout.size
             for place in range(form.count):
                 if layout.size == 1 or uniform >> place & 1:
                     registers[place] = data[place]
-                elif walks_alike(<Layout>layouts[place], layout):
+                elif not moved >> place & 1:
                     registers[place] = data[place] + start * (<Layout>layouts[place]).itemsize
                 else:
                     registers[place] = <char*>tiles[place]

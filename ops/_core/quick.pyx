@@ -11,6 +11,7 @@ from dispatch.storage cimport Value, allocate, cpu, ready
 from dispatch.tensor cimport Tensor, current, from_number, keys_of, may_shortcut, wrap
 from dispatch.tools.watch cimport watching
 from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.places cimport is_plain, is_unseen
 
 import numpy
 
@@ -38,6 +39,11 @@ cdef class FastCall:
 def may_skip(Operator op not None):
     """Whether no tracer, key or user's kernel would see a call of `op` that has no tensors."""
     return not watching and may_shortcut(CPU, CPU, op.custom)
+
+
+def is_unwatched(Tensor tensor not None):
+    """Whether no gradient, tracer, key or user's kernel has a part in what is done to it."""
+    return is_plain(tensor) and is_unseen()
 
 
 cpdef Layout c_layout(shape, dtype):

@@ -81,6 +81,8 @@ _NATIVE: dict[str, Direct] = {
     **{name: matrices.Factoring(name) for name in ("det", "inv", "solve")},
     "ravel": viewing.Raveling(),
     "swapaxes": viewing.Swapping(),
+    "moveaxis": viewing.Moving(),
+    **{name: viewing.Measuring(name) for name in ("shape", "ndim")},
     "squeeze": viewing.Squeezing(),
     "expand_dims": viewing.Expanding(),
     "diag": viewing.Diagonal(),

@@ -4,7 +4,7 @@ the rest go straight to the Fusion key."""
 cimport cython
 from cpython.object cimport PyObject
 
-from dispatch.data.dtypes cimport is_number
+from dispatch.data.dtypes cimport is_number, itemsizes
 from dispatch.data.scalars cimport boxed, scalar_code
 from dispatch.kernels.races cimport is_being_written
 from dispatch.layout cimport Layout, same_layout, same_shape
@@ -102,11 +102,20 @@ cdef Value computed(Fuser fuser, Form form, tuple args, Layout layout):
     return result if outcome == DONE else None
 
 
+cdef inline bint is_of_bytes(Form form) noexcept:
+    """Masks are so narrow that longer ones stay in the nearest cache."""
+    cdef int place
+    for place in range(form.count):
+        if itemsizes[form.codes[place]] > 1:
+            return False
+    return itemsizes[form.code] == 1
+
+
 cdef Value at_once(Operator op, Form form, tuple args, Layout layout):
     """The result, if it is small and its operands are computed. Else None."""
     cdef Fuser fuser = fuser_for(cpu)
     cdef bint is_launch = layout.size > fuser.tiny, is_timed = is_launch and timing
-    if is_launch and layout.size > thresholds.at_once:
+    if is_launch and layout.size > thresholds.at_once * (4 if is_of_bytes(form) else 1):
         return None
     if not (is_supported(fuser, form, cpu) and are_at_hand(args)):
         return None

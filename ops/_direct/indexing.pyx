@@ -1,11 +1,12 @@
 """Reads, writes and `add.at` at an advanced index."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport labs
 
 from dispatch.data.dtypes cimport FLOAT32, FLOAT64, INT32, INT64, pack
 from dispatch.data.scalars cimport scalar_code, scalar_data
 from dispatch.layout cimport Layout, scalar_layouts
-from dispatch.storage cimport Value, allocate, cpu
+from dispatch.storage cimport Value, allocate, cpu, is_shared
 from dispatch.tensor cimport wrap
 from dispatch.tools.timing cimport enter, leave, timing
 from ops._direct.places cimport (
@@ -251,6 +252,44 @@ cdef inline bint may_overlap(Value value, Tensor tensor) noexcept:
     return value.buffer is (<Tensor>home_of(tensor)).value.buffer or value.buffer.shared
 
 
+cdef bint put_in_vector(
+    Tensor tensor, Tensor key, object source, const char* values, Layout given, Combine combine
+) except -1:
+    """For a plain pick, with no list of offsets. `values` are a number's, if the source is one."""
+    cdef Py_ssize_t place, count = key.layout.size, size = tensor.layout.size
+    cdef Py_ssize_t to = tensor.layout.steps[0], step = given.steps[0] if given.size > 1 else 0
+    if labs(to) < 8 or given.ndim > 1 or given.size != 1 and given.size != count:
+        return False
+    # Others could change shared indices once they have been checked.
+    if is_shared((<Tensor>home_of(key)).value):
+        return False
+    cdef char* room = room_of(tensor)
+    cdef const int64_t* indices = <int64_t*>data_of(key)
+    if isinstance(source, Tensor):
+        values = data_of(<Tensor>source)
+    if room == NULL or values == NULL or indices == NULL:
+        return False
+    if overlap(room, tensor.layout, values, given):
+        return False
+    if overlap(room, tensor.layout, <const char*>indices, key.layout):
+        return False
+    cdef uint64_t outside = 0
+    for place in range(count):
+        outside |= <uint64_t>indices[place] | <uint64_t>(size - 1 - indices[place])
+    if outside >> 63:
+        return False
+    if combine == STORE:
+        for place in range(count):
+            (<uint64_t*>(room + indices[place] * to))[0] = (<uint64_t*>(values + place * step))[0]
+    elif combine == ADD:
+        for place in range(count):
+            (<double*>(room + indices[place] * to))[0] += (<double*>(values + place * step))[0]
+    else:
+        for place in range(count):
+            (<double*>(room + indices[place] * to))[0] -= (<double*>(values + place * step))[0]
+    return True
+
+
 cdef bint put(Tensor tensor, object key, object source, Combine combine) except -1:
     """Write at an advanced index, or do nothing and give False."""
     if not timing:
@@ -279,6 +318,9 @@ cdef bint scattered(Tensor tensor, object key, object source, Combine combine) e
             return False
     elif not packed(source, code, combine, <char*>element):
         return False
+    if is_plain_pick(tensor, key) and (combine == STORE or code == FLOAT64):
+        if put_in_vector(tensor, <Tensor>key, source, values, given, combine):
+            return True
     # A fill under a pending mask fuses with what makes the mask.
     cdef bint waits = given.ndim or combine != STORE or not (
         isinstance(key, Tensor) and (<Tensor>key).layout.size == tensor.layout.size

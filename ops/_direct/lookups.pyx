@@ -153,6 +153,8 @@ cdef Tensor selected_later(Tensor tensor, object key):
     cdef Layout layout
     if is_whole_mask(tensor, key):
         return masked(tensor, <Tensor>key) if may_defer(tensor) else None
+    if isinstance(key, Tensor) and (<Tensor>key).layout.size < thresholds.worth_a_lookup:
+        return None
     cdef tuple entries = <tuple>key if type(key) is tuple else (key,)
     cdef Py_ssize_t last_size = 0
     if len(entries) != tensor.layout.ndim:

@@ -9,7 +9,7 @@ from libc.string cimport memchr
 from dispatch.data.dtypes cimport BOOL, FLOAT32, FLOAT64, INT64, dtypes
 from dispatch.layout cimport Layout
 from dispatch.operators cimport Operator
-from dispatch.storage cimport Value, cpu, window
+from dispatch.storage cimport Value, allocate, cpu, window
 from dispatch.tensor cimport Tensor, wrap
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport fuser_for
@@ -114,8 +114,12 @@ cdef class Reducing(Direct):
 
     cdef object of_mask(self, Tensor mask):
         cdef char truth
+        cdef double share
+        if self.is_mean:
+            share = <double>count_set(data_of(mask), mask.layout.size) / mask.layout.size
+            return scalar_result(<char*>&share, FLOAT64)
         if not self.is_logical:
-            return count_of(mask) if self.adds and not (self.is_mean or self.is_norm) else None
+            return count_of(mask) if self.adds and not self.is_norm else None
         if self.is_all:
             truth = memchr(data_of(mask), 0, mask.layout.size) == NULL
         else:
@@ -195,6 +199,20 @@ cdef class Locating(Direct):
         return scalar_result(<char*>&position, INT64)
 
 
+cdef tuple rows_and_columns(Value positions, Py_ssize_t width):
+    """Rising positions in a matrix become its columns."""
+    cdef Value found = allocate(cpu, positions.layout)
+    cdef int64_t* rows = <int64_t*>found.data
+    cdef int64_t* columns = <int64_t*>positions.data
+    cdef Py_ssize_t place, row = 0
+    for place in range(positions.layout.size):
+        while columns[place] >= (row + 1) * width:
+            row += 1
+        rows[place] = row
+        columns[place] -= row * width
+    return wrap(found, found.layout), wrap(positions, positions.layout)
+
+
 @cython.final
 cdef class Finding(Direct):
     """`count_nonzero`, `flatnonzero` or `nonzero` of a mask."""
@@ -210,7 +228,10 @@ cdef class Finding(Direct):
         cdef Tensor mask = <Tensor>args[0]
         if self.counts:
             return count_of(mask)
-        if not self.is_flat and mask.layout.ndim > 1:
+        cdef int ndim = 1 if self.is_flat else mask.layout.ndim
+        if ndim > 2:
             return None
         cdef Value value = positions_set(data_of(mask), mask.layout.size)
+        if ndim == 2:
+            return rows_and_columns(value, mask.layout.dims[1])
         return wrap(value, value.layout) if self.is_flat else (wrap(value, value.layout),)

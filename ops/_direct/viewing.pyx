@@ -132,6 +132,35 @@ cdef class Swapping(Viewing):
 
 
 @cython.final
+cdef class Moving(Viewing):
+    """`moveaxis` of one axis."""
+
+    cdef object view(self, Tensor x, tuple args):
+        cdef int axes[MAX_RANK]
+        if len(args) != 3:
+            return None
+        cdef int place, rest, ndim = x.layout.ndim
+        cdef int source = axis_of(args[1], ndim), target = axis_of(args[2], ndim)
+        for place in range(ndim):
+            rest = place - (place > target)
+            axes[place] = source if place == target else rest + (rest >= source)
+        return None if min(source, target) < 0 else with_axes(x, axes, ndim)
+
+
+@cython.final
+cdef class Measuring(Viewing):
+    """`shape` or `ndim`."""
+
+    cdef str name
+
+    def __init__(self, str name):
+        self.name = name
+
+    cdef object view(self, Tensor x, tuple args):
+        return getattr(x.layout, self.name) if len(args) == 1 else None
+
+
+@cython.final
 cdef class Squeezing(Viewing):
     cdef str keyword(self):
         return "axis"

@@ -71,7 +71,8 @@ def diagflat(v: Any, k: int = 0) -> Tensor:
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
+    line = diagonal(a, offset, axis1, axis2)
+    return line.sum(-1) if dtype is None and out is None else line.sum(-1, dtype, out)
 
 
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:

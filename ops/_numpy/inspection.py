@@ -131,6 +131,8 @@ def shape(a: Any) -> tuple[int, ...]:
 
 
 def size(a: Any, axis: Any = None) -> Any:
+    if isinstance(a, Tensor) and type(axis) is int and -a.ndim <= axis < a.ndim:
+        return a.shape[axis]
     return a.size if axis is None and isinstance(a, Tensor) else _size_along(a, axis)
 
 

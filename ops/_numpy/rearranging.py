@@ -18,6 +18,7 @@ from ops._core.convert import (
     asarray,
     cast,
     copy,
+    has_gradient,
     is_fortran,
     is_only_fortran,
     new_layout,
@@ -49,6 +50,8 @@ __all__ = [
 
 # NumPy assembles more elements than this, times the depth of the lists, by another method.
 _LARGE_BLOCK = 2 * 512 * 512
+
+_WORTH_BLOCKS = 1 << 17
 
 
 def with_rank(x: Tensor, ndim: int) -> Tensor:
@@ -202,6 +205,16 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     return filt[tuple(key)] if axes else filt
 
 
+def _swapped(x: Tensor, cuts: list[tuple[int, int]]) -> Tensor:
+    """With the parts before and after a cut exchanged, on each of some axes."""
+    if not cuts:
+        return x
+    (axis, cut), *rest = cuts
+    halves = x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]
+    joined: Tensor = join([_swapped(half, rest) for half in halves], axis)
+    return joined
+
+
 def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     result = a = as_tensor(a)
     if axis is None:
@@ -214,10 +227,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
             raise ValueError(f"roll: shift must be a number or a vector, got shape {pairs.shape}")
     for step, each in pairs:
         totals[normalize_axis_index(each, a.ndim, "roll")] += int(step)
-    for each, (step, size) in enumerate(zip(totals, a.shape, strict=True)):
-        if size and (cut := -step % size):
-            halves = result[along(each, slice(cut, None))], result[along(each, slice(cut))]
-            result = join(halves, each)
+    sizes = enumerate(zip(totals, a.shape, strict=True))
+    cuts = [(each, -step % size) for each, (step, size) in sizes if size and step % size]
+    # Blocks of two axes are copied once, but their gradients would not lie side by side.
+    count = 2 if a.size >= _WORTH_BLOCKS and not has_gradient(a) else 1
+    for first in range(0, len(cuts), count):
+        result = _swapped(result, cuts[first : first + count])
     return copy(a) if result is a else laid_out(result, a.layout.compact())
 
 

@@ -56,6 +56,7 @@ LOWERED = {
         "_SHORTEST_ROW": 3, "_SHORTEST_STENCIL_ROW": 2, "_WORTH_FETCHING": 16, "_BLOCK": (2, 4),
         "_WORTH_BLOCKS": 16, "_FAR_STRIDE": 17,
     },
+    "ops._numpy.rearranging": {"_WORTH_BLOCKS": 4},
     "fusers.cpu.tile": {"BLOCK_ELEMENTS": 8},
 }  # fmt: skip
 _NUDGE = 1e-6

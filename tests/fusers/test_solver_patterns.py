@@ -178,3 +178,29 @@ def test_components_are_used_where_they_lie(mode, compile_mode):
 
     compile_mode(mode)
     agree(program, normal(70, 150, 3), normal(70, 150, 3)[::-1].copy())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y = xp.roll(x, (1, -3), (0, 1))",
+        "y = xp.block([[x, x * 2], [x[:5], x[:5]]])",
+        "row = xp.hstack([x, x + 1]); y = xp.vstack([row, row]); y += row.sum(0) * 0",
+        "y = xp.vstack([xp.hstack([x > 0, x < 1]), xp.hstack([x, x])])",
+        "y = xp.pad(x * 2, ((1, 0), (2, 3)), constant_values=7)",
+        "y = xp.zeros((401, 402)); z = y + 1; y[1:, 1:-1] = x + y[:-1, 2:]; y += z",
+        "t = x.reshape(-1, 4); y = t[:, :3, None] * t[:, None, 1:]; y.mT[:, 1:] += t[:, None, :3]",
+    ],
+)
+def test_blocks_and_borders_are_numpys(line):
+    def program(xp, x):
+        exec(line, names := {"xp": xp, "x": x})
+        return [names["y"]]
+
+    agree(program, normal(400, 400))
+
+
+def test_a_roll_on_two_axes_and_a_pad_copy_once():
+    (x,), _ = random_tensors((400, 400))
+    assert fusers.explain(ops.roll(x, (1, 1), (0, 1))).count("stores") == 1
+    assert launches_of(ops.pad, x, 1)[0] == 1

@@ -141,3 +141,27 @@ def test_a_write_to_one_of_two_results_does_not_reach_a_reader_of_the_other():
     doubled = rows * 2
     columns[0] = 5
     assert (rows[0], doubled[0]) == (5, 0)
+
+
+def test_a_long_shuffle_draws_as_numpy_does_and_spares_earlier_readers():
+    def program(np):
+        rng, x = np.random.default_rng(3), np.arange(50_000.0)
+        before = x + 1
+        rng.shuffle(x[::-2])
+        return before.tolist(), x.tolist(), rng.random()
+
+    assert program(ops) == program(numpy)
+
+
+@pytest.mark.parametrize("places", [[2, 0, 2], [-1, 0, 1], [0, 1, 3]])
+@pytest.mark.parametrize(
+    "line", ["x[i] = y", "x[::-1][i] = 5", "x[i] = x", "np.subtract.at(x, i, y)", "i[i] = i + 1"]
+)
+def test_a_write_to_a_vector_at_indices_is_numpys(places, line):
+    def program(np):
+        names = {"x": np.arange(3.0), "y": np.array([7.0, 8, 9]), "i": np.array(places), "np": np}
+        with contextlib.suppress(IndexError):
+            exec(line, names)
+        return names["x"].tolist(), names["i"].tolist()
+
+    assert program(ops) == program(numpy)

@@ -312,6 +312,7 @@ class Writer:
             if array.ndim:
                 steps = rng.choice([1, -1, 3]) + self.shift
                 choices += [f"xp.roll({x}, {steps}, {rng.randrange(array.ndim)})"]
+                choices += [f"xp.roll({x}, ({steps}, 2), (0, 1))"] * (array.ndim > 1)
             if kind == "b":
                 choices += [f"xp.bitwise_xor({x}, {y})", f"xp.bitwise_or({x}, {y})", f"(~{x})"]
             else:

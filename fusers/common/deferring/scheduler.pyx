@@ -38,6 +38,7 @@ from dispatch.storage cimport (
 from dispatch.tensor cimport Tensor, current
 from fusers.common.deferring.lock cimport acquire, release
 from fusers.common.deferring.pending cimport (
+    MAP,
     SCATTER,
     VIEW,
     Kind,
@@ -193,6 +194,17 @@ cdef bint is_read_once(Value base) noexcept:
     return base.readers == 1
 
 
+cdef bint is_fill(Value value) except -1:
+    """Whether it is pending on the host, and is one number throughout."""
+    if not (is_kind(value, MAP) and value.device is cpu):
+        return False
+    cdef Work work = <Work>value.work
+    cdef Value first = <Value>work.inputs[0]
+    return first.work is None and first.layout.size == 1 and len(work.inputs) == 1 and (
+        not work.detail.body.instructions
+    )
+
+
 cdef int run_scatter(Value value) except -1:
     cdef Work work = <Work>value.work
     cdef Region region = <Region>work.detail
@@ -204,6 +216,11 @@ cdef int run_scatter(Value value) except -1:
     cdef bint has_several = len(work.inputs) > 2
     if has_several and region.view.nbytes == layout.nbytes and base.work is not None:
         whole = allocate(base.device, layout)
+        return compute([value], window(whole, region.view, region.offset), whole)
+    if covers_most and is_fill(base):
+        source, whole = <Value>(<Work>base.work).inputs[0], allocate(base.device, layout)
+        for border in borders(region):
+            cpu.copy(window(whole, border.view, border.offset), source)
         return compute([value], window(whole, region.view, region.offset), whole)
     if is_shared(ready(base)):
         # Only `write_through` defers such a scatter, and it has copied whatever overlaps.

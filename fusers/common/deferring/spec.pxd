@@ -42,6 +42,7 @@ cdef class Spec:
 
 
 cdef int resolve_view(Value value) except -1
+cdef bint can_donate(Value value) noexcept
 cdef int resolve_pick(Value value) except -1
 
 

@@ -95,7 +95,7 @@ cdef inline bint is_resolvable(PyObject* value) noexcept:
     )
 
 
-cdef inline bint can_donate(Value value) noexcept:
+cdef bint can_donate(Value value) noexcept:
     return value.layout.ndim and is_alone(value) and not value.buffer.is_reserved
 
 

@@ -3,19 +3,23 @@ plan would not pay."""
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 
-from dispatch.layout cimport scalar_layouts
+from dispatch.data.dtypes cimport FLOAT32, FLOAT64
+from dispatch.layout cimport same_layout, scalar_layouts
 from dispatch.memory cimport Buffer, untouched_buffer
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
-from dispatch.storage cimport allocate, cpu, scalar_value, window
+from dispatch.storage cimport allocate, cpu, references, scalar_value, window
 from dispatch.tensor cimport Tensor
 from dispatch.tools.timing cimport leave, timing
 from fusers.common.charging cimport enter_unplanned
 from fusers.common.deferring.pending cimport CONCATENATE, MAP, REDUCE, SCATTER, VIEW, Work, fulfil
-from fusers.common.deferring.spec cimport resolve_view
+from fusers.common.deferring.spec cimport can_donate, resolve_view
 from fusers.common.handle cimport AGAIN, DONE, counts
 
 from dispatch.storage import copy_pieces
+
+cdef dict arithmetic_forms = {}
 
 
 @cython.boundscheck(False)
@@ -68,6 +72,42 @@ cdef bint take_untouched(Value value) except -1:
     if buffer is not None and value.work is not None:
         fulfil(value, buffer, buffer.data)
     return buffer is not None
+
+
+cdef bint is_real_arithmetic(Form form) except -1:
+    """Whether it is one exact loop, whose result may take the place of an operand."""
+    found = arithmetic_forms.get(form.serial)
+    if found is None:
+        names = [each.name for each in form.body.instructions]
+        found = arithmetic_forms[form.serial] = FLOAT32 <= form.code <= FLOAT64 and (
+            form.count == 2 and names in (["add"], ["subtract"], ["multiply"], ["divide"])
+        )
+    return found
+
+
+cdef bint ran_in_place(Value value, Fuser fuser) except -1:
+    """Compute a map over an operand that nothing else can see, if it has one."""
+    cdef char* data[2]
+    cdef PyObject* layouts[2]
+    cdef PyObject* given
+    cdef Value result = None
+    cdef Work work = <Work>value.work
+    cdef int place
+    if work.kind != MAP or timing or not is_real_arithmetic(<Form>work.detail):
+        return False
+    for place in range(2):
+        given = PyTuple_GET_ITEM(work.inputs, place)
+        if references(given) == 1 and can_donate(<Value>given):
+            result = <Value>given if same_layout((<Value>given).layout, value.layout) else result
+        data[place], layouts[place] = (<Value>given).data, <PyObject*>(<Value>given).layout
+    # Unless it gives up, the fuser runs no Python code.
+    if result is None or value.work is not work:
+        return False
+    if fuser.run_now(<Form>work.detail, data, layouts, result) != DONE:
+        return False
+    counts.launches += 1
+    fulfil(value, result.buffer, result.data)
+    return True
 
 
 cdef Value result_of(Work work, Value value, Fuser fuser):
@@ -124,7 +164,7 @@ cdef int run_unplanned(list values, Value place, Value whole, Fuser fuser, Plann
         elif work.kind == SCATTER:
             store_sources(work.inputs[1:], place)
             fulfil(value, whole.buffer, whole.data)
-        else:
+        elif not ran_in_place(value, fuser):
             result, work = result_of(work, value, fuser), None
             if result is None:
                 plan(value)

@@ -108,6 +108,7 @@ class Grouping:
         self._accesses: list[dict[tuple[Group, Access], None]] = [{} for _ in nodes]
         # For values loaded as pieces of a concatenation: the highest level that does so.
         self._loaded_at: dict[int, int] = {}
+        self._spliced: set[int] = set()
         self._strides = [_moving(node.layout) for node in nodes]
         self._measure()
         for slot in reversed(range(len(nodes))):
@@ -296,6 +297,25 @@ class Grouping:
                 self._loaded_at[source] = max(self._loaded_at.get(source, -1), group.level)
         return True
 
+    def _store_pieces(self, node: Descriptor, slot: int, level: int) -> None:
+        """The pieces of a concatenation that is only a piece of this one go straight to their
+        places too, as the blocks of a matrix do."""
+        dtype, strides, waiting = node.layout.dtype, node.layout.strides, [(node, 0)]
+        while waiting:
+            joined, offset = waiting.pop()
+            for operand in joined.operands:
+                given = self.nodes[operand]
+                piece = Layout(given.layout.shape, dtype, strides)
+                is_nested = given.kind == Kind.CONCATENATE and given.layout.dtype == dtype
+                if is_nested and not given.use and operand not in self._spliced:
+                    self._spliced.add(operand)
+                    waiting.append((given, offset))
+                else:
+                    group = self._group(level, piece, slot)
+                    where = Access(slot, offset, _moving(piece))
+                    group.stores.append((where, self._ask(group, operand, piece)))
+                offset += piece.shape[joined.detail] * strides[joined.detail]
+
     def _place(self, slot: int) -> None:
         node = self.nodes[slot]
         if node.use & (_TARGET | _HELD | _WANTED):
@@ -307,7 +327,8 @@ class Grouping:
         if slot in self._loaded_at:
             is_stored = True
         elif node.kind == Kind.CONCATENATE:
-            is_stored = not self._read_in_pieces(slot)
+            is_needed = bool(levels) or slot not in self._spliced or slot in self.kept
+            is_stored = is_needed and not self._read_in_pieces(slot)
         elif node.kind == Kind.VIEW and not levels:
             is_stored = bool(node.use & _TARGET)
         else:
@@ -324,15 +345,7 @@ class Grouping:
             group = self._group(top + 1, layout, slot)
             group.reductions.append((slot, self._ask(group, operand, layout)))
         elif node.kind == Kind.CONCATENATE:
-            offset = 0
-            for operand in node.operands:
-                piece = Layout(
-                    self.nodes[operand].layout.shape, node.layout.dtype, node.layout.strides
-                )
-                group = self._group(top + 1, piece, slot)
-                where = Access(slot, offset, _moving(piece))
-                group.stores.append((where, self._ask(group, operand, piece)))
-                offset += piece.shape[node.detail] * piece.strides[node.detail]
+            self._store_pieces(node, slot, top + 1)
         elif node.kind == Kind.SCATTER and len(node.operands) > 1:
             part = Layout(node.layout.shape[1:], node.layout.dtype, node.layout.strides[1:])
             group = self._group(top + 1, part, slot)
