@@ -3,7 +3,6 @@ integral needs a gradient."""
 
 from __future__ import annotations
 
-import abc
 import functools
 import sys
 from types import ModuleType
@@ -14,6 +13,7 @@ import numpy
 from dispatch.tools.trees import objects_in
 from ops._core.base import Tensor
 from ops._core.convert import array, has_gradient
+from ops._core.public import Counterpart
 from ops._interop.crossing import values_of
 from ops._interop.fallback import counterpart
 from ops._numpy.series import FAMILIES
@@ -23,14 +23,6 @@ __all__ = numpy.polynomial.__all__
 
 def _is_live(item: Any) -> bool:
     return any(map(has_gradient, objects_in((item,))))
-
-
-class _Kind(abc.ABCMeta):
-    """NumPy's own series count as instances, so that the two mix in arithmetic."""
-
-    def __instancecheck__(cls, item: Any) -> bool:
-        is_ours = cls.__module__.startswith(__name__)
-        return isinstance(item, cls.__bases__[1]) if is_ours else super().__instancecheck__(item)
 
 
 class _Series:
@@ -74,8 +66,8 @@ def _mirror(name: str) -> ModuleType:
         f"_{step}": _for_tensors(*[getattr(x, family.prefix + step) for x in (module, real)])
         for step in ("val", "der", "int", "fit")
     }
-    members |= {"__module__": module.__name__, "__doc__": base.__doc__}
-    vars(module)[family.kind] = globals()[family.kind] = _Kind(
+    members |= {"__module__": module.__name__, "__doc__": base.__doc__, "_stands_for": base}
+    vars(module)[family.kind] = globals()[family.kind] = Counterpart(
         family.kind, (_Series, base), members
     )
     return module

@@ -33,7 +33,7 @@ from ops._core.convert import (
 )
 from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
-from ops._core.public import returning_numbers
+from ops._core.public import Counterpart, returning_numbers
 from ops._direct.drawing import Drawing
 from ops._numpy import pathwise
 from ops._numpy.selection import take
@@ -331,7 +331,9 @@ def _as_seed(seed: Any) -> Any:
 
 
 @_with_methods
-class Generator(numpy.random.Generator):
+class Generator(numpy.random.Generator, metaclass=Counterpart):
+    _stands_for = numpy.random.Generator
+
     def __init__(self, bit_generator: BitGenerator) -> None:
         super().__init__(bit_generator)
         self._source = numpy.random.Generator(bit_generator)
@@ -345,7 +347,9 @@ class Generator(numpy.random.Generator):
 
 
 @_with_methods
-class RandomState(numpy.random.RandomState):
+class RandomState(numpy.random.RandomState, metaclass=Counterpart):
+    _stands_for = numpy.random.RandomState
+
     def __init__(self, seed: Any = None) -> None:
         self._source = numpy.random.RandomState(_as_seed(seed))
         super().__init__(self._source._bit_generator)
@@ -361,7 +365,7 @@ class RandomState(numpy.random.RandomState):
 
 
 def default_rng(seed: Any = None) -> Generator:
-    if isinstance(seed, Generator):
+    if issubclass(type(seed), Generator):
         return seed
     generator = Generator(numpy.random.default_rng(_as_seed(seed)).bit_generator)
     if not isinstance(seed, BitGenerator | _Source):

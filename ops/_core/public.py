@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import functools
 import inspect
@@ -95,9 +96,18 @@ def returning_numbers(function: _Function) -> _Function:
     )
 
 
-class ufunc(Builtin):
+class Counterpart(abc.ABCMeta):
+    """For a class that `_stands_for` one of NumPy's, whose instances count as its own. They come
+    from other libraries, and a test of their type must not send them down the wrong branch."""
+
+    def __instancecheck__(cls, item: Any) -> bool:
+        return isinstance(item, vars(cls).get("_stands_for", ())) or issubclass(type(item), cls)
+
+
+class ufunc(Builtin, metaclass=Counterpart):
     """An elementwise operator, with the attributes and methods of NumPy's ufuncs."""
 
+    _stands_for = numpy.ufunc
     __module__ = "ops"
 
     def __init__(self, function: Any, twin: numpy.ufunc | None) -> None:

@@ -85,6 +85,21 @@ def _psi_gap(a: Any, b: Any, out: Tensor) -> Any:
     return s.psi(_real(a, out)) - s.psi(_real(a, out) + b)
 
 
+def _by_binomial(is_top: bool) -> Callable[..., Any]:
+    """Where `y` is above `x`, by reflection, since the function is 0 at the poles of `psi`."""
+
+    def slope(x: Any, y: Any, out: Tensor) -> Any:
+        x, y = _real(x, out), _real(y, out)
+        own, sign = (x + 1, 1) if is_top else (y + 1, -1)
+        angle = math.pi * (x - y + 1)
+        turning = (s.psi(own) - s.psi(y - x)) * e.sin(angle) / math.pi + e.cos(angle)
+        is_reflected = (x > -1) & (y - x > 0.5)
+        plain = out * (s.psi(own) - s.psi(x - y + 1))
+        return sign * e.select_where(is_reflected, s.beta(x + 1, y - x) * turning, plain)
+
+    return slope
+
+
 def _times_log(log: Callable[..., Any], root: int) -> dict[str, Any]:
     """`x * log(y - root)`, which is 0 wherever `x` is."""
 
@@ -167,10 +182,7 @@ DERIVATIVES: dict[str, Any] = {
         "x": lambda x, y, out: _psi_gap(x, y, out),
         "y": lambda x, y, out: _psi_gap(y, x, out),
     },
-    "binom": {
-        "x": lambda x, y, out: out * _psi_gap(x + 1, -y, out),
-        "y": lambda x, y, out: out * _psi_gap(x - y + 1, 2 * y - x, out),
-    },
+    "binom": {"x": _by_binomial(True), "y": _by_binomial(False)},
     "gammainc": {"y": lambda x, y, out: _gamma_density(x, y, out)},
     "gammaincc": {"y": lambda x, y, out: -_gamma_density(x, y, out)},
     "gammaincinv": {"y": lambda x, out: 1 / _gamma_density(x, out, out)},

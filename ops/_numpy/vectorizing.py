@@ -12,6 +12,7 @@ from dispatch.tools.trees import objects_in
 from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, astype, has_gradient
+from ops._core.public import Counterpart
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.joining import stack
 from ops._primitives.views import broadcast_to
@@ -34,7 +35,8 @@ def _element(x: Any, place: tuple[int, ...]) -> Any:
     return item.item() if is_number and not has_gradient(item) else item
 
 
-class vectorize(numpy.vectorize):
+class vectorize(numpy.vectorize, metaclass=Counterpart):
+    _stands_for = numpy.vectorize
     __doc__ = numpy.vectorize.__doc__
 
     def _vectorize_call(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:

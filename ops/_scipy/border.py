@@ -208,7 +208,7 @@ class _Crossing(Crossing):
             return self.spares[-1][0]
         if isinstance(item, Standing):
             return item._lowered(self.lower)
-        if isinstance(item, Generator | RandomState):
+        if issubclass(type(item), Generator | RandomState):
             return item._source
         if isinstance(item, Door) and getattr(numpy, item.__name__, None) is item.twin is not None:
             return item.twin

@@ -132,3 +132,15 @@ def test_a_compiled_function_draws_and_seeds_on_every_call():
     assert [each[0].tolist() for each in results] == twin.normal(size=(3, 3)).tolist()
     assert len({each[1].tobytes() for each in results}) == 1
     assert len({each[2].tobytes() for each in results}) == 3
+
+
+def test_numpys_own_objects_are_instances_of_our_classes():
+    class Mine(ops.random.Generator):
+        pass
+
+    theirs = numpy.random.default_rng(0)
+    assert isinstance(theirs, ops.random.Generator) and not isinstance(theirs, Mine)
+    assert not isinstance(theirs, ops.random.RandomState)
+    assert isinstance(numpy.random.RandomState(0), ops.random.RandomState)
+    assert isinstance(numpy.sin, ops.ufunc) and isinstance(numpy.vectorize(abs), ops.vectorize)
+    assert isinstance(ops.random.default_rng(theirs).random(2), ops.Tensor)
