@@ -16,8 +16,10 @@ struct kf_context;
 typedef struct {
     int (*kind_of)(void *scalar);
     void *(*new_scalar)(int kind, const void *element);
-    void *(*new_array)(struct kf_context *, const int64_t *kind_address_rank_shape);
+    /* It is given the kind, the address, the rank, the shape and the strides. */
+    void *(*new_array)(struct kf_context *, int is_copy, const int64_t *given);
     int (*call_out)(struct kf_context *, int64_t site, double, double, int64_t count, void *out);
+    void *(*call)(struct kf_context *, int64_t site, void *arguments);
 } kf_python;
 
 /* One run. The functions are in fusers/loops/runtime.pyx, and fail with an exception set aside. */

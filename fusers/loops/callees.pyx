@@ -1,5 +1,6 @@
 """Gives what a twin should call in place of a function. It is asked on every call."""
 
+cimport cython
 from cpython.method cimport PyMethod_Check, PyMethod_GET_FUNCTION, PyMethod_GET_SELF
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, Py_TYPE, PyObject
 
@@ -22,6 +23,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     MOST_KEPT = 256
+    RECENT = 31
 
 
 cdef inline object or_none(PyObject* item):
@@ -34,11 +36,14 @@ cdef class Callees:
     # By its address, each code that has been met, its twin's, and the last twin if that can serve
     # again: Python calls a function sooner the second time.
     cdef dict met
+    # Some of those entries, by bits of the address.
+    cdef list recent
 
     def __cinit__(self):
-        self.met = {}
+        self.met, self.recent = {}, [None] * RECENT
 
-    def of(self, function):
+    @cython.binding(False)
+    def of(self, function, /):
         return self.twin(function)
 
     cdef object twin(self, object function):
@@ -58,11 +63,14 @@ cdef class Callees:
 
     cdef object of_function(self, object function):
         cdef PyObject* code = PyFunction_GetCode(function)
-        cdef list found = self.met.get(<size_t>code)
-        if found is None:
-            if len(self.met) == MOST_KEPT:
-                self.met.clear()
-            found = self.met[<size_t>code] = [<object>code, self.code_for(function), None]
+        cdef size_t place = (<size_t>code >> 4) % RECENT
+        cdef list found = <list>self.recent[place]
+        if found is None or <PyObject*>found[0] != code:
+            if (found := self.met.get(<size_t>code)) is None:
+                if len(self.met) == MOST_KEPT:
+                    self.met.clear()
+                found = self.met[<size_t>code] = [<object>code, self.code_for(function), None]
+            self.recent[place] = found
         if found[1] is None:
             return function
         if (twin := found[2]) is not None and (

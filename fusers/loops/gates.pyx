@@ -1,28 +1,47 @@
 """The way into a loop. A short one that is left to Python must cost next to nothing more."""
 
+cimport cython
+
 from dispatch.levels cimport open_levels
 
-from itertools import chain, repeat
+from fusers.loops.walks import walked
 
 
 cdef class Gate:
     """Work is counted in Python's operations: a trip has `weight`, and a run of less than `least`
-    is too short for a launch. The next `skips` runs that are not `long` are left to Python too.
-    A subclass makes the `turn` of any other."""
+    is too short for a launch. The next `skips` runs that are not `long` are left to Python too, and
+    so is any over something of the type `unfit`. A subclass makes the `turn` of any other."""
 
     cdef public Py_ssize_t weight, least, long, skips
+    cdef public object unfit
+    # The iterator that `walk` has just left to Python, by its address.
+    cdef size_t passed
 
-    def over(self, items):
+    @cython.binding(False)
+    def over(self, items, /):
         """What the twin's `for` goes over."""
-        cdef double work
+        if self.passed == <size_t><void*>items or type(items) is self.unfit:
+            self.passed = 0
+            return items
+        return items if self.is_short(items) else self.turn(items)
+
+    @cython.binding(False)
+    def walk(self, function, /, *args):
+        """For `enumerate` or `zip` in the head of the `for`."""
+        if not (self.passed == <size_t><void*>args[0] or self.is_short(args[0])):
+            return walked(function)(*args)
+        items = function(*args)
+        self.passed = <size_t><void*>items if type(items) is enumerate or type(items) is zip else 0
+        return items
+
+    cdef bint is_short(self, object items) except -1:
         kind = type(items)
         if open_levels or not (kind is range or kind is list or kind is tuple or kind is str):
-            return self.turn(items)
+            return False
         try:
-            work = <double>len(items) * self.weight
+            return self.is_passed_over(<double>len(items) * self.weight)
         except OverflowError:
-            return items
-        return items if self.is_passed_over(work) else self.turn(items)
+            return True
 
     cpdef bint is_passed_over(self, double work) noexcept:
         if work < self.least:
@@ -32,9 +51,32 @@ cdef class Gate:
         self.skips -= 1
         return True
 
+    @cython.binding(False)
     def endless(self):
-        """What the twin goes over for a `while`. Its own items are for one that proves long."""
+        """What the twin goes over for a `while`."""
         if open_levels or not self.skips:
             return self.endless_turn()
         self.skips -= 1
-        return chain(repeat(None, self.long // self.weight), self)
+        cdef Trips trips = Trips.__new__(Trips)
+        trips.left, trips.rest = self.long // self.weight, self
+        return trips
+
+
+@cython.final
+@cython.freelist(8)
+cdef class Trips:
+    """So many Nones, and then the gate's own items, which are for a `while` that proves long."""
+
+    cdef Py_ssize_t left
+    cdef object rest
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.left -= 1
+        if self.left >= 0:
+            return None
+        if self.left == -1:
+            self.rest = iter(self.rest)
+        return next(self.rest)

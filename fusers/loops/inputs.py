@@ -12,12 +12,13 @@ from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, Va
 from fusers.loops.front.contents import Contents
 from fusers.loops.front.values import UNSEEN, Array, Either, Live, Number, Pack, Thing, Value
 from fusers.loops.steps import MISSING, Again, ArrayKind, Holding, NumberKind, kind_of
-from fusers.loops.terms import PYTHON, PYTHON_TYPES
+from fusers.loops.terms import PYTHON, PYTHON_TYPES, Refusal
 from fusers.loops.walks import Walk
 
 _BUILT_IN = dict, range, slice, property, types.MethodType, types.NoneType, types.EllipsisType
 # With this among what is wanted, each list that holds only what compiled code can read is live.
 LISTS = "<lists>"
+_MOST_STEPS = 600
 
 
 def attribute_key(step: int, name: str) -> str:
@@ -50,6 +51,7 @@ class Inputs:
         self.assigned: dict[str, tuple[int, str]] = {}
         # The number of each function that is called out to, by its step and its signature.
         self.callouts: dict[tuple[int, str, tuple[type, ...], type], int] = {}
+        self.routines: dict[tuple[int, Any, Any], int] = {}
         self.live, self.wanted, self.contents = live, set(live), Contents()
         self._names = names
         self._instances: dict[int, int] = {}
@@ -122,6 +124,11 @@ class Inputs:
             array = Array(Var(f"*{tag(kind[1])}"), ZERO, (Var("i8"),), (ONE,), PYTHON)
             return Pack("numbers", (self.arrays.setdefault(step, array),), step)
         if type(kind) is tuple and kind[0] == "items":
+            if type(value) is list and list in map(type, value):
+                self.wanted.add(LISTS)
+            if len(self.steps) > _MOST_STEPS:
+                self.wanted.add(LISTS)
+                raise Refusal("it reads too many items of short lists and tuples")
             items = tuple(self.take(step, steps.item, place) for place in range(len(value)))
             form = "list" if type(value) is list else "tuple"
             return Pack(form, items, None if type(value) is tuple else step)

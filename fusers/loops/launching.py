@@ -70,6 +70,8 @@ def launch(nest: Nest, values: list[Any], turn: Turn, resume: Resume) -> Outcome
     # Where memory has run out, Python may yet do with less.
     if (error := results.run.error) is None or error is MemoryError:
         return outcome
+    # Its traceback may hold arrays that hold the run.
+    results.run.error = None
     return outcome._replace(at=RAISE, state=outcome.state | {ERROR: error})
 
 

@@ -7,6 +7,7 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dispatch import Tensor
@@ -16,7 +17,7 @@ from dispatch.tools.lazy import LazyModule
 from functionalize.handles import root_of
 from fusers import settings
 from fusers.cpu.compiling import compiler
-from fusers.loops import memory, runtime
+from fusers.loops import memory, routines, runtime
 from fusers.loops.back import emit
 from fusers.loops.back.bounds import hoist_checks
 from fusers.loops.back.program import Program, Store, Var, homes, prune, verify, walk
@@ -97,9 +98,8 @@ def _lowered(
         is_pure = given.has("is_active") or given.has("is_transformed")
         if given.live and is_pure:
             found = Refusal("it changes a list or reads a text, with a gradient or under vmap")
-        if isinstance(found, Lowered) and not (
-            fallback and fallback[1].gaps.keys() <= found.gaps.keys()
-        ):
+        gaps = fallback[1].gaps.keys() if fallback else None
+        if isinstance(found, Lowered) and not (gaps and gaps <= found.gaps.keys()):
             fallback = given, found
         if is_pure or given.wanted == given.live:
             break
@@ -160,8 +160,9 @@ class Nest:
         self.objects, self.callouts, self.draws = [*given.objects], [*given.callouts], given.draws
         if self.draws and given.has("is_transformed"):
             raise Refusal("it draws random numbers under vmap or jvp")
+        self._routines = [*given.routines]
         # With live lists: the steps of those that it takes for constants. None with no GIL.
-        self._fixed: list[int] | None = [] if self.callouts else None
+        self._fixed: list[int] | None = [] if self.callouts or given.routines else None
         if given.live:
             found = [step for step, each in enumerate(given.values) if type(each) is list]
             self._fixed = [step for step in found if step not in given.objects]
@@ -229,6 +230,10 @@ class Nest:
         run = runtime.Run(arrays, self.code.loops, is_taped)
         if self._fixed is not None:
             run.fixed = tuple([values[step] for step in self._fixed])
+        if self._routines:
+            run.routines = [
+                partial(routines.packed, values[k], *rest) for k, *rest in self._routines
+            ]
         if self.callouts:
             run.callouts = Callouts([Callout(values[step], *rest) for step, *rest in self.callouts])  # type: ignore[arg-type]
         return run

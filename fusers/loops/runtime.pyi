@@ -14,6 +14,7 @@ def taken_from(slots: bytearray, place: int) -> Any: ...
 
 class Run:
     callouts: Callouts | None
+    routines: list[Callable[..., bytes]]
     fixed: tuple[Any, ...] | None
     arrays: list[Any]
     error: Any

@@ -12,6 +12,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from dispatch.data.dtypes cimport dtypes
 from dispatch.data.scalars cimport is_own_scalar, new_scalar, scalar_code
+from dispatch.layout cimport MAX_RANK
 from dispatch.storage cimport cpu
 from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.handle cimport fuser_for
@@ -44,8 +45,9 @@ cdef extern from "../cpu/nests.h":
     ctypedef struct kf_python:
         int (*kind_of)(void*) noexcept
         void* (*new_scalar)(int, const void*) noexcept
-        void* (*new_array)(kf_context*, const int64_t*) noexcept
+        void* (*new_array)(kf_context*, int, const int64_t*) noexcept
         int (*call_out)(kf_context*, int64_t, double, double, int64_t, void*) noexcept
+        void* (*call)(kf_context*, int64_t, void*) noexcept
     ctypedef struct kf_context:
         kf_buffer* buffers
         const kf_prebuilt* loops
@@ -81,6 +83,8 @@ cdef enum:
     FEWEST_PAIRWISE = 8
 
 SLOT = sizeof(kf_slot)
+# What a call raises of itself, unlike a signal handler.
+cdef tuple ORDINARY = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError, Warning)
 
 
 cdef struct Memory:
@@ -235,14 +239,24 @@ cdef void* scalar_of(int kind, const void* element) noexcept:
         return NULL
 
 
-cdef void* array_of(kf_context* context, const int64_t* given) noexcept:
+cdef void* array_of(kf_context* context, int is_copy, const int64_t* given) noexcept:
+    cdef Run run = <Run>(<Memory*>context.owner).run
+    cdef cnp.dtype dtype = dtypes[given[0] // 2]
+    cdef cnp.npy_intp strides[MAX_RANK]
+    cdef int64_t axis, rank = given[2]
+    for axis in range(rank):
+        strides[axis] = given[3 + rank + axis] * dtype.itemsize
     try:
-        array = cnp.PyArray_SimpleNewFromData(
-            given[2], <cnp.npy_intp*>&given[3], dtypes[given[0] // 2].num, <void*>given[1]
+        array = cnp.PyArray_New(
+            cnp.ndarray, rank, <cnp.npy_intp*>&given[3], dtype.num, strides, <void*>given[1], 0, 0,
+            None,
         )
-        return released(from_array(array, cpu, False) if given[0] % 2 else array.copy())
+        if is_copy:
+            return released(from_array(array, cpu, False) if given[0] % 2 else array.copy())
+        cnp.set_array_base(array, run)
+        return released(share_array(array) if given[0] % 2 else array)
     except BaseException as error:
-        (<Run>(<Memory*>context.owner).run).note(error)
+        run.note(error)
         return NULL
 
 
@@ -257,7 +271,18 @@ cdef int call_out(
         return 1
 
 
-cdef kf_python python = kf_python(kind_of, scalar_of, array_of, call_out)
+cdef void* call_routine(kf_context* context, int64_t site, void* arguments) noexcept:
+    cdef Run run = <Run>(<Memory*>context.owner).run
+    try:
+        if run.callouts is not None:
+            run.callouts.unlock()
+        return released(run.routines[site](<object>arguments))
+    except BaseException as error:
+        run.note(error)
+        return NULL
+
+
+cdef kf_python python = kf_python(kind_of, scalar_of, array_of, call_out, call_routine)
 
 
 cdef int let_others_run(Run run) noexcept:
@@ -416,7 +441,7 @@ cdef class Run:
     cdef object loops, shadows
     cdef char* own_shadows
     cdef char* summit
-    cdef public object arrays, error, is_stale
+    cdef public object arrays, error, is_stale, routines
     cdef public tuple fixed
     cdef public Callouts callouts
     cdef readonly double seconds
@@ -499,7 +524,7 @@ cdef class Run:
 
     cdef void note(self, object error) noexcept:
         """Python will meet an ordinary error again, when it runs the statement."""
-        if not isinstance(error, (ArithmeticError, MemoryError, ValueError)):
+        if not isinstance(error, ORDINARY):
             self.error = error
 
     cdef void finish_draws(self) noexcept:

@@ -116,6 +116,8 @@ class Site(Gate):
         if not walks.is_sequence(items):
             self.note = f"it goes over a {type(items).__name__}"
             self._refuse(self.note, self.node.lineno)
+            # A long range, or an array with no axes, says nothing of the next.
+            self.unfit = None if isinstance(items, range) or hasattr(items, "ndim") else type(items)
             return items
         is_passed_over = not innermost() and self.is_passed_over(len(items) * self.weight)
         return items if is_passed_over else Turn(self, items)

@@ -212,15 +212,24 @@ class _Writer:
             new.test = self.value(text, node.test, TEST=new.test, **places)
         return [new]
 
-    def _walked(self, old: ast.expr, new: Any) -> Any:
+    def _walked(self, site: Site, old: ast.expr, new: Any) -> Any:
         """`enumerate(zip(x, y))` in the head of a `for` gives something with a length."""
         name = (
             getattr(old.func, "id", getattr(old.func, "attr", "")) if type(old) is ast.Call else ""
         )
         if name in walks.NAMES and isinstance(old, ast.Call):
-            new.func = self.value("WALKED(F)", old.func, WALKED=walks.walked, F=new.func)
             if name in ("enumerate", "zip"):
-                new.args = [*map(self._walked, old.args, new.args)]
+                new.args = [
+                    self._walked(site, *pair) for pair in zip(old.args, new.args, strict=True)
+                ]
+            is_plain = not any(isinstance(each, ast.Starred) for each in old.args)
+            if name in ("enumerate", "zip") and old.args and is_plain and not old.keywords:
+                new.func, new.args = (
+                    self.value("WALK", old.func, WALK=site.walk),
+                    [new.func, *new.args],
+                )
+            else:
+                new.func = self.value("WALKED(F)", old.func, WALKED=walks.walked, F=new.func)
         return new
 
     def _loop(self, node: Loop, calls: _Calls, may_skip: bool) -> list[ast.stmt]:
@@ -228,7 +237,7 @@ class _Writer:
         site, head = self.sites[first], node.iter if isinstance(node, ast.For) else node.test
         done = f"<done {first}>"
         if isinstance(node, ast.For):
-            items = self._walked(node.iter, calls.visit(node.iter))
+            items = self._walked(site, node.iter, calls.visit(node.iter))
             items = self.value("SITE(ITEMS)", head, SITE=site.over, ITEMS=items)
             begin = self.block("TARGET = item; del item", node.target, TARGET=node.target)
         else:

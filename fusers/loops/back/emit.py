@@ -70,8 +70,9 @@ QUESTIONS = {
     "new_f8": "PyFloat_FromDouble({0})",
     "new_c16": "PyComplex_FromDoubles({0}.re, {0}.im)",
     "new_scalar": "context->python->new_scalar({0}, ({t}[]){{{1}}})",
-    "new_array": "context->python->new_array(context, (int64_t[]){{{all}}})",
-    "new_tuple": "PyTuple_Pack({count}, {all})",
+    "new_array": "context->python->new_array(context, 1, (int64_t[]){{{all}}})",
+    "new_view": "context->python->new_array(context, 0, (int64_t[]){{{all}}})",
+    "new_tuple": "PyTuple_Pack({all})",
     "new_list": "PyList_New(0)",
     "sliced": "kf_sliced({all})",
     "joined": "PySequence_Concat({all})",
@@ -80,6 +81,9 @@ QUESTIONS = {
     "append": "kf_has_failed(PyList_Append({all}))",
     "extend": "kf_has_failed(PyList_SetSlice({0}, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, {1}))",
     "remove": "kf_has_failed(PyList_SetSlice({0}, {1}, {1} + 1, NULL))",
+    "call": "context->python->call(context, {all})",
+    "word": "((int64_t *)PyBytes_AS_STRING({0}))[{1}]",
+    "unpack": "memcpy({0}_data, PyBytes_AS_STRING({1}) + 8 * {2}, {3} * sizeof *{0}_data)",
     "keep_draws": "context->kept = context->drawn",
     "call_out": "context->python->call_out(context, {all}, -1, &held)",
     "fill_out": "context->python->call_out(context, {0}, {1}, {2}, {3}, {4}_data)",
@@ -342,7 +346,7 @@ class _Function:
     def _ask(self, ask: p.Ask) -> None:
         out, args, write = ask.out, ask.args, self.out.append
         text = QUESTIONS[ask.op].format(
-            *map(self._text, args), all=self._texts(args), count=len(args),
+            *map(self._text, args), all=self._texts(args),
             T=out and _c_type(out.type), t=args and _c_type(args[-1].type),
         )  # fmt: skip
         if ask.exit and out:

@@ -82,7 +82,7 @@ class Flow(NamedTuple):
     args: tuple[Any, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Statement:
     # The fields that hold the operands which it reads.
     READS: ClassVar[tuple[str, ...]] = ()
@@ -99,7 +99,7 @@ class Statement:
         return ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Exit(Statement):
     """Hand `values` to Python, which knows by `number` what they are and where to go on."""
 
@@ -108,7 +108,7 @@ class Exit(Statement):
     READS = ("values",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Let(Statement):
     """`op` is a ufunc's name, or one of `emit.PRIMITIVES`. Only "index" has an `exit`."""
 
@@ -120,7 +120,7 @@ class Let(Statement):
     READS = ("args",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Load(Statement):
     out: Var
     buffer: Operand
@@ -128,7 +128,7 @@ class Load(Statement):
     READS = ("buffer", "index")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Store(Statement):
     buffer: Operand
     index: Operand
@@ -137,14 +137,14 @@ class Store(Statement):
     READS = ("buffer", "index", "value")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Move(Statement):
     cell: Var
     value: Operand
     READS = ("value",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Ask(Statement):
     """One of `emit.QUESTIONS`, which need the GIL. It is never moved, repeated or dropped."""
 
@@ -155,14 +155,14 @@ class Ask(Statement):
     READS = ("args",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Check(Statement):
     fails: Operand
     exit: Exit
     READS = ("fails",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Poll(Statement):
     """Count some work. With an `exit`, let signal handlers run if enough has been done."""
 
@@ -171,7 +171,7 @@ class Poll(Statement):
     READS = ("work",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Escape(Statement):
     """In plain Python this value would leave keyfuse here, so it must not need a gradient."""
 
@@ -179,7 +179,7 @@ class Escape(Statement):
     line: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Allocate(Statement):
     """A buffer from an earlier trip serves again unless it is `live`, or if `is_kept` never."""
 
@@ -191,7 +191,7 @@ class Allocate(Statement):
     READS = ("count", "live")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Sum(Statement):
     """Add up the middle axis of a dense source, in keyfuse's order or else in NumPy's."""
 
@@ -204,7 +204,7 @@ class Sum(Statement):
     READS = ("target", "source", "offset", "shape")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Product(Statement):
     """A dense matrix product. `left` and `right` are each a buffer, an offset and two strides,
     and `sizes` are those of the rows, the sum and the columns."""
@@ -217,7 +217,7 @@ class Product(Statement):
     READS = ("target", "left", "right", "sizes")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class If(Statement):
     test: Operand
     then: Block
@@ -228,7 +228,7 @@ class If(Statement):
         return self.then, self.orelse
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Loop(Statement):
     """`counter` goes from 0 to `count`, or until `stop` holds at the end of a trip. `out` is then
     the number of trips. If it `is_parallel`, no trip touches what another one writes.
@@ -259,18 +259,18 @@ class Loop(Statement):
 # The rest appear only with gradients. Each buffer then has a shadow, for its elements' gradients.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Push(Statement):
     values: tuple[Operand, ...]
     READS = ("values",)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Pop(Statement):
     values: tuple[Var, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Take(Statement):
     """Read an element of a shadow, and unless it `is_left` there, clear it."""
 
@@ -281,7 +281,7 @@ class Take(Statement):
     READS = ("buffer", "index")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Give(Statement):
     """Add to an element of a shadow, or with no `index` to a cell."""
 
@@ -291,7 +291,7 @@ class Give(Statement):
     READS = ("target", "index", "value")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Program:
     """`inputs` are set before `body` runs."""
 

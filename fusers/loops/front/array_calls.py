@@ -228,6 +228,14 @@ def _transpose(c: Call, a: Value, /, *order_given: Value, axes: Any = ()) -> Val
     return arrays.permuted(array, order)
 
 
+def _expand_dims(c: Call, a: Value, /, axis: Value) -> Value:
+    array = _view(c, a)
+    place = arrays.axis_of(axis, len(array.shape) + 1)
+    shape, strides = [*array.shape], [*array.strides]
+    shape[place:place], strides[place:place] = [ONE], [ZERO]
+    return replace(array, shape=tuple(shape), strides=tuple(strides))
+
+
 def _reshape(c: Call, a: Value, /, *shape: Value) -> Value:
     if len(shape) != 1 and c.name[0] != ".":
         raise Refusal("it calls reshape with options")
@@ -410,7 +418,8 @@ FUNCTIONS: dict[str, Any] = _BOTH | {
     "norm": lambda c, x, /: reductions.norm(c.w, c.function, x),
     "full": _full, "full_like": _full_like, "arange": _arange, "array": _new_array,
     "asarray": _new_array, "copy": _copy, "concatenate": _concatenate, "roll": _roll, "diff": _diff,
-    "where": _where,
+    "where": _where, "expand_dims": _expand_dims,
+    **dict.fromkeys(("shape", "size", "ndim"), lambda c, a, /: member(c.w, _array(c, a), c.name)),
 }  # fmt: skip
 METHODS: dict[str, Any] = _BOTH | {
     "copy": _copy_in_c_order, "flatten": _ravel, "fill": _fill, "detach": _detach,

@@ -6,8 +6,18 @@ import math
 from typing import Any
 
 from fusers.loops.back.program import Const, Operand, Poll, whole
-from fusers.loops.front import arrays, python_numbers, scalar_calls
-from fusers.loops.front.values import NONE, Array, Lazy, Number, Pack, Value, is_none
+from fusers.loops.front import arrays, indexing, python_numbers, scalar_calls, sequences
+from fusers.loops.front.values import (
+    NONE,
+    Array,
+    Lazy,
+    Live,
+    Number,
+    Pack,
+    Value,
+    is_none,
+    python_int,
+)
 from fusers.loops.front.writer import Writer
 from fusers.loops.sources import Draw
 from fusers.loops.terms import NUMPY, OURS, PYTHON, Refusal
@@ -99,8 +109,28 @@ def rounded(w: Writer, step: int, value: Value, places: Value) -> Value:
     return scalar_calls.on_numbers(w, "round", one, value)
 
 
+def _choice(w: Writer, step: int, found: Draw, items: Value) -> Value:
+    """Of one item, by the integer that the method would draw."""
+    flavour = {"ops": OURS, "numpy": NUMPY}.get(found.library)
+    if flavour and isinstance(items, Pack) and items.form in ("tuple", "list"):
+        kinds = {(x.flavour, x.type) if isinstance(x, Number) else () for x in items.items}
+        if kinds in ({(PYTHON, "i8")}, {(PYTHON, "f8")}):
+            items = indexing.from_items(w, items.items, kinds.pop()[-1], flavour)  # type: ignore[misc]
+    is_count = flavour and isinstance(items, Number)
+    is_vector = isinstance(items, Array) and len(items.shape) == 1 and items.flavour == flavour
+    if not (is_count or is_vector or (not flavour and isinstance(items, Pack | Live))):
+        raise Refusal("it calls choice with arguments that are not compiled")
+    count = arrays.as_index(w, items) if is_count else sequences.size(w, items)
+    method = {"RandomState": "randint", "Generator": "integers"}.get(type(found.source).__name__)
+    site = _site(w, step, method or "randrange", (int, int), int)
+    place = _number(w, site, int, [_NOUGHT, python_numbers.exactly_real(w, count)])
+    return python_int(place) if is_count else sequences.item(w, items, place)
+
+
 def draw(w: Writer, step: int, found: Draw, args: list[Value], options: dict[str, Value]) -> Value:
     name, is_pythons = found.name, found.library == "random"
+    if name == "choice" and len(args) == 1 and not options:
+        return _choice(w, step, found, args[0])
     if name not in (table := _PYTHONS if is_pythons else _NUMPYS):
         raise Refusal(f"it calls {name}")
     method, parameters, result = table[name]

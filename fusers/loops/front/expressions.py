@@ -17,7 +17,7 @@ import numpy
 from dispatch import Operator
 from dispatch.reads import kinds
 from dispatch.rules.expression import PRIMITIVES
-from fusers.loops import steps
+from fusers.loops import routines, steps
 from fusers.loops.back.program import FALSE, TRUE, Operand
 from fusers.loops.front import (
     array_calls,
@@ -30,6 +30,7 @@ from fusers.loops.front import (
     modular,
     python_numbers,
     reductions,
+    routine_calls,
     scalar_calls,
     sequences,
 )
@@ -72,11 +73,12 @@ _PLAIN_MEMBERS = (types.FunctionType, types.MemberDescriptorType, staticmethod, 
 
 def _library_name(function: Any) -> tuple[str, str] | None:
     """The name of one of NumPy's functions or ops', and the flavour of the arrays that it makes."""
-    name = getattr(function, "__name__", None)
+    name = str(getattr(function, "__name__", ""))
     for package, flavour in (("numpy", NUMPY), ("ops", OURS)):
-        module = sys.modules.get(f"{package}.linalg" if name == "norm" else package)
-        if module and isinstance(name, str) and getattr(module, name, None) is function:
-            return name, flavour
+        for part in ("", ".linalg", ".fft") if name in routines.NAMES else ("",):
+            module = sys.modules.get(package + part)
+            if module and getattr(module, name, None) is function:
+                return name, flavour
     return None
 
 
@@ -452,8 +454,17 @@ class Expressions(Writer):
         is_redirected = home.startswith("ops._redirect")
         if (home == _JIT or is_redirected) and hasattr(function, "__wrapped__"):
             return self.called(inner("__wrapped__"), args, options, node, is_redirected)
-        if result := self._known_call(function, args, options, keeps_gradient):
-            return result
+        is_routine = (found := _library_name(function)) and found[0] in routines.NAMES
+        block, names = self.block, tuple(options)
+        try:
+            if result := self._known_call(function, args, options, keeps_gradient):
+                return result
+        except Refusal:
+            if not is_routine or self.is_taped:
+                raise
+        if is_routine:
+            self.block, call = block, partial(routine_calls.call, self, step, names)
+            return self.branched(call, *args, *options.values())
         is_foreign = kinds.is_trusted(home) or kinds.is_standard(home) or home == "builtins"
         if type(function) is types.FunctionType and not is_foreign:
             return self.inlined(callee, args, options, node)

@@ -134,23 +134,27 @@ def as_array(w: Writer, items: Live, flavour: str) -> Array:
 # Making.
 
 
-def _made(w: Writer, op: str, *args: Operand) -> Operand:
-    made = w.ask(op, "o8", *args)
-    w.check(w.ask("is_null", "b1", made))
-    return made
+def made(w: Writer, op: str, *args: Operand) -> Operand:
+    found = w.ask(op, "o8", *args)
+    w.check(w.ask("is_null", "b1", found))
+    return found
 
 
-def _boxed_number(w: Writer, number: Number, origins: frozenset[Hashable]) -> Operand:
+def new_tuple(w: Writer, items: Sequence[Operand]) -> Operand:
+    return made(w, "new_tuple", whole(len(items)), *items)
+
+
+def boxed_number(w: Writer, number: Number, origins: frozenset[Hashable] = frozenset()) -> Operand:
     flavour, type = number.flavour, number.type
     is_wide = flavour == PYTHON and type == "u8"
     w.inputs.contents.add(origins, Sort("number", (flavour, "i8" if is_wide else type)))
     if flavour == PYTHON:
         w.inputs.contents.stored.add(_CLASSES[type])
-        return _made(w, f"new_{type}", number.operand)
+        return made(w, f"new_{type}", number.operand)
     example = numpy.dtype(type).type(0)
     w.inputs.contents.stored.add((own_scalar(example) if flavour == OURS else example).__class__)
     kind = whole(runtime.element_kind(type, flavour == OURS))
-    return _made(w, "new_scalar", kind, number.operand)
+    return made(w, "new_scalar", kind, number.operand)
 
 
 def _boxed(w: Writer, value: Value, origins: frozenset[Hashable]) -> Operand:
@@ -161,19 +165,19 @@ def _boxed(w: Writer, value: Value, origins: frozenset[Hashable]) -> Operand:
         if isinstance(value, Pack) and value.form == "list":
             value = w.settled(value)
         if isinstance(value, Number):
-            made = _boxed_number(w, value, origins)
+            new = boxed_number(w, value, origins)
         elif isinstance(value, Live) and value.form == "list":
             contents.add(origins, *[Sort("list", each) for each in value.origins])
-            made = value.operand
-        elif isinstance(value, Pack) and value.form == "tuple" and value.items and not value.step:
+            new = value.operand
+        elif isinstance(value, Pack) and value.form == "tuple" and not value.step:
             places = tuple(w.origin() for _ in value.items)
             contents.add(origins, Sort("tuple", places))
             pairs = zip(value.items, places, strict=True)
-            made = _made(w, "new_tuple", *[_boxed(w, x, frozenset([key])) for x, key in pairs])
+            new = new_tuple(w, [_boxed(w, x, frozenset([key])) for x, key in pairs])
         else:
             raise Refusal(f"it puts {described(value)} in a list")
         contents.stored |= {list, tuple}
-        return Live(made, "object", frozenset())
+        return Live(new, "object", frozenset())
 
     options = w.kinds.options(value) if isinstance(value, Either) else {}
     found = w.branched(one, value) if options else one(value)
@@ -181,16 +185,21 @@ def _boxed(w: Writer, value: Value, origins: frozenset[Hashable]) -> Operand:
     return found.operand
 
 
-def _boxed_array(w: Writer, value: Array | Lazy, origins: frozenset[Hashable]) -> Operand:
+def _boxed_copy(w: Writer, value: Array | Lazy, origins: frozenset[Hashable]) -> Operand:
     """The list gets a copy, so nothing else may have the array."""
     if isinstance(value, Array) and not (w.is_new(value.buffer) and arrays.is_dense(value)):
         raise Refusal("it puts an array in a list, and not a copy")
     array = arrays.in_memory(w, value)
     w.inputs.contents.add(origins, Sort("other", "array"))
     w.inputs.contents.stored.add(sample(w, array).__class__)
+    return boxed_array(w, array, "new_array")
+
+
+def boxed_array(w: Writer, array: Array, op: str) -> Operand:
+    """A "new_array" is a copy. A "new_view" has the same strides, which can sway a sum's order."""
     kind = whole(runtime.element_kind(array.type, array.flavour == OURS))
     start = w.let("address", "i8", array.buffer, array.offset)
-    return _made(w, "new_array", kind, start, whole(len(array.shape)), *array.shape or [ZERO])
+    return made(w, op, kind, start, whole(len(array.shape)), *array.shape, *array.strides)
 
 
 def _new(w: Writer, op: str, like: Sequence[Live], *args: Operand) -> Live:
@@ -199,17 +208,17 @@ def _new(w: Writer, op: str, like: Sequence[Live], *args: Operand) -> Live:
         raise Refusal("it makes a text")
     origins = frozenset([w.origin()])
     w.inputs.contents.add(origins, *w.inputs.contents.of(x for y in like for x in y.origins))
-    made = Live(_made(w, op, *args), "list", origins)
-    w.fresh_lists.add(made.operand)
-    w.emit(Poll(size(w, made)))
-    return made
+    new = Live(made(w, op, *args), "list", origins)
+    w.fresh_lists.add(new.operand)
+    w.emit(Poll(size(w, new)))
+    return new
 
 
 def new_list(w: Writer, items: Sequence[Value]) -> Live:
-    made = _new(w, "new_list", [])
+    new = _new(w, "new_list", [])
     for each in items:
-        w.check(w.ask("append", "b1", made.operand, _boxed(w, each, made.origins)))
-    return made
+        w.check(w.ask("append", "b1", new.operand, _boxed(w, each, new.origins)))
+    return new
 
 
 def sliced(w: Writer, items: Live, key: Pack | None) -> Live:
@@ -250,7 +259,7 @@ def write(w: Writer, items: Live, key: Value, value: Value) -> Callable[[], None
 
 def append(w: Writer, items: Live, value: Value) -> None:
     _to_change(w, items)
-    box = _boxed_array if isinstance(value, Array | Lazy) else _boxed
+    box = _boxed_copy if isinstance(value, Array | Lazy) else _boxed
     w.check(w.ask("append", "b1", items.operand, box(w, value, items.origins)))  # type: ignore[arg-type]
 
 

@@ -32,13 +32,14 @@ def test_numpys_global_and_new_generators(np):
         for i in range(1, 30):
             total += rng.rand() + rng.randn() + rng.randint(i) + rng.uniform(-1, high=i)
             x += rng.randn(3) * rng.normal(scale=0.5) + rng.randint(-(2**40), 9, size=3)
-        return total, x
+            last = rng.choice(i), rng.choice([-1, 1]), rng.choice(x)
+        return total, x, last
 
     def new(rng):
         total = 0.0
         for i in range(1, 30):
             total += rng.random() + rng.standard_normal() + rng.normal(i, 2) + rng.poisson(4)
-            last = rng.integers(i)
+            last = rng.integers(i), rng.choice(i), rng.choice((0.5, 2.0))
         return total, last
 
     before = runs(new)
@@ -52,6 +53,7 @@ def test_pythons_generator():
         total = 0
         while rng.random() < 0.98:
             total += rng.gauss(0, 2) + rng.randint(1, 6) + rng.randrange(5) + rng.uniform(1, 2)
+            total += rng.choice((1, 2.5))
         return total
 
     same_draws(kernel, lambda: seeded(random))

@@ -340,3 +340,21 @@ def test_the_root_of_a_scalar_is_numpys_at_negative_zero_and_infinity():
             x[i] = x[i] ** 0.5
 
     same_as_plain(kernel, numpy.array([-numpy.inf, -0.0, 2.0]))
+
+
+@BOTH
+def test_the_library_itself_is_called_for_a_function_with_no_loops_here(np):
+    def kernel(np, out):
+        p, x, total = np.eye(3), np.array([0.5, -1.0, 2.0]), 0.0
+        for step in range(6):
+            gain = np.linalg.inv(p + np.diag(x * x) + np.eye(3))
+            p = np.triu(gain) + np.expand_dims(np.sort(x), 0) * 0.1
+            x = np.cross(x, np.linalg.solve(gain.T, x[::-1])) / np.linalg.norm(p, axis=1)
+            total += np.interp(0.3 * step, [0, 1, 2], x) + np.linalg.norm(p) + np.prod(x)
+            total += np.allclose(x, 0) + np.searchsorted(np.linspace(0, 1, 9), 0.2, side="right")
+            np.linalg.cholesky((4.5 - step) * np.eye(np.shape(x)[0]))
+            out[step] = total
+
+    before = runs(kernel)
+    assert same_as_plain(kernel, np, numpy.zeros(6))[0] is numpy.linalg.LinAlgError
+    assert runs(kernel) == before + 1

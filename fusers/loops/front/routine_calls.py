@@ -1,0 +1,77 @@
+"""A call that compiled code leaves to the library's own function."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy
+
+from dispatch.storage import get_device
+from dispatch.tensor import from_array
+from fusers.loops import routines
+from fusers.loops.back.program import ONE, Const, Operand, Poll, whole
+from fusers.loops.front import arrays, lists
+from fusers.loops.front.samples import sample
+from fusers.loops.front.values import Array, Lazy, Number, Pack, Thing, Value, described
+from fusers.loops.front.writer import Writer
+from fusers.loops.terms import LARGE, OURS, Refusal
+
+# What a call counts for, between polls.
+_WORK = whole(1 << 12)
+
+
+def _is_sequence(value: Value) -> bool:
+    return isinstance(value, Pack) and value.form in ("tuple", "list")
+
+
+def _sample(w: Writer, value: Value) -> Any:
+    """An array has sides that `cross` takes, and a square one has an inverse."""
+    if isinstance(value, Pack) and _is_sequence(value):
+        return tuple(_sample(w, each) for each in value.items)
+    if not isinstance(value, Array | Lazy):
+        return sample(w, value)
+    array = numpy.ones([1 if size == ONE else 3 for size in value.shape], value.type)
+    if array.shape[-2:] == (3, 3):
+        array += numpy.eye(3, dtype=value.type)
+    return from_array(array, get_device("cpu"), False) if value.flavour == OURS else array
+
+
+def _boxed(w: Writer, value: Value) -> Operand:
+    if isinstance(value, Pack) and _is_sequence(value):
+        return lists.new_tuple(w, [_boxed(w, each) for each in value.items])
+    if isinstance(value, Number):
+        return lists.boxed_number(w, value)
+    if not isinstance(value, Array | Lazy):
+        raise Refusal(f"it passes {described(value)} to a library")
+    source = arrays.lazy(w, value)
+    w.check(w.test("greater_equal", w.product(source.shape), whole(LARGE[False])))
+    return lists.boxed_array(w, arrays.in_memory(w, value), "new_view")
+
+
+def call(w: Writer, step: int, keywords: tuple[str, ...], *values: Value) -> Value:
+    """The last of the values are passed by the `keywords`."""
+    function = w.inputs.values[step]
+    if w.is_taped:
+        raise Refusal(f"it calls {function.__name__} in that way, with a gradient")
+    fixed = [(k, x.value) for k, x in enumerate(values) if isinstance(x, Thing)]
+    if not all(isinstance(x, str | type | numpy.dtype | None) for _, x in fixed):
+        raise Refusal(f"it calls {function.__name__} with arguments that are not compiled")
+    signature = routines.Signature(keywords, tuple(fixed))
+    given = [each for each in values if not isinstance(each, Thing)]
+    samples = tuple(_sample(w, each) for each in given)
+    try:
+        with warnings.catch_warnings(action="ignore"), numpy.errstate(all="ignore"):
+            found = routines.called(function, signature, samples)
+    except Exception:
+        found = None
+    if found is None or {"out", "copy", "overwrite_input"} & {*keywords}:
+        raise Refusal(f"it calls {function.__name__} with arguments that are not compiled")
+    form, sites = found[0], w.inputs.routines
+    site = whole(sites.setdefault((step, signature, form), len(sites)))
+    w.emit(Poll(_WORK))
+    result = lists.made(w, "call", site, lists.new_tuple(w, [_boxed(w, each) for each in given]))
+    shape = tuple(w.ask("word", "i8", result, whole(axis)) for axis in range(form.ndim or 0))
+    array = arrays.allocate(w, form.type, shape, form.flavour)
+    w.tell("unpack", array.buffer, result, Const("i8", len(shape)), w.product(shape))
+    return array if form.ndim is not None else arrays.as_number(w, array)
