@@ -15,6 +15,9 @@ from fusers.cpu.program import Program
 # Work is elements times cost. This much takes a few milliseconds.
 _HOT = 1 << 25
 _LAUNCH_ELEMENTS = 1024
+# A longer body, as of many time steps, has no second copy with its constants: that would double a
+# compile of seconds.
+_LONGEST_WITH_CONSTANTS = 400
 # The tiles in use at once should fit the first-level cache.
 _CACHE_BYTES = 1 << 15
 
@@ -74,7 +77,9 @@ class Routine:
         self._constants: codegen.Constants = {}
 
     def source(self) -> str:
-        return codegen.generate(Lowered(self.signature, generate=True), self._constants)
+        is_short = len(self.signature.body.instructions) <= _LONGEST_WITH_CONSTANTS
+        constants = self._constants if is_short else {}
+        return codegen.generate(Lowered(self.signature, generate=True), constants)
 
     def note_run(self, elements: int, scalars: codegen.Constants) -> bool:
         """Count a run that is about to start. Returns whether further runs are worth counting."""

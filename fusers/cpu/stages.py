@@ -30,6 +30,9 @@ _BLOCK = (32, 32)
 # Blocks pay from this many elements, if neighbours in a row lie this many bytes apart.
 _WORTH_BLOCKS = 1 << 14
 _FAR_STRIDE = 256
+# The lines that so many columns touch stay in cache until the next row needs them, unless they lie
+# a multiple of this many bytes apart, and so compete for the same few places.
+_FEW_COLUMNS, _CLASHING_STRIDE = 1024, 512
 
 
 class Reach(IntEnum):
@@ -148,6 +151,7 @@ def _blocked(loop: Loop) -> list[Loop]:
         for axis, stride in enumerate(operand.strides[:-1])
         if 0 < abs(stride) <= 16
         and abs(operand.strides[-1]) >= _FAR_STRIDE
+        and (loop.shape[-1] > _FEW_COLUMNS or not operand.strides[-1] % _CLASHING_STRIDE)
         and loop.shape[axis] >= height
     ]
     if loop.reductions or not across or loop.shape[-1] < width or loop.size < _WORTH_BLOCKS:

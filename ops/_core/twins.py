@@ -66,13 +66,14 @@ _NATIVE: dict[str, Direct] = {
     "roll": joining.Rolling(),
     **{
         name: reducing.Reducing(name)
-        for name in ("sum", "mean", "norm", "max", "min", "all", "any")
+        for name in ("sum", "mean", "var", "std", "norm", "max", "min", "all", "any")
     },
     "amax": reducing.Reducing("max"),
     "amin": reducing.Reducing("min"),
     "argmax": reducing.Locating(True),
     "argmin": reducing.Locating(False),
     **{name: reducing.Finding(name) for name in ("count_nonzero", "flatnonzero", "nonzero")},
+    "unravel_index": reducing.Unravelling(),
     "where": reducing.Finding("nonzero"),
     "dot": matrices.Multiplying(),
     "matmul": matrices.Multiplying(),

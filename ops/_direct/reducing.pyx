@@ -1,4 +1,4 @@
-"""Sums, means, extremes, lengths and counts of computed tensors, and where their extremes lie."""
+"""Sums, means, spreads, extremes, lengths and counts of plain tensors, and where extremes lie."""
 
 cimport cython
 cimport numpy as cnp
@@ -8,13 +8,14 @@ from libc.string cimport memchr
 
 from dispatch.data.dtypes cimport BOOL, FLOAT32, FLOAT64, INT64, dtypes
 from dispatch.layout cimport Layout
-from dispatch.operators cimport Operator
+from dispatch.operators cimport Operator, roles
 from dispatch.storage cimport Value, allocate, cpu, window
 from dispatch.tensor cimport Tensor, wrap
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport fuser_for
 from fusers.common.key cimport reduced_now
 from ops._core.direct cimport Direct
+from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.arithmetic cimport call_pointwise
 from ops._direct.places cimport (
     computes,
@@ -23,6 +24,7 @@ from ops._direct.places cimport (
     home_of,
     is_computed,
     is_fusing,
+    is_plain,
     is_unseen,
     most_copied,
     scalar_result,
@@ -47,7 +49,7 @@ cdef tuple EVERY_AXIS = tuple([tuple(range(_ndim)) for _ndim in range(MOST_AXES 
 cdef tuple ONE_AXIS = tuple([(_axis,) for _axis in range(MOST_AXES)])
 cdef dict UFUNCS = {
     "sum": "add", "mean": "add", "norm": "add", "max": "maximum", "min": "minimum",
-    "all": "logical_and", "any": "logical_or",
+    "all": "logical_and", "any": "logical_or", "var": "add", "std": "add",
 }
 
 
@@ -82,17 +84,23 @@ cdef class Reducing(Direct):
 
     cdef str ufunc
     cdef Operator square
-    cdef bint adds, is_all, is_logical, is_mean, is_norm
+    cdef bint adds, is_all, is_logical, is_mean, is_norm, takes_root
+    # For a variance, which is the mean of the squares about this.
+    cdef Reducing centre
 
     def __init__(self, str name):
-        self.ufunc, self.is_mean, self.is_norm = UFUNCS[name], name == "mean", name == "norm"
+        self.ufunc, self.is_norm = UFUNCS[name], name == "norm"
+        self.is_mean, self.takes_root = name in ("mean", "var", "std"), name in ("norm", "std")
+        self.centre = Reducing("mean") if name in ("var", "std") else None
         self.adds, self.is_all = self.ufunc == "add", name == "all"
         self.is_logical = name in ("all", "any")
 
     cdef object attempt(self, tuple args, dict options):
-        if not (0 < len(args) <= 2 - self.is_norm and is_computed(args[0]) and is_fusing()):
+        if not (0 < len(args) <= 2 - self.is_norm and isinstance(args[0], Tensor)):
             return None
         cdef Tensor x = <Tensor>args[0]
+        if not (is_plain(x) and is_fusing()):
+            return None
         cdef int ndim = x.layout.ndim
         axis, keepdims = args[1] if len(args) > 1 else None, False
         if options:
@@ -102,8 +110,10 @@ cdef class Reducing(Direct):
         if type(keepdims) is not bool or not 0 < ndim <= MOST_AXES or not x.layout.size:
             return None
         if axis is None:
-            if keepdims is False and is_flat_mask(x):
+            if keepdims is False and self.centre is None and is_flat_mask(x):
                 return self.of_mask(x)
+            if keepdims is False and self.is_logical and ndim == 1 and x.layout.code == BOOL:
+                return self.of_spaced_mask(x)
             return self.reduced(x, <tuple>EVERY_AXIS[ndim], keepdims is True)
         if type(axis) is tuple and not self.is_norm:
             axes = sorted_axes(axis, ndim)
@@ -126,6 +136,19 @@ cdef class Reducing(Direct):
             truth = data_of(mask)[0] or count_set(data_of(mask), mask.layout.size)
         return scalar_result(&truth, BOOL)
 
+    cdef object of_spaced_mask(self, Tensor mask):
+        """The answer, if one of its first elements decides it."""
+        cdef const char* data = data_of(mask)
+        cdef char truth = not self.is_all
+        cdef Py_ssize_t place, count = min(mask.layout.size, most_copied())
+        if data == NULL:
+            return None
+        for place in range(count):
+            if (data[place * mask.layout.steps[0]] != 0) == truth:
+                return scalar_result(&truth, BOOL)
+        truth = self.is_all
+        return scalar_result(&truth, BOOL) if count == mask.layout.size else None
+
     cdef object reduced(self, Tensor x, tuple axes, bint keepdims):
         cdef int code = x.layout.code
         cdef bint is_real = code == FLOAT64 or code == FLOAT32
@@ -135,11 +158,18 @@ cdef class Reducing(Direct):
             return None
         # A number is computed at the call in any case. More than this would go to threads.
         cdef bint is_number = len(axes) == x.layout.ndim and not keepdims
-        if x.layout.size > max(16 * thresholds.at_once if is_number else thresholds.at_once, 512):
-            return None
+        if not is_computed(x) or x.layout.size > max(
+            16 * thresholds.at_once if is_number else thresholds.at_once, 512
+        ):
+            return None if is_number else self.by_operators(x, axes, keepdims)
         if self.is_norm and x.layout.size > most_copied():
             return None
-        if self.is_norm:
+        if self.centre is not None:
+            mean = self.centre.reduced(x, axes, True)
+            if mean is None:
+                return None
+            x = call_pointwise(get_op("ops::subtract"), (x, mean))
+        if self.is_norm or self.centre is not None:
             self.square = self.square or get_op("ops::square")
             x = call_pointwise(self.square, (x,))
             if not (computes(x) and is_computed(x)):
@@ -157,15 +187,26 @@ cdef class Reducing(Direct):
             return wrap(result, result.layout)
         return scalar_result(result.data, code)
 
+    cdef object by_operators(self, Tensor x, tuple axes, bint keepdims):
+        """The calls that the function would make, without its Python."""
+        if not self.adds or self.is_mean:
+            return None
+        if self.is_norm:
+            x = call_pointwise(get_op("ops::square"), (x,))
+        total = roles.sum.call((x, axes, keepdims, dtypes[x.layout.code]))
+        return call_pointwise(get_op("ops::sqrt"), (total,)) if self.is_norm else total
+
     cdef void finish(self, char* data, Layout layout, Py_ssize_t count) noexcept:
         cdef double* doubles = <double*>data
         cdef float* singles = <float*>data
         cdef Py_ssize_t at
         for at in range(layout.size):
             if layout.code == FLOAT64:
-                doubles[at] = sqrt(doubles[at]) if self.is_norm else doubles[at] / <double>count
+                doubles[at] = doubles[at] / <double>count if self.is_mean else doubles[at]
+                doubles[at] = sqrt(doubles[at]) if self.takes_root else doubles[at]
             else:
-                singles[at] = sqrtf(singles[at]) if self.is_norm else singles[at] / <float>count
+                singles[at] = singles[at] / <float>count if self.is_mean else singles[at]
+                singles[at] = sqrtf(singles[at]) if self.takes_root else singles[at]
 
 
 cdef bint is_one_flat(tuple args, dict options) except -1:
@@ -211,6 +252,31 @@ cdef tuple rows_and_columns(Value positions, Py_ssize_t width):
         rows[place] = row
         columns[place] -= row * width
     return wrap(found, found.layout), wrap(positions, positions.layout)
+
+
+@cython.final
+cdef class Unravelling(Direct):
+    """`unravel_index` of one position."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef int64_t places[MOST_AXES]
+        cdef Py_ssize_t size, rest
+        cdef double total = 1
+        if len(args) != 2 or options or not (is_integer(args[0]) and type(args[1]) is tuple):
+            return None
+        cdef tuple shape = <tuple>args[1]
+        cdef int axis, ndim = len(shape)
+        rest = whole_number(args[0])
+        if rest < 0 or not 0 < ndim <= MOST_AXES or not is_unseen():
+            return None
+        for axis in range(ndim - 1, -1, -1):
+            size = whole_number(shape[axis]) if is_integer(shape[axis]) else 0
+            if size <= 0:
+                return None
+            places[axis], rest, total = rest % size, rest // size, total * size
+        if rest or total > 1 << 30:
+            return None
+        return tuple([scalar_result(<char*>&places[axis], INT64) for axis in range(ndim)])
 
 
 @cython.final

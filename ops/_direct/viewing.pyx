@@ -230,7 +230,7 @@ cdef class Diagonal(Viewing):
 
 @cython.final
 cdef class Component(Viewing):
-    """`real` or `imag` of a complex tensor."""
+    """`real`, or `imag` of a complex tensor."""
 
     cdef bint is_imaginary
 
@@ -239,7 +239,7 @@ cdef class Component(Viewing):
 
     cdef object view(self, Tensor x, tuple args):
         if len(args) > 1 or x.layout.code < COMPLEX64:
-            return None
+            return x if len(args) == 1 and not self.is_imaginary else None
         cdef Layout view = blank(x.layout.ndim, x.layout.code - COMPLEX64 + FLOAT32)
         cdef int axis
         for axis in range(view.ndim):

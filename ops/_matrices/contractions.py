@@ -28,7 +28,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 def vdot(a: Any, b: Any, /) -> Any:
     a, b = as_tensors((a, b))
-    return product(conjugated(a.ravel()), b.ravel())
+    return product(conjugated(reshape(a, -1)), reshape(b, -1))
 
 
 def inner(a: Any, b: Any, /) -> Any:

@@ -165,3 +165,32 @@ def test_a_write_to_a_vector_at_indices_is_numpys(places, line):
         return names["x"].tolist(), names["i"].tolist()
 
     assert program(ops) == program(numpy)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(1,), (70,), (3000,), (9, 8), (50, 60), (90, 100)])
+def test_spreads_and_lengths_have_the_same_bits_either_way(shape, dtype, at_once):
+    at_once()
+    array = numpy.random.default_rng(0).normal(size=shape).astype(dtype)
+
+    def outcome():
+        x = ops.array(array)
+        return [
+            exactly(function(each, axis=axis))
+            for function in (ops.var, ops.std, ops.sum, ops.linalg.norm)
+            for each in (x, x.T, x[::-1], x + 1)
+            for axis in (None, 0, -1)
+        ]
+
+    direct = outcome()
+    with whole_route():
+        assert outcome() == direct
+
+
+@pytest.mark.parametrize("length", [6, 100_000])
+@pytest.mark.parametrize("odd", [0, 1, -2])
+def test_a_mask_with_gaps_is_judged_by_its_own_elements(length, odd, at_once):
+    at_once()
+    array = numpy.zeros(length, bool)
+    array[odd] = True
+    assert ops.array(array)[::2].any() == (odd != 1) != ops.array(~array)[::2].all()
