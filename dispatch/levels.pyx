@@ -37,10 +37,16 @@ cdef class Level:
     """It is open inside its `with` block. A later level is deeper."""
 
     def __enter__(self):
-        global newest_depth, open_levels
+        global newest_depth
         # The odd depths are those of tapes.
         newest_depth += 2
-        self.depth, self.outer, self.watcher = newest_depth, innermost(), watcher()
+        self.depth = newest_depth
+        return self.open_inside(innermost())
+
+    def open_inside(self, Level outer):
+        """Open it at the depth that it has, so that its values count again if it had closed."""
+        global open_levels
+        self.outer, self.watcher = outer, watcher()
         self.token = variable.set(self)
         self.is_open = True
         open_levels += 1

@@ -16,9 +16,11 @@ from dispatch.autograd.leaves import stop_being_leaf
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
 from dispatch.autograd.running import is_grad_enabled
 from dispatch.autograd.states import Path, State, kept
+from dispatch.autograd.tape import Tape
 from dispatch.data.aliasing import root_of
+from dispatch.kernels.transforming import level_of, plain_tensor
 from dispatch.keys import DispatchKeySet, local_state
-from dispatch.levels import innermost, open_stack
+from dispatch.levels import Level, innermost, open_stack
 from dispatch.reads.guard import Guard
 from dispatch.reads.reading import Reads
 from dispatch.tensor import Tensor, is_scalar, read, snapshot, value_of
@@ -49,8 +51,9 @@ def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
     return [(each, kept(each)) for each in {id(each): each for each in found}.values()]
 
 
-def _agree(first: Tensor, again: Any) -> bool:
-    if not isinstance(again, Tensor) or (first.shape, first.dtype) != (again.shape, again.dtype):
+def _agree(first: Tensor, again: Tensor) -> bool:
+    first, again = plain_tensor(first), plain_tensor(again)
+    if (first.shape, first.dtype) != (again.shape, again.dtype):
         return False
     if first.device == "meta" or numpy.array_equal(old := read(first), new := read(again)):
         return True
@@ -96,6 +99,15 @@ def _drawing_again(states: draws.States) -> Iterator[None]:
         for table, keys in added:
             for key in keys:
                 table.pop(key, None)
+
+
+@contextlib.contextmanager
+def _recording_on(tape: Level, outer: Level | None) -> Iterator[None]:
+    """Backward mostly comes after its tape has closed, but inside the levels around that."""
+    with contextlib.ExitStack() as stack:
+        if not tape.is_open:
+            stack.push(tape.open_inside(outer if outer and outer.is_open else None))
+        yield
 
 
 class _FirstRun(Reads):
@@ -155,6 +167,9 @@ class _Checkpoint(Node):
         # The function and its arguments as they were. The parts that are `fixed` are no copies.
         self.call, self.fixed, self.name = call, fixed, getattr(call[0], "__name__", "the function")
         self.states, self.oldest, self.keys = states, oldest, local_state()
+        # Inside `vmap` or `jvp`, this is the graph that it is part of. Any beneath stay whole.
+        self.tape = innermost()
+        self.outer = self.tape and self.tape.outer
         # The first run has reported its errors, but may have caught those that raise.
         self.errors: dict[str, Any] = {
             kind: mode if mode == "raise" else "ignore" for kind, mode in numpy.geterr().items()
@@ -174,6 +189,8 @@ class _Checkpoint(Node):
         roots = []
         for place, leaf in leaves.items():
             if id(base := root_of(leaf)) in older or id(base) in bases:
+                continue
+            if level_of(base) is not self.tape and self.tape is not None:
                 continue
             if (edge := edge_of(base)) and not self._is_outside(edge.node):
                 bases[id(base)], self.results[place] = base, cut(base)
@@ -210,11 +227,18 @@ class _Checkpoint(Node):
                 "backward: the arguments saved by checkpoint were freed by an earlier backward; "
                 "pass retain_graph=True to that one"
             )
+        if self.tape is None:
+            with _drawing_again(self.states):
+                return self._roots_again()
+        with _recording_on(self.tape, self.outer), draws.replayed(self.states):
+            return self._roots_again()
+
+    def _roots_again(self) -> list[Edge]:
         if not self._reads_the_same():
             raise self._changed()
         entry = State(self.call, self.fixed)
         call = entry.copy(entry.kept_arrays())
-        with _keys_as(*self.keys), _drawing_again(self.states), numpy.errstate(**self.errors):
+        with _keys_as(*self.keys), numpy.errstate(**self.errors):
             leaves = State((call_for_user(*call), call)).tensors()
         roots = []
         for place, first in self.results.items():
@@ -258,8 +282,9 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     """
     if not callable(fn):
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
-    is_captured = (tracer := watcher()) is not None and tracer.needs_graph
-    if not is_grad_enabled() or innermost() is not None or is_captured:
+    level, tracer = innermost(), watcher()
+    is_captured = tracer is not None and (tracer.needs_graph or level is not None)
+    if not is_grad_enabled() or not isinstance(level, Tape | None) or is_captured:
         plain: _T = call_for_user(fn, args, kwargs)
         return plain
     call = fn, args, kwargs
@@ -267,7 +292,8 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     given, copies = list(entry.arrays.values()), entry.kept_arrays()
     overlapping = _overlapping(given)
     views = [each for each in given if isinstance(each, Tensor) and each.base is not None]
-    view_edges = [edge for each in views if (edge := edge_of(copies[id(each)]))]
+    on_graph = [each for each in views if level is None or level_of(root_of(each)) is level]
+    view_edges = [edge for each in on_graph if (edge := edge_of(copies[id(each)]))]
     run, states, oldest = _FirstRun(entry.roots), draws.States(), Node().sequence
     with draws.recorded(states):
         draws.note_draw(numpy.random)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 # Each source of random numbers with its state, in order of first use.
 States = dict[Any, Any]
 
-_recording: ContextVar[tuple[States, ...]] = ContextVar("keyfuse_draws", default=())
-recordings = _recording.get
+
+class _Recording(threading.local):
+    """A context variable would not reach the kernel that draws, which has a context of its own."""
+
+    states: tuple[States, ...] = ()
+
+
+_recording = _Recording()
+recordings = functools.partial(getattr, _recording, "states")
 
 
 def state_of(source: Any) -> Any:
@@ -33,18 +41,19 @@ def restore(states: States) -> None:
 
 def note_draw(source: Any) -> None:
     """Call this before drawing from a NumPy Generator or RandomState."""
-    for states in _recording.get():
+    for states in _recording.states:
         if source not in states:
             states[source] = state_of(source)
 
 
 @contextmanager
 def recorded(states: States) -> Iterator[None]:
-    token = _recording.set((*_recording.get(), states))
+    outer = _recording.states
+    _recording.states = (*outer, states)
     try:
         yield
     finally:
-        _recording.reset(token)
+        _recording.states = outer
 
 
 class _Forgetful(States):

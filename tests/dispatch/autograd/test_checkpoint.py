@@ -496,3 +496,84 @@ def test_a_change_to_an_item_of_an_object_array_happens_once():
     logs[0] = []
     assert_allclose(ops.grad(lambda x: ops.checkpoint(fn, logs, x))(X), numpy.cos(X))
     assert logs[0] == ["ran"]
+
+
+INSIDE = {
+    "vmap": lambda f: ops.vmap(ops.grad(f))(ops.array([0.1, 0.2])),
+    "jvp": lambda f: ops.jvp(ops.grad(f), (0.2,), (1.0,)),
+    "hessian": lambda f: ops.hessian(f)(0.2),
+    "twice": lambda f: ops.vmap(ops.grad(ops.grad(f)))(ops.array([0.1, 0.2])),
+    "batched seeds": lambda f: ops.vmap(ops.jacrev(lambda x: f(x) * X[0]))(ops.array([0.1, 0.2])),
+    "beneath": lambda f: ops.grad(lambda x: ops.vmap(ops.grad(f))(x * X[2]).sum())(0.2),
+    "outside": lambda f: ops.grad(lambda x: ops.vmap(f)(x * X[2]).sum())(0.2),
+}
+
+
+def by_closure(call, rate, size):
+    """With views, nested calls and random numbers."""
+    noise, u = ops.random.default_rng(0), ops.cos(rate * ops.arange(size))
+
+    def step(h):
+        return ops.tanh(h * rate + noise.normal(size=h.shape) * u[:-1])
+
+    h = call(lambda h: call(step, call(step, h)[::-1]), u[1:])
+    return (h * h).sum() + noise.random() * rate
+
+
+@pytest.mark.parametrize("program", [*STATEFUL.values(), by_closure])
+@pytest.mark.parametrize("transform", INSIDE.values(), ids=INSIDE)
+def test_inside_another_transform_the_derivatives_are_the_plain_ones(program, transform):
+    found, expected = (
+        transform(lambda rate, call=call: program(call, rate, 20))
+        for call in (ops.checkpoint, directly)
+    )
+    assert_allclose(found, expected, 1e-11)
+
+
+@pytest.mark.parametrize("name", ["vmap", "jvp", "hessian"])
+def test_a_gradient_inside_another_transform_keeps_only_the_states(name, compile_mode):
+    compile_mode("never")
+
+    def held_after(call):
+        def loss(rate):
+            with Allocations() as allocations:
+                fusers.evaluate(result := by_dict(call, rate, 20_000))
+            held.append(allocations.held)
+            return result
+
+        held = []
+        INSIDE[name](loss)
+        return held[0]
+
+    assert 3 * held_after(ops.checkpoint) < held_after(directly)
+
+
+def test_each_sample_gets_its_own_random_numbers_again():
+    def slopes(call):
+        noise = ops.random.default_rng(0)
+
+        def loss(x):
+            return call(lambda x: ops.sin(x * noise.normal(size=4)), x).sum()
+
+        return ops.vmap(ops.grad(loss))(ops.ones((3, 4))), noise.random(4)
+
+    found, expected = slopes(ops.checkpoint), slopes(directly)
+    assert found[0][0, 0] != found[0][1, 0]
+    assert_array_equal(ops.vstack(found), ops.vstack(expected))
+
+
+def test_a_draw_with_a_tensor_for_a_parameter_is_repeated():
+    def slope(call):
+        noise, centres = ops.random.default_rng(0), ops.arange(4.0)
+        return ops.grad(lambda x: call(lambda x: ops.sin(x * noise.normal(centres)), x).sum())(X)
+
+    assert_array_equal(slope(ops.checkpoint), slope(directly))
+
+
+def test_a_draw_in_a_replayed_trace_is_repeated():
+    def slopes(call):
+        noise = ops.random.default_rng(0)
+        noisy = fusers.jit(lambda x: ops.sin(x * noise.normal(size=4)))
+        return [ops.grad(lambda x: call(noisy, x).sum())(X) for _ in range(3)]
+
+    assert_array_equal(slopes(ops.checkpoint), slopes(directly))

@@ -221,3 +221,9 @@ def test_jvp_passes_the_integer_arrays_of_a_tree():
     assert_array_equal(ops.jvp(fn, [tree], [{"x": numpy.ones(3), "picks": None}])[1], [6, 2])
     with pytest.raises(TypeError, match=r"None for tangents\[0\]\['picks'\]"):
         ops.jvp(fn, [tree], [tree])
+
+
+def test_all_chunks_of_a_jacobian_get_one_draw_whose_parameter_is_a_tensor():
+    noise = ops.random.default_rng(0)
+    found = ops.jacfwd(lambda x: x.sum() * noise.normal(ops.zeros(2)), chunk_size=1)(ops.ones(3))
+    assert found.T.tolist() == [numpy.random.default_rng(0).normal(size=2).tolist()] * 3
