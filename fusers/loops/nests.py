@@ -6,7 +6,7 @@ import ast
 import ctypes
 import itertools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -109,7 +109,7 @@ def _lowered(
         raise found
     given, lowered = fallback
     attempts.append(given)
-    return lower(source, node, given, True) if given.has("is_active") else lowered
+    return lowered
 
 
 class Nest:
@@ -117,21 +117,36 @@ class Nest:
 
     `gaps` are the statements in it that Python runs. `written` are the steps of the arrays that it
     may write to. One that `is_active` has a `gradient`, and its `code` has the backward pass too.
+    But if `stays_in_python`, which is asked with the steps' values, it `is_sketch` and has neither.
     """
 
     code: Code
+    is_active: bool
     gradient: reverse.Gradient
 
-    def __init__(self, source: Source, node: Loop, function: Any, names: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        node: Loop,
+        function: Any,
+        names: Mapping[str, Any],
+        stays_in_python: Callable[[Nest, list[Any]], bool],
+    ) -> None:
         self.refusal: Refusal | None = None
         self.gaps: dict[tuple[str, int], str] = {}
         self.loops: dict[ast.stmt, Source] = {}
         self.aliases: list[int] | None = None
-        self.runs = 0
+        self.runs, self.is_sketch = 0, False
         attempts = [Inputs(function, names)]
         try:
             lowered = _lowered(source, node, attempts, names)
-            self._adopt(lowered, attempts[-1])
+            self._describe(lowered, given := attempts[-1])
+            if self.is_active and not given.has("is_transformed"):
+                self.is_sketch, self.code = stays_in_python(self, given.values), Code()
+            if self.is_active and not self.is_sketch:
+                self._describe(lowered := lower(source, node, given, True), given)
+            if not self.is_sketch:
+                self._generate(lowered, given)
         except Refusal as refusal:
             self.refusal, self.loops = refusal.with_traceback(None), {}
             refusal.__context__ = None
@@ -147,7 +162,8 @@ class Nest:
             attempt.values.clear()
         self.is_active, self.is_transformed = given.has("is_active"), given.has("is_transformed")
 
-    def _adopt(self, lowered: Lowered, given: Inputs) -> None:
+    def _describe(self, lowered: Lowered, given: Inputs) -> None:
+        self.is_active = given.has("is_active")
         self.gaps, self.loops, self.operators = lowered.gaps, lowered.loops, lowered.operators
         self.handovers: list[Handover] = lowered.handovers
         self.has_array_statements = lowered.has_array_statements
@@ -166,6 +182,8 @@ class Nest:
         if given.live:
             found = [step for step, each in enumerate(given.values) if type(each) is list]
             self._fixed = [step for step in found if step not in given.objects]
+
+    def _generate(self, lowered: Lowered, given: Inputs) -> None:
         self._width = max(len(each.slots) for each in self.handovers)
         places = homes(lowered.program)
         stores = [each for each in walk(lowered.program.body) if isinstance(each, Store)]

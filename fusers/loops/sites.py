@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -188,10 +189,15 @@ class Site(Gate):
         turn[ITEMS], turn[FIRST], turn[MOST] = turn.walk, turn.place, turn.left
         for nest in self.nests:
             if values := nest.values_for(function, turn):
-                return nest, values
-        if not self._is_worth_lowering(turn):
-            return None
-        nest = aside(lambda: nests.Nest(self.source, self.node, function, turn))
+                if not nest.is_sketch or self._suits_tracing(nest, values, self._work(turn)):
+                    return nest, values
+                self.nests = [each for each in self.nests if each is not nest]
+                break
+        else:
+            if not self._is_worth_lowering(turn):
+                return None
+        stays = functools.partial(self._suits_tracing, work=self._work(turn))
+        nest = aside(lambda: nests.Nest(self.source, self.node, function, turn, stays))
         self.nests = [nest, *self.nests]
         for node, source in nest.loops.items():
             if node is not self.node:

@@ -142,11 +142,26 @@ def _mangled(definition: ast.FunctionDef, code: types.CodeType) -> ast.FunctionD
     return definition
 
 
+def _own_text(lines: list[str], code: types.CodeType) -> str:
+    """A definition alone, on its own lines, which is far quicker to parse than its file."""
+    first = code.co_firstlineno
+    ends = [end or line or first for line, end, _, _ in code.co_positions()]
+    own, last = lines[first - 1 :], max(ends, default=first) - first + 1
+    depth = len(own[0]) - len(own[0].lstrip()) if own else 0
+    while last < len(own) and (
+        own[last][: depth + 1].isspace() or own[last].lstrip()[:1] in "#)]}"
+    ):
+        last += 1
+    return "".join(["if 1:"] * bool(depth) + ["\n" * (first - 1), *own[:last]])
+
+
 def definition_of(function: types.FunctionType) -> ast.FunctionDef:
     """Raises a Refusal unless the source that is found gives the code that runs."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    is_alone = code.co_name != "<lambda>" and REDIRECTOR not in function.__globals__
+    text = _own_text(lines, code) if lines and is_alone else "".join(lines)
     try:
         candidates = _parsed(text, function).get((code.co_name, code.co_firstlineno), [])
         wanted = meaning(code) if candidates else None
