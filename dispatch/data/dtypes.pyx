@@ -68,6 +68,9 @@ cdef int pack(object number, int code, char* target) except -1:
         if code == FLOAT32:
             (<float*>target)[0] = <float><double>number
             return 0
+        if code == COMPLEX128:
+            (<double*>target)[0], (<double*>target)[1] = <double>number, 0
+            return 0
     elif type(number) is int:
         whole = PyLong_AsLongLongAndOverflow(number, &overflow)
         if not overflow and code == INT64:
@@ -75,6 +78,9 @@ cdef int pack(object number, int code, char* target) except -1:
             return 0
         if not overflow and code == FLOAT64:
             (<double*>target)[0] = <double>whole
+            return 0
+        if not overflow and code == COMPLEX128:
+            (<double*>target)[0], (<double*>target)[1] = <double>whole, 0
             return 0
         if not overflow and code == FLOAT32:
             (<float*>target)[0] = <float><double>whole

@@ -7,7 +7,6 @@ Booleans are NumPy's own two.
 """
 
 cimport numpy as cnp
-from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.number cimport (
     PyNumber_Absolute,
@@ -140,6 +139,8 @@ cdef int scalar_code(object item) noexcept:
         return FLOAT64
     if type(item) is int or type(item) is float or isinstance(item, Tensor):
         return -1
+    if Py_TYPE(item) == ours[COMPLEX128]:
+        return COMPLEX128
     cdef int code = code_among(ours, item)
     if code < 0:
         code = BOOL if item is true or item is false else code_among(theirs, item)
@@ -334,11 +335,13 @@ cdef inline bint are_singles(object a, object b, float* x, float* y) noexcept:
     return as_single(a, x) and as_single(b, y)
 
 
+cdef inline bint is_complex(object item) noexcept:
+    return type(item) is complex or Py_TYPE(item) in (ours[COMPLEX128], theirs[COMPLEX128])
+
+
 cdef inline bint as_complex(object item, double* parts) noexcept:
-    if type(item) is complex or Py_TYPE(item) == ours[COMPLEX128] or (
-        Py_TYPE(item) == theirs[COMPLEX128]
-    ):
-        parts[0], parts[1] = PyComplex_RealAsDouble(item), PyComplex_ImagAsDouble(item)
+    if is_complex(item):
+        memcpy(parts, scalar_data(item), 16)
         return True
     parts[1] = 0
     return as_double(item, parts)
@@ -346,9 +349,7 @@ cdef inline bint as_complex(object item, double* parts) noexcept:
 
 cdef inline bint are_complex(object a, object b, double* z, double* w) noexcept:
     """Whether NumPy computes in complex128."""
-    return (
-        (isinstance(a, complex) or isinstance(b, complex)) and as_complex(a, z) and as_complex(b, w)
-    )
+    return (is_complex(a) or is_complex(b)) and as_complex(a, z) and as_complex(b, w)
 
 
 cdef inline bint is_middling(const double* z) noexcept:

@@ -61,8 +61,8 @@ def _unfused(account: Account) -> str:
         )
     if name.startswith(_GATHERS[0]) or name in _GATHERS:
         return (
-            "indexing by an array or a mask runs outside any loop, and stores its operands first: "
-            "slices and where(mask, a, b) fuse"
+            "indexing by an array or a mask ran outside any loop, and stored its operands first: "
+            "slices, where(mask, a, b) and long gathers of single elements fuse"
         )
     if account.time < _BRIEF * account.runs:
         return f"{name} ran {account.runs:,} times on small arrays: work on many at once"

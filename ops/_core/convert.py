@@ -31,6 +31,7 @@ from dispatch.tensor import (
 from ops._core import quick
 from ops._core.base import Tensor
 from ops._core.library import define, library
+from ops._direct.nested import unlisted
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -88,6 +89,8 @@ def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
         # A write to a copy would be lost.
         return share_array(data) if is_holdable(data) else freeze(from_array(data, _HOST, False))
     if like is None or like.device == "cpu":
+        if type(data) in _SEQUENCES and isinstance(listed := unlisted(data), Tensor):
+            return listed
         scalar: Tensor | None = boxed(data)
         if scalar is not None:
             return scalar

@@ -1,5 +1,7 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+_Door = TypeVar("_Door", bound=Door)
 
 class Door:
     function: Callable[..., Any]
@@ -20,3 +22,4 @@ class Door:
     def __get__(self, instance: Any, owner: Any = None) -> Any: ...
 
 def is_foreign(item: object) -> bool: ...
+def quicken(kind: type[_Door]) -> type[_Door]: ...

@@ -12,6 +12,7 @@ keyfuse's own calls pass straight through.
 """
 
 cimport numpy as cnp
+from cpython.object cimport PyObject, PyTypeObject
 
 from dispatch.tools.attending cimport Attendant, attendants, attendants_alive
 from dispatch.tools.callers cimport called_by_user
@@ -33,6 +34,13 @@ from ops._core import above
 cnp.import_array()
 
 cdef extern from "Python.h":
+    """
+    /* A method that is called at once then needs no bound object. */
+    #define bind_like_function(type) ((type)->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR)
+    #define set_call(type, function) ((type)->tp_call = (ternaryfunc)(function))
+    """
+    void bind_like_function(PyTypeObject* kind) noexcept
+    void set_call(PyTypeObject* kind, void* function) noexcept
     object PyMethod_New(object function, object instance)
 
 
@@ -115,6 +123,7 @@ cdef class Door:
         if not (attendants_alive and called_by_user()):
             return serve(self, args, options, holders)
         present = attendants()
+        options = dict(options or ())
         given = options
         for attendant in present:
             given = (<Attendant>attendant).before(self, args, given)
@@ -143,11 +152,27 @@ cdef class Door:
         return f"<function {self.__module__}.{self.__qualname__}>"
 
 
+cdef object called(Door door, tuple args, PyObject* options):
+    return door.run(args, None if options == NULL else <dict>options)
+
+
+def quicken(kind):
+    """Spare the calls of a subclass's doors a dict, which `__call__` would make each time, and a
+    bound method. It must not define `__call__`."""
+    assert issubclass(kind, Door) and kind.__call__ is Door.__call__
+    set_call(<PyTypeObject*>kind, <void*>called)
+    if kind.__get__ is Door.__get__:
+        bind_like_function(<PyTypeObject*>kind)
+    return kind
+
+
 cdef inline object serve(Door door, tuple args, dict options, int holders):
     if door.direct is not None and not is_strict():
         result = door.direct.attempt(args, options)
         if result is not None:
             return result
+    # The dict may be the caller's own.
+    options = options.copy() if options else None
     if door.takes_any or not meets_foreign(args, options) or not called_by_user():
         try:
             if door.twin is not None and is_strict() and called_by_user():

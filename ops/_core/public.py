@@ -15,7 +15,7 @@ import numpy
 
 from dispatch.rules.reduction import REDUCERS
 from ops._core.direct import OnNumbers
-from ops._core.door import Door
+from ops._core.door import Door, quicken
 from ops._core.twins import direct_way, opaque_way
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -40,6 +40,7 @@ _UFUNC_OPTIONS = {
 }  # fmt: skip
 
 
+@quicken
 class Function(Door):
     """A door that explains itself. `model` is what NumPy has in its place, if anything."""
 
@@ -65,6 +66,7 @@ class Function(Door):
         return own
 
 
+@quicken
 class Builtin(Function):
     """NumPy's is written in C, so as an attribute of a class it does not become a method."""
 
@@ -104,6 +106,7 @@ class Counterpart(abc.ABCMeta):
         return isinstance(item, vars(cls).get("_stands_for", ())) or issubclass(type(item), cls)
 
 
+@quicken
 class ufunc(Builtin, metaclass=Counterpart):
     """An elementwise operator, with the attributes and methods of NumPy's ufuncs."""
 

@@ -32,7 +32,8 @@ _KINDS = {
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max min prod sum trace column_stack concatenate hstack roll stack vstack""",
+        all any max min prod sum trace count_nonzero
+        column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
 _UNCOPIED = {
@@ -51,6 +52,7 @@ _NATIVE: dict[str, Direct] = {
     "arange": making.Counting(),
     "linspace": making.Spacing(),
     "flatten": making.Flattening(),
+    "tolist": making.Listing(),
     "full": making.Full(),
     "eye": making.Identity(),
     "identity": making.Identity(),
@@ -96,7 +98,7 @@ _NATIVE: dict[str, Direct] = {
 }
 if NUMPY < (2, 3):
     # It gives Python's integer there.
-    del _NATIVE["count_nonzero"]
+    del _NATIVE["count_nonzero"], _KIND_OF["count_nonzero"]
 # These differ as methods.
 _BY_FORM: dict[str, Callable[[bool], Direct]] = {
     "copy": lambda is_method: making.Copying(not is_method),

@@ -25,6 +25,7 @@ from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.key cimport fused, is_supported
 from ops._direct.doubles cimport tracked_result
+from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     computes,
     data_of,
@@ -46,6 +47,8 @@ cdef tuple operands_of(Operator op, tuple args):
             has_tensor = True
             if not is_plain(<Tensor>arg):
                 return None
+        elif type(arg) is list:
+            return with_lists(op, args)
         elif not is_number(arg):
             has_scalar = True
             if scalar_code(arg) < 0:
@@ -57,6 +60,11 @@ cdef tuple operands_of(Operator op, tuple args):
     if len(args) == 2:
         return as_operand(args[0]), as_operand(args[1])
     return tuple([as_operand(arg) for arg in args])
+
+
+cdef tuple with_lists(Operator op, tuple args):
+    args = tuple([unlisted(arg) for arg in args])
+    return None if list in map(type, args) else operands_of(op, args)
 
 
 cdef inline object as_operand(object arg):

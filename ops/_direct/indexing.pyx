@@ -331,7 +331,9 @@ cdef bint scattered(Tensor tensor, object key, object source, Combine combine) e
     if found is None or not computes(tensor):
         return False
     cdef Layout layout = found.result_layout(code)
-    if not stretched(given, layout, steps) or isinstance(source, Tensor) and not computes(source):
+    if given.ndim > layout.ndim or not stretched(given, layout, steps):
+        return False
+    if isinstance(source, Tensor) and not computes(source):
         return False
     if found.mask is not None and (combine != STORE or may_overlap(found.mask, tensor)):
         found.list_offsets()

@@ -5,21 +5,30 @@ from libc.math cimport isnormal
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from dispatch.data.dtypes cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, code_of, pack
-from dispatch.data.scalars cimport scalar_code
+from dispatch.data.dtypes cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, code_of, pack, unpack
+from dispatch.data.scalars cimport boxed, scalar_code
 from dispatch.layout cimport MAX_RANK, Layout, ordered
-from dispatch.storage cimport Value, allocate, cpu
+from dispatch.storage cimport Value, allocate, copied, cpu
 from dispatch.tensor cimport Tensor, wrap
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.arithmetic cimport converted_at_once
 from ops._direct.nested cimport from_nested
-from ops._direct.places cimport copy_of, is_computed, is_plain, is_unseen, most_copied, move
+from ops._direct.places cimport (
+    copy_of,
+    data_of,
+    is_computed,
+    is_plain,
+    is_unseen,
+    most_copied,
+    move,
+)
 
 cdef enum:
     MOST_AXES = 4
     # So that no number of bytes can overflow.
     LONGEST_AXIS = 1 << 14
+    SHORT_LIST = 256
     NOT_GIVEN = -1
     UNUSUAL = -2
 
@@ -239,7 +248,11 @@ cdef class Converting(Direct):
             if (<Tensor>args[0]).scalar or code not in (NOT_GIVEN, (<Tensor>args[0]).layout.code):
                 return None
             return copy(<Tensor>args[0], True) if self.copies else args[0]
-        cdef Value value = from_nested(args[0], code) if is_unseen() else None
+        cdef Value value
+        if 0 <= scalar_code(args[0]) and code in (NOT_GIVEN, scalar_code(args[0])) and is_unseen():
+            value = boxed(args[0]).value
+            return wrap(copied(value, value.layout), value.layout)
+        value = from_nested(args[0], code) if is_unseen() else None
         return None if value is None else wrap(value, value.layout)
 
 
@@ -255,3 +268,22 @@ cdef class Casting(Direct):
         if not layout.ndim or code < COMPLEX64 <= layout.code:
             return None
         return converted_at_once(<Tensor>args[0], code)
+
+
+@cython.final
+cdef class Listing(Direct):
+    """`tolist` of a short vector."""
+
+    cdef object attempt(self, tuple args, dict options):
+        cdef Py_ssize_t place
+        if len(args) != 1 or options or not (is_computed(args[0]) and is_unseen()):
+            return None
+        cdef Layout layout = (<Tensor>args[0]).layout
+        if layout.ndim != 1 or layout.size > SHORT_LIST or layout.code not in (FLOAT64, INT64):
+            return None
+        # Making the list can run a finalizer. Making a number cannot.
+        cdef list numbers = [None] * layout.size
+        cdef const char* data = data_of(<Tensor>args[0])
+        for place in range(0 if data == NULL else layout.size):
+            numbers[place] = unpack(data + place * layout.steps[0], layout.code)
+        return None if data == NULL else numbers

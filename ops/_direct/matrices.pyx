@@ -11,12 +11,20 @@ from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, dtypes
 from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport Layout, blank, ordered
 from dispatch.memory cimport Buffer, host_buffer
-from dispatch.operators cimport Operator
+from dispatch.operators cimport Operator, roles
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
 from ops._direct.arithmetic cimport call_pointwise
-from ops._direct.places cimport computes, data_of, is_computed, is_plain, is_unseen, scalar_result
+from ops._direct.places cimport (
+    computes,
+    data_of,
+    is_computed,
+    is_fusing,
+    is_plain,
+    is_unseen,
+    scalar_result,
+)
 
 import numpy
 from numpy.linalg import _umath_linalg
@@ -32,6 +40,7 @@ cdef enum:
     # The GIL is held, so no more multiplications than this are done.
     MOST_WORK = 1 << 20
     MOST_ROWS = 64
+    WORTH_FUSING = 1024
 
 
 cdef Loop loop_in(object ufunc, int code) except *:
@@ -60,6 +69,16 @@ cdef object result_of(Value value):
     return scalar_result(value.data, value.layout.code)
 
 
+cdef object outer_product(Tensor column, Tensor row):
+    """NumPy's loop does without BLAS for this, and adds each product to a zero."""
+    if not (column.layout.ndim == row.layout.ndim == 2 and is_plain(column) and is_plain(row)):
+        return None
+    if not is_fusing():
+        return None
+    cdef Tensor products = call_pointwise(get_op("ops::multiply"), (column, row))
+    return call_pointwise(roles.add, (products, 0.0)) if products.layout.contiguous else None
+
+
 @cython.final
 cdef class Multiplying(Direct):
     """`dot` or `matmul` of vectors and matrices."""
@@ -84,6 +103,8 @@ cdef class Multiplying(Direct):
         cdef bint has_rows = a.ndim == 2, has_columns = b.ndim == 2
         cdef Py_ssize_t rows = a.dims[0] if has_rows else 1, terms = a.dims[a.ndim - 1]
         cdef Py_ssize_t columns = b.dims[1] if has_columns else 1
+        if terms == b.dims[0] == 1 and rows * columns >= WORTH_FUSING and a.code <= FLOAT64:
+            return outer_product(<Tensor>args[0], <Tensor>args[1])
         if terms != b.dims[0] or not 0 < <double>rows * terms * columns <= MOST_WORK:
             return None
         dims[0], dims[1] = rows, columns

@@ -1,23 +1,32 @@
-"""Lists of doubles, integers or computed tensors, to any depth, as one value in C order."""
+"""Lists of wide numbers or of computed tensors, to any depth, as one value in C order."""
 
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
-from dispatch.data.dtypes cimport FLOAT64, INT64
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT64, INT64
 from dispatch.data.scalars cimport scalar_code, scalar_data
 from dispatch.layout cimport Layout, ordered
 from dispatch.storage cimport allocate, cpu
-from dispatch.tensor cimport Tensor
-from ops._direct.places cimport Walk, copy_walk, data_of, is_computed, most_copied, plan_walk
+from dispatch.tensor cimport Tensor, wrap
+from ops._direct.places cimport (
+    Walk,
+    copy_walk,
+    data_of,
+    is_computed,
+    is_unseen,
+    most_copied,
+    plan_walk,
+)
 
 cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(object number, int* overflow) noexcept
 
 cdef enum:
     MOST_AXES = 8
-    NUMBERS = 1 << FLOAT64 | 1 << INT64
+    NUMBERS = 1 << COMPLEX128 | 1 << FLOAT64 | 1 << INT64
 
 
 cdef struct Survey:
@@ -66,6 +75,8 @@ cdef bint fits(object item, int depth, Survey* survey) noexcept:
     elif type(item) is int:
         code = INT64
         PyLong_AsLongLongAndOverflow(item, &overflow)
+    elif type(item) is complex:
+        code = COMPLEX128
     elif isinstance(item, Tensor):
         return tensor_fits(<Tensor>item, depth, survey)
     else:
@@ -88,6 +99,12 @@ cdef bint tensor_fits(Tensor tensor, int depth, Survey* survey) noexcept:
     return True
 
 
+cdef inline void put_real(double number, int code, double* target) noexcept:
+    target[0] = number
+    if code == COMPLEX128:
+        target[1] = 0
+
+
 cdef void fill(object item, int depth, Layout layout, char* target) noexcept:
     cdef Py_ssize_t place
     cdef PyObject** items
@@ -105,16 +122,19 @@ cdef void fill(object item, int depth, Layout layout, char* target) noexcept:
         )
         copy_walk(&walk, target, data_of(<Tensor>item))
     elif isinstance(item, float):
-        (<double*>target)[0] = PyFloat_AS_DOUBLE(item)
+        put_real(PyFloat_AS_DOUBLE(item), layout.code, <double*>target)
+    elif type(item) is not int and scalar_code(item) != INT64:
+        # Python's complex numbers lie as NumPy's do.
+        memcpy(target, scalar_data(item), 16)
     else:
         if type(item) is int:
             whole = PyLong_AsLongLongAndOverflow(item, &overflow)
         else:
             whole = (<int64_t*>scalar_data(item))[0]
-        if layout.code == FLOAT64:
-            (<double*>target)[0] = <double>whole
-        else:
+        if layout.code == INT64:
             (<int64_t*>target)[0] = whole
+        else:
+            put_real(<double>whole, layout.code, <double*>target)
 
 
 cdef Value from_nested(object items, int wanted):
@@ -129,9 +149,9 @@ cdef Value from_nested(object items, int wanted):
     cdef int found = survey.of_numbers | survey.of_tensors
     while found >> code > 1:
         code += 1
-    if wanted == FLOAT64 and code == INT64:
-        code = FLOAT64
-    # Only numbers are converted, and only integers to doubles.
+    if wanted in (FLOAT64, COMPLEX128) and code in (INT64, FLOAT64):
+        code = wanted
+    # Only numbers are converted, and only to a wider kind.
     if survey.of_tensors & ~(1 << code) or survey.of_numbers and not 1 << code & NUMBERS:
         return None
     if wanted >= 0 and wanted != code:
@@ -140,3 +160,10 @@ cdef Value from_nested(object items, int wanted):
     if value.layout.size:
         fill(items, 0, value.layout, value.data)
     return value
+
+
+cpdef object unlisted(object item):
+    """A tensor in place of a plain list, if nothing could tell how it was made. Anything else
+    stays."""
+    cdef Value value = from_nested(item, -1) if is_sequence(item) and is_unseen() else None
+    return item if value is None else wrap(value, value.layout)

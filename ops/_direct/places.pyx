@@ -113,10 +113,12 @@ cdef void move(char* target, Layout into, const char* source, const Py_ssize_t* 
 
 
 cdef bint stretched(Layout layout, Layout target, Py_ssize_t* steps) noexcept:
-    """Find the strides that broadcast `layout` to the shape of `target`, if any do."""
+    """Find the strides that broadcast `layout` to the shape of `target`, if any do. As in an
+    assignment, it may have more axes, of one element each."""
     cdef int axis, shift = target.ndim - layout.ndim
-    if shift < 0:
-        return False
+    for axis in range(-shift):
+        if layout.dims[axis] != 1:
+            return False
     for axis in range(target.ndim):
         steps[axis] = 0
         if axis >= shift and layout.dims[axis - shift] != 1:

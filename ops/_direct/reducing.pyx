@@ -17,6 +17,7 @@ from fusers.common.key cimport reduced_now
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     computes,
     copy_of,
@@ -96,9 +97,10 @@ cdef class Reducing(Direct):
         self.is_logical = name in ("all", "any")
 
     cdef object attempt(self, tuple args, dict options):
-        if not (0 < len(args) <= 2 - self.is_norm and isinstance(args[0], Tensor)):
+        given = unlisted(args[0]) if 0 < len(args) <= 2 - self.is_norm else None
+        if not isinstance(given, Tensor):
             return None
-        cdef Tensor x = <Tensor>args[0]
+        cdef Tensor x = <Tensor>given
         if not (is_plain(x) and is_fusing()):
             return None
         cdef int ndim = x.layout.ndim

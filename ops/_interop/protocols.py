@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy
@@ -21,7 +21,14 @@ from ops._interop.fallback import fallback, run_in_numpy
 from ops._interop.foreign import fused, is_real_erf, is_scipys, scipy_is_strict
 from ops._interop.handover import defers
 
-_MIRRORED = ("numpy", "numpy.fft", "numpy.lib.stride_tricks", "numpy.linalg")
+# For some of NumPy's modules, the path from `ops` to ours.
+_MIRRORED = {
+    "numpy": [],
+    "numpy.fft": ["fft"],
+    "numpy.lib.scimath": ["emath"],
+    "numpy.lib.stride_tricks": ["lib", "stride_tricks"],
+    "numpy.linalg": ["linalg"],
+}
 _USUAL = frozenset(
     {above.ops.Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int}
 )
@@ -36,11 +43,16 @@ def _counterpart(function: Callable[..., Any]) -> Door | None:
         home, name = getattr(function, "__module__", "numpy"), function.__name__
         if home not in _MIRRORED or vars(sys.modules[home]).get(name) is not function:
             return None
-        found = getattr(reduce(getattr, home.split(".")[1:], above.ops), name, None)
+        found = getattr(reduce(getattr, _MIRRORED[home], above.ops), name, None)
         if not isinstance(found, Door):
             return None
         _ours[function] = found
     return _ours[function]
+
+
+@lru_cache(maxsize=512)
+def _in_numpy(function: Callable[..., Any]) -> Door:
+    return fallback(function, "ops", function.__name__)
 
 
 def for_ufunc(
@@ -81,4 +93,4 @@ def for_function(
 ) -> Door | None:
     if not _USUAL.issuperset(types) and defers("__array_function__", args, options):
         return None
-    return _counterpart(function) or fallback(function, "ops", function.__name__)
+    return _counterpart(function) or _in_numpy(function)

@@ -139,6 +139,9 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         listed = from_nested(source, layout.code)
         if listed is None:
             return False
+        # NumPy takes no list that is nested deeper than its place.
+        if listed.layout.ndim > layout.ndim:
+            return False
         source = wrap(listed, listed.layout)
     if isinstance(source, Tensor):
         given = (<Tensor>source).layout
@@ -171,7 +174,9 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         values = data_of(<Tensor>source)
     if room == NULL or values == NULL:
         return False
-    if layout.ndim or given.ndim:
+    if given.ndim and not layout.ndim:
+        return False
+    if layout.ndim:
         return store(room + offset, layout, values, given)
     copy_element(room + offset, values, layout.itemsize)
     return True

@@ -120,10 +120,16 @@ def _without_values(function: Callable[..., Any]) -> Callable[..., Any]:
 
 can_cast = _without_values(numpy.can_cast)
 common_type = _without_values(numpy.common_type)
-iscomplexobj = _without_values(numpy.iscomplexobj)
-isrealobj = _without_values(numpy.isrealobj)
 result_type = _without_values(numpy.result_type)
 _size_along = _without_values(numpy.size)
+
+
+def iscomplexobj(x: Any) -> bool:
+    return x.dtype.kind == "c" if isinstance(x, Tensor) else numpy.iscomplexobj(_stand_in(x))
+
+
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
 
 
 def shape(a: Any) -> tuple[int, ...]:

@@ -194,3 +194,35 @@ def test_a_mask_with_gaps_is_judged_by_its_own_elements(length, odd, at_once):
     array = numpy.zeros(length, bool)
     array[odd] = True
     assert ops.array(array)[::2].any() == (odd != 1) != ops.array(~array)[::2].all()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "r = np.max([s, 1, 2.5])", "r = np.sum([v, v * 2], 0)", "r = np.std([1, 2, 4])",
+        "r = [1, 2, 3] * v.astype('f4')", "r = np.exp([[0, 1.0]])", "r = np.add([1], [True])",
+        "r = np.atleast_2d([v, v])", "r = np.linalg.norm([3, 4])", "r = np.array(v[::-1].tolist())",
+        "r = np.array(s); r += 1", "r = np.asarray(s, 'f4')", "r = np.count_nonzero(v - 1)",
+        "r = np.zeros((2, 3)); r[1] = v[None]", "r = np.zeros((2, 3)); r[1] = [1.0, 2, 3]",
+        "r = np.zeros(3); r[1] = v[None, :1]", "r = np.zeros(3); r[:] = np.ones((2, 3))",
+        "r = np.zeros(2, complex); r[0] = -3; r[1] = 0.5", "r = np.unravel_index(7, (3, 4))",
+        "r = np.unravel_index(12, (3, 4))", "r = np.nonzero(np.eye(3, 5, 1)[::-1].copy() > 0)",
+        "c = np.arange(-20.0, 20)[:, None]; r = np.signbit(c @ c.T) + np.dot(c, -c.T)",
+        "r = np.moveaxis(np.ones((2, 3, 4)), 0, -1).strides", "r = np.mean(v > 0)",
+        "r = np.array([[1, 2.5], [1j, s * 1j]])", "r = np.array([v * 1j, [1, 2, s]])",
+        "r = np.array([1, s], complex)", "r = np.array([v, v], complex)", "r = np.array([1j], 'd')",
+        "r = np.lib.scimath.sqrt(v - 1)", "import numpy; r = numpy.emath.arcsin(v)",
+        "from functools import partial; f = partial(np.add, dtype='f4'); f(v, v); r = f(v, v)",
+    ],
+)  # fmt: skip
+def test_lists_scalars_and_odd_shapes_give_what_numpy_does(line, at_once):
+    def outcome(np):
+        names = {"np": np, "v": np.arange(3.0), "s": np.arange(3.0)[2]}
+        try:
+            exec(line, names)
+        except (ValueError, TypeError) as error:
+            return isinstance(error, ValueError)
+        return exactly(names["r"])[:3]
+
+    at_once()
+    assert outcome(ops) == outcome(numpy)
