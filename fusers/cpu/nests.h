@@ -103,6 +103,9 @@ KF_INLINE void kf_product(kf_context *context, int number, int64_t size, void *t
     context->loops[number].loop(args, sizes, steps, context->loops[number].data);
 }
 
+typedef void (*kf_dot)(void *, intptr_t, void *, intptr_t, void *, intptr_t, void *);
+#define KF_DOT(number, ...) ((kf_dot)(void (*)(void))context->loops[number].loop)(__VA_ARGS__, 0)
+
 /* Integers. */
 
 #define KF_OVERFLOWS(name, builtin)                                     \

@@ -65,6 +65,9 @@ cdef extern from "../cpu/nests.h":
         int64_t drawn, kept
 
 cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_ArrFuncs:
+        void* dotfunc
+    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr)
     object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
 
 ctypedef int (*Entry)(kf_context*, const kf_slot*, kf_slot*) noexcept nogil
@@ -108,7 +111,10 @@ cdef int64_t spare_bytes = 0
 
 
 def numpy_loop(str name, tuple wanted):
-    """The addresses of the loop and its data in NumPy's own ufunc, or None."""
+    """The addresses of the loop and its data in NumPy's own ufunc, or None. For "dot", the
+    function that `matmul` calls for two vectors."""
+    if name == "dot":
+        return <size_t>PyDataType_GetArrFuncs(wanted[0]).dotfunc, 0
     function = PRIMITIVES.get(name) or getattr(numpy, name)
     cdef cnp.ufunc ufunc = function
     cdef int place

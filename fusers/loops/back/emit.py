@@ -24,6 +24,7 @@ PRIMITIVES = {
     # The compiler would make a branch of `where` again.
     "blend": "{2} ^ (({1} ^ {2}) & -({T}){0})",
     "pick": "kf_pick({0}, {1}, {2})",
+    "unless_nan": "KF_RARE({0} != {0}) && {1} ? 0 : {0}",
     "index": "{0} < 0 ? {0} + {1} : {0}",
     "outside": "(uint64_t){0} >= (uint64_t){1}",
     "add_overflows": "kf_add_overflows({0}, {1})",
@@ -106,6 +107,7 @@ _COMPLEX = {
 # A loop that calls NumPy's loops gives them this many elements at a time.
 _STRIP = 256
 FAILED = -1
+_DOTTED = ("*f4", "*f8")
 _MOST_UNROLLED, _MOST_GATHERING = 24, 10
 
 
@@ -199,7 +201,7 @@ class Module:
     def loop_number(self, op: str, types: tuple[str, ...]) -> int:
         if (op, types) not in self._numbers:
             name, dtypes = op.removeprefix("numpy_"), tuple(map(numpy.dtype, types))
-            if name == op and name != "matmul":
+            if name == op and name not in ("dot", "matmul"):
                 found = find_loop(name, dtypes)
             else:
                 found = runtime.numpy_loop(name, dtypes)
@@ -320,6 +322,14 @@ class _Function:
                 write(
                     f"if (context->sum(context, {kind}, {ends}, {texts(shape)})) {self._goto(exit)}"
                 )
+            case p.Product(target, left, right, (p.ONE, terms, p.ONE)) if target.type in _DOTTED:
+                type = target.type[1:]
+                loop = self.module.loop_number("dot", (type,) * 3)
+                ends = ", ".join(
+                    f"{text(x[0])}_data + {text(x[1])}, {size_of(type)} * {text(step)}"
+                    for x, step in ((left, left[3]), (right, right[2]))
+                )
+                write(f"KF_DOT({loop}, {ends}, {text(target)}_data, {text(terms)});")
             case p.Product(target, left, right, sizes):
                 type = target.type[1:]
                 loop = self.module.loop_number("matmul", (type,) * 3)

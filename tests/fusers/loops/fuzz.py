@@ -16,6 +16,7 @@ import numpy
 
 import fusers
 import ops
+from fusers import settings
 from fusers.cpu.compiling import compiler
 from fusers.loops.nests import Code
 from tests.support import loop_nests
@@ -45,7 +46,9 @@ def build_together(cases):
             except NotBuilt:
                 waiting.append(case)
         parts = [x.source.replace("int program", f"int nest{k}_") for k, x in enumerate(codes)]
-        library = compiler.load("".join(parts)) if parts else None
+        seconds = settings.current.compile_timeout * len(parts)
+        with mock.patch.object(settings.current, "compile_timeout", seconds):
+            library = compiler.load("".join(parts)) if parts else None
         for k, code in enumerate(codes):
             code.adopt(library, f"nest{k}_")
         cases = waiting if library else []
