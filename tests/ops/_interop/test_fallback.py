@@ -13,6 +13,7 @@ import scipy.special
 import dispatch
 import fusers
 import ops
+from ops._core.versions import NUMPY
 from ops._interop.fallback import fallback
 from tests.support import function_table
 from tests.support.samples import assert_close
@@ -198,6 +199,8 @@ def test_a_composite_is_one_loop(function):
 def test_the_table_of_functions_is_up_to_date():
     # The list that follows the table depends on NumPy's version.
     written = (Path(__file__).parents[3] / "docs" / "functions.md").read_text()
+    if NUMPY < (2, 4):  # where rounding integers gives the array itself
+        written = written.replace("`round` | fused |", "`round` | fused, view |")
     made, heading = function_table.page(), function_table.FALLBACKS
     assert written.partition(heading)[0] == made.partition(heading)[0]
 
