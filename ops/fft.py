@@ -13,6 +13,7 @@ from dispatch import Operator
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
 from ops._core.public import publish
+from ops._core.versions import NUMPY
 from ops._matrices.products import conjugated
 from ops._numpy.rearranging import roll
 from ops._primitives import fourier
@@ -70,8 +71,8 @@ def _over(last: Operator, a: Any, s: Sizes, axes: Sizes, norm: Any, out: Any) ->
     if s is not None and len(s) != len(axes):
         raise ValueError(f"{name}: s and axes have different lengths")
     sizes = [a.shape[axis] for axis in axes] if s is None else list(s)
-    if not sizes and last in (fourier.rfft, fourier.irfft):
-        raise IndexError(f"{name}: needs at least one axis")
+    if not sizes and (last is fourier.irfft or (last is fourier.rfft and NUMPY < (2, 6))):
+        raise (IndexError if NUMPY < (2, 6) else ValueError)(f"{name}: needs at least one axis")
     if s is None and last is fourier.irfft:
         sizes[-1] = 2 * (sizes[-1] - 1)
     other = fourier.fft if last in (fourier.fft, fourier.rfft) else fourier.ifft

@@ -20,6 +20,7 @@ from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._core.convert import as_dtype, as_tensors, cast, convert, unboxed
 from ops._core.quick import check_room
+from ops._core.versions import NUMPY
 from ops._matrices.products import einsum_unless_finite, product
 from ops._primitives.views import broadcast_to, permute, reshape, strided
 from ops._ufunc import check_cast, deliver, writable
@@ -250,24 +251,29 @@ def einsum(
     out: Any = None,
     dtype: Any = None,
     order: Any = "K",
-    casting: Any = "safe",
+    casting: Any = None,
     optimize: Any = False,
 ) -> Any:
     subscripts, tensors = _subscripts_and_tensors(operands)
     if type(optimize) is list:
         optimize = tuple([tuple(each) if type(each) is list else each for each in optimize])
     plan = _planned(subscripts, tuple([each.layout for each in tensors]), order, optimize)
+    # NumPy adds up in `out`, unless it optimises: then it stores a finished product there.
+    is_stored = optimize is not False and len(tensors) > 1
+    if casting is None:
+        # Later releases make such a product by `matmul`, with its default.
+        casting = "same_kind" if is_stored and NUMPY >= (2, 4) else "safe"
     if casting != "safe" or order != "K":
         # NumPy checks the words.
         numpy.einsum("", False, order=order, casting=casting)
     dtype = None if dtype is None else as_dtype(dtype)
     if plan.order is None and out is None:
         view = plan.make(tensors)
+        if NUMPY >= (2, 6) and dtype is not None and numpy.can_cast(view.dtype, dtype, casting):
+            view = cast(view, dtype)
         return view[...] if view.ndim and view is tensors[0] else unboxed(view)
     if out is not None:
         writable("einsum", out)
-    # NumPy adds up in `out`, unless it optimises: then it stores a finished product there.
-    is_stored = optimize is not False and len(tensors) > 1
     operands = (*tensors, *[out][: out is not None and not is_stored])
     dtypes = {x.dtype for x in operands}
     if dtype is None and len(dtypes) == 1:

@@ -13,7 +13,8 @@ from dispatch.rules.expression import NUMBERS
 from ops._core.base import Tensor
 from ops._core.convert import adopted, as_dtype, as_tensor, as_tensors, asarray, cast
 from ops._core.door import Door
-from ops._elementwise import floor, power, select_where
+from ops._core.versions import NUMPY
+from ops._elementwise import floor, isnan, power, select_where
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import broadcast_arrays, with_rank
 from ops._primitives.creation import arange, as_shape, zeros
@@ -38,6 +39,9 @@ def _spaced(start: Any, stop: Any, num: int, endpoint: Any, device: Any) -> tupl
     dtype = dtype if dtype.kind in "fc" else numpy.dtype(float)
     start, stop = (asarray(end, dtype, device=device) for end in ends)
     span, gaps = stop - start, num - 1 if endpoint else num
+    if NUMPY >= (2, 6):
+        # Equal infinities are no distance apart. Equal finite ends keep their gradients.
+        span = select_where((start == stop) & isnan(span), 0, span)
     counts = arange(num, dtype=dtype, device=span.device)[(..., *[None] * span.ndim)]
     if gaps <= 0:
         return counts * span + start, math.nan
@@ -63,6 +67,7 @@ def linspace(
     if (num := operator.index(num)) < 0:
         raise ValueError(f"linspace: the number of samples must not be negative, got {num}")
     points, step = _spaced(start, stop, num, endpoint, device)
+    points = asarray(points, order="C") if NUMPY >= (2, 6) else points
     points = moveaxis(points, 0, axis) if axis != 0 else points
     if dtype is not None:
         dtype = as_dtype(dtype)

@@ -102,7 +102,9 @@ def _profiled() -> Iterator[None]:
 
 def _new_main() -> dict[str, Any]:
     module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __annotations__={})
+    vars(module)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        module.__annotations__ = {}
     return vars(module)
 
 
@@ -145,7 +147,9 @@ def main(words: list[str]) -> None:
             stack.enter_context(block)
         if is_file:
             loader = finder.ScriptLoader("__main__", path, given.jit)
-            names.update(__file__=path, __cached__=None, __loader__=loader)
+            names.update(__file__=path, __loader__=loader)
+            if sys.version_info < (3, 15):
+                names["__cached__"] = None
             exec(finder.compiled(source, path, given.jit, True), names)
         else:
             # It is what the interpreter calls. `run_module` would take `__main__` away afterwards.

@@ -14,7 +14,7 @@ from tests.support.manual import ROOT
 def _programs():
     plain, own = ((ROOT / f"tests/typing/{x}_style.py").read_text() for x in ("numpy", "keyfuse"))
     swapped = re.sub(r"\b(import|from) numpy(?=( as|\.linalg|\.random))", r"\1 ops", plain)
-    names = [f"ops.{name}" for name in sorted(set(ops.__all__) - set(dir(numpy)))]
+    names = [f"ops.{name}" for name in sorted(set(ops.__all__) - {*dir(numpy), "row_stack"})]
     names += [f"ops.Tensor.{name}" for name in dir(ops.Tensor) if name[0] != "_"]
     every = "import ops\n" + "".join(f"print({name})\n" for name in names)
     return {"plain.py": plain, "swapped.py": swapped, "own.py": own, "every.py": every}

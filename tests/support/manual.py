@@ -54,7 +54,9 @@ def blocks_of(page):
 
 def run_page(page, folder, peers=False):
     """The finished process. Files that the page writes go to `folder`."""
-    command = [sys.executable, "-W", "error", __file__, str(page), *["peers"] * peers]
+    # SciPy 1.18 calls this function of NumPy's.
+    filters = ["-W", "error", "-W", "ignore:numpy.isfortran is deprecated"]
+    command = [sys.executable, *filters, __file__, str(page), *["peers"] * peers]
     # With PYTHONSAFEPATH, this file's neighbours cannot shadow a module that the page imports.
     settings = {"PYTHONPATH": str(ROOT), "PYTHONSAFEPATH": "1", "MPLBACKEND": "agg"}
     return subprocess.run(

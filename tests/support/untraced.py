@@ -4,6 +4,8 @@ Each has a call that reads a value, that has no operator, that uses `.flags` or 
 that gives two tensors on one array.
 """
 
+from tests.support.versions import NUMPY
+
 UNTRACED = (
     "np.arange(len(",
     "np.mgrid[0:3,",
@@ -50,7 +52,8 @@ UNTRACED = (
     "np.histogram2d(",
     "np.unique(i)",
     "np.setdiff1d(",
-    "np.linalg.eig(",
+    # In later releases its dtype no longer depends on values.
+    *["np.linalg.eig("] * (NUMPY < (2, 5)),
     "np.linalg.qr(",
     "np.linalg.pinv(",
     "np.linalg.matrix_rank(",

@@ -11,7 +11,7 @@ def loss(w: np.Tensor) -> np.Tensor:
 
 w = np.asarray([1.0, 2, 3], requires_grad=True)
 loss(w).sum().backward()
-np.sum(np.exp(w) - 1).backward()
+(np.exp(w) - 1).sum().backward()
 with np.no_grad():
     w -= 0.1 * w.grad
     w.add_(w.grad, alpha=-0.1).reshape(3, 1).detach().to_numpy()
