@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fusers.loops import steps
 from fusers.loops.back.builder import tag
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, Var
-from fusers.loops.front.contents import Contents
+from fusers.loops.front.objects.contents import Contents
 from fusers.loops.front.values import UNSEEN, Array, Either, Live, Number, Pack, Thing, Value
 from fusers.loops.steps import MISSING, Again, ArrayKind, Holding, NumberKind, kind_of
 from fusers.loops.terms import PYTHON, PYTHON_TYPES, Refusal

@@ -5,6 +5,7 @@ Each takes a `Call` and then the function's own arguments. One that does not bin
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy
 
 from fusers.loops.back.builder import constant, is_inexact, tag
-from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Move, Operand, Var, whole
+from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Move, Operand, Var, whole
 from fusers.loops.front import arrays, elementwise, indexing, reductions, scalar_calls
+from fusers.loops.front.python_numbers import literal
 from fusers.loops.front.samples import result_of, sample
 from fusers.loops.front.values import (
     NONE,
@@ -26,6 +28,7 @@ from fusers.loops.front.values import (
     Value,
     described,
     is_none,
+    python_bool,
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
@@ -119,6 +122,47 @@ def _arange(c: Call, *ends: Value) -> Value:
     w.check(w.test("equal", step, ZERO))
     arrays.checked_size(w, shape := (w.let("range_size", "i8", start, stop, step),))
     return Lazy("i8", shape, c.flavour, lambda at: w.position(start, at, [step]))
+
+
+def _eye(c: Call, n: Value, /) -> Value:
+    w = c.w
+    arrays.checked_size(w, shape := (arrays.as_index(w, n),) * 2)
+    return Lazy("f8", shape, c.flavour, lambda at: w.cast(w.test("equal", *at), "f8"))
+
+
+def _allclose(
+    c: Call, a: Value, b: Value, /, rtol: Value | None = None, atol: Value | None = None
+) -> Value:
+    w, given = c.w, (rtol or literal(1e-5), atol or literal(1e-8))
+    is_double = all(isinstance(x, Array | Lazy) and x.type == "f8" for x in (a, b))
+    if not (is_double and all(isinstance(x, Number) and x.type == "f8" for x in given)):
+        raise Refusal("it calls allclose on something other than arrays of float64")
+    apart = elementwise.operate(w, "absolute", elementwise.operate(w, "subtract", a, b))
+    room = elementwise.operate(w, "multiply", given[0], elementwise.operate(w, "absolute", b))
+    near = elementwise.operate(
+        w, "less_equal", apart, elementwise.operate(w, "add", given[1], room)
+    )
+    near = elementwise.operate(
+        w, "bitwise_and", near, elementwise.apply(w, "isfinite", numpy.isfinite, b)
+    )
+    close = elementwise.operate(w, "bitwise_or", near, elementwise.operate(w, "equal", a, b))
+    found = _reduce(c._replace(function=numpy.all, name="all"), close)
+    return python_bool(elementwise.truth(w, found))
+
+
+def _norm(c: Call, x: Value, /, ord: Value = NONE) -> Value:
+    if is_none(ord):
+        return reductions.norm(c.w, c.function, x)
+    source, order = _array(c, x), ord.operand if isinstance(ord, Number) else None
+    if len(source.shape) != 1 or source.type != "f8" or not order or order.type[0] not in "if":
+        raise Refusal("it takes the norm of something other than a vector of float64")
+    is_sum = order == ONE
+    if not is_sum:
+        if isinstance(order, Const) and order.value != math.inf:
+            raise Refusal("it takes a norm of an unusual order")
+        c.w.check(c.w.test("not_equal", c.w.cast(order, "f8"), Const("f8", math.inf)))
+    name, sizes = "sum" if is_sum else "max", elementwise.operate(c.w, "absolute", source)
+    return _reduce(c._replace(function=getattr(numpy, name), name=name), sizes)
 
 
 def _nested(value: Value) -> tuple[tuple[int, ...], list[Value]]:
@@ -415,7 +459,7 @@ FUNCTIONS: dict[str, Any] = _BOTH | {
     **dict.fromkeys(("real", "imag"), _part_of_number),
     "matmul": _BOTH["dot"],
     "outer": lambda c, a, b, /: reductions.outer(c.w, c.function, a, b),
-    "norm": lambda c, x, /: reductions.norm(c.w, c.function, x),
+    "norm": _norm, "allclose": _allclose, "eye": _eye, "identity": _eye,
     "full": _full, "full_like": _full_like, "arange": _arange, "array": _new_array,
     "asarray": _new_array, "copy": _copy, "concatenate": _concatenate, "roll": _roll, "diff": _diff,
     "where": _where, "expand_dims": _expand_dims,

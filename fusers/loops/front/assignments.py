@@ -14,9 +14,10 @@ from fusers.loops.back.program import (
     Load,
     walk,
 )
-from fusers.loops.front import arrays, elementwise, indexing, lists, sequences
+from fusers.loops.front import arrays, elementwise, indexing, sequences
 from fusers.loops.front.expressions import NAMES
 from fusers.loops.front.frames import Frames
+from fusers.loops.front.objects import lists
 from fusers.loops.front.values import (
     UNSEEN,
     Array,

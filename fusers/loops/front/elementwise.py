@@ -19,7 +19,8 @@ from dispatch.rules.expression import PRIMITIVES, Expression
 from dispatch.rules.typed import Body, Typed, type_expression
 from fusers.loops.back.builder import constant, is_inexact, tag
 from fusers.loops.back.program import FALSE, TRUE, ZERO, Const, Flow, Operand
-from fusers.loops.front import arrays, lists, python_numbers
+from fusers.loops.front import arrays, python_numbers
+from fusers.loops.front.objects import lists
 from fusers.loops.front.python_numbers import OPERATORS
 from fusers.loops.front.samples import WEAK, Result, result_of, sample
 from fusers.loops.front.values import (

@@ -14,8 +14,8 @@ from fusers.loops.back.program import (
     Operand,
     Var,
 )
+from fusers.loops.front.calls import Calls
 from fusers.loops.front.exits import Handover, Jump, Mode, Place
-from fusers.loops.front.expressions import Expressions
 from fusers.loops.front.values import (
     NONE,
     UNSEEN,
@@ -74,7 +74,7 @@ class Frame:
     point: Point | None = None
 
 
-class Frames(Expressions):
+class Frames(Calls):
     def __init__(self, given: Inputs, kinds: Kinds, is_taped: bool) -> None:
         super().__init__(given, kinds, is_taped)
         # False once this pass has found something that it did not assume.

@@ -11,10 +11,10 @@ from fusers.loops.back.program import (
     ZERO,
     Move,
 )
-from fusers.loops.front import comprehensions
 from fusers.loops.front.exits import Jump
 from fusers.loops.front.expressions import Options
 from fusers.loops.front.frames import Frame, Frames, Names, Target
+from fusers.loops.front.objects import comprehensions
 from fusers.loops.front.values import NONE, Thing, Value, is_none, python_int
 from fusers.loops.front.writer import Unreachable
 from fusers.loops.known import known

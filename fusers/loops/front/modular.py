@@ -76,13 +76,18 @@ def reduced(
 def is_whole(value: Value) -> bool:
     if isinstance(value, Either):
         return all(is_whole(each) for each in value.options.values())
-    return isinstance(value, Number) and value.flavour == PYTHON and value.type in ("i8", "u8")
+    return (
+        isinstance(value, Number) and value.flavour == PYTHON and value.type in ("b1", "i8", "u8")
+    )
 
 
 def _reduced(w: Writer, node: ast.BinOp, values: dict[ast.expr, Value]) -> Value | None:
     numbers = {key: x for key, x in values.items() if isinstance(x, Number) and is_whole(x)}
-    if len(numbers) < len(values):
+    if len(numbers) < len(values) or numbers[node.right].type == "b1":
         return None
+    numbers |= {
+        key: python_int(w.cast(x.operand, "i8")) for key, x in numbers.items() if x.type == "b1"
+    }
 
     def wrapped(sign: ast.operator, x: Number, y: Number) -> Value:
         first, second = w.cast(x.operand, "i8"), w.cast(y.operand, "i8")
@@ -100,7 +105,7 @@ def _reduced(w: Writer, node: ast.BinOp, values: dict[ast.expr, Value]) -> Value
     ):
         if mask.type == "i8":
             w.check(w.test("less", mask, ZERO))
-        low = folded(node.left, values, wrapped)
+        low = folded(node.left, {**numbers}, wrapped)
         assert isinstance(low, Number)
         return Number(w.let("bitwise_and", mask.type, w.cast(low.operand, mask.type), mask), PYTHON)
     if any(each.type == "u8" for each in numbers.values()):

@@ -11,7 +11,8 @@ import numpy
 
 from fusers.loops.back.builder import is_inexact, tag
 from fusers.loops.back.program import ZERO, Const, Flow, Operand
-from fusers.loops.front import arrays, elementwise, lists, python_numbers, reductions, sequences
+from fusers.loops.front import arrays, elementwise, python_numbers, reductions, sequences
+from fusers.loops.front.objects import lists
 from fusers.loops.front.samples import sample
 from fusers.loops.front.values import (
     Array,
@@ -172,12 +173,15 @@ def _rounded(w: Writer, value: Value) -> Value:
 def to_places(w: Writer, number: Number, places: Value) -> Value:
     """`round(number, places)`, for one of NumPy's floats, which scales, rounds and scales back."""
     count = arrays.known_int(places, "the number of places")
-    if number.type != "f8" or not 0 <= count <= 22:
-        raise Refusal("it rounds something other than a float64 to some places")
-    scale = Const("f8", 10.0**count)
-    scaled = w.let("multiply", "f8", number.operand, scale)
+    type = number.type
+    if type[0] in "iu" and count >= 0:
+        return number
+    if not 0 <= count <= {"f4": 10, "f8": 22}.get(type, -1):
+        raise Refusal(f"it rounds {numpy.dtype(type)} to {count} places")
+    scale = Const(type, 10.0**count)
+    scaled = w.let("multiply", type, number.operand, scale)
     w.check(w.negation(w.test("isfinite", scaled)))
-    return Number(w.let("divide", "f8", w.let("rint", "f8", scaled), scale), number.flavour)
+    return Number(w.let("divide", type, w.let("rint", type, scaled), scale), number.flavour)
 
 
 def _walk(form: str) -> Callable[..., Value]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from fusers.loops.back.program import ONE, ZERO, Const, Operand, whole
-from fusers.loops.front import arrays, indexing, lists
+from fusers.loops.front import arrays, indexing
+from fusers.loops.front.objects import lists
 from fusers.loops.front.values import Array, Live, Number, Pack, Value, described, python_int
 from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.terms import Refusal

@@ -30,7 +30,14 @@ def test_numpys_global_and_new_generators(np):
     def legacy(rng):
         total, x = 0.0, np.zeros(3)
         for i in range(1, 30):
-            total += rng.rand() + rng.randn() + rng.randint(i) + rng.uniform(-1, high=i)
+            total += (
+                rng.rand()
+                + rng.normal(0, i)
+                + rng.normal(1, i)
+                + rng.randn()
+                + rng.randint(i)
+                + rng.uniform(-1, high=i)
+            )
             x += rng.randn(3) * rng.normal(scale=0.5) + rng.randint(-(2**40), 9, size=3)
             last = rng.choice(i), rng.choice([-1, 1]), rng.choice(x)
         return total, x, last

@@ -11,6 +11,8 @@ import pytest
 
 import fusers
 import ops
+from fusers.loops.known import known
+from fusers.loops.sites import Way
 from fusers.loops.twins import with_loops
 
 
@@ -138,3 +140,26 @@ def test_a_recurrent_network_with_layers_is_still_traced():
 
     compiled, args = fusers.jit(network), (ops.ones((80, 2, 64)), ops.ones((2, 64, 64)) / 99)
     assert compiled(*args).tolist() == compiled(*args).tolist() and compiled.hits == 1
+
+
+def test_a_loop_on_another_device_stays_in_python():
+    def kernel(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+        return x
+
+    compiled = fusers.jit(kernel)
+    assert compiled(ops.ones(600, device="meta")).device == "meta"
+    assert "Python, because a tensor is on another device" in compiled.report()
+
+
+def test_no_name_or_string_of_a_users_is_in_the_generated_code():
+    def kernel(secret_values, secret_mode):
+        for secret_index in range(3):
+            if secret_mode == "*/ secret(); /*":
+                secret_values[secret_index] = 1
+
+    x = numpy.zeros(3)
+    fusers.jit(kernel, strict=True)(x, "*/ secret(); /*")
+    (site,) = known(kernel).sites[Way.STRICT].values()
+    assert x.all() and "secret" not in site.nests[0].code.source

@@ -352,9 +352,22 @@ def test_the_library_itself_is_called_for_a_function_with_no_loops_here(np):
             x = np.cross(x, np.linalg.solve(gain.T, x[::-1])) / np.linalg.norm(p, axis=1)
             total += np.interp(0.3 * step, [0, 1, 2], x) + np.linalg.norm(p) + np.prod(x)
             total += np.allclose(x, 0) + np.searchsorted(np.linspace(0, 1, 9), 0.2, side="right")
+            total += np.linalg.norm(x, 1) + np.linalg.norm(x, np.inf) + np.linalg.norm(x, 3)
+            total += np.allclose(x, x * (1 + step * 4e-6)) + np.allclose(p, p + 1, atol=1.0 * step)
             np.linalg.cholesky((4.5 - step) * np.eye(np.shape(x)[0]))
             out[step] = total
 
     before = runs(kernel)
     assert same_as_plain(kernel, np, numpy.zeros(6))[0] is numpy.linalg.LinAlgError
     assert runs(kernel) == before + 1
+
+
+@BOTH
+def test_numpys_scalars_round_to_some_places_as_they_do(np):
+    def kernel(np):
+        x, out = np.array(X * 100), []
+        for single, whole in zip(x.astype("f4"), x.astype("i2"), strict=False):
+            out.append((round(single, 2), np.round(single, 1), round(whole, 1)))
+        return out
+
+    same_as_plain(kernel, np)

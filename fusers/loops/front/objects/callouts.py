@@ -127,6 +127,10 @@ def _choice(w: Writer, step: int, found: Draw, items: Value) -> Value:
     return python_int(place) if is_count else sequences.item(w, items, place)
 
 
+def _is_centred(given: dict[str, Value]) -> bool:
+    return "loc" not in given or repr(getattr(given["loc"], "known", None)) in ("0", "0.0")
+
+
 def draw(w: Writer, step: int, found: Draw, args: list[Value], options: dict[str, Value]) -> Value:
     name, is_pythons = found.name, found.library == "random"
     if name == "choice" and len(args) == 1 and not options:
@@ -155,6 +159,13 @@ def draw(w: Writer, step: int, found: Draw, args: list[Value], options: dict[str
     elif method == "standard_normal" and not is_legacy and not given:
         # Adding -0.0 changes nothing.
         method, kinds, operands = "normal", (float, float), [Const("f8", -0.0), Const("f8", 1.0)]
+    elif method == "normal" and is_legacy and "size" not in given and _is_centred(given):
+        # This is far quicker with no arguments, and `0 + scale * x` rounds once on any processor.
+        w.check(w.test("signbit", operands[1]))
+        unit = _number(w, _site(w, step, "standard_normal", (), float), float, [])
+        return Number(
+            w.let("add", "f8", _NOUGHT, w.let("multiply", "f8", operands[1], unit)), PYTHON
+        )
     site, flavour = _site(w, step, method, kinds, result), OURS if found.library == "ops" else NUMPY
     if (size := given.get("size")) is None or is_none(size):
         return Number(_number(w, site, result, operands), flavour if name == "integers" else PYTHON)

@@ -15,7 +15,7 @@ from fusers.loops import runtime
 from fusers.loops.back.builder import tag
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Move, Operand, Poll, Var, whole
 from fusers.loops.front import arrays, indexing
-from fusers.loops.front.contents import Sort
+from fusers.loops.front.objects.contents import Sort
 from fusers.loops.front.samples import sample
 from fusers.loops.front.values import (
     Array,

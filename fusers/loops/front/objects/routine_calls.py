@@ -11,7 +11,8 @@ from dispatch.storage import get_device
 from dispatch.tensor import from_array
 from fusers.loops import routines
 from fusers.loops.back.program import ONE, Const, Operand, Poll, whole
-from fusers.loops.front import arrays, lists
+from fusers.loops.front import arrays
+from fusers.loops.front.objects import lists
 from fusers.loops.front.samples import sample
 from fusers.loops.front.values import Array, Lazy, Number, Pack, Thing, Value, described
 from fusers.loops.front.writer import Writer

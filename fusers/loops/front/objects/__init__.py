@@ -1,0 +1,1 @@
+"""What a nest does with Python's own objects: lists, texts, comprehensions and calls out."""
