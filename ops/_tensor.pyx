@@ -677,7 +677,13 @@ cdef class Tensor(Base):
         if not isinstance(value, Base) or (<Base>value).layout.code != layout.code or (
             is_element and (<Base>value).layout.ndim
         ):
+            is_listed = isinstance(value, (list, tuple))
             value = indexing.stored(self, value, is_element)
+            if is_listed and (<Base>value).layout.ndim > layout.ndim:
+                raise ValueError(
+                    f"setitem: a list of shape {value.shape} is nested deeper than its place, "
+                    f"of shape {layout.shape}"
+                )
         roles.copy.call((view_of(self, key, layout, offset), value))
 
     def __delitem__(self, key):
