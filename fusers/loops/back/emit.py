@@ -24,7 +24,6 @@ PRIMITIVES = {
     # The compiler would make a branch of `where` again.
     "blend": "{2} ^ (({1} ^ {2}) & -({T}){0})",
     "pick": "kf_pick({0}, {1}, {2})",
-    "unless_nan": "KF_RARE({0} != {0}) && {1} ? 0 : {0}",
     "index": "{0} < 0 ? {0} + {1} : {0}",
     "outside": "(uint64_t){0} >= (uint64_t){1}",
     "add_overflows": "kf_add_overflows({0}, {1})",

@@ -28,7 +28,7 @@ from fusers.loops.back.activity import active_in
 from fusers.loops.back.builder import Builder, constant, is_inexact
 from fusers.loops.back.derivatives import pulled_back
 from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Var
-from fusers.loops.back.shadows import hoisted, shorten_chains, tidy
+from fusers.loops.back.shadows import hoisted, tidy
 from fusers.loops.terms import ESCAPES, Refusal
 
 INTERRUPTED = 1
@@ -312,7 +312,6 @@ class _Reversal(Builder):
             body.body.append(p.Poll(polls[0].work, p.Exit(INTERRUPTED)))
         count = self.primal(loop.out if loop.stop and loop.out else loop.count)
         back = p.Loop(counter, count, body, None, None, loop.is_parallel, True, taped)
-        shorten_chains(back)
         self.block.body += hoisted(back, self.may_alias)
         if not polls:
             self.emit(p.Poll(count))

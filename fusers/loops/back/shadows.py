@@ -68,25 +68,6 @@ def tidy(block: Block) -> None:
             body.append(each)
 
 
-def shorten_chains(loop: p.Loop) -> None:
-    """A zero gradient times anything is zero, which takes a test and a choice. Where each trip
-    waits for the last one's gradient, a branch on a NaN keeps them off that path."""
-    body = loop.body.body
-    takes = {(each.buffer, each.index) for each in body if isinstance(each, p.Take)}
-    given = {(x.target, x.index) for x in body if isinstance(x, p.Give) and x.index} - takes
-    is_serial = {x for x, _ in takes} & {x for x, _ in given} or any(
-        type(x) is p.Move for x in body
-    )
-    makers: dict[Operand, p.Let] = {each.out: each for each in body if isinstance(each, p.Let)}
-    for let in makers.values() if is_serial and not loop.is_parallel else ():
-        if let.op == "where" and let.out.type in ("f4", "f8"):
-            test, zero, product = makers.get(let.args[0]), let.args[1], makers.get(let.args[2])
-            if not (test and product and (test.op, product.op) == ("equal", "multiply")):
-                continue
-            if zero == test.args[1] == constant(zero.type, 0) and test.args[0] in product.args:
-                let.op, let.args = "unless_nan", (product.out, test.out)
-
-
 def hoisted(loop: p.Loop, may_alias: Callable[[Operand, Operand], bool]) -> list[p.Statement]:
     """An innermost loop, with what is the same on every trip read before it. What it adds to one
     element is added once, after it."""
