@@ -189,6 +189,8 @@ class _Power(Ufunc):
             if type(y) in (int, float):
                 table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
                 is_cheaper = y in table and (kind in "fc" or (kind in "iu" and type(y) is int))
+                # At infinities, these two are not the powers of a complex number.
+                is_cheaper = is_cheaper and not (kind == "c" and y in (-1, 0.5))
                 if is_cheaper and (y != 0.5 or (takes_roots and x.dtype.char != "e")):
                     return table[y](x, **options)
             # A root differs from a power at -0.0 and -inf. NumPy takes it for any one exponent.
@@ -212,11 +214,16 @@ class _Power(Ufunc):
         return [x, select_where(mask, exponents, 0)]
 
     def as_operator(self, x: Any, y: Any, **options: Any) -> Any:
-        """`x ** y`. Unlike `power`, it squares booleans to int8, and takes a root of float16."""
+        """`x ** y`. Unlike `power`, it squares booleans to int8, takes a root of float16, and takes
+        a root or a reciprocal of a complex array."""
         if _ONLY_THE_SIGN_TAKES_ROOTS and not is_scalar(x):
             y = _weak_exponent(x, y)
-            if type(y) is float and y == 0.5 and x.dtype.kind in "fc":
+            if type(y) is float and y == 0.5 and x.dtype.kind == "f":
                 return sqrt(x, **options)
+            y = -1 if type(y) is float and y == -1 and x.dtype.kind == "c" else y
+        is_complex_array = x.dtype.kind == "c" and not is_scalar(x)
+        if is_complex_array and (type(y), y) in ((int, -1), (float, 0.5)):
+            return INEXACT_POWERS[y](x, **options)
         if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
             return square(x, **options)
         if type(y) is float and y == 0.5 and x.dtype.kind == "f" and is_scalar(x):

@@ -537,7 +537,9 @@ cdef class Tensor(Base):
             op = inexact_powers.get(other)
             if op is None:
                 return general_power.run((self, other), None)
-            if not is_strict() and not (self.scalar and other == 0.5):
+            if not is_strict() and not (
+                other == 0.5 and self.scalar or other < 1 and self.layout.code >= COMPLEX64
+            ):
                 return returned_to_user(call_pointwise(<Operator>op, (self,)))
         if self.layout.ndim and modulo is None:
             # The function's Python is for exponents that may pick a cheaper operator.

@@ -30,6 +30,24 @@ def test_writes_products_and_gradients_are_those_of_the_cpu():
     assert compiled.hits == 1
 
 
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+def test_a_loop_over_elements_stays_python():
+    def smooth(x):
+        for i in range(1, len(x)):
+            if x[i] > 3:
+                x[i] += 0.5 * x[i - 1]
+
+    compiled, wanted = fusers.jit(smooth), numpy.arange(12.0)
+    x = ops.array(wanted, device="cuda")
+    for _ in range(2):
+        compiled(x)
+        fusers.wait_for_compiles()
+        smooth(wanted)
+    assert x.tolist() == wanted.tolist()
+    with pytest.raises(fusers.JitError, match="no compiled loop"):
+        fusers.jit(smooth, strict=True)(x)
+
+
 def test_a_failed_replay_undoes_its_writes():
     def fn(x, index):
         x[:2] += 1

@@ -70,6 +70,26 @@ def test_a_python_exponent_gives_numpys_power(dtype, exponent, size):
         assert_close(ops.array(x) ** exponent, want, ulps=8)
 
 
+@both_sizes
+@pytest.mark.parametrize("exponent", [-1, -1.0, 0.5])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda np, z, y: z**y,
+        lambda np, z, y: z.__ipow__(y),
+        lambda np, z, y: np.power(z, y),
+        lambda np, z, y: np.array([each**y for each in z[:4]]),
+    ],
+)
+def test_a_complex_infinity_has_numpys_power_in_each_form(form, exponent, size):
+    z = numpy.resize([complex(0, INF), complex(-INF, 1), complex(INF, -INF), 3 + 4j], size)
+    with numpy.errstate(all="ignore"):
+        want = form(numpy, z.copy(), exponent)
+    got = form(ops, ops.array(z), exponent)
+    assert_close(got.real, want.real, ulps=8)
+    assert_close(got.imag, want.imag, ulps=8)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("name", "oracle"), [("sigmoid", "expit"), ("erf", "erf")])
 def test_functions_that_numpy_lacks_are_within_four_ulps(name, oracle, dtype):

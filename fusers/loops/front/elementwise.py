@@ -178,6 +178,11 @@ def _power_kernel(w: Writer, x: Any, y: Any, result: Result, is_operator: bool) 
             cheap = _CHEAP_POWERS if is_inexact(x.type) else {0.5: "sqrt"}
             if are_numbers and is_operator and x.type[0] == "f":
                 cheap = cheap | {0.5: "half_power"}
+            if x.type[0] == "c" and (are_numbers or not is_operator):
+                cheap = {value: op for value, op in cheap.items() if value >= 1}
+            elif x.type[0] == "c" and y.type == "f8" and y.known in (None, -1):
+                # NumPy's releases differ in whether -1.0 takes a reciprocal.
+                w.check(w.test("equal", w.cast(y.operand, "f8"), Const("f8", -1.0)))
     elif are_numbers and is_operator:
         name = "libm"
     elif _is_weak(y) and y.type in ("i8", "f8") and x.type == type:

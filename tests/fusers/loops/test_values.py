@@ -342,6 +342,18 @@ def test_the_root_of_a_scalar_is_numpys_at_negative_zero_and_infinity():
     same_as_plain(kernel, numpy.array([-numpy.inf, -0.0, 2.0]))
 
 
+@pytest.mark.parametrize("exponent", [-1, -1.0, 0.5])
+def test_each_form_of_a_complex_power_keeps_its_value_at_infinity(exponent):
+    def kernel(z, out, y):
+        for i in range(len(z)):
+            out[0, i] = z[i] ** y
+            out[1, i:] = ops.power(z[i:], y)
+            out[2, i:] = z[i:] ** y
+
+    z = numpy.array([complex(0, numpy.inf), complex(-numpy.inf, 1), 3 + 4j])
+    same_as_plain(kernel, z, numpy.zeros((3, 3), complex), exponent)
+
+
 @BOTH
 def test_the_library_itself_is_called_for_a_function_with_no_loops_here(np):
     def kernel(np, out):
