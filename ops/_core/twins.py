@@ -88,7 +88,7 @@ _NATIVE: dict[str, Direct] = {
     **{name: viewing.Measuring(name) for name in ("shape", "ndim")},
     "squeeze": viewing.Squeezing(),
     "expand_dims": viewing.Expanding(),
-    "diag": viewing.Diagonal(),
+    "diag": making.OnDiagonal(viewing.Diagonal()),
     "diagonal": viewing.Diagonal(),
     "real": viewing.Component(False),
     "imag": viewing.Component(True),

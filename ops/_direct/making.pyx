@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from dispatch.data.dtypes cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, code_of, pack, unpack
 from dispatch.data.scalars cimport boxed, scalar_code
-from dispatch.layout cimport MAX_RANK, Layout, ordered
+from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.storage cimport Value, allocate, copied, cpu
 from dispatch.tensor cimport Tensor, wrap
 from ops._core.direct cimport Direct
@@ -129,6 +129,29 @@ cdef class Identity(Direct):
         cdef Tensor result = filled(c_layout((args[0], args[0]), FLOAT64), 0)
         for place in range(0 if result is None else result.layout.dims[0]):
             (<double*>result.value.data)[place * (result.layout.dims[0] + 1)] = 1
+        return result
+
+
+@cython.final
+cdef class OnDiagonal(Direct):
+    """`diag` of a vector. Any other call goes to `otherwise`."""
+
+    cdef Direct otherwise
+
+    def __init__(self, Direct otherwise not None):
+        self.otherwise = otherwise
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not is_computed(args[0]):
+            return self.otherwise.attempt(args, options)
+        cdef Layout given = (<Tensor>args[0]).layout, line = blank(1, given.code)
+        if given.ndim != 1:
+            return self.otherwise.attempt(args, options)
+        cdef Tensor result = filled(c_layout((given.size, given.size), given.code), 0)
+        if result is None or data_of(<Tensor>args[0]) == NULL:
+            return None
+        line.dims[0], line.steps[0] = given.size, (given.size + 1) * given.itemsize
+        move(result.value.data, line.finish(), data_of(<Tensor>args[0]), given.steps)
         return result
 
 

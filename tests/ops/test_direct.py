@@ -209,6 +209,7 @@ def test_a_mask_with_gaps_is_judged_by_its_own_elements(length, odd, at_once):
         "r = np.unravel_index(12, (3, 4))", "r = np.nonzero(np.eye(3, 5, 1)[::-1].copy() > 0)",
         "c = np.arange(-20.0, 20)[:, None]; r = np.signbit(c @ c.T) + np.dot(c, -c.T)",
         "r = np.moveaxis(np.ones((2, 3, 4)), 0, -1).strides", "r = np.mean(v > 0)",
+        "r = np.diag(v[::-1] * 1j)", "r = np.diag((v > 0)[::-2])", "r = np.diag(v[:0])",
         "r = np.zeros(3); r[1:] = [[1.0, 2]]", "r = np.zeros(3); r[:] = [v]",
         "r = np.array([[1, 2.5], [1j, s * 1j]])", "r = np.array([v * 1j, [1, 2, s]])",
         "r = np.array([1, s], complex)", "r = np.array([v, v], complex)", "r = np.array([1j], 'd')",
