@@ -84,7 +84,7 @@ class Tracer(Watcher):
         self.serial = self.watch.serial
         # The handles that have held a recorded value.
         self.made: dict[int, weakref.ref[Tensor]] = {}
-        self._vars: list[Var] = []
+        self._vars: dict[int, Var] = {}
         self._by_handle: dict[int, Input] = {}
         self._constants: dict[Any, Var] = {}
         # The values that could differ on another call.
@@ -111,8 +111,9 @@ class Tracer(Watcher):
         return None if number is None else self._vars[number]
 
     def _tag(self, value: Value, var: Var) -> None:
-        handles.tag(value, self.serial, len(self._vars))
-        self._vars.append(var)
+        # In this order, a signal handler that runs in between finds every tag known.
+        self._vars[id(var)] = var
+        handles.tag(value, self.serial, id(var))
 
     def _name(self, base: Tensor, is_live: bool, may_be_reused: bool = False) -> Var:
         if not may_be_reused and (self._tagged(value_of(base)) or value_of(base).is_shared):

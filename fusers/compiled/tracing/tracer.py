@@ -97,6 +97,8 @@ class JitTracer(Tracer):
 
     def calling(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Node:
         self.redirecting(op)
+        if not self.reads.is_active:
+            self.interfered("a finalizer or a signal handler computes as it begins or ends")
         return super().calling(op, keys, args)
 
     def hand_on(self, node: Node, keys: int, args: tuple[Any, ...]) -> Any:
@@ -149,7 +151,7 @@ class JitTracer(Tracer):
 
     def writing(self, base: Tensor) -> None:
         self._touched_by_kernel(base)
-        if is_collecting() or self.reads.is_in_hook:
+        if is_collecting() or self.reads.is_in_hook or not self.reads.is_active:
             self.interfered("a finalizer or a signal handler writes to a tensor during it")
         super().writing(base)
 

@@ -21,6 +21,7 @@ import dispatch
 import fusers
 import ops
 from dispatch.autograd import gradients
+from functionalize import handles
 from tests.support.scenarios import Scenarios, check, data, leaf, outcome
 
 scenario = Scenarios()
@@ -628,3 +629,21 @@ def test_a_new_operator_empties_no_cache_until_it_has_run():
         assert g(x)[0] == g(x)[0] == 2 and g.hits == 1
         library.impl(op, dispatch.DispatchKey.CPU, lambda x: 3 * x)
         assert g(x)[0] == 3
+
+
+@pytest.mark.parametrize("is_after", [False, True])
+def test_a_handler_that_runs_as_a_miss_begins_is_not_traced(monkeypatch, is_after):
+    x, tag = ops.zeros(5000), handles.tag
+
+    def interrupted(*args):
+        monkeypatch.undo()
+        if is_after:
+            tag(*args)
+        x[0] += 1
+        if not is_after:
+            tag(*args)
+
+    monkeypatch.setattr(handles, "tag", interrupted)
+    doubled = fusers.jit(lambda x: x * 2)
+    assert [doubled(x)[0] for _ in range(4)] == [2] * 4
+    assert x[0] == 1 and doubled.hits
