@@ -24,6 +24,7 @@ from fusers.loops.back.program import Program, Store, Var, homes, prune, verify,
 from fusers.loops.back.selecting import select
 from fusers.loops.callouts import Callout, Callouts
 from fusers.loops.front.exits import Handover
+from fusers.loops.front.objects.contents import DEEPEST
 from fusers.loops.front.statements import Lowered, lower
 from fusers.loops.front.values import Array
 from fusers.loops.inputs import Inputs, Step
@@ -39,7 +40,6 @@ else:
 
 # A list as short as this may be a flag that another thread sets.
 _LONGEST_FLAG = 32
-_DEEPEST = 4
 
 
 class Code:
@@ -156,7 +156,7 @@ class Nest:
         self.steps: list[Step] = given.steps
         for each in self.steps:
             if isinstance(each.kind, Holding):
-                each.kind.seen.update(itertools.product(range(_DEEPEST), given.contents.stored))
+                each.kind.seen.update(itertools.product(range(DEEPEST), given.contents.stored))
         # The compiler's own objects form cycles, which must not keep the caller's arrays alive.
         for attempt in attempts:
             attempt.values.clear()

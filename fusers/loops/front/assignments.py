@@ -24,12 +24,11 @@ from fusers.loops.front.values import (
     Either,
     Lazy,
     Live,
-    Number,
     Pack,
     Thing,
     Value,
     described,
-    is_none,
+    has_no_items,
 )
 from fusers.loops.terms import Refusal
 
@@ -97,7 +96,7 @@ class Assignments(Frames):
     def _written(self, owner: Value) -> Array | Live:
         """The array or list that an item is assigned of. Whose it is matters only to gradients."""
         if isinstance(owner, Either):
-            owner = self.without(owner, lambda x: isinstance(x, Number) or is_none(x))
+            owner = self.without(owner, has_no_items)
         if isinstance(owner, Either) and all(type(x) is Array for x in owner.options.values()):
             first, *rest = (each for each in owner.options.values() if isinstance(each, Array))
             if not self.is_taped and all(replace(x, flavour=first.flavour) == first for x in rest):

@@ -39,7 +39,7 @@ from fusers.loops.front.values import (
     Thing,
     Value,
     described,
-    is_none,
+    has_no_items,
     python_int,
 )
 from fusers.loops.front.writer import Unreachable
@@ -165,7 +165,7 @@ class Calls(Expressions):
 
     def _on_list(self, owner: Value, method: str, node: ast.Call) -> Value:
         if isinstance(owner, Either):
-            owner = self.without(owner, lambda x: isinstance(x, Number) or is_none(x))
+            owner = self.without(owner, has_no_items)
         if not isinstance(owner, Live) or owner.form != "list" or node.keywords:
             self.inputs.want(owner)
             raise Refusal(f"it calls .{method} of {described(owner)}")

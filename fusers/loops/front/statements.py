@@ -43,7 +43,7 @@ from fusers.loops.front.values import (
     Number,
     Pack,
     Value,
-    is_none,
+    has_no_items,
     python_int,
 )
 from fusers.loops.front.writer import Unreachable
@@ -152,7 +152,7 @@ class _Lowering(Assignments, Inlining):
             case ast.For(_, items):
                 found = self.value(items)
                 if isinstance(found, Either):
-                    found = self.without(found, lambda x: isinstance(x, Number) or is_none(x))
+                    found = self.without(found, has_no_items)
                 self._loop(node, found if isinstance(found, Pack) else self.settled(found))
             case ast.While():
                 self._loop(node, None)

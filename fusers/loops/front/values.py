@@ -116,6 +116,10 @@ def python_bool(operand: Operand) -> Number:
     return Number(operand, PYTHON)
 
 
+def has_no_items(value: Value) -> bool:
+    return isinstance(value, Number) or is_none(value)
+
+
 def is_none(value: Value) -> bool:
     return isinstance(value, Thing) and value.value is None
 

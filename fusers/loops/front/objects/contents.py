@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from fusers.loops.steps import NumberKind, kind_of
 from fusers.loops.terms import PYTHON, PYTHON_TYPES
 
-_MOST_SCANNED, _MOST_ROWS, _DEEPEST, _LONGEST_TUPLE = 1 << 14, 8, 4, 16
+DEEPEST = 4
+_MOST_SCANNED, _MOST_ROWS, _LONGEST_TUPLE = 1 << 14, 8, 16
 
 
 class Sort(NamedTuple):
@@ -66,7 +67,7 @@ class Contents:
                 self.add([origin], Sort("number", (PYTHON, PYTHON_TYPES[kind])))
             elif isinstance(number, NumberKind) and not hasattr(example, "layout"):
                 self.add([origin], Sort("number", number[:2]))
-            elif kind in (list, tuple) and depth + 1 < _DEEPEST:
+            elif kind in (list, tuple) and depth + 1 < DEEPEST:
                 inner = [x for x in (example, *_some(whole, _MOST_ROWS)) if type(x) is kind]
                 is_plain &= all([self._inner(origin, each, depth + 1, seen) for each in inner])
             else:

@@ -16,7 +16,7 @@ from fusers.loops.back.builder import tag
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Move, Operand, Poll, Var, whole
 from fusers.loops.front import arrays, indexing
 from fusers.loops.front.objects.contents import Sort
-from fusers.loops.front.samples import sample
+from fusers.loops.front.samples import WEAK, sample
 from fusers.loops.front.values import (
     Array,
     Either,
@@ -30,9 +30,7 @@ from fusers.loops.front.values import (
     python_int,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import OURS, PYTHON, PYTHON_TYPES, Refusal
-
-_CLASSES = {type: kind for kind, type in PYTHON_TYPES.items()} | {"u8": int}
+from fusers.loops.terms import OURS, PYTHON, Refusal
 
 
 def size(w: Writer, items: Live) -> Operand:
@@ -149,7 +147,7 @@ def boxed_number(w: Writer, number: Number, origins: frozenset[Hashable] = froze
     is_wide = flavour == PYTHON and type == "u8"
     w.inputs.contents.add(origins, Sort("number", (flavour, "i8" if is_wide else type)))
     if flavour == PYTHON:
-        w.inputs.contents.stored.add(_CLASSES[type])
+        w.inputs.contents.stored.add(WEAK[type])
         return made(w, f"new_{type}", number.operand)
     example = numpy.dtype(type).type(0)
     w.inputs.contents.stored.add((own_scalar(example) if flavour == OURS else example).__class__)
