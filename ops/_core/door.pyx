@@ -25,6 +25,8 @@ from dispatch.tensor cimport Tensor
 from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
 
+from traceback import clear_frames
+
 from numpy import memmap
 
 from dispatch.data.dtypes import Unholdable
@@ -193,4 +195,9 @@ cdef inline object serve(Door door, tuple args, dict options, int holders):
             if not called_by_user():
                 raise
             return above.retrying.through_door(error, door, args, options or {})
+        except MemoryError as error:
+            # The failed call's temporaries would stay pending for as long as the traceback lives,
+            # and the next `evaluate()` would fail on them.
+            clear_frames(error.__traceback__)
+            raise
     return as_numbers(above.handover.hand_over(door, args, options or {}))

@@ -74,11 +74,13 @@ OVERSIZED = """
     np.split(x[:0], 1 << 62)
     np.concatenate([wide, wide])
     np.concatenate([wide] * 40)
+    np.concatenate([wide, wide], dtype="f4")
     np.stack([wide, wide])
     np.pad(x, 1 << 55)
     np.pad(x, 1 << 55, "reflect")
     np.pad(x, 1 << 61, "edge")
     np.einsum("i,j", wide[: 1 << 28], wide[: 1 << 28])
+    np.einsum("i,j", wide[: 1 << 28], wide[: 1 << 28], dtype="f2", casting="unsafe")
     np.einsum("i,j", wide, wide)
     np.einsum(",".join("i" * 64), *[x] * 64)
 """
@@ -94,6 +96,8 @@ def test_an_oversized_call_raises_what_numpy_raises(call):
         kinds = (MemoryError, OverflowError, ValueError)
         with pytest.raises(kinds) as raised:
             eval(call, {"np": np, "x": x, "wide": np.broadcast_to(x[:1], 1 << 55)})
+        # The traceback is still alive here, and must hold no work that cannot be done.
+        fusers.evaluate()
         return [issubclass(raised.type, kind) for kind in kinds]
 
     assert refusal(ops) == refusal(numpy)
