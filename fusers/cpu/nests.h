@@ -232,6 +232,17 @@ KF_INLINE double kf_cos(double x) {
     KF_INLINE kf_##pair kf_fused_product_##pair(kf_##pair x, kf_##pair y) {                   \
         return (kf_##pair){fma##f(x.re, y.re, -(x.im * y.im)), fma##f(x.re, y.im, x.im * y.re)}; \
     }                                                                                         \
+    KF_INLINE kf_##real kf_total_##real(const kf_##real *terms, int64_t count) {              \
+        typedef kf_##real lanes __attribute__((vector_size(32), aligned(1)));                 \
+        enum { WIDTH = sizeof(lanes) / sizeof *terms };                                       \
+        lanes even = {0}, odd = {0};                                                          \
+        kf_##real total = 0;                                                                  \
+        for (; count >= 2 * WIDTH; count -= 2 * WIDTH, terms += 2 * WIDTH)                    \
+            even += *(const lanes *)terms, odd += *(const lanes *)(terms + WIDTH);            \
+        for (even += odd; count > 0; count--) total += *terms++;                              \
+        for (int k = 0; k < WIDTH; k++) total += even[k];                                     \
+        return total;                                                                         \
+    }                                                                                         \
     KF_INLINE kf_##real kf_plus_##real(kf_##real x, kf_##real y) { return x + y; }            \
     KF_INLINE kf_##pair kf_plus_##pair(kf_##pair x, kf_##pair y) {                            \
         return (kf_##pair){x.re + y.re, x.im + y.im};                                         \

@@ -15,7 +15,7 @@ static inline void kf_drop(kf_o8 *held) { Py_XDECREF(*held); }
 #define KF_OWN(v, made) { kf_o8 old = v; if (!(v = made)) PyErr_Clear(); Py_XDECREF(old); }
 #define KF_HOLD(v, other) { kf_o8 old = v; v = Py_XNewRef((kf_o8)(other)); Py_XDECREF(old); }
 #define KF_BORROWED(item) ((kf_o8)(item))
-#define KF_SCALAR(T, item) (*(T *)(KF_BORROWED(item) + 1))
+#define KF_UNBOXED(T, item) (*(T *)(KF_BORROWED(item) + 1))
 
 static inline int kf_is_whole(kf_o8 item) {
     int overflow = 1;

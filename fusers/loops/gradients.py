@@ -45,11 +45,11 @@ def is_mostly_copying(nest: Nest, values: Sequence[Any], work: int) -> bool:
     return nbytes > _BYTES_PER_OPERATION ** (1 + is_heavier) * work
 
 
-def _new(layout: Layout, elements: Any) -> tuple[Tensor, Any]:
+def _zeros(layout: Layout) -> tuple[Tensor, Any]:
     """A tensor, and an array by which to write to it until that is dropped."""
     value = allocate(_CPU, layout)
     array = _CPU.export(value, True)
-    array[...] = elements
+    array.fill(0)
     return wrap(value, layout), array
 
 
@@ -93,18 +93,24 @@ class _LoopNode(Node):
 
     def _compiled(self, run: runtime.Run, gradients: list[Any]) -> dict[int, Tensor]:
         nest, found, shadows = self.nest, {}, dict[int, Any]()
-        given = iter([0 if each is None else memory.to_read(each) for each in gradients])
+        place = 0
         for position, home in enumerate(self.homes):
             if home.is_active:
-                found[position], array = _new(
-                    home.old.layout, next(given) if home.is_written else 0
+                layout = home.old.layout
+                is_given = home.is_written and gradients[place] is not None
+                found[position], array = (
+                    memory.taken(gradients, place, layout) if is_given else _zeros(layout)
                 )
                 shadows |= home.views(array)
+                place += home.is_written
             if home.final is not None:
                 for step, view in home.views(home.final.copy("K")).items():
                     run.replace([*nest.arrays].index(step), view)
+        if nest.gradient.restores_own:
+            run.reset_own()
         run.give_shadows([shadows.get(step) for step in nest.arrays])
         seeds: dict[Operand, Any] = {}
+        given = [0 if each is None else memory.to_read(each) for each in gradients[place:]]
         for source, gradient in zip(self.sources, given, strict=True):
             if isinstance(source, tuple):
                 buffer, layout, offset = source
@@ -188,10 +194,11 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
         return None
     news, found = [], dict[int, Any]()
     for home in homes:
-        array = memory.to_read(home.old)
         if home.is_written:
-            new, array = _new(home.old.layout, array)
+            new, array = memory.copy_of(home.old)
             news.append((home, new))
+        else:
+            array = memory.to_keep(home.old)
         found |= home.views(array)
     arrays = [found[step] for step in nest.arrays]
     node, run = (

@@ -8,11 +8,13 @@ from dispatch.data.sharing cimport lend
 from dispatch.kernels.errstate cimport is_any_strict
 from dispatch.layout cimport Layout, same_layout
 from dispatch.operators cimport Operator, guests
+from dispatch.rules.pointwise cimport cast_form
 from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, DEFAULTS, TRACER, TRANSFORM, Keys, routed
-from dispatch.storage cimport Value, cpu, ready, scheduler, window
-from dispatch.tensor cimport Tensor, base_of, current, keys_of, own
+from dispatch.storage cimport Value, copied, cpu, ready, scheduler, window
+from dispatch.tensor cimport Tensor, base_of, current, keys_of, own, snapshot, wrap
 from dispatch.tools.attending cimport attendants, attendants_alive
 from functionalize.handles cimport is_linked
+from fusers.common.deferring.pending cimport MAP, Work
 
 cnp.import_array()
 
@@ -61,6 +63,55 @@ def to_read(Tensor tensor not None):
     finally:
         scheduler.unlock()
     return cpu.export(value, False)
+
+
+cdef Value before_copies(Value value, bint may_broadcast):
+    """What a pending copy would be made from, which has the same elements."""
+    cdef Value source
+    while type(value.work) is Work and (<Work>value.work).kind == MAP:
+        if (<Work>value.work).detail is not cast_form(value.layout.code, value.layout.code):
+            break
+        source = <Value>(<Work>value.work).inputs[0]
+        if not (same_layout(source.layout, value.layout) or may_broadcast):
+            break
+        value = source
+    return value
+
+
+def to_keep(Tensor base not None):
+    """As `to_read`, for a snapshot. A copy that is pending stays so."""
+    scheduler.lock()
+    try:
+        value = ready(before_copies(current(base).value, False))
+        if same_layout(value.layout, base.layout):
+            return cpu.export(value, False)
+    finally:
+        scheduler.unlock()
+    return to_read(base)
+
+
+def copy_of(Tensor base not None):
+    """A copy of a snapshot, and an array by which to write to it until that is dropped."""
+    scheduler.lock()
+    try:
+        value = copied(before_copies(current(base).value, True), base.layout)
+    finally:
+        scheduler.unlock()
+    return wrap(value, base.layout), cpu.export(value, True)
+
+
+def taken(list gradients, Py_ssize_t place, Layout layout not None):
+    """As `copy_of`, for a gradient that leaves its list. If nothing else has it, none is made."""
+    cdef Tensor base = snapshot(<Tensor?>gradients[place])
+    gradients[place] = None
+    cdef Tensor own_base = wrap(base.value, layout)
+    base = None
+    scheduler.lock()
+    try:
+        own(own_base)
+    finally:
+        scheduler.unlock()
+    return own_base, cpu.export(own_base.value, True)
 
 
 def view_of(cnp.ndarray array not None, Layout layout not None, Py_ssize_t offset):

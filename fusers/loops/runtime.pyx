@@ -7,7 +7,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from dispatch.data.dtypes cimport dtypes
@@ -69,6 +69,17 @@ cdef extern from "numpy/arrayobject.h":
         void* dotfunc
     PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr)
     object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifdef MADV_HUGEPAGE
+    #define ask_for_huge_pages(start, length) madvise(start, length, MADV_HUGEPAGE)
+    #else
+    #define ask_for_huge_pages(start, length) 0
+    #endif
+    """
+    int ask_for_huge_pages(void* start, size_t length) noexcept nogil
 
 ctypedef int (*Entry)(kf_context*, const kf_slot*, kf_slot*) noexcept nogil
 
@@ -349,6 +360,8 @@ cdef int grow(kf_context* context, int64_t nbytes) noexcept nogil:
     cdef char* tape = <char*>realloc(memory.tape, size)
     if tape == NULL:
         return no_memory(memory)
+    if size >= 1 << 22:
+        ask_for_huge_pages(tape - (<intptr_t>tape & 4095), size + 4096)
     memory.tape, context.top, context.end = tape, tape + used, tape + size
     return 0
 
@@ -447,6 +460,7 @@ cdef class Run:
     cdef object loops, shadows
     cdef char* own_shadows
     cdef char* summit
+    cdef bytearray finals
     cdef public object arrays, error, is_stale, routines
     cdef public tuple fixed
     cdef public Callouts callouts
@@ -555,6 +569,23 @@ cdef class Run:
         """Put an input on other memory, with the same strides."""
         self.arrays[place] = array
         self.context.buffers[place].data = <char*>cnp.PyArray_DATA(array)
+
+    def reset_own(self):
+        """Have the buffers that the program allocated be as they were at the first call of this."""
+        cdef int64_t buffer, total = 0
+        cdef kf_buffer* buffers = self.context.buffers
+        cdef bint is_first = self.finals is None
+        if is_first:
+            for buffer in range(self.memory.inputs, self.memory.count):
+                total += buffers[buffer].nbytes
+            self.finals = bytearray(total)
+        cdef char* place = self.finals
+        for buffer in range(self.memory.inputs, self.memory.count):
+            if is_first:
+                memcpy(place, buffers[buffer].data, buffers[buffer].nbytes)
+            else:
+                memcpy(buffers[buffer].data, place, buffers[buffer].nbytes)
+            place += buffers[buffer].nbytes
 
     def drop_shadows(self):
         free(self.own_shadows)

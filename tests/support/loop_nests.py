@@ -158,7 +158,8 @@ class Writer:
             f"{row}[:{cut}] -= 0.5 * {self.row()}[n - {cut} :]", f"{row}[{cut} :: 2] = 0.25",
             f"{row}[{self.row()} > 0.31] *= 0.5", f"{row}[k % n] = {value}", "a, v = v, a",
             f"m[1:, :-1] = 0.5 * (m[:-1, 1:] + ({value})[1:])", f"{row}[1:] = {row}[:-1]",
-            f"v = m[{self.index()}]",
+            f"v = m[{self.index()}]", f"m[{cut} :] -= 0.2 * np.outer({row}[{cut} :], {value})",
+            f"m[:, 1:] *= np.cos({row}[:, None] * {self.row()}[1:])",
         )  # fmt: skip
 
     def simple(self):

@@ -62,7 +62,7 @@ QUESTIONS = {
     "as_b1": "KF_BORROWED({0}) == Py_True",
     "as_i8": "PyLong_AsLongLong(KF_BORROWED({0}))",
     "as_f8": "PyFloat_AS_DOUBLE(KF_BORROWED({0}))",
-    **dict.fromkeys(("as_c16", "as_scalar"), "KF_SCALAR({T}, {0})"),
+    **dict.fromkeys(("as_c16", "as_scalar"), "KF_UNBOXED({T}, {0})"),
     "held": "Py_NewRef(KF_BORROWED({0}))",
     "new_b1": "PyBool_FromLong({0})",
     "new_i8": "PyLong_FromLongLong({0})",
@@ -437,11 +437,12 @@ class _Function:
             write(summing)
         elif is_small and not (is_rare or is_short):
             write("KF_UNROLLED")
-        if loop.is_backward:
+        if loop.is_backward and not loop.is_unordered:
             write(f"for ({counter} = {count} - 1; {counter} >= 0; {counter}--) {{")
-            self._untape(loop, slab)
         else:
             write(f"for ({counter} = 0; {counter} < {count}; {counter}++) {{")
+        if loop.is_backward:
+            self._untape(loop, slab)
         self._block(loop.body)
         if not loop.is_backward:
             self._tape(loop, slab)
@@ -474,7 +475,7 @@ class _Function:
 
     def _in_strips(self, loop: p.Loop, slab: str) -> None:
         """A parallel loop is cut at each call of a prebuilt loop, which then gets a whole strip of
-        elements, and at each addition to a shadow, so that every piece can be vectorised."""
+        elements, and at each addition that trips share, so that every piece can be vectorised."""
         text, write = self._text, self.out.append
         counter, count = text(loop.counter), text(loop.count)
         inner = {getattr(each, "out", None) for each in loop.body.body} | {*loop.taped}
@@ -483,11 +484,12 @@ class _Function:
         # What follows from the counter alone is computed again in each piece.
         common: list[Statement] = []
         pieces: list[list[Statement]] = [[]]
-        for each in loop.body.body:
+        shared = [x for x in loop.body.body if isinstance(x, p.Give) and not x.is_alone]
+        for each in [x for x in loop.body.body if x not in shared] + shared:
             if isinstance(each, p.Let) and not is_call(each) and inner.isdisjoint(each.args):
                 common.append(each)
                 inner.discard(each.out)
-            elif is_call(each) or isinstance(each, p.Give):
+            elif is_call(each) or each in shared:
                 pieces += [[each], []]
             else:
                 pieces[-1].append(each)
@@ -525,7 +527,12 @@ class _Function:
             is_first, is_last = number == 0, number == len(pieces) - 1
             if not (piece or is_first or (is_last and loop.taped and not loop.is_backward)):
                 continue
-            is_give = piece and isinstance(piece[0], p.Give)
+            is_give = piece and piece[0] in shared
+            match piece:
+                case [p.Give(cell, None, Var(type="f4" | "f8") as value)] if value in carried:
+                    total = f"kf_total_{value.type}({text(value)}_strip, last - first)"
+                    write(f"{text(cell)} += {total};")
+                    continue
             hint = "KF_PARALLEL " * (loop.is_parallel and not _only_gathers(piece))
             write((self._summing(piece) if is_give else hint) + header)
             for each in common:

@@ -238,6 +238,7 @@ class Loop(Statement):
 
     If it `has_one_end`, each trip that goes on to another makes the same moves to the cells that
     carry values round. One that `is_staged` may run up to each call for many trips, and then on.
+    A backward one that `is_unordered` may count upward.
     """
 
     counter: Var
@@ -250,6 +251,7 @@ class Loop(Statement):
     taped: tuple[Operand, ...] = ()
     has_one_end: bool = False
     is_staged: bool = False
+    is_unordered: bool = False
     READS = ("count", "stop")
 
     def blocks(self) -> tuple[Block, ...]:
@@ -283,11 +285,13 @@ class Take(Statement):
 
 @dataclass(eq=False, repr=False)
 class Give(Statement):
-    """Add to an element of a shadow, or with no `index` to a cell."""
+    """Add to an element of a shadow, or with no `index` to a cell. Of those that `is_alone` in a
+    loop, no two trips touch the same element."""
 
     target: Operand
     index: Operand | None
     value: Operand
+    is_alone: bool = False
     READS = ("target", "index", "value")
 
 

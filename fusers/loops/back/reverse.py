@@ -10,13 +10,14 @@ A mirror gets the values that its derivatives read in one of two ways. What is c
 input that the loop never writes, is computed again. The rest is pushed at the end of the block, and
 popped at the start of its mirror. So a linear update stores nothing.
 
-An array that is read far more often than it is written, as by a factorisation, is *restored*: each
-write pushes what it overwrites, and backward puts that back. Its reads then store nothing.
+An array that is read far more often than it is written, as by a factorisation or through
+broadcasting, is *restored*: each write pushes what it overwrites, and backward puts that back. Its
+reads then store nothing. Buffers that one variable may stand for are a *family*, and go together.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from fusers.loops.back import program as p
 from fusers.loops.back.activity import active_in
 from fusers.loops.back.builder import Builder, constant, is_inexact
 from fusers.loops.back.derivatives import pulled_back
+from fusers.loops.back.families import Families
 from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Var
 from fusers.loops.back.shadows import hoisted, tidy
 from fusers.loops.terms import ESCAPES, Refusal
@@ -34,6 +36,8 @@ from fusers.loops.terms import ESCAPES, Refusal
 INTERRUPTED = 1
 # What a loop counts for, when the costs of two ways are weighed.
 _TRIPS = 16
+# To restore a byte costs this much more than to read it from the tape.
+_RESTORING = 1.5
 _CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "square", "copy", "cast", "where", "absolute",
      "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and",
@@ -50,44 +54,49 @@ class Gradient:
     active: set[Operand]
     seeds: list[Var]
     numbers: list[Var]
-    # The buffers that it must be given copies of, as the forward pass left them.
+    # The buffers that it overwrites, and must find as the forward pass left them.
     restored: set[Var]
+    restores_own: bool
 
 
 @dataclass
 class _Mirror:
     """`head` has what is computed again, and `body` the rest. `sums` are the gradients so far of
-    the block's own variables, and `cells` those that blocks inside have added to."""
+    the block's own variables, and `cells` those that blocks inside have added to. `left` are the
+    statements that are not yet undone."""
 
     head: Block
     body: Block
+    left: list[p.Statement]
     taped: dict[Var, Var] = field(default_factory=dict)
     sums: dict[Var, Operand] = field(default_factory=dict)
     cells: dict[Var, Var] = field(default_factory=dict)
 
 
 class _Reversal(Builder):
-    """`groups` has, for each input that is written, the first on the same memory. With no
-    `restored`, this is a trial that changes nothing, and finds what restoring each would save."""
+    """With no `restored` families, this is a trial that changes nothing, and finds how many bytes
+    restoring each would save."""
 
     def __init__(
         self,
         program: Program,
         active: set[Operand],
-        groups: dict[Var, Operand],
-        restored: set[Var] | None,
+        families: Families,
+        restored: set[Operand] | None,
     ) -> None:
         super().__init__(Block())
-        self.active, self.top, self.groups = active, program.body, groups
-        self.homes, self.fixed = p.homes(program), {*program.inputs} - {*groups}
+        self.active, self.top, self.families = active, program.body, families
         self.is_trial, self.restored = restored is None, restored or set()
-        self.savings: Counter[Operand] = Counter()
-        self.depths: dict[Block, int] = {}
+        self.savings: dict[Operand, float] = defaultdict(float)
+        # A guess at how often each block runs.
+        self.runs: dict[Block, float] = {}
         self.makers: dict[Operand, p.Statement] = {}
         self.places: dict[Operand, Block] = {}
         # For each block, the body of the innermost loop around it.
         self.trips: dict[Block, Block | None] = {}
-        self._survey(program.body, None, 0)
+        # For a variable, an earlier one with the same value.
+        self.equals: dict[Operand, Operand] = {}
+        self._survey(program.body, None, 1)
         self.mirrors: dict[Block, _Mirror] = {}
         self.source = program.body
         self.primals: dict[Operand, Operand] = {each: each for each in program.inputs}
@@ -95,65 +104,79 @@ class _Reversal(Builder):
         self.originals: dict[Operand, Operand] = {}
         self.seeds: dict[Var, Var] = {}
         self.numbers: list[Var] = []
-        self._cheap: dict[Operand, bool] = {}
+        self._needs: dict[Operand, frozenset[Operand] | None] = {}
+        # What cannot be computed in a mirror's head, since a write must be undone first.
+        self._late: set[Operand] = set()
 
-    def _survey(self, block: Block, trip: Block | None, depth: int) -> None:
-        self.trips[block], self.depths[block] = trip, depth
+    def _survey(self, block: Block, trip: Block | None, runs: float) -> None:
+        self.trips[block], self.runs[block] = trip, runs
+        loads: dict[tuple[Operand, Operand], Var] = {}
         for each in block.body:
             if out := getattr(each, "out", None):
                 self.makers[out], self.places[out] = each, block
+            match each:
+                case p.Load(out, buffer, index):
+                    self.equals[out] = loads.setdefault((buffer, index), out)
+                case p.Let(out, "copy", (Var(is_cell=False) as source,)):
+                    self.equals[out] = self.equals.get(source, source)
+                case p.Let() | p.Check() | p.Escape():
+                    pass
+                case _:
+                    loads.clear()
             if isinstance(each, p.Loop):
                 self.places[each.counter] = each.body
             for inner in each.blocks():
                 is_loop = isinstance(each, p.Loop)
-                self._survey(inner, inner if is_loop else trip, depth + is_loop)
+                self._survey(inner, inner if is_loop else trip, runs * (_TRIPS if is_loop else 0.5))
 
     def may_alias(self, first: Operand, second: Operand) -> bool:
         """For two buffers of the backward program."""
-        sides = [self.homes.get(self.originals.get(each, each)) for each in (first, second)]
-        if sides[0] is None or sides[1] is None:
-            return False
-        ours, theirs = ({self.groups.get(x, x) for x in each or ()} for each in sides)
-        return not ours.isdisjoint(theirs)
+        return self.families.may_alias(*[self.originals.get(x, x) for x in (first, second)])
 
     # The values that backward reads.
 
-    def _is_fixed(self, buffer: Operand) -> bool:
-        """Whether backward finds its elements as they were at the same point of the run."""
-        return self.homes[buffer] <= self.fixed | self.restored
+    def _to_restore(self, buffer: Operand) -> frozenset[Operand] | None:
+        """The families to restore, if backward is to find its elements as they were at the same
+        point of the run. None if that cannot be done."""
+        if self.families.is_fixed(buffer):
+            return frozenset()
+        family = self.families.of(buffer)
+        return None if family is None else frozenset([family])
 
-    def _lasts(self, load: p.Load) -> bool:
-        """Whether the element is still the same at the end of the block."""
-        rest, body = Block(), self.places[load.out].body
-        rest.body = body[body.index(load) :]
+    def _lasts(self, load: p.Load, statements: list[p.Statement]) -> bool:
+        """Whether the element is still the same after these statements of its block."""
+        rest = Block()
+        rest.body = statements[statements.index(load) :]
         stores = [each for each in p.walk(rest) if isinstance(each, p.Store)]
         return not any(self.may_alias(load.buffer, each.buffer) for each in stores)
 
-    def _count(self, buffer: Operand, depth: int, sign: int) -> None:
-        """Restoring this buffer would save, or cost, a value on each trip at this depth."""
-        if sign < 0 or self.homes[buffer] <= self.fixed | {*self.groups}:
-            for group in {self.groups[each] for each in self.homes[buffer] & {*self.groups}}:
-                self.savings[group] += sign * _TRIPS**depth
+    def _count(self, families: frozenset[Operand] | None, block: Block, nbytes: float) -> None:
+        """Restoring these would save so much on each run of a block."""
+        for each in families or ():
+            self.savings[each] += nbytes * self.runs[block] / len(families or ())
 
-    def _is_cheap(self, var: Operand) -> bool:
-        """Whether it can be had again without storing more on each trip."""
-        if var not in self.makers:
-            return not (isinstance(var, Var) and var.is_cell)
-        if var not in self._cheap:
+    def _is_light(self, maker: p.Statement) -> bool:
+        if isinstance(maker, p.Load):
+            is_fixed = self.families.is_fixed(maker.buffer)
+            return is_fixed or self._lasts(maker, self.mirrors[self.places[maker.out]].left)
+        if not isinstance(maker, p.Let) or emit.is_call(maker):
+            return False
+        return maker.op in _CHEAP or not any(is_inexact(x.type) for x in (maker.out, *maker.args))
+
+    def _wants(self, var: Operand) -> frozenset[Operand] | None:
+        """The families to restore, for it to be had again without storing more on each trip."""
+        var = self.equals.get(var, var)
+        if var not in self.makers or var in self.primals:
+            return None if isinstance(var, Var) and var.is_cell else frozenset()
+        if var not in self._needs:
             maker, trip = self.makers[var], self.trips[self.places[var]]
-            if isinstance(maker, p.Let):
-                is_light = maker.op in _CHEAP or not any(
-                    is_inexact(x.type) for x in (var, *maker.args)
-                )
-                is_light &= not emit.is_call(maker)
-            else:
-                is_light = isinstance(maker, p.Load) and self._is_fixed(maker.buffer)
-                is_light = is_light and self._lasts(cast(p.Load, maker))
-            self._cheap[var] = is_light and all(
-                self._is_cheap(x) or (x in self.places and self.trips[self.places[x]] is not trip)
-                for x in maker.reads()
-            )
-        return self._cheap[var]
+            parts: list[frozenset[Operand] | None] = [None]
+            if self._is_light(maker):
+                own = [x for x in maker.reads() if self.trips.get(self.places.get(x), trip) is trip]  # type: ignore[arg-type]
+                parts = [*map(self._wants, own)]
+                parts += [self._to_restore(maker.buffer)] if isinstance(maker, p.Load) else []
+            self._needs[var] = None if None in parts else frozenset().union(*filter(None, parts))
+        return self._needs[var]
 
     def _is_address(self, var: Operand) -> bool:
         """Many indices follow from few, so those few are stored."""
@@ -163,22 +186,34 @@ class _Reversal(Builder):
         return var.type == "i8"
 
     def primal(self, var: Operand) -> Operand:
-        if isinstance(var, Const):
+        if isinstance(var := self.equals.get(var, var), Const):
             return var
         if var not in self.primals:
             mirror, maker = self.mirrors[self.places[var]], self.makers[var]
-            if self._is_cheap(var) or self._is_address(var):
-                args, head = [*map(self.primal, maker.reads())], Builder(mirror.head)
-                if isinstance(maker, p.Let):
-                    self.primals[var] = head.let(maker.op, var.type, *args)
-                else:
-                    self.primals[var] = head.load(*args)
+            wanted = self._wants(var)
+            if (wanted is not None and wanted <= self.restored) or self._is_address(var):
+                found = self._computed_again(maker, var.type, mirror)
             else:
-                self.primals[var] = mirror.taped[var] = Var(var.type)
-                if self.is_trial and isinstance(maker, p.Load) and self._lasts(maker):
-                    self._count(maker.buffer, self.depths[self.places[var]], 1)
-            self.originals[self.primals[var]] = var
+                found = mirror.taped[var] = Var(var.type)
+                self._count(wanted, self.places[var], emit.size_of(var.type))
+                # What follows from it may now be cheap.
+                self._needs.clear()
+            self.primals[var] = found
+            self.originals[found] = var
         return self.primals[var]
+
+    def _computed_again(self, maker: p.Statement, type: str, mirror: _Mirror) -> Operand:
+        args = self.primals_of([*maker.reads()])
+        is_late = not self._late.isdisjoint(args)
+        if isinstance(maker, p.Load):
+            is_late |= not self._lasts(maker, self.places[maker.out].body)
+        builder = Builder(mirror.body if is_late else mirror.head)
+        found = (
+            builder.let(maker.op, type, *args) if isinstance(maker, p.Let) else builder.load(*args)
+        )
+        if is_late:
+            self._late.add(found)
+        return found
 
     def primals_of(self, operands: Sequence[Operand]) -> list[Operand]:
         return [*map(self.primal, operands)]
@@ -218,11 +253,12 @@ class _Reversal(Builder):
     def mirrored(self, source: Block, loop: p.Loop | None = None) -> tuple[Block, tuple[Var, ...]]:
         """A block's mirror. For a `loop` that tapes all its trips together, also what it pops."""
         head = Block(self.block)
-        mirror = self.mirrors[source] = _Mirror(head, Block(head))
-        outer, self.source, statements = self.source, source, [*source.body]
+        mirror = self.mirrors[source] = _Mirror(head, Block(head), [*source.body])
+        outer, self.source = self.source, source
         with self.inside(mirror.body):
-            for each in reversed(statements):
-                self._statement(each)
+            while mirror.left:
+                self._statement(mirror.left[-1])
+                mirror.left.pop()
             if source is self.top:
                 self._finish()
         self.source = outer
@@ -288,8 +324,9 @@ class _Reversal(Builder):
                 self._product(statement)
 
     def _restore(self, store: p.Store) -> None:
-        self._count(store.buffer, self.depths[self.source], -1)
-        if self.homes[store.buffer] & self.restored:
+        cost = _RESTORING * emit.size_of(store.value.type)
+        self._count(self._to_restore(store.buffer), self.source, -cost)
+        if self.families.of(store.buffer) in self.restored:
             old, body = Var(store.value.type), self.source.body
             body.insert(body.index(store), p.Load(old, store.buffer, store.index))
             held = self.mirrors[self.source].taped[old] = Var(old.type)
@@ -343,8 +380,9 @@ class _Reversal(Builder):
         self, statement: p.Product, side: Sequence[Operand], shape: Sequence[Operand]
     ) -> list[Operand]:
         """One factor as it was, with its buffer, offset and strides."""
-        self._count(side[0], self.depths[self.source] + sum(x != ONE for x in shape), 1)
-        if self._is_fixed(side[0]) or self.is_trial:
+        wanted, count = self._to_restore(side[0]), _TRIPS ** sum(x != ONE for x in shape)
+        self._count(wanted, self.source, count * emit.size_of(side[0].type[1:]))
+        if self.is_trial or (wanted is not None and wanted <= self.restored):
             return self.primals_of(side)
         forward, copy = Builder(Block(self.source)), Var(side[0].type)
         forward.emit(
@@ -353,7 +391,6 @@ class _Reversal(Builder):
         with forward.nest(shape) as at:
             element = forward.load(side[0], forward.position(side[1], at, side[2:]))
             forward.emit(p.Store(copy, forward.position(ZERO, at, (shape[1], ONE)), element))
-        self.homes[copy] = {copy}
         place = self.source.body.index(statement)
         self.source.body[place:place] = forward.block.body
         held = self.mirrors[self.source].taped[copy] = Var(copy.type)
@@ -388,16 +425,13 @@ def differentiated(
 ) -> Gradient:
     """Have the program keep a tape, and give its backward pass."""
     p.prune(program.body, lambda x: (x.value,) if isinstance(x, p.Escape) else p.flow_of(x))
-    active, places = active_in(program, inputs, aliases), p.homes(program)
-    written = {
-        home for x in p.walk(program.body) if isinstance(x, p.Store) for home in places[x.buffer]
-    }
-    firsts = {first for each, first in aliases if each in written}
-    groups = {each: first for each, first in aliases if first in firsts and isinstance(each, Var)}
-    trial = _Reversal(program, active, groups, None)
+    active, families = active_in(program, inputs, aliases), Families(program, aliases)
+    trial = _Reversal(program, active, families, None)
     trial.mirrored(program.body)
-    restored = {each for each, first in groups.items() if trial.savings[first] > 0}
-    reversal = _Reversal(program, active, groups, restored)
+    chosen = {family for family, nbytes in trial.savings.items() if nbytes > 0}
+    reversal = _Reversal(program, active, families, chosen)
     body = reversal.mirrored(program.body)[0]
     backward = Program([*program.inputs, *reversal.seeds.values()], body, program.sizes)
-    return Gradient(backward, active, [*reversal.seeds], reversal.numbers, restored)
+    restored = families.written_in(chosen)
+    has_own = not restored.issubset(program.inputs)
+    return Gradient(backward, active, [*reversal.seeds], reversal.numbers, restored, has_own)

@@ -68,6 +68,31 @@ def tidy(block: Block) -> None:
             body.append(each)
 
 
+def _order_freely(loop: p.Loop, may_alias: Callable[[Operand, Operand], bool]) -> None:
+    """Mark a loop whose trips can run in any order, and the additions that no other trip meets."""
+    body = loop.body.body
+    gives = [each for each in body if isinstance(each, p.Give)]
+    cells = {each.target for each in gives if each.index is None}
+
+    def is_read(each: p.Statement) -> bool:
+        if isinstance(each, p.Take) and each.is_left:
+            return not any(x.index and may_alias(each.buffer, x.target) for x in gives)
+        return isinstance(each, p.Let | p.Load) and cells.isdisjoint(each.reads())
+
+    loop.is_unordered = loop.is_parallel or all(x in gives or is_read(x) for x in body)
+    inner = {getattr(each, "out", None) for each in body} | {*loop.taped, loop.counter}
+    adjacent: set[Operand] = {loop.counter}
+    for each in body:
+        match each:
+            case p.Let(out, "add", args) if adjacent & {*args} and not inner.issuperset(args):
+                adjacent.add(out)
+    alone: list[p.Give] = []
+    for each in gives if loop.is_parallel else ():
+        if each.index in adjacent and not any(may_alias(each.target, x.target) for x in alone):
+            each.is_alone = True
+            alone.append(each)
+
+
 def hoisted(loop: p.Loop, may_alias: Callable[[Operand, Operand], bool]) -> list[p.Statement]:
     """An innermost loop, with what is the same on every trip read before it. What it adds to one
     element is added once, after it."""
@@ -104,6 +129,7 @@ def hoisted(loop: p.Loop, may_alias: Callable[[Operand, Operand], bool]) -> list
             around.body.append(p.Move(cell, constant(cell.type, 0)))
             after += [p.Let(total, "copy", (cell,)), p.Give(give.target, give.index, total)]
             give.target, give.index = cell, None
+    _order_freely(loop, may_alias)
     if not around.body:
         return [loop]
     # With no trips, those elements may not exist.

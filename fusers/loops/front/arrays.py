@@ -25,7 +25,7 @@ from fusers.loops.back.program import (
     whole,
 )
 from fusers.loops.front import python_numbers
-from fusers.loops.front.values import Array, Lazy, Number, Value, described, spread
+from fusers.loops.front.values import Array, Lazy, Number, Reads, Use, Value, described, spread
 from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.terms import LARGE, NUMPY, OURS, PYTHON, Refusal
 
@@ -52,6 +52,7 @@ def allocate(w: Writer, type: str, shape: Shape, flavour: str) -> Array:
 
 
 def element(w: Writer, array: Array, at: Sequence[Operand]) -> Operand:
+    array = w.copies.get(array, array)
     return w.load(array.buffer, w.position(array.offset, at, array.strides))
 
 
@@ -73,7 +74,7 @@ def lazy(w: Writer, value: Value) -> Lazy:
     if not isinstance(value, Array):
         raise Refusal(f"it takes {described(value)} for an array")
     order = TRUE if is_ordered(value) else FALSE
-    reads = ((value, True),)
+    reads = ((value, Use.IN_STEP),)
     return Lazy(
         value.type, value.shape, value.flavour, lambda at: element(w, value, at), reads, order
     )
@@ -89,9 +90,14 @@ def cast(w: Writer, value: Lazy, type: str) -> Lazy:
     return value if value.type == type else mapped(value, type, lambda x: w.cast(x, type))
 
 
-def scattered(value: Lazy) -> tuple[tuple[Array, bool], ...]:
+def scattered(value: Lazy) -> Reads:
     """Its reads, for something that takes its elements in another order."""
-    return tuple((array, False) for array, _ in value.reads)
+    return tuple((array, Use.ANYWHERE) for array, _ in value.reads)
+
+
+def repeated(value: Lazy) -> Reads:
+    """Its reads, for something that it is broadcast to."""
+    return tuple((x, Use.REPEATED if use is Use.IN_STEP else use) for x, use in value.reads)
 
 
 def broadcast(w: Writer, *shapes: Shape) -> Shape:
@@ -121,7 +127,7 @@ def fitted(w: Writer, value: Lazy, shape: Shape) -> Lazy:
         value,
         shape=shape,
         at=lambda at: value.at(spread(value, [*[ZERO] * extra, *at])),
-        reads=value.reads if is_same else scattered(value),
+        reads=value.reads if is_same else repeated(value),
     )
 
 
@@ -168,11 +174,12 @@ def _extent(w: Writer, array: Array) -> list[Operand]:
     return [w.let("address", "i8", array.buffer, each) for each in (low, high)]
 
 
-def overlaps(w: Writer, target: Array, reads: Sequence[tuple[Array, bool]]) -> Operand:
+def overlaps(w: Writer, target: Array, reads: Reads) -> Operand:
     """Whether writing to `target` could change an element before it is read."""
     tests = []
-    for source, is_in_step in dict.fromkeys(reads):
-        is_in_step &= source.type == target.type and len(source.shape) == len(target.shape)
+    for source, use in dict.fromkeys(reads):
+        is_in_step = use is Use.IN_STEP and source.type == target.type
+        is_in_step &= len(source.shape) == len(target.shape)
         places = [(each.buffer, each.offset, each.strides) for each in (source, target)]
         if (is_in_step and places[0] == places[1]) or w.are_apart(source.buffer, target.buffer):
             continue
@@ -185,13 +192,31 @@ def overlaps(w: Writer, target: Array, reads: Sequence[tuple[Array, bool]]) -> O
     return w.any(tests)
 
 
+def _rank(array: Array) -> int:
+    return sum(size != ONE for size in array.shape)
+
+
+def _copies_of_repeated(w: Writer, target: Array, reads: Reads) -> dict[Array, Array]:
+    """A row or a column of the target's own array is cheaper to copy than the whole result. With a
+    tape, backward can then restore the copy, and need not keep an element for each use of it."""
+    copies = {}
+    for source, use in dict.fromkeys(reads):
+        is_small = use is Use.REPEATED and 0 < _rank(source) < _rank(target)
+        if is_small and source.buffer == target.buffer:
+            copies[source] = allocate(w, source.type, source.shape, OURS)
+            fill(w, copies[source], lazy(w, source))
+    return copies
+
+
 def assign(w: Writer, target: Array, source: Lazy) -> Callable[[], None]:
     """Check `target[...] = source`, and give the function that does it."""
     source = fitted(w, cast(w, source, target.type), target.shape)
     note_work(w, replace(source, flavour=target.flavour) if target.flavour == OURS else source)
 
     def write() -> None:
-        is_unsafe = overlaps(w, target, source.reads)
+        copies = _copies_of_repeated(w, target, source.reads)
+        reads = [(x, use) for x, use in source.reads if use is Use.ANYWHERE or x not in copies]
+        is_unsafe = overlaps(w, target, tuple(reads))
 
         def aside() -> Value:
             return allocate(w, target.type, target.shape, target.flavour)
@@ -199,7 +224,8 @@ def assign(w: Writer, target: Array, source: Lazy) -> Callable[[], None]:
         first = w.choose(is_unsafe, aside, lambda: target)
         assert isinstance(first, Array)
         w.note_write(target)
-        fill(w, first, source)
+        with w.reading(copies):
+            fill(w, first, source)
         if is_unsafe != FALSE:
             with w.inside(w.branch(is_unsafe).then):
                 fill(w, target, lazy(w, first))

@@ -15,6 +15,7 @@ from fusers.loops.front.values import (
     Number,
     Pack,
     Thing,
+    Use,
     Value,
     is_none,
     spread,
@@ -212,7 +213,7 @@ def read(w: Writer, array: Array, index: Value) -> Value:
         return found.view
     shape, locate = _gathered(w, found)
     reads = [
-        (array, False),
+        (array, Use.ANYWHERE),
         *[x for indices, _, _ in found.picks for x in arrays.scattered(indices)],
     ]
     are_ordered = [arrays.is_ordered(indices) for indices, _, _ in found.picks]
@@ -288,5 +289,5 @@ def _masked(w: Writer, array: Array, mask: Lazy, source: Lazy) -> Callable[[], N
     def chosen(at: Sequence[Operand]) -> Operand:
         return w.where(mask.at(at), number, arrays.element(w, array, at))
 
-    reads = (*mask.reads, (array, True))
+    reads = (*mask.reads, (array, Use.IN_STEP))
     return arrays.assign(w, array, Lazy(array.type, array.shape, array.flavour, chosen, reads))

@@ -253,7 +253,7 @@ def outer(
     if len(first.shape) != 1 or len(second.shape) != 1:
         raise Refusal("it takes an outer product of something other than vectors")
     flavour = result_of(w, function, x, y).flavour
-    shape, reads = (*first.shape, ONE), arrays.scattered(first)
+    shape, reads = (*first.shape, ONE), arrays.repeated(first)
     column = Lazy(first.type, shape, flavour, lambda at: first.at(at[:1]), reads)
     if op == "multiply":
         return elementwise.operate(w, op, column, second)

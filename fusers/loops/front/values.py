@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
 
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, whole
@@ -51,18 +52,29 @@ class Array:
         return self.buffer.type[1:]
 
 
+class Use(Enum):
+    """Which elements of an array are read, for one of a result."""
+
+    IN_STEP = "that at the same place"
+    REPEATED = "that which is broadcast there"
+    ANYWHERE = "any"
+
+
+Reads = tuple[tuple[Array, Use], ...]
+
+
 @dataclass(frozen=True)
 class Lazy:
     """An array whose elements are computed where they are used. It lasts for one statement.
 
-    `reads` are the arrays that it is made of, each with whether it is read only at the same place.
+    `reads` are the arrays that it is made of.
     """
 
     type: str
     shape: tuple[Operand, ...]
     flavour: str
     at: Callable[[Sequence[Operand]], Operand]
-    reads: tuple[tuple[Array, bool], ...] = ()
+    reads: Reads = ()
     is_ordered: Operand = TRUE
 
 

@@ -47,6 +47,8 @@ class Writer(Builder):
         self.fresh_lists: set[Operand] = set()
         # The lists that earlier targets of this assignment are yet to change.
         self.unwritten: list[Operand] = []
+        # For some arrays, what is read in their place.
+        self.copies: dict[Array, Array] = {}
         # Checks fail only where this holds.
         self._guard: Operand = TRUE
 
@@ -121,6 +123,14 @@ class Writer(Builder):
             yield
         finally:
             self._guard = outer
+
+    @contextmanager
+    def reading(self, copies: dict[Array, Array]) -> Iterator[None]:
+        self.copies = copies
+        try:
+            yield
+        finally:
+            self.copies = {}
 
     # Values of several kinds.
 

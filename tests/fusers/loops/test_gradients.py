@@ -73,7 +73,33 @@ def complexes(x):
     return total
 
 
-@pytest.mark.parametrize("function", [overwriting, branching, aliasing, statements, complexes])
+def eliminating(x):
+    a = x[1:] + 4 * ops.eye(5)
+    for k in range(4):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= ops.outer(a[k + 1 :, k], a[k, k + 1 :])
+        for j in range(k):
+            a[j] -= 0.01 * ops.dot(a[k], a[j]) * a[k]
+    return ops.sum(ops.sin(a))
+
+
+def swapping(x):
+    """Only one of the two arrays is worth restoring, but either variable may stand for it."""
+    first, second = x[0] * 1, x[1] * 1
+    u, v, total = first, second, 0.0
+    for i in range(5):
+        u[i] = ops.sin(v[i - 1])
+        second[i] += 0.5
+        for j in range(5):
+            total += first[j] * first[j - i]
+        u, v = v, u
+    return total + ops.sum(first * second)
+
+
+SMOOTH = [overwriting, branching, aliasing, statements, complexes, eliminating, swapping]
+
+
+@pytest.mark.parametrize("function", SMOOTH)
 def test_a_compiled_gradient_matches_finite_differences(function):
     compiled = fusers.jit(function, strict=True)
     numpy.testing.assert_allclose(ops.grad(compiled)(X), differences(function, X), 1e-5, 1e-7)
@@ -129,6 +155,44 @@ def test_backward_uses_the_values_from_before_later_writes_and_frees_them():
         total.backward()
 
 
+@pytest.mark.parametrize("function", [eliminating, swapping])
+def test_a_second_backward_finds_what_the_first_has_restored(function):
+    x = ops.array(X, requires_grad=True)
+    total = fusers.jit(function, strict=True)(x)
+    total.backward(retain_graph=True)
+    total.backward()
+    numpy.testing.assert_allclose(x.grad, 2 * ops.grad(function)(X), 1e-10, 1e-12)
+
+
+def tape_bytes(result):
+    node = edge_of(result).node
+    while not hasattr(node, "run"):
+        node = node.edges[0].node
+    return node.run.tape_bytes
+
+
+def test_an_update_by_an_outer_product_stores_only_its_factors():
+    def kernel(a):
+        for k in range(len(a) - 1):
+            a[k + 1 :] -= 0.01 * a[k + 1 :, k, None] * a[k]
+        return a[-1, -1]
+
+    result = fusers.jit(kernel, strict=True)(ops.ones((60, 60), requires_grad=True) * 1)
+    assert tape_bytes(result) <= 60 * (2 * 60 * 8 + 64)
+
+
+def test_backward_leaves_the_gradient_that_it_is_given_alone():
+    def kernel(a):
+        for i in range(1, len(a)):
+            a[i] = a[i - 1] * 0.5
+        return a
+
+    x, seed = ops.ones(5000, requires_grad=True), ops.ones(5000)
+    fusers.evaluate(seed)
+    fusers.jit(kernel, strict=True)(x.copy()).backward(seed)
+    assert (seed == 1).all() and x.grad[0] == 2 and not x.grad[1:].any()
+
+
 def test_a_linear_update_stores_nothing():
     def kernel(u):
         for _ in range(50):
@@ -138,10 +202,7 @@ def test_a_linear_update_stores_nothing():
         return u[3]
 
     result = fusers.jit(kernel, strict=True)(ops.ones(1000, requires_grad=True) * 1)
-    node = edge_of(result).node
-    while not hasattr(node, "run"):
-        node = node.edges[0].node
-    assert node.run.tape_bytes <= 50 * 64
+    assert tape_bytes(result) <= 50 * 64
 
 
 def test_an_unselected_nan_does_no_harm():
