@@ -4,6 +4,8 @@ A unit is one prebuilt inner loop or, on the second tier, a run of arithmetic in
 """
 
 import math
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy
@@ -13,6 +15,10 @@ from fusers.cpu.compiling.codegen import is_inlined
 
 # More than this in one generated loop would spill registers and slow the compiler.
 _LONGEST_UNIT = 48
+# A longer run may be the steps of a time loop, and is cut so that they come out alike.
+_LONG_RUN = 4 * _LONGEST_UNIT
+# The instructions, in units that differ, that one routine may generate. Each takes about 7 ms.
+_MOST_GENERATED = 384
 _FLOAT16, _FLOAT32 = numpy.dtype("float16"), numpy.dtype("float32")
 # NumPy computes these on float16 through float32, an element at a time. Here that vectorises.
 _WIDENED = {
@@ -33,6 +39,10 @@ class Signature(NamedTuple):
     uniform: tuple[bool, ...]
     aliases: tuple[tuple[int, int], ...] = ()
     gaps: tuple[tuple[int, int], ...] = ()
+
+
+# Some values in order, and whether one generated loop computes them.
+Run = tuple[list[int], bool]
 
 
 class Unit(NamedTuple):
@@ -68,7 +78,9 @@ class Lowered:
         for name, dtype, operands in body.instructions:
             renamed.append(self._add(Instruction(name, dtype, tuple(renamed[k] for k in operands))))
         outputs = self._place_outputs([renamed[value] for value in body.outputs])
-        self.units = self._divide(outputs, generate)
+        self.units = self._units(self._divide(generate), outputs)
+        if generate and len(self.instructions) > _LONG_RUN:
+            self.units = self._units(self._affordable(self.units), outputs)
         self._protect_aliases(outputs)
         self.register_count = self._allocate()
 
@@ -117,8 +129,8 @@ class Lowered:
             outputs.append(value)
         return outputs
 
-    def _divide(self, outputs: list[int], generate: bool) -> list[Unit]:
-        runs: list[tuple[list[int], bool]] = []
+    def _divide(self, generate: bool) -> list[Run]:
+        runs: list[Run] = []
         if generate:
             # Arithmetic goes at even depths and calls at odd ones, each as early as it can. What
             # is uniform comes first, in units of its own.
@@ -131,13 +143,61 @@ class Lowered:
                 depths[value] = depth + (depth % 2 == is_inlined(instruction, self.dtypes))
                 layers.setdefault((not uniform, depths[value]), []).append(value)
             for (_, depth), layer in sorted(layers.items()):
-                parts = len(layer) if depth % 2 else math.ceil(len(layer) / _LONGEST_UNIT)
-                length = math.ceil(len(layer) / parts)
-                runs += [
-                    (layer[k : k + length], not depth % 2) for k in range(0, len(layer), length)
-                ]
+                parts = ([value] for value in layer) if depth % 2 else self._cut(layer)
+                runs += [(part, not depth % 2) for part in parts]
         else:
             runs = [([value], False) for value in self.instructions]
+        return runs
+
+    def _cut(self, run: list[int]) -> Iterator[list[int]]:
+        """A long run is cut where what follows has the least names. That is the same place in
+        each repetition, if it has any."""
+        longest = math.ceil(len(run) / math.ceil(len(run) / _LONGEST_UNIT))
+        shortest = _LONGEST_UNIT // 3 if len(run) > _LONG_RUN else longest
+        names, start = [self.instructions[value].name for value in run], 0
+        while len(run) - start > longest:
+            stops = range(start + longest, start + shortest - 1, -1)
+            stop = min(stops, key=lambda place: names[place : place + shortest])
+            yield run[start:stop]
+            start = stop
+        yield run[start:]
+
+    def form(self, unit: Unit) -> Hashable:
+        """All that the code of a generated unit depends on. Units of one form share a loop."""
+        local = {value: place for place, value in enumerate((*unit.reads, *unit.values))}
+        shared: dict[int, int] = {}
+        passed = []
+        for value in (*unit.reads, *unit.writes):
+            register = self.registers.get(value, -1 - value)
+            place = shared.setdefault(register, len(shared))
+            step = self._gaps.get(register)
+            passed.append((local[value], self.dtypes[value], self.uniform[value], place, step))
+        steps = [self.instructions[value] for value in unit.values]
+        return (
+            tuple(passed),
+            tuple((name, dtype, *[local[k] for k in given]) for name, dtype, given in steps),
+        )
+
+    def _affordable(self, units: list[Unit]) -> list[Run]:
+        """The forms that recur most are generated, and any beyond the limit stay prebuilt. So do
+        the odd ends of a body that mostly repeats itself."""
+        forms = [self.form(unit) if unit.generated else None for unit in units]
+        lengths = {form: len(unit.values) for form, unit in zip(forms, units, strict=True)}
+        counts = Counter(filter(None, forms)).most_common()
+        recurring = [(form, count) for form, count in counts if count > 1]
+        if 2 * sum(lengths[form] * count for form, count in recurring) > len(self.instructions):
+            counts = recurring
+        chosen, total = set(), 0
+        for form, _ in counts:
+            if total + lengths[form] <= _MOST_GENERATED:
+                chosen.add(form)
+                total += lengths[form]
+        runs: list[Run] = []
+        for form, unit in zip(forms, units, strict=True):
+            runs += [(unit.values, True)] if form in chosen else [([k], False) for k in unit.values]
+        return runs
+
+    def _units(self, runs: list[Run], outputs: list[int]) -> list[Unit]:
         units = []
         needed = set(outputs)
         for values, generated in reversed(runs):

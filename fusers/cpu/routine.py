@@ -17,16 +17,16 @@ _HOT = 1 << 25
 _LAUNCH_ELEMENTS = 1024
 # A longer body, as of many time steps, has no second copy with its constants: that would double a
 # compile of seconds.
-_LONGEST_WITH_CONSTANTS = 400
+_LONGEST_WITH_CONSTANTS = 256
 # The tiles in use at once should fit the first-level cache.
 _CACHE_BYTES = 1 << 15
 
 
 def _program(lowered: Lowered, library: ctypes.CDLL | None = None) -> Program:
-    steps = []
+    steps, originals = [], codegen.originals(lowered)
     for number, unit in enumerate(lowered.units):
         if library and unit.generated:
-            symbol = getattr(library, codegen.unit_symbol(number))
+            symbol = getattr(library, codegen.unit_symbol(originals[number]))
             loop, data = ctypes.cast(symbol, ctypes.c_void_p).value, 0
             values = list(codegen.unit_registers(lowered, unit).values())
         else:

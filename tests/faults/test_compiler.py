@@ -150,10 +150,22 @@ def test_a_script_that_keeps_ending_too_soon_finds_its_loop_compiled_later(sandb
     # Its output ends with it, although the compile goes on.
     sandbox.run(scenario, True)
     (sandbox.folder / "go").touch()
-    wait_until(lambda: any(path.stat().st_size > 999 for path in sandbox.cache.glob("*.so")))
+    wait_until(lambda: any(b"\0" * 99 in path.read_bytes() for path in sandbox.cache.glob("*.so")))
     wait_until(lambda: not list(sandbox.temporary.iterdir()))
     assert sandbox.run(scenario, False).endswith("tier 2")
     sandbox.assert_nothing_is_left()
+
+
+def test_the_next_run_of_a_short_script_gets_its_loop_with_no_patience(sandbox):
+    def scenario(waits):
+        make_hot(patience=1000)
+        if waits:
+            wait_until(lambda: compute() or fusers.stats().compiled_launches)
+        print_tier()
+
+    assert sandbox.run(scenario, False) == "0 tier 1"
+    assert sandbox.run(scenario, True) == "0 tier 2"
+    wait_until(lambda: not list(sandbox.temporary.iterdir()))
 
 
 @pytest.mark.parametrize("delay", [0, 0.02, 0.2])

@@ -6,6 +6,7 @@ Only these templates and register numbers reach the source. No name or text of a
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from dispatch.rules.typed import DType, Instruction
@@ -235,14 +236,23 @@ def unit_symbol(number: int) -> str:
     return f"keyfuse_unit{number}"
 
 
+def originals(lowered: Lowered) -> dict[int, int]:
+    """For the number of each generated unit, that of the first of its form, whose loop it runs."""
+    first: dict[Hashable, int] = {}
+    return {
+        number: first.setdefault(lowered.form(unit), number)
+        for number, unit in enumerate(lowered.units)
+        if unit.generated
+    }
+
+
 def generate(lowered: Lowered, constants: Constants) -> str:
     """The loops of a lowered body, with no declarations."""
     constants = {k: bits for k, bits in constants.items() if lowered.dtypes[k].kind != "b"}
     return "\n".join(
         line
-        for number, unit in enumerate(lowered.units)
-        if unit.generated
-        for line in _unit_source(lowered, unit, number, constants)
+        for number in dict.fromkeys(originals(lowered).values())
+        for line in _unit_source(lowered, lowered.units[number], number, constants)
     )
 
 

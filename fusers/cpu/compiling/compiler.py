@@ -28,6 +28,7 @@ from fusers.common.handle import count_compile
 
 if TYPE_CHECKING:
     from pathlib import Path
+    from types import ModuleType
 
     from fusers.common.store import KernelCache
     from fusers.cpu.compiling.builder import Builder
@@ -49,7 +50,7 @@ class _Tools(NamedTuple):
     cache: KernelCache
     fingerprint: str
     load_library: Callable[[bytes, Path], ctypes.CDLL]
-    hand_over: Callable[[KernelCache, str, list[str]], None]
+    finishing: ModuleType
 
 
 class _Process:
@@ -64,6 +65,8 @@ class _Process:
         self.background: int | None = None
         # When the background may begin its first job.
         self.due: float | None = None
+        # Whether another process is making what this one wants.
+        self.has_handed_over = False
         self.is_fetching = False
         self.exiting = False
 
@@ -101,12 +104,12 @@ def _tools() -> _Tools | None:
     if _process.tools is None and _CANNOT_COMPILE not in _troubles:
         try:
             from fusers.common.store import KernelCache
+            from fusers.cpu.compiling import finishing
             from fusers.cpu.compiling.builder import Builder
             from fusers.cpu.compiling.fingerprint import fingerprint
-            from fusers.cpu.compiling.finishing import hand_over
             from fusers.cpu.compiling.loader import load_library
 
-            tools = _Tools(Builder(), KernelCache(), fingerprint(), load_library, hand_over)
+            tools = _Tools(Builder(), KernelCache(), fingerprint(), load_library, finishing)
             _process.tools = _process.tools or tools
         except (ImportError, OSError, MemoryError, RuntimeError) as error:
             _note(_CANNOT_COMPILE, error)
@@ -179,10 +182,17 @@ def load(source: str) -> ctypes.CDLL | None:
     return library
 
 
-def _drain() -> None:
+def _is_cached(job: Job) -> bool:
+    tools, source = _process.tools, _sources.get(job)
+    return bool(tools and source and tools.cache.load(tools.fingerprint + source))
+
+
+def _drain(only_cached: bool = False) -> None:
     with _process.draining:
         while _queue and not _process.exiting:
             job = _queue[0]
+            if only_cached and not _is_cached(job):
+                return
             with contextlib.suppress(MemoryError):
                 job()
             if _queue and _queue[0] is job:
@@ -197,6 +207,8 @@ def _work_in_background(process: _Process) -> None:
             process.background = me
             while _queue and not process.exiting and time.monotonic() < (process.due or 0):
                 time.sleep(0.05)
+                if process.has_handed_over:
+                    _drain(only_cached=True)
             _drain()
             process.background = None
     except Exception as error:
@@ -206,19 +218,26 @@ def _work_in_background(process: _Process) -> None:
         process.background = None
 
 
+def _hand_over(tools: _Tools, source: str) -> None:
+    if not _process.has_handed_over and _CANNOT_COMPILE not in _troubles:
+        _process.has_handed_over = tools.finishing.hand_over(tools.cache, tools.fingerprint, source)
+
+
 def submit(job: Job, now: bool, source: str = "", is_patient: bool = False) -> None:
     """Run a job in the background: `now`, or else if someone waits for compiles. If it is known to
     compile a `source`, that may be finished after exit. One that `is_patient` first waits to see
     whether the program lasts."""
     if not now:
         _later.append(job)
-    elif len(_queue) < _MOST_QUEUED and not _process.exiting and _tools():
+    elif len(_queue) < _MOST_QUEUED and not _process.exiting and (tools := _tools()):
         if not is_patient:
             _process.due = 0
         elif _process.due is None:
             _process.due = time.monotonic() + PATIENCE_SECONDS
         if source:
             _sources[job] = source
+            if is_patient:
+                _hand_over(tools, source)
         _queue.append(job)
         if _process.background is None:
             # Thread.start would wait, for ever if the thread has no memory to start with.
@@ -244,7 +263,10 @@ def _shut_down() -> None:
         tools.builder.close()
         if _CANNOT_COMPILE not in _troubles:
             with contextlib.suppress(OSError, MemoryError):
-                tools.hand_over(tools.cache, tools.fingerprint, list(_sources.values()))
+                sources, _process.has_handed_over = list(_sources.values()), False
+                for source in sources:
+                    _hand_over(tools, source)
+                tools.finishing.leave_marks(tools.cache, tools.fingerprint, sources)
     if _process.writing.acquire(timeout=1):
         _process.writing.release()
     _report()

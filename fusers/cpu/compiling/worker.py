@@ -18,14 +18,22 @@ from pathlib import Path
 IDLE_SECONDS = 20
 _WATCH_SECONDS = 0.1
 _PLAIN_C = "/* C */"
+_ASCII_NAMES = {
+    "unicode_start_ch_any": "_",
+    "unicode_start_ch_range": "AZaz",
+    "unicode_continuation_ch_any": "_",
+    "unicode_continuation_ch_range": "09",
+}
 
 
 def _compile(source: str, command: list[str]) -> bytes | str:
     if source.startswith(_PLAIN_C):
         Path("loops.c").write_text(source)
     else:
-        from Cython.Compiler import Main
+        from Cython.Compiler import Lexicon, Main
 
+        # Half of Cython's start would go to a scanner for names in every script of Unicode.
+        vars(Lexicon).update(_ASCII_NAMES)
         Path("loops.pyx").write_text(source)
         with contextlib.redirect_stderr(io.StringIO()) as errors:
             if Main.compile("loops.pyx").num_errors:
