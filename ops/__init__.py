@@ -186,6 +186,7 @@ _LATE |= dict.fromkeys(
 )  # fmt: skip
 _namespace = _LazyModule("ops._numpy.namespace")
 
+_above.lengths = _LazyModule("ops._matrices.lengths")
 _above.errors = _LazyModule("ops._interop.errors")
 _above.handover = _LazyModule("ops._interop.handover")
 _above.retrying = _LazyModule("dispatch.transforms.retrying")

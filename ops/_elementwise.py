@@ -11,12 +11,13 @@ from typing import Any
 import numpy
 
 from dispatch import Layout
-from dispatch.autograd import squares
+from dispatch.autograd import readers
 from dispatch.data.scalars import as_numbers
 from dispatch.operators import Operator
 from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import NUMBERS, register_primitive
 from dispatch.tensor import is_scalar
+from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, cast
 from ops._core.library import define
@@ -130,20 +131,10 @@ root_of_squares = ufunc("root_of_squares", lambda out: _share_of_length(0.5, out
 absolute = ufunc("absolute", lambda grad, x: chain(grad, sign(x)))
 fabs = ufunc("fabs", lambda x: sign(x))
 copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
-
-
-def _past_kink(result: int) -> Any:
-    """For a length that is zero where the tensor in that slot is."""
-    return lambda grad, saved, at: select_where(saved(result) == 0, chain(grad, 2 * saved(at)), 0)
-
-
-squares.squaring |= {square.op: 1, multiply.op: 2}
-squares.lengths |= {
-    absolute.op: _past_kink(0),
-    fabs.op: _past_kink(0),
-    hypot.op: _past_kink(2),
-    root_of_squares.op: lambda grad, saved, at: select_where(saved(1) == 0, grad, 0),
-}
+# Each length, with the slot of what is zero where it is: an operand, or after those the result.
+LENGTHS: dict[Any, int] = {absolute.op: 0, fabs.op: 0, hypot.op: 2, root_of_squares.op: 1}
+readers.when_recorded |= dict.fromkeys(LENGTHS, lambda *args: above.lengths.reroute(*args))
+readers.followers |= dict.fromkeys(LENGTHS, lambda: above.lengths.Forward())
 
 
 def _sign_derivative(grad: Tensor, x: Tensor, out: Tensor) -> Any:

@@ -16,8 +16,7 @@ import weakref
 from typing import Any
 
 from dispatch.autograd.node import Edge, Node, edge_of, join_graph, leave_lineage, zeros
-from dispatch.autograd.readers import Detour, reports
-from dispatch.autograd.squares import past_lengths
+from dispatch.autograd.readers import Detour, reports, rerouters, when_recorded
 from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Region
 from dispatch.operators import ROLES
@@ -137,10 +136,16 @@ class _Rerouting:
 def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     """Add the junctions that matter to `nodes`, in their turn, and return all the detours."""
     detours = reports(nodes)
-    if DispatchKey.Autograd not in local_state().excluded:
-        detours |= past_lengths(nodes, targets)
-    if not _junctions:
-        return detours
+    if _junctions:
+        detours |= _to_junctions(nodes, targets)
+    is_recorded = DispatchKey.Autograd not in local_state().excluded
+    if table := rerouters | when_recorded if is_recorded else rerouters:
+        for extend in {table[node.op]: None for node in nodes if node.op in table}:
+            extend(nodes, targets, detours)
+    return detours
+
+
+def _to_junctions(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     rerouting, seen = _Rerouting(targets), set()
     for start in nodes:
         node: Node | None = start
@@ -150,4 +155,4 @@ def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
     if turns := rerouting.turns:
         nodes[:] = {*nodes, *turns}
         nodes.sort(key=lambda each: turns.get(each) or (each.sequence, 0), reverse=True)
-    return detours | rerouting.detours
+    return rerouting.detours

@@ -7,7 +7,7 @@ A *listener* is an operator whose last tensor argument collects a message from e
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -26,6 +26,25 @@ class Detour(NamedTuple):
 
     edges: list[Edge]
     apply: Callable[[list[Any], list[Edge]], list[Any]]
+
+
+# By operator: what adds detours to a backward that has it, given the nodes and the targets. Those
+# of the second table are only for a backward that is recorded.
+Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], None]
+rerouters: dict[Operator | None, Rerouter] = {}
+when_recorded: dict[Operator | None, Rerouter] = {}
+# By operator: what a level of `jvp` makes on meeting it with an operand that has other derivatives
+# too. From then on, `follower(level, op, args, result)` gives the result of each of its calls.
+followers: dict[Operator | None, Callable[[], Callable[..., Any]]] = {}
+
+
+def on_the_way(nodes: list[Node], targets: set[Node] | None) -> Iterator[Node]:
+    """The nodes whose derivatives this backward may run, oldest first."""
+    useful = set(targets or ())
+    for node in reversed(nodes):
+        if targets is None or any(edge.node in useful for edge in node.edges):
+            useful.add(node)
+            yield node
 
 
 def _reporting(reader: Node, heard: set[Node]) -> Detour:

@@ -147,6 +147,14 @@ cdef class Sums:
         return [found] if type(found) is Total else found
 
 
+def summed(list gradients not None, Layout layout not None):
+    """The total of some gradients for one tensor. It empties the list."""
+    cdef Total total = Total.__new__(Total)
+    while gradients:
+        total.add(gradients.pop(), layout)
+    return total.take(layout)
+
+
 cdef Tensor double_tensor(double number):
     cdef Value value = scalar_value(FLOAT64)
     (<double*>value.data)[0] = number

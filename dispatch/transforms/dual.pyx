@@ -29,12 +29,15 @@ from dispatch.state cimport AUTOGRAD, BUILT_IN, Keys
 from dispatch.tensor cimport Tensor, from_array, snapshot
 from dispatch.tools.timing cimport current_site
 
+from dispatch.autograd import readers
 from dispatch.autograd.calls import Origin, differentiating
 from dispatch.autograd.node import cut, zeros
 from dispatch.autograd.recording import Recording
 from dispatch.kernels.transforming import pass_on_keys
 from dispatch.operators import call_arranged
 from dispatch.tools import trees
+
+cdef dict followers = readers.followers
 
 
 cdef inline Tensor tangent_of(Tensor tensor):
@@ -73,21 +76,53 @@ cdef object evaluated(Operator op, Formula formula, tuple args, Tensor result, T
             slot -= layout_slot(count, 0)
             item = result if slot == count else args[slot]
             parameters.append((<Tensor>item).layout if isinstance(item, Tensor) else None)
-        elif slot == gradient_slot(count):
-            parameters.append(snapshot(fitted(tangent, result.layout)))
         else:
-            parameters.append((True,) * len((<Derivative>op.derivative).positions))
+            parameters.append(late_parameter(op, slot, tangent, result.layout))
+    return term_of(op, formula, parameters, tangent, result.layout)
+
+
+def pushed(Operator op not None, int position, held, Tensor tangent not None, Layout layout):
+    """What one operand's tangent adds to that of a real elementwise result, or None. `held` gives
+    what the derivative's slots hold."""
+    cdef Formula formula = formula_of(op, position)
+    if formula is None:
+        return None
+    parameters = [
+        held(slot) if slot < gradient_slot(op.binder.count)
+        else late_parameter(op, slot, tangent, layout)
+        for slot in formula.slots
+    ]
+    return term_of(op, formula, parameters, tangent, layout)
+
+
+cdef object late_parameter(Operator op, int slot, Tensor tangent, Layout layout):
+    if slot == gradient_slot(op.binder.count):
+        return snapshot(fitted(tangent, layout))
+    return (True,) * len((<Derivative>op.derivative).positions)
+
+
+cdef Tensor term_of(Operator op, Formula formula, list parameters, Tensor tangent, Layout layout):
     found = formula.function(*parameters)
     if formula is (<Derivative>op.derivative).joint and isinstance(found, (tuple, list)):
         found = found[0]
-    if found is None or is_number(found) or isinstance(found, Tensor):
+    if not (found is None or is_number(found) or isinstance(found, Tensor)):
+        found = from_array(found, tangent.place, False)
+        found = found if found.ndim else found.item()
+    if found is None or is_number(found) and found == 0:
+        return None
+    if not formula.is_partial:
         return found
-    found = from_array(found, result.place, False)
-    return found if found.ndim else found.item()
+    if is_number(found) and found == 1:
+        return tangent
+    if tangent.layout.code < layout.code:
+        tangent = roles.convert.call((tangent, tangent.layout.compact(layout.code)))
+    return roles.chain.call((tangent, found))
 
 
 @cython.final
 cdef class Dual(Level):
+    cdef object follower
+
     def pair(self, Tensor primal not None, Tensor tangent not None):
         return enclosed(self, private(primal), snapshot(fitted(tangent, primal.layout)))
 
@@ -104,8 +139,19 @@ cdef class Dual(Level):
         """None for a tensor that has none at this level."""
         return snapshot(tangent_of(tensor)) if level_of(tensor) is self else None
 
+    def own_tangent(self, item):
+        """The very handle that lives as long as the value does, or None. It is not for use."""
+        return tangent_of(<Tensor>item) if belongs(item, self) else None
+
     cdef object apply(self, object called, Keys keys, tuple args):
-        cdef Operator op = <Operator>called
+        result = self.computed(<Operator>called, keys, args)
+        if not belongs(result, self):
+            return result
+        if self.follower is None and called in followers and inner_of(result).requires_grad:
+            self.follower = followers[called]()
+        return result if self.follower is None else self.follower(self, called, args, result)
+
+    cdef object computed(self, Operator op, Keys keys, tuple args):
         cdef tuple primals = inner_arguments(self, args)
         if not keys & AUTOGRAD:
             return call_inner(op, primals, False)
@@ -141,22 +187,14 @@ cdef class Dual(Level):
 
     cdef Tensor elementwise(self, Operator op, tuple args, tuple primals, Tensor result):
         cdef int position
-        cdef Formula formula
-        cdef Tensor total = None, term
+        cdef Tensor total = None, term, tangent
         for position in range(len(args)):
             if not belongs(args[position], self):
                 continue
-            formula, term = formula_of(op, position), tangent_of(<Tensor>args[position])
-            found = evaluated(op, formula, primals, result, term)
-            if found is None or is_number(found) and found == 0:
-                continue
-            if not formula.is_partial:
-                term = found
-            elif not is_number(found) or found != 1:
-                if term.layout.code < result.layout.code:
-                    term = roles.convert.call((term, term.layout.compact(result.layout.code)))
-                term = roles.chain.call((term, found))
-            total = term if total is None else roles.add.call((total, term))
+            tangent = tangent_of(<Tensor>args[position])
+            term = evaluated(op, formula_of(op, position), primals, result, tangent)
+            if term is not None:
+                total = term if total is None else roles.add.call((total, term))
         if total is None:
             total = zeros(result.layout, result.place)
         return enclosed(self, result, snapshot(fitted(total, result.layout)))

@@ -11,5 +11,7 @@ retrying: Any
 # For a ufunc's methods, which are written in ufuncs: `folding.with_gradient`, `indexing.update_at`.
 folding: Any
 indexing: Any
+# For the derivatives of a length at zero, which are written in other operators.
+lengths: Any
 # For the protocols by which other libraries ask a tensor for its functions.
 ops: ModuleType

@@ -21,7 +21,7 @@ from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
-from ops._matrices import spectra, ties
+from ops._matrices import hidden, spectra, ties
 from ops._matrices.lapack import (
     MATRIX,
     adjoint,
@@ -199,13 +199,14 @@ _track = define(
     derivative={"a": _by_tracked},
 )
 # A gradient of zero does not tell whether the loss reads a factor. This rule runs only if it does.
+# `x` is the factor at `place`. The rule saves `factors` and `kind` for hidden.py.
 _mark = define(
-    "mark(Tensor x, Tensor uses, int place) -> Tensor",
-    kernel=lambda xp, x, uses, place: x.copy("K"),
-    meta=lambda x, uses, place: x,
+    "mark(Tensor x, Tensor uses, int place, Tensor[] factors, str kind) -> Tensor",
+    kernel=lambda xp, x, *_: x.copy("K"),
+    meta=lambda x, *_: x,
     derivative={
-        "x": lambda grad: grad,
-        "uses": lambda grad, place: spectra.count_of(place, grad),
+        "x": lambda grad, factors, kind: grad,
+        "uses": lambda grad, place: spectra.count_of(ties.VECTORS if place else ties.VALUES, grad),
     },
 )
 
@@ -232,8 +233,9 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
         return factors
     if has_tangent(a):
         return _unless_tied(*factors)
-    values, *vectors, _, uses = _track(a, [cut(each) for each in factors], kind)
-    if not vectors:
-        return (values,)
-    readers.listeners[_mark] = _pulled
-    return _mark(values, uses, ties.VALUES), *[_mark(x, uses, ties.VECTORS) for x in vectors]
+    fixed = [cut(each) for each in factors]
+    *found, _, uses = _track(a, fixed, kind)
+    if len(found) == 1:
+        return (found[0],)
+    readers.listeners[_mark], readers.rerouters[_mark] = _pulled, hidden.reroute
+    return tuple(_mark(x, uses, place, fixed, kind) for place, x in enumerate(found))

@@ -27,7 +27,7 @@ Array = Any
 # a gradient other than zero.
 USES = VALUES, VECTORS, CHOICES, PULLED = range(4)
 
-_LOST = (
+LOST = (
     "backward: the derivative cannot be found from the factors, as the result depends on equal "
     "values and on their vectors too; move the matrix off the tie"
 )
@@ -121,7 +121,7 @@ class _Judge:
         is_blurred = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
         is_lost = ~is_free & (is_blurred | (gaps == 0))
         if (is_lost & ~has_limit).any():
-            raise LinAlgError(_LOST)
+            raise LinAlgError(LOST)
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
         self.is_shaky |= bool((is_lost | (~is_free & cancels & is_noisy)).any())
@@ -181,7 +181,24 @@ def _check_seen(
     is_suspect = is_tied.any(-1) if uses[PULLED] else is_level.all(-1) & is_tied.any(-1)
     is_unseen = is_suspect & ~by_values.any(-1) & ~lengths.any(-1)
     if uses[VALUES] and uses[VECTORS] and is_unseen.any():
-        raise LinAlgError(_LOST)
+        raise LinAlgError(LOST)
+
+
+def hides_slope(values: Array, vectors: Array, stopped: Array, is_singular: bool) -> Array:
+    """Whether the gradient that zeros have `stopped` joins tied vectors and leaves no trace on
+    their values. A singular value of zero ties with all that lies across its own vector."""
+    count = values.shape[-1]
+    is_tied, is_zero = _gaps(values) == 0, (values == 0) & is_singular
+    if not (is_tied.any() or is_zero.any()):
+        return numpy.zeros(values.shape[:-1], bool)
+    vectors, stopped = vectors[..., :count], stopped[..., :count]
+    products = _adjoint(vectors) @ stopped
+    own, least = products.diagonal(0, -2, -1), math.sqrt(_eps(values)) * _lengths(stopped)
+    is_silent = own.real == 0
+    is_joined = is_tied & _pairs(numpy.logical_and, is_silent)
+    is_joined &= abs(products) > least[..., None, :]
+    across = _lengths(stopped - vectors @ products) + abs(own.imag)
+    return numpy.array(is_joined.any((-2, -1)) | (is_zero & is_silent & (across > least)).any(-1))
 
 
 def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
@@ -251,7 +268,7 @@ def general_ties(
     # where the vectors have zeros.
     is_unseen = (gaps == 0) & _pairs(numpy.logical_and, (vectors == 0).any(-2))
     if uses[VALUES] and uses[VECTORS] and is_unseen.any():
-        raise LinAlgError(_LOST)
+        raise LinAlgError(LOST)
     is_free, _ = judge.free(products, gaps, lengths[..., None, :], is_valued)
     is_near = gaps <= eps ** (3 / 8) * judge.scale
     return is_free, is_real, numpy.array(is_near[is_used].any())

@@ -256,15 +256,48 @@ def test_what_rests_on_lapacks_choice_is_refused(case):
         lambda f: ops.grad(lambda a: ops.vmap(f)(a[None]).sum()),
     ],
 )
-def test_a_slope_that_the_factors_hide_is_refused_under_any_transform(differentiate):
+@pytest.mark.parametrize("corner", [0, 1])
+def test_a_slope_that_the_factors_hide_is_refused_under_any_transform(differentiate, corner):
     def element(a):
         values, vectors = linalg.eigh(a)
-        return (vectors * ops.log(values) @ vectors.T)[0, 1]
+        logarithm = vectors * ops.log(values) @ vectors.T
+        return logarithm[0, 1] + corner * logarithm[2, 2]
 
     slope = differentiate(element)
     slope(ops.diag([1.0, 3, 2]))
     with pytest.raises(LinAlgError, match="off the tie"):
         slope(ops.diag([1.0, 1, 2]))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "u * f @ vh", "u @ (f[:, None] * vh)", "u @ np.diag(f) @ vh",
+        "np.einsum('ij,j,jk', u, f, vh)", "(u[:, None] * vh.T * f).sum(-1)",
+        "sum(x * np.outer(a, b) for x, a, b in zip(f, u.T, vh))",
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    ("a", "hidden", "seen"),
+    [
+        (numpy.diag([1.0, 1, 2]), (1, 0), (2, 0)),
+        (numpy.diag([1.0, 0, 2, 0])[:, :3], (3, 1), (3, 0)),
+        (numpy.diag([1.0, 0, 2, 0])[:3], (1, 3), (1, 0)),
+    ],
+)
+def test_of_a_loss_with_a_hidden_slope_no_part_is_left_out(form, a, hidden, seen):
+    def loss(np, a, place):
+        u, f, vh = np.linalg.svd(a, full_matrices=False)
+        f = np.log(f) if a.shape == (3, 3) else f
+        matrix = eval(form, {"np": np, "u": u, "f": f, "vh": vh})
+        return matrix[place] + matrix[2, 2]
+
+    with pytest.raises(LinAlgError, match="off the tie"):
+        ops.grad(lambda a: loss(ops, a, hidden))(a)
+    step = 1e-6 * noise(*a.shape)
+    change = (loss(numpy, a + step, seen) - loss(numpy, a - step, seen)) / 2
+    slope = ops.grad(lambda a: loss(ops, a, seen))(a)
+    assert (slope * step).sum() == pytest.approx(change, rel=1e-6)
 
 
 @pytest.mark.parametrize("f", [lower_projector, sum_of_exponentials])

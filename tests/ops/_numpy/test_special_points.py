@@ -153,31 +153,75 @@ def test_a_running_length_is_smooth_once_it_has_left_its_leading_zeros():
     numpy.testing.assert_allclose(found, (numpy.eye(5) - numpy.outer(x, x) / 25) / 5, atol=1e-15)
 
 
+def matern(np, x):
+    scaled = 3**0.5 * np.linalg.norm(x) / 2
+    return (1 + scaled) * np.exp(-scaled)
+
+
+def stored_lengths(np, x):
+    table = np.zeros(3)
+    for i in range(2):
+        table[i] = (i + 1) * abs(x[i])
+    return (table**2).sum()
+
+
+OF_LENGTHS = [
+    "np.linalg.norm(x) ** 2", "(np.linalg.norm(x[:, None], axis=1) ** 2)[0]", "(abs(x) ** 2).sum()",
+    "np.square(abs(x[0] + 2j * x[1]))", "np.exp(-((n := np.hypot(x[0], x[1])) * n))",
+    "(2 * x.std()) ** 2", "(np.linalg.norm(x) / 2) ** 2", "0.5 * (n := np.linalg.norm(x)) * n",
+    "np.cos(np.linalg.norm(x))", "np.sinc(np.linalg.norm(x))", "matern(np, x)",
+    "(np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))).sum()", "(np.minimum(abs(x), 1) ** 2).sum()",
+    "((abs(x) / 2)[:, None] ** 2 * np.ones(3)).sum()", "(n := abs(x))[0] * n[0]",
+    "(abs(x)[[0, 0, 1]] ** 2).sum()", "(np.stack([np.linalg.norm(x), abs(x[0])]) ** 2).sum()",
+    "np.hypot(abs(x[0]), 2 * abs(x[1])) ** 2", "np.hypot(abs(x[0]), 2)", "(n := abs(x)) @ n",
+    "np.linalg.norm(x[:1], 1) ** 2", "stored_lengths(np, x)", "((1 + x[1]) * abs(x[0])) ** 2",
+    "((np.maximum(x, 0) - abs(x) / 2) ** 2).sum()",
+]  # fmt: skip
+HESSIANS = {
+    "reverse": ops.hessian,
+    "forward": lambda f: ops.jacfwd(ops.jacfwd(f)),
+    "forward of reverse": lambda f: ops.jacfwd(ops.grad(f)),
+    "reverse of forward": lambda f: ops.jacrev(ops.jacfwd(f)),
+    "of jit": lambda f: ops.hessian(fusers.jit(f)),
+    "jit": lambda f: fusers.jit(ops.hessian(f)),
+    "vmap": lambda f: lambda x: ops.vmap(ops.hessian(f))(x[None])[0],
+}
+
+
 @pytest.mark.parametrize(
-    ("square", "curvature"),
+    ("text", "way"),
     [
-        (lambda x: ops.linalg.norm(x) ** 2, [[2, 0], [0, 2]]),
-        (lambda x: (ops.linalg.norm(x[:, None], axis=1) ** 2)[0], [[2, 0], [0, 0]]),
-        (lambda x: (abs(x) ** 2).sum(), [[2, 0], [0, 2]]),
-        (lambda x: ops.square(abs(x[0] + 2j * x[1])), [[2, 0], [0, 8]]),
-        (lambda x: ops.exp(-((n := ops.hypot(x[0], x[1])) * n)), [[-2, 0], [0, -2]]),
-        (lambda x: x.std() ** 2, [[0.5, -0.5], [-0.5, 0.5]]),
+        (text, way)
+        for k, text in enumerate(OF_LENGTHS)
+        for place, way in enumerate(HESSIANS)
+        if place < 2 or k % 5 == place - 2
     ],
 )
-@pytest.mark.parametrize(
-    "hessian",
-    [
-        ops.hessian,
-        lambda f: ops.jacrev(ops.grad(f)),
-        lambda f: ops.hessian(fusers.jit(f)),
-        lambda f: fusers.jit(ops.hessian(f)),
-        lambda f: lambda x: ops.vmap(ops.hessian(f))(x[None])[0],
-    ],
-)
-def test_the_square_of_a_length_is_smooth_at_zero(square, curvature, hessian):
-    found = hessian(square)
+def test_a_smooth_function_of_a_length_has_its_hessian_at_zero(text, way):
+    f = eval(f"lambda np, x: {text}")
+    steps = 1e-4 * numpy.eye(2)
+    corners = [(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]
+    expected = [
+        [sum(sign * f(numpy, i * a + j * b) for i, j, sign in corners) / 4e-8 for a in steps]
+        for b in steps
+    ]
+    found = HESSIANS[way](lambda x: f(ops, x))
     for _ in range(2):
-        assert found(ops.zeros(2)).tolist() == curvature
+        numpy.testing.assert_allclose(found(ops.zeros(2)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("differentiate", [ops.grad, ops.jacfwd])
+def test_higher_derivatives_at_a_length_of_zero_are_right_or_refused(differentiate):
+    def derivative(f, order):
+        return derivative(differentiate(f), order - 1) if order else f(0.0)
+
+    assert derivative(lambda t: ops.exp(-((abs(t) / 2) ** 2)), 4) == 0.75
+    assert derivative(lambda t: ops.cos(abs(t)), 3) == 0
+    with pytest.raises(ValueError, match="beyond the third"):
+        derivative(lambda t: ops.cos(abs(t)), 4)
+    assert derivative(lambda t: ops.linalg.norm(t) * ops.linalg.norm(t), 1) == 0
+    with pytest.raises(ValueError, match="compute the length once"):
+        derivative(lambda t: ops.linalg.norm(t) * ops.linalg.norm(t), 2)
 
 
 def test_a_length_that_is_squared_keeps_its_own_gradient():

@@ -3,6 +3,7 @@
 import numpy
 from numpy.linalg import LinAlgError
 
+import ops._matrices.lengths  # noqa: F401 (it is loaded on first use)
 from tests.ops.records import COMPLEX, Record
 from tests.support.points import Refused, Smooth
 
@@ -289,6 +290,22 @@ RECORDS = [
         points=[Refused(ONES, YES, "no derivative", 1)],
     ),
     Record(
+        "refusing_later",
+        lambda x, is_bad, order, reason: x,
+        lambda make: [(make(2), NO, 1, 0), (make(2), YES, 4, 1)],
+        INEXACT,
+        points=[Refused(ONES, YES, 1, 0)],
+    ),
+    _known(
+        "hides_slope",
+        [
+            (([1, 1], EYE, SWAP, False), (YES,)),
+            (([1, 1], EYE, [[1, 1], [1, 0]], False), (NO,)),
+            (([1, 2], EYE, SWAP, False), (NO,)),
+            (([0], [[1], [0]], [[0], [1]], True), (YES,)),
+        ],
+    ),
+    Record(
         "weighted",
         lambda a, weights, values, left, right, *_: left * weights @ right.conj().T,
         _tied(
@@ -306,7 +323,12 @@ RECORDS = [
         _tied(lambda make: [(make(3, 2), [make(2), make(3, 2)], "singular")]),
         INEXACT[:2],
     ),
-    Record("mark", lambda x, *_: x, _tied(lambda make: [(make(2), make(4), 0)]), INEXACT),
+    Record(
+        "mark",
+        lambda x, *_: x,
+        _tied(lambda make: [(make(2), make(4), 0, [make(2)], "L")]),
+        INEXACT,
+    ),
     _known(
         "hermitian_ties",
         [
