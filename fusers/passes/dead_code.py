@@ -6,7 +6,7 @@ from dispatch.tools.graph import Graph, Node, substituted, vars_in
 from fusers.passes.batching import is_product
 
 
-def _is_total(node: Node) -> bool:
+def is_total(node: Node) -> bool:
     """Whether it gives a result of one shape for all values of its operands."""
     op = node.op
     if not op.pointwise:
@@ -26,7 +26,7 @@ def value_dependent(graph: Graph) -> set[Node]:
             varying.update(node.results)
         if node.is_users:
             found.add(node)
-        elif is_varying and not _is_total(node):
+        elif is_varying and not is_total(node):
             pairs = zip(op.schema.arguments, node.args, strict=True)
             indices = tuple([arg for argument, arg in pairs if argument.type == "Index"])
             if not indices or not varying.isdisjoint(vars_in(indices)):

@@ -61,6 +61,9 @@ class Builder:
         self.domains = {"": OPSET}
         # The user's line, which each new node gets for its doc string.
         self.line = ""
+        # Values whose nodes fail the run where NumPy would raise. Each comes after the result whose
+        # own nodes would fail too, if there is one.
+        self.checks: list[tuple[Value | None, Value]] = []
         self._numbers = itertools.count()
         self._constants: dict[Any, Value] = {}
 

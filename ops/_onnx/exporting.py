@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -87,13 +88,31 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
             yield from _reads(inner)
 
 
-def _model(g: Exporter, name: str, inputs: list[Value], outputs: list[Value]) -> onnx.ModelProto:
-    """Rules leave nodes that nothing reads, such as the old value of a view that is written."""
+def _kept(g: Exporter, outputs: list[Value]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """Rules leave nodes that nothing reads, such as the old value of a view that is written. Gives
+    the others, last first, and the names that they read."""
     wanted, nodes = {each.name for each in outputs}, []
     for node in reversed(g.nodes):
         if not wanted.isdisjoint(node.output):
             nodes.append(node)
             wanted.update(_reads(node))
+    return nodes, wanted
+
+
+def _after_checks(g: Exporter, results: list[Value]) -> list[Value]:
+    """A runtime may skip what no output rests on. So the smallest waits for any such checks."""
+    wanted = _kept(g, results)[1]
+    checks = [x for own, x in g.checks if 0 not in x.shape and not (own and own.name in wanted)]
+    if not checks:
+        return results
+    ends = [g.op("ReduceMax", g.cast(each, numpy.float32), keepdims=0) for each in checks]
+    first = min(results, key=lambda each: math.prod(each.shape))
+    later = g.either(g.op("IsNaN", g.op("Sum", *ends)), lambda: first, first)
+    return [later if each is first else each for each in results]
+
+
+def _model(g: Exporter, name: str, inputs: list[Value], outputs: list[Value]) -> onnx.ModelProto:
+    nodes, wanted = _kept(g, outputs)
     ends = [list(map(declared, each)) for each in (inputs, outputs)]
     model = helper.make_model(
         helper.make_graph(nodes[::-1], name, *ends),
@@ -136,7 +155,8 @@ def export(fn: Callable[..., Any], args: tuple[Any, ...]) -> onnx.ModelProto:
     names = _distinct([*[name for name, _ in passed], *returned, *written])
     inputs = [Value(name, x.shape, x.dtype) for name, (_, x) in zip(names, passed, strict=False)]
     g, outputs = Exporter(), []
-    for name, value in zip(names[len(inputs) :], Translation(g, graph, inputs).run(), strict=True):
+    results = _after_checks(g, Translation(g, graph, inputs).run())
+    for name, value in zip(names[len(inputs) :], results, strict=True):
         g.nodes.append(helper.make_node("Identity", [value.name], [name]))
         outputs.append(Value(name, value.shape, value.dtype))
     return _model(g, getattr(fn, "__name__", "function"), inputs, outputs)

@@ -20,6 +20,28 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Value) and entry.dtype == bool
 
 
+def _by_axis(
+    g: Builder, shape: tuple[int, ...], index: tuple[Any, ...]
+) -> tuple[dict[int, range], dict[int, Value]]:
+    """The slices of an index, and its integers and arrays of them."""
+    ranges, arrays, axis = {}, {}, 0
+    for entry in index:
+        if isinstance(entry, slice):
+            ranges[axis] = range(shape[axis])[entry]
+        elif axes_used(entry) and not _is_mask(entry):
+            given = entry if isinstance(entry, Value) else g.constant(entry)
+            arrays[axis] = g.cast(given, numpy.int64)
+        axis += len(shape) - sum(map(axes_used, index)) if entry is ... else axes_used(entry)
+    return ranges, arrays
+
+
+def checks(g: Builder, shape: tuple[int, ...], index: tuple[Any, ...]) -> list[Value]:
+    """Values that fail the run if the index is out of range."""
+    arrays = _by_axis(g, shape, index)[1]
+    is_empty = any(0 in each.shape for each in arrays.values())
+    return [] if is_empty else [g.place(each, shape[axis]) for axis, each in arrays.items()]
+
+
 class _Selection:
     """`x[index]` is `matrix(x)[rows]`, with its axes arranged as NumPy would have them.
 
@@ -32,16 +54,7 @@ class _Selection:
                 "the shape of a masked selection depends on values; use where(mask, a, b)"
             )
         self.g = g
-        self.ranges: dict[int, range] = {}
-        arrays: dict[int, Value] = {}
-        axis = 0
-        for entry in index:
-            if isinstance(entry, slice):
-                self.ranges[axis] = range(shape[axis])[entry]
-            elif axes_used(entry):
-                given = entry if isinstance(entry, Value) else g.constant(entry)
-                arrays[axis] = g.cast(given, numpy.int64)
-            axis += len(shape) - sum(map(axes_used, index)) if entry is ... else axes_used(entry)
+        self.ranges, arrays = _by_axis(g, shape, index)
         others = [k for k in range(len(shape)) if k not in arrays]
         self.order = [*arrays, *others]
         self.sizes = [len(self.ranges.get(k, range(shape[k]))) for k in self.order]

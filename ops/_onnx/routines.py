@@ -178,6 +178,12 @@ def _mended(g: Builder, plain: Value, a: Value, b: Value, gradients: str) -> Val
     return g.either(has_nan, without_dead_terms, plain)
 
 
+def _refusing(g: Builder, x: Value, is_bad: Value, reason: str, order: int) -> Value:
+    if not order:
+        g.checks.append((None, g.place(g.cast(is_bad, _LONG), 1)))
+    return x
+
+
 def _depends_on_values(*_: Any) -> Value:
     raise Unsupported("the shape of its result depends on values")
 
@@ -199,6 +205,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "mend_product": _mended,
     "nan_extreme": _nan_extreme,
     "nonzero": _depends_on_values,
+    "refusing": _refusing,
     "searchsorted": _searchsorted,
     "sort": lambda g, x, axis, stable: g.op(
         "GatherElements", x, _argsort(g, x, axis, stable), axis=axis

@@ -16,11 +16,13 @@ from dispatch.tensor import read, wrap
 from dispatch.tools import trees
 from dispatch.tools.callers import users_line
 from dispatch.tools.graph import Node, Var, substituted
+from fusers.passes.dead_code import is_total
 from ops._core.convert import copy
 from ops._onnx import einsum, indexing, regions, routines
 from ops._onnx.builder import Builder, Unsupported, Value
 from ops._onnx.elementwise import lowered
 from ops._primitives.creation import zeros
+from ops._primitives.index_kernels import along
 
 Rule = Callable[..., Any]
 
@@ -62,6 +64,23 @@ def _may_steer(node: Node) -> bool:
     return not (node.op.meta or node.op.is_fusable or node.op.name == "ops::index_scatter")
 
 
+def _indexed(node: Node) -> tuple[tuple[int, ...], tuple[Any, ...]] | None:
+    """The shape and the index, for a node that indexes by arrays."""
+    name, args = node.op.name, node.args
+    if name in ("ops::index", "ops::select_each_copy"):
+        return args[0].layout.shape, args[1]
+    if name == "ops::take":
+        return (
+            (args[0].layout.shape, along(args[2], args[1])) if node.results[0].layout.size else None
+        )
+    return (args[1].view.shape, args[2]) if name == "ops::index_scatter" else None
+
+
+def _may_fail(node: Node) -> bool:
+    """Whether it is an elementwise call that can raise, as a power of integers does."""
+    return bool(node.op.pointwise) and not is_total(node)
+
+
 class Exporter(Builder):
     """What a rule gets as its first argument."""
 
@@ -93,7 +112,10 @@ class Translation:
 
     def run(self) -> list[Value]:
         steering = [var for node in self.graph.nodes if _may_steer(node) for var in node.results]
-        for node in needed(self.graph.nodes, [*self.graph.outputs, *steering]):
+        failing = [var for node in self.graph.nodes if _may_fail(node) for var in node.results]
+        indexed = {node: found for node in self.graph.nodes if (found := _indexed(node))}
+        indices = [var for _, index in indexed.values() for var in index if type(var) is Var]
+        for node in needed(self.graph.nodes, [*self.graph.outputs, *steering, *failing, *indices]):
             self.g.line = self.line or node.line
             if node.has_effects or not self.live.isdisjoint(node.operands):
                 self.live.update(node.results)
@@ -105,6 +127,14 @@ class Translation:
                     raise ExportError(
                         f"to_onnx: cannot export {node.op.name}: {reason}\n  at {self.g.line}"
                     ) from None
+        self.g.checks += [(self.values[x],) * 2 for x in failing if x in self.live]
+        for node, (shape, index) in indexed.items():
+            if any(type(x) is Var and x in self.live for x in index):
+                self.g.line, (result,) = self.line or node.line, node.results
+                picks = result.layout.size and node.op.name != "ops::index_scatter"
+                own = self.values.get(result) if picks else None
+                places = indexing.checks(self.g, shape, self._index(index))
+                self.g.checks += [(own, each) for each in places]
         return [self._result(var) for var in self.graph.outputs]
 
     def _result(self, var: Var) -> Value:

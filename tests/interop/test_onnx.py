@@ -241,6 +241,38 @@ def test_an_index_out_of_range_fails_the_run(key, use):
             run(model, x, numpy.array(bad), j)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "x[i]", "x[1, i]", "np.take(x, i, 1)", "np.cumsum(x)[4 * i]", "x.copy()[i] = 1",
+        "x[i, :0]", "2 ** (3 - i)", "y[:] = x[i]; y[:] = 0",
+    ],
+)  # fmt: skip
+def test_a_call_whose_result_is_unused_fails_the_run_too(use):
+    def program(np, x, i):
+        exec(use, {"np": np, "x": x, "i": i, "y": (y := np.ones((2, 4)))})
+        return x.sum(), y
+
+    x, good = RNG.random((4, 4)), numpy.array([1, 2])
+    model = check(program, x, good)
+    with pytest.raises(InvalidArgument, match="out of data bounds"):
+        run(model, x, good + 2)
+
+
+def test_a_derivative_that_is_refused_fails_the_run():
+    model = ops.to_onnx(ops.hessian(lambda x: (abs(x) * abs(x)).sum()), numpy.ones(2))
+    assert_same(run(model, numpy.array([1.0, -2])), 2 * numpy.eye(2))
+    with pytest.raises(InvalidArgument):
+        run(model, numpy.zeros(2))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_stable_sort_keeps_the_order_of_zeros(dtype):
+    x = RNG.choice(numpy.array([0.0, -0.0, 1, -1], dtype), 300)
+    (result,) = run(ops.to_onnx(lambda x: ops.sort(x, stable=True), x), x)
+    assert result.tobytes() == numpy.sort(x, stable=True).tobytes()
+
+
 def test_a_negative_power_of_an_integer_fails_the_run():
     x = numpy.array([2, 3])
     model = check(lambda np, x, y: x**y, x, x - 2)
