@@ -24,9 +24,10 @@ from typing import Any, TypeVar
 
 import numpy
 
-from dispatch import DispatchKey, Operator, Tensor, local_state
+from dispatch import DispatchKey, Operator, Tensor
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd import node as autograd
+from dispatch.state import local_bits
 from dispatch.storage import Value, copied
 from dispatch.tensor import device_of, value_of
 from dispatch.tools import trees
@@ -191,7 +192,7 @@ class Tracer(Watcher):
     # Operators.
 
     def calling(self, op: Operator, keys: int, args: tuple[Any, ...]) -> Node:
-        if op.is_view or op.is_mutable or DispatchKey.Functionalize in local_state().excluded:
+        if op.is_view or op.is_mutable or local_bits()[1] & DispatchKey.Functionalize.bit:
             self.give_up("it turns functionalization off")
         node = Node(op, self._named(args), (), is_grad_enabled())
         node.fused = bool(keys & DispatchKey.Fusion.bit)

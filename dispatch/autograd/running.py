@@ -17,7 +17,7 @@ from dispatch.autograd.node import Edge, Node, cut, edge_of, zeros
 from dispatch.autograd.tape import Tape, innermost_tape
 from dispatch.data.dtypes import code_of
 from dispatch.kernels.transforming import level_of, plain_tensor
-from dispatch.keys import DispatchKey, local_state
+from dispatch.keys import DispatchKey
 from dispatch.layout import Layout
 from dispatch.levels import Level, open_stack
 from dispatch.operators import ROLES
@@ -46,7 +46,7 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 
 def is_grad_enabled() -> bool:
     """Whether calls are recorded for backward here: False under `no_grad`."""
-    return DispatchKey.Autograd not in local_state().excluded
+    return not state.local_bits()[1] & DispatchKey.Autograd.bit
 
 
 def seed_for(caller: str, output: Tensor, gradient: Any) -> Tensor:

@@ -104,7 +104,7 @@ def run_again(source: Source, node: Loop, nest: Nest, values: Sequence[Any]) -> 
         ast.copy_location(each, node)
         if isinstance(each, ast.Name):
             each.id = f"<{each.id.lower()}>"
-    definition.args.args = [ast.arg(name) for name in given]
+    definition.args.args = [ast.copy_location(ast.arg(name), node) for name in given]
     definition.name, definition.body[0].body = source.name, [loop]
     code = compiled(definition, function.__code__, source.free)
     cells = [function.__closure__[source.free.index(name)] for name in code.co_freevars]

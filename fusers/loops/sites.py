@@ -15,6 +15,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from dispatch import Tensor
+from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.tape import Tape
 from dispatch.levels import innermost, open_stack
 from dispatch.tools.lazy import LazyModule
@@ -24,7 +26,7 @@ from fusers import settings
 from fusers.loops import memory, walks
 from fusers.loops.aside import aside, follower
 from fusers.loops.gates import Gate
-from fusers.loops.source import Loop, Source, names_assigned, names_read
+from fusers.loops.source import Loop, Source, children, names_assigned, names_read
 from fusers.loops.terms import ELSEWHERE, ESCAPES, FIRST, ITEMS, LARGE, MOST, RAISES, TOO_LARGE
 from fusers.loops.turns import ENDLESS, State, Turn
 
@@ -37,6 +39,7 @@ else:
 
 COMPILED = "its loops are compiled"
 _RECORDED = "its calls are being recorded"
+_UNROLLED, _TOO_LITTLE = "it is unrolled", "it has a gradient, and too little to gain"
 _MOST_NESTS = 32
 # Work is counted in Python's operations. A loop inside counts as this many trips.
 _INNER_TRIPS = 16
@@ -91,7 +94,7 @@ def _has_stopped_recording() -> bool:
 def _weight(*nodes: ast.AST) -> int:
     return sum(
         isinstance(each, _OPERATIONS)
-        + _weight(*ast.iter_child_nodes(each)) * (_INNER_TRIPS if isinstance(each, Loop) else 1)
+        + _weight(*children(each)) * (_INNER_TRIPS if isinstance(each, Loop) else 1)
         for each in nodes
     )
 
@@ -185,6 +188,12 @@ class Site(Gate):
         is_hot = self._work(turn) > self.long or self._seconds > _HOT
         return is_hot or (self.way is Way.EAGER and not outer)
 
+    def _is_short_with_gradient(self, turn: Turn) -> bool:
+        """Such a loop stays in Python whatever it does, so the compiler need not even be loaded."""
+        if self._work(turn) >= self.long or innermost() or not is_grad_enabled():
+            return False
+        return any(isinstance(x, Tensor) and x.requires_grad for x in turn.values())  # type: ignore[attr-defined]
+
     def _nest_for(self, turn: Turn, function: Any) -> tuple[Nest, list[Any]] | None:
         turn[ITEMS], turn[FIRST], turn[MOST] = turn.walk, turn.place, turn.left
         for nest in self.nests:
@@ -228,6 +237,8 @@ class Site(Gate):
             return self._leave(turn, _RECORDED)
         if not memory.is_route_plain():
             return self._leave(turn, "a key, a user's kernel or errstate must see each operator")
+        if self._is_short_with_gradient(turn):
+            return self._leave(turn, _UNROLLED if tracer else _TOO_LITTLE)
         if (found := self._nest_for(turn, function)) is None:
             return self._wait(turn)
         nest, values = found
@@ -243,7 +254,7 @@ class Site(Gate):
         if nest.is_transformed:
             return self._for_each_sample(turn, nest, values)
         if (tracer or nest.is_active) and self._suits_tracing(nest, values, work):
-            note = "it is unrolled" if tracer else "it has a gradient, and too little to gain"
+            note = _UNROLLED if tracer else _TOO_LITTLE
             if nest.is_active:
                 return self._leave(turn, note)
             # The trace may yet be given up.

@@ -9,10 +9,11 @@ import dis
 import functools
 import itertools
 import linecache
+import operator
 import types
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusers.loops.terms import Refusal
 
@@ -26,44 +27,93 @@ _NOISE = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
 REDIRECTOR = "__keyfuse__"
 
 
-def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
-    """All the nodes, and of a scope inside only the outermost."""
-    stack = list(roots)
-    while stack:
-        yield (node := stack.pop())
-        if not isinstance(node, SCOPES + _COMPREHENSIONS):
-            stack += ast.iter_child_nodes(node)
-
-
-def names_read(*roots: ast.AST) -> set[str]:
-    found = set()
-    for node in (each for root in roots for each in ast.walk(root)):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            found.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            found.add(node.target.id)
+def children(node: ast.AST) -> list[Any]:
+    """As `ast.iter_child_nodes`, but quicker, and less the operators and contexts."""
+    found = []
+    for name in node._fields:
+        item = getattr(node, name, None)
+        if type(item) is list:
+            found += [each for each in item if isinstance(each, ast.AST) and each._fields]
+        elif isinstance(item, ast.AST) and item._fields:
+            found.append(item)
     return found
 
 
-def names_assigned(*roots: ast.AST) -> set[str]:
-    nodes = own_nodes(*roots)
-    return {x.id for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
+class Facts(NamedTuple):
+    """What lies in a node. The last two leave out what is inside a scope of its own."""
+
+    read: frozenset[str]
+    has_calls: bool
+    assigned: frozenset[str]
+    loops_and_scopes: tuple[Any, ...]
 
 
-def compiled(definition: ast.FunctionDef, like: types.CodeType, free: Sequence[str]) -> Any:
-    """The code of a definition, as if it stood where `like` does with these free variables."""
+def facts(root: ast.AST) -> Facts:
+    """Each statement is gone through once, and keeps what was found."""
+    if known := vars(root).get("facts"):
+        return known
+    read, assigned, has_calls, inner = set[str](), set[str](), False, list[Any]()
+    stack = [(root, True)]
+    while stack:
+        node, is_own = stack.pop()
+        if type(node) is ast.Name:
+            read.update([node.id] * (type(node.ctx) is not ast.Store))
+            assigned.update([node.id] * (is_own and type(node.ctx) is not ast.Load))
+        elif node is not root and isinstance(node, ast.stmt):
+            found = facts(node)
+            read, has_calls = read | found.read, has_calls or found.has_calls
+            assigned.update(found.assigned if is_own else ())
+            inner += found.loops_and_scopes * is_own
+        else:
+            has_calls |= type(node) is ast.Call
+            if type(node) is ast.AugAssign and type(node.target) is ast.Name:
+                read.add(node.target.id)
+            inner += [node] * (is_own and isinstance(node, (Loop, *SCOPES)))
+            is_own = is_own and not isinstance(node, SCOPES + _COMPREHENSIONS)
+            stack += [(each, is_own) for each in children(node)]
+    found = vars(root)["facts"] = Facts(frozenset(read), has_calls, frozenset(assigned), (*inner,))
+    return found
+
+
+def names_read(*roots: ast.AST) -> frozenset[str]:
+    return frozenset().union(*[facts(each).read for each in roots])
+
+
+def names_assigned(*roots: ast.AST) -> frozenset[str]:
+    return frozenset().union(*[facts(each).assigned for each in roots])
+
+
+def compiled(
+    definition: ast.FunctionDef,
+    like: types.CodeType,
+    free: Sequence[str],
+    imported: Iterable[str] = (),
+) -> Any:
+    """The code of a definition, as if it stood where `like` does with these free variables, in a
+    module that has `imported` these names. Each of its nodes must have a location."""
     parameters = ast.arguments([], [ast.arg(name) for name in free], None, [], [], None, [])
     outer: Any = ast.parse("def outer(): pass").body[0]
     # Unless it is a free variable, the function's own name is a global inside it.
     own: list[ast.stmt] = [] if definition.name in free else [ast.Global([definition.name])]
-    outer.args, outer.body = parameters, [*own, definition]
-    module = ast.fix_missing_locations(ast.Module([outer], []))
+    outer.args, outer.body = parameters, own
+    imports = [ast.Import([ast.alias(name)]) for name in imported]
+    module = ast.fix_missing_locations(ast.Module([*imports, outer], []))
+    own.append(definition)
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
         code = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for name in ("outer", definition.name):
         code = [x for x in code.co_consts if getattr(x, "co_name", None) == name][-1]
     return code.replace(co_qualname=like.co_qualname)
+
+
+def _is_alike(code: types.CodeType, other: types.CodeType) -> bool:
+    """Most often they have the very same bytes, which is far quicker to see."""
+    parts = operator.attrgetter(
+        "co_code", "co_name", "co_argcount", "co_names", "co_varnames", "co_freevars", "co_cellvars"
+    )
+    is_same = parts(code) == parts(other) and repr(code.co_consts) == repr(other.co_consts)
+    return is_same or meaning(code) == meaning(other)
 
 
 def meaning(code: types.CodeType) -> list[Any]:
@@ -97,7 +147,7 @@ def _walked(tree: ast.AST, text: str) -> Iterator[ast.AST]:
     stack = [tree]
     while stack:
         yield (node := stack.pop())
-        for each in ast.iter_child_nodes(node):
+        for each in children(node):
             if not isinstance(each, ast.expr):
                 stack.append(each)
             elif (place := bisect.bisect_left(lines, each.lineno)) < len(lines):
@@ -111,7 +161,9 @@ def _parsed(text: str, function: types.FunctionType) -> _Definitions:
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
     found: _Definitions = {}
-    for node in _walked(redirector.rewritten(tree, function) if redirector else tree, text):
+    if redirector:
+        tree = ast.fix_missing_locations(redirector.rewritten(tree, function))
+    for node in _walked(tree, text):
         if isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *[each.lineno for each in node.decorator_list]])
             found.setdefault((node.name, first), []).append(node)
@@ -164,9 +216,10 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef:
     text = _own_text(lines, code) if lines and is_alone else "".join(lines)
     try:
         candidates = _parsed(text, function).get((code.co_name, code.co_firstlineno), [])
-        wanted = meaning(code) if candidates else None
+        names = function.__globals__
+        modules = [x for x in code.co_names if type(names.get(x)) is types.ModuleType]
         for each in (_mangled(_as_definition(node), code) for node in candidates):
-            if meaning(compiled(each, code, code.co_freevars)) == wanted:
+            if _is_alike(compiled(each, code, code.co_freevars, modules), code):
                 return each
     except (SyntaxError, ValueError, RecursionError):
         pass
@@ -194,7 +247,7 @@ class Source:
         self.free, self.locals = free, frozenset((*locals, *cells))
         # The functions that its comprehensions stand for.
         self.inner: dict[Any, Source] = {}
-        nodes = list(own_nodes(*self.definition.body))
+        nodes = [x for each in self.definition.body for x in facts(each).loops_and_scopes]
         self.loops = sorted((x for x in nodes if isinstance(x, Loop)), key=lambda x: x.lineno)
         scopes = [each for each in nodes if isinstance(each, SCOPES)]
         self.captured = names_read(*scopes).intersection(cells)
@@ -203,7 +256,6 @@ class Source:
         self.live: dict[ast.stmt, frozenset[str]] = {}
         self.at_head: dict[ast.stmt, frozenset[str]] = {}
         self.after: dict[ast.stmt, frozenset[str]] = {}
-        self._reads: dict[ast.AST, frozenset[str]] = {}
         kept = frozenset(self.captured | self.rebound)
         self._flow(self.definition.body, kept, kept, kept, kept)
         # For a loop, the newest nest that has it inside.
@@ -220,11 +272,6 @@ class Source:
             self.last[node] = count
         return count
 
-    def _read_by(self, node: ast.AST) -> frozenset[str]:
-        if node not in self._reads:
-            self._reads[node] = frozenset(names_read(node))
-        return self._reads[node]
-
     def _flow(
         self,
         body: list[ast.stmt],
@@ -239,18 +286,18 @@ class Source:
             self.after[node] = live
             if isinstance(node, ast.If):
                 branches = [self._flow(x, live, always, *jumps) for x in (node.body, node.orelse)]
-                live = self._read_by(node.test).union(*branches)
+                live = names_read(node.test).union(*branches)
             elif isinstance(node, Loop):
                 live = self._around(node, live, always, jumps)
             elif isinstance(node, ast.Break | ast.Continue):
                 live = on_break if isinstance(node, ast.Break) else on_continue
             elif isinstance(node, ast.Return | ast.Raise):
-                live = self._read_by(node)
+                live = names_read(node)
             elif isinstance(node, ast.Assign):
                 plain = [x for each in node.targets for x in _bound_names(each)]
-                live = live.difference(plain) | self._read_by(node)
+                live = live.difference(plain) | names_read(node)
             else:
-                live = self._read_by(node).union(live, *jumps * _has_blocks(node))
+                live = names_read(node).union(live, *jumps * _has_blocks(node))
                 for inner in blocks_of(node):
                     self._flow(inner, live, live | always, live, live)
             live = self.live[node] = live | always
@@ -261,7 +308,7 @@ class Source:
     ) -> frozenset[str]:
         header = node.target if isinstance(node, ast.For) else node.test
         bound = _bound_names(node.target) if isinstance(node, ast.For) else []
-        head = self._flow(node.orelse, after, always, *jumps) | self._read_by(header) | always
+        head = self._flow(node.orelse, after, always, *jumps) | names_read(header) | always
         head |= self.at_head.get(node, frozenset())
         while True:
             first = self._flow(node.body, head, always, after, head).difference(bound)
@@ -269,7 +316,7 @@ class Source:
                 break
             head |= first
         self.at_head[node] = head
-        return head | self._read_by(node.iter) if isinstance(node, ast.For) else head
+        return head | names_read(node.iter) if isinstance(node, ast.For) else head
 
 
 def source_of(function: types.FunctionType) -> Source:

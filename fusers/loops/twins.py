@@ -37,7 +37,16 @@ from fusers.loops.aside import aside
 from fusers.loops.callees import Callees
 from fusers.loops.known import Known, known, known_code, note_code
 from fusers.loops.sites import JitError, Site, Way
-from fusers.loops.source import REDIRECTOR, SCOPES, Loop, Source, compiled, leading_call
+from fusers.loops.source import (
+    REDIRECTOR,
+    SCOPES,
+    Loop,
+    Source,
+    blocks_of,
+    compiled,
+    facts,
+    leading_call,
+)
 from fusers.loops.terms import RESULT
 from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, Turn
 
@@ -81,24 +90,31 @@ except UNBOUND:
 _TAKE = "if TEXT in state: NAME = POP(state, TEXT)"
 
 
-class _Filling(ast.NodeTransformer):
-    """Puts nodes in place of a template's names in capitals. What is new lies at `place`."""
+@functools.cache
+def _template(text: str) -> list[ast.stmt]:
+    return ast.parse(text).body
 
-    def __init__(self, place: ast.AST, parts: dict[str, Any]) -> None:
-        self.place, self.parts = place, parts
 
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        return ast.copy_location(super().generic_visit(node), self.place)
+def _filled(node: Any, parts: dict[str, Any], place: dict[str, int]) -> Any:
+    """A copy of a template, with nodes for its names in capitals. What is new lies at `place`."""
+    kind = type(node)
+    if kind is ast.Name:
+        found = parts.get(node.id, f"<{node.id}>")
+        return ast.Name(found, node.ctx, **place) if type(found) is str else found
+    if kind is list:
+        copies: list[Any] = []
+        for each in node:
+            found = parts.get(getattr(each.value, "id", "")) if type(each) is ast.Expr else None
+            copies += found if type(found) is list else [_filled(each, parts, place)]
+        return copies
+    if not (names := getattr(kind, "_fields", ())):
+        return node
+    items = [_filled(getattr(node, name), parts, place) for name in names]
+    return kind(*items, **place) if kind._attributes else kind(*items)
 
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        found = self.parts.get(getattr(node.value, "id", ""))
-        return found if isinstance(found, list) else self.generic_visit(node)
 
-    def visit_Name(self, node: ast.Name) -> Any:
-        found = self.parts.get(node.id, f"<{node.id}>")
-        if isinstance(found, str):
-            return ast.copy_location(ast.Name(found, node.ctx), self.place)
-        return found
+def _place_of(node: Any) -> dict[str, Any]:
+    return {name: getattr(node, name) for name in ast.expr._attributes}
 
 
 class _Calls(ast.NodeTransformer):
@@ -110,6 +126,8 @@ class _Calls(ast.NodeTransformer):
     def generic_visit(self, node: ast.AST) -> ast.AST:
         """Other twins are made from the same tree, so this edits copies."""
         if isinstance(node, SCOPES) and not isinstance(node, ast.GeneratorExp):
+            return node
+        if isinstance(node, ast.Name | ast.Constant) or not node._fields:
             return node
         node = copy.copy(node)
         for name, items in ast.iter_fields(node):
@@ -138,22 +156,24 @@ class _Writer:
         self.objects: dict[bytes, Any] = {}
         self._secret = os.urandom(8)
         package = kinds.package_of(function.__globals__.get("__name__"))
-        self._callee = self.constant(_Callee(found, way, package).of)
+        self._helpers = {"CALLEE": _Callee(found, way, package).of, "POP": dict.pop}
 
-    def constant(self, value: Any) -> ast.expr:
+    def constant(self, value: Any, place: ast.AST) -> ast.expr:
         """A stand-in, until the code is compiled."""
-        if type(value) in (int, str):
-            return ast.Constant(value)
-        self.objects[key := self._secret + b"%d" % id(value)] = value
-        return ast.Constant(key)
+        if type(value) not in (int, str):
+            self.objects[key := self._secret + b"%d" % id(value)] = value
+            value = key
+        return ast.Constant(value, **_place_of(place))
 
     def block(self, text: str, place: ast.AST, **parts: Any) -> list[Any]:
         """A part is a node, a list of statements, or else a constant. `NAME` is a variable."""
-        given = {"CALLEE": self._callee, "POP": self.constant(dict.pop)}
+        for name, each in self._helpers.items():
+            if name in text:
+                parts[name] = each
         for name, each in parts.items():
-            is_node = isinstance(each, ast.AST | list) or name == "NAME"
-            given[name] = each if is_node else ast.copy_location(self.constant(each), place)
-        return _Filling(place, given).visit(ast.parse(text)).body
+            if not (isinstance(each, ast.AST | list) or name == "NAME"):
+                parts[name] = self.constant(each, place)
+        return _filled(_template(text), parts, _place_of(place))
 
     def value(self, text: str, place: ast.AST, **parts: Any) -> Any:
         return self.block(f"({text})", place, **parts)[0].value
@@ -192,7 +212,7 @@ class _Writer:
         calls = _Calls(self, leading_call(node) if may_skip else None, first)
         if isinstance(node, Loop):
             return self._loop(node, calls, may_skip)
-        if isinstance(node, SCOPES):
+        if isinstance(node, SCOPES) or not (facts(node).has_calls or blocks_of(node)):
             return [node]
         new = copy.copy(node)
         for name, item in ast.iter_fields(node):
@@ -248,6 +268,7 @@ class _Writer:
             text = "ITEMS if at <= FIRST else RESUMED(state, at)"
             items = self.value(text, head, ITEMS=items, FIRST=first, RESUMED=site.resumed)
         closure = ast.Tuple([ast.Name(name, ast.Load()) for name in self.source.free], ast.Load())
+        ast.fix_missing_locations(ast.copy_location(closure, head))
         given = [self.block(_GIVE, head, TEXT=x, NAME=x, UNBOUND=NameError) for x in site.reads]
         turn = self.block(
             _TURN, head, TYPE=type, TURN=Turn, BEGIN=begin,
@@ -271,7 +292,8 @@ class _Writer:
             return None
         head = definition.body[0]
         if is_resumed:
-            definition.args = ast.arguments([], [ast.arg(_STATE)], None, [], [], None, [])
+            state = ast.copy_location(ast.arg(_STATE), head)
+            definition.args = ast.arguments([], [state], None, [], [], None, [])
             start = self.block("at = POP(state, AT)", head, AT=AT)
             start += self.taking(filter(str.isidentifier, self.source.locals), head)
         else:

@@ -63,7 +63,9 @@ def _library_name(function: Any) -> tuple[str, str] | None:
     for package, flavour in (("numpy", NUMPY), ("ops", OURS)):
         for part in ("", ".linalg", ".fft") if name in routines.NAMES else ("",):
             module = sys.modules.get(package + part)
-            if module and getattr(module, name, None) is function:
+            # To ask `ops` for a name that it has not given out would load all of its functions.
+            is_likely = module and (name in vars(module) or home_of(function) == package)
+            if is_likely and getattr(module, name, None) is function:
                 return name, flavour
     return None
 
