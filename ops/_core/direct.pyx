@@ -9,7 +9,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from dispatch.data.dtypes cimport FLOAT64, INT64, is_number, native_code, pack
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT64, INT64, is_number, native_code, pack
 from dispatch.data.loans cimport lent
 from dispatch.data.sharing cimport is_holdable
 from dispatch.data.scalars cimport boxed, new_scalar, own_scalar, scalar_code, scalar_data
@@ -137,7 +137,7 @@ cdef object options_for_numpy(dict options, Operands* operands):
 
 
 cdef object from_numpy(object result):
-    """A new result that only the caller holds, as a tensor or a scalar. None for any other."""
+    """A new result that only the caller holds, as the caller should get it. None for any other."""
     cdef Value value
     if cnp.PyArray_CheckExact(result):
         # A view of an operand is read-only, as that is.
@@ -150,7 +150,7 @@ cdef object from_numpy(object result):
     if scalar_code(result) >= 0:
         return own_scalar(result) if caller_takes_numbers() else boxed(result)
     if type(result) is not tuple:
-        return None
+        return result if type(result) is bytes else None
     items = tuple([from_numpy(each) for each in <tuple>result])
     return None if any([each is None for each in items]) else items
 
@@ -170,9 +170,48 @@ cdef object call_quietly(object function, tuple args, dict options):
             leave()
 
 
+cdef bint may_write(Tensor tensor) except -1:
+    cdef Tensor base = tensor if tensor.parent is None else tensor.parent
+    if tensor.readonly or base.parent is not None or tensor.link is not None:
+        return False
+    return is_unobserved() and may_shortcut(keys_of(base), CPU, 0) and not (
+        tensor.layout.overlaps_itself()
+    )
+
+
+cdef bint written(
+    Tensor tensor, object function, tuple args, dict options, bint may_stop_midway
+) except -1:
+    """Let NumPy write to a tensor whose memory is its own alone. False if nothing was written."""
+    cdef Tensor base = tensor if tensor.parent is None else tensor.parent
+    cdef bint is_done = False
+    scheduler.lock()
+    try:
+        forget_views(base)
+        if base.value.work is not None or is_being_written(<PyObject*>base):
+            return False
+        if references(<PyObject*>base.value) > 1 or not is_alone(base.value):
+            return False
+        if not same_layout(base.value.layout, base.layout):
+            return False
+        # NumPy may let go of the GIL.
+        stand_in = lent(base.value.buffer, None, False)
+        array = cpu.export(window(base.value, tensor.layout, tensor.offset), True)
+        before = cnp.PyArray_NewCopy(array, cnp.NPY_ANYORDER) if may_stop_midway else None
+        try:
+            is_done = call_quietly(function, (array, *args), options) is not declined
+        finally:
+            if may_stop_midway and not is_done:
+                cnp.PyArray_CopyInto(array, before)
+        del stand_in
+        return is_done
+    finally:
+        scheduler.unlock()
+
+
 cdef class Direct:
     cdef object attempt(self, tuple args, dict options):
-        """The call's result as its caller should get it, or None."""
+        """The call's result as its caller should get it, or None. A write gives True."""
         return None
 
 
@@ -234,6 +273,30 @@ cdef class InNumpy(Direct):
 
 
 @cython.final
+cdef class InPlace(Direct):
+    """A function of NumPy's that writes to its first argument, if that is small."""
+
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    cdef object attempt(self, tuple args, dict options):
+        if not (0 < len(args) <= MOST_ARGUMENTS and isinstance(args[0], Tensor)):
+            return None
+        cdef Tensor target = <Tensor>args[0]
+        cdef Operands operands = allowance(True)
+        operands.room = max(thresholds.at_once, tiny())
+        if not (target.layout.ndim and target.layout.size <= operands.room and may_write(target)):
+            return None
+        rest = for_numpy(args[1:], &operands, 3)
+        named = declined if rest is declined else options_for_numpy(options, &operands)
+        if named is declined or options and "descending" in options:
+            return None
+        return written(target, self.function, <tuple>rest, named, True) or None
+
+
+@cython.final
 cdef class Native(Direct):
     """A class of ops/_direct/, and then `otherwise` if there is one."""
 
@@ -262,9 +325,18 @@ cdef class Native(Direct):
         return result
 
 
+cdef inline int code_of_number(object item) except -2:
+    """That of a scalar, or the default for one of Python's numbers that fits it. Otherwise -1."""
+    if type(item) is int:
+        return INT64 if abs(item) < 1 << 30 else -1
+    if type(item) is float:
+        return FLOAT64
+    return COMPLEX128 if type(item) is complex else scalar_code(item)
+
+
 @cython.final
 cdef class OnNumbers(Direct):
-    """An elementwise operator on one number, or on two doubles, by the loop that tensors get."""
+    """An elementwise operator on one number, or on two of 64 bits, by the loop that tensors get."""
 
     cdef Operator op
     cdef list forms, results
@@ -287,19 +359,23 @@ cdef class OnNumbers(Direct):
         cdef char* given[2]
         cdef char* data[MAX_INPUTS]
         cdef PyObject* layouts[MAX_INPUTS]
-        cdef int place, code = -1, count = len(args)
+        cdef int place, own, code = -1, count = len(args)
         if count != self.op.binder.count or count > 2 or options:
             return None
+        for arg in args:
+            own = code_of_number(arg)
+            if own < 0 or count == 2 and own != FLOAT64 and own != INT64:
+                return None
+            code = max(code, own)
         for place in range(count):
             arg = args[place]
-            if type(arg) is float or count == 1 and type(arg) is int and abs(arg) < 1 << 30:
-                code, given[place] = FLOAT64 if type(arg) is float else INT64, <char*>numbers[place]
+            if is_number(arg):
+                given[place] = <char*>numbers[place]
                 pack(arg, code, given[place])
-                continue
-            code = scalar_code(arg)
-            if code < 0 or count == 2 and code != FLOAT64:
+            elif scalar_code(arg) == code:
+                given[place] = scalar_data(arg)
+            else:
                 return None
-            given[place] = scalar_data(arg)
         if not (is_unobserved() and caller_takes_numbers()):
             return None
         if self.forms[code] is None:
@@ -366,10 +442,7 @@ cdef object gathered(Tensor tensor, object key):
 cdef bint assigned(Tensor tensor, object key, object source) except -1:
     """Store at an advanced index, if the tensor's memory is its own alone."""
     cdef Operands operands = allowance(True)
-    cdef Tensor base = tensor if tensor.parent is None else tensor.parent
-    if tensor.readonly or base.parent is not None or tensor.link is not None:
-        return False
-    if not is_unobserved() or not may_shortcut(keys_of(base), CPU, 0):
+    if not may_write(tensor):
         return False
     cdef bint is_array = isinstance(source, Tensor)
     if is_array and (<Tensor>source).layout.code != tensor.layout.code or not is_array and not (
@@ -380,22 +453,5 @@ cdef bint assigned(Tensor tensor, object key, object source) except -1:
     # A large fill under a mask fuses with what made the mask.
     places = places_of(key, is_array and (<Tensor>source).layout.ndim)
     source = declined if places is declined else for_numpy(source, &operands, 0)
-    if source is declined or tensor.layout.overlaps_itself():
-        return False
-    scheduler.lock()
-    try:
-        forget_views(base)
-        if base.value.work is not None or is_being_written(<PyObject*>base):
-            return False
-        if references(<PyObject*>base.value) > 1 or not is_alone(base.value):
-            return False
-        if not same_layout(base.value.layout, base.layout):
-            return False
-        # NumPy may let go of the GIL. It checks every index before it writes.
-        stand_in = lent(base.value.buffer, None, False)
-        array = cpu.export(window(base.value, tensor.layout, tensor.offset), True)
-        is_done = call_quietly(set_item, (array, places, source), None) is not declined
-        del stand_in
-        return is_done
-    finally:
-        scheduler.unlock()
+    # NumPy checks every index before it writes.
+    return source is not declined and written(tensor, set_item, (places, source), None, False)

@@ -172,7 +172,7 @@ cdef inline object serve(Door door, tuple args, dict options, int holders):
     if door.direct is not None and not is_strict():
         result = door.direct.attempt(args, options)
         if result is not None:
-            return result
+            return None if door.writes_first else result
     # The dict may be the caller's own.
     options = options.copy() if options else None
     if door.takes_any or not meets_foreign(args, options) or not called_by_user():

@@ -11,28 +11,29 @@ from typing import Any
 
 import numpy
 
-from ops._core.direct import Direct, InNumpy, Native
+from ops._core.direct import Direct, InNumpy, InPlace, Native
 from ops._core.versions import NUMPY
-from ops._direct import joining, making, matrices, reducing, viewing
+from ops._direct import joining, making, matrices, reducing, reshaping, viewing
 
 _KINDS = {
     "opaque": """
         argmax argmin argpartition argsort argwhere bincount cumprod cumsum digitize flatnonzero
         lexsort nonzero partition searchsorted sort take compress extract delete insert repeat
         intersect1d isin setdiff1d union1d unique ravel_multi_index
-        arange tril_indices triu_indices hamming hanning
-        convolve correlate interp accumulate reduceat
+        arange tril_indices triu_indices tril_indices_from triu_indices_from geomspace
+        bartlett blackman hamming hanning kaiser packbits unpackbits tobytes setxor1d
+        convolve correlate interp unwrap accumulate reduceat poly polyadd polymul polysub roots
         cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
     "dense": "dot inner vdot",
     "choice": "where cholesky",
     "numbers": "array asarray unravel_index",
     "moderate": """
-        append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu
+        c_ r_ append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu
         empty eye full full_like identity ones zeros
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max min prod sum trace count_nonzero
+        all any max median min prod sum trace count_nonzero
         column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
@@ -41,6 +42,8 @@ _UNCOPIED = {
     "repeat": 2, "take": 2,
 }  # fmt: skip
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
+# These write to their first argument, as do the methods `partition` and `sort`.
+_WRITERS = frozenset({"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
 # NumPy's function of this name only calls the method.
 _BY_METHOD = frozenset({"all", "any", "argmax", "argmin", "argsort", "max", "min", "prod", "sum"})
 
@@ -51,7 +54,7 @@ _NATIVE: dict[str, Direct] = {
     "astype": making.Casting(),
     "arange": making.Counting(),
     "linspace": making.Spacing(),
-    "flatten": making.Flattening(),
+    "flatten": reshaping.Raveling(True),
     "tolist": making.Listing(),
     "full": making.Full(),
     "eye": making.Identity(),
@@ -82,7 +85,7 @@ _NATIVE: dict[str, Direct] = {
     "pinv": matrices.PseudoInverse(),
     "outer": matrices.Outer(),
     **{name: matrices.Factoring(name) for name in ("det", "inv", "solve")},
-    "ravel": viewing.Raveling(),
+    "ravel": reshaping.Raveling(False),
     "swapaxes": viewing.Swapping(),
     "moveaxis": viewing.Moving(),
     **{name: viewing.Measuring(name) for name in ("shape", "ndim")},
@@ -102,7 +105,7 @@ if NUMPY < (2, 3):
 # These differ as methods.
 _BY_FORM: dict[str, Callable[[bool], Direct]] = {
     "copy": lambda is_method: making.Copying(not is_method),
-    "reshape": viewing.Reshaping,
+    "reshape": reshaping.Reshaping,
     "transpose": viewing.Transposing,
 }
 
@@ -114,8 +117,10 @@ def opaque_way(name: str, function: Any) -> Direct | None:
 
 
 def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
-    if twin is None or (is_method and name in ("partition", "resize", "sort")):
+    if twin is None or (is_method and name == "resize"):
         return None
+    if name in _WRITERS or (is_method and name in ("partition", "sort")):
+        return InPlace(getattr(numpy.ndarray, name) if is_method else twin)
     in_numpy = None
     if name in _KIND_OF:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin

@@ -227,6 +227,16 @@ cdef object copy(Tensor tensor, bint keeps_order):
     return wrap(copy_of(tensor, layout), layout)
 
 
+cdef object converted(object given, int code):
+    """A tensor in another dtype, where that would not warn."""
+    if not is_computed(given):
+        return None
+    cdef Layout layout = (<Tensor>given).layout
+    if not layout.ndim or code < COMPLEX64 <= layout.code:
+        return None
+    return converted_at_once(<Tensor>given, code)
+
+
 @cython.final
 cdef class Copying(Direct):
     """The function `copy`, which `keeps_order`, or the method."""
@@ -243,18 +253,6 @@ cdef class Copying(Direct):
 
 
 @cython.final
-cdef class Flattening(Direct):
-    cdef object attempt(self, tuple args, dict options):
-        if len(args) != 1 or options or not isinstance(args[0], Tensor):
-            return None
-        cdef Tensor result = copy(<Tensor>args[0], False)
-        if result is not None:
-            result.layout = ordered(1, &result.layout.size, NULL, result.layout.code)
-            result.value.layout = result.layout
-        return result
-
-
-@cython.final
 cdef class Converting(Direct):
     """`array`, which `copies`, or `asarray`."""
 
@@ -268,8 +266,10 @@ cdef class Converting(Direct):
         if code == UNUSUAL:
             return None
         if isinstance(args[0], Tensor):
-            if (<Tensor>args[0]).scalar or code not in (NOT_GIVEN, (<Tensor>args[0]).layout.code):
+            if (<Tensor>args[0]).scalar:
                 return None
+            if code not in (NOT_GIVEN, (<Tensor>args[0]).layout.code):
+                return converted(args[0], code)
             return copy(<Tensor>args[0], True) if self.copies else args[0]
         cdef Value value
         if 0 <= scalar_code(args[0]) and code in (NOT_GIVEN, scalar_code(args[0])) and is_unseen():
@@ -281,16 +281,11 @@ cdef class Converting(Direct):
 
 @cython.final
 cdef class Casting(Direct):
-    """`astype`, where it would not warn."""
+    """`astype`."""
 
     cdef object attempt(self, tuple args, dict options):
         cdef int code = dtype_among(args, 1, options)
-        if code < 0 or not is_computed(args[0]):
-            return None
-        cdef Layout layout = (<Tensor>args[0]).layout
-        if not layout.ndim or code < COMPLEX64 <= layout.code:
-            return None
-        return converted_at_once(<Tensor>args[0], code)
+        return None if code < 0 else converted(args[0], code)
 
 
 @cython.final

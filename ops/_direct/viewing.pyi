@@ -1,10 +1,5 @@
 from ops._core.direct import Direct
 
-class Reshaping(Direct):
-    def __init__(self, is_method: bool) -> None: ...
-
-class Raveling(Direct): ...
-
 class Transposing(Direct):
     def __init__(self, is_method: bool) -> None: ...
 

@@ -5,7 +5,7 @@ cimport cython
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT32
 from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.state cimport AUTOGRAD, BACKENDS, TRANSFORM, Keys
-from dispatch.tensor cimport Tensor, keys_of, make_view
+from dispatch.tensor cimport keys_of, make_view
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.places cimport is_unseen
@@ -51,49 +51,11 @@ cdef Tensor with_axes(Tensor x, const int* axes, int count):
     return make_view(x, view.finish(), 0)
 
 
-cdef inline tuple items_of(tuple args, bint is_method):
+cdef tuple items_of(tuple args, bint is_method):
     """A shape or axes: the one argument after the tensor, or for a method all of them."""
     if len(args) == 2 and type(args[1]) is tuple:
         return <tuple>args[1]
     return args[1:] if is_method or len(args) == 2 else None
-
-
-@cython.final
-cdef class Reshaping(Viewing):
-    """`reshape` of a contiguous tensor."""
-
-    cdef bint is_method
-
-    def __init__(self, bint is_method):
-        self.is_method = is_method
-
-    cdef object view(self, Tensor x, tuple args):
-        cdef Py_ssize_t dims[MAX_RANK]
-        cdef double known = 1
-        cdef int axis, unknown = -1
-        cdef tuple shape = items_of(args, self.is_method)
-        if not (shape and len(shape) <= MAX_RANK and x.layout.contiguous):
-            return None
-        for axis in range(len(shape)):
-            dims[axis] = whole_number(shape[axis]) if is_integer(shape[axis]) else 0
-            if dims[axis] == -1 and unknown < 0:
-                dims[axis], unknown = 1, axis
-            known *= max(dims[axis], 0)
-        if not 0 < known <= x.layout.size < <Py_ssize_t>1 << 52:
-            return None
-        if known < x.layout.size and (unknown < 0 or x.layout.size % <Py_ssize_t>known):
-            return None
-        if unknown >= 0:
-            dims[unknown] = x.layout.size // <Py_ssize_t>known
-        return make_view(x, ordered(len(shape), dims, NULL, x.layout.code), 0)
-
-
-@cython.final
-cdef class Raveling(Viewing):
-    cdef object view(self, Tensor x, tuple args):
-        if len(args) > 1 or not x.layout.contiguous:
-            return None
-        return make_view(x, ordered(1, &x.layout.size, NULL, x.layout.code), 0)
 
 
 @cython.final

@@ -18,6 +18,7 @@ from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import is_fortran, is_in_shared_memory
 from ops._core.public import door
+from ops._core.twins import opaque_way
 from ops._interop import exchange
 from ops._interop.fallback import run_in_numpy
 from ops._members.flat import flatiter
@@ -112,7 +113,10 @@ def _in_numpy(name: str, writes: bool = False) -> Callable[..., Any]:
             note_read(x, "pickle" if name == "dumps" else "read")
         return run_in_numpy(call, (x, *args), options, writes)
 
-    return door(method, None, "ops", f"Tensor.{name}", getattr(numpy.ndarray, name), takes_any=True)
+    model = getattr(numpy.ndarray, name)
+    made = door(method, None, "ops", f"Tensor.{name}", model, takes_any=True)
+    made.direct = opaque_way(name, model)
+    return made
 
 
 def _as_number(name: str) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from dispatch.rules.expression import NUMBERS
 from ops._core.base import Tensor
 from ops._core.convert import adopted, as_dtype, as_tensor, as_tensors, asarray, cast
 from ops._core.door import Door
+from ops._core.twins import direct_way
 from ops._core.versions import NUMPY
 from ops._elementwise import floor, isnan, power, select_where
 from ops._interop.fallback import run_in_numpy
@@ -161,51 +163,47 @@ class _Grid:
         return "ogrid" if self._original.sparse else "mgrid"
 
 
-class _Joiner:
-    """`r_` and `c_`: `axis` to join on, the least `ndim`, and where a vector's own axis goes."""
+def _joined(settings: tuple[int, ...], key: Any) -> Any:
+    """The settings are the axis to join on, the least rank, and where a vector's own axis goes."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    has_directive = bool(items) and type(items[0]) is str
+    given = [int(part) for part in items.pop(0).split(",")] if has_directive else []
+    axis, ndim, place = (*given, *settings[len(given) :])
+    device = next((item.device for item in items if isinstance(item, Tensor)), "cpu")
+    items = [
+        _from_slices(numpy.r_, item).to_device(device) if isinstance(item, slice) else item
+        for item in items
+    ]
+    pieces = as_tensors(items)
+    dtype = numpy.result_type(
+        *[item if type(item) in NUMBERS else x.dtype for item, x in zip(items, pieces, strict=True)]
+    )
+    for k, (item, piece) in enumerate(zip(items, pieces, strict=True)):
+        # A Python integer must fit the dtype.
+        typed = asarray(item, dtype, device=device) if type(item) in NUMBERS else cast(piece, dtype)
+        pieces[k] = with_rank(typed, ndim)
+        if 0 < piece.ndim < ndim:
+            start = place if place >= 0 else place + ndim - piece.ndim + 1
+            own = range(ndim - piece.ndim, ndim)
+            pieces[k] = moveaxis(pieces[k], own, range(start, start + piece.ndim))
+    return concatenate(pieces, axis)
 
-    __module__ = "ops"
 
-    def __init__(self, axis: int, ndim: int, place: int) -> None:
-        self._settings = (axis, ndim, place)
+def _joiner(name: str, *settings: int) -> Any:
+    """`r_` or `c_`."""
+    twin = getattr(numpy, name).__getitem__
+    join = Door(functools.partial(_joined, settings), twin)
+    join.direct = direct_way(name, twin)
 
-    def __reduce__(self) -> str:
-        return "c_" if self._settings[0] else "r_"
+    class Joiner:
+        __module__ = "ops"
+        __getitem__ = staticmethod(join)
 
-    def _in_numpy(self, key: Any) -> Any:
-        return (numpy.c_ if self._settings[0] else numpy.r_)[key]
+        def __reduce__(self) -> str:
+            return name
 
-    def _joined(self, key: Any) -> Any:
-        items = list(key) if isinstance(key, tuple) else [key]
-        has_directive = bool(items) and type(items[0]) is str
-        given = [int(part) for part in items.pop(0).split(",")] if has_directive else []
-        axis, ndim, place = (*given, *self._settings[len(given) :])
-        device = next((item.device for item in items if isinstance(item, Tensor)), "cpu")
-        items = [
-            _from_slices(numpy.r_, item).to_device(device) if isinstance(item, slice) else item
-            for item in items
-        ]
-        pieces = as_tensors(items)
-        dtype = numpy.result_type(
-            *[
-                item if type(item) in NUMBERS else x.dtype
-                for item, x in zip(items, pieces, strict=True)
-            ]
-        )
-        for k, (item, piece) in enumerate(zip(items, pieces, strict=True)):
-            # A Python integer must fit the dtype.
-            typed = (
-                asarray(item, dtype, device=device) if type(item) in NUMBERS else cast(piece, dtype)
-            )
-            pieces[k] = with_rank(typed, ndim)
-            if 0 < piece.ndim < ndim:
-                start = place if place >= 0 else place + ndim - piece.ndim + 1
-                own = range(ndim - piece.ndim, ndim)
-                pieces[k] = moveaxis(pieces[k], own, range(start, start + piece.ndim))
-        return concatenate(pieces, axis)
-
-    __getitem__ = Door(_joined, _in_numpy)
+    return Joiner()
 
 
 mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)
-r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)
+r_, c_ = _joiner("r_", 0, 1, -1), _joiner("c_", -1, 2, 0)

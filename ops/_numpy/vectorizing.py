@@ -19,6 +19,8 @@ from ops._primitives.views import broadcast_to
 
 __all__ = ["vectorize"]
 
+_HOLDERS = (Tensor, tuple, list)
+
 
 class _NeedsGradient(BaseException):
     """The function closes over something that needs one."""
@@ -45,7 +47,7 @@ class vectorize(numpy.vectorize, metaclass=Counterpart):
     def _on_any(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:
         def checked(*items: Any) -> Any:
             result = func(*items)
-            if isinstance(result, Tensor | tuple | list) and _any_gradient(result):
+            if isinstance(result, _HOLDERS) and _any_gradient(result):
                 raise _NeedsGradient
             return result
 

@@ -1,6 +1,7 @@
 """A call that goes straight to NumPy gives what its operators would have given, and only then."""
 
 import contextlib
+import itertools
 import warnings
 
 import numpy
@@ -84,17 +85,19 @@ UFUNCS = sorted(name for name in dir(ops) if getattr(vars(ops).get(name), "nout"
 def test_a_function_of_numbers_gives_what_it_gives_an_element(name):
     function = getattr(ops, name)
     samples = [0.3, -2.5, numpy.inf, numpy.nan, -0.0, 7, -3, numpy.float32(0.7), numpy.int8(-128)]
-    for x in [*samples, numpy.float64(1e-310), numpy.complex128(1 - 2j), numpy.True_]:
-        args = [x, 1.5, 2.0][: function.nin]
+    samples += [numpy.float64(1e-310), numpy.complex128(1 - 2j), numpy.True_, numpy.int64(5), 2j]
+    others = [1.5, 2, 0, -1, numpy.int64(3), numpy.float64(2)] if function.nin > 1 else [None]
+    for x, other in itertools.product(samples, others):
+        args = [x, other, 2.0][: function.nin]
         try:
             with whole_route():
                 wanted = function(*args).to_numpy()
-        except TypeError:
-            with pytest.raises(TypeError):
+        except (TypeError, ValueError) as error:
+            with pytest.raises(type(error)):
                 function(*args)
         else:
             got = function(*args)
-            assert isinstance(got, numpy.generic) and exactly(got) == exactly(wanted), x
+            assert isinstance(got, numpy.generic) and exactly(got) == exactly(wanted), args
 
 
 def test_a_users_kernel_is_not_passed_by():
@@ -228,3 +231,53 @@ def test_lists_scalars_and_odd_shapes_give_what_numpy_does(line, at_once):
 
     at_once()
     assert outcome(ops) == outcome(numpy)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "view", ["x", "x.T", "x[1:, :, 1:3]", "x[::-1, 1]", "x[..., ::2]", "x[:0]"]
+)
+def test_a_new_shape_is_a_view_or_a_copy_as_in_numpy(view, order, at_once):
+    def outcome(np, call):
+        x = np.arange(24.0).reshape(3, 2, 4).copy()
+        result = eval(f"{view}.{call}", {"x": x, "order": order})
+        found = exactly(result)[: 4 if result.size else 3]
+        result += 100
+        return found, x.tolist()
+
+    at_once()
+    reshapes = [f"reshape({shape}, order=order)" for shape in ("-1", "2, -1", "(-1, 1, 2)")]
+    for call in ["ravel(order)", "ravel(order=order)", "flatten(order)", *reshapes]:
+        assert outcome(ops, call) == outcome(numpy, call), call
+
+
+@pytest.mark.parametrize("target", ["x", "x.T", "x[::-1, 1:]"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "t.sort()", "t.sort(0, kind='stable')", "t.partition(1)", "t.put([0, 5], [-1, -2])",
+        "np.put(t, np.array([1, 1]), t[0, :2])", "np.putmask(t, t > 4, [7, 8])",
+        "np.place(t, t > 4, [7.0, 8])", "np.copyto(t, t[::-1])", "np.copyto(t, 2, where=t > 4)",
+        "np.fill_diagonal(t, [1, 2])", "np.put_along_axis(t, t.argsort()[:, :1], 9, 1)",
+    ],
+)  # fmt: skip
+def test_a_function_that_writes_does_as_numpys_and_spares_readers(target, line, at_once):
+    def outcome(np):
+        x = np.array(numpy.arange(12.0).reshape(3, 4) * 7 % 12)
+        kept, row = x.detach() if np is ops else x.copy(), x[1]
+        for _ in range(2):
+            assert eval(line, {"np": np, "t": eval(target, {"x": x})}) is None
+            # The second time nothing else holds the memory.
+            kept = kept.copy()
+        return [exactly(each) for each in (x, row, kept)]
+
+    at_once()
+    assert outcome(ops) == outcome(numpy)
+
+
+def test_a_put_that_fails_midway_writes_nothing(at_once):
+    at_once()
+    x = ops.arange(4.0)
+    with pytest.raises(IndexError):
+        x.put([0, 9], [5.0, 6.0])
+    assert x.tobytes() == numpy.arange(4.0).tobytes()
