@@ -20,8 +20,8 @@ cdef class Runnable:
     cdef public object plan
     # Whether the next run reads memory that a signal handler could overwrite half way through.
     cdef bint reads_shared
-    # If it was planned for vectors of a round length: that, and their true one in the next run.
-    cdef Py_ssize_t rounded, extent
+    # If it was planned with stand-ins for sizes, the true ones of the next run.
+    cdef const Py_ssize_t* sizes
 
     cdef int start(self, char** addresses, int count) except -1
     cdef int run(self, char** addresses, int count) except -1
@@ -31,8 +31,8 @@ cdef class Fuser:
     cdef public Py_ssize_t tiny
     # Set if its launches are only noted, to be replayed: a plan then always pays.
     cdef bint rehearses
-    # Whether its launches can run on shorter vectors than they were planned for.
-    cdef public bint shortens
+    # Whether it has `prepare_general`.
+    cdef public bint binds_sizes
     # Whether its phases can go on from the rows of a matrix to reduce its columns.
     cdef public bint joins_columns
     # The prepared plans, by the digests of their specs.

@@ -65,6 +65,10 @@ cdef class Fuser:
         """A Runnable for one launch of a plan."""
         raise NotImplementedError
 
+    def prepare_general(self, launch, primes):
+        """A Runnable for a launch in which `primes` stand in for sizes."""
+        raise NotImplementedError
+
     def describe(self, launch):
         """Lines for `explain`: how this device would run the launch."""
         return []

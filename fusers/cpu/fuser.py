@@ -14,7 +14,7 @@ from fusers.cpu.routine import first_tier
 class CpuFuser(Immediate):
     def __init__(self) -> None:
         self.tiny = 512
-        self.shortens = self.joins_columns = True
+        self.binds_sizes = self.joins_columns = True
 
     def supports(self, body: Body) -> bool:
         dtypes = body.dtypes
@@ -28,6 +28,9 @@ class CpuFuser(Immediate):
 
     def prepare(self, launch: Launch) -> Runnable:
         return stages.prepare(launch)
+
+    def prepare_general(self, launch: Launch, primes: list[int]) -> Runnable:
+        return stages.prepare_general(launch, primes)
 
     def describe(self, launch: Launch) -> list[str]:
         routines = [stage.routine for phase in stages.stages_of(launch)[0] for stage in phase[0]]

@@ -81,12 +81,6 @@ def find_loop(str name, tuple dtypes):
     return ufunc_loop(name, dtypes)
 
 
-def takes_strides(instruction):
-    """Whether its loop reads and writes items that lie any distance apart."""
-    name, dtype, _ = instruction
-    return name in ("add", "subtract", "multiply", "divide") and dtype.char in "fd"
-
-
 cpdef tuple ufunc_loop(str name, tuple dtypes):
     cdef cnp.ufunc ufunc = PRIMITIVES[name]
     cdef int place

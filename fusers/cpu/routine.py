@@ -6,9 +6,9 @@ import ctypes
 import functools
 
 from fusers import settings
-from fusers.common.planning.costs import instruction_cost
+from fusers.common.planning.costs import instruction_cost, is_real_arithmetic
 from fusers.cpu.compiling import codegen, compiler
-from fusers.cpu.inner import find_loop, takes_strides
+from fusers.cpu.inner import find_loop
 from fusers.cpu.lowering import Lowered, Signature
 from fusers.cpu.program import Program
 
@@ -51,7 +51,7 @@ def _program(lowered: Lowered, library: ctypes.CDLL | None = None) -> Program:
         tile = 4096
     program = Program(steps, lowered.operand_count, lowered.register_count, tile, library)
     program.takes_strides = len(steps) == 1 and all(
-        map(takes_strides, lowered.instructions.values())
+        map(is_real_arithmetic, lowered.instructions.values())
     )
     return program
 

@@ -63,11 +63,13 @@ cdef class Stage:
     cdef Shape shape
     cdef readonly object routine
 
+    cdef void measure(self) noexcept
+    cdef list numbers(self)
     cdef bint note_run(self, char** addresses, int count) except -1
     cdef Py_ssize_t scratch_bytes(self, const Code* code) noexcept
 
 
-cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept
+cpdef Py_ssize_t count_spans(Py_ssize_t reduced, Py_ssize_t inner) noexcept
 cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *
 cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept
 cdef void run_units(

@@ -21,9 +21,13 @@ cdef enum:
     GAP = 64
 
 
-cpdef Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
+cpdef inline Py_ssize_t reduction_span(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
     """How many rows one stage folds into each partial result."""
     return min(reduced, WIDE_SPAN if inner >= WIDE else CHUNK_SIZE // inner)
+
+
+cpdef Py_ssize_t count_spans(Py_ssize_t reduced, Py_ssize_t inner) noexcept:
+    return (reduced - 1) // reduction_span(reduced, inner) + 1
 
 
 cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *:
@@ -38,7 +42,7 @@ cdef Fold make_fold(int source, int slot, int itemsize, object folding) except *
 cdef void set_split(Shape* shape, Py_ssize_t outer, Py_ssize_t reduced, Py_ssize_t inner) noexcept:
     shape.outer, shape.reduced, shape.inner = outer, reduced, inner
     shape.span = reduction_span(reduced, inner)
-    shape.spans = (reduced + shape.span - 1) // shape.span
+    shape.spans = count_spans(reduced, inner)
     shape.columns = (inner + WIDE_COLUMNS - 1) // WIDE_COLUMNS
     shape.units = outer * shape.spans * shape.columns
     shape.unit_size = shape.span * min(inner, WIDE_COLUMNS)
@@ -60,10 +64,9 @@ cdef class Stage:
         shape.ndim, shape.operand_count, shape.fold_count = ndim, len(operands), len(folds)
         shape.by_rows, shape.widest = by_rows, routine.widest
         shape.in_place = by_rows and ndim > 1
-        shape.units = shape.unit_size = 1
+        shape.outer, shape.reduced, shape.inner = split
         for axis in range(ndim):
             shape.dims[axis] = dims[axis]
-            shape.units *= shape.dims[axis]
         for place, (slot, offset, strides, itemsize, reach, reads, writes) in enumerate(operands):
             operand = &shape.operands[place]
             operand[0] = Operand(
@@ -71,16 +74,38 @@ cdef class Stage:
             )
             for axis in range(ndim):
                 operand.strides[axis] = strides[axis]
-            if operand.reach == ROW and ndim > 1:
-                operand.row_step = operand.strides[ndim - 2]
-            elif operand.reach != FIXED:
-                operand.row_step = shape.dims[ndim - 1] * operand.itemsize
             shape.in_place &= operand.reach != MOVED
         for place, (source, slot, folding) in enumerate(folds):
             itemsize = shape.operands[<int>source].itemsize
             shape.folds[place] = make_fold(source, slot, itemsize, folding)
-        if folds:
-            set_split(shape, split[0], split[1], split[2])
+
+    cdef list numbers(self):
+        """The addresses of its lengths, strides and offsets."""
+        cdef Shape* shape = &self.shape
+        cdef int place
+        found = [<size_t>&shape.outer, <size_t>&shape.reduced, <size_t>&shape.inner]
+        for place in range((shape.operand_count + 1) * shape.ndim):
+            found.append(<size_t>&shape.dims[place])
+        for place in range(shape.operand_count):
+            found.append(<size_t>&shape.operands[place].offset)
+        return found
+
+    cdef void measure(self) noexcept:
+        """Work out all that follows from those numbers."""
+        cdef Shape* shape = &self.shape
+        cdef Operand* operand
+        cdef int place, ndim = shape.ndim
+        shape.units = shape.unit_size = 1
+        for place in range(ndim):
+            shape.units *= shape.dims[place]
+        for place in range(shape.operand_count):
+            operand = &shape.operands[place]
+            if operand.reach == ROW and ndim > 1:
+                operand.row_step = operand.strides[ndim - 2]
+            elif operand.reach != FIXED:
+                operand.row_step = shape.dims[ndim - 1] * operand.itemsize
+        if shape.fold_count:
+            set_split(shape, shape.outer, shape.reduced, shape.inner)
 
     def fetch_ahead(self, int slot, Py_ssize_t offset, int itemsize):
         if self.shape.ahead_count < 4:

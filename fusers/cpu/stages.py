@@ -6,15 +6,18 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
 from dispatch.rules.typed import Body
+from fusers.common.planning.costs import is_real_arithmetic
 from fusers.common.planning.plan import Launch, Loop, Operand, Phase, Reduction
-from fusers.cpu.inner import find_fold, takes_strides
+from fusers.cpu.elastic import Elastic
+from fusers.cpu.inner import find_fold
 from fusers.cpu.lowering import Signature
 from fusers.cpu.routine import routine_for
-from fusers.cpu.stage import Stage, reduction_span
+from fusers.cpu.stage import Stage, count_spans
 from fusers.cpu.tile import BLOCK_ELEMENTS, CpuLaunch
 
 # With shorter rows than this, a tile takes several rows and strided operands are copied into it.
@@ -33,6 +36,9 @@ _FAR_STRIDE = 256
 # The lines that so many columns touch stay in cache until the next row needs them, unless they lie
 # a multiple of this many bytes apart, and so compete for the same few places.
 _FEW_COLUMNS, _CLASHING_STRIDE = 1024, 512
+
+# How many partial results a reduction leaves, given its rows and its columns.
+Spans = Callable[[int, int], int]
 
 
 class Reach(IntEnum):
@@ -67,7 +73,7 @@ def _used_once(loop: Loop) -> set[int]:
     touches: Counter[int] = Counter()
     for value, instruction in enumerate(body.instructions, len(body.inputs)):
         touches.update({value, *instruction.operands})
-        if not takes_strides(instruction):
+        if not is_real_arithmetic(instruction):
             barred |= {value, *instruction.operands}
     # An input that is overwritten shares its register with the output.
     for number, overwritten in loop.aliases:
@@ -123,10 +129,12 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
     return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)
 
 
-def _with_partials(loop: Loop, slots: dict[int, int], sizes: dict[int, int]) -> list[Loop]:
+def _with_partials(
+    loop: Loop, slots: dict[int, int], sizes: dict[int, int], spans_of: Spans
+) -> list[Loop]:
     """A reduction too long for one stage leaves partial results, which further loops reduce."""
     outer, reduced, inner = loop.split
-    spans = math.ceil(reduced / reduction_span(reduced, inner))
+    spans = spans_of(reduced, inner)
     if spans == 1:
         return [loop]
     dtypes = [loop.body.dtypes[value] for value in loop.body.outputs[len(loop.outputs) :]]
@@ -138,7 +146,7 @@ def _with_partials(loop: Loop, slots: dict[int, int], sizes: dict[int, int]) -> 
         first.append(Reduction(reduction.name, slot))
         partial = Operand(slot, 0, (dtype.itemsize,))
         further = Loop((size,), Body((dtype,), (), (0,)), (partial,), (), (reduction,), split)
-        rest += _with_partials(further, slots, sizes)
+        rest += _with_partials(further, slots, sizes, spans_of)
     return [loop._replace(reductions=tuple(first)), *rest]
 
 
@@ -217,7 +225,9 @@ def _overlap_memory(
                     busy[0].fetch_ahead(slots[slot], offset, itemsize)
 
 
-def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
+def stages_of(
+    launch: Launch, spans_of: Spans = count_spans
+) -> tuple[list[Any], list[tuple[int, int]], int]:
     """The arguments of `CpuLaunch`."""
     slots = {slot: place for place, slot in enumerate(launch.slots)}
     phases: list[Any] = []
@@ -232,12 +242,13 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
         for loop in phase.loops:
             if loop.across(phase.rows):
                 wholes: dict[int, int] = {}
-                first, *rest = _with_partials(loop, slots, wholes)
+                first, *rest = _with_partials(loop, slots, wholes, spans_of)
                 temporaries += [(slots[slot], size) for slot, size in wholes.items()]
                 loops, later = [*loops, first], later + rest
             else:
-                loops += _with_partials(loop, slots, partials)
-        if not phase.rows:
+                loops += _with_partials(loop, slots, partials, spans_of)
+        # The count of blocks is no product of sizes.
+        if not phase.rows and spans_of is count_spans:
             loops = [each for loop in loops for each in _blocked(loop)]
         stages = [_stage(loop, slots) for loop in loops]
         if phase.rows:
@@ -254,3 +265,7 @@ def stages_of(launch: Launch) -> tuple[list[Any], list[tuple[int, int]], int]:
 
 def prepare(launch: Launch) -> CpuLaunch:
     return CpuLaunch(*stages_of(launch))
+
+
+def prepare_general(launch: Launch, primes: list[int]) -> Elastic:
+    return Elastic(lambda spans_of: CpuLaunch(*stages_of(launch, spans_of)), primes)

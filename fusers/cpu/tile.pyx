@@ -14,7 +14,7 @@ from dispatch.memory cimport Buffer, host_buffer
 from fusers.common.handle cimport Runnable
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.cpu.program cimport Code, Program, zeroed
-from fusers.cpu.stage cimport CHUNK_SIZE, Lane, Shape, Stage, run_units, set_split
+from fusers.cpu.stage cimport Lane, Shape, Stage, run_units
 
 import atexit
 import os
@@ -79,7 +79,12 @@ cdef struct Private:
     int slot
     Py_ssize_t row_bytes, offset
 
+cdef struct Temporary:
+    int slot
+    Py_ssize_t nbytes
+
 cdef struct Phase:
+    bint overwrites
     int first, stop  # its stages
     int first_private, stop_private
     Py_ssize_t rows, block, work
@@ -182,86 +187,92 @@ cdef int run_in_slices(Job* job, const Phase* phases, int count, int threads) ex
     return 0
 
 
-cdef struct Shortened:
-    Shape shape
-    Py_ssize_t length
-
-
-cdef const Shape* shortened(
-    const Shape* planned, Py_ssize_t rounded, Py_ssize_t extent, Shortened* room
-) noexcept:
-    """A stage for vectors of the length `extent`. It goes through one element, through the vectors,
-    or through the partial results of a reduction of them."""
-    room.length = planned.dims[0]
-    if room.length == 1:
-        return planned
-    if room.length == rounded:
-        room.length = extent
-    else:
-        room.length = room.length * CHUNK_SIZE // rounded * ((extent - 1) // CHUNK_SIZE + 1)
-    room.shape = planned[0]
-    room.shape.dims, room.shape.units = &room.length, room.length
-    if planned.fold_count:
-        set_split(&room.shape, 1, room.length, 1)
-    return &room.shape
-
-
 @cython.final
 cdef class CpuLaunch(Runnable):
     """`phases` are (stages, rows, private slots with their bytes per row, overwrites). Slots after
     those of the plan are private, or else `temporaries`, given with their sizes."""
 
-    cdef list stages, temporaries
+    cdef list stages
+    cdef Temporary* temporaries
     cdef Phase* phases
     cdef Private* privates
-    cdef int phase_count, slot_count
+    cdef int phase_count, slot_count, private_count, temporary_count
     # How many of the first phases run in slices.
     cdef int sliced
     cdef bint overwrites
-    cdef Py_ssize_t private_bytes, heaviest
+    cdef Py_ssize_t private_bytes, heaviest, block_elements
+    # The cost of each stage's routine.
+    cdef Py_ssize_t* costs
     # The stages whose routines are not yet compiled and may turn out to be hot.
     cdef list watched
 
     def __cinit__(self, list phases, list temporaries, int slot_count):
         cdef Phase* phase
-        cdef Stage stage
-        cdef Py_ssize_t longest, size, offset
-        cdef double harmless = 0
-        cdef int private_count = 0
-        self.stages, self.watched, self.temporaries = [], [], temporaries
+        self.stages = [stage for each in phases for stage in each[0]]
+        self.watched, self.block_elements = self.stages.copy(), BLOCK_ELEMENTS
         self.slot_count, self.phase_count = slot_count, len(phases)
         self.phases = <Phase*>zeroed(len(phases) * sizeof(Phase))
         self.privates = <Private*>zeroed(slot_count * sizeof(Private))
+        self.temporaries = <Temporary*>zeroed(len(temporaries) * sizeof(Temporary))
+        self.costs = <Py_ssize_t*>zeroed(len(self.stages) * sizeof(Py_ssize_t))
+        for place, stage in enumerate(self.stages):
+            self.costs[<int>place] = stage.routine.cost
+        for slot, nbytes in temporaries:
+            self.temporaries[self.temporary_count] = Temporary(slot, nbytes)
+            self.temporary_count += 1
+        stop = 0
         for place, (stages, rows, private, overwrites) in enumerate(phases):
             phase = &self.phases[<int>place]
-            phase.rows, phase.first, longest = rows, len(self.stages), 1
-            for stage in stages:
-                size = stage.shape.units * stage.shape.unit_size
-                phase.work += size * stage.routine.cost
-                longest = max(longest, size // max(phase.rows, 1))
-                self.watched.append(stage)
-            self.stages += stages
-            phase.stop = len(self.stages)
-            phase.block = max(BLOCK_ELEMENTS // longest, 1)
-            for stage in stages:
-                if reduces_columns(&stage.shape, phase.rows):
-                    phase.block = stage.shape.span
-            self.heaviest = max(self.heaviest, phase.work)
-            self.overwrites |= overwrites
-            harmless += phase.work
-            if not self.overwrites and harmless >= thresholds.slice:
-                self.sliced = place + 1
-            phase.first_private, offset = private_count, 0
+            phase.rows, phase.overwrites, phase.first = rows, overwrites, stop
+            phase.stop = stop = stop + len(stages)
+            phase.first_private = self.private_count
             for slot, row_bytes in private:
-                self.privates[private_count] = Private(slot, row_bytes, offset)
-                private_count += 1
-                offset += padded(row_bytes * phase.block)
-            phase.stop_private = private_count
-            self.private_bytes = max(self.private_bytes, offset)
+                self.privates[self.private_count] = Private(slot, row_bytes, 0)
+                self.private_count += 1
+            phase.stop_private = self.private_count
+        self.measure()
 
     def __dealloc__(self):
         free(self.phases)
         free(self.privates)
+        free(self.temporaries)
+        free(self.costs)
+
+    def numbers(self):
+        """The addresses of all that was given and depends on sizes. After a change, `measure`."""
+        cdef int k
+        found = [address for stage in self.stages for address in (<Stage>stage).numbers()]
+        found += [<size_t>&self.phases[k].rows for k in range(self.phase_count)]
+        found += [<size_t>&self.privates[k].row_bytes for k in range(self.private_count)]
+        return found + [<size_t>&self.temporaries[k].nbytes for k in range(self.temporary_count)]
+
+    def measure(self):
+        cdef Phase* phase
+        cdef Stage stage
+        cdef Py_ssize_t longest, size, offset, span
+        cdef double harmless = 0
+        cdef int number, place
+        self.heaviest = self.private_bytes = self.sliced = self.overwrites = 0
+        for number in range(self.phase_count):
+            phase = &self.phases[number]
+            phase.work, longest, span, offset = 0, 1, 0, 0
+            for place in range(phase.first, phase.stop):
+                stage = <Stage>self.stages[place]
+                stage.measure()
+                size = stage.shape.units * stage.shape.unit_size
+                phase.work += size * self.costs[place]
+                longest = max(longest, size // max(phase.rows, 1))
+                span = stage.shape.span if reduces_columns(&stage.shape, phase.rows) else span
+            phase.block = span or max(self.block_elements // longest, 1)
+            self.heaviest = max(self.heaviest, phase.work)
+            self.overwrites |= phase.overwrites
+            harmless += phase.work
+            if not self.overwrites and harmless >= thresholds.slice:
+                self.sliced = number + 1
+            for place in range(phase.first_private, phase.stop_private):
+                self.privates[place].offset = offset
+                offset += padded(self.privates[place].row_bytes * phase.block)
+            self.private_bytes = max(self.private_bytes, offset)
 
     cdef int run(self, char** addresses, int count) except -1:
         cdef int place, thread, stages = len(self.stages)
@@ -269,7 +280,6 @@ cdef class CpuLaunch(Runnable):
         cdef int threads = <int>max(min(thread_limit, worthwhile), 1)
         cdef Py_ssize_t scratch = 0, registers = 0, offset
         cdef int sliced = 0 if self.reads_shared else self.sliced
-        cdef Py_ssize_t rounded = self.rounded, extent = self.extent
         cdef bint generated = False
         cdef Program program
         cdef Job job
@@ -287,10 +297,10 @@ cdef class CpuLaunch(Runnable):
         job.privates_at = job.registers_at + padded(registers * sizeof(char*))
         job.scratch_at = job.privates_at + self.private_bytes
         job.lane_bytes = job.scratch_at + padded(scratch)
-        offset = threads * job.lane_bytes + padded(stages * (2 * sizeof(char*) + sizeof(Shortened)))
+        offset = threads * job.lane_bytes + padded(2 * stages * sizeof(char*))
         cdef Py_ssize_t total = offset
-        for _, nbytes in self.temporaries:
-            total += padded(nbytes)
+        for place in range(self.temporary_count):
+            total += padded(self.temporaries[place].nbytes)
         cdef Buffer workspace = host_buffer(total)
         job.lanes = workspace.data
         job.privates = self.privates
@@ -298,15 +308,11 @@ cdef class CpuLaunch(Runnable):
         job.codes = <const Code**>(job.shapes + stages)
         for place in range(stages):
             job.shapes[place] = &(<Stage>self.stages[place]).shape
-            if extent != rounded:
-                job.shapes[place] = shortened(
-                    job.shapes[place], rounded, extent, <Shortened*>(job.codes + stages) + place
-                )
             job.codes[place] = &(<Program>programs[place]).code
         memcpy(job.lanes, addresses, count * sizeof(char*))
-        for slot, nbytes in self.temporaries:
-            (<char**>job.lanes)[<int>slot] = job.lanes + offset
-            offset += padded(nbytes)
+        for place in range(self.temporary_count):
+            (<char**>job.lanes)[self.temporaries[place].slot] = job.lanes + offset
+            offset += padded(self.temporaries[place].nbytes)
         for thread in range(1, threads):
             memcpy(job.lanes + thread * job.lane_bytes, job.lanes, self.slot_count * sizeof(char*))
         if sliced:

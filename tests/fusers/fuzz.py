@@ -45,7 +45,7 @@ LOWERED = {
     "fusers.common.planning.rows": {"_LONGEST_ROW": 16, "_FEWEST_ROWS": 2, "_WORTH_ONE_PASS": 4},
     "fusers.common.deferring.thresholds:current": {
         "soft_limit": 6, "hard_limit": 16, "dead_bytes": 256, "cached_bytes": 64, "max_plans": 4,
-        "restless_misses": 0, "free_operators": 3,
+        "restless_misses": 0, "free_operators": 3, "fixed_size": 1,
         "lone_elements": 8, "worth_a_lookup": 2, "worth_a_thread": 512, "piece": 64,
         "smallest_piece": 7, "slice": 256,
     },

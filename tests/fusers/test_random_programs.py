@@ -3,6 +3,7 @@
 import pytest
 
 import fusers
+from fusers.cpu import stages
 from tests.fusers import fuzz
 
 
@@ -23,6 +24,14 @@ def test_time_loops_agree_with_numpy(way, count):
     for seed in range(count):
         check(seed, way)
     assert fusers.stats().launches > 2 * fusers.stats().plans > 0, "plans are reused"
+
+
+def test_time_loops_reach_general_plans(monkeypatch):
+    made, prepare = [], stages.prepare_general
+    monkeypatch.setattr(stages, "prepare_general", lambda *args: made.append(1) or prepare(*args))
+    for seed in range(100, 140):
+        check(seed, "plain")
+    assert len(made) > 20
 
 
 @pytest.mark.parametrize("seed", range(2))

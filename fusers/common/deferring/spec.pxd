@@ -3,6 +3,7 @@ from cpython.object cimport PyObject
 
 from dispatch.layout cimport Layout
 from dispatch.storage cimport Device, Value
+from fusers.common.deferring.sizes cimport Sizes
 
 cdef extern from "Python.h":
     bint PyGC_Disable() noexcept
@@ -22,23 +23,23 @@ cdef class Spec:
     cdef Py_ssize_t operators
     cdef double elements
     cdef Device device
-    # Whether work on vectors may be described at a round length, and if it was, the true one and
-    # that. Otherwise both are zero.
-    cdef bint may_round
-    cdef Py_ssize_t extent, rounded
+    # Whether the words have stand-ins for sizes, and if so which.
+    cdef bint is_general
+    cdef Sizes sizes
 
     cdef int gather(self, list targets, Value place) except -1
     cdef bint read(self, list targets, Value place) except -1
     cdef int visit(self, PyObject* root) except -1
     cdef int add(self, PyObject* value) except -1
-    cdef Py_ssize_t common_extent(self, Value place) noexcept
+    cdef int last_with_fixed_sizes(self) noexcept
+    cdef bint generalise(self, list targets, Value place) except -1
     cdef Py_ssize_t* put(self, Py_ssize_t* word, Layout layout) noexcept
     cdef int encode(self, int slot, Value place) except -1
     cdef Py_ssize_t* reserve(self, Py_ssize_t words) except NULL
     cdef bytes key(self)
     cdef bint matches(self, bytes key) noexcept
     cdef list hold(self)
-    cdef list describe(self, list values, Value place)
+    cdef tuple describe(self, list values, Value place)
 
 
 cdef int resolve_view(Value value) except -1

@@ -11,8 +11,8 @@ reads a computed value. A pending view counts on its operand being dense. In
 with `x` computed meanwhile, the inner view becomes a strided window, so the outer one must become
 a window too, before any word is written. Nor does the normal form have a pick.
 
-Work on vectors of one length is described as if that were the next power of two. Its plan then
-serves all such lengths, and is told the true one when it runs.
+A *general* spec has stand-ins for the sizes, as sizes.pyx explains. Its plan is told the true ones
+when it runs.
 """
 
 cimport cython
@@ -22,7 +22,7 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memcmp
 
-from dispatch.layout cimport Region, blank, put_layout, same_layout
+from dispatch.layout cimport Region, make_region, put_layout, same_layout
 from dispatch.rules.pointwise cimport Form
 from dispatch.storage cimport is_alone, references, select
 from fusers.common.deferring.pending cimport (
@@ -48,11 +48,6 @@ cdef enum:
     ALIAS = 32
     HOST = 64
     PASSING = 128
-
-cdef enum:
-    # A plan reuses no shorter buffer. A sum of a longer vector would take one more stage.
-    SHORTEST_ROUNDED = 65
-    LONGEST_ROUNDED = 1 << 22
 
 cdef tuple KINDS = tuple(Kind)
 cdef dict reducer_numbers = {}
@@ -104,11 +99,20 @@ cdef inline Py_ssize_t first_input(Work work) noexcept:
     return work.kind == SCATTER
 
 
-cdef object planned_detail(Work work):
-    """The planner is told nothing that the spec leaves out, such as where a scatter lands."""
-    if work.kind == MAP:
-        return (<Form>work.detail).body
-    return None if work.kind == SCATTER else work.detail
+cdef bint only_moves_axes(Region region) noexcept:
+    """Whether a view has each axis of its dense base, and besides those only broadcasts."""
+    cdef Layout base = region.base, view = region.view
+    cdef Py_ssize_t covered = 1
+    cdef int axis, other
+    for axis in range(view.ndim):
+        if view.dims[axis] > 1 and view.steps[axis]:
+            for other in range(base.ndim):
+                if base.dims[other] == view.dims[axis] and base.steps[other] == view.steps[axis]:
+                    break
+            else:
+                return False
+            covered *= view.dims[axis]
+    return covered == base.size and not region.offset
 
 
 cdef inline size_t mix(size_t digest, size_t word) noexcept:
@@ -122,6 +126,9 @@ cdef int stack_room = 0
 
 @cython.final
 cdef class Spec:
+    def __cinit__(self):
+        self.sizes = Sizes()
+
     def __dealloc__(self):
         PyMem_Free(self.values)
         PyMem_Free(self.uses)
@@ -129,6 +136,7 @@ cdef class Spec:
 
     cdef int gather(self, list targets, Value place) except -1:
         """Describe what `targets` need. A scatter among them writes to `place`."""
+        self.is_general = False
         while not self.read(targets, place):
             for value in self.hold():
                 resolve_pick(<Value>value)
@@ -144,7 +152,8 @@ cdef class Spec:
         self.elements = 0
         self.count = self.length = self.operators = self.structure = self.digest = 0
         self.device = (<Value>targets[0]).device
-        self.reserve(1)[0] = <Py_ssize_t><PyObject*>self.device
+        self.sizes.count, self.sizes.fits = 0, True
+        self.reserve(1)[0] = <Py_ssize_t><PyObject*>self.device + self.is_general
         self.length = 1
         try:
             for target in targets:
@@ -152,10 +161,6 @@ cdef class Spec:
             for target in targets:
                 self.uses[(<Value>target).mark - 1] = -1
             target = None
-            self.extent = self.common_extent(place) if self.may_round else 0
-            self.rounded = SHORTEST_ROUNDED - 1 if self.extent else 0
-            while self.rounded < self.extent:
-                self.rounded *= 2
             for slot in range(self.count):
                 if is_resolvable(self.values[slot]):
                     return False
@@ -215,36 +220,29 @@ cdef class Spec:
             self.capacity = 2 * (self.length + words)
         return self.words + self.length
 
-    cdef Py_ssize_t common_extent(self, Value place) noexcept:
-        """The length of the vectors that all the work goes through, single elements aside. Or 0."""
-        cdef Py_ssize_t extent = 0
-        cdef PyObject* value
+    cdef int last_with_fixed_sizes(self) noexcept:
+        """The last slot that a plan could not serve at other sizes, or -1."""
         cdef PyObject* work
         cdef int slot
-        for slot in range(self.count):
-            value = self.values[slot]
-            work = <PyObject*>(<Value>value).work
-            if <object>work is None:
-                continue
-            if (<Work>work).kind == REDUCE and (<Value>value).layout.size == 1:
-                value = PyTuple_GET_ITEM((<Work>work).inputs, 0)
-            elif (<Work>work).kind == SCATTER and len((<Work>work).inputs) == 2:
-                value = <PyObject*>place
-            elif (<Work>work).kind != MAP:
-                return 0
-            elif (<Value>value).layout.size == 1:
-                continue
-            if (<Value>value).layout.ndim != 1 or extent not in (0, (<Value>value).layout.size):
-                return 0
-            extent = (<Value>value).layout.size
-        return extent if SHORTEST_ROUNDED <= extent <= LONGEST_ROUNDED else 0
+        for slot in range(self.count - 1, -1, -1):
+            work = <PyObject*>(<Value>self.values[slot]).work
+            if <object>work is not None and (
+                (<Work>work).kind == CONCATENATE
+                or (<Work>work).kind == VIEW and not only_moves_axes(<Region>(<Work>work).detail)
+            ):
+                return slot
+        return -1
+
+    cdef bint generalise(self, list targets, Value place) except -1:
+        """Just after `gather`, describe the same work with stand-ins, if its sizes all have one."""
+        self.is_general = True
+        self.read(targets, place)
+        if not self.sizes.fits:
+            self.gather(targets, place)
+        return self.is_general
 
     cdef Py_ssize_t* put(self, Py_ssize_t* word, Layout layout) noexcept:
-        cdef Py_ssize_t* end = put_layout(word, layout)
-        if self.extent and layout.ndim == 1 and layout.size == self.extent:
-            # The sign keeps it apart from work that is described exactly.
-            word[1] = -self.rounded
-        return end
+        return self.sizes.put(word, layout) if self.is_general else put_layout(word, layout)
 
     cdef int encode(self, int slot, Value place) except -1:
         """Append one value's words, and replace its count in `uses` by its Use flags."""
@@ -280,7 +278,7 @@ cdef class Spec:
             if work.kind == MAP:
                 word[0] = (<Form>work.detail).serial
             elif work.kind == VIEW:
-                word = put_layout(word, (<Region>work.detail).view)
+                word = self.put(word, (<Region>work.detail).view)
                 word[0] = (<Region>work.detail).offset
             elif work.kind == REDUCE:
                 word[0] = reducer_numbers.setdefault(work.detail, len(reducer_numbers))
@@ -312,24 +310,30 @@ cdef class Spec:
             values[slot] = <Value>self.values[slot]
         return values
 
-    cdef list describe(self, list values, Value place):
-        """The descriptors of the values that `hold` gave."""
+    cdef tuple describe(self, list values, Value place):
+        """The descriptors of the values that `hold` gave, and the stand-ins in them."""
         cdef bint collects = PyGC_Disable()
         try:
             nodes = fields_of(self, values, place)
+            primes = [self.sizes.primes[k] for k in range(self.sizes.count)]
         finally:
             if collects:
                 PyGC_Enable()
         # Only now may other code run: a finalizer or a signal handler could compute these values.
-        return [Descriptor(*fields) for fields in nodes]
+        return [Descriptor(*fields) for fields in nodes], primes
 
 
 cdef Layout described(Spec spec, Layout layout):
-    if not spec.extent or layout.ndim != 1 or layout.size != spec.extent:
-        return layout
-    cdef Layout rounded = blank(1, layout.code)
-    rounded.dims[0], rounded.steps[0] = spec.rounded, layout.steps[0]
-    return rounded.finish()
+    return spec.sizes.described(layout) if spec.is_general else layout
+
+
+cdef object planned_detail(Spec spec, Work work):
+    """The planner is told nothing that the spec leaves out, such as where a scatter lands."""
+    if work.kind == MAP:
+        return (<Form>work.detail).body
+    if work.kind == VIEW and spec.is_general:
+        return make_region(described(spec, work.detail.base), described(spec, work.detail.view), 0)
+    return None if work.kind == SCATTER else work.detail
 
 
 cdef list fields_of(Spec spec, list values, Value place):
@@ -348,7 +352,7 @@ cdef list fields_of(Spec spec, list values, Value place):
             described(spec, place.layout if work.kind == SCATTER else value.layout),
             spec.uses[slot],
             tuple([slots[id(each)] for each in work.inputs[first_input(work):]]),
-            planned_detail(work),
+            planned_detail(spec, work),
             work.site,
         ))
     return nodes

@@ -4,6 +4,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
+from libc.string cimport memcpy, memset
 
 from dispatch.memory cimport Buffer
 from dispatch.storage cimport allocate
@@ -11,6 +12,7 @@ from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.charging cimport note_results
 from fusers.common.handle cimport Fuser, Runnable, counts, fuser_for, watched
 from fusers.common.deferring.pending cimport MAP, REDUCE, SCATTER, Work, backlog, call_site, fulfil
+from fusers.common.deferring.sizes cimport MOST_SIZES
 from fusers.common.deferring.spec cimport Spec, blank_list, resolve_pick
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.deferring.unplanned cimport run_unplanned, take_untouched
@@ -26,11 +28,12 @@ cdef enum:
     # The misses of long stretches of work at one line after which they may run with no plan.
     LONG_MISSES = 3
     # Work that may never come back runs one operator at a time: a long stretch, as from a loop with
-    # branches, or a structure that keeps changing its sizes, as in a triangular loop. It is planned
-    # once its runs have cost about as much as planning does. Costs are in elements, for each
-    # operator.
+    # branches, or a structure that keeps needing new plans. It is planned once its runs have cost
+    # about as much as planning does. Costs are in elements, for each operator.
     PLANNING_COST = 1 << 17
     CALL_COST = 1 << 11
+    # Where a general plan serves, one for the very sizes saves far less, and so must wait longer.
+    REPLANNING_COST = 1 << 23
     ACCOUNTS = 1024
     KEY_BYTES = 1 << 22
 
@@ -39,6 +42,8 @@ cdef struct Account:
     double spent
 
 cdef dict misses = {}
+# For each structure, how many elements it went through when it was first met.
+cdef dict first_sizes = {}
 cdef Account accounts[ACCOUNTS]
 cdef object current = settings.current
 cdef Spec spec = Spec()
@@ -60,17 +65,17 @@ cdef class Prepared:
     cdef list nodes
 
 
-cdef Prepared prepare(bytes key, list nodes, Fuser fuser):
+cdef Prepared prepare(bytes key, list nodes, list primes, Fuser fuser):
     if not timing:
-        return planned(key, nodes, fuser)
+        return planned(key, nodes, primes, fuser)
     enter("planning", "plan", "")
     try:
-        return planned(key, nodes, fuser)
+        return planned(key, nodes, primes, fuser)
     finally:
         leave()
 
 
-cdef Prepared planned(bytes key, list nodes, Fuser fuser):
+cdef Prepared planned(bytes key, list nodes, list primes, Fuser fuser):
     cdef Prepared prepared = Prepared()
     cdef Step step
     launches = make_plan(nodes, fuser.joins_columns)
@@ -83,7 +88,7 @@ cdef Prepared planned(bytes key, list nodes, Fuser fuser):
     prepared.steps = []
     for launch in launches:
         step = Step()
-        step.runnable = fuser.prepare(launch)
+        step.runnable = fuser.prepare_general(launch, primes) if primes else fuser.prepare(launch)
         step.runnable.plan = launch
         step.slots, step.results, step.last_uses = launch.slots, launch.results, launch.last_uses
         prepared.steps.append(step)
@@ -98,7 +103,7 @@ cdef Prepared planned(bytes key, list nodes, Fuser fuser):
 @cython.wraparound(False)
 cdef int launch(
     Step step, list values, list buffers, char** addresses, Value place, Value whole,
-    Py_ssize_t rounded, Py_ssize_t extent,
+    const Py_ssize_t* sizes,
 ) except -1:
     """Run one step. Its results appear together, after all that can fail."""
     cdef int position, slot, donor, count = len(step.slots)
@@ -122,7 +127,7 @@ cdef int launch(
     step.runnable.reads_shared = is_shared
     if timing:
         note_results([values[result[0]] for result in step.results])
-    step.runnable.rounded, step.runnable.extent = rounded, extent
+    step.runnable.sizes = sizes
     step.runnable.start(given, count)
     for slot, _ in step.results:
         value = <Value>values[slot]
@@ -141,7 +146,8 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
     """The plan runs on a table of its own, of each slot's buffer and address. So it does not
     matter if a finalizer, a signal handler or a thread computes or moves these values meanwhile."""
     cdef int slot, count = spec.count
-    cdef Py_ssize_t rounded = spec.rounded, extent = spec.extent
+    cdef Py_ssize_t sizes[MOST_SIZES]
+    memcpy(sizes, spec.sizes.true, spec.sizes.count * sizeof(Py_ssize_t))
     cdef const char* touched = prepared.touched
     cdef PyObject* value
     # Only what the launches touch is held, so the rest is freed as soon as its readers are done.
@@ -164,16 +170,37 @@ cdef int run(Prepared prepared, Value place, Value whole) except -1:
         for step in prepared.steps:
             if step is not prepared.steps[0]:
                 PyErr_CheckSignals()
-            launch(<Step>step, values, buffers, addresses, place, whole, rounded, extent)
+            launch(<Step>step, values, buffers, addresses, place, whole, sizes)
     finally:
         if addresses != nearby:
             PyMem_Free(addresses)
     return 0
 
 
+cdef bint has_paid(double cost) noexcept:
+    """Note a run, and say whether the runs of this very spec have now cost so much."""
+    cdef Account* account = &accounts[spec.digest % ACCOUNTS]
+    if account.digest != spec.digest:
+        account[0] = Account(spec.digest, 0)
+    account.spent += spec.elements / max(spec.operators, 1) + CALL_COST
+    if account.spent < cost:
+        return False
+    account.spent = 0
+    return True
+
+
+cdef bint has_other_sizes(Fuser fuser) except -1:
+    """Whether this structure has been met at other sizes, and one plan might serve them all."""
+    # A profile and a log speak of true sizes.
+    if not fuser.binds_sizes or fuser.rehearses or timing or watched:
+        return False
+    if len(first_sizes) > 8 * thresholds.max_plans:
+        first_sizes.clear()
+    return first_sizes.setdefault(spec.structure, spec.elements) != spec.elements
+
+
 cdef bint is_unpaid() except -1:
     """Note a miss, and say whether a plan for this work has yet to pay for itself."""
-    cdef Account* account = &accounts[spec.digest % ACCOUNTS]
     if len(misses) > 8 * thresholds.max_plans:
         misses.clear()
     if spec.operators <= thresholds.free_operators:
@@ -181,13 +208,7 @@ cdef bint is_unpaid() except -1:
     else:
         kind, allowed = call_site(), 0 if backlog.overflows else LONG_MISSES
     count = misses[kind] = misses.get(kind, 0) + 1
-    if count <= allowed:
-        return False
-    if account.digest != spec.digest:
-        account[0] = Account(spec.digest, 0)
-    account.spent += spec.elements / max(spec.operators, 1) + CALL_COST
-    if account.spent >= PLANNING_COST:
-        account.spent = 0
+    if count <= allowed or has_paid(PLANNING_COST):
         return False
     return current.compile != "wait" and not watched
 
@@ -208,7 +229,7 @@ cdef int check_hit(Prepared prepared, list targets, Value place) except -1:
     """Assert that the spec is a pure function of the work, and says all that the plan rests on."""
     if not (spec.read(targets, place) and spec.matches(prepared.key)):
         raise AssertionError("the same work gave two specs")
-    check_same_work(prepared.nodes, spec.describe(spec.hold(), place))
+    check_same_work(prepared.nodes, spec.describe(spec.hold(), place)[0])
     return 0
 
 
@@ -229,32 +250,45 @@ cdef int remember(dict plans, size_t digest, Prepared prepared) except -1:
     return 0
 
 
+cdef inline Prepared cached(Fuser fuser):
+    cdef Prepared prepared = fuser.plans.get(spec.digest)
+    return prepared if prepared is not None and spec.matches(prepared.key) else None
+
+
 cdef int specialise(list targets, Value place, Value whole, bint may_step) except -1:
     cdef Prepared prepared, checked = None
     cdef Fuser fuser = fuser_for((<Value>targets[0]).device)
+    cdef int last_fixed
     while is_any_pending(targets):
-        # A profile and a log speak of true sizes.
-        spec.may_round = fuser.shortens and not (fuser.rehearses or timing or watched)
         spec.gather(targets, place)
-        prepared = fuser.plans.get(spec.digest)
-        if prepared is not None and spec.matches(prepared.key):
+        prepared, last_fixed = cached(fuser), -1
+        if prepared is None and has_other_sizes(fuser):
+            last_fixed = spec.last_with_fixed_sizes()
+            if last_fixed < 0 and not has_paid(REPLANNING_COST) and spec.generalise(targets, place):
+                prepared = cached(fuser)
+        if prepared is not None:
             if prepared.nodes is None or prepared is checked:
                 return run(prepared, place, whole)
             check_hit(prepared, targets, place)
-            checked = prepared
+            checked, may_step = prepared, False
         else:
             values = spec.hold()
             digest, key = spec.digest, spec.key()
             if not (may_step and is_unpaid()):
-                nodes = spec.describe(values, place)
-                values = None
-                remember(fuser.plans, digest, prepare(key, nodes, fuser))
-            elif fuser.tiny:
+                nodes, primes = spec.describe(values, place)
+                values, may_step = None, False
+                remember(fuser.plans, digest, prepare(key, nodes, primes, fuser))
+            elif not fuser.tiny:
+                may_step = False
+            elif last_fixed < 0:
                 return run_unplanned(values, place, whole, fuser, plan_alone)
+            else:
+                # What is left can then have a general plan.
+                del values[last_fixed + 1:]
+                run_unplanned(values, place, whole, fuser, plan_alone)
             values = None
         # Other code has run meanwhile and may have dropped references, so look again.
         targets = [target for target in targets if (<Value>target).work is not None]
-        may_step = False
     return 0
 
 
@@ -287,6 +321,7 @@ cdef int compute(list targets, Value place, Value whole) except -1:
 
 cdef bint resolve_views(Value scatter, Value place) except -1:
     """Make windows of the pending views of computed values that it reads. False if it has none."""
+    spec.is_general = False
     if spec.read([scatter], place):
         return False
     spec.gather([scatter], place)
@@ -295,11 +330,12 @@ cdef bint resolve_views(Value scatter, Value place) except -1:
 
 def descriptors_for(list targets, Value place):
     """What `compute` would plan."""
-    spec.may_round = False
     spec.gather(targets, place)
-    return spec.describe(spec.hold(), place)
+    return spec.describe(spec.hold(), place)[0]
 
 
 def forget_plans():
     handle.forget_plans()
     misses.clear()
+    first_sizes.clear()
+    memset(accounts, 0, sizeof(accounts))

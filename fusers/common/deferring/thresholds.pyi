@@ -4,6 +4,7 @@ class Thresholds:
     dead_bytes: int
     cached_bytes: int
     max_plans: int
+    fixed_size: int
     restless_misses: int
     free_operators: int
     lone_elements: int

@@ -19,6 +19,8 @@ cdef class Thresholds:
         self.dead_bytes, self.cached_bytes = 1 << 25, 1 << 19
 
         self.max_plans = 512
+        # Sizes up to this are part of any plan, as the three axes of space are. At most 16.
+        self.fixed_size = 16
         # The misses of one structure after which its work may run with no plan.
         self.restless_misses = 24
         # More operators than this make a long stretch, whose plan must pay for itself sooner.

@@ -5,7 +5,6 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 
-from dispatch.data.dtypes cimport FLOAT32, FLOAT64
 from dispatch.layout cimport same_layout, scalar_layouts
 from dispatch.memory cimport Buffer, untouched_buffer
 from dispatch.rules.pointwise cimport FROM_LITERAL, FROM_TENSOR, MAX_INPUTS
@@ -18,6 +17,8 @@ from fusers.common.deferring.spec cimport can_donate, resolve_view
 from fusers.common.handle cimport AGAIN, DONE, counts
 
 from dispatch.storage import copy_pieces
+from fusers.common.planning.costs import is_real_arithmetic
+from fusers.common.planning.descriptors import scatter_parts
 
 cdef dict arithmetic_forms = {}
 
@@ -74,14 +75,13 @@ cdef bint take_untouched(Value value) except -1:
     return buffer is not None
 
 
-cdef bint is_real_arithmetic(Form form) except -1:
+cdef bint may_overwrite(Form form) except -1:
     """Whether it is one exact loop, whose result may take the place of an operand."""
     found = arithmetic_forms.get(form.serial)
     if found is None:
-        names = [each.name for each in form.body.instructions]
-        found = arithmetic_forms[form.serial] = FLOAT32 <= form.code <= FLOAT64 and (
-            form.count == 2 and names in (["add"], ["subtract"], ["multiply"], ["divide"])
-        )
+        steps = form.body.instructions
+        found = form.count == 2 and len(steps) == 1 and is_real_arithmetic(steps[0])
+        arithmetic_forms[form.serial] = found
     return found
 
 
@@ -93,7 +93,7 @@ cdef bint ran_in_place(Value value, Fuser fuser) except -1:
     cdef Value result = None
     cdef Work work = <Work>value.work
     cdef int place
-    if work.kind != MAP or timing or not is_real_arithmetic(<Form>work.detail):
+    if work.kind != MAP or timing or not may_overwrite(<Form>work.detail):
         return False
     for place in range(2):
         given = PyTuple_GET_ITEM(work.inputs, place)
@@ -137,12 +137,12 @@ cdef Value computed(Work work, Value value, Fuser fuser):
 
 cdef int store_sources(tuple sources, Value place) except -1:
     """Several do not read the base, so a write that is cut short can be made again."""
-    cdef Layout layout = place.layout
     if len(sources) == 1:
         place.device.copy(place, <Value>sources[0])
         return 0
-    part = Layout(layout.shape[1:], layout.dtype, layout.strides[1:])
-    parts = [window(place, part, k * layout.steps[0]) for k in range(len(sources))]
+    parts = [
+        window(place, part, start) for part, start in scatter_parts(place.layout, len(sources))
+    ]
     for each, source in zip(parts, sources):
         place.device.copy(<Value>each, <Value>source)
     return 0

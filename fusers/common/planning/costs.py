@@ -14,3 +14,10 @@ _CALL_COST = 8
 
 def instruction_cost(instruction: Instruction) -> int:
     return 1 if instruction.name in _SIMPLE else _COSTS.get(instruction.name, _CALL_COST)
+
+
+def is_real_arithmetic(instruction: Instruction) -> bool:
+    """Whether it is `+ - * /` in float32 or float64. Those loops are exact, take any strides, and
+    may write over an operand."""
+    name, dtype, _ = instruction
+    return name in ("add", "subtract", "multiply", "divide") and dtype.char in "fd"

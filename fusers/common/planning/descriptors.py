@@ -55,6 +55,14 @@ class Descriptor(NamedTuple):
         return self.kind == Kind.MAP and any(x.name == "take" for x in self.detail.instructions[:1])
 
 
+def scatter_parts(place: Layout, sources: int) -> list[tuple[Layout, int]]:
+    """The layout and the offset at which a scatter stores each of its sources."""
+    if sources == 1:
+        return [(place, 0)]
+    part = Layout(place.shape[1:], place.dtype, place.strides[1:])
+    return [(part, index * place.strides[0]) for index in range(sources)]
+
+
 def check_same_work(planned: list[Descriptor], given: list[Descriptor]) -> None:
     """Raise unless a plan for the first serves the second. See `KEYFUSE_CHECK`."""
     if len(planned) != len(given):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dispatch.layout import Layout, Region
 from fusers.common.planning.costs import instruction_cost
-from fusers.common.planning.descriptors import Descriptor, Kind, Use
+from fusers.common.planning.descriptors import Descriptor, Kind, Use, scatter_parts
 
 _CHEAP = 3
 _WORTH_RECOMPUTING = 64
@@ -346,15 +346,12 @@ class Grouping:
             group.reductions.append((slot, self._ask(group, operand, layout)))
         elif node.kind == Kind.CONCATENATE:
             self._store_pieces(node, slot, top + 1)
-        elif node.kind == Kind.SCATTER and len(node.operands) > 1:
-            part = Layout(node.layout.shape[1:], node.layout.dtype, node.layout.strides[1:])
-            group = self._group(top + 1, part, slot)
-            for index, operand in enumerate(node.operands):
-                where = Access(slot, index * node.layout.strides[0], _moving(part))
-                group.stores.append((where, self._ask(group, operand, part)))
         elif node.kind == Kind.SCATTER:
-            group = self._group(top + 1, node.layout, slot)
-            group.stores.append((whole, self._ask(group, node.operands[0], node.layout)))
+            parts = scatter_parts(node.layout, len(node.operands))
+            group = self._group(top + 1, parts[0][0], slot)
+            for operand, (part, start) in zip(node.operands, parts, strict=True):
+                where = Access(slot, start, _moving(part))
+                group.stores.append((where, self._ask(group, operand, part)))
         else:
             group = self._group(top + 1, node.layout, slot)
             self._compute(group, whole, self._operands(group, whole) or ())
