@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from typing import Any
 
 import numpy
 from scipy import sparse
 
+from dispatch.autograd import LostGradientError
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
-from ops._scipy.border import Function, constant, form, is_live
-from ops._scipy.operators import Labels
+from ops._scipy.border import ADOPTIONS, Function, constant, form, is_live
 from ops._scipy.sparse.entries import Pattern
-from ops._scipy.sparse.matrices import Entries, Sparse, as_sparse, from_labels, kind_of, moved
+from ops._scipy.sparse.matrices import Sparse, as_sparse, from_labels, kind_of, moved
+from ops._scipy.sparse.storage import Entries, Marked, of_diagonals
 from ops._scipy.standins import adopt_instances
 
 _FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok", "bsr")
@@ -22,6 +24,8 @@ _TAKING_OPERANDS = (
     "__add__", "__radd__", "__sub__", "__rsub__", "__mul__", "__rmul__", "__truediv__", "__pow__",
     "__matmul__", "__rmatmul__", "dot", "multiply", "power",
 )  # fmt: skip
+# By identity, SciPy's own matrices of the formats that can share their values.
+_sharing: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _as_type(matrix: Any, dtype: Any) -> Any:
@@ -36,13 +40,15 @@ def _constructed(
     if not isinstance(arg1, tuple):
         if not sparse.issparse(arg1) and not issubclass(kind, sparse.sparray):
             arg1 = numpy.atleast_2d(as_tensor(arg1))
-        made = as_sparse(arg1).asformat(format, copy or format == "lil")
+        made = as_sparse(arg1).asformat(format, copy)
         if shape is not None and tuple(shape) != made.shape:
             raise ValueError(f"shape {shape} does not fit a matrix of shape {made.shape}")
-        return _as_type(Sparse(made._entries, kind), dtype)
+        return _as_type(
+            made._alias(kind) if sparse.issparse(arg1) else Sparse(made._held, kind), dtype
+        )
     values, places = asarray(arg1[0], dtype, copy=copy or None), constant(arg1[1:])
     if format == "dia":
-        return moved(lambda labels: kind((labels, *places), shape), [values])
+        return Sparse(of_diagonals(values, places[0], shape), kind)
     # SciPy checks the indices, and finds the shape.
     source = kind_of("coo", True) if format in ("csr", "csc") and len(places) == 1 else kind
     flat = source((numpy.ones(values.shape, bool), *places), shape, copy=True).tocoo()
@@ -67,6 +73,22 @@ def _become_tracked(matrix: Any) -> Any:
     return matrix
 
 
+def _written(matrix: Any) -> Any:
+    """An alias would keep the old values, as an array can hold no gradient."""
+    others = [each for each in _sharing.values() if each is not matrix and "data" in vars(each)]
+    if any(numpy.may_share_memory(x.data, matrix.data) for x in others):
+        raise LostGradientError(
+            "cannot write a value with a gradient to a sparse matrix that shares its values with "
+            "another, such as its transpose; write to a .copy(), or drop the other first"
+        )
+    return _become_tracked(matrix)
+
+
+def _noting(adopt: Function, matrix: Any) -> Any:
+    _sharing[id(matrix)] = matrix
+    return adopt(matrix)
+
+
 def _by_ours(name: str, convert: Function = as_sparse) -> Function:
     return lambda matrix, *args, **options: getattr(convert(matrix), name)(*args, **options)
 
@@ -84,8 +106,8 @@ def _declare_classes() -> None:
     forms = {name: _by_ours(name) for name in _TAKING_OPERANDS}
     forms |= {"__iadd__": forms["__add__"], "__isub__": forms["__sub__"]}
     writes = ("__setitem__", "setdiag", "__imul__", "__itruediv__")
-    writing = {name: _by_ours(name, _become_tracked) for name in writes}
-    adding = {name: _by_ours(name, _become_tracked) for name in ("__iadd__", "__isub__")}
+    writing = {name: _by_ours(name, _written) for name in writes}
+    adding = {name: _by_ours(name, _written) for name in ("__iadd__", "__isub__")}
     for format, is_array in itertools.product(_FORMATS, (False, True)):
         kind = kind_of(format, is_array)
         if format != "bsr":
@@ -93,14 +115,22 @@ def _declare_classes() -> None:
         # A dictionary cannot change its class.
         own = {"dok": {}, "lil": writing | adding}.get(format, writing)
         adopt_instances(kind, forms | own, _set_attribute)
+        if format != "dok":
+            ADOPTIONS[kind] = functools.partial(_noting, ADOPTIONS[kind])
 
 
 def _diagonals(routine: Function, diagonals: Any, *args: Any, **options: Any) -> Any:
-    labels, dtype = Labels(), options.pop("dtype", None)
+    labels, dtype = Marked(), options.pop("dtype", None)
     is_listed = isinstance(diagonals, list | tuple)
     given = [labels.of(each)[()] for each in diagonals] if is_listed else labels.of(diagonals)[()]
     made = routine(given, *constant(args), **constant(options))
-    return _as_type(from_labels(made, labels, True), dtype)
+    if made.format == "dia" and routine is sparse.spdiags and not is_listed:
+        held = of_diagonals(as_tensor(diagonals), made.offsets, made.shape)
+        return _as_type(Sparse(held, type(made)), dtype)
+    ours = from_labels(made, labels)
+    if made.format != "dia":
+        ours = Sparse(ours._entries.without_zeros(), ours._kind)
+    return _as_type(ours, dtype)
 
 
 def _blocks(routine: Function, blocks: Any, format: Any = None, dtype: Any = None) -> Any:
@@ -118,7 +148,8 @@ def _triangle(routine: Function, A: Any, k: int = 0, format: Any = None) -> Any:
 
 @form(sparse.kron)
 def kron(A: Any, B: Any, format: Any = None) -> Any:
-    (left, a, hides_a, _), (right, b, hides_b, _) = (as_sparse(x)._entries for x in (A, B))
+    first, second = (as_sparse(each)._dropping() for each in (A, B))
+    (left, a, _), (right, b, _) = first, second
     if len(left.shape) != 2 or len(right.shape) != 2:
         return NotImplemented
     coords = tuple(
@@ -127,7 +158,10 @@ def kron(A: Any, B: Any, format: Any = None) -> Any:
     )
     pattern = Pattern(coords, (left.shape[0] * right.shape[0], left.shape[1] * right.shape[1]))
     kind = kind_of("coo", isinstance(A, sparse.sparray) or isinstance(B, sparse.sparray))
-    entries = Entries(pattern, (a[:, None] * b).ravel(), hides_a or hides_b)
+    entries = Entries(pattern, (a[:, None] * b).ravel())
+    if first.marks is not None or second.marks is not None:
+        marks = numpy.logical_and(first.all_marks()[:, None], second.all_marks())
+        entries = entries._replace(marks=marks.ravel())
     return Sparse(entries, kind).asformat(format)
 
 

@@ -130,4 +130,4 @@ def factorized(A: Any) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if axis is not None or ord not in (None, "fro", "f"):
         return NotImplemented
-    return numpy.linalg.norm(as_sparse(x)._merged().values)
+    return numpy.linalg.norm(as_sparse(x)._entries.merged().values)

@@ -79,6 +79,9 @@ class Pattern(Fixed):
             return self if places is None else turned.T, places
         return self._merged
 
+    def is_merged(self, format: str) -> bool:
+        return self.merged(format)[1] is None
+
     @functools.cached_property
     def _merged(self) -> tuple[Pattern, Array | None]:
         if (numpy.diff(numpy.ravel_multi_index(self.coords, self.shape)) > 0).all():

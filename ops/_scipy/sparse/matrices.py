@@ -1,13 +1,10 @@
-"""A sparse matrix whose values are live.
-
-A value that happens to be zero still has a gradient. So where SciPy drops zeros, as in a sum, they
-are kept here and *hidden*: `nnz` and `data` leave them out.
-"""
+"""A sparse matrix whose values are live. storage.py has what it holds."""
 
 from __future__ import annotations
 
 import math
 import operator
+import warnings
 import weakref
 from typing import Any, NamedTuple
 
@@ -15,38 +12,27 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 
-from dispatch.autograd import no_grad
+from dispatch.autograd import enable_grad, no_grad
+from dispatch.tensor import region_of
 from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
 from ops._scipy.border import Function, adopted, constant, refuse_replay, run_in_scipy
-from ops._scipy.operators import Array, Labels
+from ops._scipy.operators import Array
 from ops._scipy.sparse.entries import Pattern, product, summed
+from ops._scipy.sparse.storage import Entries, Held, Marked, Store, of_diagonals
 from ops._scipy.standins import Tracked
 
 _COMPRESSED = ("csr", "csc")
 _STORED = (*_COMPRESSED, "coo")
-
-
-class Entries(NamedTuple):
-    pattern: Pattern
-    values: Any
-    hides_zeros: bool = False
-    # Once `data` has been asked for, the hidden values lie beyond this many.
-    shown: int | None = None
-
-    def merged(self, format: str = "csr") -> Entries:
-        pattern, places = self.pattern.merged(format)
-        size = len(pattern.coords[0])
-        values = self.values.copy() if places is None else summed(self.values, places, size)
-        return Entries(pattern, values, self.hides_zeros)
+_LISTED = ("lil", "dok")
 
 
 class Draft(NamedTuple):
     """A matrix in the midst of item assignments, so that each costs only what it touches."""
 
     table: Any
-    labels: Labels
+    labels: Marked
 
 
 class Matrix:
@@ -67,6 +53,10 @@ class Matrix:
             row = Matrix(self.data.T if name == "T" else self.A1[None])
             return row if name == "T" else lambda: row
         raise AttributeError(f"a numpy.matrix with a gradient has no {name!r}; use asarray first")
+
+
+def _alone(entries: Entries) -> Held:
+    return Held(entries.pattern, Store(entries.values, entries.marks))
 
 
 def kind_of(format: str, is_array: bool) -> Any:
@@ -100,36 +90,36 @@ def as_sparse(item: Any) -> Sparse:
     if sparse.issparse(item):
         entries = _snapshot(item)
         kind = kind_of(item.format, isinstance(item, sparse.sparray))
-        return Sparse(entries._replace(values=entries.values.copy()), kind)
+        made = Sparse(entries._replace(values=entries.values.copy()), kind)
+        made._held.is_merged = item.format == "coo" and item.has_canonical_format
+        return made
     x = as_tensor(numpy.asarray(item) if isinstance(item, numpy.matrix) else item)
     coords = tuple(
         numpy.indices(x.shape, sparse.get_index_dtype(maxval=x.size)).reshape(x.ndim, -1)
     )
-    return Sparse(Entries(Pattern(coords, x.shape), x.flatten(), True), sparse.coo_array)
+    return Sparse(Entries(Pattern(coords, x.shape), x.flatten()).without_zeros(), sparse.coo_array)
 
 
-def from_labels(result: Any, labels: Labels, hides_zeros: bool) -> Any:
+def from_labels(result: Any, labels: Marked) -> Any:
     """What a routine that has only moved labels about would have given for the values."""
     if not sparse.issparse(result):
         values = labels.values(result)
         return Matrix(values) if isinstance(result, numpy.matrix) else values
     flat, kind = result.tocoo(), kind_of(result.format, isinstance(result, sparse.sparray))
     pattern = Pattern(flat.coords, flat.shape)
-    return Sparse(Entries(pattern, labels.values(flat.data), hides_zeros), kind)
+    return Sparse(Entries(pattern, labels.values(flat.data), labels.marks(flat.data)), kind)
 
 
 def moved(routine: Function, operands: Any) -> Any:
     """`routine(*operands)`, for one that only moves the entries of the matrices in them."""
-    labels, hiding = Labels(), []
+    labels = Marked()
 
     def labelled(item: Any) -> Any:
-        if not sparse.issparse(item):
-            hiding.append(isinstance(item, Tensor | numpy.ndarray))
-            return labels.of(item) if hiding[-1] else item
-        hiding.append((ours := as_sparse(item))._entries.hides_zeros)
-        return ours._labelled(labels)
+        if sparse.issparse(item):
+            return as_sparse(item)._labelled(labels)
+        return labels.of_dense(item) if isinstance(item, Tensor | numpy.ndarray) else item
 
-    return from_labels(routine(*mapped(labelled, operands)), labels, any(hiding))
+    return from_labels(routine(*mapped(labelled, operands)), labels)
 
 
 def _moving(name: str) -> Function:
@@ -151,15 +141,23 @@ def _on_values(function: Function) -> Function:
     """A function that keeps zeros, but need not be linear."""
 
     def method(self: Sparse) -> Sparse:
-        entries = self._merged() if function not in _LINEAR else self._entries
-        is_listed = self.format in ("lil", "dok")
-        values = function(entries.values.copy() if is_listed else entries.values)
-        return Sparse(entries._replace(values=values, shown=None), self._kind)
+        if self.format == "lil" and function is not numpy.copy:
+            self = self.tocsr()
+        if function not in _LINEAR:
+            self.sum_duplicates()
+        return self._with_values(function)
 
     return method
 
 
-_LINEAR = (numpy.negative, numpy.conjugate, numpy.real, numpy.imag, numpy.copy)
+_LINEAR = (numpy.negative, numpy.copy)
+
+
+def _is_same(a: Tensor, b: Tensor) -> bool:
+    if a.base is None or a.base is not b.base:
+        return a is b
+    one, other = region_of(a), region_of(b)
+    return (one.view, one.offset) == (other.view, other.offset)
 
 
 def _is_number(item: Any) -> bool:
@@ -173,44 +171,94 @@ class Sparse(Tracked):
     __hash__ = None  # type: ignore[assignment]
     _settable = ("data",)
 
-    def __init__(self, state: Entries | Draft, kind: Any) -> None:
-        self._state, self._kind = state, kind
+    def __init__(self, state: Entries | Held, kind: Any) -> None:
+        # Aliases in the LIL and DOK formats share even their structure, and so this list.
+        self._cell: list[Held | Draft] = [state if isinstance(state, Held) else _alone(state)]
+        self._kind = kind
 
     @property
-    def _entries(self) -> Entries:
+    def _state(self) -> Held | Draft:
+        return self._cell[0]
+
+    @_state.setter
+    def _state(self, state: Held | Draft) -> None:
+        self._cell[0] = state
+
+    @property
+    def _held(self) -> Held:
         refuse_replay("sparse matrices")
         if isinstance(self._state, Draft):
             table, labels = self._state
-            self._state = from_labels(table.tocsr(), labels, True)._entries.merged(self.format)
+            # Whoever happens to look first, the writes keep their gradients.
+            with enable_grad():
+                entries = from_labels(table.tocsr(), labels)._entries.merged(self.format)
+            self._state = _alone(entries.without_zeros() if self.format in _LISTED else entries)
         return self._state
+
+    @property
+    def _entries(self) -> Entries:
+        return self._held.entries()
 
     def _tensors(self) -> tuple[Any, ...]:
         state = self._state
         # The newest piece of a draft is the likeliest to be live.
-        return (state.values,) if isinstance(state, Entries) else tuple(state.labels.pieces[::-1])
+        return state.store.tensors() if isinstance(state, Held) else (*state.labels.pieces[::-1],)
 
     def _lowered(self, lower: Function) -> Any:
-        pattern, values, hides_zeros, _ = self._entries
-        flat = sparse.coo_array((lower(values), pattern.coords), pattern.shape, copy=True)
-        if hides_zeros:
-            flat.eliminate_zeros()
+        pattern, values, marks = self._entries
+        kept = slice(None) if marks is None else lower(marks) != 0
+        coords = tuple(each[kept] for each in pattern.coords)
+        flat = sparse.coo_array((lower(values)[kept], coords), pattern.shape, copy=True)
         return adopted(self._kind(flat))
+
+    def _banded(self) -> Held:
+        """For the DIA format, with SciPy's table of diagonals, which is made when it is needed."""
+        if self._held.diagonals is None:
+            labels, entries = Marked(), self._entries.merged()
+            with enable_grad(), warnings.catch_warnings(action="ignore"):
+                table = entries.pattern.matrix(labels.of(entries.values)).todia()
+                self._state = of_diagonals(labels.values(table.data), table.offsets, self.shape)
+        return self._held
+
+    def _alias(self, kind: Any, pattern: Pattern | None = None) -> Sparse:
+        held = self._banded() if self.format == "dia" else self._held
+        made = Sparse(Held(pattern or held.pattern, held.store, held.part, held.diagonals), kind)
+        if self.format in _LISTED:
+            made._cell = self._cell
+        return made
+
+    def _with_values(self, function: Function) -> Sparse:
+        """Of the same structure, and sharing nothing."""
+        held = self._held
+        store = Store(function(held.data), held.store.marks)
+        return Sparse(Held(held.pattern, store, None, held.diagonals), self._kind)
+
+    def _part(self, part: Function) -> Sparse:
+        is_complex = self.dtype.kind == "c"
+        if self.format == "lil":
+            return self.tocsr()._part(part)
+        if self.format == "dok" or (part is numpy.imag and not is_complex):
+            return self._with_values(lambda values: part(values).copy())
+        made = self._alias(self._kind)
+        made._held.part = part if is_complex else self._held.part
+        return made
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Sparse, (self._entries, self._kind)
 
-    def _merged(self) -> Entries:
-        return self._entries.merged(self.format)
-
-    def _labelled(self, labels: Labels) -> Any:
-        pattern, values, *_ = self._merged()
+    def _labelled(self, labels: Marked) -> Any:
+        entries = self._dropping().merged(self.format)
         kind = self._kind if self.format in _STORED else kind_of("csr", self._is_array)
-        return kind(pattern.matrix(labels.of(values)), copy=True)
+        return kind(entries.pattern.matrix(labels.of_entries(entries)), copy=True)
+
+    def _dropping(self) -> Entries:
+        """For another format, which gets none of the zeros along a diagonal."""
+        return self._entries.without_zeros() if self.format == "dia" else self._entries
 
     def _like(self, entries: Entries) -> Sparse:
         """The result of arithmetic."""
         format = self.format if self.format in _COMPRESSED else "csr"
-        return Sparse(entries.merged(format), kind_of(format, self._is_array))
+        return Sparse(entries.merged(format).without_zeros(), kind_of(format, self._is_array))
 
     def _dense(self, values: Any) -> Any:
         return values if self._is_array else Matrix(values)
@@ -228,7 +276,7 @@ class Sparse(Tracked):
     @property
     def shape(self) -> tuple[int, ...]:
         state = self._state
-        return state.pattern.shape if isinstance(state, Entries) else state.table.shape
+        return state.pattern.shape if isinstance(state, Held) else state.table.shape
 
     @property
     def ndim(self) -> int:
@@ -237,61 +285,85 @@ class Sparse(Tracked):
     @property
     def dtype(self) -> Any:
         state = self._state
-        return (state.values if isinstance(state, Entries) else state.labels.pieces[0]).dtype
+        return (state.data if isinstance(state, Held) else state.labels.pieces[0]).dtype
 
     # How SciPy would store it
 
-    def _shown(self, formats: tuple[str, ...] = _STORED) -> Entries:
+    def _shown(self, formats: tuple[str, ...] = _STORED) -> Held:
         if self.format not in formats:
             raise AttributeError
-        entries = self._entries
-        if entries.hides_zeros and entries.shown is None:
-            is_zero = constant(entries.values == 0)
-            if is_zero.any():
-                order = is_zero.argsort(stable=True)
-                pattern = Pattern(tuple(each[order] for each in entries.pattern.coords), self.shape)
-                entries = Entries(pattern, entries.values[order], True)
-            entries = self._state = entries._replace(shown=(~is_zero).sum())
-        return entries
+        self._held.store.settle()
+        return self._held
 
     def _coordinate(self, axis: int, formats: tuple[str, ...]) -> Array:
-        entries = self._shown(formats)
-        view: Array = entries.pattern.coords[axis][: entries.shown]
+        held = self._shown(formats)
+        view: Array = held.pattern.coords[axis][: held.store.shown]
         view.flags.writeable = False
         return view
 
     @property
     def data(self) -> Any:
-        entries = self._shown()
-        return entries.values if entries.shown is None else entries.values[: entries.shown]
+        held = self._banded() if self.format == "dia" else self._shown()
+        return held.data if held.store.shown is None else held.data[: held.store.shown]
 
     @data.setter
     def data(self, values: Any) -> None:
-        entries, values = self._shown(), as_tensor(values)
-        if values.shape != self.data.shape:
-            raise ValueError(f"data must have shape {self.data.shape}, got {values.shape}")
-        if entries.shown is not None:
-            values = numpy.concatenate([values, entries.values[entries.shown :]])
-        self._state = entries._replace(values=values)
+        old, values, held = self.data, as_tensor(values), self._held
+        if values.shape != old.shape:
+            raise ValueError(f"data must have shape {old.shape}, got {values.shape}")
+        # `A.data *= 2` sets what is already there.
+        if _is_same(values, old):
+            return
+        store = Store(values, None)
+        if len(old) < len(held.data):
+            store = Store(numpy.concatenate([values, held.data[len(old) :]]), held.store.marks)
+        self._state = Held(held.pattern, store, None, held.diagonals)
+        self._state.is_merged = held.is_merged
 
     @property
     def indptr(self) -> Array:
-        entries = self._shown(_COMPRESSED)
-        return entries.pattern.pointers(self.format == "csc", entries.shown)
+        held = self._shown(_COMPRESSED)
+        return held.pattern.pointers(self.format == "csc", held.store.shown)
 
     indices = property(lambda self: self._coordinate(int(self.format == "csr"), _COMPRESSED))
     row = property(lambda self: self._coordinate(-2, ("coo",)))
     col = property(lambda self: self._coordinate(-1, ("coo",)))
-    nnz = size = property(lambda self: len(self.data))
+    nnz = size = property(lambda self: len(self._coordinate(0, _STORED)))
+
+    def _is_merged(self) -> bool:
+        held = self._held
+        if self.format == "coo":
+            return held.is_merged
+        if held.pattern.is_merged(self.format) or not held.store.settles():
+            return held.pattern.is_merged(self.format)
+        # Hidden values may lie out of order.
+        coords = tuple(each[: held.store.shown] for each in held.pattern.coords)
+        return Pattern(coords, self.shape).is_merged(self.format)
 
     def sum_duplicates(self) -> None:
-        if self._entries.pattern.merged(self.format)[1] is not None:
-            self._state = self._merged()
+        if self.format not in _STORED or self._is_merged():
+            return
+        if self.format == "coo":
+            with enable_grad():
+                self._state = _alone(self._entries.merged())
+            self._held.is_merged = True
+        else:
+            self._held.store.merge(self._held.pattern, self.format)
 
     sort_indices = sum_duplicates
 
     def eliminate_zeros(self) -> None:
-        self._state = self._entries._replace(hides_zeros=True, shown=None)
+        held = self._held
+        if self.format == "coo":
+            with enable_grad():
+                self._state = self._with_values(numpy.copy)._held
+            self._state.is_merged = held.is_merged
+        store = self._held.store
+        marks = self._held.data != 0
+        store.marks, store.shown = (
+            marks if store.marks is None else marks & (store.marks != 0),
+            None,
+        )
 
     def prune(self) -> None:
         """There is never any spare room."""
@@ -301,23 +373,30 @@ class Sparse(Tracked):
     def asformat(self, format: str | None, copy: bool = False) -> Sparse:
         if format in (None, self.format):
             return self.copy() if copy else self
-        entries = self._entries
+        kind = kind_of(format, self._is_array)
+        if (self.format, format) in (("coo", "dia"), ("coo", "dok"), ("csr", "lil")):
+            self.sum_duplicates()
         if format != "coo":
-            entries = entries.merged(format)
-        elif copy or self.format != "csr":
-            entries = self.copy()._entries
-        hides_zeros = entries.hides_zeros or self.format == "dia"
-        return Sparse(entries._replace(hides_zeros=hides_zeros), kind_of(format, self._is_array))
+            return Sparse(self._dropping().merged(format), kind)
+        if self.format == "csr" and not copy:
+            made = self._alias(kind)
+        else:
+            entries = self._dropping()
+            made = Sparse(entries._replace(values=entries.values.copy()), kind)
+        made._held.is_merged = self.format == "csr" and self._is_merged()
+        return made
 
     tocsr, tocsc, tocoo, todia, tolil, todok = map(_converting, (*_STORED, "dia", "lil", "dok"))
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         if axes is not None and tuple(axes) != tuple(range(self.ndim))[::-1]:
             raise ValueError(f"transpose: a sparse matrix can only swap its axes, got {axes}")
-        entries = (self.copy() if copy or self.format not in _STORED else self)._entries
         format = {"csr": "csc", "csc": "csr"}.get(self.format, self.format)
         kind = kind_of(format, self._is_array) if self.ndim > 1 else self._kind
-        return Sparse(entries._replace(pattern=entries.pattern.T), kind)
+        if self.format in _STORED and not copy:
+            return self._alias(kind, self._held.pattern.T)
+        pattern, values, marks = self._entries
+        return Sparse(Entries(pattern.T, values.copy(), marks), kind)
 
     T = property(transpose)
 
@@ -331,10 +410,10 @@ class Sparse(Tracked):
         return self.asformat(None, copy) if made.shape == self.shape else made
 
     def resize(self, *shape: Any) -> None:
-        self._state = moved(lambda table: table.resize(*shape) or table, [self])._entries
+        self._state = moved(lambda table: table.resize(*shape) or table, [self])._held
 
     def toarray(self, order: str | None = None) -> Any:
-        pattern, values, *_ = self._entries
+        pattern, values, _ = self._entries
         places = numpy.ravel_multi_index(pattern.coords, self.shape)
         dense = summed(values, places, math.prod(self.shape)).reshape(self.shape)
         return asarray(dense, order=order or ("F" if self.format == "csc" else "C"))
@@ -344,16 +423,22 @@ class Sparse(Tracked):
 
     def _draft(self) -> Draft:
         if not isinstance(self._state, Draft):
-            labels = Labels()
-            self._state = Draft(kind_of("lil", self._is_array)(self._labelled(labels)), labels)
+            labels = Marked()
+            with enable_grad():
+                self._state = Draft(kind_of("lil", self._is_array)(self._labelled(labels)), labels)
         return self._state
 
     def __getitem__(self, key: Any) -> Any:
         refuse_replay("sparse matrices")
-        if isinstance(self._state, Draft) or self.format in ("lil", "dok"):
+        if isinstance(self._state, Draft) or self.format in _LISTED:
             table, labels = self._draft()
-            found = from_labels(table[constant(key)], labels, True)
-            return found.asformat(self.format) if isinstance(found, Sparse) else found
+            found = from_labels(table[constant(key)], labels)
+            if not isinstance(found, Sparse):
+                return found
+            entries = found._entries.merged(self.format)
+            return Sparse(
+                entries.without_zeros() if self.format in _LISTED else entries, self._kind
+            )
         return moved(operator.itemgetter(constant(key)), [self])
 
     def _labels_for(self, value: Any) -> Any:
@@ -366,24 +451,32 @@ class Sparse(Tracked):
             return as_sparse(value).astype(dtype)._labelled(labels)
         return labels.of(asarray(value, dtype))[()]
 
-    def _overwrote(self, key: Any, value: Any) -> bool:
+    def _overwrote(self, key: Any, value: Any, is_partly: bool = True) -> bool:
         """Whether the key has only entries that are stored. Those are written where they are, as in
-        SciPy, so that `data` and a transpose see it."""
-        state = self._state
-        if isinstance(state, Draft) or self.format not in _COMPRESSED or sparse.issparse(value):
+        SciPy, so that `data` and a transpose see it. If `is_partly`, so they are in any case."""
+        if isinstance(self._state, Draft) or self.format not in _COMPRESSED:
             return False
-        if self.dtype.kind not in "fc" or state.pattern.numbered is None:
+        if self.dtype.kind not in "fc":
             return False
-        found = state.pattern.numbered[key]
-        if sparse.issparse(found):
-            found = found.toarray() if found.nnz == math.prod(found.shape) else 0
-        value = asarray(value, self.dtype)
-        if not numpy.all(found) or (value.ndim and value.shape != numpy.shape(found)):
+        if self._held.pattern.numbered is None:
+            self.sum_duplicates()
+        held = self._held
+        held.store.settles()
+        found = held.pattern.numbered[key]
+        found = found.toarray() if sparse.issparse(found) else numpy.asarray(found)
+        is_stored = (found > 0) & (found <= (held.store.shown or len(held.data)))
+        is_stored &= held.store.shown != 0
+        is_dense = not sparse.issparse(value)
+        value = asarray(value if is_dense else as_sparse(value).toarray(), self.dtype)
+        if value.size == found.size:
+            value = value.reshape(found.shape)
+        elif numpy.broadcast_shapes(value.shape, found.shape) != found.shape:
             return False
-        state.values[found - 1] = value
-        if state.shown is not None and numpy.any(found > state.shown):
-            self._state = state._replace(shown=None)
-        return True
+        if is_stored.all():
+            held.data[found - 1] = value
+        elif is_partly and is_stored.any():
+            held.data[found[is_stored] - 1] = numpy.broadcast_to(value, found.shape)[is_stored]
+        return bool(is_stored.all())
 
     def __setitem__(self, key: Any, value: Any) -> None:
         refuse_replay("sparse matrices")
@@ -391,30 +484,56 @@ class Sparse(Tracked):
             labels = self._labels_for(value)
             self._draft().table[key] = labels
 
+    def _replace_diagonal(self, rows: Array, k: int, values: Any) -> None:
+        """The other entries stay as they are, duplicates included."""
+        entries = self._entries
+        row, column = entries.pattern.coords
+        is_kept = (column - row != k) | (row > rows[-1])
+        coords = numpy.append(row[is_kept], rows), numpy.append(column[is_kept], rows + k)
+        values = numpy.append(entries.values[is_kept], numpy.broadcast_to(values, rows.shape))
+        marks = numpy.append(entries.all_marks()[is_kept], numpy.ones(len(rows), bool))
+        self._state = _alone(Entries(Pattern(coords, self.shape), values, marks))
+
     def setdiag(self, values: Any, k: int = 0) -> None:
         refuse_replay("sparse matrices")
         rows = numpy.arange(max(-k, 0), min(self.shape[0], self.shape[-1] - k))
-        if not (len(rows) and self._overwrote((rows, rows + k), values)):
+        if (values := asarray(values)).ndim:
+            rows, values = rows[: len(values)], values[: len(rows)]
+        diagonals = self._banded().diagonals if self.format == "dia" else None
+        if len(rows) and diagonals and k in diagonals.offsets and rows[-1] + k < self.data.shape[1]:
+            self.data[list(diagonals.offsets).index(k), rows + k] = values
+        elif len(rows) and self.format == "coo" and self.dtype.kind in "fc":
+            self._replace_diagonal(rows, k, asarray(values, self.dtype))
+        elif not (len(rows) and self._overwrote((rows, rows + k), values, False)):
             labels = self._labels_for(values)
             self._draft().table.setdiag(labels, k)
 
     # Arithmetic
 
     def __copy__(self) -> Sparse:
-        return self.copy() if self.format == "lil" else Sparse(self._entries, self._kind)
+        made = self._alias(self._kind)
+        made._held.is_merged = self._held.is_merged
+        return made
 
     copy = _on_values(numpy.copy)
     __neg__, __abs__ = _on_values(numpy.negative), _on_values(numpy.absolute)
-    conj = conjugate = _on_values(numpy.conjugate)
-    real, imag = property(_on_values(numpy.real)), property(_on_values(numpy.imag))
+    real = property(lambda self: self._part(numpy.real))
+    imag = property(lambda self: self._part(numpy.imag))
     sqrt, sin, tanh, expm1, log1p = map(
         _on_values, (numpy.sqrt, numpy.sin, numpy.tanh, numpy.expm1, numpy.log1p)
     )
 
+    def conjugate(self, copy: bool = True) -> Any:
+        return self._with_values(numpy.conjugate) if copy or self.dtype.kind == "c" else self
+
+    conj = conjugate
+
     def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
         if dtype == self.dtype:
             return self.copy() if copy else self
-        return _on_values(lambda values: values.astype(dtype, casting=casting))(self)
+        made = self._with_values(lambda values: values.astype(dtype, casting=casting))
+        made.sum_duplicates()
+        return made
 
     def power(self, n: Any, dtype: Any = None) -> Any:
         if not _is_number(n) or n == 0:
@@ -430,7 +549,7 @@ class Sparse(Tracked):
         return self @ self ** (n - 1) if n else adopted(identity)
 
     def sum(self, axis: Any = None, dtype: Any = None) -> Any:
-        pattern, values, *_ = self._entries
+        pattern, values, _ = self._entries
         axes = range(self.ndim) if axis is None else normalize_axis_tuple(axis, self.ndim)
         if len(axes) == self.ndim:
             return values.sum(dtype=dtype)
@@ -446,20 +565,23 @@ class Sparse(Tracked):
         return self.diagonal(offset).sum()
 
     def multiply(self, other: Any) -> Any:
-        pattern, values, hides_zeros, _ = self._entries
         if _is_number(other):
-            return Sparse(Entries(pattern, values * other, hides_zeros), self._kind)
+            made = self._with_values(lambda values: values * other)
+            return (
+                Sparse(made._entries.without_zeros(), self._kind) if self.format == "lil" else made
+            )
+        pattern, values, marks = self._dropping()
         if not sparse.issparse(other) or other.shape != self.shape:
             dense = as_sparse(other).toarray() if sparse.issparse(other) else asarray(other)
             factors = numpy.broadcast_to(dense, self.shape)[pattern.coords]
-            entries = Entries(pattern, values * factors, hides_zeros)
+            entries = Entries(pattern, values * factors, marks)
             is_dense = not sparse.issparse(other)
             return (
                 Sparse(entries, kind_of("coo", self._is_array)) if is_dense else self._like(entries)
             )
-        labels = Labels()
+        labels = Marked()
         met = as_sparse(other)._labelled(labels).tocsr()[pattern.coords] if len(values) else []
-        return self._like(Entries(pattern, values * labels.values(met).ravel(), True))
+        return self._like(Entries(pattern, values * labels.values(met).ravel()))
 
     def __mul__(self, other: Any) -> Any:
         return self.multiply(other) if self._is_array or _is_number(other) else self @ other
@@ -481,7 +603,9 @@ class Sparse(Tracked):
     def __imul__(self, other: Any) -> Any:
         if not _is_number(other):
             return self * other
-        self._entries.values[...] *= other
+        if self.format == "lil":
+            return self._become(self * other)
+        self._held.data[...] *= other
         return self
 
     def __itruediv__(self, other: Any) -> Any:
@@ -496,19 +620,19 @@ class Sparse(Tracked):
             return self._dense(self.toarray() + numpy.broadcast_to(asarray(other), self.shape))
         if other.shape != self.shape:
             raise ValueError(f"inconsistent shapes {self.shape} and {other.shape}")
-        (left, a, *_), (right, b, *_) = self._entries, as_sparse(other)._entries
+        (left, a, _), (right, b, _) = self._entries, as_sparse(other)._entries
         coords = tuple(map(numpy.concatenate, zip(left.coords, right.coords, strict=True)))
-        return self._like(Entries(Pattern(coords, self.shape), numpy.concatenate([a, b]), True))
+        return self._like(Entries(Pattern(coords, self.shape), numpy.concatenate([a, b])))
 
     def __sub__(self, other: Any) -> Any:
         return self + (-as_sparse(other) if sparse.issparse(other) else -1 * _operand(other))
 
     def _become(self, result: Any) -> Any:
-        """Of all the formats, only LIL adds in place."""
+        """Of all the formats, only LIL adds in place. As in SciPy, it leaves its aliases."""
         if self.format != "lil":
             return result
         result = as_sparse(result.A if isinstance(result, Matrix) else result)
-        self._state = result.astype(self.dtype, copy=False)._entries
+        self._cell = [_alone(result.astype(self.dtype)._entries.merged().without_zeros())]
         return self
 
     def __iadd__(self, other: Any) -> Any:
@@ -530,10 +654,10 @@ class Sparse(Tracked):
         if self.ndim != 2 or other.ndim > 2 or other.shape[0] != self.shape[1]:
             raise ValueError(f"matmul: shapes {self.shape} and {other.shape} do not fit")
         if sparse.issparse(other):
-            return self._like(_product(self._entries, as_sparse(other)._entries.merged()))
+            return self._like(_product(self._entries, as_sparse(other)._entries))
         if isinstance(other, numpy.matrix):
             return Matrix(self @ asarray(other))
-        pattern, values, *_ = self._entries
+        pattern, values, _ = self._entries
         return product(values, other, pattern)
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -553,11 +677,12 @@ def _operand(item: Any) -> Any:
 
 
 def _product(left: Entries, right: Entries) -> Entries:
-    """Each entry on the left meets a row of `right`, which is in the order of its rows."""
+    """Each entry on the left meets a row of `right`."""
+    right = right._replace(marks=None).merged()
     (rows, inner), pointers = left.pattern.coords, right.pattern.pointers(0)
     counts = numpy.diff(pointers)[inner]
     firsts = numpy.repeat(numpy.arange(len(rows)), counts)
     seconds = numpy.arange(len(firsts)) + (pointers[inner] - counts.cumsum() + counts)[firsts]
     coords = rows[firsts], right.pattern.coords[1][seconds]
     pattern = Pattern(coords, (left.pattern.shape[0], right.pattern.shape[1]))
-    return Entries(pattern, left.values[firsts] * right.values[seconds], True)
+    return Entries(pattern, left.values[firsts] * right.values[seconds])

@@ -1,0 +1,96 @@
+"""Random programs in which sparse matrices of live values share, hide and merge as SciPy's do."""
+
+import copy
+import random
+
+import numpy
+import ops.scipy.sparse
+import pytest
+import scipy.sparse
+
+import ops
+
+pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+
+STARTS = [
+    "sparse.csr_array((x[:6], [0, 2, 1, 0, 1, 2], [0, 2, 3, 6]))",
+    "sparse.csc_array((x[:6], [0, 2, 1, 0, 1, 2], [0, 2, 3, 6]))",
+    "sparse.coo_array((x[:6], ([2, 0, 0, 1, 2, 1], [0, 1, 1, 1, 2, 0])))",
+    "sparse.dia_array((x.reshape(3, 3), [0, 1, -1]), shape=(3, 3))",
+    "sparse.spdiags(x[:6].reshape(2, 3), [0, 1], 3, 3)",
+    "sparse.diags_array([x[:3], x[3:5]], offsets=[0, -1])",
+    "sparse.csr_array(x.reshape(3, 3))",
+    "sparse.csc_array(x.reshape(3, 3) * 2)",
+    "sparse.csr_array(x.reshape(3, 3) * (1 + 2j))",
+    "sparse.lil_array(x.reshape(3, 3))",
+]
+ANY = [
+    "B = A.T", "B = A.real", "B = A.copy()", "B = copy.copy(A)", "B = A.tocsr()",
+    "B = A.tocsc()", "B = A.tocoo()", "B = A.tocoo(copy=True)", "B = type(A)(A)", "B = -A",
+    "B = abs(A)", "B = A * 0", "B = A.conj(copy=False)", "B = A.astype(complex)", "A *= 2",
+    "A /= 4", "x *= 2", "x[1] = 5", "A.setdiag(s)", "A.setdiag([s, 0], 1)", "A.nnz",
+    "with quiet: A.nnz", "A.tocsr().data", "B = A.imag if A.dtype == complex else None",
+]  # fmt: skip
+STORED = ["A.data[:1] = s", "A.data *= 3", "A.data = A.data + 1", "A.sum_duplicates()"]
+COMPRESSED = [
+    "A[0, 0] = s", "A[1, 2] = s", "A[2, 1] = 0", "A[1] = s", "A[[0, 2], [2, 1]] = s", "B = A[::-1]",
+    "B = A + A.T", "B = A - A.T",
+]  # fmt: skip
+STEPS = {
+    "csr": ANY + STORED + COMPRESSED,
+    "csc": ANY + STORED + COMPRESSED,
+    "coo": ANY + STORED + ["A.eliminate_zeros()", "B = A.power(2)", "B = A.todia()"],
+    "dia": ANY,
+    "lil": [*ANY, "A[0, 1] = s", "A[2, 2] = 0"],
+}
+
+
+def run(sparse, x, seed, lines):
+    """SciPy's run chooses the lines, and ours repeats them."""
+    rng, x = random.Random(seed), x * 1
+    scope = {"sparse": sparse, "x": x, "s": x[0] + 6, "copy": copy, "quiet": ops.no_grad()}
+    pool = [eval(rng.choice(STARTS), scope)]
+    for step in range(8):
+        place = rng.randrange(len(pool))
+        if sparse is scipy.sparse and step == len(lines):
+            lines.append(random.Random(f"{seed} {step}").choice(STEPS[pool[place].format]))
+        kind = getattr(sparse, pool[place].__class__.__name__)
+        scope |= {"A": pool[place], "B": None, "type": lambda _, kind=kind: kind}
+        exec(lines[step], scope)
+        pool += [] if scope["B"] is None else [scope["B"]]
+    return x, pool
+
+
+def total(sparse, x, seed, lines):
+    x, pool = run(sparse, x, seed, lines)
+    weights = numpy.arange(9.0).reshape(3, 3)
+    return x.sum() + sum((each.toarray().real * weights).sum() for each in pool)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_programs(seed):
+    start, lines = numpy.array([1.0, -2, 0, 3, 4, 7, 0, 8, 9]), []
+    x, expected = run(scipy.sparse, start, seed, lines)
+    ours, found = run(ops.scipy.sparse, ops.array(start, requires_grad=True), seed, lines)
+    assert ours.tolist() == x.tolist(), lines
+    for a, b in zip(found, expected, strict=True):
+        with ops.no_grad():
+            assert numpy.allclose(a.toarray(), b.toarray()), lines
+            assert a.format == b.format and (a.format == "dia" or a.nnz == b.nnz), lines
+    # No zero moves, since what SciPy stores would change.
+    step = 1e-6 * start * numpy.arange(1, 10)
+    above, below = (total(scipy.sparse, start + h, seed, lines) for h in (step, -step))
+    slope = ops.grad(lambda x: total(ops.scipy.sparse, x, seed, lines))(start)
+    assert (slope * step).sum() == pytest.approx((above - below) / 2, rel=1e-6, abs=1e-9), lines
+
+
+def test_a_live_value_is_not_written_past_an_alias_of_a_constant_matrix():
+    def trace(s, keeps_alias):
+        matrix = ops.scipy.sparse.csr_array(numpy.eye(2))
+        alias = matrix.T if keeps_alias else matrix.T.copy()
+        matrix *= s
+        return matrix.trace() + alias.trace()
+
+    assert ops.grad(trace)(3.0, False) == 2
+    with pytest.raises(ops.LostGradientError, match="shares its values"):
+        ops.grad(trace)(3.0, True)
