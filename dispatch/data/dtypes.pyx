@@ -52,7 +52,7 @@ cdef int native_code(object descr) noexcept:
 
 cdef object unholdable(object dtype):
     return Unholdable(
-        f"dtype {dtype} ({dtype.type.__name__}) is not supported; tensors hold bool, integers, "
+        f"dtype {dtype.str} ({dtype.type.__name__}) is not supported; tensors hold bool, integers, "
         "float16/32/64 and complex64/128, in the machine's byte order"
     )
 

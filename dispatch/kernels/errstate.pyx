@@ -94,6 +94,17 @@ cdef object enter_isolated():
     return context
 
 
+def quietly(function, /, *args, **options):
+    """Call it with no floating-point warnings, unless the user asks for more than a warning."""
+    if is_strict():
+        return function(*args, **options)
+    token = enter_quiet()
+    try:
+        return function(*args, **options)
+    finally:
+        leave_quiet(token)
+
+
 cdef int leave_quiet(object token) except -1:
     if not PyContext_CheckExact(token):
         return PyContextVar_Reset(variable, token)

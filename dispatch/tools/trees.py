@@ -7,7 +7,7 @@ registered classes. It takes the keys of a dict in sorted order, where they have
 from __future__ import annotations
 
 import contextlib
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
@@ -17,6 +17,11 @@ from types import (
     SimpleNamespace,
 )
 from typing import Any, NamedTuple
+
+from dispatch.tools.branches import CONSTANTS
+from dispatch.tools.branches import is_branch as is_branch
+from dispatch.tools.branches import mapped as mapped
+from dispatch.tools.branches import objects_in as objects_in
 
 Opener = Callable[[Any], tuple[Sequence[Any], Any]]
 Builder = Callable[[Any, list[Any]], Any]
@@ -124,7 +129,7 @@ def _mapping(kind: Any, entries: dict[Any, Any], attributes: Iterable[tuple[str,
             (OrderedDict if isinstance(made, OrderedDict) else dict).__setitem__(made, key, item)
     for name, item in attributes:
         # What else the constructor has set may be a store of the entries.
-        is_setting = type(item) in (*_CONSTANTS, FunctionType) or hasattr(item, "__array__")
+        is_setting = type(item) in (*CONSTANTS, FunctionType) or hasattr(item, "__array__")
         if is_setting or name not in getattr(made, "__dict__", ()):
             object.__setattr__(made, name, item)
     return made
@@ -179,13 +184,6 @@ def opened(tree: Any) -> tuple[Structure, Sequence[Any]] | None:
     return Structure(kind, tuple(keys), (), (tuple(order), (*held,))), [tree[key] for key in keys]
 
 
-def is_branch(tree: Any) -> bool:
-    kind = type(tree)
-    return kind in (tuple, list, dict, OrderedDict) or (
-        isinstance(tree, tuple) and hasattr(kind, "_fields")
-    )
-
-
 def _take_apart(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
     if not is_branch(tree) or (is_leaf and is_leaf(tree)):
         leaves.append(tree)
@@ -210,33 +208,6 @@ def flatten(
     return leaves, (_take_deeply if deep else _take_apart)(tree, leaves, is_leaf)
 
 
-# A long list of numbers or strings is common, and is passed over at the speed of C.
-_CONSTANTS = frozenset({bool, int, float, complex, str, type(None)})
-
-
-def _is_container(item: Any) -> bool:
-    return is_branch(item) or type(item) is deque
-
-
-def _children(branch: Any) -> Iterable[Any]:
-    """A branch's items, or nothing if all of them are constants."""
-    items = branch.values() if isinstance(branch, dict) else branch
-    return () if _CONSTANTS.issuperset(map(type, items)) else items
-
-
-def objects_in(tree: Any, is_branch: Callable[[Any], bool] = _is_container) -> Iterator[Any]:
-    """The leaves that are not constants, in no fixed order, however deep or circular the tree."""
-    waiting, seen = [tree], set()
-    while waiting:
-        item = waiting.pop()
-        if not is_branch(item):
-            if type(item) not in _CONSTANTS:
-                yield item
-        elif id(item) not in seen:
-            seen.add(id(item))
-            waiting += _children(item)
-
-
 def hidden_in(leaf: Any) -> Iterator[Any]:
     """What a leaf of a deep walk holds all the same: in its attributes, their containers and their
     own attributes. Code that it refers to is not searched."""
@@ -250,20 +221,3 @@ def hidden_in(leaf: Any) -> Iterator[Any]:
                 seen.add(id(item))
                 yield item
                 waiting += [] if callable(item) else [item]
-
-
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The tree with `function` applied to its leaves. It must leave constants as they are.
-
-    A branch in which nothing changes stays the very same object, which matters to an array of
-    objects.
-    """
-    if not _is_container(tree):
-        return function(tree)
-    kind, old = type(tree), _children(tree)
-    new = [mapped(function, each) for each in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return tree
-    if isinstance(tree, dict):
-        return kind(zip(tree, new, strict=True))
-    return kind(*new) if hasattr(kind, "_fields") else kind(new)

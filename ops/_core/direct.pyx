@@ -30,7 +30,7 @@ from dispatch.storage cimport (
     window,
 )
 from dispatch.tensor cimport current, forget_views, from_number, keys_of, may_shortcut, wrap
-from dispatch.tools.callers cimport caller_takes_numbers
+from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
@@ -114,14 +114,18 @@ cdef object for_numpy(object item, Operands* operands, int depth):
         return declined
     if len(item) > MOST_ITEMS:
         operands.room -= len(item)
-    cdef list items = list(item)
-    cdef Py_ssize_t place
-    for place in range(len(items)):
-        each = declined if operands.room < 0 else for_numpy(items[place], operands, depth - 1)
+    # One that holds no array stays the very same object, which matters to an array of objects.
+    cdef list items = None
+    cdef Py_ssize_t place = 0
+    for old in item:
+        each = declined if operands.room < 0 else for_numpy(old, operands, depth - 1)
         if each is declined:
             return declined
-        items[place] = each
-    return items if kind is list else tuple(items)
+        if each is not old:
+            items = items or list(item)
+            items[place] = each
+        place += 1
+    return item if items is None else items if kind is list else tuple(items)
 
 
 cdef object options_for_numpy(dict options, Operands* operands):
@@ -153,6 +157,11 @@ cdef object from_numpy(object result):
         return result if type(result) is bytes else None
     items = tuple([from_numpy(each) for each in <tuple>result])
     return None if any([each is None for each in items]) else items
+
+
+cdef inline bint is_numpys_own(object result) noexcept:
+    """Whether it is an array of something that no tensor holds, such as strings or objects."""
+    return cnp.PyArray_CheckExact(result) and native_code((<cnp.ndarray>result).descr) < 0
 
 
 cdef object call_quietly(object function, tuple args, dict options):
@@ -269,7 +278,10 @@ cdef class InNumpy(Direct):
         for array in (<tuple>arrays)[:self.uncopied] if self.uncopied else ():
             if type(array) is cnp.ndarray:
                 cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
-        return from_numpy(call_quietly(self.function, <tuple>arrays, named))
+        result = call_quietly(self.function, <tuple>arrays, named)
+        if operands.room == room and is_numpys_own(result) and called_by_user():
+            return result
+        return from_numpy(result)
 
 
 @cython.final

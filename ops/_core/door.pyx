@@ -23,6 +23,7 @@ from dispatch.data.sharing cimport is_holdable
 from dispatch.storage cimport cpu
 from dispatch.tensor cimport Tensor
 from fusers.common.deferring.temporaries cimport note_temporaries
+from ops._core.lending cimport call_on_loans
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
 
 from traceback import clear_frames
@@ -32,6 +33,7 @@ from numpy import memmap
 from dispatch.data.dtypes import Unholdable
 from dispatch.levels import BatchError
 from ops._core import above
+from ops._core.lending import DECLINED
 
 cnp.import_array()
 
@@ -200,4 +202,7 @@ cdef inline object serve(Door door, tuple args, dict options, int holders):
             # and the next `evaluate()` would fail on them.
             clear_frames(error.__traceback__)
             raise
-    return as_numbers(above.handover.hand_over(door, args, options or {}))
+    result = DECLINED if door.twin is None else call_on_loans(door.twin, args, options)
+    if result is DECLINED:
+        result = above.handover.hand_over(door, args, options or {})
+    return as_numbers(result)

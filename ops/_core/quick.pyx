@@ -18,6 +18,7 @@ import numpy
 from dispatch.storage import get_device
 
 cdef Py_ssize_t HUGE = 1LL << 32
+cdef object ndarray = numpy.ndarray
 
 
 cdef class FastCall:
@@ -66,6 +67,11 @@ cpdef check_room(Layout layout, device):
     this asks for is never touched."""
     if layout.size * layout.itemsize >= HUGE and get_device(device) is cpu:
         numpy.empty(layout.shape, layout.dtype)
+
+
+def is_array(item):
+    """`isinstance(item, ops.ndarray)`."""
+    return not (<Tensor>item).scalar if isinstance(item, Tensor) else isinstance(item, ndarray)
 
 
 def filled(shape, dtype, int number):

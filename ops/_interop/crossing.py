@@ -62,6 +62,10 @@ class Archive(Mapping[str, Any]):
         return repr(self._file)
 
 
+def archived(result: Any) -> Any:
+    return Archive(result) if type(result).__name__ == "NpzFile" else result
+
+
 class Crossing:
     """A tensor lends NumPy its memory where it can, so writes and views are simply NumPy's. Any
     other gives a copy: writes to that are carried back, and views of it become views again."""
@@ -134,7 +138,7 @@ class Crossing:
         if (scalar := boxed(item)) is not None:
             return scalar if self.device in (None, "cpu") else asarray(item, device=self.device)[()]
         if type(item) is not numpy.ndarray or is_foreign(item):
-            return Archive(item) if type(item).__name__ == "NpzFile" else item
+            return archived(item)
         if (view := self.view_of_copy(item)) is not None:
             return view
         is_kept = any(numpy.may_share_memory(item, array) for array, _ in self._copies)

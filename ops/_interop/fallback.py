@@ -3,7 +3,6 @@ is refused."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import lost_gradient
-from dispatch.kernels.errstate import is_strict
+from dispatch.kernels.errstate import quietly
 from dispatch.tensor import is_scalar, meets_users_key
 from dispatch.tools.attending import attendants
 from dispatch.tools.timing import timed
@@ -21,10 +20,11 @@ from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
 from ops._core.convert import has_gradient, is_in_shared_memory
 from ops._core.door import Door
+from ops._core.lending import DECLINED, call_on_loans
 from ops._core.library import define
 from ops._core.public import door
 from ops._core.twins import opaque_way
-from ops._interop.crossing import Crossing
+from ops._interop.crossing import Crossing, archived
 
 # What stands in for one of NumPy's functions when an argument needs a gradient.
 FORMULAS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -77,6 +77,8 @@ def run_in_numpy(
 
     If a gradient would be lost, `on_loss` gets each tensor that has one. The default is to raise.
     """
+    if device is None and (result := call_on_loans(function, tuple(args), options)) is not DECLINED:
+        return archived(result)
     crossing, name = Crossing(), str(getattr(function, "__name__", type(function).__name__))
     try:
         first = mapped(crossing.lower_written, tuple(args[:writes_first]))
@@ -99,8 +101,7 @@ def run_in_numpy(
     if crossing.differentiable and not is_discrete([first, options.get("out")]):
         # Before anything is written.
         check(0.0)
-    with contextlib.nullcontext() if is_strict() else numpy.errstate(all="ignore"):
-        result = timed("fallback", name, "", function, *first, *rest, **options)
+    result = quietly(timed, "fallback", name, "", function, *first, *rest, **options)
     for attendant in attendants():
         attendant.ran_in_numpy(name, (first, rest, options), result)
     if crossing.differentiable:

@@ -22,7 +22,7 @@ from dispatch.kernels.transforming import is_batched
 from dispatch.tensor import freeze, refuse_subclass
 from dispatch.tools.trees import mapped, objects_in
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, has_gradient, held_tensor
+from ops._core.convert import ARRAYS, as_tensor, has_gradient, held_tensor
 from ops._core.door import Door, is_foreign
 from ops._interop.crossing import peek, values_of
 from ops._interop.fallback import run_in_numpy
@@ -34,7 +34,7 @@ def _is_live(item: Any) -> bool:
 
 
 def _is_stranger(item: Any) -> bool:
-    return not isinstance(item, Tensor | numpy.ndarray)
+    return not isinstance(item, ARRAYS)
 
 
 def _has_rules(item: Any, protocol: str) -> bool:
@@ -43,11 +43,10 @@ def _has_rules(item: Any, protocol: str) -> bool:
 
 def defers(protocol: str, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether another library's array should be given the call, tensors and all."""
-    leaves = list(objects_in((args, options)))
-    return any(
-        _has_rules(each, protocol) and not hasattr(each, "__cuda_array_interface__")
-        for each in leaves
-    ) and any(isinstance(each, Tensor) and _is_live(each) for each in leaves)
+    for each in objects_in((args, options)):
+        if _has_rules(each, protocol) and not hasattr(each, "__cuda_array_interface__"):
+            return any(isinstance(x, Tensor) and _is_live(x) for x in objects_in((args, options)))
+    return False
 
 
 def _protocol_of(twin: Any) -> str | None:

@@ -11,7 +11,7 @@ import numpy
 
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar
-from ops._core import above, public
+from ops._core import above, public, quick
 from ops._core.base import Tensor
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
@@ -57,8 +57,7 @@ class _ArrayType(type):
     def __hash__(cls) -> int:
         return hash(numpy.ndarray)
 
-    def __instancecheck__(cls, item: Any) -> bool:
-        return not is_scalar(item) if isinstance(item, Tensor) else isinstance(item, numpy.ndarray)
+    __instancecheck__ = staticmethod(quick.is_array)
 
     def __subclasscheck__(cls, other: type) -> bool:
         return other is cls or issubclass(other, Tensor | numpy.ndarray)

@@ -281,3 +281,32 @@ def test_a_put_that_fails_midway_writes_nothing(at_once):
     with pytest.raises(IndexError):
         x.put([0, 9], [5.0, 6.0])
     assert x.tobytes() == numpy.arange(4.0).tobytes()
+
+
+class Tagged(numpy.ndarray):
+    pass
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "r = np.add(q, x, out=x); assert r is x", "r = np.add(x, x, out=q); assert r is q",
+        "r = np.broadcast_arrays(x, q, subok=True)[0]; r[0] = 9", "r = np.linalg.norm(q)",
+        "r = np.concatenate([x[::-1], words])", "np.copyto(x[1:], q[:2])", "r = x * q",
+        "r = np.where(x > 0, words, 'z')", "r = np.zeros(2, object)", "r = np.array(['a', 1])",
+        "r = np.atleast_1d(words, x)[1]; r += 1", "r = np.unique(words, return_counts=True)[1]",
+    ],
+)  # fmt: skip
+def test_a_call_that_numpy_gets_shares_and_writes_as_it_does_there(line):
+    def outcome(np):
+        x, q = np.arange(3.0), numpy.arange(5.0, 8).view(Tagged)
+        names = {"np": np, "x": x, "q": q, "words": numpy.array(list("aba")), "r": x}
+        doubled = x * 2
+        exec(line, names)
+        r = names["r"]
+        kind = isinstance(r, np.ndarray), isinstance(r, Tagged), r.dtype
+        return kind, [each.tolist() for each in (r, x, q, doubled)]
+
+    with whole_route():
+        watched = outcome(ops)
+    assert outcome(ops) == watched == outcome(numpy)

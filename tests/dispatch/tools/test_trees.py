@@ -49,3 +49,10 @@ def test_no_transform_passes_over_a_tensor_that_an_unregistered_object_hides(hid
     ):
         with pytest.raises((TypeError, ops.BatchError), match=r"ops\.tree\.register"):
             call()
+
+
+def test_mapping_a_list_that_holds_itself_raises():
+    circle = [b"leaf"]
+    circle.append(circle)
+    with pytest.raises(RecursionError):
+        mapped(lambda leaf: leaf, circle)
