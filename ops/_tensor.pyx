@@ -48,7 +48,6 @@ from ops._members.shortcuts cimport (
 import operator
 from math import prod
 from functools import partial
-from itertools import repeat
 from types import FunctionType
 
 import numpy
@@ -65,6 +64,7 @@ from ops._core.twins import direct_way
 from ops._matrices import products
 from ops._members import gradients, methods
 from ops._members.methods import in_place
+from ops._members.shortcuts import Items
 from ops._primitives import creation, indexing, reductions, views
 
 cdef object attributes = LazyModule("ops._members.attributes")
@@ -703,7 +703,7 @@ cdef class Tensor(Base):
     def __iter__(self):
         if not self.layout.ndim:
             raise TypeError("iteration over a 0-d array")
-        return map(operator.getitem, repeat(self), range(self.layout.dims[0]))
+        return Items(self)
 
     def __contains__(self, item):
         return is_operand(item) and bool((self == item).any())

@@ -3,6 +3,7 @@
 Each asks `may_shortcut` whether anything on the route could tell.
 """
 
+cimport cython
 from libc.string cimport memcpy
 
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT64, is_number, pack
@@ -91,6 +92,42 @@ cdef object read_element(Tensor tensor, object key):
     if element == NULL or not caller_takes_numbers():
         return None
     return new_scalar(element, tensor.layout.code)
+
+
+@cython.final
+cdef class Items:
+    """An iterator over a tensor's first axis. It reads each item when that is asked for."""
+
+    cdef Tensor tensor
+    cdef Py_ssize_t place
+
+    def __cinit__(self, Tensor tensor not None):
+        self.tensor = tensor
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Tensor tensor = self.tensor
+        cdef Py_ssize_t place = self.place
+        cdef const char* element
+        if not (tensor.layout.ndim and place < tensor.layout.dims[0]):
+            raise StopIteration
+        self.place += 1
+        if tensor.layout.ndim == 1 and caller_takes_numbers():
+            element = element_at(tensor, place * tensor.layout.steps[0])
+            if element != NULL:
+                return new_scalar(element, tensor.layout.code)
+        return tensor[place]
+
+    def __length_hint__(self):
+        return max(len(self.tensor) - self.place, 0)
+
+    def __reduce__(self):
+        return iter, (self.tensor,), self.place
+
+    def __setstate__(self, Py_ssize_t place):
+        self.place = max(place, 0)
 
 
 cdef bint wrote_element(Tensor tensor, object key, object number) except -1:

@@ -1,5 +1,6 @@
 """`ops.Tensor` lists its members by hand, so these tests keep the list whole."""
 
+import operator
 import pickle
 
 import numpy
@@ -29,3 +30,16 @@ def test_member_that_loads_late_can_be_set_only_if_it_is_a_property():
     numpy.testing.assert_array_equal(numpy.asarray(x), [1, 2, 3])
     with pytest.raises(AttributeError, match="'take' is read-only"):
         x.take = None
+
+
+@pytest.mark.parametrize("shape", [(6,), (3, 2)])
+def test_an_iterator_sees_later_writes_and_resumes_after_a_pickle(shape):
+    def program(np):
+        x = np.arange(6.0).reshape(shape)[::-1]
+        items = iter(x)
+        first = next(items).tolist()
+        x += 10
+        twin = pickle.loads(pickle.dumps(items))
+        return first, operator.length_hint(items), [[y.tolist() for y in z] for z in (items, twin)]
+
+    assert program(ops) == program(numpy)
