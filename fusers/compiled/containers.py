@@ -32,6 +32,19 @@ def _like(tree: Any, items: list[Any]) -> Any:
     return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
 
 
+def swapped_if_flat(args: tuple[Any, ...], tensors: Iterable[Tensor]) -> tuple[Any, ...] | None:
+    """As `Passed.args`, where all are arrays or plain numbers and so nothing is carried back."""
+    rest, found = iter(tensors), []
+    for each in args:
+        if type(each) in (int, float):
+            found.append(each)
+        elif is_borrowable(each):
+            found.append(next(rest))
+        else:
+            return None
+    return tuple(found)
+
+
 class Passed:
     """`args` and `kwargs`, with `tensors` in place of their tensors and arrays, in order."""
 

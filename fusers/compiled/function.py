@@ -19,7 +19,7 @@ from dispatch.tools import trees
 from dispatch.tools.user_calls import call_for_user
 from fusers.compiled import naming
 from fusers.compiled.cache import MOST_WASTED, Cache
-from fusers.compiled.containers import Passed
+from fusers.compiled.containers import Passed, swapped_if_flat
 from fusers.compiled.replaying.replay import Replay
 from fusers.compiled.replaying.rerun import rerun
 from fusers.compiled.replaying.steps import describe_steps
@@ -123,6 +123,8 @@ class Compiled(Serving):
         twin = self._twins.of(self._fn)
         if call.borrowed is None:
             return call_for_user(twin, args, kwargs)
+        if not kwargs and (flat := swapped_if_flat(args, call.borrowed.tensors)):
+            return call_for_user(twin, flat, kwargs)
         passed = Passed(args, kwargs, call.borrowed.tensors)
         try:
             return passed.restored(call_for_user(twin, passed.args, passed.kwargs))

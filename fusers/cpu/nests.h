@@ -75,6 +75,7 @@ typedef struct kf_context {
         out += size;                                       \
         if (index >= 0 || out < 0) leave                   \
     }
+#define KF_WITHIN(out, index, size, leave) if (KF_RARE((uint64_t)(out = index) >= (uint64_t)size)) leave
 
 /* The tape is a stack of bytes. */
 #define KF_RESERVE(nbytes)                                 \
@@ -104,6 +105,16 @@ KF_INLINE void kf_product(kf_context *context, int number, int64_t size, void *t
 }
 
 typedef void (*kf_dot)(void *, intptr_t, void *, intptr_t, void *, intptr_t, void *);
+/* The processor does not foresee a jump to the next row. Guess that it is as far as the last was. */
+KF_INLINE void kf_expect_row(int64_t *last, const void *row, int64_t nbytes) {
+    const int64_t next = 2 * (int64_t)row - *last;
+    *last = (int64_t)row;
+    if (nbytes < 2048 || nbytes > 1 << 16 || next == *last) return;
+    for (int k = 0; k < 256; k += 64) __builtin_prefetch((void *)(next + k), 0, 2);
+    /* Nor does it read ahead into another page. */
+    for (int64_t page = (next | 4095) + 1; page < next + nbytes; page += 4096)
+        __builtin_prefetch((void *)page, 0, 2), __builtin_prefetch((void *)(page + 64), 0, 2);
+}
 #define KF_DOT(number, ...) ((kf_dot)(void (*)(void))context->loops[number].loop)(__VA_ARGS__, 0)
 
 /* Integers. */

@@ -188,9 +188,9 @@ class Site(Gate):
         is_hot = self._work(turn) > self.long or self._seconds > _HOT
         return is_hot or (self.way is Way.EAGER and not outer)
 
-    def _is_short_with_gradient(self, turn: Turn) -> bool:
-        """Such a loop stays in Python whatever it does, so the compiler need not even be loaded."""
-        if self._work(turn) >= self.long or innermost() or not is_grad_enabled():
+    def _has_gradient(self, turn: Turn) -> bool:
+        """If it is short too, it stays in Python, and the compiler need not even be loaded."""
+        if innermost() or not is_grad_enabled():
             return False
         return any(isinstance(x, Tensor) and x.requires_grad for x in turn.values())  # type: ignore[attr-defined]
 
@@ -230,14 +230,13 @@ class Site(Gate):
         self.least = _LEAST_WORK if self.way is not Way.STRICT else 0
         if settings.current.compile == "never":
             return self._leave(turn, "KEYFUSE_COMPILE is never")
-        is_watched = tracer.is_busy if tracer else False
-        if is_watched or follower() is not getattr(tracer, "reads", None) or (
-            tracer and tracer.needs_graph
-        ):  # fmt: skip
+        is_followed = follower() is not getattr(tracer, "reads", None)
+        if is_followed or (tracer and (tracer.is_busy or tracer.needs_graph)):
             return self._leave(turn, _RECORDED)
         if not memory.is_route_plain():
             return self._leave(turn, "a key, a user's kernel or errstate must see each operator")
-        if self._is_short_with_gradient(turn):
+        work = self._work(turn)
+        if work < self.long and self._has_gradient(turn):
             return self._leave(turn, _UNROLLED if tracer else _TOO_LITTLE)
         if (found := self._nest_for(turn, function)) is None:
             return self._wait(turn)
@@ -250,7 +249,6 @@ class Site(Gate):
         for (_, line), reason in nest.gaps.items():
             self._refuse(reason, line)
         Progress.turns += 1
-        work = self._work(turn)
         if nest.is_transformed:
             return self._for_each_sample(turn, nest, values)
         if (tracer or nest.is_active) and self._suits_tracing(nest, values, work):
@@ -262,14 +260,15 @@ class Site(Gate):
             return self._wait(turn)
         if not nest.can_run(values):
             return self._leave(turn, "a user's kernel, a refused write or an alias needs Python")
-        if not _has_stopped_recording():
+        if tracer and not _has_stopped_recording():
             return self._leave(turn, _RECORDED)
         if nest.is_active:
             return self._with_gradient(turn, nest, values)
         if not nest.code.addresses and not self._is_ready(nest, work):
             return self._wait(turn)
         outcome = launching.launch(nest, values, turn, self._resume)
-        nest.assign(values, outcome.state)
+        if nest.assigned:
+            nest.assign(values, outcome.state)
         return self._go_on(turn, outcome, start)
 
     def _is_ready(self, nest: Nest, work: int) -> bool:

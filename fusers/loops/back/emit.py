@@ -14,6 +14,7 @@ from fusers.cpu.compiling import codegen
 from fusers.cpu.inner import HAS_FMA, find_loop
 from fusers.loops import runtime
 from fusers.loops.back import program as p
+from fusers.loops.back.naturals import naturals
 from fusers.loops.back.program import Block, Const, Operand, Statement, Var
 from fusers.loops.terms import Refusal
 
@@ -224,7 +225,7 @@ class _Function:
         self.names: dict[Var, str] = {}
         self.exits: dict[p.Exit, str] = {}
         self.out: list[str] = []
-        self.sites, self.homes = 0, p.homes(program)
+        self.sites, self.homes, self.naturals = 0, p.homes(program), naturals(program)
 
     def lines(self, name: str) -> list[str]:
         for place, each in enumerate(self.program.inputs):
@@ -275,7 +276,8 @@ class _Function:
         text, texts, write = self._text, self._texts, self.out.append
         match statement:
             case p.Let(out, "index", (index, size), _, p.Exit() as exit):
-                write(f"KF_INDEX({texts((out, index, size))}, {self._goto(exit)})")
+                check = "KF_WITHIN" if index in self.naturals else "KF_INDEX"
+                write(f"{check}({texts((out, index, size))}, {self._goto(exit)})")
             case p.Let(out, op, args):
                 template = _template(op, out.type, tuple(each.type for each in args))
                 if template is None:
@@ -328,6 +330,9 @@ class _Function:
                     f"{text(x[0])}_data + {text(x[1])}, {size_of(type)} * {text(step)}"
                     for x, step in ((left, left[3]), (right, right[2]))
                 )
+                for buffer, offset, *_ in (left, right):
+                    row = f"{text(buffer)}_data + {text(offset)}, {size_of(type)} * {text(terms)}"
+                    write(f"kf_expect_row(&{text(Var('i8'))}, {row});")
                 write(f"KF_DOT({loop}, {ends}, {text(target)}_data, {text(terms)});")
             case p.Product(target, left, right, sizes):
                 type = target.type[1:]
@@ -433,17 +438,20 @@ class _Function:
         # A loop that has both a count and polls is the copy that seldom runs.
         is_rare = isinstance(loop.count, Var) and any(isinstance(x, p.Poll) for x in inside)
         is_short = isinstance(loop.count, Const) and loop.count.value <= _STRIP
-        if summing := self._summing(inside):
-            write(summing)
-        elif is_small and not (is_rare or is_short):
-            write("KF_UNROLLED")
+        hint = self._summing(inside) or "KF_UNROLLED" * (is_small and not (is_rare or is_short))
+        write(hint)
         if loop.is_backward and not loop.is_unordered:
             write(f"for ({counter} = {count} - 1; {counter} >= 0; {counter}--) {{")
         else:
-            write(f"for ({counter} = 0; {counter} < {count}; {counter}++) {{")
+            test = "" if loop.count == p.ENDLESS and not hint else f"{counter} < {count}"
+            write(f"for ({counter} = 0; {test}; {counter}++) {{")
         if loop.is_backward:
             self._untape(loop, slab)
-        self._block(loop.body)
+        # A `while` makes at least one trip, so its poll serves the loop around it too.
+        is_polled = any(isinstance(x, p.Loop) and x.count == p.ENDLESS for x in loop.body.body)
+        for each in loop.body.body:
+            if not (is_polled and isinstance(each, p.Poll) and each.exit):
+                self._statement(each)
         if not loop.is_backward:
             self._tape(loop, slab)
         if loop.stop:

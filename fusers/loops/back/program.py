@@ -51,6 +51,8 @@ class Const:
 
 Operand = Var | Const
 ZERO, ONE = Const("i8", 0), Const("i8", 1)
+# The count of a `while`.
+ENDLESS = Const("i8", 2**63 - 1)
 FALSE, TRUE = Const("b1", False), Const("b1", True)
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from dispatch import Operator
 from fusers.loops import steps
 from fusers.loops.back.program import (
+    ENDLESS,
     ZERO,
     Block,
     Const,
@@ -54,7 +55,6 @@ from fusers.loops.terms import FIRST, HOW, ITEMS, MOST, RAISES, RESULT, Refusal
 
 _MOST_PASSES = 24
 _MOST_STATEMENTS = 2000
-_ENDLESS = whole(2**63 - 1)
 # What a trip counts for, between polls.
 _TRIP, _TRIP_ON_LISTS = whole(8), whole(32)
 
@@ -325,8 +325,8 @@ class _Lowering(Assignments, Inlining):
         frame, outer = self.frame, self.frame.targets[-1]
         jumps, depth, target = outer.jumps, len(frame.targets), Target(node, items=items)
         self.loops[node] = frame.source
-        count = _ENDLESS if items is None else sequences.size(self, items)
-        count = _ENDLESS if sequences.may_change_size(items) else count
+        count = ENDLESS if items is None else sequences.size(self, items)
+        count = ENDLESS if sequences.may_change_size(items) else count
         try:
             held, _ = self._trips(node, target, count, ZERO)
         finally:

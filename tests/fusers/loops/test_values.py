@@ -383,3 +383,55 @@ def test_numpys_scalars_round_to_some_places_as_they_do(np):
         return out
 
     same_as_plain(kernel, np)
+
+
+def accumulate_and_tell(c, a, b, first, step):
+    for k in range(first, len(a)):
+        weight = 0.5 * a[k]
+        for j in range(b.shape[1]):
+            c[j * step] = 0.9 * c[j * step] + weight * b[k, j]
+    return k, j, weight
+
+
+def accumulate(c, a, b, first, step):
+    for k in range(first, len(a)):
+        weight = 0.5 * a[k]
+        for j in range(b.shape[1]):
+            c[j * step] = 0.9 * c[j * step] + weight * b[k, j]
+
+
+@pytest.mark.parametrize("function", [accumulate, accumulate_and_tell])
+def test_trips_that_add_to_one_row_keep_their_order_whatever_that_row_overlaps(function):
+    def apart(m):
+        return m[11], m[12, :11], m[:11, :10]
+
+    def among_the_rows(m):
+        return m[6], m[12, :11], m[:11, :10]
+
+    def among_the_weights(m):
+        return m[12], m[12, :11], m[:11, :10]
+
+    def too_short(m):
+        return m[11, :9], m[12, :11], m[:11, :10]
+
+    compiled, file = fusers.jit(function, strict=True), function.__code__.co_filename
+    for views in (apart, among_the_rows, among_the_weights, too_short):
+        for first, step in [(0, 1), (3, 1), (9, 1), (-2, 1), (0, 0), (0, 2), (0, -1)]:
+            found = []
+            for each in (function, compiled):
+                m = numpy.random.default_rng(0).random((13, 20))
+                result = outcome(each, file, *views(ops.asarray(m)), first, step)
+                found.append([result, described(m)])
+            assert found[1] == found[0], (views.__name__, first, step)
+    assert runs(function)
+
+
+def test_an_index_that_is_negative_only_by_wrapping_counts_from_the_end():
+    def kernel(x, large):
+        total = 0.0
+        for i in range(len(x)):
+            if x[i] > 1:
+                total += x[large[i].astype(numpy.int64) + i]
+        return total
+
+    same_as_plain(kernel, numpy.arange(5.0), numpy.full(5, 2**64 - 4, "u8"))
