@@ -265,6 +265,8 @@ cdef class InNumpy(Direct):
         for arg in args if self.is_dense else ():
             if type(arg) is list or type(arg) is tuple:
                 continue
+            if cnp.PyArray_CheckExact(arg) and cnp.PyArray_ISONESEGMENT(arg) and 0 < arg.ndim <= 2:
+                continue
             if not (isinstance(arg, Tensor) and (<Tensor>arg).layout.dense):
                 return None
             if not 0 < (<Tensor>arg).layout.ndim <= 2:

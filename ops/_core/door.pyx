@@ -24,7 +24,7 @@ from dispatch.storage cimport cpu
 from dispatch.tensor cimport Tensor
 from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._core.lending cimport call_on_loans
-from ops._direct.arithmetic cimport call_pointwise, wrote_result
+from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result
 
 from traceback import clear_frames
 
@@ -118,7 +118,10 @@ cdef class Door:
             if not options:
                 return call_pointwise(self.op, with_boxes(args))
             out = options.get("out") if len(options) == 1 else None
-            if isinstance(out, Tensor) and wrote_result(self.op, args, <Tensor>out):
+            if type(out) is tuple and len(<tuple>out) == 1:
+                out = (<tuple>out)[0]
+            target = on_its_memory(out) if cnp.PyArray_CheckExact(out) else out
+            if isinstance(target, Tensor) and wrote_result(self.op, args, <Tensor>target):
                 return out
         return self.function(*args, **options) if options else self.function(*args)
 

@@ -2,10 +2,12 @@
 the rest go straight to the Fusion key."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from dispatch.data.dtypes cimport is_number, itemsizes
 from dispatch.data.scalars cimport boxed, scalar_code
+from dispatch.data.sharing cimport is_holdable, share_array
 from dispatch.kernels.races cimport is_being_written
 from dispatch.layout cimport Layout, same_layout, same_shape
 from dispatch.rules.pointwise cimport (
@@ -36,6 +38,8 @@ from ops._direct.places cimport (
     room_of,
 )
 
+cnp.import_array()
+
 
 cdef tuple operands_of(Operator op, tuple args):
     """The arguments, with NumPy's scalars as tensors. None unless they and the route are plain."""
@@ -47,8 +51,8 @@ cdef tuple operands_of(Operator op, tuple args):
             has_tensor = True
             if not is_plain(<Tensor>arg):
                 return None
-        elif type(arg) is list:
-            return with_lists(op, args)
+        elif type(arg) is list or cnp.PyArray_CheckExact(arg):
+            return with_tensors(op, args)
         elif not is_number(arg):
             has_scalar = True
             if scalar_code(arg) < 0:
@@ -62,9 +66,22 @@ cdef tuple operands_of(Operator op, tuple args):
     return tuple([as_operand(arg) for arg in args])
 
 
-cdef tuple with_lists(Operator op, tuple args):
-    args = tuple([unlisted(arg) for arg in args])
-    return None if list in map(type, args) else operands_of(op, args)
+cdef tuple with_tensors(Operator op, tuple args):
+    """As `operands_of`, for arguments among which are short lists or small arrays of NumPy's."""
+    operands = []
+    for arg in args:
+        arg = on_its_memory(arg) if cnp.PyArray_CheckExact(arg) else unlisted(arg)
+        if arg is None or type(arg) is list:
+            return None
+        operands.append(arg)
+    return operands_of(op, tuple(operands))
+
+
+cdef Tensor on_its_memory(object array):
+    """A tensor for one of NumPy's plain arrays, if that is small. Or None."""
+    if cnp.PyArray_SIZE(array) > thresholds.at_once or not (is_holdable(array) and is_fusing()):
+        return None
+    return share_array(array)
 
 
 cdef inline object as_operand(object arg):

@@ -34,7 +34,8 @@ def _home(ufunc: numpy.ufunc) -> str:
 def scipy_is_strict() -> bool:
     """Whether `scipy.special.errstate` or `seterr` asks for errors, beyond a lack of memory."""
     state = sys.modules["scipy.special"].geterr()
-    return any(action == "raise" for error, action in state.items() if error != "memory")
+    state.pop("memory", None)
+    return "raise" in state.values()
 
 
 def _define(ufunc: numpy.ufunc) -> Ufunc | None:

@@ -58,9 +58,13 @@ def _in_numpy(function: Callable[..., Any]) -> Door:
 def for_ufunc(
     ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Door | None:
-    is_usual = not options and _USUAL.issuperset(map(type, inputs))
+    is_usual = _USUAL.issuperset(map(type, inputs)) and (
+        not options or (options.keys() == {"out"} and _USUAL.issuperset(map(type, options["out"])))
+    )
     if is_usual and method == "__call__" and ufunc in _plain_doors:
         return _plain_doors[ufunc]
+    if is_usual and method == "__call__" and not options and ufunc in _ours:
+        return _ours[ufunc]
     if not is_usual and defers("__array_ufunc__", inputs, options):
         return None
     # NumPy passes these by position too.

@@ -310,3 +310,26 @@ def test_a_call_that_numpy_gets_shares_and_writes_as_it_does_there(line):
     with whole_route():
         watched = outcome(ops)
     assert outcome(ops) == watched == outcome(numpy)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "r = n; r += x; assert r is n", "r = np.add(x, 1, out=n); assert r is n", "x *= n; r = x",
+        "r = n[1:]; r -= np.asarray(n)[:-1]", "r = np.add(n[::-1], n, out=n)", "r = n * x; n += 1",
+        "r = np.sqrt(n); n[0] = 1", "r = np.dot(n, x)", "r = np.outer(n, n).T @ x", "r = n @ x",
+        "r = n.astype(int); r += x", "n.flags.writeable = False; n += x", "r = n[:2]; r += x",
+        "r = np.exp(n[0, ...] * 0)", "r = n.astype('f4'); r /= x + 1", "r = np.add(n, x, out=(x,))",
+    ],
+)  # fmt: skip
+def test_numpys_small_arrays_are_read_and_written_at_the_call(line, at_once):
+    def outcome(np):
+        names = {"np": np, "x": np.arange(3.0), "n": numpy.array([4.0, 9, 16])}
+        try:
+            exec(line, names)
+        except (ValueError, TypeError) as error:
+            names["r"] = isinstance(error, ValueError)
+        return [exactly(names[name]) for name in "rxn"]
+
+    at_once()
+    assert outcome(ops) == outcome(numpy)
