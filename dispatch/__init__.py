@@ -17,6 +17,7 @@ except ModuleNotFoundError as error:
 
 from dispatch import autograd
 from dispatch.autograd.key import Autograd
+from dispatch.data import scalar_types  # noqa: F401
 from dispatch.kernels.writes import InplaceOrView
 from dispatch.keys import DispatchKey, DispatchKeySet, local_state
 from dispatch.layout import Layout, Region

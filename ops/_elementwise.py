@@ -16,6 +16,7 @@ from dispatch.data.scalars import as_numbers
 from dispatch.operators import Operator
 from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import NUMBERS, register_primitive
+from dispatch.rules.powers import cheaper_powers
 from dispatch.tensor import is_scalar
 from ops._core import above
 from ops._core.base import Tensor
@@ -146,15 +147,15 @@ def _sign_derivative(grad: Tensor, x: Tensor, out: Tensor) -> Any:
 
 sign: Ufunc = ufunc("sign", _sign_derivative)
 
-_SMALL_POWERS: dict[float, Ufunc] = {
-    2: square,
-    3: ufunc("cube", lambda x: 3 * square(x), "x ** 3"),
-    4: ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4"),
+cube = ufunc("cube", lambda x: 3 * square(x), "x ** 3")
+fourth_power = ufunc("fourth_power", lambda x: 4 * x**3, "x ** 4")
+_POWERS = {
+    each.__name__: each
+    for each in (square, cube, fourth_power, positive, sqrt, half_power, reciprocal)
 }
 _PLACES = {"out", "where"}
 # In 2.2 only `**` takes a root, and it takes any number that it has a shortcut for as Python's.
 _ONLY_THE_SIGN_TAKES_ROOTS = NUMPY < (2, 3)
-INEXACT_POWERS = {**_SMALL_POWERS, 1: positive, 0.5: sqrt, -1: reciprocal}
 
 
 def _is_one_for_all(y: Any, x: Tensor) -> bool:
@@ -178,12 +179,10 @@ class _Power(Ufunc):
             y, kind = args[1], x.dtype.kind
             takes_roots = not _ONLY_THE_SIGN_TAKES_ROOTS
             if type(y) in (int, float):
-                table = INEXACT_POWERS if kind in "fc" else _SMALL_POWERS
-                is_cheaper = y in table and (kind in "fc" or (kind in "iu" and type(y) is int))
-                # At infinities, these two are not the powers of a complex number.
-                is_cheaper = is_cheaper and not (kind == "c" and y in (-1, 0.5))
-                if is_cheaper and (y != 0.5 or (takes_roots and x.dtype.char != "e")):
-                    return table[y](x, **options)
+                name = cheaper_powers(kind, False, False).get(y)
+                is_cheaper = kind in "fc" or type(y) is int
+                if name and is_cheaper and (y != 0.5 or (takes_roots and x.dtype.char != "e")):
+                    return _POWERS[name](x, **options)
             # A root differs from a power at -0.0 and -inf. NumPy takes it for any one exponent.
             if takes_roots and isinstance(y, float | numpy.floating) and y == 0.5:
                 dtype = numpy.result_type(x.dtype, y)
@@ -212,15 +211,11 @@ class _Power(Ufunc):
             if type(y) is float and y == 0.5 and x.dtype.kind == "f":
                 return sqrt(x, **options)
             y = -1 if type(y) is float and y == -1 and x.dtype.kind == "c" else y
-        is_complex_array = x.dtype.kind == "c" and not is_scalar(x)
-        if is_complex_array and (type(y), y) in ((int, -1), (float, 0.5)):
-            return INEXACT_POWERS[y](x, **options)
-        if type(y) is int and y == 2 and x.dtype.kind == "b" and x.ndim:
-            return square(x, **options)
-        if type(y) is float and y == 0.5 and x.dtype.kind == "f" and is_scalar(x):
-            return half_power(x, **options)
-        if type(y) is float and y == 0.5 and x.dtype.char == "e":
-            return sqrt(x, **options)
+        kind = x.dtype.kind
+        if type(y) is int or (type(y) is float and (kind == "f" or (kind == "c" and y != -1))):
+            name = cheaper_powers(kind, is_scalar(x), True).get(y)
+            if name and (x.ndim or kind != "b"):
+                return _POWERS[name](x, **options)
         if is_scalar(x) and (
             is_scalar(y) if isinstance(y, Tensor) else isinstance(y, numpy.generic)
         ):

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
-from cpython.object cimport Py_EQ, Py_NE
+from cpython.object cimport Py_EQ, Py_NE, PyTypeObject
 
 from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
 from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
@@ -54,6 +54,7 @@ import numpy
 
 from dispatch import autograd, get_op
 from dispatch.autograd.escapes import note_conversion
+from dispatch.rules.powers import cheaper_powers
 from dispatch.tools.instructions import users_action
 from dispatch.tools.lazy import LazyModule
 from ops import _elementwise, _pickling
@@ -183,7 +184,12 @@ cdef list comparisons = [
     sign_door("eq", "equal"), sign_door("ne", "not_equal"),
     sign_door("gt", "greater"), sign_door("ge", "greater_equal"),
 ]
-cdef dict inexact_powers = {y: each.op for y, each in _elementwise.INEXACT_POWERS.items()}
+# For real and for complex bases: for arrays, and for scalars.
+cdef list inexact_powers = [
+    {y: get_op(f"ops::{name}") for y, name in cheaper_powers(kind, is_scalar, True).items()}
+    for kind in "fc" for is_scalar in (False, True)
+]
+cdef Operator square = get_op("ops::square")
 cdef Operator gather = indexing.gather
 
 # The last tensor and row that were read by an integer. See `refuse_swap`.
@@ -534,19 +540,18 @@ cdef class Tensor(Base):
 
     def __pow__(self, other, modulo):
         if self.layout.code >= FLOAT16 and type(other) in (int, float) and modulo is None:
-            op = inexact_powers.get(other)
+            is_complex = self.layout.code >= COMPLEX64
+            op = (<dict>inexact_powers[2 * is_complex + self.scalar]).get(other)
             if op is None:
                 return general_power.run((self, other), None)
-            if not is_strict() and not (
-                other == 0.5 and self.scalar or other < 1 and self.layout.code >= COMPLEX64
-            ):
+            if not is_strict() and not (is_complex and other == -1):
                 return returned_to_user(call_pointwise(<Operator>op, (self,)))
         if self.layout.ndim and modulo is None:
             # The function's Python is for exponents that may pick a cheaper operator.
             if type(other) is Tensor and (<Base>other).layout.size > 1:
                 return general_power.run((self, other), None)
             if type(other) is int and other == 2 and BOOL < self.layout.code < FLOAT16:
-                return call_pointwise(<Operator>inexact_powers[2], (self,))
+                return call_pointwise(square, (self,))
         return power.apply(self, other, other) if modulo is None else NotImplemented
 
     def __rpow__(self, other, modulo):
@@ -829,3 +834,5 @@ cdef Base new_tensor():
 
 
 set_factory(new_tensor)
+# It adds no field. Cython's own would only show it to the cycle collector once more.
+(<PyTypeObject*>Tensor).tp_dealloc = (<PyTypeObject*>Base).tp_dealloc

@@ -4,8 +4,7 @@ from typing import Any
 from dispatch.autograd.node import Edge, Node
 from dispatch.tensor import Tensor
 
-def reachable(edges: list[Edge], oldest: int = 0) -> list[Node]: ...
-def ends_among(nodes: list[Node], oldest: int) -> list[Node]: ...
+def reachable(edges: list[Edge], oldest: int = 0, ends: list[Node] | None = None) -> list[Node]: ...
 def run(
     nodes: list[Node],
     roots: list[Edge],

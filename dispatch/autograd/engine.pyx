@@ -33,8 +33,9 @@ cdef inline int reach(Node node, list found) except -1:
     return 0
 
 
-def reachable(list edges, Py_ssize_t oldest=0):
-    """The nodes that `edges` lead to, newest first, stopping at those before `oldest`."""
+def reachable(list edges, Py_ssize_t oldest=0, list ends=None):
+    """The nodes that `edges` lead to, newest first, stopping at those before `oldest`. Those, and
+    the leaves, are also added to `ends`."""
     global passes
     cdef Node node
     cdef list found = []
@@ -49,6 +50,8 @@ def reachable(list edges, Py_ssize_t oldest=0):
             PyByteArray_Resize(ages, 2 * len(ages) + 1024)
         (<Py_ssize_t*><char*>ages)[place] = -node.sequence
         place += 1
+        if ends is not None and (node.is_leaf or node.sequence < oldest):
+            ends.append(node)
         if node.sequence < oldest:
             continue
         if node.known_edges is None:
@@ -70,11 +73,6 @@ cdef void put_in_order(list items, cnp.ndarray array) noexcept:
         order[place] = <Py_ssize_t>places[order[place]]
     for place in range(len(items)):
         places[place] = <PyObject*>order[place]
-
-
-def ends_among(list nodes, Py_ssize_t oldest):
-    """The leaves, and the nodes at which `reachable` stopped."""
-    return [each for each in nodes if (<Node?>each).is_leaf or (<Node>each).sequence < oldest]
 
 
 cdef int pass_through_view(Sums sums, Node node, Total total) except -1:

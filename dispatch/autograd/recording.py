@@ -213,7 +213,8 @@ class Recording:
             self._roots = [self._root(each, tape) for each in self.outputs]
             extras, rebuild = trees.flatten(aux, deep=True)
             edges = [edge for each in extras if (edge := self._root(each, tape))]
-        self._nodes = engine.reachable([root for root in self._roots if root], oldest)
+        ends: list[Node] = []
+        self._nodes = engine.reachable([root for root in self._roots if root], oldest, ends)
         # The results can be differentiated again exactly when something outside takes part.
         # The leaves of inner calls are no part of it: nothing holds them any more.
         ours = {leaf for _, leaf in copies}
@@ -223,10 +224,10 @@ class Recording:
                 for each in (*self.outputs, *extras)
             )
         else:
+            engine.reachable(edges, oldest, ends)
             self.is_nested = outer and any(
                 node.sequence < oldest or (node not in ours and holder_of(node) is not None)
-                for nodes in (self._nodes, engine.reachable(edges, oldest))
-                for node in engine.ends_among(nodes, oldest)
+                for node in ends
             )
         if not self.is_nested:
             self.outputs = [without_derivatives(each) for each in self.outputs]

@@ -20,6 +20,8 @@ class _Recording(threading.local):
 
 _recording = _Recording()
 recordings = functools.partial(getattr, _recording, "states")
+# An item for each block of `recorded` that is open in any thread. This is far quicker to ask.
+open_blocks: list[None] = []
 
 
 def state_of(source: Any) -> Any:
@@ -49,11 +51,13 @@ def note_draw(source: Any) -> None:
 @contextmanager
 def recorded(states: States) -> Iterator[None]:
     outer = _recording.states
+    open_blocks.append(None)
     _recording.states = (*outer, states)
     try:
         yield
     finally:
         _recording.states = outer
+        open_blocks.pop()
 
 
 class _Forgetful(States):

@@ -23,6 +23,7 @@ cdef extern from "loops.h":
     const void* kf_casts[14][14]
     const void* kf_copies[5]
     const void* kf_takes[5]
+    const void* kf_stream
     const void* kf_wheres[5]
     const Named kf_named[]
     bint kf_has_fma()
@@ -72,6 +73,8 @@ def find_loop(str name, tuple dtypes):
         return <size_t>kf_casts[code_of(dtypes[0])][code_of(result)], 0
     if name == "copy":
         return <size_t>kf_copies[width], 0
+    if name == "stream":
+        return <size_t>kf_stream, result.itemsize
     if name == "take":
         return <size_t>kf_takes[width], 0
     if name == "where":

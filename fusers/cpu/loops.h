@@ -6,6 +6,9 @@ at `steps`, may have stride 0. Copies and the four real operations take any stri
 #include "elements.h"
 #include "functions.h"
 #include "vectors.h"
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 typedef void (*kf_loop)(char **, const Py_ssize_t *, const Py_ssize_t *, void *);
 #define KF_LOOP(name) \
@@ -150,6 +153,24 @@ KF_MOVES(uint16_t, 2)
 KF_MOVES(uint32_t, 4)
 KF_MOVES(uint64_t, 8)
 KF_MOVES(kf_u16, 16)
+
+/* Copies contiguous items past the cache, which spares reading the lines that it overwrites. `data`
+   is the item size. The C library does so too, but is never given enough at once to think of it. */
+KF_LOOP(kf_stream) {
+    char *out = args[1];
+    const char *x = args[0], *end = x + *count * (Py_ssize_t)data;
+#ifdef __SSE2__
+    const Py_ssize_t head = -(uintptr_t)out % 64;
+    if (end - x > head) {
+        memcpy(out, x, head);
+        for (out += head, x += head; end - x >= 64; out += 64, x += 64)
+            for (int k = 0; k < 4; k++)
+                _mm_stream_si128((__m128i *)out + k, _mm_loadu_si128((const __m128i *)x + k));
+        _mm_sfence();
+    }
+#endif
+    memcpy(out, x, end - x);
+}
 
 /* By the logarithm of the item size. */
 static const kf_loop kf_copies[5] = {kf_copy_1, kf_copy_2, kf_copy_4, kf_copy_8, kf_copy_16};

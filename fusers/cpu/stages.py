@@ -10,7 +10,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
-from dispatch.rules.typed import Body
+from dispatch.rules.typed import Body, Instruction
 from fusers.common.planning.costs import is_real_arithmetic
 from fusers.common.planning.plan import Launch, Loop, Operand, Phase, Reduction
 from fusers.cpu.elastic import Elastic
@@ -28,6 +28,8 @@ _STENCIL_INPUTS = 4
 _WIDEST_GAP = 16
 # From this many elements, a run of stages fetches its memory ahead.
 _WORTH_FETCHING = 1 << 20
+# A plain copy of this many bytes would not stay in any cache, so it goes past them.
+_WORTH_STREAMING = 1 << 25
 # The rows and columns of a block, where operands disagree about which axis is fastest.
 _BLOCK = (32, 32)
 # Blocks pay from this many elements, if neighbours in a row lie this many bytes apart.
@@ -124,6 +126,10 @@ def _stage(loop: Loop, slots: dict[int, int]) -> Stage:
             operands.append([len(folds), 0, no_strides, dtype.itemsize, Reach.CHUNK, False, True])
         folds.append((source, slots[slot], find_fold(name, dtype)))
     body = body._replace(outputs=tuple(outputs))
+    is_copy = not (body.instructions or folds or aliases) and len(operands) == 2
+    is_copy = is_copy and all(operand[4] == Reach.FLAT for operand in operands)
+    if is_copy and loop.size * dtypes[0].itemsize >= _WORTH_STREAMING:
+        body = Body(body.inputs, (Instruction("stream", dtypes[0], (0,)),), (1,))
     routine = routine_for(Signature(body, uniform, loop.aliases, tuple(gaps.items())))
     by_rows = any(operand[4] == Reach.ROW for operand in operands)
     return Stage(routine, loop.shape, operands, folds, loop.split, by_rows)

@@ -24,14 +24,13 @@ from fusers.loops.back.program import Program, Store, Var, homes, prune, verify,
 from fusers.loops.back.selecting import select
 from fusers.loops.callouts import Callout, Callouts
 from fusers.loops.front.exits import Handover
-from fusers.loops.front.objects.contents import DEEPEST
 from fusers.loops.front.statements import Lowered, lower
 from fusers.loops.front.values import Array
 from fusers.loops.inputs import Inputs, Step
 from fusers.loops.packing import Packing
 from fusers.loops.source import Loop, Source
 from fusers.loops.steps import Holding, attribute, follow
-from fusers.loops.terms import RAISES, Refusal
+from fusers.loops.terms import DEEPEST, RAISES, Refusal
 
 if TYPE_CHECKING:
     from fusers.loops.back import reverse

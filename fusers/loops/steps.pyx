@@ -28,16 +28,15 @@ from dispatch.data.sharing import is_holdable
 from dispatch.tensor import is_readonly, is_scalar
 from fusers.loops.memory import keys_beyond_cpu
 from fusers.loops.sources import drawn_by
-from fusers.loops.terms import ELSEWHERE, NUMPY, OURS, PYTHON, TOO_LARGE
+from fusers.loops.terms import DEEPEST, ELSEWHERE, NUMPY, OURS, PYTHON, TOO_LARGE
 from fusers.loops.walks import Walk
 
 cnp.import_array()
 
 cdef enum:
     MOST_ITEMS = 32
-    # A list is sampled at so many places, and so deep.
+    # A list is sampled at so many places.
     SAMPLES = 3
-    DEEPEST = 4
 
 MISSING = object()
 ArrayKind = namedtuple(

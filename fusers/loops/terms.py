@@ -12,6 +12,9 @@ PYTHON_TYPES = {bool: "b1", int: "i8", float: "f8", complex: "c16"}
 # statements. With a gradient they gain less, so they get only larger ones.
 LARGE = {False: 1 << 16, True: 1 << 18}
 
+# Lists in lists are followed to this depth.
+DEEPEST = 4
+
 # Reasons that are no fault of a loop's text. Even with `strict`, they are for Python to deal with.
 ELSEWHERE = "a tensor is on another device, or under a user's key"
 ESCAPES = "a value that needs a gradient leaves keyfuse"

@@ -7,6 +7,8 @@ cdef class Door:
     cdef readonly bint takes_any, writes_first
     cdef public Direct direct
     cdef Operator op
+    # Where Python looks for the function that takes a call's arguments with no tuple.
+    cdef void* vectorcall
     cdef dict __dict__
     cdef object __weakref__
 

@@ -13,6 +13,8 @@ keyfuse's own calls pass straight through.
 
 cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from dispatch.tools.attending cimport Attendant, attendants, attendants_alive
 from dispatch.tools.callers cimport called_by_user
@@ -22,9 +24,11 @@ from dispatch.data.scalars cimport as_numbers, boxed, returned_to_user, scalar_c
 from dispatch.data.sharing cimport is_holdable
 from dispatch.storage cimport cpu
 from dispatch.tensor cimport Tensor
+from dispatch.tools.timing cimport timing
 from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._core.lending cimport call_on_loans
 from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result
+from ops._direct.lone cimport Lone
 
 from traceback import clear_frames
 
@@ -41,10 +45,13 @@ cdef extern from "Python.h":
     """
     /* A method that is called at once then needs no bound object. */
     #define bind_like_function(type) ((type)->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR)
-    #define set_call(type, function) ((type)->tp_call = (ternaryfunc)(function))
+    #define set_calls(type, function, offset) \\
+        ((type)->tp_call = (ternaryfunc)(function), (type)->tp_vectorcall_offset = (offset), \\
+         (type)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL)
     """
     void bind_like_function(PyTypeObject* kind) noexcept
-    void set_call(PyTypeObject* kind, void* function) noexcept
+    void set_calls(PyTypeObject* kind, void* function, Py_ssize_t offset) noexcept
+    Py_ssize_t PyVectorcall_NARGS(size_t flags) noexcept
     object PyMethod_New(object function, object instance)
 
 
@@ -107,6 +114,9 @@ cdef class Door:
     `direct` is tried first, if it is set.
     """
 
+    def __cinit__(self):
+        self.vectorcall = <void*>called_in_place
+
     def __init__(self, function, twin=None, *, bint takes_any=False, bint writes_first=False):
         self.function, self.twin = function, twin
         self.takes_any, self.writes_first = takes_any, writes_first
@@ -163,11 +173,29 @@ cdef object called(Door door, tuple args, PyObject* options):
     return door.run(args, None if options == NULL else <dict>options)
 
 
+cdef object called_in_place(Door door, PyObject** given, size_t flags, PyObject* names):
+    cdef Py_ssize_t place, count = PyVectorcall_NARGS(flags)
+    if count == 1 and names == NULL and type(door.direct) is Lone:
+        if not (attendants_alive or timing):
+            result = (<Lone>door.direct).attempt_alone(<object>given[0])
+            if result is not None:
+                return result
+    cdef tuple args = PyTuple_New(count)
+    for place in range(count):
+        Py_INCREF(<object>given[place])
+        PyTuple_SET_ITEM(args, place, <object>given[place])
+    cdef dict options = None if names == NULL else {}
+    for place in range(0 if names == NULL else len(<tuple>names)):
+        options[(<tuple>names)[place]] = <object>given[count + place]
+    return door.run(args, options)
+
+
 def quicken(kind):
     """Spare the calls of a subclass's doors a dict, which `__call__` would make each time, and a
     bound method. It must not define `__call__`."""
     assert issubclass(kind, Door) and kind.__call__ is Door.__call__
-    set_call(<PyTypeObject*>kind, <void*>called)
+    cdef Door sample = Door.__new__(Door)
+    set_calls(<PyTypeObject*>kind, <void*>called, <char*>&sample.vectorcall - <char*><void*>sample)
     if kind.__get__ is Door.__get__:
         bind_like_function(<PyTypeObject*>kind)
     return kind

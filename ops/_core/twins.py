@@ -13,7 +13,7 @@ import numpy
 
 from ops._core.direct import Direct, InNumpy, InPlace, Native
 from ops._core.versions import NUMPY
-from ops._direct import joining, making, matrices, reducing, reshaping, viewing
+from ops._direct import joining, lone, making, matrices, reducing, reshaping, viewing
 
 _KINDS = {
     "opaque": """
@@ -23,8 +23,8 @@ _KINDS = {
         arange tril_indices triu_indices tril_indices_from triu_indices_from geomspace
         bartlett blackman hamming hanning kaiser packbits unpackbits tobytes setxor1d
         convolve correlate interp unwrap accumulate reduceat poly polyadd polymul polysub roots
-        cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul""",
-    "dense": "dot inner vdot",
+        cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul vander""",
+    "dense": "dot inner tensordot vdot",
     "choice": "where cholesky",
     "numbers": "array asarray unravel_index",
     "moderate": """
@@ -45,7 +45,9 @@ _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split
 # These write to their first argument, as do the methods `partition` and `sort`.
 _WRITERS = frozenset({"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
 # NumPy's function of this name only calls the method.
-_BY_METHOD = frozenset({"all", "any", "argmax", "argmin", "argsort", "max", "min", "prod", "sum"})
+_BY_METHOD = frozenset(
+    {"all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "max", "min", "prod", "sum"}
+)
 
 # What is tried before NumPy.
 _NATIVE: dict[str, Direct] = {
@@ -68,6 +70,7 @@ _NATIVE: dict[str, Direct] = {
         name: joining.Joining(name)
         for name in ("concatenate", "stack", "hstack", "vstack", "column_stack")
     },
+    "sort": making.Sorting(),
     "roll": joining.Rolling(),
     **{
         name: reducing.Reducing(name)
@@ -126,4 +129,6 @@ def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
         in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
-    return in_numpy if native is None else Native(name, native, in_numpy)
+    way = in_numpy if native is None else Native(name, native, in_numpy)
+    job = lone.JOBS.get("." * is_method + name)
+    return way if job is None else lone.Lone(job, way)

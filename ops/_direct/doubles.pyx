@@ -13,6 +13,7 @@ finds edges and saved tensors as in any other node, for it makes them when asked
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.autograd.spares cimport keep_spares
 from dispatch.autograd.sums cimport Sums, double_tensor
 from dispatch.autograd.node cimport (
     Derivative,
@@ -171,6 +172,9 @@ cdef class Arithmetic(Lean):
         sums.send_number(self.first, self.first_output, by_y)
         sums.send_number(self.second, self.second_output, by_x)
         return True
+
+
+keep_spares(Arithmetic)
 
 
 cdef Value evaluated(Operator op, tuple args, double* operands):

@@ -29,7 +29,7 @@ from ops._direct.places cimport computes, copy_of, is_computed, is_unseen
 
 from numpy.random import RandomState
 
-from dispatch.tools.draws import recordings
+from dispatch.tools import draws
 
 cdef extern from "numpy/random/bitgen.h":
     ctypedef struct bitgen_t:
@@ -41,6 +41,8 @@ cdef enum:
     LARGEST = 1 << 30
     # The GIL is held.
     MOST_DRAWN = 1 << 14
+
+cdef list open_blocks = draws.open_blocks
 
 
 cdef Layout layout_for(object size):
@@ -200,7 +202,7 @@ cdef class Drawing(Direct):
         if source is None:
             source, args = getattr(args[0], "_source", None) if args else None, args[1:]
         # Under `vmap`, a draw with no tensor among its arguments still differs by sample.
-        if source is None or open_levels or not is_unseen() or recordings():
+        if source is None or open_levels or not is_unseen() or open_blocks and draws.recordings():
             return None
         if self.has_population:
             args = with_population(args)

@@ -1,6 +1,7 @@
 """New tensors: from lists, filled with a number, copied or converted."""
 
 cimport cython
+cimport numpy as cnp
 from libc.math cimport isnormal
 from libc.stdint cimport int64_t
 from libc.string cimport memset
@@ -23,6 +24,8 @@ from ops._direct.places cimport (
     most_copied,
     move,
 )
+
+cnp.import_array()
 
 cdef enum:
     MOST_AXES = 4
@@ -192,11 +195,11 @@ cdef class Spacing(Direct):
         endpoint = options.get("endpoint", True) if named else True
         if not (is_integer(num) and type(endpoint) is bool):
             return None
-        if not (is_double(args[0]) and is_double(args[1]) and 1 < num <= LONGEST_AXIS):
+        if not (is_double(args[0]) and is_double(args[1]) and 0 < num <= LONGEST_AXIS):
             return None
         count = whole_number(num)
         cdef double start = args[0], stop = args[1]
-        cdef double step = (stop - start) / (count - (endpoint is True))
+        cdef double step = (stop - start) / max(count - (endpoint is True), 1)
         if not isnormal(step) or count > most_copied():
             return None
         cdef Tensor result = filled(ordered(1, &count, NULL, FLOAT64), None)
@@ -205,7 +208,7 @@ cdef class Spacing(Direct):
         cdef double* points = <double*>result.value.data
         for place in range(count):
             points[place] = place * step + start
-        if endpoint is True:
+        if endpoint is True and count > 1:
             points[count - 1] = stop
         return result
 
@@ -250,6 +253,26 @@ cdef class Copying(Direct):
         if len(args) != 1 or options or not isinstance(args[0], Tensor):
             return None
         return copy(<Tensor>args[0], self.keeps_order)
+
+
+@cython.final
+cdef class Sorting(Direct):
+    """`sort` of a short vector of doubles or integers, by NumPy's routine on a copy."""
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not isinstance(args[0], Tensor):
+            return None
+        cdef Layout given = (<Tensor>args[0]).layout
+        if given.ndim != 1 or given.code not in (FLOAT64, INT64):
+            return None
+        cdef Tensor result = copy(<Tensor>args[0], False)
+        if result is not None:
+            items = cnp.PyArray_SimpleNewFromData(
+                1, <cnp.npy_intp*>given.dims,
+                cnp.NPY_DOUBLE if given.code == FLOAT64 else cnp.NPY_INT64, result.value.data,
+            )
+            cnp.PyArray_Sort(items, 0, cnp.NPY_QUICKSORT)
+        return result
 
 
 @cython.final

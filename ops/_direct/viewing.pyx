@@ -135,7 +135,7 @@ cdef class Squeezing(Viewing):
         for axis in range(x.layout.ndim):
             axes[count] = axis
             count += axis != named if named >= 0 else x.layout.dims[axis] != 1
-        return with_axes(x, axes, count) if count else None
+        return x if count == x.layout.ndim else with_axes(x, axes, count) if count else None
 
 
 @cython.final

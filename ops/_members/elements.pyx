@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
+from dispatch.autograd.spares cimport keep_spares
 from dispatch.autograd.sums cimport Sums, Total
 from dispatch.autograd.node cimport Derivative, Lean, Node, hide_from_collector
 from dispatch.data.dtypes cimport FLOAT64
@@ -79,6 +80,10 @@ cdef class Write(Element):
         if sums.is_wanted(self.second):
             sums.total_for(self.second, self.second_output).add(whole, self.base)
         return True
+
+
+keep_spares(Read)
+keep_spares(Write)
 
 
 cdef inline bint is_at_hand(Tensor tensor, Tensor base, Py_ssize_t offset) noexcept:

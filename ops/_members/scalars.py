@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dispatch.data.scalars import SCALAR_TYPES, as_numbers, boxed, own_scalar, part_of
+from dispatch.data.scalar_types import SCALAR_TYPES, part_of
+from dispatch.data.scalars import as_numbers, boxed, own_scalar
 
 
 def _staying_ours(name: str) -> Callable[..., Any]:

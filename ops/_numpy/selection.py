@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from ops._elementwise import clip, select_where
 from ops._primitives.creation import in_c_order, zeros_like
 from ops._primitives.index_kernels import along
 from ops._primitives.indexing import assignable, line_key, nonzero, take_along
-from ops._primitives.joining import stack
+from ops._primitives.joining import concatenate, stack
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape, with_axis
 from ops._ufunc import check_cast, deliver, writable
 
@@ -28,6 +29,8 @@ __all__ = [
 ]  # fmt: skip
 
 _BOOL, _INTP = numpy.dtype(bool), numpy.dtype(numpy.intp)
+# A tensor for each line's result would take far more memory than its few numbers.
+_LINES_AT_ONCE = 256
 
 
 def _check_array(name: str, given: Any, dtype: numpy.dtype[Any], casting: str) -> None:
@@ -252,9 +255,12 @@ def apply_along_axis(
     batch = lines.shape[:-1]
     if 0 in batch:
         raise ValueError(f"apply_along_axis: there are no lines in shape {a.shape}")
-    results = [copy(func1d(lines[place], *args, **options)) for place in numpy.ndindex(batch)]
-    first = results[0]
-    joined = stack(results, dtype=first.dtype, casting="unsafe")
+    results = (copy(func1d(lines[place], *args, **options)) for place in numpy.ndindex(batch))
+    first = next(results)
+    every, stacks = itertools.chain([first], results), []
+    while some := list(itertools.islice(every, _LINES_AT_ONCE)):
+        stacks.append(stack(some, dtype=first.dtype, casting="unsafe"))
+    joined = stacks[0] if len(stacks) == 1 else concatenate(stacks)
     added = range(len(batch), len(batch) + first.ndim)
     return moveaxis(reshape(joined, batch + first.shape), added, range(axis, axis + first.ndim))
 

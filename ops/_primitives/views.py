@@ -184,6 +184,8 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
         axes = normalize_axis_tuple(axis, a.ndim, "squeeze")
     if any(a.shape[k] != 1 for k in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {a.shape} does not have size one")
+    if a.ndim and not axes:
+        return a
     return _as_given(a[(*[0 if k in axes else slice(None) for k in range(a.ndim)], ...)], a)
 
 

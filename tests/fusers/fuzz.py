@@ -54,7 +54,7 @@ LOWERED = {
     },
     "fusers.cpu.stages": {
         "_SHORTEST_ROW": 3, "_SHORTEST_STENCIL_ROW": 2, "_WORTH_FETCHING": 16, "_BLOCK": (2, 4),
-        "_WORTH_BLOCKS": 16, "_FAR_STRIDE": 17, "_FEW_COLUMNS": 0,
+        "_WORTH_BLOCKS": 16, "_FAR_STRIDE": 17, "_FEW_COLUMNS": 0, "_WORTH_STREAMING": 32,
     },
     "ops._numpy.rearranging": {"_WORTH_BLOCKS": 4},
     "fusers.cpu.tile": {"BLOCK_ELEMENTS": 8},

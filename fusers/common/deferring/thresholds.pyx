@@ -26,7 +26,7 @@ cdef class Thresholds:
         # More operators than this make a long stretch, whose plan must pay for itself sooner.
         self.free_operators = 64
         # One operator on this many elements is done before its plan would have been found.
-        self.lone_elements = 1 << 13
+        self.lone_elements = 1 << 14
         # So many computed elements stay in the nearest cache, where fusion saves less than
         # deferring costs. Whoever waits for the compiler wants loops all the same.
         self.at_once = 0 if settings.current.compile == "wait" else 1 << 12

@@ -16,6 +16,7 @@ import numpy
 from dispatch import Operator, get_op
 from dispatch.rules.clipping import CLIPS, form_between
 from dispatch.rules.expression import PRIMITIVES, Expression
+from dispatch.rules.powers import cheaper_powers
 from dispatch.rules.typed import Body, Typed, type_expression
 from fusers.loops.back.builder import constant, is_inexact, tag
 from fusers.loops.back.program import FALSE, TRUE, ZERO, Const, Flow, Operand
@@ -39,15 +40,6 @@ from fusers.loops.terms import NUMPY, OURS, PYTHON, Refusal
 Kernel = Callable[[Sequence[Operand]], Operand]
 # keyfuse has its own loops for these.
 _UNLIKE_NUMPY = frozenset({"sin", "cos", "exp", "tanh", "fmax", "fmin"})
-# A Python exponent with one of these values selects another operator, for a tensor.
-_CHEAP_POWERS = {
-    2: "square",
-    3: "cube",
-    4: "fourth_power",
-    1: "positive",
-    0.5: "sqrt",
-    -1: "reciprocal",
-}
 
 
 @functools.cache
@@ -175,12 +167,10 @@ def _power_kernel(w: Writer, x: Any, y: Any, result: Result, is_operator: bool) 
     if result.flavour == OURS:
         name = "power" if are_numbers and (is_operator or _is_weak(y)) else name
         if _is_weak(y) and y.type in ("i8", "f8") and not _is_weak(x):
-            cheap = _CHEAP_POWERS if is_inexact(x.type) else {0.5: "sqrt"}
-            if are_numbers and is_operator and x.type[0] == "f":
-                cheap = cheap | {0.5: "half_power"}
-            if x.type[0] == "c" and (are_numbers or not is_operator):
-                cheap = {value: op for value, op in cheap.items() if value >= 1}
-            elif x.type[0] == "c" and y.type == "f8" and y.known in (None, -1):
+            cheap = {0.5: "sqrt"}
+            if is_inexact(x.type):
+                cheap = cheaper_powers(x.type[0], are_numbers, is_operator)
+            if x.type[0] == "c" and -1 in cheap and y.type == "f8" and y.known in (None, -1):
                 # NumPy's releases differ in whether -1.0 takes a reciprocal.
                 w.check(w.test("equal", w.cast(y.operand, "f8"), Const("f8", -1.0)))
     elif are_numbers and is_operator:

@@ -10,9 +10,8 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from fusers.loops.steps import NumberKind, kind_of
-from fusers.loops.terms import PYTHON, PYTHON_TYPES
+from fusers.loops.terms import DEEPEST, PYTHON, PYTHON_TYPES
 
-DEEPEST = 4
 _MOST_SCANNED, _MOST_ROWS, _LONGEST_TUPLE = 1 << 14, 8, 16
 
 

@@ -1,0 +1,1 @@
+cdef int keep_spares(type kind) except -1
