@@ -1,6 +1,7 @@
 """The back ends' plumbing: tensors to arrays, a kernel on arrays, and its results to tensors."""
 
 from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from dispatch.schemas.binding cimport ANY
 from dispatch.data.dtypes cimport is_number
@@ -112,6 +113,18 @@ def copy_of(object array, Device device):
     return to_tensor(array, device, False)
 
 
+cdef set unseen_among(PyObject* results):
+    """The ids of the items that only a tuple holds, if only the caller holds that."""
+    if type(<object>results) is not tuple or references(results) > 1:
+        return set()
+    cdef PyObject** items = PySequence_Fast_ITEMS(<object>results)
+    return {<size_t>items[k] for k in range(len(<tuple>results)) if references(items[k]) == 1}
+
+
+def taken_or_copied(object array, tuple context):
+    return to_tensor(array, context[0], id(array) in context[1])
+
+
 def as_it_is(object array, object context):
     return array
 
@@ -204,8 +217,9 @@ cdef class ArrayKernel(PythonKernel):
             return tensor if self.stock else checked_override(op, args, tensor)
         if not op.schema.returns:
             check_unused(result, ())
+        context = device, unseen_among(<PyObject*>result)
         return joined([
-            checked_result(declared, each, copy_of, device)
+            checked_result(declared, each, taken_or_copied, context)
             for declared, each in zip(op.schema.returns, split_results(op, result))
         ])
 
