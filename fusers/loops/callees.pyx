@@ -10,11 +10,11 @@ from dispatch.autograd.functional import Transformed
 
 cdef extern from "Python.h":
     bint PyFunction_Check(object item)
-    PyObject* PyFunction_GetCode(object function)
-    PyObject* PyFunction_GetGlobals(object function)
-    PyObject* PyFunction_GetDefaults(object function)
-    PyObject* PyFunction_GetKwDefaults(object function)
-    PyObject* PyFunction_GetClosure(object function)
+    PyObject* PyFunction_GetCode "PyFunction_GET_CODE"(object function)
+    PyObject* PyFunction_GetGlobals "PyFunction_GET_GLOBALS"(object function)
+    PyObject* PyFunction_GetDefaults "PyFunction_GET_DEFAULTS"(object function)
+    PyObject* PyFunction_GetKwDefaults "PyFunction_GET_KW_DEFAULTS"(object function)
+    PyObject* PyFunction_GetClosure "PyFunction_GET_CLOSURE"(object function)
     object PyMethod_New(object function, object owner)
     object PyFunction_New(object code, object names)
     int PyFunction_SetDefaults(object function, object defaults) except -1

@@ -14,6 +14,7 @@ cdef class Gate:
 
     cdef public Py_ssize_t weight, least, long, skips
     cdef public object unfit
+    cdef object trips
     # The iterator that `walk` has just left to Python, by its address.
     cdef size_t passed
 
@@ -34,16 +35,19 @@ cdef class Gate:
         self.passed = <size_t><void*>items if type(items) is enumerate or type(items) is zip else 0
         return items
 
-    cdef bint is_short(self, object items) except -1:
+    cdef inline bint is_short(self, object items) except -1:
         kind = type(items)
         if open_levels or not (kind is range or kind is list or kind is tuple or kind is str):
             return False
         try:
-            return self.is_passed_over(<double>len(items) * self.weight)
+            return self.passes_over(<double>len(items) * self.weight)
         except OverflowError:
             return True
 
-    cpdef bint is_passed_over(self, double work) noexcept:
+    def is_passed_over(self, double work):
+        return self.passes_over(work)
+
+    cdef inline bint passes_over(self, double work) noexcept:
         if work < self.least:
             return True
         if not self.skips or work >= self.long:
@@ -52,10 +56,20 @@ cdef class Gate:
         return True
 
     @cython.binding(False)
-    def endless(self):
-        """What the twin goes over for a `while`."""
+    def first_trips(self):
+        """Those of a `while` that Python makes with no turn."""
         if open_levels or not self.skips:
-            return self.endless_turn()
+            return ()
+        self.skips -= 1
+        if self.trips is None:
+            self.trips = range(self.long // self.weight)
+        return self.trips
+
+    @cython.binding(False)
+    def endless(self, made=None):
+        """What the twin goes over for a `while`, after any `first_trips` that it has made."""
+        if made is not None or open_levels or not self.skips:
+            return self.endless_turn(len(made or ()))
         self.skips -= 1
         cdef Trips trips = Trips.__new__(Trips)
         trips.left, trips.rest = self.long // self.weight, self

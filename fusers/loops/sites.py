@@ -126,12 +126,12 @@ class Site(Gate):
         is_passed_over = not innermost() and self.is_passed_over(len(items) * self.weight)
         return items if is_passed_over else Turn(self, items)
 
-    def endless_turn(self) -> Turn:
-        return Turn(self, None)
+    def endless_turn(self, place: int) -> Turn:
+        return Turn(self, None, place)
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of a `while` that was left to Python, and has proved long."""
-        return iter(Turn(self, None, self.long // self.weight))
+        return iter(self.endless_turn(self.long // self.weight))
 
     def resumed(self, state: State, at: int) -> Any:
         """The items that are left of a run that compiled code began."""
@@ -334,7 +334,7 @@ class Idle(Gate):
     def turn(self, items: Any) -> Any:
         return items
 
-    def endless_turn(self) -> Any:
+    def endless_turn(self, place: int) -> Any:
         return walks.from_place(None, 0)
 
     def resumed(self, state: State, at: int) -> Any:

@@ -20,6 +20,7 @@ from fusers.loops.terms import Refusal
 Loop = ast.For | ast.While
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
+_DISPLAYS = (ast.List, ast.Dict, ast.Set, *_COMPREHENSIONS)
 _REFLECTIVE = frozenset({"locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe"})
 # Whether a call's function is an imported name changes these, and only the module could tell.
 _NOISE = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
@@ -263,6 +264,22 @@ class Source:
         self.first: dict[ast.stmt, int] = {}
         self.last: dict[ast.stmt, int] = {}
         self._number(self.definition.body, 0)
+
+    @functools.cached_property
+    def containers(self) -> frozenset[str]:
+        """The variables that only ever hold one of Python's own lists, dicts or sets."""
+        made, others = set[str](), {*self.rebound}
+        others.update(x.arg for x in ast.walk(self.definition.args) if isinstance(x, ast.arg))
+        for node in self.first:
+            is_display = isinstance(node, ast.Assign) and isinstance(node.value, _DISPLAYS)
+            if isinstance(node, ast.Assign) and is_display and len(node.targets) == 1:
+                (made if isinstance(node.targets[0], ast.Name) else others).update(
+                    facts(node).assigned
+                )
+            else:
+                own = [x for x in children(node) if not isinstance(x, ast.stmt)]
+                others |= names_assigned(*own) if _has_blocks(node) else facts(node).assigned
+        return self.locals & made - others
 
     def _number(self, body: list[ast.stmt], count: int) -> int:
         for node in body:

@@ -15,6 +15,8 @@ Compiled code may stop before any statement. `at` is then that statement's place
 to it. So Python raises its own exceptions, at the user's line and with the user's variables. No
 later statement is skipped, since places rise in the order of the text and each trip clears `at`.
 
+A small innermost loop also stands there as it was, for the runs that are left to Python.
+
 A twin calls the twins of the user's other functions. Its helpers are constants of its code.
 """
 
@@ -52,6 +54,8 @@ from fusers.loops.turns import AT, BREAK, CALL, ERROR, RAISE, RETURN, Turn
 
 # A template's names in small letters get brackets, so that no program can have them.
 _STATE = "<state>"
+# Each statement has two places.
+_MOST_DOUBLED = 20
 _INSTALLED = tuple(
     os.path.join(each, "")
     for each in (
@@ -80,6 +84,27 @@ if TYPE(item) is TURN:
 else:
     at = 0
     BEGIN
+"""
+# The plain loop must not keep its items alive after a `break`.
+_FOR = """
+item = ITEMS
+if TYPE(item) is TURN:
+    for item in item:
+        BODY
+else:
+    for TARGET in item:
+        item = None
+        PLAIN
+"""
+_WHILE = """
+item = TRIPS
+for trip in item:
+    if not TEST:
+        break
+    PLAIN
+else:
+    for item in ITEMS:
+        BODY
 """
 _GIVE = """
 try:
@@ -139,7 +164,8 @@ class _Calls(ast.NodeTransformer):
         writer, new = self.writer, self.generic_visit(node)
         assert isinstance(new, ast.Call)
         if writer.may_have_loops(node.func):
-            writer.is_changed = True
+            # A function that calls only itself needs no twin for that.
+            writer.is_changed |= not writer.is_itself(node.func)
             new.func = writer.value("CALLEE(F)", node.func, F=new.func)
         if node is not self.leading:
             return new
@@ -179,19 +205,29 @@ class _Writer:
         return self.block(f"({text})", place, **parts)[0].value
 
     def may_have_loops(self, callee: ast.expr) -> bool:
-        """False for what is now a library's function. Were that to change, only speed would."""
+        """False for what is now a class or a library's. Were that to change, only speed would."""
+        if self.way is Way.LAZY:
+            return False
+        owner = getattr(callee, "value", None) if isinstance(callee, ast.Attribute) else None
+        if isinstance(owner, ast.Name) and owner.id in self.source.containers:
+            return False
         while isinstance(callee, ast.Attribute):
             callee = callee.value
         if isinstance(callee, ast.Call):
-            root = getattr(callee.func, "value", None)
-            return self.way is not Way.LAZY and getattr(root, "id", "") != REDIRECTOR
-        name, names = getattr(callee, "id", ""), self.function.__globals__
-        if self.way is Way.LAZY or not name or name in (*self.source.locals, *self.source.free):
-            return self.way is not Way.LAZY
-        if name not in names:
+            return getattr(getattr(callee.func, "value", None), "id", "") != REDIRECTOR
+        name = getattr(callee, "id", "")
+        if not name or name in (*self.source.locals, *self.source.free):
+            return True
+        if name not in (names := self.function.__globals__):
             return not hasattr(builtins, name)
-        home = names[name].__name__ if isinstance(names[name], types.ModuleType) else ""
-        return not (kinds.is_trusted(home) or (home and kinds.is_standard(home)))
+        if isinstance(found := names[name], types.ModuleType):
+            return not (kinds.is_trusted(found.__name__) or kinds.is_standard(found.__name__))
+        return owner is not None or type(found) is not type
+
+    def is_itself(self, callee: ast.expr) -> bool:
+        name = getattr(callee, "id", "")
+        is_global = name not in (*self.source.locals, *self.source.free)
+        return is_global and self.function.__globals__.get(name) is self.function
 
     def taking(self, names: Any, place: ast.AST) -> list[ast.stmt]:
         return [x for name in sorted(names) for x in self.block(_TAKE, place, TEXT=name, NAME=name)]
@@ -255,13 +291,13 @@ class _Writer:
     def _loop(self, node: Loop, calls: _Calls, may_skip: bool) -> list[ast.stmt]:
         first, is_for = self.source.first[node], isinstance(node, ast.For)
         site, head = self.sites[first], node.iter if isinstance(node, ast.For) else node.test
-        done = f"<done {first}>"
+        done, is_doubled = f"<done {first}>", self._is_small(node)
         if isinstance(node, ast.For):
             items = self._walked(site, node.iter, calls.visit(node.iter))
             items = self.value("SITE(ITEMS)", head, SITE=site.over, ITEMS=items)
             begin = self.block("TARGET = item; del item", node.target, TARGET=node.target)
         else:
-            items = self.value("SITE()", head, SITE=site.endless)
+            items = self.value(f"SITE({'item' * is_doubled})", head, SITE=site.endless)
             text = "if not TEST:\n NAME = True\n break"
             begin = self.block(text, head, TEST=calls.visit(node.test), NAME=done)
         if may_skip:
@@ -276,6 +312,8 @@ class _Writer:
             CLOSURE=closure, BREAK=BREAK, RETURN=RETURN, RAISE=RAISE, RESULT=RESULT, ERROR=ERROR,
         )  # fmt: skip
         body, orelse = self.statements(node.body, True), self.statements(node.orelse, may_skip)
+        if is_doubled:
+            return self._doubled(node, head, items, turn + body, calls, may_skip)
         (loop,) = self.block("for item in ITEMS: BODY", head, ITEMS=items, BODY=turn + body)
         ast.copy_location(loop, node)
         loop.orelse = orelse if is_for else self.block("NAME = True", head, NAME=done)
@@ -283,6 +321,25 @@ class _Writer:
             return [loop]
         text = "NAME = False\nLOOP\nif NAME: ELSE"
         return self.block(text, head, NAME=done, LOOP=[loop], ELSE=orelse)
+
+    def _is_small(self, node: Loop) -> bool:
+        first, last = self.source.first[node], self.source.last[node]
+        if node.orelse or last - first > _MOST_DOUBLED or len(facts(node).loops_and_scopes) > 1:
+            return False
+        # A name cannot be declared after it has been used.
+        declared = [x for x in self.source.first if isinstance(x, ast.Global | ast.Nonlocal)]
+        return not any(first < self.source.first[each] < last for each in declared)
+
+    def _doubled(
+        self, node: Loop, head: ast.expr, items: Any, body: Any, calls: _Calls, may_skip: bool
+    ) -> list[ast.stmt]:
+        parts = {"ITEMS": items, "BODY": body, "PLAIN": self.statements(node.body, False)}
+        if isinstance(node, ast.For):
+            return self.block(_FOR, head, TARGET=node.target, TYPE=type, TURN=Turn, **parts)
+        first = self.source.first[node]
+        text = "SITE()" + " if at <= FIRST else ()" * may_skip
+        trips = self.value(text, head, SITE=self.sites[first].first_trips, FIRST=first)
+        return self.block(_WHILE, head, TRIPS=trips, TEST=calls.visit(node.test), **parts)
 
     def code(self, is_resumed: bool) -> types.CodeType | None:
         """One that `is_resumed` takes a state for its arguments, and begins where that says."""

@@ -5,6 +5,7 @@ import gc
 import math
 import threading
 import time
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -211,3 +212,38 @@ def test_threads_share_one_compiled_loop_and_no_run_keeps_its_arrays():
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_loop_that_is_left_to_python_lets_go_of_its_items_when_it_breaks():
+    def numbers(log):
+        try:
+            yield from range(5)
+        finally:
+            log.append("closed")
+
+    def kernel(log):
+        for k in numbers(log):
+            if k == 2:
+                break
+        log.append("after")
+        return log
+
+    with warnings.catch_warnings(action="ignore"):
+        compiled = fusers.jit(kernel)
+        assert [compiled([]) for _ in range(3)] == [["closed", "after"]] * 3
+
+
+def test_a_while_that_has_always_been_short_compiles_when_it_proves_long(compile_mode):
+    def kernel(out, n):
+        total = 0
+        while n > 0:
+            total, n = total + n % 7, n - 1
+        out[0] = total
+
+    compile_mode("wait")
+    compiled, out = fusers.jit(kernel), ops.zeros(1, int)
+    for n in [50_000, *[3] * 40, 50_000]:
+        before = runs(kernel, Way.EAGER)
+        compiled(out, n)
+        assert out[0] == sum(k % 7 for k in range(n + 1))
+        assert n == 3 or runs(kernel, Way.EAGER) > before
