@@ -22,9 +22,10 @@ from dispatch.kernels.transforming import level_of
 from dispatch.keys import DispatchKey
 from dispatch.levels import innermost
 from dispatch.operators import ROLES
-from dispatch.storage import get_device
+from dispatch.storage import Device, get_device
 from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar
 from dispatch.tools import trees
+from dispatch.tools.attending import attendants
 
 ON = state.allow(DispatchKey.Autograd)
 _NUMBERS = (float, complex, numpy.inexact)
@@ -80,7 +81,8 @@ class Inputs:
         if passes_integers:
             self.places = [place for place in self.places if not is_discrete(self.entries[place])]
         self.leaves = [self.entries[place] for place in self.places]
-        self.tensors = [self._checked(caller, place) for place in self.places]
+        device = self._device_for_arrays()
+        self.tensors = [self._checked(caller, place, device) for place in self.places]
         entries = iter(self.entries)
         for position, child in zip(self.positions, self.structure.children, strict=True):
             self._check_settings(caller, position, child, [*islice(entries, child.count())])
@@ -89,7 +91,17 @@ class Inputs:
         pairs = zip(self.positions, self.structure.children, strict=True)
         return [path for k, child in pairs for path in child.paths(f"args[{k}]")][place]
 
-    def _checked(self, caller: str, place: int) -> Tensor:
+    def _device_for_arrays(self) -> Device | None:
+        """That of `default_device`, unless another argument would be left behind on the host."""
+        name = next((each.device for each in attendants() if hasattr(each, "device")), "cpu")
+        if name == "cpu":
+            return None
+        others = [arg for k, arg in enumerate(self.args) if k not in self.positions]
+        arrays = [x for x in trees.objects_in(others) if isinstance(x, Tensor | numpy.ndarray)]
+        arrays += [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
+        return None if any(x.ndim and x.device == "cpu" for x in arrays) else get_device(name)
+
+    def _checked(self, caller: str, place: int, device: Device | None) -> Tensor:
         entry = self.entries[place]
         if getattr(entry, "dtype", numpy.dtype(float)).kind not in "fc":
             raise TypeError(
@@ -97,6 +109,8 @@ class Inputs:
                 f"{self.path(place)}"
             )
         try:
+            if device is not None and isinstance(entry, numpy.ndarray):
+                return from_array(entry, device, False)
             return as_tensor(entry)
         except Unholdable as error:
             raise TypeError(f"{caller}: {self.path(place)}: {error}") from None

@@ -35,15 +35,16 @@ def _is_free(args: tuple[Any, ...], options: Any) -> bool:
 class DefaultDevice(Attendant):
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.name = name
+        # The transforms read this too, for the NumPy arrays that they differentiate.
+        self.device = name
         self.token = None if name == "cpu" else ("default_device", name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return default_device, (self.name,)
+        return default_device, (self.device,)
 
     def before(self, door: Any, args: tuple[Any, ...], options: Any) -> Any:
-        if self.name != "cpu" and _is_free(args, options) and _takes_device(door.function):
-            return {**(options or {}), "device": self.name}
+        if self.device != "cpu" and _is_free(args, options) and _takes_device(door.function):
+            return {**(options or {}), "device": self.device}
         return options
 
     def after(self, door: Any, args: tuple[Any, ...], options: Any, result: Any) -> Any:
@@ -52,12 +53,12 @@ class DefaultDevice(Attendant):
 
     def _moved(self, x: Any) -> Any:
         is_array = isinstance(x, Tensor) and x.device == "cpu" and not is_scalar(x)
-        return to_device(x, self.name) if is_array else x
+        return to_device(x, self.device) if is_array else x
 
 
 def default_device_name() -> str | None:
     """For what makes a tensor and has no door."""
-    return next((each.name for each in attendants() if isinstance(each, DefaultDevice)), None)
+    return next((each.device for each in attendants() if isinstance(each, DefaultDevice)), None)
 
 
 def default_device(name: str) -> Guard:

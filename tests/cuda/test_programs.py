@@ -71,6 +71,22 @@ def test_random_time_loops_match_numpy(seed, way, monkeypatch):
         fuzz.check(fuzz.script_for(seed, way))
 
 
+def test_a_numpy_argument_is_differentiated_on_the_default_device():
+    def loss(x):
+        return (ops.linspace(0, 1, 5) * x**2).sum()
+
+    x = numpy.arange(5.0)
+    with ops.default_device("cuda"):
+        slope, (_, change), curvature = (
+            ops.grad(loss)(x),
+            ops.jvp(loss, (x,), (x,)),
+            ops.hessian(loss)(x),
+        )
+    assert (slope.device, curvature.device) == ("cuda", "cuda")
+    assert slope.tolist() == (x * x / 2).tolist() and float(change) == (x**3).sum() / 2
+    assert curvature.tolist() == numpy.diag(x / 2).tolist()
+
+
 def test_default_device_moves_unedited_code_and_detect_nan_works_there():
     def spread(np):
         u = np.sin(np.linspace(0, 3, 40)) + np.random.default_rng(0).random(40)

@@ -65,6 +65,14 @@ def test_it_is_a_guard_of_one_thread_that_decorates_and_pickles():
         ops.default_device("gpu")
 
 
+def test_a_numpy_argument_that_is_differentiated_moves_unless_another_must_stay():
+    x = numpy.arange(3.0)
+    with ops.default_device("meta"):
+        assert ops.grad(lambda p: p["x"] @ ops.ones(3))({"x": x}).popitem()[1].device == "meta"
+        assert ops.grad(ops.dot)(x, x + 1).tolist() == [1, 2, 3]
+        assert ops.grad(ops.dot)(x, x).tolist() == [0, 1, 2]
+
+
 def test_jit_follows_the_default_of_each_call():
     compiled = fusers.jit(lambda n: ops.ones(n) + 1)
     for name in ("cpu", "cpu", "meta", "meta", "cpu"):
