@@ -71,6 +71,8 @@ def _with_derivatives(function: Function, args: Any, name: str) -> Any:
     # The rule must not hold the inputs, since a write would have them hold it in turn.
     flags = [(is_readonly(each), is_scalar(each)) for each in inputs]
     written: set[int] = set()
+    # By its place among the results: the argument that it is, or None if it must be read-only.
+    aliases: dict[int, int | None] = {}
 
     def pure(*tensors: Tensor) -> tuple[Any, list[Any]]:
         """The result, and the arguments afterwards."""
@@ -82,6 +84,12 @@ def _with_derivatives(function: Function, args: Any, name: str) -> Any:
         result = function(*arguments.filled(leaves, as_they_are=True))
         changed = [copies.tensors[place] for place in copies.written()]
         written.update(k for k, leaf in enumerate(leaves) if any(leaf is x for x in changed))
+        for place, each in enumerate(trees.flatten(result, deep=True)[0]):
+            if not isinstance(each, Tensor) or is_scalar(each):
+                continue
+            number = next((k for k, leaf in enumerate(leaves) if leaf is each), None)
+            if number is not None or is_readonly(each) or copies.place_of(each.base) is not None:
+                aliases[place] = number
         return result, leaves
 
     def pulled(tensors: Tensors, grad: Tensors) -> Tensors:
@@ -99,7 +107,13 @@ def _with_derivatives(function: Function, args: Any, name: str) -> Any:
     result, after = results.filled(attach(results.taken(), inputs, (), rule))
     for place in sorted(written):
         inputs[place][...] = after[place]
-    return result
+    if not aliases:
+        return result
+    # As in `looped`: a write to what would have been a view could not reach its base.
+    found, structure = trees.flatten(result, deep=True)
+    for place, number in aliases.items():
+        found[place] = freeze(found[place]) if number is None else inputs[number]
+    return structure(found)
 
 
 def _each_sample(function: Function, args: Any, name: str) -> Any:

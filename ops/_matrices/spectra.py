@@ -199,7 +199,7 @@ def by_hermitian_vectors(
     a: Tensor, values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
 ) -> Any:
     products = chain_product(adjoint(vectors), grads[1], "b")
-    is_free, limits, is_shaky = hermitian_ties(values, grads[0], products, uses)
+    is_free, limits, is_shaky = hermitian_ties(*map(cut, (values, grads[0], products, uses)))
     if is_recorded := is_grad_enabled():
         values, blocks = _apart_from_ties(values, is_free)
     inverses = _inverses(gaps_of(values), is_free | identity_like(is_free))
@@ -219,7 +219,7 @@ def by_singular_vectors(
     left, right = adjoint(u) @ grads[1], adjoint(v) @ grads[2]
     outside = grads[1] - u @ left if is_tall else left[..., :0, :]
     together, apart, is_loose, limits, is_shaky = singular_ties(
-        values, grads[0], left, right, outside, uses
+        *map(cut, (values, grads[0], left, right, outside, uses))
     )
     on_diagonal = identity_like(left)
     if is_recorded := is_grad_enabled():

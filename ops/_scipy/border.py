@@ -125,7 +125,7 @@ def has_derivative(*trees: Any) -> bool:
 
 
 def constant(tree: Any) -> Any:
-    """An argument that a form takes no derivative in, with new arrays for its own."""
+    """An argument that a form takes no derivative in, with new arrays and lists for its own."""
 
     def copied(item: Any) -> Any:
         if not isinstance(item, Tensor | numpy.ndarray):
@@ -134,7 +134,9 @@ def constant(tree: Any) -> Any:
             raise lost_gradient("SciPy has no derivative in this argument, which has a gradient")
         return numpy.array(peek(item) if isinstance(item, Tensor) else item)[()]
 
-    return mapped(copied, tree)
+    if type(tree) is dict:
+        return {key: constant(each) for key, each in tree.items()}
+    return type(tree)(map(constant, tree)) if type(tree) in (list, tuple) else mapped(copied, tree)
 
 
 def refuse_replay(name: str) -> None:

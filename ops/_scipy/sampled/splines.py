@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numpy
 from scipy import interpolate
 
+from dispatch.autograd import enable_grad
+from dispatch.data.aliasing import root_of
 from dispatch.data.scalars import as_numbers
+from dispatch.tensor import snapshot, value_of
 from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray
@@ -103,8 +106,25 @@ class Curve(Tracked):
     """`rebuild(*operands)` would give SciPy's curve."""
 
     def __init__(self, kind: Any, pieces: Pieces, rebuild: Function, *operands: Any) -> None:
-        self._kind, self._pieces, self._rebuild = kind, pieces, rebuild
-        self._operands = mapped(lambda x: x.copy() if hasattr(x, "strides") else x, operands)
+        self._kind, self._rebuild = kind, rebuild
+        self._fit = pieces, mapped(lambda x: x.copy() if hasattr(x, "strides") else x, operands)
+        self._shared: tuple[Function, list[Any], list[Any]] | None = None
+
+    def _sharing(self, refit: Function, *sources: Any) -> Curve:
+        """Where SciPy's curve keeps the very arrays that it was given, it sees later writes."""
+        bases = [root_of(each) for each in sources if isinstance(each, Tensor)]
+        self._shared = refit, bases, [snapshot(each) for each in bases]
+        return self
+
+    def _current(self) -> tuple[Pieces, tuple[Any, ...]]:
+        refit, bases, old = self._shared or (None, [], [])
+        if refit and any(value_of(a) is not value_of(b) for a, b in zip(bases, old, strict=True)):
+            with enable_grad():
+                vars(self).update(vars(refit()))
+        return self._fit
+
+    _pieces = property(lambda self: self._current()[0])
+    _operands = property(lambda self: self._current()[1])
 
     def _tensors(self) -> tuple[Any, ...]:
         return self._operands
@@ -165,7 +185,8 @@ def _level_ends(ends: Any, shape: tuple[int, ...]) -> Any:
 
 def _spline(routine: Function, values: str, /, *args: Any, **options: Any) -> Any:
     named = arguments_of(routine, args, options)
-    y, axis = inexact(named.pop(values)), named.pop("axis")
+    given, axis = named.pop(values), named.pop("axis")
+    y = inexact(given)
     named = constant(named)
 
     def rebuild(y: Array) -> Any:
@@ -180,7 +201,11 @@ def _spline(routine: Function, values: str, /, *args: Any, **options: Any) -> An
     # SciPy checks the values.
     computed(lambda y: [rebuild(y).c], y)
     level, pieces = rebuild(numpy.zeros(y.shape, y.dtype)), _fitted(build, y, axis)
-    return Curve(type(level), pieces._replace(c=pieces.c + _pieces_of(level).c), rebuild, y)
+    curve = Curve(type(level), pieces._replace(c=pieces.c + _pieces_of(level).c), rebuild, y)
+    is_shared = routine is interpolate.BSpline and y is given and y.dtype.char in "dD"
+    if is_shared and moveaxis(y, axis, 0).flags.c_contiguous:
+        curve._sharing(functools.partial(_spline, routine, values, *args, **options), y)
+    return curve
 
 
 for _routine in (
@@ -252,7 +277,6 @@ class Table(Curve):
         return numpy.where(pieces.in_order(is_outside, x.ndim), fill, inside)
 
 
-@form(interpolate.interp1d, always=True)
 def interp1d(x: Any, y: Any, *args: Any, **options: Any) -> Any:
     named = constant(arguments_of(interpolate.interp1d, (None, None, *args), options))
     del named["x"], named["y"]
@@ -260,7 +284,14 @@ def interp1d(x: Any, y: Any, *args: Any, **options: Any) -> Any:
         curve = run_in_scipy(interpolate.interp1d, x, y, **named)
         curve._given_kind = named["kind"]
         return curve
-    return _table(x, y, named)
+    table = _table(x, y, named)
+    is_shared = not named["copy"] and named["assume_sorted"] and named["kind"] == "linear"
+    if is_shared and table is not NotImplemented:
+        table._sharing(functools.partial(interp1d, x, y, *args, **options), x, y)
+    return table
+
+
+form(interpolate.interp1d, always=True)(interp1d)
 
 
 def _table(x: Any, y: Any, named: dict[str, Any]) -> Any:

@@ -262,6 +262,30 @@ def test_each_sample_draws_its_own_numbers(draw):
     assert len({str(each) for each in got.tolist()}) == 4
 
 
+@pytest.mark.parametrize("source", ["np.random.default_rng(3)", "np.random.RandomState(3)"])
+def test_a_seeded_generator_starts_afresh_for_each_samples_parameters(source):
+    def noisy(np, x):
+        rng = eval(source)
+        return rng.normal(x, 1 + x**2) + rng.random()
+
+    xs = numpy.arange(12.0).reshape(2, 3, 2)
+    expected = [[noisy(numpy, x) for x in row] for row in xs]
+    assert numpy.allclose(ops.vmap(ops.vmap(lambda x: noisy(ops, x)))(xs), expected)
+
+
+def test_a_write_to_an_argument_that_comes_back_from_a_loop_over_samples_is_kept():
+    def total(x, same):
+        same(x)[...] *= x
+        return x.sum()
+
+    xs = numpy.arange(1.0, 7).reshape(2, 3)
+    slopes = ops.vmap(ops.grad(total), (0, None))
+    assert slopes(xs, ops.asarray_chkfinite).tolist() == (2 * xs).tolist()
+    assert slopes(xs, ops.real_if_close).tolist() == (2 * xs).tolist()
+    with pytest.raises(ValueError, match="read-only"):
+        slopes(xs, ops.trim_zeros)
+
+
 def test_a_generator_that_is_seeded_inside_draws_as_in_a_loop():
     def fn(xp):
         return lambda x: x + xp.random.default_rng(3).normal(size=5)

@@ -311,6 +311,17 @@ def test_a_second_derivative_that_would_be_noise_is_refused():
     refused(lambda np, a: (np.linalg.eigvals(a) ** 2).sum(), numpy.eye(2), order=2)
 
 
+@pytest.mark.parametrize("text", ["np.linalg.eigh(a + a.T)[1] ** 2", "np.linalg.svd(a)[2] ** 2"])
+def test_forward_mode_differentiates_the_gradient_of_vectors(text):
+    def loss(np, a):
+        return (eval(text) * noise(3, 3, seed=1)).sum()
+
+    a, step = noise(2, 3, 3)
+    above, at, below = (loss(numpy, a + h * step) for h in (1e-4, 0, -1e-4))
+    product = ops.jvp(ops.grad(lambda a: loss(ops, a)), (a,), (step,))[1]
+    assert (product * step).sum() == pytest.approx((above - 2 * at + below) / 1e-8, rel=1e-5)
+
+
 def test_two_gradients_of_tied_values_are_not_mixed_up():
     a = ops.array(TIED, requires_grad=True)
     values = linalg.eigvalsh(a)
