@@ -34,7 +34,8 @@ Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], None]
 rerouters: dict[Operator | None, Rerouter] = {}
 when_recorded: dict[Operator | None, Rerouter] = {}
 # By operator: what a level of `jvp` makes on meeting it with an operand that has other derivatives
-# too. From then on, `follower(level, op, args, result)` gives the result of each of its calls.
+# too. From then on, `follower(level, op, args, result)` gives the result of each of its calls, and
+# `follower.pass_on` hears of a value that takes over another's tangent.
 followers: dict[Operator | None, Callable[[], Callable[..., Any]]] = {}
 
 

@@ -261,7 +261,10 @@ cdef class Dual(Level):
         ])
 
     def grafted(self, Tensor old, Tensor new):
-        return enclosed(self, grafted(inner_of(old), new), snapshot(tangent_of(old)))
+        cdef Tensor result = enclosed(self, grafted(inner_of(old), new), snapshot(tangent_of(old)))
+        if self.follower is not None:
+            self.follower.pass_on(tangent_of(old), tangent_of(result))
+        return result
 
     def cut(self, Tensor tensor):
         cdef Tensor inner = cut(inner_of(tensor))

@@ -25,9 +25,11 @@ from dispatch import Layout, Operator, get_op
 from dispatch.autograd.node import Edge, Node, zeros
 from dispatch.autograd.readers import Detour, on_the_way
 from dispatch.autograd.sums import summed
+from dispatch.kernels.transforming import is_batched
 from dispatch.operators import ROLES, call_arranged
-from dispatch.tensor import device_of, from_number
+from dispatch.tensor import device_of, from_number, snapshot
 from dispatch.tools import trees
+from dispatch.tools.watch import watcher
 from dispatch.transforms import dual
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -47,7 +49,7 @@ _ROOT_OF_SQUARES, _MULTIPLY = get_op("ops::root_of_squares"), get_op("ops::multi
 _MOVES = _named(
     "as_strided_copy as_strided_scatter convert concatenate index take select_each_copy"
 )
-_TOTALS = _named("sum max min")
+_TOTALS, _INDEX_SCATTER = _named("sum max min"), get_op("ops::index_scatter")
 _SUMS, _PRODUCTS = _named("add subtract"), _named("multiply chain chain_both")
 _STRAIGHT, _SQUARE = _SUMS | _named("negative positive where"), get_op("ops::square")
 # Along a long chain, the oldest lengths are given up.
@@ -108,6 +110,13 @@ class _Step(NamedTuple):
 
 def _is_real(layout: Any) -> bool:
     return layout is not None and layout.dtype.kind == "f"
+
+
+def _may_be_zero(size: Any) -> bool:
+    """Most lengths have no zeros, and need no following. A trace or a batch cannot be asked."""
+    if watcher() is not None or is_batched(size) or size.device != "cpu":
+        return True
+    return bool((size == 0).any())
 
 
 def _times_square(x: Any, slope: Tensor | None) -> Any:
@@ -183,8 +192,10 @@ def _divides(op: Operator, bends: dict[int, _Bend]) -> bool:
     return op.name == "ops::divide" and 1 not in bends
 
 
-def _only_moves(op: Operator | None, operands: list[Any], result: Any) -> bool:
-    """A reduction of one element does, as in the norm of a vector of one."""
+def _only_moves(op: Operator | None, held: Held, operands: list[Any], result: Any) -> bool:
+    """A reduction of one element does too, as in the norm of a vector of one."""
+    if op is _INDEX_SCATTER:
+        return held(4) in (None, "add")
     return op in _MOVES or (op in _TOTALS and operands[0].size == result.size)
 
 
@@ -224,12 +235,14 @@ class _Backward:
         # The terms of the sum of `b`s, by a root or by the value that has been moved.
         self.terms: dict[_Root | Node, list[Any]] = defaultdict(list)
 
-    def detour(self, node: Node, way: Detour) -> Detour | None:
+    def detour(self, node: Node, way: Detour | None) -> Detour | None:
         op, layout = node.op, node.layouts[0]
+        if op not in LENGTHS and not any(edge.node in self.bends for edge in node.edges):
+            return None
         sources = [self.bends.get(edge.node, _Bends()) for edge in node.edges]
         step, root, is_new = _Step(_Bends(), {}), None, True
         layouts = [edge.layout for edge in node.edges]
-        if all(sources) and _only_moves(op, layouts, layout):
+        if any(sources) and _only_moves(op, node.saved_at, layouts, layout):
             root, is_new = _moved_root(op, node.saved_at, sources)
             step.bends.update(_start(root, sources))
         elif any(sources) and (form := _elementwise_form(op, layouts)):
@@ -237,13 +250,13 @@ class _Backward:
             step = _through(form, node.saved_at, operands, layout, node.device)
             if form is not op:
                 step.bends.clear()
-        if op in LENGTHS:
-            root = _Root(node.saved_at(LENGTHS[op]))
+        if op in LENGTHS and _may_be_zero(size := node.saved_at(LENGTHS[op])):
+            root = _Root(size)
             step.bends[root] = _Bend()
         if not step.bends and not step.curvatures:
             return None
         self.bends[node] = step.bends
-        own = root if is_new else None
+        own, way = root if is_new else None, way or Detour(node.edges, node.apply)
         return Detour(way.edges, functools.partial(self._apply, node, way, step, own))
 
     def _apply(
@@ -270,7 +283,8 @@ class _Backward:
         total = summed(self.terms.pop(own), layout)
         if own.size is None:
             for edge, term in zip(node.edges, node.apply([total], node.edges), strict=True):
-                self.terms[edge.node].append(term)
+                if edge.node in self.bends and term is not None:
+                    self.terms[edge.node].append(term)
             return results
         total = select_where(own.size == 0, total, 0)
         for place, edge in enumerate(edges):
@@ -290,10 +304,9 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
     for node in on_the_way(nodes, targets):
         # A hook may change the gradient, of which the sum of `b`s would know nothing.
         is_hooked = any(not hasattr(hook, "runs_last") for _, hook in (node.hooks or {}).values())
-        if node.op is not None and not is_hooked and _is_real(node.layouts[0]):
-            way = detours.get(node) or Detour(node.edges, node.apply)
-            if detour := backward.detour(node, way):
-                detours[node] = detour
+        is_followed = node.op is not None and not is_hooked and _is_real(node.layouts[0])
+        if is_followed and (detour := backward.detour(node, detours.get(node))):
+            detours[node] = detour
 
 
 class Forward:
@@ -321,7 +334,7 @@ class Forward:
             result, bends = self._elementwise(level, form, args, result, operands)
             if form is not op or not bends:
                 return result
-        elif all(sources) and _only_moves(op, moving, result):
+        elif _only_moves(op, args.__getitem__, moving, result):
             root, is_new = _moved_root(op, args.__getitem__, sources)
             if is_new:
                 given = [
@@ -334,10 +347,17 @@ class Forward:
             bends = _start(root, sources)
         else:
             return result
-        own = level.own_tangent(result)
+        self._keep(level.own_tangent(result), bends)
+        return result
+
+    def _keep(self, own: Any, bends: _Bends) -> None:
         self.bends[id(own)] = bends
         weakref.finalize(own, self.bends.pop, id(own), None)
-        return result
+
+    def pass_on(self, old: Tensor, new: Tensor) -> None:
+        """Between the own tangents of two values that have the same derivatives."""
+        if id(old) in self.bends:
+            self._keep(new, self.bends[id(old)])
 
     def _elementwise(
         self,
@@ -350,7 +370,7 @@ class Forward:
         values = [level.primal(x) if isinstance(x, Tensor) else x for x in (*args, result)]
         held = [*values, *[getattr(each, "layout", None) for each in values]].__getitem__
         step = _through(op, held, operands, result.layout, device_of(result))
-        if op in LENGTHS and values[-1].requires_grad:
+        if op in LENGTHS and values[-1].requires_grad and _may_be_zero(held(LENGTHS[op])):
             root = _Root(held(LENGTHS[op]))
             terms = [
                 level.tangent(args[at]) / 2
@@ -374,4 +394,6 @@ class Forward:
 
 def _square_tangent(bends: dict[_Root, _Bend], like: Tensor) -> Any:
     terms = [_times_square(root.tangent, bend.slope) for root, bend in bends.items()]
+    if len(terms) == 1 and terms[0].layout == like.layout:
+        return snapshot(terms[0])
     return sum(terms, zeros(like.layout, device_of(like)))

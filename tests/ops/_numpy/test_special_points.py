@@ -162,6 +162,7 @@ def stored_lengths(np, x):
     table = np.zeros(3)
     for i in range(2):
         table[i] = (i + 1) * abs(x[i])
+    table[[2]] = abs(x[:1])
     return (table**2).sum()
 
 
@@ -175,7 +176,8 @@ OF_LENGTHS = [
     "(abs(x)[[0, 0, 1]] ** 2).sum()", "(np.stack([np.linalg.norm(x), abs(x[0])]) ** 2).sum()",
     "np.hypot(abs(x[0]), 2 * abs(x[1])) ** 2", "np.hypot(abs(x[0]), 2)", "(n := abs(x)) @ n",
     "np.linalg.norm(x[:1], 1) ** 2", "stored_lengths(np, x)", "((1 + x[1]) * abs(x[0])) ** 2",
-    "((np.maximum(x, 0) - abs(x) / 2) ** 2).sum()",
+    "((np.maximum(x, 0) - abs(x) / 2) ** 2).sum()", "np.hypot.reduce(x) ** 2",
+    "(np.append(abs(x), x[0]) ** 2).sum()",
 ]  # fmt: skip
 HESSIANS = {
     "reverse": ops.hessian,
