@@ -19,7 +19,7 @@ _KINDS = {
     "opaque": """
         argmax argmin argpartition argsort argwhere bincount cumprod cumsum digitize flatnonzero
         lexsort nonzero partition searchsorted sort take compress extract delete insert repeat
-        intersect1d isin setdiff1d union1d unique ravel_multi_index
+        intersect1d isin setdiff1d union1d unique ravel_multi_index take_along_axis
         arange tril_indices triu_indices tril_indices_from triu_indices_from geomspace
         bartlett blackman hamming hanning kaiser packbits unpackbits tobytes setxor1d
         convolve correlate interp unwrap accumulate reduceat poly polyadd polymul polysub roots
@@ -81,6 +81,7 @@ _NATIVE: dict[str, Direct] = {
     "argmax": reducing.Locating(True),
     "argmin": reducing.Locating(False),
     **{name: reducing.Finding(name) for name in ("count_nonzero", "flatnonzero", "nonzero")},
+    "trace": reducing.Tracing(viewing.Diagonal()),
     "unravel_index": reducing.Unravelling(),
     "where": reducing.Finding("nonzero"),
     "dot": matrices.Multiplying(),

@@ -3,6 +3,9 @@ from ops._core.direct import Direct
 class Reducing(Direct):
     def __init__(self, name: str) -> None: ...
 
+class Tracing(Direct):
+    def __init__(self, diagonal: Direct) -> None: ...
+
 class Locating(Direct):
     def __init__(self, is_largest: bool) -> None: ...
 

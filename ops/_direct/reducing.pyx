@@ -223,6 +223,22 @@ cdef bint is_one_flat(tuple args, dict options) except -1:
 
 
 @cython.final
+cdef class Tracing(Direct):
+    """`trace` of a matrix, by the direct ways of `diagonal` and `sum`."""
+
+    cdef Direct diagonal, total
+
+    def __init__(self, Direct diagonal not None):
+        self.diagonal, self.total = diagonal, Reducing("sum")
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) != 1 or options or not is_computed(args[0]):
+            return None
+        line = self.diagonal.attempt(args, None) if (<Tensor>args[0]).layout.ndim == 2 else None
+        return None if line is None else self.total.attempt((line,), None)
+
+
+@cython.final
 cdef class Locating(Direct):
     """`argmax`, or else `argmin`, by the routine that NumPy keeps with the dtype."""
 

@@ -10,6 +10,8 @@ from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
 from ops._direct.places cimport is_unseen
 
+from ops._core.geometry import reshaped
+
 
 cdef class Viewing(Direct):
     cdef object attempt(self, tuple args, dict options):
@@ -140,8 +142,6 @@ cdef class Squeezing(Viewing):
 
 @cython.final
 cdef class Expanding(Viewing):
-    """`expand_dims` of a contiguous tensor."""
-
     cdef str keyword(self):
         return "axis"
 
@@ -149,11 +149,12 @@ cdef class Expanding(Viewing):
         cdef Py_ssize_t dims[MAX_RANK]
         cdef int axis, ndim = x.layout.ndim + 1
         cdef int added = axis_of(args[1], ndim) if len(args) == 2 else -1
-        if added < 0 or ndim > MAX_RANK or not (x.layout.contiguous and x.layout.size):
+        if added < 0 or ndim > MAX_RANK or not x.layout.size:
             return None
         for axis in range(ndim):
             dims[axis] = 1 if axis == added else x.layout.dims[axis - (axis > added)]
-        return make_view(x, ordered(ndim, dims, NULL, x.layout.code), 0)
+        cdef Layout view = ordered(ndim, dims, NULL, x.layout.code)
+        return make_view(x, view if x.layout.contiguous else reshaped(x.layout, view.shape), 0)
 
 
 @cython.final

@@ -25,10 +25,17 @@ from fusers.cpu.compiling.builder import Builder
 
 _MOST_SOURCES = 16
 _LOCK = 3
-_START = (
-    f"import os, sys; os.closerange({_LOCK + 1}, 1024); os.chdir('/');"
-    f"sys.path.insert(0, sys.argv[1]); from {__name__} import finish; finish()"
-)
+# The two packages are left empty, since importing all that they do would take a third of its time.
+_START = f"""
+import os, sys, types
+os.closerange({_LOCK + 1}, 1024)
+os.chdir("/")
+for name in "fusers", "fusers.cpu":
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = [os.path.join(sys.argv[1], *name.split("."))]
+from {__name__} import finish
+finish()
+"""
 
 
 def leave_marks(cache: KernelCache, fingerprint: str, sources: list[str]) -> None:

@@ -10,6 +10,7 @@ from tests.support.fusion import bits
 CALLS = [
     "np.asarray(x)", "np.ascontiguousarray(x)", "x.conj()", "x.conjugate()", "np.squeeze(x)",
     "x.squeeze()", "x.squeeze(())", "np.ravel(x)", "x.ravel()", "np.sort(x)", "np.zeros(x.size)",
+    "np.expand_dims(x, 1)", "np.expand_dims(x, 0).T", "np.trace(np.atleast_2d(x))",
     "np.linspace(-0.0, 2, x.ndim)", "np.linspace(3, 2, x.ndim, endpoint=False)",
 ]  # fmt: skip
 
