@@ -20,6 +20,7 @@ from dispatch.tensor cimport Tensor
 
 import types
 from collections import namedtuple
+from operator import attrgetter
 
 import numpy
 
@@ -83,6 +84,10 @@ def class_attribute(owner, name):
 
 def item(owner, key):
     return owner.get(key, missing) if isinstance(owner, dict) else owner[key]
+
+
+def from_numpy(function, name):
+    return attrgetter(name)(numpy)
 
 
 def part(walk, place):

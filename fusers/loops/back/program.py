@@ -175,10 +175,11 @@ class Poll(Statement):
 
 @dataclass(eq=False, repr=False)
 class Escape(Statement):
-    """In plain Python this value would leave keyfuse here, so it must not need a gradient."""
+    """The gradient of this value or buffer would be lost here, so it must not need one."""
 
     value: Operand
     line: int
+    reason: str
 
 
 @dataclass(eq=False, repr=False)

@@ -31,7 +31,7 @@ from fusers.loops.back.derivatives import pulled_back
 from fusers.loops.back.families import Families
 from fusers.loops.back.program import ONE, ZERO, Block, Const, Operand, Program, Var
 from fusers.loops.back.shadows import hoisted, tidy
-from fusers.loops.terms import ESCAPES, Refusal
+from fusers.loops.terms import Refusal
 
 INTERRUPTED = 1
 # What a loop counts for, when the costs of two ways are weighed.
@@ -308,8 +308,8 @@ class _Reversal(Builder):
                 gradient = self.read(own := self._of_cell(cell))
                 self.emit(p.Move(own, constant(cell.type, 0)))
                 self.give(value, gradient)
-            case p.Escape(value, line) if value in active:
-                refusal = Refusal(ESCAPES)
+            case p.Escape(value, line, reason) if value in active:
+                refusal = Refusal(reason)
                 refusal.line = line
                 raise refusal
             case p.Ask(_, "fill_out", (*_, count, buffer)) if buffer in active:

@@ -21,6 +21,7 @@ from fusers.loops.front import (
     array_calls,
     arrays,
     elementwise,
+    indexing,
     python_numbers,
     reductions,
     scalar_calls,
@@ -54,6 +55,10 @@ _OF_LISTS: dict[str, Callable[..., Value | None]] = {
     "copy": lambda w, items, /: lists.sliced(w, items, None),
 }  # fmt: skip
 _TAKING_LISTS = ("array", "asarray", "sum", "mean", "max", "min", "argmax", "argmin", "std", "var")
+_ALSO_FUNCTIONS = frozenset(
+    {"argsort", "cumprod", "cumsum", "max", "mean", "min", "prod", "repeat", "round",
+     "searchsorted", "std", "sum", "take", "trace", "var"}
+)  # fmt: skip
 _SCALARS = frozenset(numpy.dtype(code).type for code in "?bhilBHILefdFD")
 
 
@@ -129,6 +134,8 @@ class Calls(Expressions):
             is_list(owner) or (method != "copy" and not _is_object(owner))
         ):
             return self._on_list(owner, method, node)
+        elif method == "at" and isinstance(owner, Thing) and _operator_of(owner.value) == "add":
+            return self._add_at(node)
         elif isinstance(owner, Thing) and not (method == "outer" and _operator_of(owner.value)):
             function = self.member(owner, method, callee)
         elif isinstance(owner, Pack):
@@ -156,6 +163,19 @@ class Calls(Expressions):
         assert owner is not None
         if method == "item" and not (args or options):
             return scalar_calls.item(self, owner, keeps_gradient)
+        block, is_array = self.block, isinstance(owner, Array | Lazy)
+        try:
+            return self._method(owner, method, args, options)
+        except Refusal:
+            if not (is_array and method in _ALSO_FUNCTIONS):
+                raise
+        self.block = block
+        function = self.taken(0, steps.from_numpy, method)
+        assert isinstance(function, Thing) and function.step
+        call = partial(routine_calls.call, self, function.step, tuple(options))
+        return self.branched(call, owner, *args, *options.values())
+
+    def _method(self, owner: Value, method: str, args: list[Value], options: Options) -> Value:
         if method not in array_calls.METHODS:
             raise Refusal(f"it calls .{method} of {described(owner)}")
 
@@ -164,6 +184,15 @@ class Calls(Expressions):
 
         call = Call(self, real, f".{method}", NUMPY)
         return self._from_table(array_calls.METHODS[method], call, [owner, *args], options)
+
+    def _add_at(self, node: ast.Call) -> Value:
+        args, self.call = self.spread(node.args), node
+        if node.keywords or len(args) != 3 or not isinstance(args[0], Array):
+            raise Refusal("it calls add.at in an unusual way")
+        write = indexing.add_at(self, args[0], args[1], args[2])
+        self.require_last_step()
+        write()
+        return NONE
 
     def _on_list(self, owner: Value, method: str, node: ast.Call) -> Value:
         if isinstance(owner, Either):
@@ -237,7 +266,7 @@ class Calls(Expressions):
             if result := self._known_call(function, args, options, keeps_gradient):
                 return result
         except Refusal:
-            if not is_routine or self.is_taped:
+            if not is_routine:
                 raise
         if is_routine:
             self.block, call = block, partial(routine_calls.call, self, step, names)

@@ -131,7 +131,7 @@ class Expressions(Writer):
                     raise Refusal(TOO_LARGE)
                 return modular.reduced(self, tree, found, self.combined)
             case ast.BinOp(left, sign, right):
-                return self.combined(sign, self.value(left), self.value(right))
+                return self.combined(sign, self._operand(left), self._operand(right))
             case ast.UnaryOp(ast.Not()):
                 return python_bool(self.condition(node))
             case ast.UnaryOp(unary, operand):
@@ -151,6 +151,18 @@ class Expressions(Writer):
                 return self.call_of(node)
         raise Refusal(
             f"it has {_CONSTRUCTS.get(type(node), f'a {type(node).__name__} expression')}"
+        )
+
+    def _operand(self, node: ast.expr) -> Value:
+        """`z.real` is a view, but an operator only reads it."""
+        if not (isinstance(node, ast.Attribute) and node.attr in ("real", "imag")):
+            return self.value(node)
+        owner, name = self.value(node.value), node.attr
+        if not (isinstance(owner, Array | Lazy) and owner.type[0] == "c"):
+            return self.cases(lambda x: self.member(x, name, node), owner)
+        type = "f4" if owner.type == "c8" else "f8"
+        return arrays.mapped(
+            arrays.lazy(self, owner), type, lambda x: elementwise.part(self, x, name)
         )
 
     def spread(self, nodes: list[ast.expr]) -> list[Value]:

@@ -21,7 +21,7 @@ from fusers.loops.front.values import (
     spread,
 )
 from fusers.loops.front.writer import Unreachable, Writer
-from fusers.loops.terms import OURS, Refusal
+from fusers.loops.terms import OURS, PYTHON, Refusal
 
 _WHOLE_AXIS = Pack("slice", (NONE, NONE, NONE))
 
@@ -45,9 +45,11 @@ def sliced(w: Writer, key: Pack, size: Operand) -> tuple[Operand, Operand, Opera
     if step != ONE:
         return first, w.let("range_size", "i8", first, end, step), step
     count = end if first == ZERO else w.let("maximum", "i8", w.subtract(end, first), ZERO)
-    if isinstance(low := start or ZERO, Const) and (
-        (stop is None and low.value == -1) or (low.value != -1 and stop == whole(low.value + 1))
-    ):
+    if isinstance(low := start or ZERO, Const):
+        is_one = stop is None if low.value == -1 else stop == whole(low.value + 1)
+    else:
+        is_one = stop is not None and stop is w.recall(("add", "i8", (low, ONE), None))
+    if is_one:
         w.check(w.test("not_equal", count, ONE))
         count = ONE
     return first, count, step
@@ -267,6 +269,30 @@ def write(w: Writer, array: Array, index: Value, value: Value) -> Callable[[], N
         return arrays.assign(w, found.view, source)
     if isinstance(index, Array | Lazy) and _is_mask(index) and len(source.shape) > 1:
         raise Refusal("it stores a matrix through a mask")
+    return _scattered(w, array, found, source, lambda old, new: new)
+
+
+def add_at(w: Writer, array: Array, index: Value, value: Value) -> Callable[[], None]:
+    """As `write`, for `add.at(array, index, value)`."""
+    found, is_plain = select(w, array, index), isinstance(value, Number | Array | Lazy)
+    if not (found.picks and is_plain and array.type in ("f4", "f8", "i8")):
+        raise Refusal("it calls add.at in an unusual way")
+    source = arrays.lazy(w, value)
+    is_weak = source.flavour == PYTHON and source.type in ("i8", array.type[0] + "8")
+    if source.type != array.type and not (is_weak and array.type != "f4"):
+        raise Refusal("it calls add.at on two dtypes")
+    if len(source.shape) > len(_gathered(w, found)[0]):
+        raise Unreachable
+    return _scattered(w, array, found, source, w.add)
+
+
+def _scattered(
+    w: Writer,
+    array: Array,
+    found: Selection,
+    source: Lazy,
+    combine: Callable[[Operand, Operand], Operand],
+) -> Callable[[], None]:
     # All is read before anything is written.
     found.picks = [(arrays.lazy(w, arrays.copied(w, x)), *rest) for x, *rest in found.picks]  # type: ignore[misc]
     shape, locate = _gathered(w, found)
@@ -276,7 +302,8 @@ def write(w: Writer, array: Array, index: Value, value: Value) -> Callable[[], N
     def scatter() -> None:
         w.note_write(array)
         with w.nest(shape) as at:
-            arrays.put(w, locate(at), (), values.at(at))
+            place = locate(at)
+            arrays.put(w, place, (), combine(arrays.element(w, place, ()), values.at(at)))
 
     return scatter
 

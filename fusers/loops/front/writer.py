@@ -24,7 +24,7 @@ from fusers.loops.back.program import (
 )
 from fusers.loops.front.values import UNSEEN, Array, Either, Kinds, Live, Number, Value, is_none
 from fusers.loops.inputs import Inputs
-from fusers.loops.terms import Refusal
+from fusers.loops.terms import ESCAPES, Refusal
 
 _MOST_CASES = 64
 
@@ -111,9 +111,9 @@ class Writer(Builder):
         are_known = all(x in self.fresh or getattr(x, "block", None) is None for x in buffers)
         return are_known and buffers[0] != buffers[1] and not self.fresh.isdisjoint(buffers)
 
-    def escape(self, operand: Operand) -> None:
+    def escape(self, operand: Operand, reason: str = ESCAPES) -> None:
         if self.is_taped and isinstance(operand, Var):
-            self.emit(Escape(operand, self.line))
+            self.emit(Escape(operand, self.line, reason))
 
     @contextmanager
     def only_if(self, test: Operand) -> Iterator[None]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -10,12 +13,15 @@ import numpy
 from dispatch.storage import get_device
 from dispatch.tensor import from_array
 from fusers.loops import routines
-from fusers.loops.back.program import ONE, Const, Operand, Poll, whole
+from fusers.loops.back.builder import is_inexact
+from fusers.loops.back.program import ONE, Const, Flow, Operand, Poll, whole
 from fusers.loops.front import arrays
+from fusers.loops.front.array_calls import Call
 from fusers.loops.front.objects import lists
+from fusers.loops.front.objects.stand_ins import FORMULAS
 from fusers.loops.front.samples import sample
 from fusers.loops.front.values import Array, Lazy, Number, Pack, Thing, Value, described
-from fusers.loops.front.writer import Writer
+from fusers.loops.front.writer import Unreachable, Writer
 from fusers.loops.terms import LARGE, OURS, Refusal
 
 # What a call counts for, between polls.
@@ -50,11 +56,63 @@ def _boxed(w: Writer, value: Value) -> Operand:
     return lists.boxed_array(w, arrays.in_memory(w, value), "new_view")
 
 
+def _leaves(values: Iterable[Value]) -> list[Number | Array | Lazy]:
+    found: list[Number | Array | Lazy] = []
+    for each in values:
+        found += _leaves(each.items) if isinstance(each, Pack) else []
+        found += [each] if isinstance(each, Number | Array | Lazy) else []
+    return found
+
+
+def _with_gradient(
+    call: Call, result: Value, args: list[Value], options: dict[str, Value]
+) -> Value:
+    w, formula, out = call.w, FORMULAS.get(call.name), arrays.lazy(call.w, result)
+    is_real = all(x.type[0] != "c" and x.type != "f2" for x in _leaves([out, *args]))
+    if formula is None or not (is_real and out.flavour == OURS):
+        raise Refusal
+    try:
+        inspect.signature(formula).bind(call, result, *args, **options)
+    except TypeError:
+        raise Refusal from None
+    like = arrays.fitted(w, arrays.lazy(w, formula(call, result, *args, **options)), out.shape)
+
+    def element(at: Sequence[Operand]) -> Operand:
+        return w.let("copy", out.type, out.at(at), flow=Flow(None, (like.at(at),)))
+
+    if isinstance(result, Number):
+        return Number(element(()), OURS)
+    return arrays.copied(w, replace(out, at=element))
+
+
 def call(w: Writer, step: int, keywords: tuple[str, ...], *values: Value) -> Value:
     """The last of the values are passed by the `keywords`."""
+    if not w.is_taped:
+        return _call(w, step, keywords, *values)
+    values = tuple(arrays.in_memory(w, x) if isinstance(x, Lazy) else x for x in values)
+    result, name = _call(w, step, keywords, *values), w.inputs.values[step].__name__
+    if not is_inexact(arrays.lazy(w, result).type):
+        return result
+
+    def again(*args: Value, step: int = step, **options: Value) -> Value:
+        return _call(w, step, tuple(options), *args, *options.values())
+
+    count, block = len(values) - len(keywords), w.block
+    options = dict(zip(keywords, values[count:], strict=True))
+    try:
+        return _with_gradient(Call(w, again, name, OURS), result, [*values[:count]], options)
+    except (Refusal, Unreachable):
+        w.block = block
+    # It will do if nothing that it is given turns out to need a gradient.
+    for each in _leaves(values):
+        assert not isinstance(each, Lazy)
+        operand = each.operand if isinstance(each, Number) else each.buffer
+        w.escape(operand, f"it calls {name} in that way, with a gradient")
+    return result
+
+
+def _call(w: Writer, step: int, keywords: tuple[str, ...], *values: Value) -> Value:
     function = w.inputs.values[step]
-    if w.is_taped:
-        raise Refusal(f"it calls {function.__name__} in that way, with a gradient")
     fixed = [(k, x.value) for k, x in enumerate(values) if isinstance(x, Thing)]
     if not all(isinstance(x, str | type | numpy.dtype | None) for _, x in fixed):
         raise Refusal(f"it calls {function.__name__} with arguments that are not compiled")
@@ -73,6 +131,11 @@ def call(w: Writer, step: int, keywords: tuple[str, ...], *values: Value) -> Val
     w.emit(Poll(_WORK))
     result = lists.made(w, "call", site, lists.new_tuple(w, [_boxed(w, each) for each in given]))
     shape = tuple(w.ask("word", "i8", result, whole(axis)) for axis in range(form.ndim or 0))
+    if "keepdims" in keywords:
+        # Only an axis that is known to have one element broadcasts.
+        pairs = [*zip(shape, found[1].shape, strict=True)]
+        w.check(w.any(w.test("not_equal", size, ONE) for size, sampled in pairs if sampled == 1))
+        shape = tuple(ONE if sampled == 1 else size for size, sampled in pairs)
     array = arrays.allocate(w, form.type, shape, form.flavour)
     w.tell("unpack", array.buffer, result, Const("i8", len(shape)), w.product(shape))
     return array if form.ndim is not None else arrays.as_number(w, array)
