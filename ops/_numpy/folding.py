@@ -13,6 +13,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import cut
+from dispatch.kernels.transforming import is_batched
 from dispatch.rules.reduction import REDUCERS
 from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
@@ -108,8 +109,9 @@ def with_gradient(
     """A method in the dtype of `x`, with the bits of NumPy's loop, which may round otherwise."""
     is_inexact = x.dtype.kind in "fc"
     tracer = watcher()
-    if is_inexact and (x.device != "cpu" or (tracer is not None and tracer.needs_graph)):
-        # Neither another device nor a captured graph can wait for NumPy.
+    is_captured = tracer is not None and tracer.needs_graph
+    if is_inexact and (x.device != "cpu" or is_captured or is_batched(x)):
+        # Neither another device, a captured graph nor a batch can wait for NumPy.
         return _FOLDS[method](ufunc, x, *args, **options)
     with no_grad():
         value = as_tensor(ufunc.in_numpy(method, x, *args, dtype=x.dtype, **options))
