@@ -12,13 +12,15 @@ import numpy
 
 from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.functional import ByArguments
-from dispatch.autograd.node import zeros
+from dispatch.autograd.node import cut, zeros
 from dispatch.autograd.recording import Inputs, Recording, is_number
 from dispatch.data.scalars import as_numbers
+from dispatch.kernels.transforming import is_batched
 from dispatch.layout import Layout
 from dispatch.operators import ROLES
-from dispatch.tensor import Tensor, device_of, freeze, make_view, snapshot
+from dispatch.tensor import Tensor, device_of, freeze, make_view, read, snapshot
 from dispatch.tools import draws
+from dispatch.tools.watch import watcher
 from dispatch.transforms.batch import Batch
 from dispatch.transforms.mapping import whole_of
 from dispatch.transforms.products import Pushed, is_inexact
@@ -72,6 +74,19 @@ def _check_real(name: str, tensors: Sequence[Tensor], what: str, other: str) -> 
         )
 
 
+def _check_repeated(before: list[Any], now: list[Any]) -> None:
+    """The columns of two chunks must be of one function. A trace or a batch cannot be asked."""
+    for a, b in zip(before, now, strict=True):
+        if is_inexact(a) and watcher() is None and not is_batched(b) and b.device != "meta":
+            a, b = read(cut(a)), read(cut(b))
+            slack = numpy.finfo(a.dtype).eps ** 0.5 * abs(a).max(initial=0, where=numpy.isfinite(a))
+            if not numpy.allclose(a, b, 0, slack, equal_nan=True):
+                raise RuntimeError(
+                    "jacfwd: the function gave another result for a later chunk; draw random "
+                    "numbers from ops.random, or leave out chunk_size"
+                )
+
+
 class _Jacobian(ByArguments):
     def __init__(
         self, fn: Callable[..., Any], argnums: Any, has_aux: bool, chunk_size: Any, name: str
@@ -94,7 +109,10 @@ class _Jacobian(ByArguments):
 
             def push(tangents: list[Any]) -> Sequence[Any]:
                 with self._drawing(states, not calls):
-                    calls[:] = [last := Pushed(self._name, fn, inputs, tangents, self._has_aux)]
+                    last = Pushed(self._name, fn, inputs, tangents, self._has_aux)
+                if calls:
+                    _check_repeated(calls[0].outputs, last.outputs)
+                calls[:] = [last]
                 tangents, last.tangents = last.tangents, []
                 return [each if is_inexact(each) else None for each in tangents]
 

@@ -57,7 +57,8 @@ _MOST_ROOTS = 8
 
 _REASONS = (
     "derivatives beyond the third cannot be found at a length of zero; use its square",
-    "the product of two equal lengths has no second derivative at zero; compute the length once",
+    "no second derivative can be found for a product of two lengths of zero; if they are the same, "
+    "compute the length once",
 )
 _FOURTH, _TWICE = range(2)
 
@@ -275,9 +276,10 @@ class _Backward:
             total = summed(self.terms.pop(node), layout)
             for root, bend in step.bends.items():
                 self.terms[root].append(_times_square(total, bend.slope))
+        is_twice = None if step.is_twice is None else step.is_twice & (gradients[0] != 0).any()
         results = way.apply(gradients, edges)
-        if step.is_twice is not None:
-            results = [_refusing_later(each, step.is_twice, 1, _TWICE) for each in results]
+        if is_twice is not None:
+            results = [_refusing_later(each, is_twice, 1, _TWICE) for each in results]
         if own is None or own not in self.terms:
             return results
         total = summed(self.terms.pop(own), layout)

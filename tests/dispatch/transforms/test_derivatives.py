@@ -227,3 +227,9 @@ def test_all_chunks_of_a_jacobian_get_one_draw_whose_parameter_is_a_tensor():
     noise = ops.random.default_rng(0)
     found = ops.jacfwd(lambda x: x.sum() * noise.normal(ops.zeros(2)), chunk_size=1)(ops.ones(3))
     assert found.T.tolist() == [numpy.random.default_rng(0).normal(size=2).tolist()] * 3
+
+
+def test_chunks_of_different_functions_are_refused():
+    rng = numpy.random.default_rng(0)
+    with pytest.raises(RuntimeError, match="another result for a later chunk"):
+        ops.jacfwd(lambda x: x.sum() * rng.random(), chunk_size=1)(ops.ones(3))

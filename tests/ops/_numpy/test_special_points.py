@@ -226,6 +226,13 @@ def test_higher_derivatives_at_a_length_of_zero_are_right_or_refused(differentia
         derivative(lambda t: ops.linalg.norm(t) * ops.linalg.norm(t), 2)
 
 
+def test_a_product_of_lengths_that_gets_no_gradient_is_not_refused():
+    def similarity(x):
+        return x[0] * x[1] / (1 + abs(x[0]) * abs(x[1]))
+
+    assert ops.hessian(similarity)(ops.zeros(2)).tolist() == [[0, 1], [1, 0]]
+
+
 def test_a_length_that_is_squared_keeps_its_own_gradient():
     length = ops.linalg.norm(ops.array([3.0, 4.0], requires_grad=True))
     length.retain_grad()
