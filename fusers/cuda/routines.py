@@ -72,11 +72,20 @@ def _scan(device: CudaDevice, name: str, x: Value, axis: int) -> Any:
     return device.release(result)
 
 
+def _cast(device: CudaDevice, x: Any, dtype: DType) -> Any:
+    like = eager.on_host(0, dtype)
+    return device.release(eager.evaluate(device, "astype(a, b)", device.view(x), like))
+
+
 def cumsum(device: CudaDevice, x: Any, axis: int) -> Any:
     length = x.shape[axis]
-    if x.size and length > max(_SHORT_LINE, x.size // length):
+    if not x.size or length <= max(_SHORT_LINE, x.size // length):
+        return _scan(device, "add", device.view(x), axis)
+    if x.dtype.char not in "fF":
         return device.cupy.cumsum(x, axis, x.dtype)
-    return _scan(device, "add", device.view(x), axis)
+    # In double precision none of these numbers is denormal.
+    wide = _cast(device, x, numpy.result_type(x.dtype, "f8"))
+    return _cast(device, device.cupy.cumsum(wide, axis, wide.dtype), x.dtype)
 
 
 def cumprod(device: CudaDevice, x: Any, axis: int) -> Any:

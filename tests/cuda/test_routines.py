@@ -92,6 +92,7 @@ def test_denormal_numbers_are_not_zero():
         return [*found, x.any(), x[1:4].all(), x.max(), x.min()]
 
     agree(program, DENORMALS)
+    agree(lambda xp, x: [x.cumsum(), (x * 1j).cumsum()], numpy.pad(DENORMALS, 1000))
     with fusers.disabled():
         agree(program, DENORMALS)
 
