@@ -163,7 +163,7 @@ class _Grid:
         return "ogrid" if self._original.sparse else "mgrid"
 
 
-def _joined(settings: tuple[int, ...], key: Any) -> Any:
+def _joined(settings: tuple[int, int, int], key: Any) -> Any:
     """The settings are the axis to join on, the least rank, and where a vector's own axis goes."""
     items = list(key) if isinstance(key, tuple) else [key]
     has_directive = bool(items) and type(items[0]) is str
@@ -189,21 +189,30 @@ def _joined(settings: tuple[int, ...], key: Any) -> Any:
     return concatenate(pieces, axis)
 
 
-def _joiner(name: str, *settings: int) -> Any:
-    """`r_` or `c_`."""
+@functools.cache
+def _door_for(settings: tuple[int, int, int]) -> Door:
+    name = "c_" if settings[0] else "r_"
     twin = getattr(numpy, name).__getitem__
     join = Door(functools.partial(_joined, settings), twin)
     join.direct = direct_way(name, twin)
+    return join
 
-    class Joiner:
-        __module__ = "ops"
-        __getitem__ = staticmethod(join)
 
-        def __reduce__(self) -> str:
-            return name
+class _Joiner:
+    """`r_` and `c_`. Pickles of format 1 hold their settings."""
 
-    return Joiner()
+    __module__ = "ops"
+
+    def __init__(self, axis: int, ndim: int, place: int) -> None:
+        self._settings = (axis, ndim, place)
+
+    def __reduce__(self) -> str:
+        return "c_" if self._settings[0] else "r_"
+
+    @property
+    def __getitem__(self) -> Door:
+        return _door_for(self._settings)
 
 
 mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)
-r_, c_ = _joiner("r_", 0, 1, -1), _joiner("c_", -1, 2, 0)
+r_, c_ = _Joiner(0, 1, -1), _Joiner(-1, 2, 0)
