@@ -84,6 +84,12 @@ typedef struct kf_context {
         if (context->grow(context, nbytes)) return -1;     \
         top = context->top, end = context->end;            \
     }
+/* It goes by in short stretches, each read upward, which the processor does not see as a stream. */
+#define KF_AHEAD 8192
+KF_INLINE void kf_expect_tape(const char *top, int64_t ahead, int64_t nbytes) {
+    for (int64_t k = nbytes > KF_AHEAD ? nbytes : 0; k < nbytes; k += 64)
+        __builtin_prefetch((void *)((int64_t)top + ahead + k));
+}
 #define KF_PUT(place, v) { const __typeof__(v) held = v; memcpy(place, &held, sizeof held); }
 #define KF_GET(place, v) { __typeof__(v) held; memcpy(&held, place, sizeof held); v = held; }
 #define KF_PUSH(v) KF_PUT(top, v) top += sizeof v

@@ -18,8 +18,8 @@ from dispatch.autograd.node import Edge, Node, join_graph
 from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import boxed
 from dispatch.operators import ROLES
-from dispatch.storage import allocate, get_device
-from dispatch.tensor import from_array, wrap
+from dispatch.storage import get_device
+from dispatch.tensor import from_array
 from dispatch.tools import draws
 from dispatch.tools.watch import watcher
 from fusers.loops import frozen, memory, runtime
@@ -45,14 +45,6 @@ def is_mostly_copying(nest: Nest, values: Sequence[Any], work: int) -> bool:
     return nbytes > _BYTES_PER_OPERATION ** (1 + is_heavier) * work
 
 
-def _zeros(layout: Layout) -> tuple[Tensor, Any]:
-    """A tensor, and an array by which to write to it until that is dropped."""
-    value = allocate(_CPU, layout)
-    array = _CPU.export(value, True)
-    array.fill(0)
-    return wrap(value, layout), array
-
-
 class _LoopNode(Node):
     """Its inputs are each home's old value and then the numbers. Its results are the new values of
     the active homes that it writes, and then the variables at `paths`."""
@@ -73,7 +65,7 @@ class _LoopNode(Node):
 
     def release(self) -> None:
         self.run, self.homes = None, []
-        vars(self).pop("inputs", None)
+        self.inputs = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"<backward of the loop at line {self.loop[1].lineno} of {self.loop[0].name}>"
@@ -92,14 +84,15 @@ class _LoopNode(Node):
         return [found.get(edge.position) for edge in edges]
 
     def _compiled(self, run: runtime.Run, gradients: list[Any]) -> dict[int, Tensor]:
-        nest, found, shadows = self.nest, {}, dict[int, Any]()
+        nest, found = self.nest, {}
+        shadows: dict[int, Any] = {}
         place = 0
         for position, home in enumerate(self.homes):
             if home.is_active:
                 layout = home.old.layout
                 is_given = home.is_written and gradients[place] is not None
                 found[position], array = (
-                    memory.taken(gradients, place, layout) if is_given else _zeros(layout)
+                    memory.taken(gradients, place, layout) if is_given else memory.zeros(layout)
                 )
                 shadows |= home.views(array)
                 place += home.is_written
@@ -158,7 +151,8 @@ class _LoopNode(Node):
 def _variables(node: _LoopNode, results: Results, arrays: list[Any]) -> list[Tensor] | None:
     """New tensors for the variables that may have a gradient. None if some are views that one node
     cannot give."""
-    nest, made = node.nest, dict[Any, Tensor]()
+    nest = node.nest
+    made: dict[Any, Tensor] = {}
     for name, value in results.handover.names.items():
         for path, leaf in results.leaves(value, (name,)):
             assert isinstance(leaf, Number | Array)
@@ -192,7 +186,8 @@ def _variables(node: _LoopNode, results: Results, arrays: list[Any]) -> list[Ten
 def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome | None:
     if (homes := homes_of(nest, values)) is None:
         return None
-    news, found = [], dict[int, Any]()
+    news = []
+    found: dict[int, Any] = {}
     for home in homes:
         if home.is_written:
             new, array = memory.copy_of(home.old)

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
+from libc.string cimport memset
 
 from dispatch.data.sharing cimport lend
 from dispatch.kernels.errstate cimport is_any_strict
@@ -10,7 +11,7 @@ from dispatch.layout cimport Layout, same_layout
 from dispatch.operators cimport Operator, guests
 from dispatch.rules.pointwise cimport cast_form
 from dispatch.state cimport AUTOGRAD, BUILT_IN, CPU, DEFAULTS, TRACER, TRANSFORM, Keys, routed
-from dispatch.storage cimport Value, copied, cpu, ready, scheduler, window
+from dispatch.storage cimport Value, allocate, copied, cpu, ready, scheduler, window
 from dispatch.tensor cimport Tensor, base_of, current, keys_of, own, snapshot, wrap
 from dispatch.tools.attending cimport attendants, attendants_alive
 from functionalize.handles cimport is_linked
@@ -98,6 +99,13 @@ def copy_of(Tensor base not None):
     finally:
         scheduler.unlock()
     return wrap(value, base.layout), cpu.export(value, True)
+
+
+def zeros(Layout layout not None):
+    """As `copy_of`. A large block is cleared without first being read."""
+    cdef Value value = allocate(cpu, layout)
+    memset(value.data, 0, layout.size * layout.itemsize)
+    return wrap(value, layout), cpu.export(value, True)
 
 
 def taken(list gradients, Py_ssize_t place, Layout layout not None):

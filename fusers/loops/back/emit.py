@@ -421,9 +421,11 @@ class _Function:
         write("{")
         if loop.taped and loop.is_backward:
             write(f"char *restrict {slab} = top -= {nbytes};")
+            write(f"kf_expect_tape(top, -KF_AHEAD, {nbytes});")
         elif loop.taped:
             write(f"if (KF_RARE({count} >> 40)) return {FAILED};")
             write(f"KF_RESERVE({nbytes}); char *restrict {slab} = top; top += {nbytes};")
+            write(f"kf_expect_tape(top, KF_AHEAD, {nbytes});")
         is_flat = not any(each.blocks() for each in loop.body.body)
         if loop.is_staged or (loop.is_parallel and is_flat):
             self._in_strips(loop, slab)

@@ -178,6 +178,18 @@ class _Reversal(Builder):
             self._needs[var] = None if None in parts else frozenset().union(*filter(None, parts))
         return self._needs[var]
 
+    def _is_cheap(self, var: Operand) -> bool:
+        return (wanted := self._wants(var)) is not None and wanted <= self.restored
+
+    def _follows_from_one(self, var: Operand) -> bool:
+        """Then that one is stored in its place, and may serve others too."""
+        maker = self.makers[var]
+        if not (isinstance(maker, p.Let) and self._is_light(maker)):
+            return False
+        costly = {self.equals.get(x, x) for x in maker.args if not self._is_cheap(x)}
+        is_beside = all(self.places.get(each) is self.places[var] for each in costly)
+        return is_beside and sum(emit.size_of(x.type) for x in costly) <= emit.size_of(var.type)
+
     def _is_address(self, var: Operand) -> bool:
         """Many indices follow from few, so those few are stored."""
         maker = self.makers[var]
@@ -191,7 +203,7 @@ class _Reversal(Builder):
         if var not in self.primals:
             mirror, maker = self.mirrors[self.places[var]], self.makers[var]
             wanted = self._wants(var)
-            if (wanted is not None and wanted <= self.restored) or self._is_address(var):
+            if self._is_cheap(var) or self._is_address(var) or self._follows_from_one(var):
                 found = self._computed_again(maker, var.type, mirror)
             else:
                 found = mirror.taped[var] = Var(var.type)

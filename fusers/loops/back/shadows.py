@@ -77,7 +77,7 @@ def _order_freely(loop: p.Loop, may_alias: Callable[[Operand, Operand], bool]) -
     def is_read(each: p.Statement) -> bool:
         if isinstance(each, p.Take) and each.is_left:
             return not any(x.index and may_alias(each.buffer, x.target) for x in gives)
-        return isinstance(each, p.Let | p.Load) and cells.isdisjoint(each.reads())
+        return isinstance(each, p.Let | p.Load | p.Poll) and cells.isdisjoint(each.reads())
 
     loop.is_unordered = loop.is_parallel or all(x in gives or is_read(x) for x in body)
     inner = {getattr(each, "out", None) for each in body} | {*loop.taped, loop.counter}
