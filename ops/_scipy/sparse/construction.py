@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from typing import Any
 
 import numpy
@@ -12,8 +11,8 @@ from scipy import sparse
 
 from dispatch.autograd import LostGradientError
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, asarray
-from ops._scipy.border import ADOPTIONS, Function, constant, form, is_live
+from ops._core.convert import as_tensor, asarray, is_in_shared_memory
+from ops._scipy.border import Function, constant, form, is_live
 from ops._scipy.sparse.entries import Pattern
 from ops._scipy.sparse.matrices import Sparse, as_sparse, from_labels, kind_of, moved
 from ops._scipy.sparse.storage import Entries, Marked, of_diagonals
@@ -24,8 +23,6 @@ _TAKING_OPERANDS = (
     "__add__", "__radd__", "__sub__", "__rsub__", "__mul__", "__rmul__", "__truediv__", "__pow__",
     "__matmul__", "__rmatmul__", "dot", "multiply", "power",
 )  # fmt: skip
-# By identity, SciPy's own matrices of the formats that can share their values.
-_sharing: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _as_type(matrix: Any, dtype: Any) -> Any:
@@ -64,29 +61,32 @@ def _laid_out_like(kind: Any) -> type:
     return type("Sparse", (type("Layout", (kind,), {}), Sparse), {})
 
 
-def _become_tracked(matrix: Any) -> Any:
+def _become(matrix: Any, ours: Sparse) -> Any:
     """For a write of live values, which every holder of the matrix must see."""
-    state = vars(as_sparse(matrix))
     matrix.__class__ = _laid_out_like(matrix.__class__)
     vars(matrix).clear()
-    vars(matrix).update(state)
+    vars(matrix).update(vars(ours))
     return matrix
 
 
 def _written(matrix: Any) -> Any:
-    """An alias would keep the old values, as an array can hold no gradient."""
-    others = [each for each in _sharing.values() if each is not matrix and "data" in vars(each)]
-    if any(numpy.may_share_memory(x.data, matrix.data) for x in others):
+    """The matrix as one of ours, with its values where they are: a tensor may share them."""
+    ours = as_sparse(matrix)
+    if matrix.format == "lil":
+        return _become(matrix, ours)
+    values = asarray(vars(matrix).pop("data"))
+    if is_in_shared_memory(values):
+        matrix.data = values
         raise LostGradientError(
             "cannot write a value with a gradient to a sparse matrix that shares its values with "
-            "another, such as its transpose; write to a .copy(), or drop the other first"
+            "an array or with another matrix, such as its transpose; write to a .copy(), or drop "
+            "the other first"
         )
-    return _become_tracked(matrix)
-
-
-def _noting(adopt: Function, matrix: Any) -> Any:
-    _sharing[id(matrix)] = matrix
-    return adopt(matrix)
+    if matrix.format == "dia":
+        ours._state = of_diagonals(values, matrix.offsets, matrix.shape)
+    else:
+        ours.data = values[: ours.nnz]
+    return _become(matrix, ours)
 
 
 def _by_ours(name: str, convert: Function = as_sparse) -> Function:
@@ -97,7 +97,7 @@ def _set_attribute(matrix: Any, name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         object.__setattr__(matrix, name, value)
     elif name == "data" and is_live(value) and matrix.format in ("csr", "csc", "coo"):
-        _become_tracked(matrix).data = value
+        _become(matrix, as_sparse(matrix)).data = value
     else:
         object.__setattr__(matrix, name, numpy.asarray(value))
 
@@ -115,8 +115,6 @@ def _declare_classes() -> None:
         # A dictionary cannot change its class.
         own = {"dok": {}, "lil": writing | adding}.get(format, writing)
         adopt_instances(kind, forms | own, _set_attribute)
-        if format != "dok":
-            ADOPTIONS[kind] = functools.partial(_noting, ADOPTIONS[kind])
 
 
 def _diagonals(routine: Function, diagonals: Any, *args: Any, **options: Any) -> Any:

@@ -94,3 +94,39 @@ def test_a_live_value_is_not_written_past_an_alias_of_a_constant_matrix():
     assert ops.grad(trace)(3.0, False) == 2
     with pytest.raises(ops.LostGradientError, match="shares its values"):
         ops.grad(trace)(3.0, True)
+
+
+def sharing(module, format, values):
+    places = {"coo": [([0, 1], [0, 1])], "dia": [[0]]}.get(format, [[0, 1], [0, 1, 2]])
+    return getattr(module, f"{format}_array")((values, *places), shape=(2, 2))
+
+
+@pytest.mark.parametrize(
+    ("format", "line"),
+    [
+        *[(format, "matrix *= s") for format in ("csr", "csc", "coo", "dia")],
+        *[(format, "matrix.setdiag(s)") for format in ("csr", "coo", "dia")],
+        ("csr", "matrix[1, 1] = s"), ("csc", "matrix[[0, 1], [0, 1]] = s"),
+        ("csr", "matrix[0, 1] = s"),
+    ],
+)  # fmt: skip
+def test_a_live_write_to_a_constant_matrix_reaches_the_tensor_that_it_was_made_from(format, line):
+    def total(np, module, s):
+        values = np.array([1.0, 2])
+        matrix = sharing(module, format, values)
+        exec(line, {"matrix": matrix, "s": s})
+        return matrix.sum() + 10 * values.sum()
+
+    wanted, beyond = (total(numpy, scipy.sparse, s) for s in (3.0, 4.0))
+    found = ops.value_and_grad(lambda s: total(ops, ops.scipy.sparse, s))(3.0)
+    assert found == (wanted, beyond - wanted)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia"])
+def test_a_live_write_that_an_array_would_miss_is_refused_and_changes_nothing(format):
+    values = numpy.array([1.0, 2])
+    matrix = sharing(ops.scipy.sparse, format, values)
+    with pytest.raises(ops.LostGradientError, match="shares its values"):
+        matrix *= ops.asarray(3.0, requires_grad=True)
+    matrix *= 2
+    assert (matrix.trace(), values.tolist()) == (6, [2, 4])
