@@ -78,6 +78,19 @@ def linear(x: Tensor, forward: Function, adjoint: Function) -> Any:
     return _linear(x, (forward, lambda grad: adjoint(grad).real))
 
 
+def dtype_from(routine: Function, *args: Any, length: int = 1) -> Any:
+    """The dtype of SciPy's result, on which its releases differ. It is tried on small arrays of the
+    same dtypes and ranks, with `length` elements along the last axis."""
+
+    def small(x: Any) -> Any:
+        if not isinstance(x, Tensor | numpy.ndarray):
+            return x
+        line = numpy.arange(length if x.ndim else 1).astype(x.dtype)
+        return line.reshape((1,) * (x.ndim - 1) + (-1,)) if x.ndim else line[0]
+
+    return numpy.asarray(routine(*map(small, args))).dtype
+
+
 def along(x: Tensor, axis: int, routine: Function) -> Any:
     """`routine` of `x` with `axis` first. It is linear, and leaves the other axes last."""
     x = moveaxis(x, axis, 0)

@@ -9,7 +9,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from ops._scipy.border import Function, form
-from ops._scipy.operators import computed, inexact, rearranged
+from ops._scipy.operators import computed, dtype_from, inexact, rearranged
 
 
 def _norm(u: Any, v: Any, p: Any = 2) -> Any:
@@ -69,7 +69,8 @@ def euclidean(u: Any, v: Any, w: Any = None) -> Any:
     if w is not None:
         return NotImplemented
     step = inexact(u) - inexact(v)
-    return _norm(step.astype(numpy.result_type(step.dtype, float), copy=False), 0)
+    dtype = numpy.result_type(step.dtype, dtype_from(distance.euclidean, step, step))
+    return _norm(step.astype(dtype, copy=False), 0)
 
 
 @form(spatial.distance_matrix)

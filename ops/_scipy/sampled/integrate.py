@@ -8,11 +8,11 @@ from typing import Any
 import numpy
 from scipy import integrate, special
 
-from ops._core.convert import as_tensor
+from ops._core.convert import as_tensor, asarray
 from ops._matrices.lapack import refusing
 from ops._numpy import calculus
 from ops._scipy.border import constant, form, is_live, run_in_scipy
-from ops._scipy.operators import along, in_place_of, inexact
+from ops._scipy.operators import along, dtype_from, in_place_of, inexact
 
 
 @form(integrate.trapezoid)
@@ -54,9 +54,12 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     """A parabola through each three samples. If an interval is left, one through the last three."""
     y, widths = _samples(y, x, dx, axis)
     widths, count = as_tensor(widths), y.shape[-1]
-    if count > 2 and (x is not None or not count % 2):
-        # There SciPy's weights are doubles.
-        widths = widths.astype(numpy.result_type(widths.dtype, float), copy=False)
+    dtype = dtype_from(
+        lambda y, x, dx: integrate.simpson(y, x=x, dx=dx),
+        *(y, None if x is None else as_tensor(x), dx),
+        length=min(count, 4 - count % 2),
+    )
+    widths = widths.astype(numpy.result_type(widths.dtype, numpy.finfo(dtype).dtype), copy=False)
     if count == 2:
         areas = widths * (y[..., :1] + y[..., 1:]) / 2
     else:
@@ -76,7 +79,7 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
             - y[..., -3:-2] * _over(right * right, left * (left + right))
         )
         areas = numpy.concatenate([areas, last], -1)
-    return areas.swapaxes(axis, -1).sum(axis)
+    return areas.swapaxes(axis, -1).sum(axis).astype(dtype, copy=False)
 
 
 @form(integrate.cumulative_simpson)
@@ -102,9 +105,9 @@ def romb(y: Any, dx: Any = 1.0, axis: int = -1, show: bool = False) -> Any:
 @form(integrate.fixed_quad, always=True)
 def fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     """Always here, since the integrand may close over a live tensor."""
-    b = refusing(
-        inexact(b), numpy.isinf(a) | numpy.isinf(inexact(b)), "the limits must be finite", 0
-    )
-    nodes, weights = run_in_scipy(special.roots_legendre, n)
+    dtype = dtype_from(lambda a, b: integrate.fixed_quad(numpy.positive, a, b)[0], a, b)
+    b = asarray(b, dtype)
+    b = refusing(b, numpy.isinf(a) | numpy.isinf(b), "the limits must be finite", 0)
+    nodes, weights = (x.astype(b.real.dtype) for x in run_in_scipy(special.roots_legendre, n))
     values = func((b - a) * (nodes + 1) / 2.0 + a, *args)
     return (b - a) / 2.0 * (weights * values).sum(-1), None
