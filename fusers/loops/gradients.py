@@ -19,7 +19,7 @@ from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import boxed
 from dispatch.operators import ROLES
 from dispatch.storage import get_device
-from dispatch.tensor import from_array
+from dispatch.tensor import from_array, value_of, wrap
 from dispatch.tools import draws
 from dispatch.tools.watch import watcher
 from fusers.loops import frozen, memory, runtime
@@ -97,7 +97,7 @@ class _LoopNode(Node):
                 shadows |= home.views(array)
                 place += home.is_written
             if home.final is not None:
-                for step, view in home.views(home.final.copy("K")).items():
+                for step, view in home.views(memory.copy_of(home.final)[1]).items():
                     run.replace([*nest.arrays].index(step), view)
         if nest.gradient.restores_own:
             run.reset_own()
@@ -221,7 +221,7 @@ def launch(nest: Nest, values: list[Any], source: Source, loop: Loop) -> Outcome
     found.clear()
     for home, new in news:
         if any(nest.arrays[step].buffer in nest.gradient.restored for step in home.members):
-            home.final = memory.to_read(new)
+            home.final = wrap(value_of(new), new.layout)
         if isinstance(home.owner, Tensor):
             ROLES.copy(home.owner, new)
         else:

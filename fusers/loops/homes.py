@@ -28,8 +28,8 @@ class Home:
     members: dict[int, tuple[Layout, int]]
     is_written: bool
     is_active: bool
-    # Where backward restores it, an array of the value that the loop left.
-    final: Any = None
+    # Where backward restores it, the value that the loop left.
+    final: Tensor | None = None
 
     def views(self, array: Any) -> dict[int, Any]:
         return {step: memory.view_of(array, *place) for step, place in self.members.items()}

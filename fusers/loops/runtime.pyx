@@ -600,12 +600,12 @@ cdef class Run:
             if shadows[buffer] is not None:
                 buffers[buffer].shadow = <char*>cnp.PyArray_DATA(<cnp.ndarray?>shadows[buffer])
         for buffer in range(self.memory.inputs, self.memory.count):
-            total += (buffers[buffer].nbytes + 15) & -16
+            total += (buffers[buffer].nbytes + ALIGNMENT - 1) & -ALIGNMENT
         free(self.own_shadows)
-        self.own_shadows = <char*>calloc(total + 1, 1)
+        self.own_shadows = <char*>calloc(total + ALIGNMENT, 1)
         if self.own_shadows == NULL:
             raise MemoryError
-        total = 0
+        total = -<intptr_t>self.own_shadows & (ALIGNMENT - 1)
         for buffer in range(self.memory.inputs, self.memory.count):
             buffers[buffer].shadow = self.own_shadows + total
-            total += (buffers[buffer].nbytes + 15) & -16
+            total += (buffers[buffer].nbytes + ALIGNMENT - 1) & -ALIGNMENT
