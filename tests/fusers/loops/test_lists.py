@@ -4,6 +4,7 @@ import copy
 import math
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -180,3 +181,17 @@ def test_another_thread_runs_and_may_empty_the_list():
     assert outcome(fusers.jit(kernel, strict=True), __file__, items)[0] in (type(None), IndexError)
     other.join()
     assert runs(kernel)
+
+
+def test_a_list_may_hold_the_elements_of_a_tensor():
+    def kernel(held):
+        items = held.items
+        for i in range(1, 9):
+            items.append(items[i] * 0.5 + items[i - 1])
+        return items
+
+    found = [
+        described(each(SimpleNamespace(items=[*ops.array([1.5, 2.5], "f4")])))
+        for each in (kernel, fusers.jit(kernel, strict=True))
+    ]
+    assert found[1] == found[0] and runs(kernel)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+from dispatch import Tensor
 from fusers.loops.steps import NumberKind, kind_of
 from fusers.loops.terms import DEEPEST, PYTHON, PYTHON_TYPES
 
@@ -64,7 +65,7 @@ class Contents:
             number = kind_of(example) if kind.__module__ != "builtins" else None
             if kind in PYTHON_TYPES:
                 self.add([origin], Sort("number", (PYTHON, PYTHON_TYPES[kind])))
-            elif isinstance(number, NumberKind) and not hasattr(example, "layout"):
+            elif isinstance(number, NumberKind) and not isinstance(example, Tensor):
                 self.add([origin], Sort("number", number[:2]))
             elif kind in (list, tuple) and depth + 1 < DEEPEST:
                 inner = [x for x in (example, *_some(whole, _MOST_ROWS)) if type(x) is kind]
