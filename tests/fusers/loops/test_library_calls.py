@@ -96,3 +96,15 @@ def test_a_singular_matrix_has_the_gradient_of_its_determinant():
 
     slope = ops.grad(fusers.jit(kernel, strict=True))(numpy.array([[1.0, 2.0], [2.0, 4.0]]))
     numpy.testing.assert_allclose(slope, [[20, -10], [-10, 5]])
+
+
+def test_a_stack_in_another_dtype_stays_in_python_and_spares_the_compiler():
+    def kernel(x):
+        total = 0.0
+        for row in x:
+            total += ops.stack([row, row * row], dtype=ops.float32).sum()
+        return total
+
+    with pytest.raises(fusers.JitError, match="stack in that way, with a gradient"):
+        ops.grad(fusers.jit(kernel, strict=True))(X)
+    numpy.testing.assert_allclose(ops.grad(fusers.jit(kernel))(X), 1 + 2 * X)

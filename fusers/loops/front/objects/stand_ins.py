@@ -160,6 +160,8 @@ def _moved(c: Call, data: Sequence[Value], call: Callable[..., Value]) -> Value:
         return Lazy("i8", source.shape, NUMPY, lambda at: w.position(start, at, strides))
 
     places = arrays.lazy(w, call(*map(numbered, sources, starts)))
+    if places.type != "i8":
+        raise _unusual(c)
     return arrays.mapped(places, "f8", lambda place: w.load(pool.buffer, place))
 
 
