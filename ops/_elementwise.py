@@ -134,6 +134,21 @@ fabs = ufunc("fabs", lambda x: sign(x))
 copysign = ufunc("copysign", {"x": lambda x, out: sign(x) * sign(out), "y": _zero})
 # Each length, with the slot of what is zero where it is: an operand, or after those the result.
 LENGTHS: dict[Any, int] = {absolute.op: 0, fabs.op: 0, hypot.op: 2, root_of_squares.op: 1}
+
+
+def _may_pass_length(node: Any, fed: list[bool]) -> bool:
+    """Wider than what lengths.py follows, which a first derivative need not load."""
+    if node.op.reduction is not None:
+        return any(edge.layout.size == node.layouts[0].size for edge in node.edges)
+    return bool(node.op.name != "ops::matmul")
+
+
+readers.trails |= dict.fromkeys(
+    LENGTHS,
+    readers.Trail(
+        _may_pass_length, is_live=lambda node: above.lengths.may_start(node), when_recorded=True
+    ),
+)
 readers.when_recorded |= dict.fromkeys(LENGTHS, lambda *args: above.lengths.reroute(*args))
 readers.followers |= dict.fromkeys(LENGTHS, lambda: above.lengths.Forward())
 

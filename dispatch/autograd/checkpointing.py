@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy
 
 from dispatch import state
-from dispatch.autograd import engine
+from dispatch.autograd import borders, engine
 from dispatch.autograd.leaves import stop_being_leaf
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
 from dispatch.autograd.running import is_grad_enabled
@@ -169,7 +169,7 @@ class _Checkpoint(Node):
         self.states, self.oldest, self.keys = states, oldest, local_state()
         # Inside `vmap` or `jvp`, this is the graph that it is part of. Any beneath stay whole.
         self.tape = innermost()
-        self.outer = self.tape and self.tape.outer
+        self.outer, self.stays_open = self.tape and self.tape.outer, self.tape is None
         # The first run has reported its errors, but may have caught those that raise.
         self.errors: dict[str, Any] = {
             kind: mode if mode == "raise" else "ignore" for kind, mode in numpy.geterr().items()
@@ -196,10 +196,11 @@ class _Checkpoint(Node):
                 bases[id(base)], self.results[place] = base, cut(base)
                 roots.append(edge)
         oldest = self.oldest
+        inner = [node for node in engine.reachable(roots, oldest) if node.sequence >= oldest]
+        self.crossing = borders.crossing(inner[::-1], roots)
         leaving = {
             (edge.node, edge.output): edge
-            for node in engine.reachable(roots, oldest)
-            if node.sequence >= oldest
+            for node in inner
             for edge in node.edges
             if edge.node.sequence < oldest or edge.node.is_leaf
         }
@@ -252,9 +253,8 @@ class _Checkpoint(Node):
     def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
         return self.apply_within(gradients, edges, None)[1]
 
-    def apply_within(
-        self, gradients: list[Any], edges: list[Edge], hooks: Sequence[Any] | None
-    ) -> tuple[list[Any], list[Any]]:
+    def _rebuilt(self) -> tuple[list[Edge], list[Node], set[Node]]:
+        """The roots of a second run, all the nodes that it reaches, and those that are not its."""
         start = Node().sequence
         roots = self._run_again()
         nodes = engine.reachable(roots, self.oldest)
@@ -263,6 +263,16 @@ class _Checkpoint(Node):
         later = {node for node in outside if node.sequence > self.sequence}
         if not outside - later <= {edge.node for edge in self.edges}:
             raise self._changed()
+        return roots, nodes, outside
+
+    def opened(self, outputs: list[int], edges: list[Edge]) -> tuple[list[Edge], list[Node]]:
+        roots = self._rebuilt()[0]
+        return roots, engine.made_since(roots, self.oldest)
+
+    def apply_within(
+        self, gradients: list[Any], edges: list[Edge], hooks: Sequence[Any] | None
+    ) -> tuple[list[Any], list[Any]]:
+        roots, nodes, outside = self._rebuilt()
         wanted = {edge.node for edge in edges}
         # Not through the others: this node's own edges would then count that path twice.
         nodes = [node for node in nodes if node in wanted or node not in outside]
@@ -271,6 +281,17 @@ class _Checkpoint(Node):
     def release(self) -> None:
         self.call, self.guards, self.bases = None, [], []
         self.results.clear()
+
+
+def _is_differentiated_beneath(tape: Level, results: Iterable[Tensor]) -> bool:
+    """By another graph, or by two levels of `jvp`. Those would follow both runs, and take their
+    lengths and factors for different ones. A graph beneath keeps the values anyway."""
+    outer = [each for each in open_stack() if each is not tape]
+    return (
+        any(isinstance(each, Tape) for each in outer)
+        or sum(hasattr(each, "tangent") for each in outer) > 1
+        or any(edge_of(plain_tensor(each)) for each in results)
+    )
 
 
 def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
@@ -308,7 +329,10 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     except RecursionError:
         # A registered class, whose objects cannot be made before their children, is in a cycle.
         return result
+    leaves = State((result, call)).tensors()
+    if level is not None and _is_differentiated_beneath(level, leaves.values()):
+        return result
     older = {*run.bases, *[id(root_of(each)) for each in views]}
     node = _Checkpoint(run, as_it_was, {*fixed}, states, oldest)
-    node.join(State((result, call)).tensors(), older, view_edges)
+    node.join(leaves, older, view_edges)
     return result

@@ -5,6 +5,7 @@ from dispatch.autograd.node import Edge, Node
 from dispatch.tensor import Tensor
 
 def reachable(edges: list[Edge], oldest: int = 0, ends: list[Node] | None = None) -> list[Node]: ...
+def made_since(roots: list[Any], oldest: int) -> list[Node]: ...
 def run(
     nodes: list[Node],
     roots: list[Edge],

@@ -20,6 +20,7 @@ import numpy
 from dispatch.autograd.calls import differentiating
 from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import hooks_of, misfit
+from dispatch.autograd.readers import Opened
 
 cnp.import_array()
 
@@ -110,6 +111,12 @@ cdef int run_hooks(Node node, list gradients) except -1:
     return 0
 
 
+def made_since(list roots, Py_ssize_t oldest):
+    """The nodes of a call that its `roots` lead to, newest first: see borders.py."""
+    nodes = reachable([root for root in roots if root is not None], oldest)
+    return [node for node in nodes if node.sequence >= oldest and not node.is_leaf]
+
+
 def run(list nodes, list roots, list seeds, set targets, bint retain, set ends=None):
     """Map each node in `targets`, or with None each leaf, to the gradients of its results.
 
@@ -178,7 +185,8 @@ cdef dict walk(
     cdef Total total
     cdef bint is_target, is_end, is_compound
     cdef Py_ssize_t place
-    cdef dict detours = reroute(nodes, targets)
+    cdef dict detours
+    detours, targets = reroute(nodes, roots, targets, ends)
     cdef set useless = set() if targets is None else useless_among(nodes, targets, detours)
     # Lean nodes do without their operators, if nothing could tell.
     cdef bint is_unseen = not (guests or watching or detours) and routed(AUTOGRAD) == DEFAULTS
@@ -219,7 +227,10 @@ cdef dict walk(
         for place in range(len(gradients)):
             gradients[place] = (<Total>gradients[place]).take(node.layouts[place])
         is_compound = (is_target or node.hooks) and not is_end and hasattr(node, "apply_within")
-        if is_compound:
+        if detour is not None and type(detour) is Opened:
+            # Its hooks have moved inside.
+            pass
+        elif is_compound:
             gradients, results = node.apply_within(gradients, edges, hooks_in_order(node))
         elif node.hooks and not is_end:
             run_hooks(node, gradients)
@@ -242,7 +253,15 @@ cdef dict walk(
         results = gradient = None
         if not retain:
             node.release()
+    # An opened call comes after those inside it.
+    for node, detour in detours.items():
+        if type(detour) is Opened and node in found:
+            found[node] = gradients_at(detour.roots, found)
     return found
+
+
+cdef list gradients_at(list edges, dict found):
+    return [found[x.node][x.output] if x and x.node in found else None for x in edges]
 
 
 def run_within(list nodes, list roots, list seeds, list edges, bint retain, hooks):
@@ -257,10 +276,7 @@ def run_within(list nodes, list roots, list seeds, list edges, bint retain, hook
     for output, hook in hooks or ():
         hooks_of(roots[output].node)[object()] = roots[output].output, hook
     found = run(nodes, roots, seeds, ends | {edge.node for edge in seen}, retain, ends)
-    return [
-        [found[edge.node][edge.output] if edge.node in found else None for edge in each]
-        for each in (seen, edges)
-    ]
+    return [gradients_at(seen, found), gradients_at(edges, found)]
 
 
 def accumulate(list collected, summed):

@@ -15,8 +15,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from dispatch.autograd.borders import left_open, opening
 from dispatch.autograd.node import Edge, Node, edge_of, join_graph, leave_lineage, zeros
-from dispatch.autograd.readers import Detour, reports, rerouters, when_recorded
+from dispatch.autograd.readers import Detour, Opened, report, rerouters, when_recorded
 from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Region
 from dispatch.operators import ROLES
@@ -91,7 +92,7 @@ class _Rerouting:
         self.detours: dict[Node, Detour] = {}
         self.inlets: dict[Junction, Edge] = {}
         # Each junction and gather runs just before its base, the deepest first.
-        self.turns: dict[Node, tuple[int, int]] = {}
+        self.turns: dict[Node, tuple[int, ...]] = {}
         self._nearest: dict[tuple[Lineage, tuple[Node, int]], Lineage | None] = {}
 
     def nearest(self, lineage: Lineage | None, origin: tuple[Node, int]) -> Lineage | None:
@@ -133,26 +134,43 @@ class _Rerouting:
         return edge.node
 
 
-def reroute(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
-    """Add the junctions that matter to `nodes`, in their turn, and return all the detours."""
-    detours = reports(nodes)
-    if _junctions:
-        detours |= _to_junctions(nodes, targets)
+def reroute(
+    nodes: list[Node], roots: list[Edge], targets: set[Node] | None, ends: set[Node] | None
+) -> tuple[dict[Node, Detour], set[Node] | None]:
+    """Add the junctions and the insides of calls that matter to `nodes`, in their turn. Returns all
+    the detours, and the targets with those that stand for an opened one."""
+    detours: dict[Node, Detour] = {}
+    turns: dict[Node, tuple[int, ...]] = {}
     is_recorded = DispatchKey.Autograd not in local_state().excluded
-    if table := rerouters | when_recorded if is_recorded else rerouters:
-        for extend in {table[node.op]: None for node in nodes if node.op in table}:
-            extend(nodes, targets, detours)
-    return detours
+    table = rerouters | when_recorded if is_recorded else rerouters
+    if (table or left_open) and (opened := opening(nodes, roots, targets, ends, is_recorded)):
+        detours, turns = {**opened.detours}, {**opened.turns}
+        _put_in_turn(nodes, turns)
+        for node, way in reversed(detours.items()):
+            if targets and node in targets and type(way) is Opened:
+                targets = targets | {edge.node for edge in way.edges}
+    report(nodes, detours)
+    if _junctions:
+        detours |= _to_junctions(nodes, targets, turns)
+    for extend in {table[node.op]: None for node in nodes if node.op in table} if table else ():
+        extend(nodes, targets, detours)
+    return detours, targets
 
 
-def _to_junctions(nodes: list[Node], targets: set[Node] | None) -> dict[Node, Detour]:
+def _put_in_turn(nodes: list[Node], turns: dict[Node, tuple[int, ...]]) -> None:
+    nodes[:] = {*nodes, *turns}
+    nodes.sort(key=lambda each: turns.get(each) or (each.sequence, 0), reverse=True)
+
+
+def _to_junctions(
+    nodes: list[Node], targets: set[Node] | None, turns: dict[Node, tuple[int, ...]]
+) -> dict[Node, Detour]:
     rerouting, seen = _Rerouting(targets), set()
     for start in nodes:
         node: Node | None = start
         while node is not None and node.lineage is not None and node not in seen:
             seen.add(node)
             node = rerouting.lead(node)
-    if turns := rerouting.turns:
-        nodes[:] = {*nodes, *turns}
-        nodes.sort(key=lambda each: turns.get(each) or (each.sequence, 0), reverse=True)
+    if rerouting.turns:
+        _put_in_turn(nodes, turns | rerouting.turns)
     return rerouting.detours

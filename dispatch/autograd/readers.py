@@ -7,7 +7,8 @@ A *listener* is an operator whose last tensor argument collects a message from e
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,13 +22,42 @@ Message = Callable[[list[Any]], Any]
 listeners: dict[Operator | None, Message] = {}
 
 
-class Detour(NamedTuple):
+@dataclass(slots=True)
+class Detour:
     """What backward uses in place of a node's own edges and `apply`."""
 
     edges: list[Edge]
     apply: Callable[[list[Any], list[Edge]], list[Any]]
 
 
+@dataclass(slots=True)
+class Opened(Detour):
+    """That of a whole call whose own nodes take part: see borders.py. `roots` is by output."""
+
+    roots: list[Any]
+
+
+def source(edge: Edge, detours: Mapping[Node, Detour]) -> Node:
+    """The node that made what an edge leads to, though that be inside a call."""
+    while type(way := detours.get(edge.node)) is Opened and way.roots[edge.output]:
+        edge = way.roots[edge.output]
+    return edge.node
+
+
+class Trail(NamedTuple):
+    """All the values that a rerouter may follow, from an operator that has it in `trails`."""
+
+    # Whether a node's result is on it, given which of its edges are. At least one is.
+    passes: Callable[[Node, list[bool]], bool]
+    starts: Callable[[Node], bool] = lambda node: True
+    # Whether a start matters, by its saved values. Only backward asks.
+    is_live: Callable[[Node], bool] = lambda node: True
+    when_recorded: bool = False
+    # It matters only in a graph that has this one too.
+    meets: Trail | None = None
+
+
+trails: dict[Operator | None, Trail] = {}
 # By operator: what adds detours to a backward that has it, given the nodes and the targets. Those
 # of the second table are only for a backward that is recorded.
 Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], None]
@@ -48,7 +78,7 @@ def on_the_way(nodes: list[Node], targets: set[Node] | None) -> Iterator[Node]:
             yield node
 
 
-def _reporting(reader: Node, heard: set[Node]) -> Detour:
+def _reporting(reader: Node | Detour, heard: set[Node]) -> Detour:
     messages = {max(x.edges, key=attrgetter("position")): listeners[x.op] for x in heard}
 
     def apply(gradients: list[Any], edges: list[Edge]) -> list[Any]:
@@ -60,14 +90,12 @@ def _reporting(reader: Node, heard: set[Node]) -> Detour:
     return Detour([*reader.edges, *messages], apply)
 
 
-def reports(nodes: list[Node]) -> dict[Node, Detour]:
-    """The detours by which readers report. To read a view or a stack is to read its sources."""
+def report(nodes: list[Node], detours: dict[Node, Detour]) -> None:
+    """Add the detours by which readers report. To read a view or a stack is to read its sources."""
     found = {node: {node} for node in nodes if node.op in listeners} if listeners else {}
-    detours = {}
     for node in reversed(nodes) if found else ():
-        heard = {each for edge in node.edges for each in found.get(edge.node, ())}
+        heard = {each for edge in node.edges for each in found.get(source(edge, detours), ())}
         if heard and node.op in (ROLES.view_copy, ROLES.concatenate, ROLES.convert):
             found[node] = heard
-        elif heard and not hasattr(node, "apply_within"):
-            detours[node] = _reporting(node, heard)
-    return detours
+        elif heard and not hasattr(node, "apply_within") and type(detours.get(node)) is not Opened:
+            detours[node] = _reporting(detours.get(node, node), heard)

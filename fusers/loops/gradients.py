@@ -13,8 +13,8 @@ from typing import Any
 import numpy
 
 from dispatch import Layout, Tensor
-from dispatch.autograd import is_grad_enabled
-from dispatch.autograd.node import Edge, Node, join_graph
+from dispatch.autograd import borders, enable_grad, engine, is_grad_enabled
+from dispatch.autograd.node import Edge, Node, edge_of, join_graph
 from dispatch.autograd.recording import Recording
 from dispatch.data.scalars import boxed
 from dispatch.operators import ROLES
@@ -49,11 +49,15 @@ class _LoopNode(Node):
     """Its inputs are each home's old value and then the numbers. Its results are the new values of
     the active homes that it writes, and then the variables at `paths`."""
 
+    stays_open = True
+
     def __init__(
         self, nest: Nest, values: list[Any], homes: list[Home], loop: tuple[Source, Loop]
     ) -> None:
         self.nest, self.loop, self.homes = nest, loop, homes
         self.inputs = Inputs(nest, values, homes)
+        # A loop factors no matrix, and a backward that follows lengths opens it anyway.
+        self.crossing: borders.Crossing = {}
         self.paths: list[tuple[Any, ...]] = []
         # For each path, a number's variable, or an array's buffer, layout and offset.
         self.sources: list[Any] = []
@@ -70,12 +74,27 @@ class _LoopNode(Node):
     def __repr__(self) -> str:
         return f"<backward of the loop at line {self.loop[1].lineno} of {self.loop[0].name}>"
 
-    def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
+    def _kept_run(self) -> runtime.Run:
         if (run := self.run) is None:
             raise RuntimeError(
                 "backward: the values saved by a compiled loop were freed by an earlier backward; "
                 "pass retain_graph=True to that one"
             )
+        return run
+
+    def opened(self, outputs: list[int], edges: list[Edge]) -> tuple[list[Any], list[Node]]:
+        self._kept_run()
+        oldest = Node().sequence
+        with enable_grad():
+            # Copies, since a variable may end as an input, or as another variable.
+            roots = [
+                edge_of(ROLES.convert(each, layout)) if isinstance(each, Tensor) else None
+                for each, layout in zip(self._again(*self.inputs.given), self.layouts, strict=True)
+            ]
+        return roots, engine.made_since(roots, oldest)
+
+    def apply(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
+        run = self._kept_run()
         are_plain = all(each is None or not memory.keys_beyond_cpu(each) for each in gradients)
         if is_grad_enabled() or watcher() or not (are_plain and memory.is_route_plain()):
             return self._in_python(gradients, edges)
@@ -141,7 +160,7 @@ class _LoopNode(Node):
         return owners
 
     def _in_python(self, gradients: list[Any], edges: list[Edge]) -> list[Any]:
-        """For a backward that is itself differentiated, batched or watched."""
+        """For a backward that is batched or watched."""
         positions = sorted(edge.position for edge in edges)
         recording = Recording("backward", self._again, self.inputs.given, positions)
         found = dict(zip(positions, recording.pull(gradients, is_last=True), strict=True))

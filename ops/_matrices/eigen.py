@@ -216,6 +216,9 @@ def _pulled(gradients: list[Tensor]) -> Any:
     return spectra.count_of(ties.PULLED, gradients[0]) * is_pulled
 
 
+readers.trails |= {_track: hidden.VALUES, _mark: hidden.VECTORS}
+
+
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
     """Forward mode cannot see how the vectors will be used, as backward can."""
     if not vectors or not values.size:

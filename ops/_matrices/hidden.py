@@ -9,13 +9,17 @@ the vectors, and raises if it would have mixed tied ones.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from dispatch.autograd import engine, no_grad
+from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, on_the_way
+from dispatch.autograd.readers import Detour, Trail, on_the_way, source
+from dispatch.autograd.sums import summed
 from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -37,11 +41,34 @@ def _origin(mark: Node) -> tuple[int, str, tuple[Tensor, ...]]:
     return mark.saved_at(2), mark.saved_at(4), mark.saved_at(3)
 
 
-def _is_hidden(edge: Edge, stopped: Tensor, marks: set[Node]) -> Any:
-    nodes = engine.reachable([edge], min(mark.sequence for mark in marks) + 1)
+class _Vectors(NamedTuple):
+    """A node that is made of vectors alone. `turn` is higher than that of its `inputs`."""
+
+    node: Node
+    turn: int
+    marks: set[Node]
+    inputs: list[_Vectors]
+
+
+def _taken_back(last: _Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor]]:
+    """Each mark with its gradient. The way may lead into a call, which only this backward sees."""
+    waiting = {last.turn: last}
+    terms = defaultdict(list, {last.turn: [gradient]})
+    while waiting:
+        node, turn, _, inputs = waiting.pop(max(waiting))
+        total = summed(terms.pop(turn), node.layouts[0])
+        if not inputs:
+            yield node, total
+            continue
+        for each, term in zip(inputs, node.apply([total], node.edges), strict=True):
+            if term is not None:
+                waiting[each.turn] = each
+                terms[each.turn].append(term)
+
+
+def _is_hidden(vectors: _Vectors, stopped: Tensor) -> Any:
     found = []
-    reached: dict[Node, list[Any]] = engine.run(nodes, [edge], [stopped], marks, True, marks)
-    for mark, (grad,) in reached.items():
+    for mark, grad in _taken_back(vectors, stopped):
         place, kind, factors = _origin(mark)
         pair = map(adjoint, (factors[2], grad)) if place == 2 else (factors[1], grad)
         # For a general matrix, `general_ties` refuses all that could be hidden.
@@ -66,7 +93,7 @@ def _across(edge: Edge, given: Tensor, marks: set[Node]) -> Any:
 
 def _apply(
     way: Detour,
-    sources: dict[Edge, set[Node]],
+    sources: dict[Edge, _Vectors],
     is_mixed: bool,
     gradients: list[Any],
     edges: list[Edge],
@@ -77,10 +104,10 @@ def _apply(
         if edge not in sources or not isinstance(own, Tensor):
             continue
         with no_grad():
-            given = _across(edge, whole, sources[edge]) if is_mixed else whole
+            given = _across(edge, whole, sources[edge].marks) if is_mixed else whole
             if given is None or given.shape != own.shape:
                 continue
-            is_hidden = _is_hidden(edge, select_where(own == 0, given, 0), sources[edge])
+            is_hidden = _is_hidden(sources[edge], select_where(own == 0, given, 0))
         if is_hidden is not None:
             results[place] = refusing(own, is_hidden, ties.LOST, 0)
     return results
@@ -92,28 +119,54 @@ def _only_rearranges(node: Node) -> bool:
     return bool(op.pointwise) or op in (ROLES.view_copy, ROLES.convert, ROLES.concatenate, product)
 
 
+def _keeps_values(node: Node, fed: list[bool]) -> bool:
+    """A function of the values is no larger than they are, unlike their product with vectors."""
+    sizes = [edge.layout.size for edge, is_fed in zip(node.edges, fed, strict=True) if is_fed]
+    if node.op is product or (node.op is not None and node.op.reduction is not None):
+        return False
+    return all(fed) or node.layouts[0].size <= max(sizes)
+
+
+def _name(node: Node) -> str | None:
+    return None if node.op is None else node.op.name
+
+
+def _is_of_vectors(mark: Node) -> bool:
+    """The values are the first factor. No backward can pass a mark that has been freed."""
+    with contextlib.suppress(RuntimeError):
+        return bool(mark.saved_at(2))
+    return False
+
+
+VECTORS = Trail(lambda node, fed: all(fed) and _only_rearranges(node), _is_of_vectors)
+# They may come from another factoring than the vectors do.
+VALUES = Trail(_keeps_values, meets=VECTORS)
+
+
 def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:
     """Watch each product of vectors and a function of values."""
     of_values: set[Node] = set()
     of_vectors: set[Node] = set()
-    # For what is made of vectors alone, their marks.
-    marks: dict[Node, set[Node]] = {}
+    alone: dict[Node, _Vectors] = {}
     for node in on_the_way(nodes, targets):
-        if node.op is not None and node.op.name == "ops::mark":
-            # The values are the first factor.
-            if node.saved_at(2):
-                marks[node] = {node}
-            (of_vectors if node in marks else of_values).add(node)
+        if _name(node) == "ops::track":
+            of_values.add(node)
             continue
-        inputs = [edge.node for edge in node.edges]
+        if _name(node) == "ops::mark":
+            if _is_of_vectors(node):
+                alone[node] = _Vectors(node, len(alone), {node}, [])
+            (of_vectors if node in alone else of_values).add(node)
+            continue
+        inputs = [source(edge, detours) for edge in node.edges]
         for kind in (of_values, of_vectors):
             if not kind.isdisjoint(inputs):
                 kind.add(node)
-        sources = {edge: marks[edge.node] for edge in node.edges if edge.node in marks}
+        sources = {edge: alone[x] for edge, x in zip(node.edges, inputs, strict=True) if x in alone}
         if not sources or not _only_rearranges(node):
             continue
         if len(sources) == len(inputs):
-            marks[node] = set().union(*sources.values())
+            marks = set().union(*[each.marks for each in sources.values()])
+            alone[node] = _Vectors(node, len(alone), marks, [*sources.values()])
         elif not of_values.isdisjoint(inputs):
             is_mixed = all(each in of_vectors for each in inputs)
             if not is_mixed or node.op is product:

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 from dispatch import Layout, Operator, get_op
 from dispatch.autograd.node import Edge, Node, zeros
-from dispatch.autograd.readers import Detour, on_the_way
+from dispatch.autograd.readers import Detour, on_the_way, source
 from dispatch.autograd.sums import summed
 from dispatch.kernels.transforming import is_batched
 from dispatch.operators import ROLES, call_arranged
@@ -118,6 +118,10 @@ def _may_be_zero(size: Any) -> bool:
     if watcher() is not None or is_batched(size) or size.device != "cpu":
         return True
     return bool((size == 0).any())
+
+
+def may_start(length: Node) -> bool:
+    return _may_be_zero(length.saved_at(LENGTHS[length.op]))
 
 
 def _times_square(x: Any, slope: Tensor | None) -> Any:
@@ -236,11 +240,12 @@ class _Backward:
         # The terms of the sum of `b`s, by a root or by the value that has been moved.
         self.terms: dict[_Root | Node, list[Any]] = defaultdict(list)
 
-    def detour(self, node: Node, way: Detour | None) -> Detour | None:
+    def detour(self, node: Node, detours: dict[Node, Detour]) -> Detour | None:
         op, layout = node.op, node.layouts[0]
-        if op not in LENGTHS and not any(edge.node in self.bends for edge in node.edges):
+        inputs = {edge: source(edge, detours) for edge in node.edges}
+        if op not in LENGTHS and not any(each in self.bends for each in inputs.values()):
             return None
-        sources = [self.bends.get(edge.node, _Bends()) for edge in node.edges]
+        sources = [self.bends.get(each, _Bends()) for each in inputs.values()]
         step, root, is_new = _Step(_Bends(), {}), None, True
         layouts = [edge.layout for edge in node.edges]
         if any(sources) and _only_moves(op, node.saved_at, layouts, layout):
@@ -257,12 +262,13 @@ class _Backward:
         if not step.bends and not step.curvatures:
             return None
         self.bends[node] = step.bends
-        own, way = root if is_new else None, way or Detour(node.edges, node.apply)
-        return Detour(way.edges, functools.partial(self._apply, node, way, step, own))
+        own, way = root if is_new else None, detours.get(node) or Detour(node.edges, node.apply)
+        return Detour(way.edges, functools.partial(self._apply, node, inputs, way, step, own))
 
     def _apply(
         self,
         node: Node,
+        inputs: dict[Edge, Node],
         way: Detour,
         step: _Step,
         own: _Root | None,
@@ -285,8 +291,8 @@ class _Backward:
         total = summed(self.terms.pop(own), layout)
         if own.size is None:
             for edge, term in zip(node.edges, node.apply([total], node.edges), strict=True):
-                if edge.node in self.bends and term is not None:
-                    self.terms[edge.node].append(term)
+                if inputs[edge] in self.bends and term is not None:
+                    self.terms[inputs[edge]].append(term)
             return results
         total = select_where(own.size == 0, total, 0)
         for place, edge in enumerate(edges):
@@ -296,8 +302,8 @@ class _Backward:
                 results[place] = results[place] + total / 2
                 continue
             results[place] = results[place] + chain(total, node.saved_at(edge.position))
-            if edge.node in self.bends:
-                self.terms[edge.node].append(total)
+            if inputs[edge] in self.bends:
+                self.terms[inputs[edge]].append(total)
         return results
 
 
@@ -307,7 +313,7 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
         # A hook may change the gradient, of which the sum of `b`s would know nothing.
         is_hooked = any(not hasattr(hook, "runs_last") for _, hook in (node.hooks or {}).values())
         is_followed = node.op is not None and not is_hooked and _is_real(node.layouts[0])
-        if is_followed and (detour := backward.detour(node, detours.get(node))):
+        if is_followed and (detour := backward.detour(node, detours)):
             detours[node] = detour
 
 

@@ -62,6 +62,8 @@ cdef class CallNode(Node):
     cdef list places
     cdef public list values
 
+    stays_open = False
+
     def __init__(self, tape, list places):
         self.tape, self.places, self.ran = tape, places, 0
         self.values = [None] * len(tape.saved)
@@ -106,6 +108,15 @@ cdef class CallNode(Node):
         """As `engine.run_within`. This runs node by node."""
         needed = self.begin(gradients, edges)[1]
         return self.tape.run_within(self.saved_tensors(), gradients, needed, hooks)
+
+    @property
+    def crossing(self):
+        return self.tape.crossing
+
+    def opened(self, list outputs, list edges):
+        given = dict.fromkeys(outputs, True)
+        self.begin([given.get(k) for k in range(len(self.layouts))], edges)
+        return self.tape.opened(self.saved_tensors(), self.known_edges)
 
     cpdef release(self):
         """Drop what only the parts that have run needed. Other results can still go backward."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dispatch import Layout, Tensor
-from dispatch.autograd import engine
+from dispatch.autograd import borders, engine
 from dispatch.autograd.leaves import holder_of
 from dispatch.autograd.node import Edge, Node
 from dispatch.operators import ROLES
@@ -53,17 +53,26 @@ class Tape:
         self._finished: dict[int, list[int]] = {}
         notes = _Notes(self, tracer, spans, places)
         self.numbers = [notes.number(place) for place in places]
+        self.crossing = notes.crossing()
         self.device = self._entries[0].model.device if self._entries else None
 
-    def _built(self, saved: list[Tensor | None]) -> tuple[list[Edge], list[Edge]]:
-        """A new backward graph on these values: an edge to each output, and one to each source."""
-        ends = [nodes.end_node(layout, device) for _, layout, device in self.sources]
+    def _built(
+        self, saved: list[Tensor | None], sources: list[Edge] | None = None
+    ) -> tuple[list[Edge], list[Edge]]:
+        """A new backward graph on these values: an edge to each output, and one to each source.
+        Without `sources`, it has ends of its own."""
+        ends = sources or [
+            nodes.make_edge(nodes.end_node(layout, device), 0, 0, -1, layout)
+            for _, layout, device in self.sources
+        ]
         built: list[Node] = []
         for model, edges, kept in self._entries:
             if any(saved[self._slots[var]] is None for var in vars_in(kept)):
                 kept = None
             links = [
-                nodes.make_edge(built[target] if target >= 0 else ends[~target], *rest)
+                nodes.make_edge(built[target], *rest)
+                if target >= 0
+                else nodes.make_edge(ends[~target].node, ends[~target].output, *rest[1:])
                 for target, rest in edges
             ]
             values = substituted(kept, lambda var: saved[self._slots[var]])
@@ -72,7 +81,14 @@ class Tape:
             nodes.make_edge(built[number], output, 0, -1, layout)
             for (number, output), layout in zip(self._outputs, self.layouts, strict=True)
         ]
-        return roots, [nodes.make_edge(end, 0, 0, -1, end.layouts[0]) for end in ends]
+        return roots, ends
+
+    def opened(
+        self, saved: list[Tensor | None], sources: list[Edge]
+    ) -> tuple[list[Edge], list[Node]]:
+        oldest = Node().sequence
+        roots = self._built(saved, sources)[0]
+        return roots, engine.made_since(roots, oldest)
 
     def run(
         self,
@@ -131,6 +147,14 @@ class _Notes:
         for number, node in enumerate(young):
             tape._entries.append(self._entry(node, self._saved_by(number, node)))
         tape.saved = [(var, layout, self.number(place)) for var, layout, place in self._saved]
+
+    def crossing(self) -> borders.Crossing:
+        young, tape = [*self._entries], self._tape
+        roots = [
+            nodes.make_edge(young[number], output, 0, -1, layout)
+            for (number, output), layout in zip(tape._outputs, tape.layouts, strict=True)
+        ]
+        return borders.crossing(young, roots)
 
     def _entry(self, node: Node, saved: tuple[Any, ...] | None) -> _Entry:
         """A read or a write of a view argument's base becomes one of the argument's span."""

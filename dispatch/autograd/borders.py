@@ -1,0 +1,178 @@
+"""Opens a node that stands for a whole call, in a backward whose rules must see across its border.
+
+    jit(lambda n: (n / 2) ** 2)(norm(x))        the square must know that `n` is a length
+
+Such a rule follows a *trail* through the graph. Where one crosses a border, the call's own nodes
+join this backward, and its node only hands each gradient on to them. The graph does not change.
+
+A *border* is a node with these:
+
+    crossing                  for each trail that starts inside, the outputs that may be on it
+    opened(outputs, edges)    its graph anew, for a backward from those outputs to those edges: an
+                              edge to each output or None, and all the nodes, newest first
+    stays_open                whether a recorded backward opens it for good
+
+A node that runs its call again stays open. What is recorded refers to that run, and the rules would
+take another run's lengths and factors for different ones.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Collection, Iterable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from dispatch.autograd.node import Edge, Node, hooks_of
+from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, source, trails
+
+Crossing = dict[Trail, Collection[int]]
+_Places = set[tuple[Node, int]]
+
+left_open: WeakKeyDictionary[Node, tuple[list[Any], list[Node]]] = WeakKeyDictionary()
+
+
+def _is_border(node: Any) -> bool:
+    return node.op is None and hasattr(node, "crossing")
+
+
+def _trails_in(nodes: list[Any]) -> set[Trail]:
+    found = {trails[x.op] for x in nodes if x.op in trails and trails[x.op].starts(x)}
+    return found.union(*[node.crossing for node in nodes if _is_border(node)])
+
+
+def _is_on(trail: Trail, node: Node, fed: list[bool]) -> bool:
+    return any(fed) and node.op is not None and trail.passes(node, fed)
+
+
+def crossing(nodes: list[Any], roots: list[Edge]) -> Crossing:
+    """For the border around `nodes`, which come oldest first. This reads no value."""
+    found: Crossing = {}
+    for trail in _trails_in(nodes):
+        on: dict[Node, Collection[int]] = {}
+        for node in nodes:
+            fed = [edge.output in on.get(edge.node, ()) for edge in node.edges]
+            if _is_border(node):
+                on[node] = range(len(node.layouts)) if any(fed) else node.crossing.get(trail, ())
+            elif (trails.get(node.op) is trail and trail.starts(node)) or _is_on(trail, node, fed):
+                on[node] = (0,)
+        found[trail] = {k for k, root in enumerate(roots) if root.output in on.get(root.node, ())}
+    return found
+
+
+def _places(edges: Iterable[Edge]) -> _Places:
+    return {(edge.node, edge.output) for edge in edges}
+
+
+def _handed_on(outputs: dict[Edge, int], gradients: list[Any], edges: list[Edge]) -> list[Any]:
+    return [gradients[outputs[edge]] for edge in edges]
+
+
+def _reached(nodes: list[Node], roots: Iterable[Edge]) -> list[Node]:
+    found = {edge.node for edge in roots}
+    for node in nodes:
+        if node in found:
+            found.update(edge.node for edge in node.edges)
+    return [node for node in nodes if node in found]
+
+
+def _move_hooks(node: Node, roots: list[Edge | None]) -> None:
+    """One result may feed another, so only inside is its gradient whole."""
+    for root in filter(None, roots):
+        if root.node.hooks:
+            root.node.hooks.clear()
+    for key, (output, hook) in (node.hooks or {}).items():
+        if edge := roots[output]:
+            hooks_of(edge.node)[key] = edge.output, hook
+
+
+class Opening:
+    """The borders of one backward. `turns` has the place in its order of each node from inside."""
+
+    def __init__(self, followed: set[Trail], is_recorded: bool) -> None:
+        self.followed, self.is_recorded = followed, is_recorded
+        # The results that the nodes read, in the whole graph and in each call that is being opened.
+        self.read: list[_Places] = []
+        self.on: ChainMap[Node, set[Trail]] = ChainMap()
+        self.detours: ChainMap[Node, Detour] = ChainMap()
+        self.turns: ChainMap[Node, tuple[int, ...]] = ChainMap()
+
+    def _trails_at(self, edge: Edge) -> Collection[Trail]:
+        return self.on.get(source(edge, self.detours), ())
+
+    def follow(self, nodes: list[Any], roots: list[Edge], targets: set[Node] | None) -> None:
+        way = [*on_the_way(nodes, targets)]
+        useful, starts = {*way, *(targets or ())}, _places(roots)
+        read = _places(edge for node in way for edge in node.edges)
+        self.read.append(read | starts if self.read else read)
+        for node in way:
+            fed = [self._trails_at(edge) for edge in node.edges]
+            if _is_border(node):
+                if type(self.detours.get(node)) is not Opened:
+                    self._meet(node, any(fed), starts, useful)
+                continue
+            on = {x for x in set().union(*fed) if _is_on(x, node, [x in each for each in fed])}
+            trail = trails.get(node.op)
+            if trail in self.followed and trail.starts(node) and trail.is_live(node):
+                on.add(trail)
+            if on:
+                self.on[node] = on
+        self.read.pop()
+
+    def _meet(self, node: Any, is_fed: bool, starts: _Places, useful: set[Node]) -> None:
+        places = [(node, k) for k in range(len(node.layouts))]
+        read = {place[1] for place in places if any(place in each for each in self.read)}
+        outputs = [place[1] for place in places if place[1] in read or place in starts]
+        is_needed = is_fed or (node.stays_open and (self.is_recorded or node in left_open))
+        may_leave = any(read.intersection(node.crossing.get(x, ())) for x in self.followed)
+        if not (outputs and (is_needed or may_leave)):
+            return
+        # It closes again if no trail proves to leave it, as when no length is zero.
+        layers: tuple[ChainMap[Node, Any], ...] = self.on, self.detours, self.turns
+        for each in layers:
+            each.maps.insert(0, {})
+        roots = self._open(node, outputs, [edge for edge in node.edges if edge.node in useful])
+        is_needed = is_needed or any(map(self._trails_at, roots))
+        for each in layers:
+            added = each.maps.pop(0)
+            each.update(added if is_needed else {})
+
+    def _open(self, node: Any, outputs: list[int], edges: list[Edge]) -> list[Edge]:
+        roots, made = (node.stays_open and left_open.get(node)) or node.opened(outputs, edges)
+        if node.stays_open and self.is_recorded:
+            left_open[node] = roots, made
+        taken = {roots[k]: k for k in outputs if roots[k] is not None}
+        inner = _reached(made, taken)
+        own = self.turns.get(node, (node.sequence, 0))[:-1]
+        known = {*inner, *[edge.node for edge in node.edges]}
+        for each in inner:
+            if each not in self.turns:
+                is_new = each.sequence > node.sequence
+                self.turns[each] = (*own, -1, each.sequence, 0) if is_new else (each.sequence, 0)
+            # A tensor that has become a leaf since the call gets no gradient from it.
+            if len(ways := [edge for edge in each.edges if edge.node in known]) < len(each.edges):
+                self.detours[each] = Detour(ways, each.apply)
+        _move_hooks(node, roots)
+        self.follow(inner, [*taken], {edge.node for edge in edges})
+        self.detours[node] = Opened([*taken], functools.partial(_handed_on, taken), roots)
+        return [*taken]
+
+
+def opening(
+    nodes: list[Node],
+    roots: list[Edge],
+    targets: set[Node] | None,
+    ends: set[Node] | None,
+    is_recorded: bool,
+) -> Opening | None:
+    """None if this backward has no border to open."""
+    if not any(map(_is_border, nodes)):
+        return None
+    nodes = [node for node in nodes if node not in ends] if ends else nodes
+    present = {trail for trail in _trails_in(nodes) if is_recorded or not trail.when_recorded}
+    followed = {trail for trail in present if trail.meets is None or trail.meets in present}
+    found = Opening(followed, is_recorded)
+    if followed or is_recorded or left_open:
+        found.follow(nodes, roots, targets)
+    return found if found.detours else None
