@@ -87,7 +87,7 @@ def test_a_call_with_no_formula_keeps_its_gradient_by_staying_in_python():
     assert ops.grad(compiled)(X).sum() == 300
 
 
-def test_a_singular_matrix_has_the_gradient_of_its_determinant():
+def test_a_determinant_has_its_gradient_where_the_inverse_would_not_give_it():
     def kernel(x):
         total = 0.0
         for i in range(2):
@@ -96,6 +96,12 @@ def test_a_singular_matrix_has_the_gradient_of_its_determinant():
 
     slope = ops.grad(fusers.jit(kernel, strict=True))(numpy.array([[1.0, 2.0], [2.0, 4.0]]))
     numpy.testing.assert_allclose(slope, [[20, -10], [-10, 5]])
+    nearly_singular = numpy.arange(1.0, 10.0).reshape(3, 3) / 7
+    for x in (1e-120 * X[:3], 1e120 * X[:3], nearly_singular, X[:3]):
+        cofactors = numpy.cross(numpy.roll(x, -1, 0), numpy.roll(x, -2, 0))
+        with numpy.errstate(all="ignore"):
+            slope = ops.grad(fusers.jit(kernel, strict=True))(x)
+        numpy.testing.assert_allclose(slope, 9 * cofactors, 1e-9)
 
 
 def test_a_stack_in_another_dtype_stays_in_python_and_spares_the_compiler():

@@ -53,12 +53,23 @@ def _total(c: Call, name: str, x: Value, axis: Value = NONE, keeps: Value | None
 # Linear algebra.
 
 
+def _require_within(w: Writer, number: Value, low: float, high: float) -> None:
+    assert isinstance(number, Number)
+    size = w.let("absolute", "f8", w.cast(number.operand, "f8"))
+    tests = w.test("less", constant("f8", low), size), w.test("less", size, constant("f8", high))
+    w.check(w.negation(w.all(tests)))
+
+
 def _inverse(c: Call, a: Value) -> Value:
-    """With no gradient."""
+    """With no gradient. A badly conditioned matrix is left to Python."""
     inverse = c.w.inputs.take(0, steps.from_numpy, "linalg.inv")
     held = replace(_of_rank(c, a, 2), flavour=NUMPY)
     c.w.check(c.w.test("greater", held.shape[0], _LARGEST_INVERSE))
-    return replace(c.function(held, step=getattr(inverse, "step", 0)), flavour=OURS)
+    found = replace(c.function(held, step=getattr(inverse, "step", 0)), flavour=OURS)
+    largest = [_total(c, "max", elementwise.operate(c.w, "absolute", x)) for x in (a, found)]
+    condition = elementwise.operate(c.w, "multiply", *largest)
+    _require_within(c.w, condition, 0, 1e7 if found.type == "f8" else 1e3)
+    return found
 
 
 def _inv(c: Call, out: Value, a: Value, /) -> Value:
@@ -73,6 +84,10 @@ def _solve(c: Call, out: Value, a: Value, b: Value, /) -> Value:
 
 
 def _det(c: Call, out: Value, a: Value, /) -> Value:
+    # The cofactors may be in range where their product with an element is not.
+    _of_rank(c, a, 2)
+    limit = 1e150 if getattr(out, "type", "") == "f8" else 1e18
+    _require_within(c.w, out, 1 / limit, limit)
     return elementwise.operate(
         c.w, "multiply", out, _trace(c, out, _product(c.w, _inverse(c, a), a))
     )
