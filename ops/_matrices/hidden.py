@@ -25,7 +25,7 @@ from ops._core.base import Tensor
 from ops._core.library import define
 from ops._elementwise import select_where
 from ops._matrices import ties
-from ops._matrices.lapack import adjoint, refusing
+from ops._matrices.lapack import adjoint, may_be_zero, refusing
 from ops._matrices.products import on_host, product
 
 _hides_slope = define(
@@ -138,9 +138,25 @@ def _is_of_vectors(mark: Node) -> bool:
     return False
 
 
-VECTORS = Trail(lambda node, fed: all(fed) and _only_rearranges(node), _is_of_vectors)
+def _may_tie(kind: str, values: Tensor) -> bool:
+    """Only an exact tie hides a slope, or a singular value of zero. Only `eig` does not sort."""
+    values = cut(values)
+    if kind == "general" or (kind == "singular" and may_be_zero(values)):
+        return True
+    return may_be_zero(values[..., 1:] - values[..., :-1])
+
+
+VECTORS = Trail(
+    lambda node, fed: all(fed) and _only_rearranges(node),
+    _is_of_vectors,
+    lambda mark: _may_tie(mark.saved_at(4), mark.saved_at(3)[0]),
+)
 # They may come from another factoring than the vectors do.
-VALUES = Trail(_keeps_values, meets=VECTORS)
+VALUES = Trail(
+    _keeps_values,
+    is_live=lambda track: _may_tie(track.saved_at(2), track.saved_at(3)[0]),
+    meets=VECTORS,
+)
 
 
 def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:

@@ -9,8 +9,10 @@ from numpy.linalg import LinAlgError
 
 from dispatch import DispatchKey, Operator, get_op, local_state
 from dispatch.autograd.node import cut
+from dispatch.kernels.transforming import is_batched
 from dispatch.rules.transforming import with_rank
 from dispatch.tensor import device_of
+from dispatch.tools.watch import watcher
 from functionalize.handles import has_users_kernel, is_users_key_on
 from ops._core import gpu
 from ops._core.base import Tensor
@@ -93,6 +95,13 @@ refusing: Operator = define(
         "x": lambda grad, is_bad, reason, order: refusing(grad, is_bad, reason, max(order - 1, 0))
     },
 )
+
+
+def may_be_zero(x: Any) -> bool:
+    """Whether any element is. A trace or a batch cannot be asked, and a GPU is not waited for."""
+    if watcher() is not None or is_batched(x) or x.device != "cpu":
+        return True
+    return bool((x == 0).any())
 
 
 def _solution_layout(a: Tensor, b: Tensor) -> Any:

@@ -25,16 +25,14 @@ from dispatch import Layout, Operator, get_op
 from dispatch.autograd.node import Edge, Node, zeros
 from dispatch.autograd.readers import Detour, on_the_way, source
 from dispatch.autograd.sums import summed
-from dispatch.kernels.transforming import is_batched
 from dispatch.operators import ROLES, call_arranged
 from dispatch.tensor import device_of, from_number, snapshot
 from dispatch.tools import trees
-from dispatch.tools.watch import watcher
 from dispatch.transforms import dual
 from ops._core.base import Tensor
 from ops._core.library import define
 from ops._elementwise import LENGTHS, chain, chain_both, isfinite, select_where
-from ops._matrices.lapack import refusing
+from ops._matrices.lapack import may_be_zero, refusing
 from ops._matrices.products import product
 
 # A derivative's parameter by its slot: see dispatch/autograd/node.pyx.
@@ -113,15 +111,9 @@ def _is_real(layout: Any) -> bool:
     return layout is not None and layout.dtype.kind == "f"
 
 
-def _may_be_zero(size: Any) -> bool:
-    """Most lengths have no zeros, and need no following. A trace or a batch cannot be asked."""
-    if watcher() is not None or is_batched(size) or size.device != "cpu":
-        return True
-    return bool((size == 0).any())
-
-
 def may_start(length: Node) -> bool:
-    return _may_be_zero(length.saved_at(LENGTHS[length.op]))
+    """Most lengths have no zeros, and need no following."""
+    return may_be_zero(length.saved_at(LENGTHS[length.op]))
 
 
 def _times_square(x: Any, slope: Tensor | None) -> Any:
@@ -256,7 +248,7 @@ class _Backward:
             step = _through(form, node.saved_at, operands, layout, node.device)
             if form is not op:
                 step.bends.clear()
-        if op in LENGTHS and _may_be_zero(size := node.saved_at(LENGTHS[op])):
+        if op in LENGTHS and may_be_zero(size := node.saved_at(LENGTHS[op])):
             root = _Root(size)
             step.bends[root] = _Bend()
         if not step.bends and not step.curvatures:
@@ -378,7 +370,7 @@ class Forward:
         values = [level.primal(x) if isinstance(x, Tensor) else x for x in (*args, result)]
         held = [*values, *[getattr(each, "layout", None) for each in values]].__getitem__
         step = _through(op, held, operands, result.layout, device_of(result))
-        if op in LENGTHS and values[-1].requires_grad and _may_be_zero(held(LENGTHS[op])):
+        if op in LENGTHS and values[-1].requires_grad and may_be_zero(held(LENGTHS[op])):
             root = _Root(held(LENGTHS[op]))
             terms = [
                 level.tangent(args[at]) / 2

@@ -176,8 +176,8 @@ def _check_seen(
 ) -> None:
     """A function of the matrix that is zero at a tie, and is read off the diagonal there, has a
     slope and yet gives the factors no gradient. A loss that is stationary gives none to the
-    vectors' readers either. But readers beyond the border of `jit` or `checkpoint` are not heard,
-    so a matrix that `is_level` is refused in any case."""
+    vectors' readers either. But only the first readers are heard, so a matrix that `is_level` is
+    refused in any case."""
     is_suspect = is_tied.any(-1) if uses[PULLED] else is_level.all(-1) & is_tied.any(-1)
     is_unseen = is_suspect & ~by_values.any(-1) & ~lengths.any(-1)
     if uses[VALUES] and uses[VECTORS] and is_unseen.any():

@@ -203,10 +203,17 @@ def matrix_root(a):
 
 @pytest.mark.parametrize("f", [abs, ops.linalg.norm, matrix_root, lambda a: eigh(a)[0]])
 def test_a_first_derivative_opens_no_call_that_keeps_its_vectors_to_itself(f):
-    a, compiled = ops.diag([1.0, 3, 2]), fusers.jit(f)
+    a, compiled = ops.diag([1.0, 1, 2]), fusers.jit(f)
     for _ in range(2):
-        ops.grad(lambda a: (compiled(a) ** 2).sum())(a)
+        ops.grad(lambda a: compiled(a).ravel()[-1] ** 2)(a)
     assert "backward of" in compiled.debug_info()
+
+
+def test_factors_with_no_ties_open_no_call():
+    stages = [fusers.jit(stage) for stage in logarithm_at((0, 1))]
+    slope = ops.grad(chained(stages))(ops.diag([1.0, 3, 2]))
+    assert slope[1, 0] == pytest.approx(numpy.log(3) / 2)
+    assert all("backward of" in stage.debug_info() for stage in stages)
 
 
 def test_a_checkpoint_of_a_compiled_function_takes_a_view():
