@@ -121,9 +121,9 @@ class Opening:
         self.read.pop()
 
     def _meet(self, node: Any, is_fed: bool, starts: _Places, useful: set[Node]) -> None:
-        places = [(node, k) for k in range(len(node.layouts))]
-        read = {place[1] for place in places if any(place in each for each in self.read)}
-        outputs = [place[1] for place in places if place[1] in read or place in starts]
+        every = range(len(node.layouts))
+        read = {k for each in self.read for k in every if (node, k) in each}
+        outputs = [k for k in every if k in read or (node, k) in starts]
         is_needed = is_fed or (node.stays_open and (self.is_recorded or node in left_open))
         may_leave = any(read.intersection(node.crossing.get(x, ())) for x in self.followed)
         if not (outputs and (is_needed or may_leave)):
@@ -159,6 +159,17 @@ class Opening:
         return [*taken]
 
 
+def _may_cross(nodes: list[Any], followed: set[Trail]) -> bool:
+    """Whether a trail starts outside the borders, or leaves one for a node that reads it."""
+    return any(trails.get(node.op) in followed for node in nodes) or any(
+        edge.output in edge.node.crossing.get(trail, ())
+        for node in nodes
+        for edge in node.edges
+        if _is_border(edge.node)
+        for trail in followed
+    )
+
+
 def opening(
     nodes: list[Node],
     roots: list[Edge],
@@ -172,7 +183,8 @@ def opening(
     nodes = [node for node in nodes if node not in ends] if ends else nodes
     present = {trail for trail in _trails_in(nodes) if is_recorded or not trail.when_recorded}
     followed = {trail for trail in present if trail.meets is None or trail.meets in present}
+    if not (is_recorded or left_open or (followed and _may_cross(nodes, followed))):
+        return None
     found = Opening(followed, is_recorded)
-    if followed or is_recorded or left_open:
-        found.follow(nodes, roots, targets)
+    found.follow(nodes, roots, targets)
     return found if found.detours else None
