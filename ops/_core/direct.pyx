@@ -381,6 +381,9 @@ cdef class OnNumbers(Direct):
             if own < 0 or count == 2 and own != FLOAT64 and own != INT64:
                 return None
             code = max(code, own)
+        # Beside one of NumPy's integers Python's is weak, which can pick another loop.
+        if count == 2 and code == INT64 and type(args[0]) is not type(args[1]):
+            return None
         for place in range(count):
             arg = args[place]
             if is_number(arg):

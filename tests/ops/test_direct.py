@@ -216,7 +216,8 @@ def test_a_mask_with_gaps_is_judged_by_its_own_elements(length, odd, at_once):
         "r = np.zeros(3); r[1:] = [[1.0, 2]]", "r = np.zeros(3); r[:] = [v]",
         "r = np.array([[1, 2.5], [1j, s * 1j]])", "r = np.array([v * 1j, [1, 2, s]])",
         "r = np.array([1, s], complex)", "r = np.array([v, v], complex)", "r = np.array([1j], 'd')",
-        "r = np.lib.scimath.sqrt(v - 1)", "import numpy; r = numpy.emath.arcsin(v)",
+        "r = np.ldexp(1, np.int64(3))", "r = np.lib.scimath.sqrt(v - 1)",
+        "import numpy; r = numpy.emath.arcsin(v)",
         "from functools import partial; f = partial(np.add, dtype='f4'); f(v, v); r = f(v, v)",
     ],
 )  # fmt: skip
