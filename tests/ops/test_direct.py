@@ -164,7 +164,8 @@ def test_a_write_to_a_vector_at_indices_is_numpys(places, line):
     def program(np):
         names = {"x": np.arange(3.0), "y": np.array([7.0, 8, 9]), "i": np.array(places), "np": np}
         with contextlib.suppress(IndexError):
-            exec(line, names)
+            # NumPy 2.2 reads an index while it overwrites it, and can then write out of bounds.
+            exec(line if np is ops else line.replace("i[i]", "i[i.copy()]"), names)
         return names["x"].tolist(), names["i"].tolist()
 
     assert program(ops) == program(numpy)

@@ -167,7 +167,11 @@ class Writer:
         rng, shape = self.rng, self.value(x).shape
         kind = rng.randrange(8)
         if kind == 0 and not self.steady:
-            return f"{x}.real > {rng.randint(-5, 5)}"
+            least = rng.randint(-5, 5)
+            # NumPy 2.2.0 crashes when it compares a strided array with an integer out of its range.
+            if self.value(x).dtype.kind == "u" and numpy.__version__.startswith("2.2."):
+                least = abs(least)
+            return f"{x}.real > {least}"
         if kind < 3 or not shape or 0 in shape:
             return f"mask({self.seed()}, {shape[: rng.randint(min(len(shape), 1), len(shape))]})"
         entries = self._entries(shape)
