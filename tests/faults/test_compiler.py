@@ -156,14 +156,14 @@ def test_a_script_that_keeps_ending_too_soon_finds_its_loop_compiled_later(sandb
     sandbox.assert_nothing_is_left()
 
 
-def test_the_next_run_of_a_short_script_gets_its_loop_with_no_patience(sandbox):
+def test_a_short_script_takes_up_the_loop_that_its_last_run_left_compiling(sandbox):
     def scenario(waits):
         make_hot(patience=1000)
         if waits:
             wait_until(lambda: compute() or fusers.stats().compiled_launches)
         print_tier()
 
-    assert sandbox.run(scenario, False) == "0 tier 1"
+    assert [sandbox.run(scenario, False) for _ in range(2)] == ["0 tier 1"] * 2
     assert sandbox.run(scenario, True) == "0 tier 2"
     wait_until(lambda: not list(sandbox.temporary.iterdir()))
 

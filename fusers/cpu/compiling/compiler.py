@@ -65,8 +65,8 @@ class _Process:
         self.background: int | None = None
         # When the background may begin its first job.
         self.due: float | None = None
-        # Whether another process is making what this one wants.
-        self.has_handed_over = False
+        # Whether an earlier run may have left a process that is making what this one wants.
+        self.is_helped = False
         self.is_fetching = False
         self.exiting = False
 
@@ -207,7 +207,7 @@ def _work_in_background(process: _Process) -> None:
             process.background = me
             while _queue and not process.exiting and time.monotonic() < (process.due or 0):
                 time.sleep(0.05)
-                if process.has_handed_over:
+                if process.is_helped:
                     _drain(only_cached=True)
             _drain()
             process.background = None
@@ -216,11 +216,6 @@ def _work_in_background(process: _Process) -> None:
         _queue.clear()
         _sources.clear()
         process.background = None
-
-
-def _hand_over(tools: _Tools, source: str) -> None:
-    if not _process.has_handed_over and _CANNOT_COMPILE not in _troubles:
-        _process.has_handed_over = tools.finishing.hand_over(tools.cache, tools.fingerprint, source)
 
 
 def submit(job: Job, now: bool, source: str = "", is_patient: bool = False) -> None:
@@ -236,8 +231,10 @@ def submit(job: Job, now: bool, source: str = "", is_patient: bool = False) -> N
             _process.due = time.monotonic() + PATIENCE_SECONDS
         if source:
             _sources[job] = source
-            if is_patient:
-                _hand_over(tools, source)
+            if is_patient and not _process.is_helped:
+                _process.is_helped = tools.finishing.is_marked(
+                    tools.cache, tools.fingerprint, source
+                )
         _queue.append(job)
         if _process.background is None:
             # Thread.start would wait, for ever if the thread has no memory to start with.
@@ -263,10 +260,7 @@ def _shut_down() -> None:
         tools.builder.close()
         if _CANNOT_COMPILE not in _troubles:
             with contextlib.suppress(OSError, MemoryError):
-                sources, _process.has_handed_over = list(_sources.values()), False
-                for source in sources:
-                    _hand_over(tools, source)
-                tools.finishing.leave_marks(tools.cache, tools.fingerprint, sources)
+                tools.finishing.hand_over(tools.cache, tools.fingerprint, list(_sources.values()))
     if _process.writing.acquire(timeout=1):
         _process.writing.release()
     _report()

@@ -1,17 +1,15 @@
 """Finishes the compiles that a script keeps ending too soon for.
 
-Exit stops the compiler, and leaves a mark in the cache for each source that was wanted. A script
-that finds a mark has run before, and will probably be as short again. So the compiles that it would
-put off, and those left at its exit, go to a process that may outlive it. That fills the cache, and
-holds none of the program's files.
+Exit stops the compiler, and leaves a mark in the cache for each source that was wanted. If the mark
+is there already, the script will probably run again, and be as short. So one process is left behind
+to fill the cache. It gives way to other work, and holds none of the program's files.
 
-That process has the program's priority. One that gave way to it would never end while a threaded
-script is run again and again.
+It starts only at exit: on two cores, a compile beside a script that uses BLAS's threads can make
+that several times as slow.
 """
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import fcntl
 import os
@@ -29,6 +27,7 @@ _LOCK = 3
 _START = f"""
 import os, sys, types
 os.closerange({_LOCK + 1}, 1024)
+os.nice(10)
 os.chdir("/")
 for name in "fusers", "fusers.cpu":
     sys.modules[name] = types.ModuleType(name)
@@ -38,37 +37,26 @@ finish()
 """
 
 
-def leave_marks(cache: KernelCache, fingerprint: str, sources: list[str]) -> None:
-    """Each mark lists them all, so that the first loop of the next run can ask for the rest."""
+def is_marked(cache: KernelCache, fingerprint: str, source: str) -> bool:
+    """Whether an earlier run wanted it, so that it may yet turn up in the cache."""
+    return bool(cache.load(f"wanted {fingerprint}{source}"))
+
+
+def hand_over(cache: KernelCache, fingerprint: str, sources: list[str]) -> None:
     sources = sources[:_MOST_SOURCES]
+    again = [each for each in sources if is_marked(cache, fingerprint, each)]
     for source in sources:
-        cache.store(f"wanted {fingerprint}{source}", pickle.dumps((fingerprint, sources)))
-
-
-def _reap(pid: int) -> None:
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(pid, 0)
-
-
-def hand_over(cache: KernelCache, fingerprint: str, source: str) -> bool:
-    """Returns whether the source is marked, and so may turn up in the cache."""
-    mark = cache.load(f"wanted {fingerprint}{source}")
-    if not mark or not sys.executable or getattr(sys, "frozen", False):
-        return False
-    with contextlib.suppress(OSError, RuntimeError, MemoryError):
-        _thread.start_new_thread(_reap, (_start(cache, mark),))
-    return True
-
-
-def _start(cache: KernelCache, mark: bytes) -> int:
+        cache.store(f"wanted {fingerprint}{source}", b"wanted")
+    if not again or not sys.executable or getattr(sys, "frozen", False):
+        return
     folder = os.open(cache.folder, os.O_RDONLY)
     try:
         # The lock goes with the process, so a cache has one at a time.
         fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         with tempfile.TemporaryFile() as orders:
-            orders.write(mark)
+            pickle.dump((fingerprint, again), orders)
             orders.seek(0)
-            return os.posix_spawn(
+            os.posix_spawn(
                 sys.executable,
                 [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])],
                 {**os.environ, "KEYFUSE_CACHE_DIR": str(cache.folder)},
