@@ -35,6 +35,8 @@ _USUAL = frozenset(
 _ours: dict[Callable[..., Any], Door] = {}
 # For NumPy's own ufuncs, whose door depends on nothing else.
 _plain_doors: dict[numpy.ufunc, Door] = {}
+# For SciPy's, but `erf`, whose door depends on the dtype.
+_scipys_doors: dict[numpy.ufunc, Door] = {}
 
 
 def _counterpart(function: Callable[..., Any]) -> Door | None:
@@ -61,10 +63,13 @@ def for_ufunc(
     is_usual = _USUAL.issuperset(map(type, inputs)) and (
         not options or (options.keys() == {"out"} and _USUAL.issuperset(map(type, options["out"])))
     )
-    if is_usual and method == "__call__" and ufunc in _plain_doors:
-        return _plain_doors[ufunc]
-    if is_usual and method == "__call__" and not options and ufunc in _ours:
-        return _ours[ufunc]
+    if is_usual and method == "__call__":
+        if ufunc in _plain_doors:
+            return _plain_doors[ufunc]
+        if ufunc in _scipys_doors and not scipy_is_strict():
+            return _scipys_doors[ufunc]
+        if not options and ufunc in _ours:
+            return _ours[ufunc]
     if not is_usual and defers("__array_ufunc__", inputs, options):
         return None
     # NumPy passes these by position too.
@@ -78,6 +83,8 @@ def for_ufunc(
         door = public_ufunc(ours)
         if vars(numpy).get(ufunc.__name__) is ufunc:
             _plain_doors[ufunc] = door
+        elif is_scipys(ufunc) and ufunc.__name__ != "erf":
+            _scipys_doors[ufunc] = door
         return door if method == "__call__" else getattr(door, method)
     if method == "__call__" and (function := _counterpart(ufunc)):
         if ufunc.nout == 1 and "out" in options:
