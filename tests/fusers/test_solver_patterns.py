@@ -140,7 +140,7 @@ def test_a_source_picked_by_another_mask_must_fit():
 
 def test_vectors_of_many_lengths_share_a_plan():
     (x,), (a,) = random_tensors((2 * N,))
-    totals = []
+    totals, plans = [], []
     forget_plans()
     fusers.reset_stats()
     for n in range(33_000, 65_536, 1111):
@@ -150,7 +150,9 @@ def test_vectors_of_many_lengths_share_a_plan():
         wanted = a[:n] * a[n:0:-1] + 1
         assert_array_equal(numpy.asarray(centred), wanted - wanted.max())
         totals.append((total, wanted - wanted.max()))
-    assert fusers.stats().plans <= 2
+        plans.append(fusers.stats().plans)
+    # The first length gets its own, and the second gets those that serve the rest.
+    assert 0 < plans[1] == plans[-1] == 2 * plans[0]
     for total, terms in totals:
         assert bits(total) == bits(ops.array(terms, ndmin=2).sum())
 

@@ -27,6 +27,9 @@ def whole_route():
 def exactly(value):
     array = numpy.asarray(value)
     strides = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    if array.dtype.kind == "f":
+        # No payload of a NaN is promised. On ARM, NumPy's sort gives another than its partition.
+        array = numpy.where(numpy.isnan(array), numpy.copysign(numpy.nan, array), array)
     return array.dtype, array.shape, array.tobytes() if array.dtype != object else 0, strides
 
 
