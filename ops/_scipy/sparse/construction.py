@@ -14,7 +14,8 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, is_in_shared_memory
 from ops._scipy.border import Function, constant, form, is_live
 from ops._scipy.sparse.entries import Pattern
-from ops._scipy.sparse.matrices import Sparse, as_sparse, from_labels, kind_of, moved
+from ops._scipy.sparse.formats import alone, kind_of
+from ops._scipy.sparse.matrices import Sparse, as_sparse, from_labels, moved
 from ops._scipy.sparse.storage import Entries, Marked, of_diagonals
 from ops._scipy.standins import adopt_instances
 
@@ -71,9 +72,9 @@ def _become(matrix: Any, ours: Sparse) -> Any:
 
 def _written(matrix: Any) -> Any:
     """The matrix as one of ours, with its values where they are: a tensor may share them."""
-    ours = as_sparse(matrix)
     if matrix.format == "lil":
-        return _become(matrix, ours)
+        return _become(matrix, as_sparse(matrix))
+    coords = () if matrix.format == "dia" else tuple(map(numpy.copy, matrix.tocoo(False).coords))
     values = asarray(vars(matrix).pop("data"))
     if is_in_shared_memory(values):
         matrix.data = values
@@ -83,10 +84,24 @@ def _written(matrix: Any) -> Any:
             "the other first"
         )
     if matrix.format == "dia":
-        ours._state = of_diagonals(values, matrix.offsets, matrix.shape)
+        held = of_diagonals(values, matrix.offsets, matrix.shape)
     else:
-        ours.data = values[: ours.nnz]
-    return _become(matrix, ours)
+        held = alone(Entries(Pattern(coords, matrix.shape), values[: len(coords[0])]))
+        held.is_merged = matrix.format == "coo" and matrix.has_canonical_format
+    return _become(matrix, Sparse(held, kind_of(matrix.format, isinstance(matrix, sparse.sparray))))
+
+
+def _refuse_write(matrix: Any, *args: Any, **options: Any) -> Any:
+    """SciPy would have written by the time that the border raised."""
+    raise LostGradientError(
+        f"cannot write a value with a gradient to a {matrix.format.upper()} matrix; "
+        "use .tolil() or .tocsr() first"
+    )
+
+
+def _refuse_scaling(matrix: Any, other: Any) -> Any:
+    """Only a number scales in place."""
+    return NotImplemented if numpy.ndim(other) else _refuse_write(matrix)
 
 
 def _by_ours(name: str, convert: Function = as_sparse) -> Function:
@@ -107,13 +122,16 @@ def _declare_classes() -> None:
     forms |= {"__iadd__": forms["__add__"], "__isub__": forms["__sub__"]}
     writes = ("__setitem__", "setdiag", "__imul__", "__itruediv__")
     writing = {name: _by_ours(name, _written) for name in writes}
+    refusing = {
+        name: _refuse_scaling if name.startswith("__i") else _refuse_write for name in writes
+    }
     adding = {name: _by_ours(name, _written) for name in ("__iadd__", "__isub__")}
     for format, is_array in itertools.product(_FORMATS, (False, True)):
         kind = kind_of(format, is_array)
         if format != "bsr":
             form(kind)(functools.partial(_constructed, kind))
-        # A dictionary cannot change its class.
-        own = {"dok": {}, "lil": writing | adding}.get(format, writing)
+        # A dictionary cannot change its class, and blocks have no live form.
+        own = {"dok": refusing, "bsr": refusing, "lil": writing | adding}.get(format, writing)
         adopt_instances(kind, forms | own, _set_attribute)
 
 

@@ -30,7 +30,10 @@ class Entries(NamedTuple):
     marks: Any = None
 
     def merged(self, format: str = "csr") -> Entries:
-        pattern, places = self.pattern.merged(format)
+        return self.gathered(*self.pattern.merged(format))
+
+    def gathered(self, pattern: Pattern, places: Array | None) -> Entries:
+        """With each value added to its place in another pattern. None leaves them as they are."""
         if places is None:
             return Entries(pattern, self.values.copy(), self.marks)
         size = len(pattern.coords[0])
@@ -58,12 +61,12 @@ class Store:
         return (self.values,) if self.marks is None else (self.values, self.marks)
 
     def merge(self, pattern: Pattern, format: str) -> None:
+        merged, places = pattern.merged(format)
         with enable_grad():
-            merged, self.values, self.marks = Entries(pattern, self.values, self.marks).merged(
-                format
-            )
+            entries = Entries(pattern, self.values, self.marks).gathered(merged, places)
+        self.values, self.marks = entries.values, entries.marks
         order = numpy.empty(len(merged.coords[0]), numpy.intp)
-        order[pattern.merged(format)[1]] = numpy.arange(len(pattern.coords[0]))
+        order[places] = numpy.arange(len(pattern.coords[0]))
         self.orders.append(order)
         self.shown = None
 

@@ -130,3 +130,12 @@ def test_a_live_write_that_an_array_would_miss_is_refused_and_changes_nothing(fo
         matrix *= ops.asarray(3.0, requires_grad=True)
     matrix *= 2
     assert (matrix.trace(), values.tolist()) == (6, [2, 4])
+
+
+@pytest.mark.parametrize("format", ["bsr", "dok"])
+@pytest.mark.parametrize("line", ["m *= s", "m /= s", "m[0, 0] = s", "m.setdiag(s)"])
+def test_a_live_write_that_a_format_cannot_take_is_refused_and_changes_nothing(format, line):
+    m = getattr(ops.scipy.sparse, f"{format}_array")(numpy.eye(4))
+    with pytest.raises(ops.LostGradientError):
+        exec(line, {"m": m, "s": ops.asarray(3.0, requires_grad=True)})
+    assert m.toarray().tolist() == numpy.eye(4).tolist()
