@@ -79,16 +79,30 @@ def linear(x: Tensor, forward: Function, adjoint: Function) -> Any:
 
 
 def dtype_from(routine: Function, *args: Any, length: int = 1) -> Any:
-    """The dtype of SciPy's result, on which its releases differ. It is tried on small arrays of the
-    same dtypes and ranks, with `length` elements along the last axis."""
+    """The dtype of SciPy's result, on which its releases differ. It is tried once, on small arrays
+    of the same dtypes and ranks, with `length` elements along the last axis. So `routine` must be
+    the same object at each call."""
 
-    def small(x: Any) -> Any:
-        if not isinstance(x, Tensor | numpy.ndarray):
-            return x
-        line = numpy.arange(length if x.ndim else 1).astype(x.dtype)
-        return line.reshape((1,) * (x.ndim - 1) + (-1,)) if x.ndim else line[0]
+    def kind(x: Any) -> Any:
+        if isinstance(x, Tensor | numpy.ndarray | numpy.generic):
+            return x.dtype, x.ndim
+        if isinstance(x, int | float | complex):
+            return type(x)
+        return None if x is None else kind(as_tensor(x))
 
-    return numpy.asarray(routine(*map(small, args))).dtype
+    return _tried_dtype(routine, length, *map(kind, args))
+
+
+@functools.cache
+def _tried_dtype(routine: Function, length: int, *kinds: Any) -> Any:
+    def small(kind: Any) -> Any:
+        if not isinstance(kind, tuple):
+            return kind and kind(1)
+        dtype, ndim = kind
+        line = numpy.arange(length if ndim else 1).astype(dtype)
+        return line.reshape((1,) * (ndim - 1) + (-1,)) if ndim else line[0]
+
+    return numpy.asarray(routine(*map(small, kinds))).dtype
 
 
 def along(x: Tensor, axis: int, routine: Function) -> Any:

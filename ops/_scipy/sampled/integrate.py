@@ -49,16 +49,17 @@ def _over(top: Any, bottom: Any) -> Any:
     return numpy.where(bottom == 0, 0, top / bottom)
 
 
+def _simpson_trial(y: Any, x: Any, dx: Any) -> Any:
+    return integrate.simpson(y, x=x, dx=dx)
+
+
 @form(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     """A parabola through each three samples. If an interval is left, one through the last three."""
     y, widths = _samples(y, x, dx, axis)
     widths, count = as_tensor(widths), y.shape[-1]
-    dtype = dtype_from(
-        lambda y, x, dx: integrate.simpson(y, x=x, dx=dx),
-        *(y, None if x is None else as_tensor(x), dx),
-        length=min(count, 4 - count % 2),
-    )
+    places = None if x is None else as_tensor(x)
+    dtype = dtype_from(_simpson_trial, y, places, dx, length=min(count, 4 - count % 2))
     widths = widths.astype(numpy.result_type(widths.dtype, numpy.finfo(dtype).dtype), copy=False)
     if count == 2:
         areas = widths * (y[..., :1] + y[..., 1:]) / 2
@@ -102,10 +103,14 @@ def romb(y: Any, dx: Any = 1.0, axis: int = -1, show: bool = False) -> Any:
     return dx * along(inexact(y), axis, functools.partial(integrate.romb, axis=0))
 
 
+def _quadrature_trial(a: Any, b: Any) -> Any:
+    return integrate.fixed_quad(numpy.positive, a, b)[0]
+
+
 @form(integrate.fixed_quad, always=True)
 def fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     """Always here, since the integrand may close over a live tensor."""
-    dtype = dtype_from(lambda a, b: integrate.fixed_quad(numpy.positive, a, b)[0], a, b)
+    dtype = dtype_from(_quadrature_trial, a, b)
     b = asarray(b, dtype)
     b = refusing(b, numpy.isinf(a) | numpy.isinf(b), "the limits must be finite", 0)
     nodes, weights = (x.astype(b.real.dtype) for x in run_in_scipy(special.roots_legendre, n))
