@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from dispatch.autograd.escapes import note_read, note_unpickled
+from dispatch.autograd.leaves import gradient_holder
 from dispatch.autograd.node import cut
 from dispatch.autograd.tape import make_leaf
 from dispatch.data.scalars import as_numbers
@@ -62,7 +63,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
     # What another process makes of it may come back in any form.
     note_read(x, "read" if _is_between_processes() else "pickle")
     is_leaf = x.requires_grad and (x.is_leaf or _HAD_HISTORY)
-    return restore, (FORMAT, _values(x), x.device, is_scalar(x), is_leaf, x.grad)
+    grad = gradient_holder(x).value
+    return restore, (FORMAT, _values(x), x.device, is_scalar(x), is_leaf, grad)
 
 
 def shallow_copy(x: Tensor) -> Tensor:
@@ -75,5 +77,5 @@ def shallow_copy(x: Tensor) -> Tensor:
 def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
     result = memo[id(x)] = shallow_copy(x)
     if x.requires_grad and x.is_leaf:
-        result.grad = deepcopy(x.grad, memo)
+        result.grad = deepcopy(gradient_holder(x).value, memo)
     return result

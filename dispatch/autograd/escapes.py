@@ -6,6 +6,9 @@
 Nothing can follow a value once it has left. So the read is noted on each leaf that it depends on,
 and backward refuses a later loss that depends on such a leaf too. A write to the leaf, as by an
 optimiser, ends that: logging between steps does no harm.
+
+A loss that shares no leaf with the read is most often another model's, so its backward passes. If
+the read did feed it, only the gradients of the read's leaves are short, and asking for one raises.
 """
 
 from __future__ import annotations
@@ -34,6 +37,8 @@ _transforms = 0
 # A node whose `searched` is `_search` has had all of its leaves noted. One that is `_SPENT` is a
 # loss whose backward has run, so that its value is only a record.
 _search, _SPENT = 1, -1
+# The times of the last backward's loss, and of the oldest node that it reached.
+_last_loss = _last_oldest = 0
 # Formatting and these tests take a float, but give nothing that could carry a gradient.
 _HARMLESS = ("%", "isclose", "isfinite", "isinf", "isnan")
 
@@ -50,6 +55,10 @@ class _Read:
     line: str
     until: float = math.inf
     is_reported: bool = False
+    # Whether only values from before the last backward were read, which are a record of it.
+    is_record: bool = False
+    # When the leaf's `.grad` was last set.
+    reset: int = 0
 
     def end(self, now: int) -> None:
         self.until = min(self.until, now)
@@ -127,7 +136,8 @@ def note_read(x: Tensor, kind: Literal["read", "pickle", "float"] = "read") -> N
         if old is None or old.until < now:
             # A loss that was refused stays so.
             is_kept = old is not None and old.is_reported and node.written < old.time
-            node.notes[kind] = _Read(old.time if is_kept else now, line)
+            node.notes[kind] = _Read(old.time if is_kept else now, line, is_record=True)
+        node.notes[kind].is_record &= not edge.node.is_leaf and edge.node.sequence <= _last_loss
 
 
 def note_conversion(x: Tensor, name: str) -> None:
@@ -184,6 +194,35 @@ def check_reads(caller: str, nodes: list[Node]) -> None:
             read.is_reported |= read.until > now
             read.end(now)
         raise _refuse(caller, min(found, key=lambda read: read.time))
+
+
+def note_backward(nodes: list[Node]) -> None:
+    """For a backward that has passed `check_reads`, and so reaches no leaf of a read that fed it."""
+    global _last_loss, _last_oldest
+    if nodes[0].sequence > _last_loss:
+        _last_loss, _last_oldest = nodes[0].sequence, nodes[-1].sequence
+
+
+def _read_of(x: Tensor) -> _Read | None:
+    edge = edge_of(x)
+    return edge.node.notes.get("read") if edge and edge.node.is_leaf and edge.node.notes else None
+
+
+def check_grad(x: Tensor, has_grad: bool) -> None:
+    """Raise if a backward may have missed this leaf. One that has a gradient is taken to be done
+    with, if the read was a record, or all the leaves of that backward were made after it."""
+    if (read := _read_of(x)) is None or not max(read.time, read.reset) < _last_loss < read.until:
+        return
+    if not (has_grad and (read.is_record or read.time < _last_oldest)):
+        raise LostGradientError(
+            "grad: a backward did not reach this leaf, though its loss may depend on a value that "
+            f"left keyfuse, and lost its gradient, at {read.line}\n{_WAY_OUT}"
+        )
+
+
+def note_new_grad(x: Tensor) -> None:
+    if read := _read_of(x):
+        read.reset = Node().sequence
 
 
 def check_own_leaves(caller: str, leaves: Iterable[Node | None]) -> None:

@@ -134,6 +134,7 @@ def backward(
     seed = seed_for("backward", output, gradient)
     nodes = engine.reachable([root])
     escapes.check_reads("backward", nodes)
+    escapes.note_backward(nodes)
 
     def summed(old: Tensor | None, layout: Layout, total: Tensor) -> Tensor:
         total = total if old is None else ROLES.add(old, total)
@@ -206,6 +207,8 @@ def gradients(
     ]
     oldest = min(firsts, default=0)
     nodes = engine.reachable(roots, oldest)
-    escapes.check_reads("gradients", nodes)
+    if nodes:
+        # An input may have reached the loss only by a read.
+        escapes.check_reads("gradients", [*nodes, *[edge.node for edge, _ in wanted if edge]])
     retain = retain_graph or create_graph
     return run_backward(roots, [seed for _, seed in starts], wanted, nodes, retain, create_graph)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from dispatch.autograd import escapes
 from dispatch.autograd.junctions import junction_edge
 from dispatch.autograd.leaves import gradient_holder, stop_being_leaf
 from dispatch.autograd.node import cut, edge_of, hooks_of
@@ -19,6 +20,7 @@ from ops._core.convert import as_tensor, cast
 def get_grad(x: Tensor) -> Tensor | None:
     """What `backward` has added up for this leaf."""
     grad: Tensor | None = gradient_holder(x).value
+    escapes.check_grad(x, grad is not None)
     return grad
 
 
@@ -30,6 +32,7 @@ def set_grad(x: Tensor, grad: Any) -> None:
                 f"grad: expected shape {x.shape} on {x.device}, got {grad.shape} on {grad.device}"
             )
     gradient_holder(x).value = grad
+    escapes.note_new_grad(x)
 
 
 def is_leaf(x: Tensor) -> bool:

@@ -227,6 +227,32 @@ def test_a_read_of_one_leaf_does_not_stop_the_loss_of_another():
     assert second.grad.tolist() == START.tolist()
 
 
+@pytest.mark.parametrize("has_grad", [False, True])
+@pytest.mark.parametrize("name", ["asarray", "math", "a store", "SciPy"])
+def test_a_leaf_that_reaches_the_loss_only_by_a_read_has_no_grad_to_give(name, has_grad):
+    first, second = (ops.array(START, requires_grad=True) for _ in range(2))
+    if has_grad:
+        first.sum().backward()
+    loss = (second * LOSING[name](first)).sum()
+    loss.backward(retain_graph=True)
+    with pytest.raises(ops.LostGradientError, match="did not reach this leaf"):
+        _ = first.grad
+    assert pickle.loads(pickle.dumps(first)).tolist() == START.tolist()
+    first.grad = None
+    assert first.grad is None
+    with pytest.raises(ops.LostGradientError):
+        gradients(loss, [first, second])
+
+
+@pytest.mark.parametrize("reads_leaf", [False, True])
+def test_the_grad_of_a_finished_model_outlasts_the_backward_of_the_next(reads_leaf):
+    first, second = (ops.array(START, requires_grad=True) for _ in range(2))
+    (squares := first * first).sum().backward()
+    seen = numpy.asarray(first if reads_leaf else squares)
+    (ops.array(seen, requires_grad=True) if reads_leaf else second).sum().backward()
+    assert first.grad.tolist() == [2, 4, 6]
+
+
 def test_a_refused_loss_stays_refused_and_a_mended_one_passes():
     w = ops.array(START, requires_grad=True)
     doubled = w * 2
