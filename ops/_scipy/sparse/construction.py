@@ -14,7 +14,7 @@ from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, is_in_shared_memory
 from ops._scipy.border import Function, constant, form, is_live
 from ops._scipy.sparse.entries import Pattern
-from ops._scipy.sparse.formats import alone, kind_of
+from ops._scipy.sparse.formats import COMPRESSED, alone, kind_of
 from ops._scipy.sparse.matrices import Sparse, as_sparse, from_labels, moved
 from ops._scipy.sparse.storage import Entries, Marked, of_diagonals
 from ops._scipy.standins import adopt_instances
@@ -29,6 +29,12 @@ _TAKING_OPERANDS = (
 def _as_type(matrix: Any, dtype: Any) -> Any:
     """SciPy marks a dtype that was not given by an object of its own."""
     return matrix if dtype is None or type(dtype) is object else matrix.astype(dtype, copy=False)
+
+
+def _writable(given: Any, copied: Any) -> Any:
+    """The array of indices itself, if SciPy could sort it."""
+    array = numpy.asarray(given) if isinstance(given, Tensor | numpy.ndarray) else None
+    return array if array is not None and array.flags.writeable else copied
 
 
 def _constructed(
@@ -49,9 +55,15 @@ def _constructed(
         return Sparse(of_diagonals(values, places[0], shape), kind)
     # SciPy checks the indices, and finds the shape.
     source = kind_of("coo", True) if format in ("csr", "csc") and len(places) == 1 else kind
-    flat = source((numpy.ones(values.shape, bool), *places), shape, copy=True).tocoo()
+    is_shared = source is kind and format in COMPRESSED and not copy
+    if is_shared:
+        places = [*map(_writable, arg1[1:], places)]
+    twin = source((numpy.ones(values.shape, bool), *places), shape)
+    flat = twin.tocoo(copy=True)
     entries = Entries(Pattern(flat.coords, flat.shape), values[: flat.nnz])
-    return Sparse(entries if source is kind else entries.merged(format), kind)
+    if source is not kind:
+        return Sparse(entries.merged(format), kind)
+    return Sparse(alone(entries, twin if is_shared else None), kind)
 
 
 @functools.cache
@@ -83,12 +95,17 @@ def _written(matrix: Any) -> Any:
             "an array or with another matrix, such as its transpose; write to a .copy(), or drop "
             "the other first"
         )
+    kind = kind_of(matrix.format, isinstance(matrix, sparse.sparray))
     if matrix.format == "dia":
         held = of_diagonals(values, matrix.offsets, matrix.shape)
     else:
-        held = alone(Entries(Pattern(coords, matrix.shape), values[: len(coords[0])]))
+        twin = None
+        if matrix.format in COMPRESSED:
+            parts = numpy.ones(len(values), bool), matrix.indices, matrix.indptr
+            twin = kind(parts, matrix.shape)
+        held = alone(Entries(Pattern(coords, matrix.shape), values[: len(coords[0])]), twin)
         held.is_merged = matrix.format == "coo" and matrix.has_canonical_format
-    return _become(matrix, Sparse(held, kind_of(matrix.format, isinstance(matrix, sparse.sparray))))
+    return _become(matrix, Sparse(held, kind))
 
 
 def _refuse_write(matrix: Any, *args: Any, **options: Any) -> Any:

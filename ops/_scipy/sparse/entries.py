@@ -66,10 +66,12 @@ class Pattern(Fixed):
 
     @functools.cached_property
     def numbered(self) -> Any:
-        """A table of each value's number, from 1. None if two values have one place."""
+        """A table of each value's number, from 1, and -1 where several have one place."""
         count = len(self.coords[0])
         table = sparse.csr_array((numpy.arange(1, count + 1), self.coords), self.shape)
-        return table if table.nnz == count else None
+        if table.nnz < count:
+            table.data[sparse.csr_array((numpy.ones(count), self.coords), self.shape).data > 1] = -1
+        return table
 
     def merged(self, format: str) -> tuple[Pattern, Array | None]:
         """The pattern with each place once, in the order of "csr" or "csc", and where each value

@@ -54,8 +54,8 @@ class Matrix:
         raise AttributeError(f"a numpy.matrix with a gradient has no {name!r}; use asarray first")
 
 
-def alone(entries: Entries) -> Held:
-    return Held(entries.pattern, Store(entries.values, entries.marks))
+def alone(entries: Entries, twin: Any = None) -> Held:
+    return Held(entries.pattern, Store(entries.values, entries.marks, twin))
 
 
 def kind_of(format: str, is_array: bool) -> Any:
@@ -271,7 +271,7 @@ class Stored(Tracked):
         # `A.data *= 2` sets what is already there.
         if _is_same(values, old):
             return
-        store = Store(values, None)
+        store = Store(values, None, held.store.twin)
         if len(old) < len(held.data):
             store = Store(numpy.concatenate([values, held.data[len(old) :]]), held.store.marks)
         self._state = Held(held.pattern, store, None, held.diagonals)
@@ -305,9 +305,14 @@ class Stored(Tracked):
                 self._state = alone(self._entries.merged())
             self._held.is_merged = True
         else:
+            self.sort_indices()
             self._held.store.merge(self._held.pattern, self.format)
 
-    sort_indices = sum_duplicates
+    def sort_indices(self) -> None:
+        if self.format not in COMPRESSED:
+            raise AttributeError(f"the {self.format.upper()} format has no sort_indices")
+        self._held.store.settles()
+        self._held.store.sort(self._held.pattern, self.format)
 
     def eliminate_zeros(self) -> None:
         held = self._held
@@ -315,12 +320,8 @@ class Stored(Tracked):
             with enable_grad():
                 self._state = self._with_values(numpy.copy)._held
             self._state.is_merged = held.is_merged
-        store = self._held.store
-        marks = self._held.data != 0
-        store.marks, store.shown = (
-            marks if store.marks is None else marks & (store.marks != 0),
-            None,
-        )
+        self._held.store.settles()
+        self._held.store.hide(self._held.data != 0)
 
     def prune(self) -> None:
         """There is never any spare room."""

@@ -68,6 +68,11 @@ class Indexed(Stored):
             return self._of(value).astype(dtype)._labelled(labels)
         return labels.of(asarray(value, dtype))[()]
 
+    def _numbers(self, key: Any) -> Any:
+        self._held.store.settles()
+        found = self._held.pattern.numbered[key]
+        return found.toarray() if sparse.issparse(found) else numpy.asarray(found)
+
     def _overwrote(self, key: Any, value: Any, is_partly: bool = True) -> bool:
         """Whether the key has only entries that are stored. Those are written where they are, as in
         SciPy, so that `data` and a transpose see it. If `is_partly`, so they are in any case."""
@@ -75,12 +80,10 @@ class Indexed(Stored):
             return False
         if self.dtype.kind not in "fc":
             return False
-        if self._held.pattern.numbered is None:
+        if ((found := self._numbers(key)) < 0).any():
             self.sum_duplicates()
+            found = self._numbers(key)
         held = self._held
-        held.store.settles()
-        found = held.pattern.numbered[key]
-        found = found.toarray() if sparse.issparse(found) else numpy.asarray(found)
         is_stored = (found > 0) & (found <= (held.store.shown or len(held.data)))
         is_stored &= held.store.shown != 0
         is_dense = not sparse.issparse(value)

@@ -48,10 +48,16 @@ class Entries(NamedTuple):
 
 
 class Store:
-    """The values that aliases share. For the DIA format, `values` has a row for each diagonal."""
+    """The values that aliases share. For the DIA format, `values` has a row for each diagonal.
 
-    def __init__(self, values: Any, marks: Any) -> None:
-        self.values, self.marks = values, marks
+    As in SciPy they move in place, so the tensor that they came from goes on sharing them. Its
+    indices must move with it: `twin` is one of SciPy's matrices on those arrays.
+    """
+
+    def __init__(self, values: Any, marks: Any, twin: Any = None) -> None:
+        self.values, self.marks, self.twin = values, marks, twin
+        # Whether zeros were hidden where that tensor can still write to them.
+        self.is_exposed = False
         # Once `data` has been asked for, the hidden values lie beyond this many.
         self.shown: int | None = None
         # How the values have been moved or merged. Each alias catches up with its own pattern.
@@ -60,15 +66,65 @@ class Store:
     def tensors(self) -> tuple[Any, ...]:
         return (self.values,) if self.marks is None else (self.values, self.marks)
 
+    def _write(self, values: Any) -> None:
+        """To the first of the places."""
+        base = self.values if self.values.base is None else self.values.base
+        if base.requires_grad and base.is_leaf:
+            raise RuntimeError(
+                "this call reorders a sparse matrix's values in place, and they are a leaf's; make "
+                "the matrix with copy=True"
+            )
+        self.values[: len(values)] = values
+
+    def _reorder(self, order: Array) -> None:
+        with enable_grad():
+            self._write(self.values[order])
+        self.marks = None if self.marks is None else self.marks[order]
+        self.orders.append(order)
+
+    def _on_twin(self, method: str, values: Any = True) -> None:
+        if self.twin is not None:
+            self.twin.data[:] = values
+            getattr(self.twin, method)()
+
+    def sort(self, pattern: Pattern, format: str) -> None:
+        """After `settles`. The hidden values stay last."""
+        keys = [*pattern.coords[:: -1 if format == "csr" else 1]]
+        if self.shown is not None:
+            keys.append(numpy.arange(len(self.values)) >= self.shown)
+        if (numpy.diff(order := numpy.lexsort(keys)) != 1).any():
+            self._reorder(order)
+            self._on_twin("sort_indices")
+
     def merge(self, pattern: Pattern, format: str) -> None:
+        """After `sort`."""
         merged, places = pattern.merged(format)
+        if places is None:
+            return
         with enable_grad():
             entries = Entries(pattern, self.values, self.marks).gathered(merged, places)
-        self.values, self.marks = entries.values, entries.marks
+            self._write(entries.values)
+            self.values, self.marks = self.values[: len(entries.values)], entries.marks
         order = numpy.empty(len(merged.coords[0]), numpy.intp)
         order[places] = numpy.arange(len(pattern.coords[0]))
         self.orders.append(order)
         self.shown = None
+        self.settles()
+        self._on_twin("sum_duplicates")
+
+    def hide(self, is_kept: Any) -> None:
+        """After `settles`."""
+        before = self.marks, self.shown
+        self.marks = is_kept if self.marks is None else is_kept & (self.marks != 0)
+        self.shown = None
+        try:
+            is_known = self.settles()
+        except RuntimeError:
+            self.marks, self.shown = before
+            raise
+        if is_known:
+            self.is_exposed = self.shown != len(self.values)
+            self._on_twin("eliminate_zeros", constant(is_kept)[: before[1]])
 
     def settles(self) -> bool:
         """Whether it has marks that can be read. If so, they now have been."""
@@ -80,11 +136,8 @@ class Store:
         if self.marks is None or self.shown is not None:
             return
         is_hidden = constant(self.marks == 0)
-        if is_hidden.any():
-            order = is_hidden.argsort(stable=True)
-            with enable_grad():
-                self.values, self.marks = self.values[order], self.marks[order]
-            self.orders.append(order)
+        if (is_hidden[:-1] > is_hidden[1:]).any():
+            self._reorder(is_hidden.argsort(stable=True))
         self.shown = int((~is_hidden).sum())
 
 
@@ -122,6 +175,9 @@ class Held:
         return self.part(self.store.values) if self.part else self.store.values
 
     def entries(self) -> Entries:
+        if self.store.is_exposed:
+            data, marks = self.data, self.store.marks
+            return Entries(self.pattern, numpy.where(marks, data, data - cut(data)), marks)
         if self.diagonals is None:
             return Entries(self.pattern, self.data, self.store.marks)
         return Entries(self.pattern, self.data.ravel()[self.diagonals.places])

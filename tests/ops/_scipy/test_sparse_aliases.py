@@ -12,7 +12,12 @@ import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
+UNSORTED = [
+    "sparse.csr_array((x[1:7], [2, 0, 1, 2, 0, 1], [0, 2, 3, 6]))",
+    "sparse.csc_array((x[:6], [2, 0, 1, 2, 1, 0], [0, 2, 3, 6]))",
+]
 STARTS = [
+    *UNSORTED,
     "sparse.csr_array((x[:6], [0, 2, 1, 0, 1, 2], [0, 2, 3, 6]))",
     "sparse.csc_array((x[:6], [0, 2, 1, 0, 1, 2], [0, 2, 3, 6]))",
     "sparse.coo_array((x[:6], ([2, 0, 0, 1, 2, 1], [0, 1, 1, 1, 2, 0])))",
@@ -34,7 +39,7 @@ ANY = [
 STORED = ["A.data[:1] = s", "A.data *= 3", "A.data = A.data + 1", "A.sum_duplicates()"]
 COMPRESSED = [
     "A[0, 0] = s", "A[1, 2] = s", "A[2, 1] = 0", "A[1] = s", "A[[0, 2], [2, 1]] = s", "B = A[::-1]",
-    "B = A + A.T", "B = A - A.T",
+    "B = A + A.T", "B = A - A.T", "A.sort_indices()",
 ]  # fmt: skip
 STEPS = {
     "csr": ANY + STORED + COMPRESSED,
@@ -49,11 +54,14 @@ def run(sparse, x, seed, lines):
     """SciPy's run chooses the lines, and ours repeats them."""
     rng, x = random.Random(seed), x * 1
     scope = {"sparse": sparse, "x": x, "s": x[0] + 6, "copy": copy, "quiet": ops.no_grad()}
-    pool = [eval(rng.choice(STARTS), scope)]
+    pool = [eval(start := rng.choice(STARTS), scope)]
+    # To make room for an entry, ours sorts what SciPy's leaves in any order.
+    skipped = ("A[", "A.setdiag") if start in UNSORTED else ()
     for step in range(8):
         place = rng.randrange(len(pool))
         if sparse is scipy.sparse and step == len(lines):
-            lines.append(random.Random(f"{seed} {step}").choice(STEPS[pool[place].format]))
+            steps = [line for line in STEPS[pool[place].format] if not line.startswith(skipped)]
+            lines.append(random.Random(f"{seed} {step}").choice(steps))
         kind = getattr(sparse, pool[place].__class__.__name__)
         scope |= {"A": pool[place], "B": None, "type": lambda _, kind=kind: kind}
         exec(lines[step], scope)
@@ -82,6 +90,38 @@ def test_random_programs(seed):
     above, below = (total(scipy.sparse, start + h, seed, lines) for h in (step, -step))
     slope = ops.grad(lambda x: total(ops.scipy.sparse, x, seed, lines))(start)
     assert (slope * step).sum() == pytest.approx((above - below) / 2, rel=1e-6, abs=1e-9), lines
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("name", ["sort_indices", "sum_duplicates", "eliminate_zeros", "__abs__"])
+def test_a_matrix_that_reorders_in_place_goes_on_sharing_its_arrays(format, name):
+    def totals(np, module, x):
+        values = x * np.array([1, 0, 1, 1, 1, 1])
+        places = np.array([2, 0, 1, 2, 0, 2]), np.array([0, 2, 3, 6])
+        kind, weights = getattr(module, f"{format}_array"), numpy.arange(9.0).reshape(3, 3)
+        matrix = kind((values, *places))
+        getattr(matrix, name)()
+        values += 1
+        matrix *= 3
+        again = kind((values, *places))
+        return (matrix.toarray() * weights).sum() + (again.toarray() * weights**2).sum()
+
+    start = numpy.arange(1.0, 7)
+    wanted = totals(numpy, scipy.sparse, start)
+    slopes = [totals(numpy, scipy.sparse, start + step) - wanted for step in numpy.eye(6)]
+    value, found = ops.value_and_grad(lambda x: totals(ops, ops.scipy.sparse, x))(start)
+    assert (value, found.tolist()) == (wanted, slopes)
+
+
+@pytest.mark.parametrize("name", ["sort_indices", "sum_duplicates", "eliminate_zeros"])
+def test_a_leaf_is_not_reordered_and_its_matrix_still_follows_it(name):
+    values = ops.array([0.0, 2], requires_grad=True)
+    matrix = ops.scipy.sparse.csr_array((values, [1, 0], [0, 2]))
+    with pytest.raises(RuntimeError, match="copy=True"):
+        getattr(matrix, name)()
+    with ops.no_grad():
+        values += 1
+    assert (matrix.toarray().tolist(), matrix.nnz) == ([[3, 1]], 2)
 
 
 def test_a_live_value_is_not_written_past_an_alias_of_a_constant_matrix():
