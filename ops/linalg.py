@@ -119,7 +119,7 @@ def eig(a: Any) -> EigResult:
 
 
 def eigvals(a: Any) -> Any:
-    return eigen.eigvals(a)
+    return tracked(a := as_tensor(a), "general", eigen.eigvals(a))[0]
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:

@@ -197,7 +197,7 @@ def check_reads(caller: str, nodes: list[Node]) -> None:
 
 
 def note_backward(nodes: list[Node]) -> None:
-    """For a backward that has passed `check_reads`, and so reaches no leaf of a read that fed it."""
+    """It has passed `check_reads`, and so reaches no leaf of a read that may have fed it."""
     global _last_loss, _last_oldest
     if nodes[0].sequence > _last_loss:
         _last_loss, _last_oldest = nodes[0].sequence, nodes[-1].sequence

@@ -21,7 +21,7 @@ from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
-from ops._matrices import hidden, spectra, ties
+from ops._matrices import apart, hidden, spectra, ties
 from ops._matrices.lapack import (
     MATRIX,
     adjoint,
@@ -241,4 +241,5 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
     if len(found) == 1:
         return (found[0],)
     readers.listeners[_mark], readers.rerouters[_mark] = _pulled, hidden.reroute
+    readers.rerouters[_track] = apart.reroute
     return tuple(_mark(x, uses, place, fixed, kind) for place, x in enumerate(found))

@@ -16,6 +16,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy
+
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
 from dispatch.autograd.readers import Detour, Trail, on_the_way, source
@@ -36,7 +38,7 @@ _hides_slope = define(
 )
 
 
-def _origin(mark: Node) -> tuple[int, str, tuple[Tensor, ...]]:
+def origin(mark: Node) -> tuple[int, str, tuple[Tensor, ...]]:
     """Which factor a `mark` gives, from what kind of matrix, and all the factors: see eigen.py."""
     return mark.saved_at(2), mark.saved_at(4), mark.saved_at(3)
 
@@ -69,17 +71,15 @@ def _taken_back(last: _Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor
 def _is_hidden(vectors: _Vectors, stopped: Tensor) -> Any:
     found = []
     for mark, grad in _taken_back(vectors, stopped):
-        place, kind, factors = _origin(mark)
+        place, kind, factors = origin(mark)
         pair = map(adjoint, (factors[2], grad)) if place == 2 else (factors[1], grad)
-        # For a general matrix, `general_ties` refuses all that could be hidden.
-        if kind != "general":
-            found.append(_hides_slope(factors[0], *pair, kind == "singular").any())
+        found.append(_hides_slope(factors[0], *pair, kind == "singular").any())
     return functools.reduce(operator.or_, found) if found else None
 
 
 def _across(edge: Edge, given: Tensor, marks: set[Node]) -> Any:
     """For the long vectors in `u @ (s[:, None] * vh)`, the gradient that `u * s` would get."""
-    place, kind, factors = _origin(next(iter(marks)))
+    place, kind, factors = origin(next(iter(marks)))
     if kind != "singular" or len(marks) > 1:
         return None
     u, vh = factors[1:]
@@ -119,7 +119,7 @@ def _only_rearranges(node: Node) -> bool:
     return bool(op.pointwise) or op in (ROLES.view_copy, ROLES.convert, ROLES.concatenate, product)
 
 
-def _keeps_values(node: Node, fed: list[bool]) -> bool:
+def keeps_values(node: Node, fed: list[bool]) -> bool:
     """A function of the values is no larger than they are, unlike their product with vectors."""
     sizes = [edge.layout.size for edge, is_fed in zip(node.edges, fed, strict=True) if is_fed]
     if node.op is product or (node.op is not None and node.op.reduction is not None):
@@ -127,33 +127,46 @@ def _keeps_values(node: Node, fed: list[bool]) -> bool:
     return all(fed) or node.layouts[0].size <= max(sizes)
 
 
-def _name(node: Node) -> str | None:
+def name_of(node: Node) -> str | None:
     return None if node.op is None else node.op.name
 
 
-def _is_of_vectors(mark: Node) -> bool:
+def is_of_vectors(mark: Node) -> bool:
     """The values are the first factor. No backward can pass a mark that has been freed."""
     with contextlib.suppress(RuntimeError):
         return bool(mark.saved_at(2))
     return False
 
 
-def _may_tie(kind: str, values: Tensor) -> bool:
-    """Only an exact tie hides a slope, or a singular value of zero. Only `eig` does not sort."""
+def _nearness(values: Tensor) -> Any:
+    return numpy.finfo(values.dtype).eps ** (2 / 3) * abs(values).max(-1, keepdims=True, initial=0)
+
+
+def tied(kind: str, values: Tensor) -> Any:
+    """Which values are too near another for a quotient. A singular value also ties with zero."""
     values = cut(values)
-    if kind == "general" or (kind == "singular" and may_be_zero(values)):
-        return True
-    return may_be_zero(values[..., 1:] - values[..., :-1])
+    near = _nearness(values)
+    is_tied = (abs(values[..., None] - values[..., None, :]) <= near[..., None]).sum(-1) > 1
+    return is_tied | (values <= near) if kind == "singular" else is_tied
+
+
+def _may_tie(kind: str, values: Tensor) -> bool:
+    values = cut(values)
+    if kind == "general":
+        return may_be_zero(~tied(kind, values))
+    # These are sorted, so this needs no table of pairs.
+    gaps = numpy.diff(values, append=0) if kind == "singular" else numpy.diff(values)
+    return may_be_zero(abs(gaps) > _nearness(values))
 
 
 VECTORS = Trail(
     lambda node, fed: all(fed) and _only_rearranges(node),
-    _is_of_vectors,
+    is_of_vectors,
     lambda mark: _may_tie(mark.saved_at(4), mark.saved_at(3)[0]),
 )
 # They may come from another factoring than the vectors do.
 VALUES = Trail(
-    _keeps_values,
+    keeps_values,
     is_live=lambda track: _may_tie(track.saved_at(2), track.saved_at(3)[0]),
     meets=VECTORS,
 )
@@ -165,11 +178,11 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
     of_vectors: set[Node] = set()
     alone: dict[Node, _Vectors] = {}
     for node in on_the_way(nodes, targets):
-        if _name(node) == "ops::track":
+        if name_of(node) == "ops::track":
             of_values.add(node)
             continue
-        if _name(node) == "ops::mark":
-            if _is_of_vectors(node):
+        if name_of(node) == "ops::mark":
+            if is_of_vectors(node):
                 alone[node] = _Vectors(node, len(alone), {node}, [])
             (of_vectors if node in alone else of_values).add(node)
             continue

@@ -163,6 +163,58 @@ def test_a_hidden_slope_is_refused_if_the_values_come_from_another_factoring(val
             ops.grad(f)(ops.diag([1.0, 1, 2]))
 
 
+APART = {
+    "eigh": (lambda np, a: np.linalg.eigvalsh(a), lambda np, a: ((v := np.linalg.eigh(a)[1]), v.T)),
+    "svd": (lambda np, a: np.linalg.svdvals(a), lambda np, a: np.linalg.svd(a)[::2]),
+    "eig": (
+        lambda np, a: np.linalg.eigvals(a),
+        lambda np, a: ((v := np.linalg.eig(a)[1]), np.linalg.inv(v)),
+    ),
+}
+TURN = numpy.linalg.qr(numpy.arange(9.0).reshape(3, 3) ** 2)[0]
+
+
+@pytest.mark.parametrize("border", ["jit", "checkpoint"])
+@pytest.mark.parametrize("kind", APART)
+def test_tied_vectors_are_not_weighted_by_the_values_of_another_factoring(kind, border):
+    values, vectors = APART[kind]
+    stages = [
+        lambda a: (a, values(ops, a) ** 2),
+        lambda p: (p[1], *vectors(ops, p[0])),
+        lambda p: (p[1] * p[0] @ p[2])[0, 1].real,
+    ]
+    step, apart = numpy.ones((3, 3)), TURN * [1, 3, 2] @ TURN.T
+    for f in (chained(stages), *cut_up(stages, border)):
+        # It is an element of the matrix's square.
+        slope = (apart @ step + step @ apart)[0, 1]
+        assert (ops.grad(f)(apart) * step).sum() == pytest.approx(slope)
+        for tied in (numpy.diag([1.0, 1, 2]), TURN * [1, 1, 2] @ TURN.T):
+            with pytest.raises(LinAlgError):
+                ops.grad(f)(tied)
+
+
+def corotated(np, a):
+    u, _, vh = np.linalg.svd(a)
+    return ((a - u @ vh) ** 2).sum() + (np.linalg.svdvals(a).sum() - 2) ** 2
+
+
+def leading_part(np, a):
+    v = np.linalg.eigh(a + a.T)[1][:, -1:]
+    return (v * np.linalg.eigvalsh(a + a.T)[-1:] @ v.T).sum()
+
+
+@pytest.mark.parametrize(("f", "diagonal"), [(corotated, [1.0, 1, 1]), (leading_part, [1.0, 1, 2])])
+def test_two_factorings_that_weight_no_tied_vector_have_their_derivatives(f, diagonal):
+    a, step = numpy.diag(diagonal), numpy.arange(9.0).reshape(3, 3) / 9
+    below, at, above = (f(numpy, a + h * step) for h in (-1e-4, 0, 1e-4))
+
+    def slope(a):
+        return (ops.grad(lambda a: f(ops, a))(a) * step).sum()
+
+    assert slope(a) == pytest.approx((above - below) / 2e-4, 1e-6)
+    assert (ops.grad(slope)(a) * step).sum() == pytest.approx((above - 2 * at + below) / 1e-8, 1e-4)
+
+
 def scaled_in_a_loop(values, vectors):
     scaled = ops.zeros((3, 3))
     for i in range(3):

@@ -1,0 +1,99 @@
+"""Vectors that are weighted by the values of another factoring.
+
+    v = eigh(a)[1];  v * eigvalsh(a) ** 2 @ v.T        at a tie, this has a slope that `v` must give
+
+The rule for `v` sees that the loss does not read its values, and takes it for a projector. So where
+such vectors meet values that tie too, backward raises if a tied one of either gets a gradient.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+from dispatch.autograd.node import Edge, Node, cut
+from dispatch.autograd.readers import Detour, on_the_way, source
+from ops._matrices import hidden
+from ops._matrices.lapack import refusing
+
+_REASON = (
+    "backward: the derivative cannot be found, as the vectors of equal values meet the values of "
+    "another factoring; take both from one call"
+)
+_SUMS = "ops::add", "ops::subtract"
+# Along a long chain, the oldest factorings are given up.
+_MOST = 8
+
+# For each node, those that gave the factors which it is made of: see eigen.py.
+_Sources = dict[Node, list[Node]]
+
+
+def _newest(sources: _Sources, inputs: list[Node]) -> list[Node]:
+    found = {node for each in inputs for node in sources.get(each, ())}
+    return sorted(found, key=operator.attrgetter("sequence"))[-_MOST:]
+
+
+def _meetings(way: list[Node], detours: dict[Node, Detour]) -> list[tuple[Node, Node]]:
+    """Pairs of the node that gives some vectors and the node that gives the values they meet."""
+    of_values: _Sources = {}
+    of_vectors: _Sources = {}
+    valued: set[Node] = set()
+    met: dict[tuple[Node, Node], None] = {}
+    for node in way:
+        inputs, name = [source(edge, detours) for edge in node.edges], hidden.name_of(node)
+        if name == "ops::track":
+            # Values alone are read with no mark. They are followed by `link` and `uses`.
+            if len(node.layouts) == 3:
+                of_values[node] = [node]
+        elif name == "ops::mark" and hidden.is_of_vectors(node):
+            of_vectors[node] = [node]
+        elif name == "ops::mark":
+            of_values[node] = [node]
+            valued.update(inputs)
+        else:
+            values, vectors = _newest(of_values, inputs), _newest(of_vectors, inputs)
+            if name not in _SUMS:
+                met |= {(mark, each): None for mark in vectors for each in values}
+            if vectors:
+                of_vectors[node] = vectors
+            elif values and hidden.keeps_values(node, [each in of_values for each in inputs]):
+                of_values[node] = values
+    return [pair for pair in met if valued.isdisjoint(edge.node for edge in pair[0].edges)]
+
+
+def _ties(node: Node) -> tuple[int | None, Any]:
+    """Which factor a node gives, and which of the values tie. The gradients of `eig`'s vectors and
+    of their inverse can cancel, so there it does not matter which."""
+    is_mark = hidden.name_of(node) == "ops::mark"
+    place, kind, factors = (
+        hidden.origin(node) if is_mark else (0, node.saved_at(2), node.saved_at(3))
+    )
+    return None if kind == "general" else place, hidden.tied(kind, factors[0])
+
+
+def _apply(
+    way: Detour, place: int | None, is_bad: Any, gradients: list[Any], edges: list[Edge]
+) -> list[Any]:
+    if gradients[0] is None:
+        return way.apply(gradients, edges)
+    if place is not None:
+        is_read = cut(gradients[0]) != 0
+        is_read = is_read.any(place - 3) if place else is_read
+        is_bad = is_bad & is_read[..., : is_bad.shape[-1]]
+    return way.apply([refusing(gradients[0], is_bad, _REASON, 0), *gradients[1:]], edges)
+
+
+def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:
+    if sum(hidden.name_of(node) == "ops::track" for node in nodes) < 2:
+        return
+    ties, others = functools.cache(_ties), defaultdict(list)
+    for pair in _meetings([*on_the_way(nodes, targets)], detours):
+        for node, other in (pair, pair[::-1]):
+            others[node].append(ties(other)[1].any())
+    for node, flags in others.items():
+        place, is_tied = ties(node)
+        is_tied = is_tied & functools.reduce(operator.or_, flags)
+        way = detours.get(node) or Detour(node.edges, node.apply)
+        detours[node] = Detour(way.edges, functools.partial(_apply, way, place, is_tied))
