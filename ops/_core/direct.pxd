@@ -12,6 +12,7 @@ cdef struct Operands:
 
 cdef class Direct:
     cdef object attempt(self, tuple args, dict options)
+    cdef object attempt_alone(self, object arg)
 
 
 cdef object declined

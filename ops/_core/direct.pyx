@@ -223,6 +223,11 @@ cdef class Direct:
         """The call's result as its caller should get it, or None. A write gives True."""
         return None
 
+    cdef object attempt_alone(self, object arg):
+        """`attempt` with one argument, for a call that does so little that a tuple would show.
+        It comes first even under `errstate`, so it must compute nothing, and decline quickly."""
+        return None
+
 
 @cython.final
 cdef class InNumpy(Direct):
@@ -337,6 +342,9 @@ cdef class Native(Direct):
         if result is None and self.otherwise is not None:
             return self.otherwise.attempt(args, options)
         return result
+
+    cdef object attempt_alone(self, object arg):
+        return self.first.attempt_alone(arg)
 
 
 cdef inline int code_of_number(object item) except -2:

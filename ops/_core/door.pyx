@@ -28,7 +28,6 @@ from dispatch.tools.timing cimport timing
 from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._core.lending cimport call_on_loans
 from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result
-from ops._direct.lone cimport Lone
 
 from traceback import clear_frames
 
@@ -175,9 +174,9 @@ cdef object called(Door door, tuple args, PyObject* options):
 
 cdef object called_in_place(Door door, PyObject** given, size_t flags, PyObject* names):
     cdef Py_ssize_t place, count = PyVectorcall_NARGS(flags)
-    if count == 1 and names == NULL and type(door.direct) is Lone:
+    if count == 1 and names == NULL and door.direct is not None:
         if not (attendants_alive or timing):
-            result = (<Lone>door.direct).attempt_alone(<object>given[0])
+            result = door.direct.attempt_alone(<object>given[0])
             if result is not None:
                 return result
     cdef tuple args = PyTuple_New(count)

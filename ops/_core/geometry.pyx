@@ -2,6 +2,7 @@
 
 from cpython.number cimport PyNumber_AsSsize_t
 from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
@@ -29,10 +30,13 @@ cdef extern from "Python.h":
     """
     bint read_bound(PyObject* part, Py_ssize_t* bound) noexcept
     Py_ssize_t clipped "PyNumber_AsSsize_t"(object number, PyObject* error) noexcept
+    bint overflows "__builtin_mul_overflow"(Py_ssize_t x, Py_ssize_t y, Py_ssize_t* out) noexcept
     ctypedef struct PySliceObject:
         PyObject* start
         PyObject* stop
         PyObject* step
+
+cdef Layout last_flat = None
 
 
 cdef Py_ssize_t whole_number(object integer) noexcept:
@@ -182,26 +186,61 @@ def transposed(Tensor x not None, tuple axes):
     return view.finish(), 0
 
 
+cdef Layout reversed_axes(Layout layout):
+    cdef Layout view = blank(layout.ndim, layout.code)
+    cdef int axis, last = layout.ndim - 1
+    for axis in range(layout.ndim):
+        view.dims[axis], view.steps[axis] = layout.dims[last - axis], layout.steps[last - axis]
+    return view.finish()
+
+
+cdef Layout flat(Py_ssize_t size, int code):
+    """That of a dense vector. A loop mostly asks for the same one again."""
+    global last_flat
+    if last_flat is None or last_flat.size != size or last_flat.code != code:
+        last_flat = ordered(1, &size, NULL, code)
+    return last_flat
+
+
+cdef bint fits(Py_ssize_t size, Py_ssize_t* dims, int ndim) noexcept:
+    """Whether a shape has `size` elements. One length may be negative, and is then filled in."""
+    cdef Py_ssize_t known = 1
+    cdef int axis, unknown = -1
+    for axis in range(ndim):
+        if dims[axis] < 0:
+            if unknown >= 0:
+                return False
+            unknown = axis
+        elif overflows(known, dims[axis], &known):
+            known = PY_SSIZE_T_MAX
+    if unknown < 0:
+        return known == size
+    if known == 0 or size % known:
+        return False
+    dims[unknown] = size // known
+    return True
+
+
 def reshaped(Layout layout not None, tuple shape):
     """The view with this shape in C order, or None if that takes a copy. One size may be -1."""
     cdef Py_ssize_t dims[MAX_RANK]
-    cdef Py_ssize_t left = 1, step = layout.itemsize
-    cdef int axis, unknown = -1, old = layout.ndim - 1, ndim = len(shape)
+    cdef int axis, unknowns = 0, ndim = len(shape)
     if ndim > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} dimensions, got {ndim}")
-    known = 1
     for axis in range(ndim):
         dims[axis] = shape[axis]
-        if dims[axis] >= 0:
-            known *= dims[axis]
-        elif unknown >= 0:
-            raise ValueError("reshape: can only specify one unknown dimension")
-        else:
-            unknown = axis
-    if (known != layout.size) if unknown < 0 else (known == 0 or layout.size % known):
+        unknowns += dims[axis] < 0
+    if unknowns > 1:
+        raise ValueError("reshape: can only specify one unknown dimension")
+    if not fits(layout.size, dims, ndim):
         raise ValueError(f"reshape: cannot reshape array of size {layout.size} into shape {shape}")
-    if unknown >= 0:
-        dims[unknown] = layout.size // known
+    return viewed_as(layout, dims, ndim)
+
+
+cdef Layout viewed_as(Layout layout, const Py_ssize_t* dims, int ndim):
+    """`reshaped`, for a shape that `fits`."""
+    cdef Py_ssize_t left = 1, step = layout.itemsize
+    cdef int axis, old = layout.ndim - 1
     if layout.contiguous:
         return ordered(ndim, dims, NULL, layout.code)
     # From the fastest axis outward, new axes use up runs of evenly spaced elements.

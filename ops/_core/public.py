@@ -16,7 +16,7 @@ import numpy
 from dispatch.rules.reduction import REDUCERS
 from ops._core.direct import OnNumbers
 from ops._core.door import Door, quicken
-from ops._core.twins import direct_way, opaque_way
+from ops._core.twins import direct_way, opaque_way, writes_first
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,10 +24,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONVERTERS = frozenset(
     {"array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "frombuffer",
      "from_dlpack", "fromiter"}
-)  # fmt: skip
-_WRITE_FIRST = frozenset(
-    {"at", "copyto", "fill", "fill_diagonal", "partition", "place", "put", "put_along_axis",
-     "putmask", "sort"}
 )  # fmt: skip
 _OWN_UFUNCS = {
     "erf": "The error function of each element, for real numbers.",
@@ -161,8 +157,7 @@ def public(found: Any, name: str, module: str, counterpart: ModuleType) -> Any:
     model = vars(counterpart).get(name)
     # An iterator can be read only once.
     twin = None if name == "fromiter" else model
-    # A function's `sort` and `partition` make copies.
-    writes = name in _WRITE_FIRST and name not in ("sort", "partition")
+    writes = writes_first(name)
     made = door(
         found, twin, module, name, model, takes_any=name in _CONVERTERS, writes_first=writes
     )
@@ -186,6 +181,7 @@ def method(function: Callable[..., Any], name: str = "") -> Door:
     twin.__name__ = name
     model = None if name.startswith("_") else getattr(numpy.ndarray, name, None)
     known = model and twin
-    made = door(function, known, "ops", f"Tensor.{name}", model, writes_first=name in _WRITE_FIRST)
+    writes = writes_first(name, is_method=True)
+    made = door(function, known, "ops", f"Tensor.{name}", model, writes_first=writes)
     made.direct = direct_way(name, known, True)
     return made

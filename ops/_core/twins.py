@@ -13,7 +13,7 @@ import numpy
 
 from ops._core.direct import Direct, InNumpy, InPlace, Native
 from ops._core.versions import NUMPY
-from ops._direct import joining, lone, making, matrices, reducing, reshaping, viewing
+from ops._direct import joining, making, matrices, reducing, reshaping, viewing
 
 _KINDS = {
     "opaque": """
@@ -42,7 +42,6 @@ _UNCOPIED = {
     "repeat": 2, "take": 2,
 }  # fmt: skip
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-# These write to their first argument, as do the methods `partition` and `sort`.
 _WRITERS = frozenset({"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
 # NumPy's function of this name only calls the method.
 _BY_METHOD = frozenset(
@@ -107,11 +106,20 @@ if NUMPY < (2, 3):
     # It gives Python's integer there.
     del _NATIVE["count_nonzero"], _KIND_OF["count_nonzero"]
 # These differ as methods.
-_BY_FORM: dict[str, Callable[[bool], Direct]] = {
+_BY_FORM: dict[str, Callable[[bool], Direct | None]] = {
+    **dict.fromkeys(
+        ("conj", "conjugate"),
+        lambda is_method: viewing.Unchanged(1, is_real=True) if is_method else None,
+    ),
     "copy": lambda is_method: making.Copying(not is_method),
     "reshape": reshaping.Reshaping,
     "transpose": viewing.Transposing,
 }
+
+
+def writes_first(name: str, is_method: bool = False) -> bool:
+    """Whether it writes to its first argument. The functions `sort` and `partition` make copies."""
+    return name in _WRITERS or (is_method and name in ("fill", "partition", "sort"))
 
 
 def opaque_way(name: str, function: Any) -> Direct | None:
@@ -121,15 +129,13 @@ def opaque_way(name: str, function: Any) -> Direct | None:
 
 
 def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
-    if twin is None or (is_method and name == "resize"):
+    if twin is None or (is_method and name in ("fill", "resize")):
         return None
-    if name in _WRITERS or (is_method and name in ("partition", "sort")):
+    if writes_first(name, is_method):
         return InPlace(getattr(numpy.ndarray, name) if is_method else twin)
     in_numpy = None
     if name in _KIND_OF:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
         in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
-    way = in_numpy if native is None else Native(name, native, in_numpy)
-    job = lone.JOBS.get("." * is_method + name)
-    return way if job is None else lone.Lone(job, way)
+    return in_numpy if native is None else Native(name, native, in_numpy)

@@ -12,7 +12,7 @@ from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.storage cimport Value, allocate, copied, cpu
 from dispatch.tensor cimport Tensor, wrap
 from ops._core.direct cimport Direct
-from ops._core.geometry cimport is_integer, whole_number
+from ops._core.geometry cimport flat, is_integer, whole_number
 from ops._direct.arithmetic cimport converted_at_once
 from ops._direct.nested cimport from_nested
 from ops._direct.places cimport (
@@ -31,6 +31,7 @@ cdef enum:
     MOST_AXES = 4
     # So that no number of bytes can overflow.
     LONGEST_AXIS = 1 << 14
+    LONGEST_VECTOR = 1 << 30
     SHORT_LIST = 256
     NOT_GIVEN = -1
     UNUSUAL = -2
@@ -62,12 +63,15 @@ cdef int dtype_among(tuple args, int position, dict options) except -3:
 
 cdef Layout c_layout(object shape, int code):
     cdef Py_ssize_t dims[MOST_AXES]
+    if is_integer(shape):
+        dims[0] = whole_number(shape)
+        return flat(dims[0], code) if 0 <= dims[0] <= LONGEST_VECTOR else None
     shape = tuple(shape) if type(shape) is list else shape
-    cdef int axis, ndim = len(<tuple>shape) if type(shape) is tuple else 1
+    cdef int axis, ndim = len(<tuple>shape) if type(shape) is tuple else 0
     if not 0 < ndim <= MOST_AXES:
         return None
     for axis in range(ndim):
-        size = (<tuple>shape)[axis] if type(shape) is tuple else shape
+        size = (<tuple>shape)[axis]
         dims[axis] = whole_number(size) if is_integer(size) else -1
         if not 0 <= dims[axis] <= LONGEST_AXIS:
             return None
@@ -100,13 +104,17 @@ cdef class Filling(Direct):
 
     cdef object attempt(self, tuple args, dict options):
         cdef int code = dtype_among(args, 1, options)
-        if code == UNUSUAL:
-            return None
+        return None if code == UNUSUAL else self.made(args[0], code)
+
+    cdef object attempt_alone(self, object arg):
+        return self.made(arg, NOT_GIVEN)
+
+    cdef inline object made(self, object model, int code):
         if not self.is_like:
-            return filled(c_layout(args[0], FLOAT64 if code == NOT_GIVEN else code), self.number)
-        if not (isinstance(args[0], Tensor) and is_plain(<Tensor>args[0])):
+            return filled(c_layout(model, FLOAT64 if code == NOT_GIVEN else code), self.number)
+        if not (isinstance(model, Tensor) and is_plain(<Tensor>model)):
             return None
-        return filled((<Tensor>args[0]).layout.compact(code), self.number)
+        return filled((<Tensor>model).layout.compact(code), self.number)
 
 
 @cython.final
@@ -289,17 +297,23 @@ cdef class Converting(Direct):
         if code == UNUSUAL:
             return None
         if isinstance(args[0], Tensor):
-            if (<Tensor>args[0]).scalar:
-                return None
-            if code not in (NOT_GIVEN, (<Tensor>args[0]).layout.code):
-                return converted(args[0], code)
-            return copy(<Tensor>args[0], True) if self.copies else args[0]
+            return self.of_tensor(<Tensor>args[0], code)
         cdef Value value
         if 0 <= scalar_code(args[0]) and code in (NOT_GIVEN, scalar_code(args[0])) and is_unseen():
             value = boxed(args[0]).value
             return wrap(copied(value, value.layout), value.layout)
         value = from_nested(args[0], code) if is_unseen() else None
         return None if value is None else wrap(value, value.layout)
+
+    cdef object attempt_alone(self, object arg):
+        return self.of_tensor(<Tensor>arg, NOT_GIVEN) if isinstance(arg, Tensor) else None
+
+    cdef inline object of_tensor(self, Tensor x, int code):
+        if x.scalar:
+            return None
+        if code not in (NOT_GIVEN, x.layout.code):
+            return converted(x, code)
+        return copy(x, True) if self.copies else x
 
 
 @cython.final

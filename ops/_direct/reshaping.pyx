@@ -2,15 +2,13 @@
 
 cimport cython
 
-from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
+from dispatch.layout cimport MAX_RANK, Layout, ordered
 from dispatch.storage cimport Value
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
-from ops._core.geometry cimport is_integer, whole_number
+from ops._core.geometry cimport fits, flat, is_integer, reversed_axes, viewed_as, whole_number
 from ops._direct.places cimport copy_of, is_computed, is_unseen, most_copied
 from ops._direct.viewing cimport items_of, may_view
-
-from ops._core.geometry import reshaped
 
 cdef enum Order:
     C_ORDER, F_ORDER, UNUSUAL
@@ -28,16 +26,9 @@ cdef inline Order order_among(dict options) except *:
     return order_named(options.get("order")) if len(options) == 1 else UNUSUAL
 
 
-cdef Layout as_read(Layout layout, Order order):
+cdef inline Layout as_read(Layout layout, Order order):
     """With its axes reversed for Fortran's order, so that C's order reads the same elements."""
-    if order == C_ORDER:
-        return layout
-    cdef Layout turned = blank(layout.ndim, layout.code)
-    cdef int axis
-    for axis in range(layout.ndim):
-        turned.dims[axis] = layout.dims[layout.ndim - 1 - axis]
-        turned.steps[axis] = layout.steps[layout.ndim - 1 - axis]
-    return turned.finish()
+    return layout if order == C_ORDER else reversed_axes(layout)
 
 
 cdef Tensor flat_copy(Tensor x, Order order):
@@ -45,32 +36,12 @@ cdef Tensor flat_copy(Tensor x, Order order):
     if not (read.size <= most_copied() and is_computed(x) and is_unseen()):
         return None
     cdef Value value = copy_of(x, as_read(ordered(read.ndim, read.dims, NULL, read.code), order))
-    value.layout = ordered(1, &read.size, NULL, read.code)
+    value.layout = flat(read.size, read.code)
     return wrap(value, value.layout)
 
 
-cdef Layout in_c_order(Layout layout, tuple shape, Order order):
-    """A dense layout for as many elements, with this shape as `order` reads it. Or None."""
-    cdef Py_ssize_t dims[MAX_RANK]
-    cdef double known = 1
-    cdef int axis, unknown = -1, ndim = len(shape)
-    for axis in range(ndim):
-        size = shape[axis if order == C_ORDER else ndim - 1 - axis]
-        dims[axis] = whole_number(size) if is_integer(size) else 0
-        if dims[axis] == -1 and unknown < 0:
-            dims[axis], unknown = 1, axis
-        known *= max(dims[axis], 0)
-    if not 0 < known <= layout.size < <Py_ssize_t>1 << 52:
-        return None
-    if known < layout.size and (unknown < 0 or layout.size % <Py_ssize_t>known):
-        return None
-    if unknown >= 0:
-        dims[unknown] = layout.size // <Py_ssize_t>known
-    return ordered(ndim, dims, NULL, layout.code)
-
-
-cdef inline bint begins_with_array(tuple args) except -1:
-    return len(args) and isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.ndim
+cdef inline bint is_array(object item) noexcept:
+    return isinstance(item, Tensor) and (<Tensor>item).layout.ndim
 
 
 @cython.final
@@ -82,18 +53,25 @@ cdef class Reshaping(Direct):
 
     cdef object attempt(self, tuple args, dict options):
         cdef Order order = order_among(options)
-        if order == UNUSUAL or not (begins_with_array(args) and may_view(<Tensor>args[0])):
+        if order == UNUSUAL or not (args and is_array(args[0]) and may_view(<Tensor>args[0])):
             return None
         cdef Tensor x = <Tensor>args[0]
         cdef tuple shape = items_of(args, self.is_method)
         if not shape or len(shape) > MAX_RANK:
             return None
-        cdef Layout read = as_read(x.layout, order), dense = in_c_order(read, shape, order)
-        if dense is None:
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef int axis, ndim = len(shape)
+        for axis in range(ndim):
+            size = shape[axis if order == C_ORDER else ndim - 1 - axis]
+            dims[axis] = whole_number(size) if is_integer(size) else -2
+            if dims[axis] < -1:
+                return None
+        if not (x.layout.size and fits(x.layout.size, dims, ndim)):
             return None
-        cdef Layout view = dense if read.contiguous else reshaped(read, dense.shape)
+        cdef Layout view = viewed_as(as_read(x.layout, order), dims, ndim)
         if view is None:
-            x, view = flat_copy(x, order), dense
+            view = ordered(ndim, dims, NULL, x.layout.code)
+            x = flat_copy(x, order)
         return None if x is None else make_view(x, as_read(view, order), 0)
 
 
@@ -107,14 +85,18 @@ cdef class Raveling(Direct):
         self.copies = copies
 
     cdef object attempt(self, tuple args, dict options):
-        if len(args) > (1 if options else 2) or not begins_with_array(args):
+        if not 0 < len(args) <= (1 if options else 2):
             return None
         cdef Order order = order_named(args[1]) if len(args) == 2 else order_among(options)
-        cdef Tensor x = <Tensor>args[0]
-        if order == UNUSUAL:
+        return None if order == UNUSUAL else self.raveled(args[0], order)
+
+    cdef object attempt_alone(self, object arg):
+        return self.raveled(arg, C_ORDER)
+
+    cdef inline object raveled(self, object given, Order order):
+        if not is_array(given):
             return None
+        cdef Tensor x = <Tensor>given
         if self.copies or not as_read(x.layout, order).contiguous:
             return flat_copy(x, order)
-        if not may_view(x):
-            return None
-        return make_view(x, ordered(1, &x.layout.size, NULL, x.layout.code), 0)
+        return make_view(x, flat(x.layout.size, x.layout.code), 0) if may_view(x) else None

@@ -3,27 +3,29 @@
 cimport cython
 
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT32
-from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
+from dispatch.layout cimport MAX_RANK, Layout, blank
 from dispatch.state cimport AUTOGRAD, BACKENDS, TRANSFORM, Keys
 from dispatch.tensor cimport keys_of, make_view
 from ops._core.direct cimport Direct
-from ops._core.geometry cimport is_integer, whole_number
+from ops._core.geometry cimport is_integer, viewed_as, whole_number
 from ops._direct.places cimport is_unseen
 
-from ops._core.geometry import reshaped
+# The arguments of a call that has only its tensor, which `view` does not read from them.
+cdef tuple ALONE = (None,)
 
 
 cdef class Viewing(Direct):
     cdef object attempt(self, tuple args, dict options):
-        if not args or not isinstance(args[0], Tensor) or not (<Tensor>args[0]).layout.ndim:
+        if not args:
             return None
         if options:
             if len(options) > 1 or len(args) > 1 or self.keyword() not in options:
                 return None
             args = args[0], options[self.keyword()]
-        if not may_view(<Tensor>args[0]):
-            return None
-        return self.view(<Tensor>args[0], args)
+        return self.view(<Tensor>args[0], args) if is_viewable(args[0]) else None
+
+    cdef object attempt_alone(self, object arg):
+        return self.view(<Tensor>arg, ALONE) if is_viewable(arg) else None
 
     cdef str keyword(self):
         """The name by which its second argument may come."""
@@ -36,6 +38,10 @@ cdef class Viewing(Direct):
 cdef bint may_view(Tensor x) except -1:
     """A view finds its place in the backward graph, and its level, only when it is read."""
     return not keys_of(x) & ~<Keys>(BACKENDS | AUTOGRAD | TRANSFORM) and is_unseen()
+
+
+cdef inline bint is_viewable(object item) except -1:
+    return isinstance(item, Tensor) and (<Tensor>item).layout.ndim and may_view(<Tensor>item)
 
 
 cdef int axis_of(object axis, int ndim) noexcept:
@@ -153,8 +159,7 @@ cdef class Expanding(Viewing):
             return None
         for axis in range(ndim):
             dims[axis] = 1 if axis == added else x.layout.dims[axis - (axis > added)]
-        cdef Layout view = ordered(ndim, dims, NULL, x.layout.code)
-        return make_view(x, view if x.layout.contiguous else reshaped(x.layout, view.shape), 0)
+        return make_view(x, viewed_as(x.layout, dims, ndim), 0)
 
 
 @cython.final
@@ -212,15 +217,18 @@ cdef class Component(Viewing):
 
 @cython.final
 cdef class Unchanged(Viewing):
-    """A function that gives back a tensor of `least` dimensions, if that `is_contiguous` too."""
+    """A call that gives back a tensor of `least` dimensions, if that `is_contiguous` or `is_real`
+    too."""
 
     cdef int least
-    cdef bint is_contiguous
+    cdef bint is_contiguous, is_real
 
-    def __init__(self, int least, bint is_contiguous=False):
-        self.least, self.is_contiguous = least, is_contiguous
+    def __init__(self, int least, bint is_contiguous=False, bint is_real=False):
+        self.least, self.is_contiguous, self.is_real = least, is_contiguous, is_real
 
     cdef object view(self, Tensor x, tuple args):
         if len(args) > 1 or x.layout.ndim < self.least:
+            return None
+        if self.is_real and x.layout.code >= COMPLEX64:
             return None
         return x if x.layout.contiguous or not self.is_contiguous else None

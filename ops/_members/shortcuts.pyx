@@ -7,7 +7,7 @@ cimport cython
 from libc.string cimport memcpy
 
 from dispatch.data.dtypes cimport COMPLEX64, FLOAT64, is_number, pack
-from dispatch.layout cimport blank, same_layout, scalar_layouts
+from dispatch.layout cimport same_layout, scalar_layouts
 from dispatch.operators cimport Operator, roles
 from dispatch.data.scalars cimport new_scalar, scalar_code, scalar_data
 from dispatch.state cimport AUTOGRAD, BACKENDS, CPU, TRANSFORM, Keys
@@ -16,7 +16,7 @@ from dispatch.tensor cimport keys_of, make_view, may_shortcut, wrap
 from dispatch.tools.attending cimport is_waived
 from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.watch cimport watching
-from ops._core.geometry cimport is_element_key, whole_number
+from ops._core.geometry cimport is_element_key, reversed_axes, whole_number
 from ops._direct.arithmetic cimport converted_at_once
 from ops._direct.nested cimport from_nested
 from ops._direct.places cimport (
@@ -49,14 +49,9 @@ cdef Tensor view_of(Tensor tensor, object key, Layout layout, Py_ssize_t offset)
 
 
 cdef Tensor transposed(Tensor x):
-    cdef Layout layout = x.layout, view
-    cdef int axis, last = layout.ndim - 1
-    if last < 0 or not may_make_view(x, permute):
+    if not (x.layout.ndim and may_make_view(x, permute)):
         return None
-    view = blank(layout.ndim, layout.code)
-    for axis in range(layout.ndim):
-        view.dims[axis], view.steps[axis] = layout.dims[last - axis], layout.steps[last - axis]
-    return make_view(x, view.finish(), 0)
+    return make_view(x, reversed_axes(x.layout), 0)
 
 
 cdef inline bint may_touch(Tensor tensor, Keys custom) except -1:
