@@ -1,14 +1,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy
-
 from fusers.loops.callouts import Callouts
 
 SLOT: int
 
-def numpy_loop(name: str, wanted: tuple[numpy.dtype[Any], ...]) -> tuple[int, int] | None: ...
-def sum_kind(type: str, is_ours: bool) -> int: ...
 def element_kind(type: str, is_ours: bool) -> int: ...
 def taken_from(slots: bytearray, place: int) -> Any: ...
 

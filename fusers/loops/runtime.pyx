@@ -4,10 +4,9 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.math cimport isfinite
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from dispatch.data.dtypes cimport dtypes
@@ -17,20 +16,14 @@ from dispatch.storage cimport cpu
 from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.handle cimport fuser_for
 from fusers.loops.callouts cimport Call, Callouts
+from fusers.loops.sums cimport array_at, sum_in_python, summed_natively
 
 import numpy
 
 from dispatch.data.sharing import share_array
-from dispatch.rules.expression import PRIMITIVES
-from dispatch.tensor import from_array, read
-from fusers.cpu.inner import find_fold
-from fusers.cpu.stage import reduction_span
+from dispatch.tensor import from_array
 
 cnp.import_array()
-cnp.import_ufunc()
-
-ctypedef void (*Inner)(char**, const intptr_t*, const intptr_t*, void*) noexcept nogil
-ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
 
 cdef extern from "../cpu/nests.h":
     ctypedef struct kf_slot:
@@ -65,9 +58,6 @@ cdef extern from "../cpu/nests.h":
         int64_t drawn, kept
 
 cdef extern from "numpy/arrayobject.h":
-    ctypedef struct PyArray_ArrFuncs:
-        void* dotfunc
-    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype descr)
     object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
 
 cdef extern from *:
@@ -83,18 +73,12 @@ cdef extern from *:
 
 ctypedef int (*Entry)(kf_context*, const kf_slot*, kf_slot*) noexcept nogil
 
-ctypedef fused real:
-    float
-    double
-
 cdef enum:
     # Taking the GIL can mean waiting for another thread's turn to end.
     POLL_NANOSECONDS = 50_000_000
     # One tape of at most this size is kept for the next run, which then faults in no pages.
     SPARE_BYTES = 1 << 27
     ALIGNMENT = 64
-    # NumPy adds fewer terms than this one after another.
-    FEWEST_PAIRWISE = 8
 
 SLOT = sizeof(kf_slot)
 # What a call raises of itself, unlike a signal handler.
@@ -121,114 +105,26 @@ cdef char* spare = NULL
 cdef int64_t spare_bytes = 0
 
 
-def numpy_loop(str name, tuple wanted):
-    """The addresses of the loop and its data in NumPy's own ufunc, or None. For "dot", the
-    function that `matmul` calls for two vectors."""
-    if name == "dot":
-        return <size_t>PyDataType_GetArrFuncs(wanted[0]).dotfunc, 0
-    function = PRIMITIVES.get(name) or getattr(numpy, name)
-    cdef cnp.ufunc ufunc = function
-    cdef int place
-    for place, signature in enumerate(function.types):
-        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == wanted:
-            if ufunc.functions == NULL or ufunc.functions[place] == NULL:
-                return None
-            return <size_t>ufunc.functions[place], <size_t>ufunc.data[place] if ufunc.data else 0
-    return None
-
-
-# Sums. A kind is twice the place of its type here, plus one for keyfuse's order.
-
-cdef tuple SUMMED = ("f4", "f8", "c8", "c16", "f2")
-cdef RowFold row_folds[2]
-cdef Inner adders[2]
-cdef int64_t longest_fold = reduction_span(1 << 40, 1)
-for _place in range(2):
-    _dtype = numpy.dtype(SUMMED[_place])
-    row_folds[_place] = <RowFold><size_t>find_fold("add", _dtype).over_rows
-    adders[_place] = <Inner><size_t>numpy_loop("add", (_dtype,) * 3)[0]
-
-
-def sum_kind(str type, bint is_ours):
-    return 2 * SUMMED.index(type) + is_ours
-
-
-cdef object array_at(const void* data, dtype, int64_t count):
-    cdef cnp.npy_intp size = count
-    return cnp.PyArray_SimpleNewFromData(1, &size, dtype.num, <void*>data)
-
-
-cdef int sum_in_python(
+cdef int add_in_python(
     Run run, int kind, const void* source, void* target, int64_t outer, int64_t reduced,
     int64_t inner,
 ) noexcept:
     try:
-        dtype = numpy.dtype(SUMMED[kind // 2])
-        terms = array_at(source, dtype, outer * reduced * inner).reshape(outer, reduced, inner)
-        with numpy.errstate(all="ignore"):
-            totals = read(share_array(terms).sum(1)) if kind % 2 else terms.sum(1)
-        array_at(target, dtype, outer * inner)[...] = totals.ravel()
+        return sum_in_python(kind, source, target, outer, reduced, inner)
     except BaseException as error:
         run.error = error
         return 1
-    return 0
-
-
-cdef void add_in_turn(
-    const real* terms, real* totals, int64_t outer, int64_t reduced, int64_t inner
-) noexcept nogil:
-    cdef int64_t slab, column, _
-    cdef real total
-    for slab in range(outer):
-        if inner == 1:
-            total = 0
-            for column in range(reduced):
-                total += terms[slab * reduced + column]
-            totals[slab] = total
-            continue
-        memset(totals, 0, inner * sizeof(real))
-        for _ in range(reduced):
-            for column in range(inner):
-                totals[column] += terms[column]
-            terms += inner
-        totals += inner
 
 
 cdef int add_up(
     kf_context* context, int kind, const void* source, void* target, int64_t outer, int64_t reduced,
     int64_t inner,
 ) noexcept nogil:
-    cdef int place = kind // 2
-    cdef int64_t row, size = 4 << place
-    cdef intptr_t count = reduced
-    cdef intptr_t[3] steps = [0, size, 0]
-    cdef char* args[3]
-    cdef bint is_finite = True
-    cdef bint is_numpys = not kind % 2 or outer * reduced * inner <= (<Memory*>context.owner).tiny
-    if place < 2 and is_numpys and (inner != 1 or reduced < FEWEST_PAIRWISE):
-        if place:
-            add_in_turn(<const double*>source, <double*>target, outer, reduced, inner)
-        else:
-            add_in_turn(<const float*>source, <float*>target, outer, reduced, inner)
+    cdef Memory* memory = <Memory*>context.owner
+    if summed_natively(kind, source, target, outer, reduced, inner, memory.tiny):
         return 0
-    if place < 2 and is_numpys:
-        memset(target, 0, outer * size)
-        for row in range(outer):
-            args[0] = args[2] = <char*>target + row * size
-            args[1] = <char*>source + row * reduced * size
-            adders[place](args, &count, steps, NULL)
-        return 0
-    if place < 2 and inner == 1 and 0 < reduced <= longest_fold:
-        row_folds[place](<const char*>source, outer, reduced, <char*>target)
-        for row in range(outer):
-            if not isfinite((<double*>target)[row] if place else (<float*>target)[row]):
-                is_finite = False
-        if is_finite:
-            return 0
     with gil:
-        return sum_in_python(
-            <Run>(<Memory*>context.owner).run, kind, source, target, outer, reduced, inner
-        )
+        return add_in_python(<Run>memory.run, kind, source, target, outer, reduced, inner)
 
 
 # Python's objects.

@@ -12,7 +12,7 @@ import numpy
 from dispatch.rules.typed import Instruction
 from fusers.cpu.compiling import codegen
 from fusers.cpu.inner import HAS_FMA, find_loop
-from fusers.loops import runtime
+from fusers.loops import sums
 from fusers.loops.back import program as p
 from fusers.loops.back.naturals import naturals
 from fusers.loops.back.program import Block, Const, Operand, Statement, Var
@@ -204,7 +204,7 @@ class Module:
             if name == op and name not in ("dot", "matmul"):
                 found = find_loop(name, dtypes)
             else:
-                found = runtime.numpy_loop(name, dtypes)
+                found = sums.numpy_loop(name, dtypes)
             if found is None:
                 raise Refusal(f"{name} has no loop for {dtypes[0]}")
             self._numbers[op, types] = len(self.loops)
@@ -318,7 +318,7 @@ class _Function:
             case p.Allocate():
                 self._allocate(statement)
             case p.Sum(target, source, offset, shape, is_ours, exit):
-                kind = f"{runtime.sum_kind(source.type[1:], is_ours)}"
+                kind = f"{sums.sum_kind(source.type[1:], is_ours)}"
                 ends = f"{text(source)}_data + {text(offset)}, {text(target)}_data"
                 write(
                     f"if (context->sum(context, {kind}, {ends}, {texts(shape)})) {self._goto(exit)}"

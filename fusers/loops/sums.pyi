@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy
+
+def numpy_loop(name: str, wanted: tuple[numpy.dtype[Any], ...]) -> tuple[int, int] | None: ...
+def sum_kind(type: str, is_ours: bool) -> int: ...
