@@ -28,10 +28,10 @@ from fusers.common.handle import count_compile
 
 if TYPE_CHECKING:
     from pathlib import Path
-    from types import ModuleType
 
     from fusers.common.store import KernelCache
     from fusers.cpu.compiling.builder import Builder
+    from fusers.cpu.compiling.finishing import Finisher
 
 Job = Callable[[], None]
 _MOST_QUEUED = 256
@@ -50,7 +50,7 @@ class _Tools(NamedTuple):
     cache: KernelCache
     fingerprint: str
     load_library: Callable[[bytes, Path], ctypes.CDLL]
-    finishing: ModuleType
+    finisher: Finisher
 
 
 class _Process:
@@ -104,12 +104,13 @@ def _tools() -> _Tools | None:
     if _process.tools is None and _CANNOT_COMPILE not in _troubles:
         try:
             from fusers.common.store import KernelCache
-            from fusers.cpu.compiling import finishing
             from fusers.cpu.compiling.builder import Builder
             from fusers.cpu.compiling.fingerprint import fingerprint
+            from fusers.cpu.compiling.finishing import Finisher
             from fusers.cpu.compiling.loader import load_library
 
-            tools = _Tools(Builder(), KernelCache(), fingerprint(), load_library, finishing)
+            builder, cache, stamp = Builder(), KernelCache(), fingerprint()
+            tools = _Tools(builder, cache, stamp, load_library, Finisher(cache, stamp))
             _process.tools = _process.tools or tools
         except (ImportError, OSError, MemoryError, RuntimeError) as error:
             _note(_CANNOT_COMPILE, error)
@@ -232,9 +233,7 @@ def submit(job: Job, now: bool, source: str = "", is_patient: bool = False) -> N
         if source:
             _sources[job] = source
             if is_patient and not _process.is_helped:
-                _process.is_helped = tools.finishing.is_marked(
-                    tools.cache, tools.fingerprint, source
-                )
+                _process.is_helped = tools.finisher.is_marked(source)
         _queue.append(job)
         if _process.background is None:
             # Thread.start would wait, for ever if the thread has no memory to start with.
@@ -260,7 +259,7 @@ def _shut_down() -> None:
         tools.builder.close()
         if _CANNOT_COMPILE not in _troubles:
             with contextlib.suppress(OSError, MemoryError):
-                tools.finishing.hand_over(tools.cache, tools.fingerprint, list(_sources.values()))
+                tools.finisher.hand_over(list(_sources.values()))
     if _process.writing.acquire(timeout=1):
         _process.writing.release()
     _report()

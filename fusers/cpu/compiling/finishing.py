@@ -17,6 +17,7 @@ import pickle
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from fusers.common.store import KernelCache
 from fusers.cpu.compiling.builder import Builder
@@ -37,16 +38,26 @@ finish()
 """
 
 
-def is_marked(cache: KernelCache, fingerprint: str, source: str) -> bool:
-    """Whether an earlier run wanted it, so that it may yet turn up in the cache."""
-    return bool(cache.load(f"wanted {fingerprint}{source}"))
+class Finisher(NamedTuple):
+    cache: KernelCache
+    fingerprint: str
+
+    def _mark(self, source: str) -> str:
+        return f"wanted {self.fingerprint}{source}"
+
+    def is_marked(self, source: str) -> bool:
+        """Whether an earlier run wanted it, so that it may yet turn up in the cache."""
+        return bool(self.cache.load(self._mark(source)))
+
+    def hand_over(self, sources: list[str]) -> None:
+        sources = sources[:_MOST_SOURCES]
+        again = list(filter(self.is_marked, sources))
+        for source in sources:
+            self.cache.store(self._mark(source), b"wanted")
+        _leave_behind(self.cache, self.fingerprint, again)
 
 
-def hand_over(cache: KernelCache, fingerprint: str, sources: list[str]) -> None:
-    sources = sources[:_MOST_SOURCES]
-    again = [each for each in sources if is_marked(cache, fingerprint, each)]
-    for source in sources:
-        cache.store(f"wanted {fingerprint}{source}", b"wanted")
+def _leave_behind(cache: KernelCache, fingerprint: str, again: list[str]) -> None:
     if not again or not sys.executable or getattr(sys, "frozen", False):
         return
     folder = os.open(cache.folder, os.O_RDONLY)
