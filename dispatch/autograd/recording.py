@@ -25,7 +25,7 @@ from dispatch.operators import ROLES
 from dispatch.storage import Device, get_device
 from dispatch.tensor import Tensor, device_of, freeze, from_array, from_number, is_scalar
 from dispatch.tools import trees
-from dispatch.tools.attending import attendants
+from dispatch.tools.attending import default_device_name
 
 ON = state.allow(DispatchKey.Autograd)
 _NUMBERS = (float, complex, numpy.inexact)
@@ -93,7 +93,7 @@ class Inputs:
 
     def _device_for_arrays(self) -> Device | None:
         """That of `default_device`, unless another argument would be left behind on the host."""
-        name = next((each.device for each in attendants() if hasattr(each, "device")), "cpu")
+        name = default_device_name() or "cpu"
         if name == "cpu":
             return None
         others = [arg for k, arg in enumerate(self.args) if k not in self.positions]

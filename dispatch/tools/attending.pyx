@@ -8,6 +8,8 @@ cdef class Attendant(Guard):
 
     # If it changes what calls give: something hashable that says how, for jit to key traces on.
     token = None
+    # If it says where new tensors are made: the name of that device.
+    device = None
 
     def __cinit__(self):
         global attendants_alive
@@ -52,6 +54,14 @@ cpdef list attendants():
                 found.append(state.guard)
         state = state.outer
     return found
+
+
+def default_device_name():
+    """For what makes a tensor and has no door. None if no guard names one."""
+    for each in attendants():
+        if each.device is not None:
+            return each.device
+    return None
 
 
 cdef bint is_waived(Keys carried, Keys custom) except -1:

@@ -10,7 +10,7 @@ from dispatch.state import Guard
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar
 from dispatch.tools import trees
-from dispatch.tools.attending import Attendant, attendants
+from dispatch.tools.attending import Attendant
 from ops._core.base import Tensor
 from ops._core.convert import to_device
 
@@ -33,9 +33,10 @@ def _is_free(args: tuple[Any, ...], options: Any) -> bool:
 
 
 class DefaultDevice(Attendant):
+    device: str
+
     def __init__(self, name: str) -> None:
         super().__init__()
-        # The transforms read this too, for the NumPy arrays that they differentiate.
         self.device = name
         self.token = None if name == "cpu" else ("default_device", name)
 
@@ -54,11 +55,6 @@ class DefaultDevice(Attendant):
     def _moved(self, x: Any) -> Any:
         is_array = isinstance(x, Tensor) and x.device == "cpu" and not is_scalar(x)
         return to_device(x, self.device) if is_array else x
-
-
-def default_device_name() -> str | None:
-    """For what makes a tensor and has no door."""
-    return next((each.device for each in attendants() if isinstance(each, DefaultDevice)), None)
 
 
 def default_device(name: str) -> Guard:

@@ -11,12 +11,12 @@ import numpy
 
 from dispatch.storage import get_device
 from dispatch.tensor import is_scalar
+from dispatch.tools.attending import default_device_name
 from ops._core import above, public, quick
 from ops._core.base import Tensor
 from ops._core.convert import asarray, is_only_fortran
 from ops._core.door import is_foreign
 from ops._core.overlap import may_share_memory, shares_memory
-from ops._guards.placing import default_device_name
 from ops._members.flat import flatiter
 
 __all__ = [
