@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import numpy
+from numpy._core._exceptions import UFuncTypeError
 
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
@@ -61,14 +62,20 @@ def deliver(name: str, result: Tensor, out: Any, casting: Any = "same_kind") -> 
     target = writable(name, out, result)
     if target.shape != result.shape:
         raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
-    check_cast(name, result.dtype, target.dtype, casting)
+    check_cast(name, result.dtype, target.dtype, casting, UFuncTypeError)
     ROLES.copy(target, result)
     return out
 
 
-def check_cast(name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], casting: Any) -> None:
+def check_cast(
+    name: str,
+    source: numpy.dtype[Any],
+    target: numpy.dtype[Any],
+    casting: Any,
+    error: type[TypeError] = TypeError,
+) -> None:
     if not numpy.can_cast(source, target, casting):
-        raise TypeError(
+        raise error(
             f"{name}: cannot cast from {source!r} to {target!r} with casting rule {casting!r}"
         )
 
@@ -252,7 +259,7 @@ class Ufunc(FastCall):
             self._into(*operands, out=target)
             return out
         result = self(*operands)
-        check_cast(name, result.dtype, target.dtype, casting)
+        check_cast(name, result.dtype, target.dtype, casting, UFuncTypeError)
         if mask is not None:
             result = UFUNCS["where"](mask, cast(result, target.dtype), target)
         if broadcast_shape(result.shape, target.shape) != target.shape:

@@ -17,6 +17,7 @@ from ops._core.versions import NUMPY
 from ops._matrices.products import conjugated
 from ops._numpy.rearranging import roll
 from ops._primitives import fourier
+from ops._primitives.creation import as_integer
 from ops._ufunc import deliver
 
 __all__ = [
@@ -32,7 +33,7 @@ def _along(op: Operator, a: Any, n: int | None, axis: int, norm: str | None, out
     axis = normalize_axis_index(axis, a.ndim, name)
     if n is None:
         n = 2 * (a.shape[axis] - 1) if op is fourier.irfft else a.shape[axis]
-    return deliver(name, op(a, operator.index(n), axis, "backward" if norm is None else norm), out)
+    return deliver(name, op(a, as_integer(n), axis, "backward" if norm is None else norm), out)
 
 
 def fft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:

@@ -7,6 +7,7 @@ from dispatch.storage cimport is_shared
 from dispatch.tensor cimport current, forget_views, needs_gradient
 
 import numpy
+from numpy._core._exceptions import UFuncTypeError
 
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.schemas.keeping import tensors_in
@@ -44,7 +45,7 @@ cdef int check_result(Layout target, Layout result) except -1:
     """NumPy's conditions for storing an operator's result in an existing array."""
     cdef int axis, shift = target.ndim - result.ndim
     if result.code != target.code and not numpy.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise TypeError(
+        raise UFuncTypeError(
             f"Cannot cast the output from {result.dtype!r} to {target.dtype!r} "
             "with casting rule 'same_kind'"
         )

@@ -19,7 +19,7 @@ from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import conjugated
 from ops._numpy.rearranging import with_rank
 from ops._primitives import routines
-from ops._primitives.creation import full, zeros_like
+from ops._primitives.creation import as_integer, full, zeros_like
 from ops._primitives.index_kernels import along
 from ops._primitives.joining import concatenate
 from ops._primitives.reductions import total_dtype
@@ -38,7 +38,7 @@ _MODES = dict(enumerate(("valid", "same", "full")))
 def _running(op: Operator, a: Tensor, axis: Any, dtype: Any, out: Any, start: Any = None) -> Any:
     name = op.schema.name
     a = ravel(a) if axis is None or not a.ndim else a
-    axis = normalize_axis_index(0 if axis is None else axis, a.ndim, name)
+    axis = normalize_axis_index(0 if axis is None else as_integer(axis), a.ndim, name)
     result = op(cast_operand(a, total_dtype(a, dtype, out)), axis)
     if start is not None:
         first = full(_one_thick(a, axis), start, result.dtype, device=a.device)

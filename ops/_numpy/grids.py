@@ -189,15 +189,6 @@ def _joined(settings: tuple[int, int, int], key: Any) -> Any:
     return concatenate(pieces, axis)
 
 
-@functools.cache
-def _door_for(settings: tuple[int, int, int]) -> Door:
-    name = "c_" if settings[0] else "r_"
-    twin = getattr(numpy, name).__getitem__
-    join = Door(functools.partial(_joined, settings), twin)
-    join.direct = direct_way(name, twin)
-    return join
-
-
 class _Joiner:
     """`r_` and `c_`. Pickles of format 1 hold their settings."""
 
@@ -209,9 +200,15 @@ class _Joiner:
     def __reduce__(self) -> str:
         return "c_" if self._settings[0] else "r_"
 
-    @property
-    def __getitem__(self) -> Door:
-        return _door_for(self._settings)
+    @functools.cached_property
+    def _door(self) -> Door:
+        name = self.__reduce__()
+        twin = getattr(numpy, name).__getitem__
+        join = Door(functools.partial(_joined, self._settings), twin)
+        join.direct = direct_way(name, twin)
+        return join
+
+    __getitem__ = property(operator.attrgetter("_door"))
 
 
 mgrid, ogrid = _Grid(numpy.mgrid), _Grid(numpy.ogrid)

@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy
+from numpy._core._exceptions import UFuncTypeError
 
 from dispatch.rules.expression import NUMBERS, broadcast_shape
 from dispatch.tensor import is_readonly, is_scalar
@@ -50,7 +51,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         if out is not None:
             # NumPy takes the later steps in `out`.
             dtype = writable("round", out, a).dtype
-            check_cast("round", scaled.dtype, dtype, "same_kind")
+            check_cast("round", scaled.dtype, dtype, "same_kind", UFuncTypeError)
             scaled = cast(scaled, dtype)
         result = e.rint(scaled) / scale if decimals > 0 else e.rint(scaled) * scale
         result = result if out is not None else cast(result, a.dtype)

@@ -21,7 +21,7 @@ from ops._elementwise import clip, floor, invert, isnan, negative, select_where
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.selection import take, take_along_axis
 from ops._primitives import routines
-from ops._primitives.creation import empty
+from ops._primitives.creation import as_integer, empty
 from ops._primitives.joining import stack
 from ops._primitives.reductions import dtype_of_out
 from ops._primitives.views import broadcast_to, moveaxis, ravel, reshape
@@ -78,6 +78,7 @@ def argsort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Any:
+    axis = None if axis is None else as_integer(axis)
     return _ordered(routines.argsort, a, axis, kind, order, stable, descending)
 
 
@@ -101,6 +102,7 @@ def partition(
     if not has_gradient(a):
         return result
     # The same elements in the same places, picked by rank.
+    axis = None if axis is None else operator.index(axis)
     picked = take_along_axis(sort(a, axis), argsort(argsort(result, axis), axis), axis)
     return with_value(picked, result)
 
@@ -126,7 +128,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     if isinstance(x, list | tuple) and not x:
         x = asarray(x, numpy.intp)
-    return routines.bincount(x, weights, operator.index(minlength))
+    return routines.bincount(x, weights, as_integer(minlength))
 
 
 def _sorted_lines(name: str, a: Tensor, axis: Any, keepdims: bool) -> Tensor:

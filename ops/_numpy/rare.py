@@ -56,7 +56,7 @@ def unique(
     ar = as_tensor(ar)
     _, first, *rest = numpy.unique(peek(ar), True, return_inverse, return_counts, axis, **options)  # type: ignore[call-overload]
     rest = [asarray(each, device=ar.device) for each in (first, *rest)]
-    values, rest = take(ar, rest[0], axis), rest[not return_index :]
+    values, rest = take(ar, rest[0], None if axis is None else int(axis)), rest[not return_index :]
     return (values, *rest) if rest else values
 
 

@@ -26,7 +26,7 @@ from ops._core.convert import (
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.padding import pad
 from ops._numpy.selection import take
-from ops._primitives.creation import as_shape, laid_out, zeros
+from ops._primitives.creation import as_integer, as_shape, laid_out, zeros
 from ops._primitives.index_kernels import along
 from ops._primitives.joining import concatenate, join
 from ops._primitives.views import (
@@ -256,7 +256,7 @@ def _repeated(x: Tensor, counts: Sequence[int], is_tiled: bool) -> Tensor:
 
 
 def tile(A: Any, reps: Any) -> Tensor:
-    reps = as_shape(reps)
+    reps = tuple(map(operator.index, reps if numpy.iterable(reps) else [reps]))
     if min(reps, default=0) < 0:
         raise ValueError(f"tile: counts cannot be negative, got {reps}")
     x = with_rank(as_tensor(A), len(reps))
@@ -266,7 +266,9 @@ def tile(A: Any, reps: Any) -> Tensor:
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    a, axis = with_axis("repeat", with_rank(as_tensor(a), 1), axis)
+    a, axis = with_axis(
+        "repeat", with_rank(as_tensor(a), 1), None if axis is None else as_integer(axis)
+    )
     repeats = _on_host(repeats)
     if _is_integer(repeats) and repeats >= 0:
         counts = [int(repeats) if each == axis else 1 for each in range(a.ndim)]

@@ -15,7 +15,7 @@ from dispatch.tensor import is_readonly, is_scalar
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, is_seen, unboxed
 from ops._elementwise import clip, select_where
-from ops._primitives.creation import in_c_order, zeros_like
+from ops._primitives.creation import as_integer, in_c_order, zeros_like
 from ops._primitives.index_kernels import along
 from ops._primitives.indexing import assignable, line_key, nonzero, take_along
 from ops._primitives.joining import concatenate, stack
@@ -68,7 +68,9 @@ def take(
     a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
 ) -> Any:
     a = as_tensor(a)
-    a, axis = with_axis("take", a if a.ndim else ravel(a), axis)
+    a, axis = with_axis(
+        "take", a if a.ndim else ravel(a), None if axis is None else as_integer(axis)
+    )
     places = _positions("take", indices, a, a.shape[axis], mode)
     result = take_along(a, places, axis) if axis and places.ndim else a[along(axis, places)]
     if out is not None:

@@ -50,10 +50,19 @@ _arange = define(
 )
 
 
+def as_integer(number: Any) -> int:
+    """A length or an axis, where NumPy takes no boolean for one."""
+    if type(number) is bool:
+        raise TypeError(f"a length or an axis must be an integer, got {number}")
+    return operator.index(number)
+
+
 def as_shape(shape: Any) -> tuple[int, ...]:
-    if type(shape) is int or (type(shape) is not tuple and not numpy.iterable(shape)):
-        return (operator.index(shape),)
-    return tuple(map(operator.index, shape))
+    if type(shape) is int:
+        return (shape,)
+    if type(shape) is not tuple:
+        shape = tuple(shape) if numpy.iterable(shape) else (shape,)
+    return tuple(map(as_integer if bool in map(type, shape) else operator.index, shape))
 
 
 def filled(layout: Layout, value: Any, device: Any = None, requires_grad: bool = False) -> Tensor:

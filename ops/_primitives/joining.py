@@ -19,7 +19,7 @@ from ops._core.convert import as_dtype, as_tensors, cast
 from ops._core.library import define
 from ops._core.overlap import may_share_memory
 from ops._core.quick import check_room
-from ops._primitives.creation import laid_out
+from ops._primitives.creation import as_integer, laid_out
 from ops._ufunc import check_cast, deliver, writable
 
 __all__ = ["concat", "concatenate", "stack"]
@@ -135,7 +135,7 @@ def concatenate(
         pieces, axis = [piece.ravel() for piece in pieces], 0
     if not pieces or not pieces[0].ndim:
         raise ValueError("concatenate: needs at least one array, of at least one dimension")
-    axis, given = normalize_axis_index(axis, pieces[0].ndim, "concatenate"), pieces
+    axis, given = normalize_axis_index(as_integer(axis), pieces[0].ndim, "concatenate"), pieces
     if dtype is None and casting != "same_kind":
         dtype = numpy.result_type(*{piece.dtype for piece in pieces})
     if dtype is not None:

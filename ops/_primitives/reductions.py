@@ -9,6 +9,7 @@ import operator
 from typing import Any
 
 import numpy
+from numpy._core._exceptions import UFuncTypeError
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
@@ -378,7 +379,7 @@ def deviation(name: str, variance: Tensor, out: Any) -> Any:
     """NumPy takes the root of an array in place, so only a scalar may be of an integer dtype."""
     root = root_of_squares(variance)
     if variance.ndim or out is not None:
-        check_cast(name, root.dtype, variance.dtype, "same_kind")
+        check_cast(name, root.dtype, variance.dtype, "same_kind", UFuncTypeError)
     return deliver(name, cast(root, variance.dtype), single(name, out))
 
 

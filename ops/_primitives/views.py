@@ -142,7 +142,7 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
     a = as_tensor(a)
     if axes is None:
         return _as_given(permute(a, tuple(range(a.ndim - 1, -1, -1))), a)
-    return _as_given(permute(a, normalize_axis_tuple(axes, a.ndim, "transpose")), a)
+    return _as_given(permute(a, normalize_axis_tuple(as_shape(axes), a.ndim, "transpose")), a)
 
 
 permute_dims = transpose
@@ -181,7 +181,7 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
     if axis is None or (not a.ndim and axis in (0, -1)):
         axes = tuple(k for k, size in enumerate(a.shape) if size == 1)
     else:
-        axes = normalize_axis_tuple(axis, a.ndim, "squeeze")
+        axes = normalize_axis_tuple(as_shape(axis), a.ndim, "squeeze")
     if any(a.shape[k] != 1 for k in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {a.shape} does not have size one")
     if a.ndim and not axes:

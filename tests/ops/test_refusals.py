@@ -1,0 +1,55 @@
+"""A boolean for an integer, and a cast into `out`, are refused just where and as NumPy does."""
+
+import numpy
+import pytest
+
+import ops
+
+BOOLEANS = [
+    "x.reshape(True, -1)", "np.reshape(x, [True, 12])", "x.transpose(True, 0)",
+    "x[:, :1].squeeze(True)", "np.zeros(True)", "np.full((2, True), 1.0)", "np.indices((True, 2))",
+    "np.zeros_like(x, shape=True)", "np.broadcast_to(x[0, :1], (True, 2))", "x.repeat(2, True)",
+    "np.resize(x, (True, 2))", "x.cumsum(True)", "x.argsort(True)", "np.concatenate([x, x], True)",
+    "x.take([0], True)", "np.fft.fft(x, True)", "np.bincount([0], minlength=True)", "x.sum(True)",
+    "np.tile(x, (True, 2))", "np.sort(x, True)", "np.partition(x, 1, True)", "np.flip(x, True)",
+    "np.unique(x, axis=True)", "np.stack([x, x], True)", "np.moveaxis(x, True, 0)",
+    "np.expand_dims(x, True)", "np.delete(x, 0, True)", "x.swapaxes(True, 0)",
+]  # fmt: skip
+CASTS = [
+    "np.add(x, x, out=i)", "np.add(x, x, out=i, where=x > 1)", "i.__iadd__(0.5)", "x.__imul__(1j)",
+    "np.sin(x, out=x.astype('f4'), casting='safe')", "np.matmul(x, x, out=i)", "i.__itruediv__(2)",
+    "np.round(x, 1, out=i)", "np.divmod(x, x, out=(i, i))", "np.std(x, 0, out=i[0])",
+    "np.fft.fft(x, out=x)", "np.copyto(i, x)", "np.concatenate([x], out=i)",
+]  # fmt: skip
+
+
+def outcome(call, **names):
+    try:
+        return eval(call, names).shape
+    except TypeError as error:
+        return type(error).__name__
+
+
+@pytest.mark.parametrize("call", BOOLEANS)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_boolean_as_a_length_or_an_axis(call, requires_grad):
+    data = numpy.arange(12.0).reshape(3, 4)
+    x = ops.array(data, requires_grad=requires_grad)
+    assert outcome(call, np=ops, x=x) == outcome(call, np=numpy, x=data)
+
+
+@pytest.mark.parametrize("call", CASTS)
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_refused_cast_has_numpys_class(call, size):
+    found, wanted = (
+        outcome(call, np=np, x=np.ones((size, size)), i=np.ones((size, size), int))
+        for np in (ops, numpy)
+    )
+    assert found == wanted and wanted.endswith("TypeError")
+
+
+@pytest.mark.parametrize("shape", [(1 << 32, 1 << 32, -1), (1 << 62, 4, 12), (-1, -1), (0, -1)])
+def test_a_shape_that_overflows_or_is_ambiguous(shape):
+    for np in numpy, ops:
+        with pytest.raises(ValueError):
+            np.ones(12).reshape(shape)
