@@ -181,7 +181,17 @@ static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_wher
 #define kf_fmax(a, b) (((a) > (b)) | ((b) != (b)) ? (a) : kf_second(a, b, &))
 #define kf_fmin(a, b) (((a) < (b)) | ((b) != (b)) ? (a) : kf_second(a, b, |))
 
-#define KF_FLOATS(T, tag)                                                                 \
+#define KF_UNARY(name, T, function)                                                       \
+    KF_VECTOR KF_LOOP(name) {                                                             \
+        const T *x = (const T *)args[0];                                                  \
+        T *out = (T *)args[1];                                                            \
+        for (Py_ssize_t i = 0, n = *count; i < n; i++) out[i] = function(x[i]);           \
+    }
+#define KF_SQUARE(x) ((x) * (x))
+
+#define KF_FLOATS(T, tag, size)                                                           \
+    KF_UNARY(kf_square_##tag, T, KF_SQUARE)                                               \
+    KF_UNARY(kf_absolute_##tag, T, size)                                                  \
     KF_ARITHMETIC(kf_add_##tag, T, +)                                                     \
     KF_ARITHMETIC(kf_subtract_##tag, T, -)                                                \
     KF_ARITHMETIC(kf_multiply_##tag, T, *)                                                \
@@ -190,15 +200,9 @@ static const kf_loop kf_wheres[5] = {kf_where_1, kf_where_2, kf_where_4, kf_wher
     KF_VECTOR KF_LOOP(kf_fmin_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_fmin(x, y)) }       \
     KF_VECTOR KF_LOOP(kf_maximum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_maximum(x, y)) } \
     KF_VECTOR KF_LOOP(kf_minimum_##tag) { KF_EACH_PAIR(T, 0, out[i] = kf_minimum(x, y)) }
-KF_FLOATS(float, f4)
-KF_FLOATS(double, f8)
+KF_FLOATS(float, f4, fabsf)
+KF_FLOATS(double, f8, fabs)
 
-#define KF_UNARY(name, T, function)                                                       \
-    KF_VECTOR KF_LOOP(name) {                                                             \
-        const T *x = (const T *)args[0];                                                  \
-        T *out = (T *)args[1];                                                            \
-        for (Py_ssize_t i = 0, n = *count; i < n; i++) out[i] = function(x[i]);           \
-    }
 #define KF_SINE(name, quarters, slow)                                                     \
     KF_VECTOR KF_LOOP(name) {                                                             \
         const double *x = (const double *)args[0];                                        \
@@ -229,6 +233,10 @@ static const struct { const char *name, *dtype; kf_loop loop; int fma; } kf_name
     {"multiply", "f8", kf_multiply_f8, 0},
     {"divide", "f4", kf_divide_f4, 0},
     {"divide", "f8", kf_divide_f8, 0},
+    {"square", "f4", kf_square_f4, 0},
+    {"square", "f8", kf_square_f8, 0},
+    {"absolute", "f4", kf_absolute_f4, 0},
+    {"absolute", "f8", kf_absolute_f8, 0},
     {"maximum", "f4", kf_maximum_f4, 0},
     {"maximum", "f8", kf_maximum_f8, 0},
     {"minimum", "f4", kf_minimum_f4, 0},
