@@ -7,7 +7,7 @@ cimport cython
 from cpython.exc cimport PyErr_Occurred
 from libc.math cimport isfinite
 
-from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, dtypes
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT32, FLOAT64, code_of, dtypes
 from dispatch.data.ufunc_loops cimport Loop, loop_of
 from dispatch.layout cimport Layout, blank, ordered
 from dispatch.memory cimport Buffer, host_buffer
@@ -15,7 +15,7 @@ from dispatch.operators cimport Operator, roles
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
-from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.arithmetic cimport call_pointwise, converted_at_once
 from ops._direct.places cimport (
     computes,
     data_of,
@@ -27,6 +27,7 @@ from ops._direct.places cimport (
 )
 
 import numpy
+from numpy import promote_types
 from numpy.linalg import _umath_linalg
 
 from dispatch import get_op
@@ -79,6 +80,19 @@ cdef object outer_product(Tensor column, Tensor row):
     return call_pointwise(roles.add, (products, 0.0)) if products.layout.contiguous else None
 
 
+cdef tuple of_one_dtype(tuple pair):
+    """Two small tensors, in the dtype of their product. Or None."""
+    cdef Tensor left = <Tensor>pair[0], right = <Tensor>pair[1]
+    cdef int code = code_of(promote_types(dtypes[left.layout.code], dtypes[right.layout.code]))
+    if not (is_plain(left) and is_plain(right)):
+        return None
+    if left.layout.code != code:
+        left = converted_at_once(left, code)
+    if right.layout.code != code:
+        right = converted_at_once(right, code)
+    return None if left is None or right is None else (left, right)
+
+
 @cython.final
 cdef class Multiplying(Direct):
     """`dot` or `matmul` of vectors and matrices."""
@@ -98,8 +112,11 @@ cdef class Multiplying(Direct):
         if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
             return None
         cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[1]).layout
-        if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2 and FLOAT32 <= a.code == b.code):
+        if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2 and FLOAT32 <= max(a.code, b.code)):
             return None
+        if a.code != b.code:
+            args = of_one_dtype(args)
+            return None if args is None else self.attempt(args, None)
         cdef bint has_rows = a.ndim == 2, has_columns = b.ndim == 2
         cdef Py_ssize_t rows = a.dims[0] if has_rows else 1, terms = a.dims[a.ndim - 1]
         cdef Py_ssize_t columns = b.dims[1] if has_columns else 1

@@ -16,7 +16,7 @@ from fusers.common.handle cimport fuser_for
 from fusers.common.key cimport reduced_now
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
-from ops._direct.arithmetic cimport call_pointwise
+from ops._direct.arithmetic cimport call_pointwise, converted_at_once
 from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     computes,
@@ -153,6 +153,11 @@ cdef class Reducing(Direct):
 
     cdef object reduced(self, Tensor x, tuple axes, bint keepdims):
         cdef int code = x.layout.code
+        if self.adds and code < INT64 + self.is_mean and not self.is_norm:
+            code = FLOAT64 if self.is_mean else INT64
+            x = converted_at_once(x, code)
+            if x is None:
+                return None
         cdef bint is_real = code == FLOAT64 or code == FLOAT32
         if code != BOOL if self.is_logical else not is_real and (
             code != INT64 or self.is_mean or self.is_norm

@@ -63,6 +63,8 @@ def _dot_of_rows(x1: Tensor, x2: Tensor) -> Any:
     if numpy.result_type(x1.dtype, x2.dtype) == "f2":
         # NumPy rounds only the total to float16.
         return cast(_dot_of_rows(cast(x1, numpy.dtype("f4")), x2), numpy.dtype("f2"))
+    if x1.ndim == x2.ndim == 1:
+        return product(conjugated(x1), x2)
     terms = conjugated(x1) * x2
     return terms.sum(-1, terms.dtype)
 

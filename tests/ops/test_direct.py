@@ -338,3 +338,27 @@ def test_numpys_small_arrays_are_read_and_written_at_the_call(line, at_once):
 
     at_once()
     assert outcome(ops) == outcome(numpy)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (40, 30)])
+@pytest.mark.parametrize("dtype", ["?", "i1", "i4", "i8", "f4"])
+def test_sums_and_products_of_mixed_dtypes_are_numpys_either_way(dtype, shape, at_once):
+    drawn = numpy.random.default_rng(0).integers(-(1 << 60), 1 << 60, shape)
+    given = drawn % 2 == 0 if dtype == "?" else drawn.astype(dtype)
+    whole = given if given.dtype.kind == "b" else (drawn % 9).astype(dtype)
+
+    def program(np):
+        x, y, weights = np.array(given), np.array(whole), np.ones(shape[::-1])
+        sums = [f(each, axis) for f in (np.sum, np.mean) for each in (x, x.T) for axis in (0, 1)]
+        return [*sums, x.sum(), x.var(0)], [np.dot(y, weights), weights @ y, y.T @ weights[0]]
+
+    at_once()
+    sums, products = program(ops)
+    with dispatch.Library("demo") as lib:
+        lib.impl("ops::erf", dispatch.DispatchKey.CUDA, lambda x: x)
+        assert [*map(exactly, program(ops)[0])] == [*map(exactly, sums)]
+    wanted_sums, wanted_products = program(numpy)
+    assert [*map(exactly, products)] == [*map(exactly, wanted_products)]
+    for got, wanted in zip(sums, wanted_sums, strict=True):
+        assert got.dtype == wanted.dtype
+        numpy.testing.assert_allclose(got, wanted, 1e-4 if dtype == "f4" else 1e-12)
