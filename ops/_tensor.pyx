@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT
 from cpython.object cimport Py_EQ, Py_NE, PyTypeObject
+from numpy cimport ndarray
 
 from dispatch.data.dtypes cimport BOOL, COMPLEX64, FLOAT16, is_number, unpack
 from dispatch.data.scalars cimport new_scalar, returned_to_user, scalar_code
@@ -211,6 +212,23 @@ cdef inline bint is_operand(object other) except -1:
     if isinstance(other, Base) or is_number(other) or scalar_code(other) >= 0:
         return True
     return getattr(type(other), "__array_ufunc__", True) is not None
+
+
+cdef bint are_arrays_or_numbers(tuple items) noexcept:
+    for item in items:
+        if not (isinstance(item, (Base, ndarray)) or is_number(item) or scalar_code(item) >= 0):
+            return False
+    return True
+
+
+cdef Door usual_door(object ufunc, tuple inputs, dict options):
+    """The door that `protocols.for_ufunc` would find, if it is known. Else None."""
+    if not are_arrays_or_numbers(inputs) or not are_arrays_or_numbers(options.get("out", ())):
+        return None
+    door, is_library_strict = protocols.usual_doors.get(ufunc, (None, None))
+    if len(options) > ("out" in options) or is_library_strict and is_library_strict():
+        return None
+    return door
 
 
 cdef int refuse_swap(Base tensor, object key, Base row) except -1:
@@ -773,15 +791,13 @@ cdef class Tensor(Base):
         global failed_export
         if self.place is not cpu and self.place is not meta:
             raise BufferError(f"a tensor on {self.place.name} has no memory on the host")
-        if not flags & PyBUF_FORMAT and users_action().endswith("asarray"):
+        # `numpy.ndarray(buffer=...)` asks so. It releases the buffer, but keeps the address.
+        cdef bint keeps_address = flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS
+        if not (keeps_address or flags & PyBUF_FORMAT) and users_action().endswith("asarray"):
             raise BufferError("torch.asarray would read raw bytes; use torch.as_tensor")
         failed_export = None
         try:
-            # `numpy.ndarray(buffer=...)` asks so. It releases the buffer, but keeps the address.
-            if flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
-                array = exchange.pinned(self)
-            else:
-                array = exported(self)
+            array = exchange.pinned(self) if keeps_address else exported(self)
         except BaseException as error:
             failed_export = id(self), error
             raise
@@ -802,7 +818,9 @@ cdef class Tensor(Base):
         return numpy.array(exported(self), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc, name, /, *inputs, **options):
-        cdef Door door = protocols.for_ufunc(ufunc, name, inputs, options)
+        cdef Door door = usual_door(ufunc, inputs, options) if name == "__call__" else None
+        if door is None:
+            door = protocols.for_ufunc(ufunc, name, inputs, options)
         if door is None:
             return NotImplemented
         return door.run(inputs, options, THROUGH_UFUNC_WITH_OPTIONS if options else THROUGH_UFUNC)

@@ -35,6 +35,7 @@ def _quiet_setting():
 # Using the variable directly costs a tenth of `numpy.errstate` and `numpy.geterr`.
 cdef object variable, quiet
 variable, quiet = contextvars.Context().run(_quiet_setting)
+cdef object default = contextvars.Context().run(variable.get)
 
 cdef frozenset LENIENT = frozenset({"ignore", "warn"})
 cdef object last_setting = quiet
@@ -47,10 +48,10 @@ cpdef bint is_strict() except -1:
     global last_setting, last_is_strict
     cdef PyObject* found
     PyContextVar_Get(variable, NULL, &found)
-    if found == NULL:
-        return False
     setting = <object>found
     Py_DECREF(setting)
+    if setting is default or setting is quiet:
+        return False
     if setting is last_setting:
         return last_is_strict
     cdef bint verdict = not LENIENT.issuperset(numpy.geterr().values())

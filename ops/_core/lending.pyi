@@ -3,6 +3,11 @@ from typing import Any
 
 DECLINED: object
 
+class Lender:
+    given: dict[int, tuple[Any, Any]]
+    def lent(self, item: Any) -> Any: ...
+    def returned(self, item: Any) -> Any: ...
+
 def call_on_loans(
     function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any] | None
 ) -> Any: ...

@@ -1,18 +1,18 @@
 """The usual call of a function that runs in NumPy: nobody watches it, and each of its tensors can
 lend its memory. Any other is declined, and is for ops/_interop/fallback.py."""
 
-cimport cython
 cimport numpy as cnp
 
 from dispatch.data.scalars cimport boxed, scalar_code
 from dispatch.data.sharing cimport can_lend, is_holdable, lend, share_array
-from dispatch.kernels.errstate cimport enter_quiet, is_strict, leave_quiet
+from dispatch.kernels.errstate cimport is_strict
 from dispatch.state cimport CPU
 from dispatch.tensor cimport Tensor, keys_of
 from dispatch.tools.attending cimport attendants_alive
 from dispatch.tools.timing cimport timing
 from ops._direct.places cimport is_unseen
 
+from dispatch.kernels.errstate import quietly
 from dispatch.tools.trees import mapped, objects_in
 
 cnp.import_array()
@@ -24,21 +24,27 @@ cdef bint is_usual(object leaf) except -1:
     if isinstance(leaf, Tensor):
         return keys_of(<Tensor>leaf) == CPU and not (<Tensor>leaf).scalar and can_lend(<Tensor>leaf)
     # Another library's array may hold a tensor.
-    return cnp.PyArray_Check(leaf) or not hasattr(type(leaf), "__array_ufunc__")
+    return cnp.PyArray_Check(leaf) or scalar_code(leaf) >= 0 or (
+        not hasattr(type(leaf), "__array_ufunc__")
+    )
 
 
-@cython.final
 cdef class Lender:
-    # For each array that NumPy is given, by its address: the array, and what it stands for.
-    cdef dict given
+    """Gives NumPy arrays on tensors' memory, and knows them again among its results."""
 
-    def lower(self, item):
+    # For each array that NumPy is given, by its address: the array, and what it stands for.
+    cdef readonly dict given
+
+    def __cinit__(self):
+        self.given = {}
+
+    def lent(self, item):
         array = lend(<Tensor>item) if isinstance(item, Tensor) else item
         if cnp.PyArray_Check(array):
             self.given[id(array)] = array, item
         return array
 
-    def lift(self, item):
+    def returned(self, item):
         if not cnp.PyArray_Check(item):
             return boxed(item) if scalar_code(item) >= 0 else item
         if id(item) in self.given:
@@ -54,12 +60,6 @@ cpdef object call_on_loans(object function, tuple args, dict options):
         if not is_usual(leaf):
             return DECLINED
     cdef Lender lender = Lender.__new__(Lender)
-    lender.given = {}
-    args = mapped(lender.lower, args)
-    options = mapped(lender.lower, options) if options else None
-    token = enter_quiet()
-    try:
-        result = function(*args, **options) if options else function(*args)
-    finally:
-        leave_quiet(token)
-    return mapped(lender.lift, result)
+    args = mapped(lender.lent, args)
+    options = mapped(lender.lent, options) if options else {}
+    return mapped(lender.returned, quietly(function, *args, **options))

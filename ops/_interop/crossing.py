@@ -9,12 +9,13 @@ import numpy
 
 from dispatch import Layout, Region
 from dispatch.data.scalars import boxed
-from dispatch.data.sharing import can_lend, lend
+from dispatch.data.sharing import can_lend
 from dispatch.tensor import is_readonly, is_scalar, make_view, read
 from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
 from ops._core.convert import asarray, has_gradient
 from ops._core.door import is_foreign
+from ops._core.lending import Lender
 
 Array = numpy.ndarray[Any, Any]
 
@@ -66,7 +67,7 @@ def archived(result: Any) -> Any:
     return Archive(result) if type(result).__name__ == "NpzFile" else result
 
 
-class Crossing:
+class Crossing(Lender):
     """A tensor lends NumPy its memory where it can, so writes and views are simply NumPy's. Any
     other gives a copy: writes to that are carried back, and views of it become views again."""
 
@@ -75,14 +76,11 @@ class Crossing:
         # The tensors whose gradient a result could have carried.
         self.differentiable: list[Tensor] = []
         self.tensors: list[Tensor] = []
-        self._given: dict[int, tuple[Any, Any]] = {}
         self._copies: list[tuple[Array, Tensor]] = []
 
     def lower(self, item: Any, is_written: bool = False) -> Any:
         if not isinstance(item, Tensor):
-            if isinstance(item, numpy.ndarray):
-                self._given[id(item)] = item, item
-            return item
+            return self.lent(item)
         if self.device not in (None, item.device):
             raise ValueError(
                 f"operands are on different devices ({self.device} and {item.device}); "
@@ -95,15 +93,14 @@ class Crossing:
         if is_scalar(item):
             return peek(item)
         if item.device == "cpu" and can_lend(item):
-            array = lend(item)
-        else:
-            array = read(item)
-            is_written = is_written and not is_readonly(item)
-            if is_written or not (array.strides == item.strides or array.flags.forc):
-                array = array.copy("K")
-                array.flags.writeable = is_written
-            self._copies.append((array, item))
-        self._given[id(array)] = array, item
+            return self.lent(item)
+        array = read(item)
+        is_written = is_written and not is_readonly(item)
+        if is_written or not (array.strides == item.strides or array.flags.forc):
+            array = array.copy("K")
+            array.flags.writeable = is_written
+        self._copies.append((array, item))
+        self.given[id(array)] = array, item
         return array
 
     def lower_written(self, item: Any) -> Any:
@@ -133,8 +130,8 @@ class Crossing:
         return None
 
     def lift(self, item: Any) -> Any:
-        if id(item) in self._given:
-            return self._given[id(item)][1]
+        if id(item) in self.given:
+            return self.given[id(item)][1]
         if (scalar := boxed(item)) is not None:
             return scalar if self.device in (None, "cpu") else asarray(item, device=self.device)[()]
         if type(item) is not numpy.ndarray or is_foreign(item):

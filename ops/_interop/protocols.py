@@ -33,10 +33,9 @@ _USUAL = frozenset(
     {above.ops.Tensor, numpy.ndarray, numpy.float64, numpy.float32, numpy.int64, float, int}
 )
 _ours: dict[Callable[..., Any], Door] = {}
-# For NumPy's own ufuncs, whose door depends on nothing else.
-_plain_doors: dict[numpy.ufunc, Door] = {}
-# For SciPy's, but `erf`, whose door depends on the dtype.
-_scipys_doors: dict[numpy.ufunc, Door] = {}
+# For a ufunc whose door is the same in any call on arrays and numbers: that door, and what tells if
+# its library asks for errors. The tensor looks here first.
+usual_doors: dict[numpy.ufunc, tuple[Door, Callable[[], bool] | None]] = {}
 
 
 def _counterpart(function: Callable[..., Any]) -> Door | None:
@@ -60,16 +59,7 @@ def _in_numpy(function: Callable[..., Any]) -> Door:
 def for_ufunc(
     ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Door | None:
-    is_usual = _USUAL.issuperset(map(type, inputs)) and (
-        not options or (options.keys() == {"out"} and _USUAL.issuperset(map(type, options["out"])))
-    )
-    if is_usual and method == "__call__":
-        if ufunc in _plain_doors:
-            return _plain_doors[ufunc]
-        if ufunc in _scipys_doors and not scipy_is_strict():
-            return _scipys_doors[ufunc]
-        if not options and ufunc in _ours:
-            return _ours[ufunc]
+    is_usual = not options and _USUAL.issuperset(map(type, inputs))
     if not is_usual and defers("__array_ufunc__", inputs, options):
         return None
     # NumPy passes these by position too.
@@ -82,13 +72,12 @@ def for_ufunc(
     if ours := erf if is_real_erf(ufunc, inputs) else fused(ufunc):
         door = public_ufunc(ours)
         if vars(numpy).get(ufunc.__name__) is ufunc:
-            _plain_doors[ufunc] = door
+            usual_doors[ufunc] = door, None
         elif is_scipys(ufunc) and ufunc.__name__ != "erf":
-            _scipys_doors[ufunc] = door
+            usual_doors[ufunc] = door, scipy_is_strict
         return door if method == "__call__" else getattr(door, method)
     if method == "__call__" and (function := _counterpart(ufunc)):
-        if ufunc.nout == 1 and "out" in options:
-            (options["out"],) = options["out"]
+        usual_doors[ufunc] = function, None
         return function
     return Door(
         lambda *args, **options: run_in_numpy(theirs, args, options, method == "at"),
