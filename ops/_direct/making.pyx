@@ -14,7 +14,7 @@ from dispatch.tensor cimport Tensor, wrap
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport flat, is_integer, whole_number
 from ops._direct.arithmetic cimport converted_at_once
-from ops._direct.nested cimport from_nested
+from ops._direct.nested cimport from_array, from_nested
 from ops._direct.places cimport (
     copy_of,
     data_of,
@@ -302,7 +302,11 @@ cdef class Converting(Direct):
         if 0 <= scalar_code(args[0]) and code in (NOT_GIVEN, scalar_code(args[0])) and is_unseen():
             value = boxed(args[0]).value
             return wrap(copied(value, value.layout), value.layout)
-        value = from_nested(args[0], code) if is_unseen() else None
+        if not is_unseen():
+            return None
+        value = from_nested(args[0], code)
+        if value is None and self.copies:
+            value = from_array(args[0], code)
         return None if value is None else wrap(value, value.layout)
 
     cdef object attempt_alone(self, object arg):

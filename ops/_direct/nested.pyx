@@ -1,12 +1,13 @@
 """Lists of wide numbers or of computed tensors, to any depth, as one value in C order."""
 
+cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from dispatch.data.dtypes cimport COMPLEX128, FLOAT64, INT64
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT64, INT64, native_code
 from dispatch.data.scalars cimport scalar_code, scalar_data
 from dispatch.layout cimport Layout, ordered
 from dispatch.storage cimport allocate, cpu
@@ -20,6 +21,8 @@ from ops._direct.places cimport (
     most_copied,
     plan_walk,
 )
+
+cnp.import_array()
 
 cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(object number, int* overflow) noexcept
@@ -159,6 +162,22 @@ cdef Value from_nested(object items, int wanted):
     cdef Value value = allocate(cpu, ordered(survey.ndim, survey.dims, NULL, code))
     if value.layout.size:
         fill(items, 0, value.layout, value.data)
+    return value
+
+
+cdef Value from_array(object item, int wanted):
+    """A copy of the bare elements of a small array of NumPy's, of any class. None unless they lie
+    in C order, and have the dtype code `wanted` or that is -1."""
+    if not (cnp.PyArray_Check(item) and cnp.PyArray_ISCARRAY_RO(item)):
+        return None
+    cdef cnp.ndarray array = <cnp.ndarray>item
+    cdef int code = native_code(array.descr)
+    if code < 0 or 0 <= wanted != code or not 0 < cnp.PyArray_SIZE(array) <= most_copied():
+        return None
+    if not 0 < array.ndim <= MOST_AXES:
+        return None
+    cdef Value value = allocate(cpu, ordered(array.ndim, <Py_ssize_t*>array.shape, NULL, code))
+    memcpy(value.data, array.data, value.layout.size * value.layout.itemsize)
     return value
 
 

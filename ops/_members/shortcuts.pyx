@@ -18,7 +18,7 @@ from dispatch.tools.callers cimport caller_takes_numbers
 from dispatch.tools.watch cimport watching
 from ops._core.geometry cimport is_element_key, reversed_axes, whole_number
 from ops._direct.arithmetic cimport converted_at_once
-from ops._direct.nested cimport from_nested
+from ops._direct.nested cimport from_array, from_nested
 from ops._direct.places cimport (
     data_of,
     home_of,
@@ -175,6 +175,9 @@ cdef bint write_small(Tensor tensor, Layout layout, Py_ssize_t offset, object so
         if listed.layout.ndim > layout.ndim:
             return False
         source = wrap(listed, listed.layout)
+    elif layout.ndim and not isinstance(source, Tensor):
+        listed = from_array(source, layout.code)
+        source = source if listed is None else wrap(listed, listed.layout)
     if isinstance(source, Tensor):
         given = (<Tensor>source).layout
         if not is_plain(<Tensor>source) or tensor.readonly:

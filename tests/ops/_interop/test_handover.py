@@ -282,3 +282,19 @@ def test_a_subclass_that_ufuncs_shed_is_a_constant_beside_a_gradient():
     for other in (data.view(Rounded), numpy.ma.array(data), numpy.matrix(data)):
         with pytest.raises(ops.LostGradientError):
             ops.grad(total)(3.0, other)
+
+
+@pytest.mark.parametrize("make", [masked, matrix, lambda: numpy.arange(6.0).reshape(1, 2, 3)])
+def test_a_copy_or_a_store_takes_the_bare_elements_of_any_array(make):
+    def program(np):
+        given = make()
+        copy, target = np.array(given), np.zeros((2, *given.shape[-2:]))
+        target[1] = given
+        with pytest.raises(ValueError):
+            target[0, ..., :1] = given
+        numpy.asarray(given)[...] = -1
+        shifted = np.arange(5.0)
+        shifted[1:] = numpy.asarray(shifted)[:-1]
+        return copy, target, shifted
+
+    assert described(program(ops)) == described(program(numpy))
