@@ -37,6 +37,21 @@ cdef class FastCall:
         return self.with_options(*args, **kwargs)
 
 
+cdef class Checking:
+    """Calls `function`, and then `check` on any result that could hold a tensor."""
+
+    cdef object function, check
+
+    def __init__(self, function, check):
+        self.function, self.check = function, check
+
+    def __call__(self, *args):
+        result = self.function(*args)
+        if isinstance(result, (Tensor, tuple, list)):
+            self.check(result)
+        return result
+
+
 def may_skip(Operator op not None):
     """Whether no tracer, key or user's kernel would see a call of `op` that has no tensors."""
     return not watching and may_shortcut(CPU, CPU, op.custom)

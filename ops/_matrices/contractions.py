@@ -15,6 +15,7 @@ from ops._elementwise import multiply
 from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import as_gufunc, conjugated, in_order, product, scaled
 from ops._numpy.rearranging import with_rank
+from ops._primitives.creation import as_integer
 from ops._primitives.joining import join
 from ops._primitives.views import expand_dims, moveaxis, ravel, reshape, transpose
 
@@ -73,7 +74,7 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
     if options.keys() & {"axes", "signature"} or out is Ellipsis:
         return run_in_numpy(numpy.vecdot, (x1, x2), {"out": out, **options})
     x1, x2 = as_tensors((x1, x2))
-    axis, keepdims = operator.index(options.pop("axis", -1)), options.pop("keepdims", False)
+    axis, keepdims = as_integer(options.pop("axis", -1)), options.pop("keepdims", False)
     if not isinstance(keepdims, bool):
         raise TypeError(f"vecdot: keepdims must be a bool, got {keepdims!r}")
     if axis != -1 and x1.ndim and x2.ndim:

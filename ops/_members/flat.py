@@ -14,6 +14,7 @@ from dispatch.tensor import freeze, is_readonly
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, asarray, copy
 from ops._core.public import returning_numbers
+from ops._members.cursor import Cursor
 from ops._numpy.selection import cycled, flatnonzero, unravelled
 from ops._primitives.creation import arange
 from ops._primitives.indexing import assignable, stored
@@ -28,49 +29,17 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     )
 
 
-class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
+class flatiter(Cursor, metaclass=abc.ABCMeta):
     """A tensor's elements in C order, to iterate over, compare, read and write."""
 
-    __slots__ = ("_base", "_index")
+    __slots__ = ()
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
-    def __init__(self, base: Tensor) -> None:
-        self._base, self._index = base, 0
-
-    @property
-    def base(self) -> Tensor:
-        return self._base
-
-    @property
-    def index(self) -> int:
-        """The place of the element that comes next."""
-        return self._index
-
-    @property
-    def coords(self) -> tuple[int, ...]:
-        """The same place, on each axis."""
-        shape = self._base.shape
-        return unravelled(self._index, shape) if self._base.size else (0,) * len(shape)
-
-    def __len__(self) -> int:
-        return self._base.size
-
-    def __iter__(self) -> flatiter:
-        return self
-
-    @returning_numbers
-    def __next__(self) -> Any:
-        if self._index >= self._base.size:
-            raise StopIteration
-        element = self._base[self.coords]
-        self._index += 1
-        return element
-
     def _entry(self, key: Any) -> int | slice | Tensor:
-        """A key as a place, a slice or a tensor of places. As in NumPy, iteration starts again."""
-        base, self._index = self._base, 0
+        """A key as a place, a slice or a tensor of places."""
+        base = self.base
         if isinstance(key, tuple):
             if len(key) > 1:
                 raise IndexError(f"flat: has one dimension, but {len(key)} were indexed")
@@ -96,7 +65,7 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
 
     def _located(self, entry: int | slice | Tensor) -> tuple[Tensor, Any]:
         """A view of the base, and the key that picks these elements from it."""
-        base = self._base
+        base = self.base
         if type(entry) is int:
             return base, unravelled(entry, base.shape)
         if base.layout.contiguous or base.ndim == 1:
@@ -107,18 +76,18 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
         return base, unravelled(entry, base.shape)
 
     @returning_numbers
-    def __getitem__(self, key: Any) -> Any:
+    def _read(self, key: Any) -> Any:
         entry = self._entry(key)
         if isinstance(entry, slice) and 2 * len(range(len(self))[entry]) > len(self):
             # Copying everything is cheaper than finding so many places.
-            return copy(ravel(self._base)[entry], "C")
+            return copy(ravel(self.base)[entry], "C")
         view, key = self._located(entry)
         picked = view[key]
         is_fresh = not picked.ndim or (picked.base is None and picked.layout.contiguous)
         return picked if is_fresh else copy(picked, "C")
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        base = self._base
+    def _write(self, key: Any, values: Any) -> None:
+        base = self.base
         if is_readonly(base):
             raise ValueError("flat: the tensor is read-only; write to a .copy()")
         if type(key) is tuple and not key:
@@ -143,16 +112,13 @@ class flatiter(metaclass=abc.ABCMeta):  # noqa: B024
             view, key = self._located(entry)
         view[key] = cycled(values, shape)
 
-    def __delitem__(self, key: Any) -> None:
-        raise TypeError("flat: cannot delete elements")
-
     def copy(self) -> Tensor:
-        return copy(ravel(self._base))
+        return copy(ravel(self.base))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        flat = ravel(self._base)
+        flat = ravel(self.base)
         # A write to a copy would be lost.
-        return numpy.array(flat if self._base.layout.contiguous else freeze(flat), dtype, copy=copy)
+        return numpy.array(flat if self.base.layout.contiguous else freeze(flat), dtype, copy=copy)
 
 
 flatiter.register(numpy.flatiter)

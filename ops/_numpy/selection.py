@@ -257,11 +257,16 @@ def apply_along_axis(
     batch = lines.shape[:-1]
     if 0 in batch:
         raise ValueError(f"apply_along_axis: there are no lines in shape {a.shape}")
-    results = (copy(func1d(lines[place], *args, **options)) for place in numpy.ndindex(batch))
-    first = next(results)
-    every, stacks = itertools.chain([first], results), []
+    given = (func1d(lines[place], *args, **options) for place in numpy.ndindex(batch))
+    # The function may give one array again and again, with other values in it.
+    results = (each if isinstance(each, float) else copy(each) for each in given)
+    every, stacks = itertools.chain([lead := next(results)], results), []
+    first = as_tensor(lead)
     while some := list(itertools.islice(every, _LINES_AT_ONCE)):
-        stacks.append(stack(some, dtype=first.dtype, casting="unsafe"))
+        if first.dtype == float and all(isinstance(each, float) for each in some):
+            stacks.append(asarray(some))
+        else:
+            stacks.append(stack(some, dtype=first.dtype, casting="unsafe"))
     joined = stacks[0] if len(stacks) == 1 else concatenate(stacks)
     added = range(len(batch), len(batch) + first.ndim)
     return moveaxis(reshape(joined, batch + first.shape), added, range(axis, axis + first.ndim))

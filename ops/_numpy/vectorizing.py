@@ -13,13 +13,12 @@ from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, asarray, astype, has_gradient
 from ops._core.public import Counterpart
+from ops._core.quick import Checking
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.joining import stack
 from ops._primitives.views import broadcast_to
 
 __all__ = ["vectorize"]
-
-_HOLDERS = (Tensor, tuple, list)
 
 
 class _NeedsGradient(BaseException):
@@ -28,6 +27,11 @@ class _NeedsGradient(BaseException):
 
 def _any_gradient(items: Any) -> bool:
     return any(map(has_gradient, objects_in(items)))
+
+
+def _stop_at_gradient(result: Any) -> None:
+    if _any_gradient(result):
+        raise _NeedsGradient
 
 
 def _element(x: Any, place: tuple[int, ...]) -> Any:
@@ -45,11 +49,7 @@ class vectorize(numpy.vectorize, metaclass=Counterpart):
         return above.retrying.or_looped(lambda *each: self._on_any(func, each), args, "vectorize")
 
     def _on_any(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:
-        def checked(*items: Any) -> Any:
-            result = func(*items)
-            if isinstance(result, _HOLDERS) and _any_gradient(result):
-                raise _NeedsGradient
-            return result
+        checked = Checking(func, _stop_at_gradient)
 
         def in_numpy(*arrays: Any) -> Any:
             return numpy.vectorize._vectorize_call(self, checked, arrays)  # type: ignore[attr-defined]

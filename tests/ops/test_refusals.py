@@ -14,6 +14,7 @@ BOOLEANS = [
     "np.tile(x, (True, 2))", "np.sort(x, True)", "np.partition(x, 1, True)", "np.flip(x, True)",
     "np.unique(x, axis=True)", "np.stack([x, x], True)", "np.moveaxis(x, True, 0)",
     "np.expand_dims(x, True)", "np.delete(x, 0, True)", "x.swapaxes(True, 0)",
+    "np.vecdot(x, x, axis=True)",
 ]  # fmt: skip
 CASTS = [
     "np.add(x, x, out=i)", "np.add(x, x, out=i, where=x > 1)", "i.__iadd__(0.5)", "x.__imul__(1j)",
