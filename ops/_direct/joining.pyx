@@ -8,6 +8,7 @@ from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
+from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     Walk,
     copy_walk,
@@ -89,7 +90,7 @@ cdef class Joining(Direct):
             return None
         if type(args[0]) is not list and type(args[0]) is not tuple:
             return None
-        cdef tuple pieces = tuple(args[0])
+        cdef tuple pieces = tuple([unlisted(item) for item in args[0]])
         if not (pieces and is_unseen() and is_computed(pieces[0])):
             return None
         cdef Layout first = (<Tensor>pieces[0]).layout

@@ -29,6 +29,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     MOST_AXES = 8
+    SOONER_COPIED = 512
     NUMBERS = 1 << COMPLEX128 | 1 << FLOAT64 | 1 << INT64
 
 
@@ -167,22 +168,31 @@ cdef Value from_nested(object items, int wanted):
 
 cdef Value from_array(object item, int wanted):
     """A copy of the bare elements of a small array of NumPy's, of any class. None unless they lie
-    in C order, and have the dtype code `wanted` or that is -1."""
-    if not (cnp.PyArray_Check(item) and cnp.PyArray_ISCARRAY_RO(item)):
+    in C or Fortran order, and have the dtype code `wanted` or that is -1."""
+    cdef int order[MOST_AXES]
+    if not cnp.PyArray_Check(item):
         return None
     cdef cnp.ndarray array = <cnp.ndarray>item
-    cdef int code = native_code(array.descr)
-    if code < 0 or 0 <= wanted != code or not 0 < cnp.PyArray_SIZE(array) <= most_copied():
+    cdef int axis, ndim = array.ndim, code = native_code(array.descr)
+    cdef bint is_in_c_order = cnp.PyArray_ISCARRAY_RO(array)
+    if not (is_in_c_order or cnp.PyArray_ISFARRAY_RO(array)) or code < 0 or 0 <= wanted != code:
         return None
-    if not 0 < array.ndim <= MOST_AXES:
+    if not (0 < ndim <= MOST_AXES and 0 < cnp.PyArray_SIZE(array) <= most_copied()):
         return None
-    cdef Value value = allocate(cpu, ordered(array.ndim, <Py_ssize_t*>array.shape, NULL, code))
+    for axis in range(ndim):
+        order[axis] = axis if is_in_c_order else ndim - 1 - axis
+    cdef Value value = allocate(cpu, ordered(ndim, <Py_ssize_t*>array.shape, order, code))
     memcpy(value.data, array.data, value.layout.size * value.layout.itemsize)
     return value
 
 
 cpdef object unlisted(object item):
-    """A tensor in place of a plain list, if nothing could tell how it was made. Anything else
+    """A tensor in place of a plain list, if nothing could tell how it was made. The same for a
+    plain array that is sooner copied than shared, so the caller must only read it. Anything else
     stays."""
-    cdef Value value = from_nested(item, -1) if is_sequence(item) and is_unseen() else None
+    cdef Value value = None
+    if is_sequence(item):
+        value = from_nested(item, -1) if is_unseen() else None
+    elif cnp.PyArray_CheckExact(item) and cnp.PyArray_SIZE(item) <= SOONER_COPIED:
+        value = from_array(item, -1) if is_unseen() else None
     return item if value is None else wrap(value, value.layout)

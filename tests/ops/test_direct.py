@@ -362,3 +362,15 @@ def test_sums_and_products_of_mixed_dtypes_are_numpys_either_way(dtype, shape, a
     for got, wanted in zip(sums, wanted_sums, strict=True):
         assert got.dtype == wanted.dtype
         numpy.testing.assert_allclose(got, wanted, 1e-4 if dtype == "f4" else 1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_small_array_of_numpys_is_read_at_the_call_in_its_own_order(order):
+    def program(np):
+        given, x = numpy.arange(6.0).reshape(2, 3).copy(order), np.ones((2, 3), order=order)
+        results = [np.array(given), x * given, np.sum(given, 0), np.dot(x.T, given)]
+        results += [np.concatenate([given, x]), np.stack([given, given]), np.hstack([x, given])]
+        given[...] = -1
+        return [*map(exactly, results)]
+
+    assert program(ops) == program(numpy)
