@@ -136,6 +136,20 @@ def _in_order(result: Tensor, order: str, operands: list[Any]) -> Tensor:
     return convert(result, layout_like(result, None, order))
 
 
+def _loop_dtypes(ufunc: numpy.ufunc, signature: Any, casting: Any, *given: Any) -> tuple[Any, ...]:
+    """Those of NumPy's loop for operands of the `given` dtypes and Python types."""
+    chosen: dict[str, Any] = {} if signature is None else {"signature": signature}
+    # A trial call judges the casts: `resolve_dtypes` crashes on "equiv" with a number.
+    trial = [x(1) if type(x) is type else numpy.empty(0, x) for x in given]
+    with numpy.errstate(all="ignore"):
+        ufunc(*trial, casting=casting, **chosen)
+    return ufunc.resolve_dtypes((*given, None), casting="unsafe", **chosen)
+
+
+# It is typed, as a dtype equals the Python type that it stands for.
+_known_loop_dtypes = functools.lru_cache(1024, typed=True)(_loop_dtypes)
+
+
 class Ufunc(FastCall):
     """One elementwise operator, called as NumPy's ufunc of the same name is."""
 
@@ -182,12 +196,9 @@ class Ufunc(FastCall):
         if self.original is not None:
             fixed = signature if dtype is None else (*[None] * self.nin, dtype)
             given = [getattr(each, "dtype", type(each)) for each in operands]
-            chosen: dict[str, Any] = {} if fixed is None else {"signature": fixed}
-            # A trial call judges the casts: `resolve_dtypes` crashes on "equiv" with a number.
-            trial = [x(1) if type(x) is type else numpy.empty(0, x) for x in given]
-            with numpy.errstate(all="ignore"):
-                self.original(*trial, casting=casting, **chosen)
-            wanted = self.original.resolve_dtypes((*given, None), casting="unsafe", **chosen)
+            is_hashable = signature is None and type(casting) is str
+            find: Any = _known_loop_dtypes if is_hashable else _loop_dtypes
+            wanted = find(self.original, fixed, casting, *given)
         elif signature is not None:
             raise TypeError(f"{self.__name__}: has no loops for signature= to name; use dtype=")
         else:

@@ -33,7 +33,7 @@ from ops._core.convert import (
 )
 from ops._core.door import is_foreign
 from ops._core.keys import has_tensor
-from ops._core.public import Counterpart, returning_numbers
+from ops._core.public import Counterpart, door
 from ops._direct.drawing import Drawing
 from ops._numpy import pathwise
 from ops._numpy.selection import take
@@ -47,7 +47,7 @@ from ops._ufunc import check_cast, deliver, writable
 _Source = numpy.random.Generator | numpy.random.RandomState
 _GLOBAL = numpy.random.mtrand._rand
 # These do more than give new numbers.
-_NOT_DRAWS = frozenset({"bytes", "get_state", "permuted", "seed", "set_state", "shuffle"})
+_NOT_DRAWS = frozenset({"bytes", "get_state", "permuted", "seed", "set_state"})
 _TAKING_OUT = {
     "random": ("size", "dtype", "out"),
     "standard_exponential": ("size", "dtype", "method", "out"),
@@ -276,7 +276,8 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _door(function: Callable[..., Any], name: str, source: _Source | None = None) -> Any:
-    made: Any = returning_numbers(function)
+    path = function.__module__, function.__qualname__
+    made = door(function, None, *path, takes_any=True, writes_first=name == "shuffle")
     made.direct = None if name in _NOT_DRAWS else Drawing(name, source)
     return made
 

@@ -34,6 +34,7 @@ from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.tools.timing cimport enter, leave, timing
 from fusers.common.deferring.thresholds cimport thresholds
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
+from ops._core.spelling cimport Spelling
 
 import numpy
 
@@ -317,13 +318,15 @@ cdef class InPlace(Direct):
 
 @cython.final
 cdef class Native(Direct):
-    """A class of ops/_direct/, and then `otherwise` if there is one."""
+    """A class of ops/_direct/, and then `otherwise` if there is one. With a `spelling`, the first
+    also gets a call with keywords in its plainest form."""
 
     cdef Direct first, otherwise
+    cdef Spelling spelling
     cdef str name
 
-    def __init__(self, str name, Direct first not None, Direct otherwise):
-        self.name, self.first, self.otherwise = name, first, otherwise
+    def __init__(self, str name, Direct first not None, Direct otherwise, Spelling spelling=None):
+        self.name, self.first, self.otherwise, self.spelling = name, first, otherwise, spelling
 
     cdef object timed(self, tuple args, dict options):
         result = None
@@ -337,8 +340,15 @@ cdef class Native(Direct):
                 leave()
         return result
 
+    cdef inline object natively(self, tuple args, dict options):
+        return self.timed(args, options) if timing else self.first.attempt(args, options)
+
     cdef object attempt(self, tuple args, dict options):
-        result = self.timed(args, options) if timing else self.first.attempt(args, options)
+        cdef tuple plain
+        result = self.natively(args, options)
+        if result is None and options and self.spelling is not None:
+            plain = self.spelling.plainest(args, options)
+            result = None if plain is None else self.natively(<tuple>plain[0], <dict>plain[1])
         if result is None and self.otherwise is not None:
             return self.otherwise.attempt(args, options)
         return result

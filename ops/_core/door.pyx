@@ -27,7 +27,7 @@ from dispatch.tensor cimport Tensor
 from dispatch.tools.timing cimport timing
 from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._core.lending cimport call_on_loans
-from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result
+from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result, wrote_where
 
 from traceback import clear_frames
 
@@ -105,6 +105,25 @@ cdef inline tuple with_boxes(tuple operands):
     return operands
 
 
+cdef object small_result_in_out(Door door, tuple args, dict options):
+    """Do a ufunc's call that has an `out`, and at most a `where`, and give that. Or None."""
+    cdef Operator op = door.op
+    cdef Py_ssize_t count = op.binder.count, others = len(options) if options else 0
+    if len(args) == count + 1 and type(door.twin) is cnp.ufunc:
+        out, args = args[count], args[:count]
+    elif len(args) == count and "out" in options:
+        out, others = options["out"], others - 1
+        out = (<tuple>out)[0] if type(out) is tuple and len(<tuple>out) == 1 else out
+    else:
+        return None
+    target = on_its_memory(out) if cnp.PyArray_CheckExact(out) else out
+    if not isinstance(target, Tensor) or others > 1:
+        return None
+    if others:
+        return out if wrote_where(op, args, <Tensor>target, options.get("where")) else None
+    return out if wrote_result(op, args, <Tensor>target) else None
+
+
 cdef class Door:
     """`function` as users call it. `twin` is NumPy's function with the same arguments, if any.
 
@@ -123,14 +142,11 @@ cdef class Door:
         self.op = op if isinstance(op, Operator) else None
 
     cdef object invoke(self, tuple args, dict options):
-        if self.op is not None and len(args) == self.op.binder.count:
-            if not options:
+        if self.op is not None:
+            if not options and len(args) == self.op.binder.count:
                 return call_pointwise(self.op, with_boxes(args))
-            out = options.get("out") if len(options) == 1 else None
-            if type(out) is tuple and len(<tuple>out) == 1:
-                out = (<tuple>out)[0]
-            target = on_its_memory(out) if cnp.PyArray_CheckExact(out) else out
-            if isinstance(target, Tensor) and wrote_result(self.op, args, <Tensor>target):
+            out = small_result_in_out(self, args, options)
+            if out is not None:
                 return out
         return self.function(*args, **options) if options else self.function(*args)
 

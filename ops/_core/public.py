@@ -13,10 +13,9 @@ from typing import Any, TypeVar, cast
 
 import numpy
 
-from dispatch.rules.reduction import REDUCERS
 from ops._core.direct import OnNumbers
 from ops._core.door import Door, quicken
-from ops._core.twins import direct_way, opaque_way, writes_first
+from ops._core.twins import direct_way, folding_way, writes_first
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -123,8 +122,7 @@ class ufunc(Builtin, metaclass=Counterpart):
         if name in ("accumulate", "at", "outer", "reduce", "reduceat"):
             twin, path = getattr(self.twin, name, None), f"{self.__name__}.{name}"
             found = vars(self)[name] = door(found, twin, "ops", path, writes_first=name == "at")
-            # NumPy's folds of some other ufuncs skip elements.
-            found.direct = opaque_way(name, twin) if self.__name__ in REDUCERS else None
+            found.direct = folding_way(self.__name__, name, twin)
         return found
 
     @functools.cached_property
@@ -161,7 +159,7 @@ def public(found: Any, name: str, module: str, counterpart: ModuleType) -> Any:
     made = door(
         found, twin, module, name, model, takes_any=name in _CONVERTERS, writes_first=writes
     )
-    made.direct = direct_way(name, twin)
+    made.direct = direct_way(name, twin, own=found)
     return made
 
 
@@ -183,5 +181,5 @@ def method(function: Callable[..., Any], name: str = "") -> Door:
     known = model and twin
     writes = writes_first(name, is_method=True)
     made = door(function, known, "ops", f"Tensor.{name}", model, writes_first=writes)
-    made.direct = direct_way(name, known, True)
+    made.direct = direct_way(name, known, True, function)
     return made

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy
 
+from dispatch.rules.reduction import REDUCERS
 from ops._core.direct import Direct, InNumpy, InPlace, Native
+from ops._core.spelling import Spelling
 from ops._core.versions import NUMPY
 from ops._direct import joining, making, matrices, reducing, reshaping, viewing
 
@@ -22,6 +24,7 @@ _KINDS = {
         intersect1d isin setdiff1d union1d unique ravel_multi_index take_along_axis
         arange tril_indices triu_indices tril_indices_from triu_indices_from geomspace
         bartlett blackman hamming hanning kaiser packbits unpackbits tobytes setxor1d
+        frexp modf
         convolve correlate interp unwrap accumulate reduceat poly polyadd polymul polysub roots
         cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul vander""",
     "dense": "dot inner tensordot vdot",
@@ -33,7 +36,7 @@ _KINDS = {
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
     "small": """
-        all any max median min prod sum trace count_nonzero
+        all any max median min prod sum trace count_nonzero divmod
         column_stack concatenate hstack roll stack vstack""",
 }
 # How many of its first arguments NumPy's function would copy if they were read-only.
@@ -52,12 +55,15 @@ _BY_METHOD = frozenset(
 _NATIVE: dict[str, Direct] = {
     "array": making.Converting(True),
     "asarray": making.Converting(False),
+    "asanyarray": making.Converting(False),
+    "ascontiguousarray": making.Converting(False, is_contiguous=True),
     "astype": making.Casting(),
     "arange": making.Counting(),
     "linspace": making.Spacing(),
     "flatten": reshaping.Raveling(True),
     "tolist": making.Listing(),
     "full": making.Full(),
+    "full_like": making.Full(is_like=True),
     "eye": making.Identity(),
     "identity": making.Identity(),
     **{
@@ -99,7 +105,6 @@ _NATIVE: dict[str, Direct] = {
     "real": viewing.Component(False),
     "imag": viewing.Component(True),
     "flip": viewing.Flipping(),
-    "ascontiguousarray": viewing.Unchanged(1, is_contiguous=True),
     **{f"atleast_{least}d": viewing.Unchanged(least) for least in (1, 2, 3)},
 }
 if NUMPY < (2, 3):
@@ -128,7 +133,18 @@ def opaque_way(name: str, function: Any) -> Direct | None:
     return InNumpy(function, kind) if kind in ("opaque", "numbers") else None
 
 
-def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
+def folding_way(ufunc: str, method: str, twin: Any) -> Direct | None:
+    """For a method of a ufunc."""
+    # NumPy's folds of some other ufuncs skip elements.
+    if ufunc not in REDUCERS:
+        return None
+    if method == "reduce" and (name := REDUCERS[ufunc]) in _NATIVE:
+        return Native(name, reducing.Reducing(name, axis=0), None)
+    return opaque_way(method, twin)
+
+
+def direct_way(name: str, twin: Any, is_method: bool = False, own: Any = None) -> Direct | None:
+    """`own` is the function behind the door, for its parameters."""
     if twin is None or (is_method and name in ("fill", "resize")):
         return None
     if writes_first(name, is_method):
@@ -138,4 +154,4 @@ def direct_way(name: str, twin: Any, is_method: bool = False) -> Direct | None:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
         in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
-    return in_numpy if native is None else Native(name, native, in_numpy)
+    return in_numpy if native is None else Native(name, native, in_numpy, own and Spelling(own))

@@ -5,7 +5,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from dispatch.data.dtypes cimport is_number, itemsizes
+from dispatch.data.dtypes cimport BOOL, is_number, itemsizes
 from dispatch.data.scalars cimport boxed, scalar_code
 from dispatch.data.sharing cimport is_holdable, share_array
 from dispatch.kernels.races cimport is_being_written
@@ -38,6 +38,8 @@ from ops._direct.places cimport (
     room_of,
 )
 
+from dispatch import get_op
+
 cnp.import_array()
 
 
@@ -51,7 +53,7 @@ cdef tuple operands_of(Operator op, tuple args):
             has_tensor = True
             if not is_plain(<Tensor>arg):
                 return None
-        elif type(arg) is list or cnp.PyArray_CheckExact(arg):
+        elif type(arg) is list or type(arg) is tuple or cnp.PyArray_CheckExact(arg):
             return with_tensors(op, args)
         elif not is_number(arg):
             has_scalar = True
@@ -71,7 +73,7 @@ cdef tuple with_tensors(Operator op, tuple args):
     operands = []
     for arg in args:
         arg = on_its_memory(arg) if cnp.PyArray_CheckExact(arg) else unlisted(arg)
-        if arg is None or type(arg) is list:
+        if arg is None or type(arg) is list or type(arg) is tuple:
             return None
         operands.append(arg)
     return operands_of(op, tuple(operands))
@@ -222,6 +224,18 @@ cdef bint wrote_result(Operator op, tuple args, Tensor target) except -1:
         return False
     counts.operators += 1
     return True
+
+
+cdef bint wrote_where(Operator op, tuple args, Tensor target, object mask) except -1:
+    """As `wrote_result`, for the elements under a mask."""
+    cdef int code = (<Tensor>mask).layout.code if isinstance(mask, Tensor) else scalar_code(mask)
+    cdef tuple operands = operands_of(op, args) if code == BOOL else None
+    if operands is None or target.layout.size > max(thresholds.at_once, fuser_for(cpu).tiny):
+        return False
+    cdef Tensor result = call_pointwise(op, operands)
+    if result.layout.code != target.layout.code:
+        return False
+    return wrote_result(get_op("ops::where"), (mask, result, target), target)
 
 
 cdef inline bint is_replaceable(Tensor base) noexcept:

@@ -22,7 +22,7 @@ from ops._core.direct cimport (
     from_numpy,
     options_for_numpy,
 )
-from ops._core.geometry cimport is_integer, whole_number
+from ops._core.geometry cimport flat, is_integer, whole_number
 from ops._direct.making cimport c_layout
 from ops._direct.nested cimport from_nested
 from ops._direct.places cimport computes, copy_of, is_computed, is_unseen
@@ -55,25 +55,72 @@ cdef object result_of(Value value):
     return wrap(value, value.layout) if value.layout.ndim else (<int64_t*>value.data)[0]
 
 
+cdef inline uint32_t up_to(bitgen_t* generator, uint32_t most) noexcept:
+    """Bits are drawn until they are no more than `most`. For 0, none are."""
+    cdef uint32_t drawn = 0, mask = <size_t>-1 >> leading_zeros(most | 1)
+    while most:
+        drawn = generator.next_uint32(generator.state) & mask
+        if drawn <= most:
+            break
+    return drawn
+
+
 cdef object integers(object source, Py_ssize_t low, Py_ssize_t high, object size):
     """`randint`. None if the bounds are large, or leave nothing to draw."""
     cdef Layout layout = layout_for(size)
     if layout is None or not -LARGEST < low < high < LARGEST:
         return None
-    cdef uint32_t most = high - low - 1, drawn = 0
-    cdef uint32_t mask = <size_t>-1 >> leading_zeros(most | 1)
     cdef Value value = allocate(cpu, layout)
     cdef Py_ssize_t place
     bits = source._bit_generator
     cdef bitgen_t* generator = <bitgen_t*>PyCapsule_GetPointer(bits.capsule, "BitGenerator")
     with bits.lock:
         for place in range(layout.size):
-            while most:
-                drawn = generator.next_uint32(generator.state) & mask
-                if drawn <= most:
-                    break
-            (<int64_t*>value.data)[place] = low + drawn
+            (<int64_t*>value.data)[place] = low + up_to(generator, high - low - 1)
     return result_of(value)
+
+
+cdef object new_order(object source, Py_ssize_t count):
+    """`permutation(count)`."""
+    if type(source) is not RandomState:
+        return from_numpy(source.permutation(count))
+    cdef Value value = allocate(cpu, flat(count, INT64))
+    cdef int64_t* order = <int64_t*>value.data
+    cdef Py_ssize_t place, other
+    for place in range(count):
+        order[place] = place
+    bits = source._bit_generator
+    cdef bitgen_t* generator = <bitgen_t*>PyCapsule_GetPointer(bits.capsule, "BitGenerator")
+    with bits.lock:
+        for place in range(count - 1, 0, -1):
+            other = up_to(generator, place)
+            order[place], order[other] = order[other], order[place]
+    return wrap(value, value.layout)
+
+
+cdef object permutation(object source, object x):
+    """Of a count, or of a tensor's rows. None if they are many, or none."""
+    cdef Py_ssize_t count = whole_number(x) if is_integer(x) else 0
+    if computes(x) and (<Tensor>x).layout.ndim and (<Tensor>x).layout.size:
+        count = (<Tensor>x).layout.dims[0]
+    if not 0 < count <= MOST_DRAWN:
+        return None
+    order = new_order(source, count)
+    return x[order] if isinstance(x, Tensor) else order
+
+
+cdef object shuffle(object source, object x):
+    """True, or None if nothing was drawn."""
+    if type(x) is list:
+        source.shuffle(x)
+        return True
+    if not isinstance(x, Tensor) or (<Tensor>x).readonly or (<Tensor>x).layout.overlaps_itself():
+        return None
+    rows = permutation(source, x)
+    if rows is None:
+        return None
+    x[...] = rows
+    return True
 
 
 cdef Value distribution(object chances, Py_ssize_t count):
@@ -189,13 +236,13 @@ cdef class Drawing(Direct):
 
     cdef str name
     cdef object source, method
-    cdef bint is_randint, is_choice, has_population
+    cdef bint is_randint, is_choice, is_permutation, is_shuffle
 
     def __init__(self, str name, source=None):
         self.name, self.source = name, source
         self.method = None if source is None else getattr(source, name)
         self.is_randint, self.is_choice = name == "randint", name == "choice"
-        self.has_population = name in ("choice", "permutation")
+        self.is_permutation, self.is_shuffle = name == "permutation", name == "shuffle"
 
     cdef object attempt(self, tuple args, dict options):
         source = self.source
@@ -204,10 +251,16 @@ cdef class Drawing(Direct):
         # Under `vmap`, a draw with no tensor among its arguments still differs by sample.
         if source is None or open_levels or not is_unseen() or open_blocks and draws.recordings():
             return None
-        if self.has_population:
+        if self.is_shuffle:
+            return shuffle(source, args[0]) if len(args) == 1 and not options else None
+        if self.is_choice or self.is_permutation:
             args = with_population(args)
             if args is None:
                 return None
+        if self.is_permutation and len(args) == 1 and not options:
+            result = permutation(source, args[0])
+            if result is not None:
+                return result
         if (self.is_randint or self.is_choice) and type(source) is RandomState:
             result = self.from_bits(source, args, options)
             if result is not None:

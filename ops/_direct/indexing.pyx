@@ -9,6 +9,7 @@ from dispatch.layout cimport Layout, scalar_layouts
 from dispatch.storage cimport Value, allocate, cpu, is_shared
 from dispatch.tensor cimport wrap
 from dispatch.tools.timing cimport enter, leave, timing
+from ops._direct.nested cimport from_nested
 from ops._direct.places cimport (
     Walk,
     computes,
@@ -312,6 +313,9 @@ cdef bint scattered(Tensor tensor, object key, object source, Combine combine) e
     cdef int code = tensor.layout.code
     cdef Layout given = <Layout>scalar_layouts[code]
     cdef const char* values = <char*>element
+    cdef Value listed = from_nested(source, code)
+    if listed is not None:
+        source = wrap(listed, listed.layout)
     if isinstance(source, Tensor):
         given = (<Tensor>source).layout
         if given.code != code or not is_plain(<Tensor>source):

@@ -66,6 +66,8 @@ cdef Layout c_layout(object shape, int code):
     if is_integer(shape):
         dims[0] = whole_number(shape)
         return flat(dims[0], code) if 0 <= dims[0] <= LONGEST_VECTOR else None
+    if is_computed(shape) and (<Tensor>shape).layout.ndim == 1:
+        shape = tuple(shape) if (<Tensor>shape).layout.size <= MOST_AXES else None
     shape = tuple(shape) if type(shape) is list else shape
     cdef int axis, ndim = len(<tuple>shape) if type(shape) is tuple else 0
     if not 0 < ndim <= MOST_AXES:
@@ -117,16 +119,43 @@ cdef class Filling(Direct):
         return filled((<Tensor>model).layout.compact(code), self.number)
 
 
+cdef int code_of_number(object number) except -2:
+    """The dtype of an array of this one number, if that is Python's or a double. Else -1."""
+    if type(number) is int:
+        return INT64 if abs(number) < 1 << 53 else -1
+    if type(number) is bool:
+        return BOOL
+    return FLOAT64 if type(number) is float or scalar_code(number) == FLOAT64 else -1
+
+
+cdef int exact_code(object number, int wanted) except -2:
+    """The dtype of an array of this number, if the `wanted` one holds it exactly. Else -1."""
+    cdef int own = code_of_number(number)
+    if own < 0 or wanted == NOT_GIVEN:
+        return own
+    return wanted if wanted == own or wanted == FLOAT64 else -1
+
+
 @cython.final
 cdef class Full(Direct):
-    """`full` with a double."""
+    """`full` with a number, or with `is_like`, `full_like`."""
+
+    cdef bint is_like
+
+    def __init__(self, bint is_like=False):
+        self.is_like = is_like
 
     cdef object attempt(self, tuple args, dict options):
-        if dtype_among(args, 2, options) not in (NOT_GIVEN, FLOAT64):
+        cdef int code = dtype_among(args, 2, options)
+        if code == UNUSUAL or self.is_like and not is_computed(args[0]):
             return None
-        if type(args[1]) is not float and scalar_code(args[1]) != FLOAT64:
+        if self.is_like and code == NOT_GIVEN:
+            code = (<Tensor>args[0]).layout.code
+        code = exact_code(args[1], code)
+        if code < 0:
             return None
-        return filled(c_layout(args[0], FLOAT64), float(args[1]))
+        layout = (<Tensor>args[0]).layout.compact(code) if self.is_like else c_layout(args[0], code)
+        return filled(layout, float(args[1]) if code == FLOAT64 else args[1])
 
 
 @cython.final
@@ -135,7 +164,7 @@ cdef class Identity(Direct):
 
     cdef object attempt(self, tuple args, dict options):
         cdef Py_ssize_t place
-        if len(args) != 1 or options:
+        if len(args) != 1 or dtype_among(args, 1, options) not in (NOT_GIVEN, FLOAT64):
             return None
         cdef Tensor result = filled(c_layout((args[0], args[0]), FLOAT64), 0)
         for place in range(0 if result is None else result.layout.dims[0]):
@@ -285,39 +314,68 @@ cdef class Sorting(Direct):
 
 @cython.final
 cdef class Converting(Direct):
-    """`array`, which `copies`, or `asarray`."""
+    """`array`, which `copies`, or `asarray`, or with `is_contiguous`, `ascontiguousarray`."""
 
-    cdef bint copies
+    cdef bint copies, is_contiguous
 
-    def __init__(self, bint copies):
-        self.copies = copies
+    def __init__(self, bint copies, bint is_contiguous=False):
+        self.copies, self.is_contiguous = copies, is_contiguous
 
     cdef object attempt(self, tuple args, dict options):
         cdef int code = dtype_among(args, 1, options)
         if code == UNUSUAL:
-            return None
+            return self.with_demands(args, options) if options and args else None
         if isinstance(args[0], Tensor):
             return self.of_tensor(<Tensor>args[0], code)
-        cdef Value value
-        if 0 <= scalar_code(args[0]) and code in (NOT_GIVEN, scalar_code(args[0])) and is_unseen():
-            value = boxed(args[0]).value
-            return wrap(copied(value, value.layout), value.layout)
         if not is_unseen():
             return None
-        value = from_nested(args[0], code)
+        cdef Value value = from_nested(args[0], code)
         if value is None and self.copies:
             value = from_array(args[0], code)
-        return None if value is None else wrap(value, value.layout)
+        if value is not None:
+            return wrap(value, value.layout)
+        return None if self.is_contiguous else of_number(args[0], code)
 
     cdef object attempt_alone(self, object arg):
         return self.of_tensor(<Tensor>arg, NOT_GIVEN) if isinstance(arg, Tensor) else None
 
     cdef inline object of_tensor(self, Tensor x, int code):
+        cdef bint is_same = code in (NOT_GIVEN, x.layout.code)
         if x.scalar:
             return None
-        if code not in (NOT_GIVEN, x.layout.code):
+        if self.is_contiguous and not (x.layout.contiguous and x.layout.ndim):
+            return copy(x, False) if is_same else None
+        if not is_same:
             return converted(x, code)
         return copy(x, True) if self.copies else x
+
+    cdef object with_demands(self, tuple args, dict options):
+        """A call with a `copy`, an `order` or an `ndmin` that its tensor meets already."""
+        if self.is_contiguous or not isinstance(args[0], Tensor) or (<Tensor>args[0]).scalar:
+            return None
+        cdef Tensor x = <Tensor>args[0]
+        cdef dict rest = options.copy()
+        copies, order = rest.pop("copy", self.copies or None), rest.pop("order", None)
+        ndmin = rest.pop("ndmin", 0) if self.copies else 0
+        if type(ndmin) is not int or not 0 <= ndmin <= x.layout.ndim:
+            return None
+        if order is not None and not (type(order) is str and order == "C" and x.layout.contiguous):
+            return None
+        cdef int code = dtype_among(args, 1, rest)
+        if code not in (NOT_GIVEN, x.layout.code):
+            return None
+        return copy(x, True) if copies is True else x if copies is None or copies is False else None
+
+
+cdef object of_number(object number, int wanted):
+    """An array of no dimensions."""
+    cdef Value value
+    cdef int code = scalar_code(number)
+    if 0 <= code and wanted in (NOT_GIVEN, code):
+        value = boxed(number).value
+        return wrap(copied(value, value.layout), value.layout)
+    code = exact_code(number, wanted) if code < 0 else -1
+    return None if code < 0 else filled(ordered(0, no_steps, NULL, code), number)
 
 
 @cython.final
@@ -325,8 +383,14 @@ cdef class Casting(Direct):
     """`astype`."""
 
     cdef object attempt(self, tuple args, dict options):
-        cdef int code = dtype_among(args, 1, options)
-        return None if code < 0 else converted(args[0], code)
+        cdef bint copies = not options or len(options) > 1 or options.get("copy") is not False
+        cdef int code = dtype_among(args, 1, options if copies else None)
+        if code < 0 or not isinstance(args[0], Tensor):
+            return None
+        cdef Layout layout = (<Tensor>args[0]).layout
+        if not copies and layout.code == code and layout.ndim:
+            return args[0]
+        return converted(args[0], code)
 
 
 @cython.final

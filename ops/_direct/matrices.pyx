@@ -16,6 +16,7 @@ from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
 from ops._direct.arithmetic cimport call_pointwise, converted_at_once
+from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     computes,
     data_of,
@@ -110,7 +111,9 @@ cdef class Multiplying(Direct):
         if len(args) != 2 or options:
             return None
         if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
-            return None
+            args = unlisted(args[0]), unlisted(args[1])
+            if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
+                return None
         cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[1]).layout
         if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2 and FLOAT32 <= max(a.code, b.code)):
             return None

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memchr
 
 from dispatch.data.dtypes cimport BOOL, FLOAT32, FLOAT64, INT64, dtypes
-from dispatch.layout cimport Layout
+from dispatch.layout cimport Layout, ordered
 from dispatch.operators cimport Operator, roles
 from dispatch.storage cimport Value, allocate, cpu, window
 from dispatch.tensor cimport Tensor, wrap
@@ -81,16 +81,17 @@ cdef object count_of(Tensor mask):
 
 @cython.final
 cdef class Reducing(Direct):
-    """One of `UFUNCS`, with at most axes and `keepdims`."""
+    """One of `UFUNCS`, with at most axes and `keepdims`. `axis` is the default."""
 
     cdef str ufunc
+    cdef object axis
     cdef Operator square
     cdef bint adds, is_all, is_logical, is_mean, is_norm, takes_root
     # For a variance, which is the mean of the squares about this.
     cdef Reducing centre
 
-    def __init__(self, str name):
-        self.ufunc, self.is_norm = UFUNCS[name], name == "norm"
+    def __init__(self, str name, axis=None):
+        self.ufunc, self.axis, self.is_norm = UFUNCS[name], axis, name == "norm"
         self.is_mean, self.takes_root = name in ("mean", "var", "std"), name in ("norm", "std")
         self.centre = Reducing("mean") if name in ("var", "std") else None
         self.adds, self.is_all = self.ufunc == "add", name == "all"
@@ -104,7 +105,7 @@ cdef class Reducing(Direct):
         if not (is_plain(x) and is_fusing()):
             return None
         cdef int ndim = x.layout.ndim
-        axis, keepdims = args[1] if len(args) > 1 else None, False
+        axis, keepdims = args[1] if len(args) > 1 else self.axis, False
         if options:
             if len(options) != ("keepdims" in options) + (len(args) == 1 and "axis" in options):
                 return None
@@ -216,14 +217,14 @@ cdef class Reducing(Direct):
                 singles[at] = sqrtf(singles[at]) if self.takes_root else singles[at]
 
 
-cdef bint is_one_flat(tuple args, dict options) except -1:
-    """Whether the one argument is a contiguous tensor. It is computed now."""
-    if len(args) != 1 or options or not isinstance(args[0], Tensor):
+cdef bint is_flat(object item) except -1:
+    """Whether it is a contiguous tensor. It is computed now."""
+    if not isinstance(item, Tensor):
         return False
-    cdef Layout layout = (<Tensor>args[0]).layout
+    cdef Layout layout = (<Tensor>item).layout
     return (
         layout.ndim and layout.contiguous and layout.size <= MOST_ELEMENTS and is_unseen()
-        and computes(args[0]) and is_computed(args[0])
+        and computes(item) and is_computed(item)
     )
 
 
@@ -245,7 +246,8 @@ cdef class Tracing(Direct):
 
 @cython.final
 cdef class Locating(Direct):
-    """`argmax`, or else `argmin`, by the routine that NumPy keeps with the dtype."""
+    """`argmax`, or else `argmin`, of all elements or along the last axis, by the routine that NumPy
+    keeps with the dtype."""
 
     cdef bint is_largest
 
@@ -253,14 +255,29 @@ cdef class Locating(Direct):
         self.is_largest = is_largest
 
     cdef object attempt(self, tuple args, dict options):
-        cdef cnp.npy_intp position = 0
-        if not (is_one_flat(args, options) and 0 < (<Tensor>args[0]).layout.size <= most_copied()):
+        given = unlisted(args[0]) if 0 < len(args) <= 2 and not options else None
+        if not (is_flat(given) and 0 < (<Tensor>given).layout.size <= most_copied()):
             return None
-        cdef Tensor x = <Tensor>args[0]
+        cdef Tensor x = <Tensor>given
+        cdef int kept = 0
+        if len(args) == 2 and args[1] is not None:
+            kept = x.layout.ndim - 1
+            if type(args[1]) is not int or args[1] != kept and args[1] != -1:
+                return None
         cdef PyArray_ArrFuncs* routines = PyDataType_GetArrFuncs(<cnp.dtype>dtypes[x.layout.code])
         cdef Finder find = routines.argmax if self.is_largest else routines.argmin
-        find(data_of(x), x.layout.size, &position, NULL)
-        return scalar_result(<char*>&position, INT64)
+        cdef cnp.npy_intp row, position = 0, width = x.layout.dims[kept]
+        if not kept:
+            find(data_of(x), x.layout.size, &position, NULL)
+            return scalar_result(<char*>&position, INT64)
+        cdef Value value = allocate(cpu, ordered(kept, x.layout.dims, NULL, INT64))
+        cdef char* data = data_of(x)
+        if data == NULL:
+            return None
+        for row in range(value.layout.size):
+            find(data + row * width * x.layout.itemsize, width, &position, NULL)
+            (<int64_t*>value.data)[row] = position
+        return wrap(value, value.layout)
 
 
 cdef tuple rows_and_columns(Value positions, Py_ssize_t width):
@@ -312,7 +329,7 @@ cdef class Finding(Direct):
         self.counts, self.is_flat = name == "count_nonzero", name == "flatnonzero"
 
     cdef object attempt(self, tuple args, dict options):
-        if not (is_one_flat(args, options) and is_flat_mask(args[0])):
+        if len(args) != 1 or options or not (is_flat(args[0]) and is_flat_mask(args[0])):
             return None
         cdef Tensor mask = <Tensor>args[0]
         if self.counts:

@@ -217,18 +217,15 @@ cdef class Component(Viewing):
 
 @cython.final
 cdef class Unchanged(Viewing):
-    """A call that gives back a tensor of `least` dimensions, if that `is_contiguous` or `is_real`
-    too."""
+    """A call that gives back a tensor of `least` dimensions, if that `is_real` too."""
 
     cdef int least
-    cdef bint is_contiguous, is_real
+    cdef bint is_real
 
-    def __init__(self, int least, bint is_contiguous=False, bint is_real=False):
-        self.least, self.is_contiguous, self.is_real = least, is_contiguous, is_real
+    def __init__(self, int least, bint is_real=False):
+        self.least, self.is_real = least, is_real
 
     cdef object view(self, Tensor x, tuple args):
         if len(args) > 1 or x.layout.ndim < self.least:
             return None
-        if self.is_real and x.layout.code >= COMPLEX64:
-            return None
-        return x if x.layout.contiguous or not self.is_contiguous else None
+        return None if self.is_real and x.layout.code >= COMPLEX64 else x
