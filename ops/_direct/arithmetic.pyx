@@ -72,7 +72,8 @@ cdef tuple with_tensors(Operator op, tuple args):
     """As `operands_of`, for arguments among which are short lists or small arrays of NumPy's."""
     operands = []
     for arg in args:
-        arg = on_its_memory(arg) if cnp.PyArray_CheckExact(arg) else unlisted(arg)
+        arg = unlisted(arg)
+        arg = on_its_memory(arg) if cnp.PyArray_CheckExact(arg) else arg
         if arg is None or type(arg) is list or type(arg) is tuple:
             return None
         operands.append(arg)

@@ -65,6 +65,15 @@ cdef inline bint are_computed(tuple args) except -1:
     return True
 
 
+cdef inline tuple as_tensors(tuple args):
+    """One or two arguments, with tensors for short lists and small arrays. Or None."""
+    cdef Py_ssize_t last = len(args) - 1
+    if isinstance(args[0], Tensor) and isinstance(args[last], Tensor):
+        return args
+    args = (unlisted(args[0]), unlisted(args[1])) if last else (unlisted(args[0]),)
+    return args if isinstance(args[0], Tensor) and isinstance(args[last], Tensor) else None
+
+
 cdef object result_of(Value value):
     if value.layout.ndim:
         return wrap(value, value.layout)
@@ -108,12 +117,9 @@ cdef class Multiplying(Direct):
         cdef Py_ssize_t dims[4]
         cdef Py_ssize_t steps[9]
         cdef char* data[3]
-        if len(args) != 2 or options:
+        args = as_tensors(args) if len(args) == 2 and not options else None
+        if args is None:
             return None
-        if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
-            args = unlisted(args[0]), unlisted(args[1])
-            if not (isinstance(args[0], Tensor) and isinstance(args[1], Tensor)):
-                return None
         cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[1]).layout
         if not (0 < a.ndim <= 2 and 0 < b.ndim <= 2 and FLOAT32 <= max(a.code, b.code)):
             return None
@@ -176,10 +182,11 @@ cdef class Factoring(Direct):
         cdef char* data[3]
         cdef Layout layout
         cdef int axis, place, count = len(args) + 1
-        if len(args) != 1 + self.solves or options:
+        args = as_tensors(args) if len(args) == 1 + self.solves and not options else None
+        if args is None:
             return None
         for arg in args:
-            if not isinstance(arg, Tensor) or (<Tensor>arg).layout.code != FLOAT64:
+            if (<Tensor>arg).layout.code != FLOAT64:
                 return None
         cdef Layout a = (<Tensor>args[0]).layout, b = (<Tensor>args[len(args) - 1]).layout
         if not (a.ndim == 2 and 0 < b.ndim <= 2 and a.dims[0] == a.dims[1] == b.dims[0]):
@@ -252,12 +259,11 @@ cdef class Outer(Direct):
     cdef Operator multiply
 
     cdef object attempt(self, tuple args, dict options):
-        if len(args) != 2 or options or not is_unseen():
+        args = as_tensors(args) if len(args) == 2 and not options and is_unseen() else None
+        if args is None:
             return None
         for arg in args:
-            if not (isinstance(arg, Tensor) and (<Tensor>arg).layout.ndim == 1):
-                return None
-            if not is_plain(<Tensor>arg):
+            if (<Tensor>arg).layout.ndim != 1 or not is_plain(<Tensor>arg):
                 return None
         cdef Layout vector = (<Tensor>args[0]).layout, column = blank(2, vector.code)
         column.dims[0], column.steps[0] = vector.dims[0], vector.steps[0]
