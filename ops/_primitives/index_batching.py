@@ -15,6 +15,7 @@ from dispatch.rules.transforming import with_rank
 from ops._core.base import Tensor
 from ops._primitives.creation import arange
 from ops._primitives.index_kernels import Index, axes_used
+from ops._primitives.views import moveaxis
 
 Marks = tuple[bool, ...]
 
@@ -53,10 +54,14 @@ def _is_whole(entry: Any) -> bool:
 
 def gather(batched: tuple[Any, ...], x: Tensor, index: Index) -> Any:
     arrays = [place for place, entry in enumerate(index) if not _is_whole(entry)]
-    if len(arrays) == 1 and len(index) < x.ndim and not any(batched[1]):
-        entry = index[arrays[0]]
+    is_plain = len(arrays) == 1 and len(index) < x.ndim and (x.ndim <= 3 or x.flags.c_contiguous)
+    if is_plain and not any(batched[1]):
+        entry = index[axis := arrays[0]]
         if isinstance(entry, Tensor) and entry.dtype.kind == "i" and entry.ndim:
-            return get_op("ops::take")(x, entry, arrays[0] + 1)
+            # In memory the batch comes first, and then as in NumPy the axes of the index.
+            taken = get_op("ops::take")(x, entry, axis + 1)
+            first, own = range(1, entry.ndim + 1), range(axis + 1, axis + entry.ndim + 1)
+            return moveaxis(moveaxis(taken, own, first).copy(), first, own) if axis else taken
     found = _for_batch(index, batched[1], x.ndim - batched[0], len(x) if batched[0] else None)
     return (
         NotImplemented if found is None else get_op("ops::index")(x, found[0]).transpose(found[1])

@@ -130,12 +130,15 @@ gather = define(
 
 
 def _taken_for_batch(batched: tuple[bool, ...], x: Tensor, indices: Tensor, axis: int) -> Any:
-    marks = (*[False] * axis, batched[1])
-    return index_batching.gather((batched[0], marks), x, along(axis, indices))
+    if not batched[1]:
+        return take_along(x, indices, axis + 1)
+    marks = (*[False] * axis, True)
+    found = index_batching.gather((batched[0], marks), x, along(axis, indices))
+    return found if found is NotImplemented or found.flags.c_contiguous else found.copy()
 
 
 # Indexing puts the indexed axis outermost in memory. This gives C order, with no second pass.
-take_along = define(
+take_along: Operator = define(
     "take(Tensor x, Tensor indices, int axis) -> Tensor",
     kernel=take_in_order,
     cuda=lambda xp, x, at, axis: xp.ascontiguousarray(_take_on_gpu(xp, x, along(axis, at))),

@@ -378,3 +378,23 @@ def test_each_sample_writes_to_new_zeros_at_its_own_index(statement):
         for each in (mapped, compiled):
             assert_array_equal(each(ops.array(xs)), looped(partial(fn, numpy), xs))
     assert compiled.hits == 2
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x[:, [0, 2]]", "x[:, :, [[0, 1], [2, 1]]]", "x[[0, 2]]", "x[0][:, [0, 2]]", "x[:, own]",
+        "np.take(x, [0, 2], 1)", "np.take(x, own, 2)", "np.delete(x[0], [1, 2], 1)",
+    ],
+)  # fmt: skip
+def test_a_gathered_sample_has_numpys_memory_order(text, turned):
+    def f(np, x, own):
+        gathered = eval(text, {"np": np, "x": x.T if turned else x, "own": own})
+        # Whether this writes to a view depends on the order too.
+        gathered.ravel()[0] = -1
+        return gathered.ravel("K")
+
+    xs, owns = numpy.arange(120.0).reshape(2, 3, 4, 5), numpy.array([[0, 2], [1, 0]])
+    wanted = [f(numpy, *each).tolist() for each in zip(xs, owns, strict=True)]
+    assert ops.vmap(lambda *each: f(ops, *each))(xs, owns).tolist() == wanted
