@@ -10,12 +10,18 @@ import numpy
 from dispatch.autograd.node import cut
 from ops._core import above
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, asarray
+from ops._core.convert import as_tensor, asarray, has_gradient
 from ops._interop.crossing import peek, values_of
 from ops._interop.fallback import formula
+from ops._matrices.lapack import refusing
 from ops._numpy.calculus import convolve
 from ops._primitives.creation import arange, ones, zeros
 from ops._primitives.joining import concatenate
+
+_DROPPED = (
+    "backward: no derivative exists, as a polynomial has lost a leading coefficient of zero; move "
+    "it off zero, or slice it off if it is constant"
+)
 
 
 def _coefficients(p: Any) -> Tensor:
@@ -27,9 +33,18 @@ def _coefficients(p: Any) -> Tensor:
     return p.reshape(-1)
 
 
-def _without_leading_zeros(p: Tensor) -> Tensor:
-    """NumPy drops them, so the result's size jumps where such a coefficient moves."""
-    return p[next(iter(numpy.flatnonzero(peek(p))), len(p) - 1) :]
+def _from(p: Tensor, start: int) -> Any:
+    """NumPy drops zeros before `start`. The result's size jumps where one of them moves."""
+    if not (start > 0 and has_gradient(p)):
+        return p[start:]
+    return refusing(p[start:], asarray(True, device=p.device), _DROPPED, 1)
+
+
+def _without_leading_zeros(p: Any) -> Any:
+    while isinstance(p, list | tuple) and len(p) > 1 and type(p[0]) is int and not p[0]:
+        p = p[1:]
+    p = _coefficients(p)
+    return _from(p, int(next(iter(numpy.flatnonzero(peek(p))), len(p) - 1)))
 
 
 def _aligned(*polynomials: Any) -> list[Tensor]:
@@ -50,7 +65,7 @@ def polysub(a1: Any, a2: Any) -> Tensor:
 
 @formula
 def polymul(a1: Any, a2: Any) -> Tensor:
-    return convolve(*[_without_leading_zeros(_coefficients(each)) for each in (a1, a2)])
+    return convolve(*[_without_leading_zeros(each) for each in (a1, a2)])
 
 
 @formula
@@ -62,7 +77,8 @@ def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
         quotient[place] = left[place] / v[0]
         left[place : place + len(v)] -= quotient[place] * v
     kept = len(numpy.polydiv(peek(u), peek(v))[1])
-    return quotient, left[len(left) - kept :]
+    left = left[max(len(left) - max(len(v) - 1, 1), 0) :]
+    return quotient, _from(left, len(left) - kept)
 
 
 def _order(m: Any) -> int:
@@ -104,7 +120,7 @@ def poly(seq_of_zeros: Any) -> Tensor:
 @formula
 def roots(p: Any) -> Tensor:
     """The eigenvalues of the companion matrix. NumPy orders them otherwise if one is zero."""
-    p = _without_leading_zeros(_coefficients(p))
+    p = _without_leading_zeros(p)
     if len(p) < 2:
         return p[:0]
     companion = asarray(numpy.eye(len(p) - 1, k=-1), p.dtype, device=p.device)

@@ -10,7 +10,9 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dispatch.autograd.escapes import lost_gradient
 from dispatch.tensor import is_scalar
+from dispatch.tools.callers import users_frame
 from ops._core.base import Tensor
 from ops._core.convert import (
     as_tensor,
@@ -188,6 +190,11 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tensor, ...]:
     return tuple([each if each.shape == shape else broadcast_to(each, shape) for each in tensors])
 
 
+def _is_for_poly1d() -> bool:
+    frame = users_frame()
+    return frame is not None and frame.f_code is numpy.poly1d.__init__.__code__
+
+
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     if not isinstance(filt, Tensor):
         return run_in_numpy(numpy.trim_zeros, (filt, trim, axis), {})
@@ -202,7 +209,10 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
         else:
             start, stop = int(places[0]), int(places[-1]) + 1
             key[each] = slice(start if "f" in ends else None, stop if "b" in ends else None)
-    return filt[tuple(key)] if axes else filt
+    trimmed = filt[tuple(key)] if axes else filt
+    if trimmed.size < filt.size and has_gradient(filt) and _is_for_poly1d():
+        raise lost_gradient("poly1d drops a leading coefficient of zero, unlike polyval")
+    return trimmed
 
 
 def _swapped(x: Tensor, cuts: list[tuple[int, int]]) -> Tensor:

@@ -19,7 +19,7 @@ np.linalg.tensorinv(np.diag(x).reshape(4, 2, 2) + 1, 1)
 np.linalg.tensorsolve(np.diag(x).reshape(2, 2, 4) + 1, x.reshape(2, 2))
 np.linalg.tensorsolve(np.diag(x).reshape(2, 4, 2) + 1, x, axes=(0, 2))
 np.polyadd(x, [1, 2]), np.polysub(x[0], x), np.polymul([0, 1, x[0]], x), np.polymul(x, 0)
-np.polydiv(x, [x[0], 2]), np.polydiv([1, 2], x), np.polydiv(np.polymul(x, [1, 2]), x)
+np.polydiv(x, [x[0], 2]), np.polydiv([1, 2], x), np.polydiv(np.polymul(x, [1, 2]), x)[0]
 np.polyder(x), np.polyder(x, 2), np.polyder(x, 0), np.polyder(x[:1])
 np.polyint(x), np.polyint(x, 2, x[:2]), np.polyint([1, 2], 3, x[0])
 np.poly(x), np.poly(x.reshape(2, 2)), np.poly([x[0] + 1j, x[0] - 1j]), np.poly([x[0] + 1j])
@@ -119,3 +119,20 @@ def test_what_numpy_refuses_is_refused_with_a_gradient_too():
     ):
         with pytest.raises(ValueError):
             call(x)
+
+
+@pytest.mark.parametrize("differentiate", [ops.grad, ops.jacfwd])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.polyval(np.polymul(x, [1, 2]), 2)", "np.roots(x)[0]", "np.poly1d(x)(2.0)",
+        "np.polyval(np.polydiv(x + [1, 1, 0], [1, 2, 0])[1], 2)",
+    ],
+)  # fmt: skip
+def test_a_leading_coefficient_of_zero_does_not_lose_its_gradient(text, differentiate):
+    f, step = eval(f"lambda np, x: {text}"), numpy.array([1e-6, 0, 0])
+    slope, x = differentiate(lambda x: f(ops, x)), numpy.array([-0.5, 1, 2])
+    wanted = (f(numpy, x + step) - f(numpy, x - step)) / 2e-6
+    assert slope(x)[0] == pytest.approx(wanted)
+    with pytest.raises((ValueError, TypeError), match="leading coefficient of zero"):
+        slope(numpy.array([0.0, 1, 2]))
