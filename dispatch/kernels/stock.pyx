@@ -157,6 +157,8 @@ cdef class Scatter(Stock):
         if not in_place:
             base = overwritable(base, region.base)
         args = (make_view(base, region.view, region.offset),) + args[2:]
+        # The user's view has been checked, and may be older than the base's mark.
+        (<Tensor>args[0]).readonly = False
         if in_place:
             self.overwrite(keys, base, args)
         else:

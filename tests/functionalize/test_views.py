@@ -192,3 +192,18 @@ def test_nothing_below_functionalize_aliases_or_mutates():
         x[0][[1, 1]] = 2
     assert not any(call.op.schema.is_view or call.op.schema.is_mutable for call in calls)
     assert {"ops::as_strided_scatter", "ops::index_scatter"} <= {call.op.name for call in calls}
+
+
+@pytest.mark.parametrize("size", [4, 300])
+@pytest.mark.parametrize("line", ["row[0] = 3", "row.fill(1)", "row += 1", "row[[0, 2]] = 5"])
+def test_a_view_stays_writable_when_its_base_becomes_read_only(line, size):
+    def run(np):
+        x = np.ones((size, size)) * 2
+        row, before = x[1], x + 1
+        x.setflags(write=False)
+        exec(line, {"row": row})
+        with pytest.raises(ValueError, match="read-only"):
+            x[0] = 0
+        return x[:2].tolist(), before.sum()
+
+    assert run(ops) == run(numpy)
