@@ -147,6 +147,11 @@ class _Scan(_Names):
         )
 
 
+def within_reach(fn: Callable[..., Any]) -> list[Any]:
+    """All that any line which a call could come to names, other than by its arguments."""
+    return _Scan(fn, []).found
+
+
 def tells_from_tensors(
     fn: Callable[..., Any], roots: list[Any], arrays: bool, scalars: bool
 ) -> str | None:

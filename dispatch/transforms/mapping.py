@@ -15,6 +15,7 @@ from dispatch.data.scalars import as_numbers
 from dispatch.data.sharing import is_holdable, share_array
 from dispatch.levels import BatchError
 from dispatch.operators import ROLES
+from dispatch.reads.reading import within_reach
 from dispatch.tensor import Tensor, freeze, is_readonly, snapshot, value_of
 from dispatch.tools import draws, trees
 from dispatch.tools.user_calls import call_for_user
@@ -127,18 +128,19 @@ class _Arguments:
             args[position] = tree
         return tuple(args), kwargs
 
-    def check_alone(self, place: int) -> None:
+    def check_alone(self, place: int, reached: list[Any]) -> None:
         """A write to a sample reaches the batch at the end, too late for others to have seen it."""
         others = [each for k, each in self.batches.items() if k != place]
         unmapped = [arg for k, arg in enumerate(self.args) if k not in self.mapped]
         unmapped += [leaf for k, leaf in enumerate(self.leaves) if k not in self.firsts]
-        others += [x for x in trees.objects_in(unmapped) if isinstance(x, _ARRAYS)]
+        arrays = [x for x in (*trees.objects_in(unmapped), *reached) if isinstance(x, _ARRAYS)]
+        others += [x for x in arrays if isinstance(x, Tensor) or is_holdable(x)]
         batch = self.batches[place]
         for other in map(self._tensor, others):
             if overlap(other, batch):
                 raise BatchError(
                     f"vmap: the function writes to {self.names[place]}, which overlaps another "
-                    "argument; pass a .copy() of one"
+                    "argument or an array that it names; pass a .copy() of one"
                 )
 
 
@@ -204,8 +206,9 @@ class _Mapped(Transformed):
                 for place, sample in samples.items()
                 if value_of(sample) is not before[place]
             }
+        reached = within_reach(self.__wrapped__) if written else []
         for place in written:
-            arguments.check_alone(place)
+            arguments.check_alone(place, reached)
         for place, whole in written.items():
             batches[place][...] = whole
         return structure, axes, found

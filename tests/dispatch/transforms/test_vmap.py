@@ -398,3 +398,26 @@ def test_a_gathered_sample_has_numpys_memory_order(text, turned):
     xs, owns = numpy.arange(120.0).reshape(2, 3, 4, 5), numpy.array([[0, 2], [1, 0]])
     wanted = [f(numpy, *each).tolist() for each in zip(xs, owns, strict=True)]
     assert ops.vmap(lambda *each: f(ops, *each))(xs, owns).tolist() == wanted
+
+
+class Flock:
+    def __init__(self, np):
+        self.places, self.rate = np.arange(6.0).reshape(3, 2), 1
+        self.kinds = np.array(["gull", "tern"])
+
+    def spread(self, place):
+        place *= self.rate * len(self.kinds)
+
+    def gather(self, place):
+        place -= self.places.mean(0)
+
+
+@pytest.mark.parametrize("np", [numpy, ops])
+def test_a_write_to_a_batch_that_the_function_also_names_is_refused(np):
+    flock = Flock(np)
+    places, first = flock.places, flock.places[0]
+    for f in (flock.gather, lambda place: place.__iadd__(1) * first):
+        with pytest.raises(ops.BatchError, match="an array that it names"):
+            ops.vmap(f)(places)
+    ops.vmap(flock.spread)(places)
+    assert places.tolist() == [[0, 2], [4, 6], [8, 10]]
