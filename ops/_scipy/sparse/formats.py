@@ -12,6 +12,7 @@ import numpy
 from scipy import sparse
 
 from dispatch.autograd import enable_grad
+from dispatch.autograd.node import cut
 from dispatch.tensor import region_of
 from dispatch.tools.trees import mapped
 from ops._core.base import Tensor
@@ -268,12 +269,16 @@ class Stored(Tracked):
         old, values, held = self.data, as_tensor(values), self._held
         if values.shape != old.shape:
             raise ValueError(f"data must have shape {old.shape}, got {values.shape}")
+        # Nothing says what would have become of the hidden zeros, so they are constant from now on.
+        rest = cut(held.data[len(old) :])
         # `A.data *= 2` sets what is already there.
         if _is_same(values, old):
+            if len(rest):
+                held.data[len(old) :] = rest
             return
         store = Store(values, None, held.store.twin)
-        if len(old) < len(held.data):
-            store = Store(numpy.concatenate([values, held.data[len(old) :]]), held.store.marks)
+        if len(rest):
+            store = Store(numpy.concatenate([values, rest]), held.store.marks)
         self._state = Held(held.pattern, store, None, held.diagonals)
         self._state.is_merged = held.is_merged
 

@@ -124,6 +124,17 @@ def test_a_leaf_is_not_reordered_and_its_matrix_still_follows_it(name):
     assert (matrix.toarray().tolist(), matrix.nnz) == ([[3, 1]], 2)
 
 
+@pytest.mark.parametrize(
+    ("line", "at_zero"), [("A *= 3", 3), ("A.data *= 3", 0), ("A.data = A.data * 3", 0)]
+)
+def test_a_hidden_zero_is_scaled_with_its_matrix_and_is_constant_once_data_is_set(line, at_zero):
+    def total(x):
+        exec(line, scope := {"A": ops.scipy.sparse.csr_array(x)})
+        return scope["A"].sum()
+
+    assert ops.grad(total)(numpy.eye(2)).tolist() == [[3, at_zero], [at_zero, 3]]
+
+
 def test_a_live_value_is_not_written_past_an_alias_of_a_constant_matrix():
     def trace(s, keeps_alias):
         matrix = ops.scipy.sparse.csr_array(numpy.eye(2))
