@@ -35,6 +35,14 @@ def _newest(sources: _Sources, inputs: list[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("sequence"))[-_MOST:]
 
 
+def _weights(node: Node, fed: list[bool]) -> bool:
+    """Whether a function of the values may still have one for each vector, as no total does."""
+    if node.op is None or node.op.reduction is not None:
+        return False
+    is_kept = hidden.keeps_values(node, fed) or node.op.pointwise is not None
+    return is_kept or (all(fed) and node.layouts[0].size > 1)
+
+
 def _meetings(way: list[Node], detours: dict[Node, Detour]) -> list[tuple[Node, Node]]:
     """Pairs of the node that gives some vectors and the node that gives the values they meet."""
     of_values: _Sources = {}
@@ -58,7 +66,7 @@ def _meetings(way: list[Node], detours: dict[Node, Detour]) -> list[tuple[Node, 
                 met |= {(mark, each): None for mark in vectors for each in values}
             if vectors:
                 of_vectors[node] = vectors
-            elif values and hidden.keeps_values(node, [each in of_values for each in inputs]):
+            elif values and _weights(node, [each in of_values for each in inputs]):
                 of_values[node] = values
     return [pair for pair in met if valued.isdisjoint(edge.node for edge in pair[0].edges)]
 

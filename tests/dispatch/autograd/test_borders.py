@@ -193,6 +193,19 @@ def test_tied_vectors_are_not_weighted_by_the_values_of_another_factoring(kind, 
                 ops.grad(f)(tied)
 
 
+@pytest.mark.parametrize(
+    "weighted",
+    ["v @ ((d := ops.diag(w)) @ d) @ v.T", "v * ops.exp(w * a[0, :, None, None]) @ v.T"],
+)
+def test_the_values_of_another_factoring_are_followed_as_they_grow(weighted):
+    def f(a):
+        scope = {"ops": ops, "a": a, "v": eigh(a)[1], "w": ops.linalg.eigvalsh(a)}
+        return eval(weighted, scope).sum()
+
+    with pytest.raises(LinAlgError, match="another factoring"):
+        ops.grad(f)(numpy.diag([1.0, 1, 2]))
+
+
 def corotated(np, a):
     u, _, vh = np.linalg.svd(a)
     return ((a - u @ vh) ** 2).sum() + (np.linalg.svdvals(a).sum() - 2) ** 2
