@@ -19,11 +19,12 @@ from dispatch.rules.pointwise cimport (
     result_layout,
 )
 from dispatch.operators cimport roles
-from dispatch.storage cimport Value, allocate, cpu, is_shared, scalar_value
+from dispatch.storage cimport Value, allocate, cpu, is_shared, scalar_value, unfilled
 from dispatch.tensor cimport current, forget_views, wrap
 from dispatch.tools.timing cimport enter, leave, timing
-from fusers.common.deferring.pending cimport SCATTER, Work
+from fusers.common.deferring.pending cimport MAP, SCATTER, Work
 from fusers.common.deferring.thresholds cimport thresholds
+from fusers.common.deferring.unplanned cimport may_overwrite
 from fusers.common.handle cimport AGAIN, DONE, Fuser, counts, fuser_for
 from fusers.common.key cimport fused, is_supported
 from ops._direct.doubles cimport tracked_result
@@ -35,12 +36,17 @@ from ops._direct.places cimport (
     is_fusing,
     is_plain,
     move,
+    overlap,
     room_of,
 )
 
 from dispatch import get_op
 
 cnp.import_array()
+
+cdef enum:
+    # Up to so many times the size of work at the call, a part of a base is updated with no plan.
+    PART = 4
 
 
 cdef tuple operands_of(Operator op, tuple args):
@@ -104,13 +110,13 @@ cdef bint are_at_hand(tuple args) except -1:
 
 @cython.boundscheck(False)
 @cython.wraparound(False)
-cdef Value computed(Fuser fuser, Form form, tuple args, Layout layout):
+cdef Value computed(Fuser fuser, Form form, tuple args, Value result, bint may_retry):
+    """`result`, filled, or None. Unless it `may_retry`, no Python code runs before it is filled."""
     cdef char* data[MAX_INPUTS]
     cdef PyObject* layouts[MAX_INPUTS]
     cdef double numbers[2 * MAX_INPUTS]
     cdef PyObject* arg
     cdef int place, outcome = AGAIN
-    cdef Value result = allocate(cpu, layout) if layout.ndim else scalar_value(layout.code)
     for place in range(form.count):
         layouts[place] = NULL
         if form.kinds[place] == FROM_LITERAL:
@@ -127,6 +133,8 @@ cdef Value computed(Fuser fuser, Form form, tuple args, Layout layout):
                 if data[place] == NULL:
                     return None
         outcome = fuser.run_now(form, data, layouts, result)
+        if not may_retry:
+            break
     return result if outcome == DONE else None
 
 
@@ -150,7 +158,8 @@ cdef Value at_once(Operator op, Form form, tuple args, Layout layout):
     if is_timed:
         enter("fused", f"{op.schema.name} over {layout.shape}", "unplanned")
     try:
-        result = computed(fuser, form, args, layout)
+        result = allocate(cpu, layout) if layout.ndim else scalar_value(layout.code)
+        result = computed(fuser, form, args, result, True)
     finally:
         if is_timed:
             leave()
@@ -195,11 +204,53 @@ cdef object converted_at_once(Tensor tensor, int code):
     return None if value is None else wrap(value, layout)
 
 
+cdef bint is_one_step_away(Tensor tensor) noexcept:
+    """Whether its base is computed, or waits only for one write or for one operator on computed
+    operands. Fusing that would save less than finding the plan costs."""
+    cdef PyObject* work = <PyObject*>(<Tensor>home_of(tensor)).value.work
+    if <object>work is None or (<Work>work).kind == SCATTER:
+        return True
+    if (<Work>work).kind != MAP or tensor.parent is not None or (<Work>work).looks_up:
+        return False
+    for each in (<Work>work).inputs:
+        if (<Value>each).work is not None:
+            return False
+    return True
+
+
+cdef bint updated_part(Form form, tuple args, Tensor part) except -1:
+    """`x[a:b] += y`, by one loop on the elements where they lie."""
+    cdef Fuser fuser = fuser_for(cpu)
+    cdef Tensor other = <Tensor>args[1] if isinstance(args[1], Tensor) else part
+    if not (may_overwrite(form) and is_supported(fuser, form, cpu) and is_one_step_away(other)):
+        return False
+    cdef Value place = unfilled(cpu, part.layout)
+    if not (are_at_hand((part,)) and computes(other)):
+        return False
+    place.data = room_of(part)
+    if place.data == NULL or data_of(other) == NULL:
+        return False
+    if other is not part and overlap(place.data, part.layout, data_of(other), other.layout):
+        return False
+    if computed(fuser, form, args, place, False) is None:
+        return False
+    counts.operators += 1
+    counts.launches += part.layout.size > fuser.tiny
+    return True
+
+
 cdef bint wrote_result(Operator op, tuple args, Tensor target) except -1:
     """Store a small result of a pure operator in `target`, or do nothing and give False."""
     cdef Layout into = target.layout, layout
     cdef Form form
-    if into.size > max(thresholds.at_once, fuser_for(cpu).tiny) or target.readonly:
+    cdef bint is_small = into.size <= max(thresholds.at_once, fuser_for(cpu).tiny)
+    # The update of a whole base is left to fuse with its readers. That of a part cannot.
+    cdef bint updates_part = (
+        target.parent is not None and len(args) == 2 and args[0] is target and into.contiguous
+        and 0 < into.size <= PART * thresholds.at_once and into.size < target.parent.layout.size
+        and not timing
+    )
+    if not (is_small or updates_part) or target.readonly:
         return False
     args = operands_of(op, args)
     if args is None or not is_plain(target) or not into.dense and into.overlaps_itself():
@@ -210,6 +261,10 @@ cdef bint wrote_result(Operator op, tuple args, Tensor target) except -1:
     except Exception:
         return False
     if layout.code != into.code or not same_shape(layout, into):
+        return False
+    if updates_part and updated_part(form, args, target):
+        return True
+    if not is_small:
         return False
     # From here on no Python code runs between the read and the write, so no other write is lost.
     forget_views(<Tensor>home_of(target))

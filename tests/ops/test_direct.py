@@ -133,6 +133,29 @@ def test_a_direct_write_reaches_no_reader_and_takes_overlap_as_numpy_does(size):
     assert program(ops) == program(numpy)
 
 
+@pytest.mark.parametrize("width", [2, 700])
+@pytest.mark.parametrize("sign", "+-*/")
+@pytest.mark.parametrize(
+    "other",
+    ["y", "y * 3", "y.T.copy().T", "y[0]", "y[:, :1]", "y.astype('f4')", "2", "x[2, 0]", "x[:8]",
+     "x[1:9]", "x[2:10] * 3", "x[0]", "x[5]", "x[5, :1]"],
+)  # fmt: skip
+def test_an_update_of_rows_has_numpys_bits_and_spares_readers(width, sign, other, at_once):
+    def program(np):
+        rng = numpy.random.default_rng(0)
+        x, y = (np.array(rng.uniform(1, 2, (rows, width))) for rows in (10, 8))
+        kept = []
+        for turn in range(5):
+            exec(f"x[1:9] {sign}= {other}", {"x": x, "y": y})
+            if turn == 2:
+                kept += x * 2, x[3].copy(), x.detach() if np is ops else x.copy()
+        return [exactly(each) for each in (x, y, *kept)]
+
+    at_once()
+    with numpy.errstate(all="ignore"):
+        assert program(ops) == program(numpy)
+
+
 @pytest.mark.parametrize("rank", [0, 1, 2])
 @pytest.mark.parametrize("shape", [(3, 3), (2, 5), (5, 2)])
 def test_a_small_pseudo_inverse_drops_the_singular_values_that_numpy_does(shape, rank):
