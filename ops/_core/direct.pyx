@@ -104,7 +104,7 @@ cdef object for_numpy(object item, Operands* operands, int depth):
         return as_array(<Tensor>item, operands)
     kind = type(item)
     if kind is not tuple and kind is not list:
-        if kind is int:
+        if kind is int or scalar_code(item) == INT64:
             operands.scale *= max(clipped(item, NULL), 1)
         if kind is slice or is_number(item) or item is None or item is ...:
             return item
@@ -239,19 +239,21 @@ cdef class InNumpy(Direct):
     "choice"    the same, when it is given one argument
     "numbers"   the same, when it is given no array
     "moderate"  it would fuse, but not at a size at which arithmetic runs at the call
+    "shaped"    the same, for a shape that is given first, and not as a tensor
     "small"     it has NumPy's bits only for tiny operands, which must be computed
 
     The first `uncopied` arguments are passed off as writable, or it would copy them.
     """
 
     cdef object function
-    cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers
+    cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers, takes_shape
     cdef int uncopied
 
     def __init__(self, function, str kind, int uncopied=0):
         self.function, self.waits, self.uncopied = function, kind != "small", uncopied
         self.is_dense, self.is_choice = kind == "dense", kind == "choice"
-        self.is_moderate, self.takes_numbers = kind == "moderate", kind == "numbers"
+        self.is_moderate, self.takes_numbers = kind in ("moderate", "shaped"), kind == "numbers"
+        self.takes_shape = kind == "shaped"
 
     cdef object attempt(self, tuple args, dict options):
         if len(args) > (1 if self.is_choice else MOST_ARGUMENTS):
@@ -264,8 +266,9 @@ cdef class InNumpy(Direct):
         elif self.takes_numbers:
             operands.room = 0
         cdef Py_ssize_t room = operands.room
-        if args and isinstance(args[0], Tensor) and (<Tensor>args[0]).layout.size > operands.room:
-            return None
+        if args and isinstance(args[0], Tensor):
+            if self.takes_shape or (<Tensor>args[0]).layout.size > operands.room:
+                return None
         if not is_unobserved():
             return None
         for arg in args if self.is_dense else ():

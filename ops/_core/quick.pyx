@@ -32,7 +32,9 @@ cdef class FastCall:
         return self.op if type(self).__call__ is FastCall.__call__ else None
 
     def __call__(self, *args, **kwargs):
-        if not kwargs and len(args) == self.op.binder.count:
+        if len(args) == self.op.binder.count and (
+            not kwargs or len(kwargs) == 1 and kwargs.get("out", ...) is None
+        ):
             return call_pointwise(self.op, args)
         return self.with_options(*args, **kwargs)
 

@@ -32,9 +32,10 @@ _KINDS = {
     "numbers": "array asarray unravel_index",
     "moderate": """
         c_ r_ append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu
-        empty eye full full_like identity ones zeros
+        eye full_like identity
         fft fft2 fftn ifft ifft2 ifftn irfft irfft2 irfftn rfft rfft2 rfftn
         fftfreq fftshift ifftshift""",
+    "shaped": "empty full ones zeros",
     "small": """
         all any max median min prod sum trace count_nonzero divmod
         column_stack concatenate hstack roll stack vstack""",

@@ -48,6 +48,7 @@ np.modf(v, m[0], m[1]); np.divmod(v, -0.75); np.divmod(i, 0); np.divmod(7, 2); n
 np.dot((1, 2), [0.5, s]); m @ [1, 2]; v.__setitem__([2, 0], [7, 8]); i.__setitem__([2, 0], [7.5, 8])
 v.__setitem__(k, [[1.0, 2]]); m.__setitem__([1, 0], [v, v * 2]); v.__setitem__([0], [1, 2])
 np.add.at(v, [0, 0], [1, 2])
+np.sqrt(v, out=None); np.fix(s); np.zeros((i[2], 3), order="F"); np.full(i[1:], 1j)
 np.outer([1, 2], v); np.linalg.solve([[2.0, 0], [0, 4]], [1.0, 2]); np.linalg.inv([[2, 0], [0, 4]])
 """
 
