@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import types
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,7 +66,7 @@ class Known:
         self._is_reflective = False
         # Those on which every attribute's name is tried.
         self._open: dict[int, Namespace] = {}
-        self._slots: list[tuple[int, Any]] = []
+        self._slots: dict[str, list[tuple[int, Any]]] = defaultdict(list)
         self._closures: list[int] = []
         # What C code would read whole, to compare or show it; and what it shows by its address.
         self._records: list[Namespace] = []
@@ -218,7 +218,8 @@ class Known:
             if getattr(function, name):
                 self.take(number, Access.ATTRIBUTE, name)
         self._open_names(self._own_names(number))
-        self._slots += [(number, slot) for slot in kinds.FUNCTION_LABELS]
+        for slot in kinds.FUNCTION_LABELS:
+            self._slots[slot.__name__].append((number, slot))
         self._read_slots()
         self._closures.append(number)
         self._read_cells(number, self._cells)
@@ -246,7 +247,7 @@ class Known:
         for base in kind.__mro__:
             for slot in vars(base).values() if "__slots__" in vars(base) else ():
                 if type(slot) is types.MemberDescriptorType:
-                    self._slots.append((number, slot))
+                    self._slots[slot.__name__].append((number, slot))
         self._read_slots()
 
     def _read_unnamed(self) -> None:
@@ -333,12 +334,9 @@ class Known:
             self._read_slots()
 
     def _read_slots(self) -> None:
-        slots, self._slots = self._slots, []
-        for number, slot in slots:
-            if self._is_reflective or slot.__name__ in self.attributes:
+        for name in [x for x in self._slots if self._is_reflective or x in self.attributes]:
+            for number, slot in self._slots.pop(name, ()):
                 self.take(number, Access.SLOT, slot)
-            else:
-                self._slots.append((number, slot))
 
     def reflect(self) -> None:
         """The function may compute the name of an attribute, so all of them count."""
