@@ -74,8 +74,9 @@ _NATIVE: dict[str, Direct] = {
     },
     **{
         name: joining.Joining(name)
-        for name in ("concatenate", "stack", "hstack", "vstack", "column_stack")
+        for name in ("concatenate", "stack", "hstack", "vstack", "column_stack", "r_", "c_")
     },
+    "append": joining.Appending(),
     "sort": making.Sorting(),
     "roll": joining.Rolling(),
     **{

@@ -2,12 +2,15 @@
 
 cimport cython
 
+from dispatch.data.dtypes cimport COMPLEX128, FLOAT64, INT64, is_number
+from dispatch.data.scalars cimport scalar_code
 from dispatch.layout cimport MAX_RANK, Layout, blank, ordered
 from dispatch.operators cimport roles
 from dispatch.storage cimport Value, allocate, cpu
 from dispatch.tensor cimport Tensor, make_view, wrap
 from ops._core.direct cimport Direct
 from ops._core.geometry cimport is_integer, whole_number
+from ops._direct.arithmetic cimport converted_at_once
 from ops._direct.nested cimport unlisted
 from ops._direct.places cimport (
     Walk,
@@ -22,10 +25,12 @@ from ops._direct.places cimport (
 )
 
 cdef enum:
-    CONCATENATE, STACK, HSTACK, VSTACK, COLUMN_STACK
+    CONCATENATE, STACK, HSTACK, VSTACK, ROWS, COLUMNS, COLUMN_STACK
     NO_AXIS = -1000
+    # Among these dtypes the later wins, whether it is a Python number's or an array's.
+    WIDE = 1 << INT64 | 1 << FLOAT64 | 1 << COMPLEX128
 
-cdef tuple NAMES = ("concatenate", "stack", "hstack", "vstack", "column_stack")
+cdef tuple NAMES = ("concatenate", "stack", "hstack", "vstack", "r_", "c_", "column_stack")
 
 
 cdef struct Piece:
@@ -69,15 +74,40 @@ cdef void place_piece(char* target, Layout whole, const Piece* piece, const char
     copy_walk(&walk, target, source)
 
 
+cdef list pieces_of(object items, bint takes_numbers):
+    """Computed tensors of one dtype, or None. A number may be taken as a vector of one element."""
+    cdef list pieces = []
+    cdef int codes = 0, widest = 0
+    for item in items:
+        piece = item if isinstance(item, Tensor) else unlisted(item)
+        if takes_numbers and (is_number(item) or scalar_code(item) >= 0):
+            piece = unlisted((item,))
+        if not is_computed(piece):
+            return None
+        codes |= 1 << (<Tensor>piece).layout.code
+        widest = max(widest, (<Tensor>piece).layout.code)
+        pieces.append(piece)
+    if codes == 1 << widest:
+        return pieces
+    if not pieces or codes & ~WIDE:
+        return None
+    return [
+        each if (<Tensor>each).layout.code == widest else converted_at_once(<Tensor>each, widest)
+        for each in pieces
+    ]
+
+
 @cython.final
 cdef class Joining(Direct):
+    """One of `NAMES`. For `r_` and `c_`, the argument is the key."""
+
     cdef int kind
 
     def __init__(self, str name):
         self.kind = NAMES.index(name)
 
     cdef inline int new_axis(self, Layout layout, int axis) noexcept:
-        if self.kind == STACK or layout.ndim == 1 and self.kind in (VSTACK, COLUMN_STACK):
+        if self.kind == STACK or layout.ndim == 1 and self.kind in (VSTACK, COLUMNS, COLUMN_STACK):
             return axis
         return -1
 
@@ -88,13 +118,16 @@ cdef class Joining(Direct):
         cdef int each, axis = axis_among(args, 1, options, 0)
         if axis == NO_AXIS or self.kind > STACK and (options or len(args) > 1):
             return None
-        if type(args[0]) is not list and type(args[0]) is not tuple:
+        cdef bint is_key = self.kind in (ROWS, COLUMNS)
+        if type(args[0]) is not tuple and (is_key or type(args[0]) is not list):
             return None
-        cdef tuple pieces = tuple([unlisted(item) for item in args[0]])
+        cdef list pieces = pieces_of(args[0], self.kind in (HSTACK, ROWS))
         if not (pieces and is_unseen() and is_computed(pieces[0])):
             return None
         cdef Layout first = (<Tensor>pieces[0]).layout
-        if self.kind == COLUMN_STACK or self.kind == HSTACK and first.ndim > 1:
+        if self.kind == COLUMNS and first.ndim > 2:
+            return None
+        if self.kind >= COLUMNS or self.kind == HSTACK and first.ndim > 1:
             axis = 1
         elif self.kind <= STACK:
             axis += (first.ndim + (self.kind == STACK)) * (axis < 0)
@@ -129,6 +162,23 @@ cdef class Joining(Direct):
             place_piece(target, value.layout, &piece, data_of(<Tensor>item))
             target += piece.dims[axis] * value.layout.steps[axis]
         return wrap(value, value.layout)
+
+
+@cython.final
+cdef class Appending(Direct):
+    """`append` along an axis, or to a vector."""
+
+    cdef Joining along, to_vector
+
+    def __init__(self):
+        self.along, self.to_vector = Joining("concatenate"), Joining("hstack")
+
+    cdef object attempt(self, tuple args, dict options):
+        if len(args) == 3 and not options:
+            return self.along.attempt((args[:2], args[2]), None)
+        if len(args) != 2 or options or not isinstance(args[0], Tensor):
+            return None
+        return self.to_vector.attempt((args,), None) if (<Tensor>args[0]).layout.ndim == 1 else None
 
 
 cdef Tensor part_of(Tensor tensor, int axis, Py_ssize_t start, Py_ssize_t stop):

@@ -119,8 +119,11 @@ def _without_values(function: Callable[..., Any]) -> Callable[..., Any]:
 
 can_cast = _without_values(numpy.can_cast)
 common_type = _without_values(numpy.common_type)
-result_type = _without_values(numpy.result_type)
 _size_along = _without_values(numpy.size)
+
+
+def result_type(*arrays_and_dtypes: Any) -> numpy.dtype[Any]:
+    return numpy.result_type(*[x.dtype if isinstance(x, Tensor) else x for x in arrays_and_dtypes])
 
 
 def iscomplexobj(x: Any) -> bool:

@@ -50,6 +50,15 @@ v.__setitem__(k, [[1.0, 2]]); m.__setitem__([1, 0], [v, v * 2]); v.__setitem__([
 np.add.at(v, [0, 0], [1, 2])
 np.sqrt(v, out=None); np.fix(s); np.zeros((i[2], 3), order="F"); np.full(i[1:], 1j)
 np.outer([1, 2], v); np.linalg.solve([[2.0, 0], [0, 4]], [1.0, 2]); np.linalg.inv([[2, 0], [0, 4]])
+np.append(v, 1); np.append(i, 1.5); np.append(i, i); np.append(v, [1j]); np.append(v[:0], s)
+np.append(m, m, axis=1); np.append(m, [v], 0); np.append(m, v); np.append(v, m); np.append(v, 1, 0)
+np.append(v.astype("f4"), 1.0); np.append(k, 1); np.append(i, 2**63); np.append(m, m, None)
+np.hstack([1, v, s]); np.hstack([m, 1]); np.hstack([1, 2]); np.hstack([]); np.concatenate([v, 1.0])
+np.concatenate([i, v, [1j]]); np.stack([v, i], 1); np.vstack([m, i]); np.concatenate([k, i])
+np.r_[v, 0, i]; np.r_[i, 1.5]; np.r_[m, m]; np.r_[[v, v]]; np.r_[v.astype("f4"), 1.0]; np.r_[1, 2]
+np.r_[m, 1]; np.r_[v, 1:3]; np.r_["-1", m, m]; np.r_[True, i]; np.r_[[1], (2, 3)]; np.r_[m.T, m.T]
+np.c_[v, i]; np.c_[[1, 2], m]; np.c_[m, m]; np.c_[m[None], m[None]]; np.c_[[v, v]]; np.c_[1, 2]
+np.c_[v, m.T]; np.c_[m, m[None]]; np.c_[v, v[::-1], v]; np.c_[v,]; np.column_stack([v, i])
 """
 
 
