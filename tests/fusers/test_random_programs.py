@@ -29,7 +29,7 @@ def test_time_loops_agree_with_numpy(way, count):
 def test_time_loops_reach_general_plans(monkeypatch):
     made, prepare = [], stages.prepare_general
     monkeypatch.setattr(stages, "prepare_general", lambda *args: made.append(1) or prepare(*args))
-    for seed in range(100, 140):
+    for seed in range(100, 160):
         check(seed, "plain")
     assert len(made) > 20
 

@@ -12,6 +12,13 @@ from tests.support.samples import assert_close, leaves
 from tests.support.untraced import expected_hits
 
 
+def gradient_or_refusal(leaf):
+    try:
+        return leaf.grad
+    except ops.LostGradientError:
+        return "refused"
+
+
 def outcome(fn, used, size, seed, differentiable):
     given = calls.arrays(size, seed)
     inputs = [
@@ -28,7 +35,7 @@ def outcome(fn, used, size, seed, differentiable):
         if not differentiable:
             raise
         return [type(error)], []
-    return [*results, *args], [each.grad for each in inputs]
+    return [*results, *args], [*map(gradient_or_refusal, inputs)]
 
 
 def exactly(value):
@@ -53,7 +60,7 @@ def test_a_second_call_on_other_values_is_the_plain_functions(case, compile_mode
                 values, grads = outcome(compiled, used, size, seed, differentiable)
             assert list(map(exactly, values)) == list(map(exactly, expected))
             for got, wanted in zip(grads, expected_grads, strict=True):
-                assert (got is None) == (wanted is None)
-                if got is not None:
+                assert type(got) is type(wanted)
+                if isinstance(got, ops.Tensor):
                     assert_close(got, numpy.asarray(wanted), 64, cancels=True)
         assert compiled.hits == expected_hits(case, differentiable), compiled.debug_info()
