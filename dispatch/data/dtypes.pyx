@@ -37,6 +37,9 @@ class Unholdable(TypeError):
 
 cpdef int code_of(object dtype) except -1:
     """The code of a dtype-like."""
+    # NumPy refuses its own arrays, but would take a tensor for the `dtype` that it has.
+    if not isinstance(dtype, (cnp.dtype, type, str)) and hasattr(dtype, "__array_function__"):
+        raise TypeError("an array is not a dtype; pass its .dtype")
     cdef cnp.dtype descr = dtype if isinstance(dtype, cnp.dtype) else numpy.dtype(dtype)
     cdef int code = native_code(descr)
     if code < 0 or not cnp.PyArray_ISNBO(descr.byteorder):

@@ -119,18 +119,14 @@ cdef class Filling(Direct):
         return filled((<Tensor>model).layout.compact(code), self.number)
 
 
-cdef int code_of_number(object number) except -2:
-    """The dtype of an array of this one number, if that is Python's or a double. Else -1."""
-    if type(number) is int:
-        return INT64 if abs(number) < 1 << 53 else -1
-    if type(number) is bool:
-        return BOOL
-    return FLOAT64 if type(number) is float or scalar_code(number) == FLOAT64 else -1
-
-
 cdef int exact_code(object number, int wanted) except -2:
-    """The dtype of an array of this number, if the `wanted` one holds it exactly. Else -1."""
-    cdef int own = code_of_number(number)
+    """The dtype of an array of one of Python's numbers or of a double, if the `wanted` one holds it
+    exactly. Else -1."""
+    cdef int own = BOOL if type(number) is bool else -1
+    if type(number) is int and abs(number) < 1 << 53:
+        own = INT64
+    elif type(number) is float or scalar_code(number) == FLOAT64:
+        own = FLOAT64
     if own < 0 or wanted == NOT_GIVEN:
         return own
     return wanted if wanted == own or wanted == FLOAT64 else -1

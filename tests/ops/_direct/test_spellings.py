@@ -47,7 +47,7 @@ np.add(i.astype("f4"), s, casting="no"); np.modf(m.T * 1.25); np.frexp(v); np.mo
 np.modf(v, m[0], m[1]); np.divmod(v, -0.75); np.divmod(i, 0); np.divmod(7, 2); np.dot(m, [1, 2, 3])
 np.dot((1, 2), [0.5, s]); m @ [1, 2]; v.__setitem__([2, 0], [7, 8]); i.__setitem__([2, 0], [7.5, 8])
 v.__setitem__(k, [[1.0, 2]]); m.__setitem__([1, 0], [v, v * 2]); v.__setitem__([0], [1, 2])
-np.add.at(v, [0, 0], [1, 2])
+np.add.at(v, [0, 0], [1, 2]); np.array(v, v); np.zeros(2, i); v.astype(i); np.sum(v, dtype=v)
 np.sqrt(v, out=None); np.fix(s); np.zeros((i[2], 3), order="F"); np.full(i[1:], 1j)
 np.outer([1, 2], v); np.linalg.solve([[2.0, 0], [0, 4]], [1.0, 2]); np.linalg.inv([[2, 0], [0, 4]])
 np.append(v, 1); np.append(i, 1.5); np.append(i, i); np.append(v, [1j]); np.append(v[:0], s)
