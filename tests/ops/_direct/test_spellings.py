@@ -84,6 +84,7 @@ def outcome(np, line):
 
 
 @pytest.mark.parametrize("line", LINES.strip().replace("; ", "\n").splitlines())
+@pytest.mark.filterwarnings("ignore:numpy.fix is deprecated", "ignore:np.append converted")
 def test_a_call_is_numpys_in_any_spelling(line, at_once):
     at_once()
     with numpy.errstate(all="ignore"):
