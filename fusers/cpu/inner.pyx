@@ -85,9 +85,11 @@ def find_loop(str name, tuple dtypes):
 
 
 cpdef tuple ufunc_loop(str name, tuple dtypes):
-    cdef cnp.ufunc ufunc = PRIMITIVES[name]
+    """The same in NumPy's own ufunc, for a primitive or for one of NumPy's names."""
+    function = PRIMITIVES.get(name) or getattr(numpy, name)
+    cdef cnp.ufunc ufunc = function
     cdef int place
-    for place, signature in enumerate(PRIMITIVES[name].types):
+    for place, signature in enumerate(function.types):
         if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == dtypes:
             if ufunc.functions == NULL or ufunc.functions[place] == NULL:
                 return None

@@ -12,13 +12,11 @@ from libc.string cimport memset
 import numpy
 
 from dispatch.data.sharing import share_array
-from dispatch.rules.expression import PRIMITIVES
 from dispatch.tensor import read
-from fusers.cpu.inner import find_fold
+from fusers.cpu.inner import find_fold, ufunc_loop
 from fusers.cpu.stage import reduction_span
 
 cnp.import_array()
-cnp.import_ufunc()
 
 ctypedef void (*Inner)(char**, const intptr_t*, const intptr_t*, void*) noexcept nogil
 ctypedef void (*RowFold)(const char*, Py_ssize_t, Py_ssize_t, char*) noexcept nogil
@@ -42,15 +40,7 @@ def numpy_loop(str name, tuple wanted):
     function that `matmul` calls for two vectors."""
     if name == "dot":
         return <size_t>PyDataType_GetArrFuncs(wanted[0]).dotfunc, 0
-    function = PRIMITIVES.get(name) or getattr(numpy, name)
-    cdef cnp.ufunc ufunc = function
-    cdef int place
-    for place, signature in enumerate(function.types):
-        if tuple([numpy.dtype(code) for code in signature.replace("->", "")]) == wanted:
-            if ufunc.functions == NULL or ufunc.functions[place] == NULL:
-                return None
-            return <size_t>ufunc.functions[place], <size_t>ufunc.data[place] if ufunc.data else 0
-    return None
+    return ufunc_loop(name, wanted)
 
 
 cdef tuple SUMMED = ("f4", "f8", "c8", "c16", "f2")
