@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy
@@ -31,6 +32,10 @@ from dispatch.tools.watch import watcher
 _T = TypeVar("_T")
 # A second run of these would change gradients, or would find them changed.
 _ON_GRADIENTS = frozenset({"backward", "grad", "register_hook", "requires_grad_", "retain_grad"})
+# Each checkpoint follows those inside it, and runs them again. Halving a loop this often leaves
+# 65,536 pieces, so a deeper one has little to save, and is a plain call.
+DEEPEST = 16
+_depth = ContextVar("checkpoints_around", default=0)
 
 
 def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
@@ -70,6 +75,16 @@ def _is_unchanged(tensor: Any, before: Any) -> bool:
     if value_of(tensor) is value_of(before) or tensor.device == "meta":
         return True
     return value_of(tensor).is_shared and read(tensor).tobytes() == read(before).tobytes()
+
+
+@contextlib.contextmanager
+def _inside(depth: int) -> Iterator[None]:
+    """Run the function of a checkpoint that has `depth` others around it."""
+    token = _depth.set(depth + 1)
+    try:
+        yield
+    finally:
+        _depth.reset(token)
 
 
 @contextlib.contextmanager
@@ -167,6 +182,7 @@ class _Checkpoint(Node):
         # The function and its arguments as they were. The parts that are `fixed` are no copies.
         self.call, self.fixed, self.name = call, fixed, getattr(call[0], "__name__", "the function")
         self.states, self.oldest, self.keys = states, oldest, local_state()
+        self.depth = _depth.get()
         # Inside `vmap` or `jvp`, this is the graph that it is part of. Any beneath stay whole.
         self.tape = innermost()
         self.outer, self.stays_open = self.tape and self.tape.outer, self.tape is None
@@ -239,7 +255,7 @@ class _Checkpoint(Node):
             raise self._changed()
         entry = State(self.call, self.fixed)
         call = entry.copy(entry.kept_arrays())
-        with _keys_as(*self.keys), numpy.errstate(**self.errors):
+        with _keys_as(*self.keys), numpy.errstate(**self.errors), _inside(self.depth):
             leaves = State((call_for_user(*call), call)).tensors()
         roots = []
         for place, first in self.results.items():
@@ -305,7 +321,8 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         raise TypeError(f"checkpoint: expected a function, got a {type(fn).__name__}")
     level, tracer = innermost(), watcher()
     is_captured = tracer is not None and (tracer.needs_graph or level is not None)
-    if not is_grad_enabled() or not isinstance(level, Tape | None) or is_captured:
+    is_recorded = is_grad_enabled() and isinstance(level, Tape | None)
+    if not is_recorded or is_captured or (depth := _depth.get()) >= DEEPEST:
         plain: _T = call_for_user(fn, args, kwargs)
         return plain
     call = fn, args, kwargs
@@ -316,7 +333,7 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     on_graph = [each for each in views if level is None or level_of(root_of(each)) is level]
     view_edges = [edge for each in on_graph if (edge := edge_of(copies[id(each)]))]
     run, states, oldest = _FirstRun(entry.roots), draws.States(), Node().sequence
-    with draws.recorded(states):
+    with draws.recorded(states), _inside(depth):
         draws.note_draw(numpy.random)
         result: _T = run.call(call, {})
     if not run.can_repeat() or not all(_is_unchanged(*pair) for pair in overlapping):

@@ -25,14 +25,9 @@ _NOT_HELD = (Kind.FIXED, Kind.OPAQUE, Kind.MODULE)
 _WHOLE_STATE = ("__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__")
 
 
-def _is_users(item: Any) -> bool:
-    """Whether it is, or beneath any more of our decorators holds, something to guard."""
-    # A function of `ops` wraps NumPy's only for its help text.
-    while kinds.package_of(type(item).__module__) in ("dispatch", "fusers") and (
-        hasattr(item, "__wrapped__")
-    ):
-        item = item.__wrapped__
-    return kinds.kind_of(item) not in _NOT_HELD
+def _is_decorator(item: Any) -> bool:
+    is_ours = kinds.package_of(type(item).__module__) in ("dispatch", "fusers")
+    return is_ours and hasattr(item, "__wrapped__")
 
 
 def _shows_address(kind: Any) -> bool:
@@ -73,6 +68,8 @@ class Known:
         self._addressed: list[int] = []
         self._closed: dict[int, Kind] = {}
         self._unopened: deque[tuple[int, Kind]] = deque()
+        # By their ids, our decorators that are known to hold something to guard.
+        self._holders: dict[int, Any] = {}
 
     def refuse(self, reason: str) -> None:
         raise NotImplementedError
@@ -203,13 +200,24 @@ class Known:
             # One of our decorators may hold a user's function, or be bound to a user's object.
             for name in ("__wrapped__", "__self__"):
                 inner = getattr(item, name, None)
-                if inner is not None and _is_users(inner):
+                if inner is not None and self._is_users(inner):
                     self.take(number, Access.ATTRIBUTE, name)
                     if name == "__wrapped__" and type(item).__dictoffset__:
                         # Users keep attributes on it, as on any function.
                         space = self._own_names(number)
                         space.is_partly_ours = True
                         self._open_names(space)
+
+    def _is_users(self, item: Any) -> bool:
+        """Whether it is, or beneath any more of our decorators holds, something to guard."""
+        passed: dict[int, Any] = {}
+        # A function of `ops` wraps NumPy's only for its help text.
+        while id(item) not in self._holders and id(item) not in passed and _is_decorator(item):
+            passed[id(item)], item = item, item.__wrapped__
+        if id(item) not in self._holders and kinds.kind_of(item) in _NOT_HELD:
+            return False
+        self._holders |= passed
+        return True
 
     def _open_function(self, number: int) -> None:
         function = self.found[number]

@@ -9,6 +9,7 @@ import numbers
 import sys
 import types
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy
@@ -17,8 +18,8 @@ from dispatch.keys import DispatchKeySet
 from dispatch.layout import Layout, Region
 from dispatch.reads import kinds
 from dispatch.reads.following import Follower
-from dispatch.reads.guard import MISSING, Access, Guard, Test
-from dispatch.reads.known import Known
+from dispatch.reads.guard import MISSING, Access, Guard, Step, Test
+from dispatch.reads.known import MOST_STEPS, Known
 from dispatch.reads.lines import Line, lines_of, with_nested
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor
@@ -29,6 +30,9 @@ from dispatch.tools.user_calls import call_for_user
 _MACHINERY = ("importlib", "_frozen_importlib", "fusers.cuda", "fusers.cpu", "fusers.common")
 _TRACERS = ("functionalize.tracer", "fusers.compiled.tracing.tracer")
 _MOST_SCANNED = 200
+# Each link of a long chain of wrappers reaches all the rest, so nested calls share one budget.
+MOST_STEPS_AROUND = 5 * MOST_STEPS
+_steps_around: ContextVar[tuple[list[Step], ...]] = ContextVar("steps_around", default=())
 # Special methods that take no part in computing.
 _HOUSEKEEPING = frozenset(
     {"__del__", "__format__", "__getstate__", "__init_subclass__", "__reduce__", "__reduce_ex__",
@@ -183,9 +187,18 @@ class Reads(_Names, Follower):
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
         """A `twin` does what the function does, and runs in its place."""
-        self.begin()
+        around = _steps_around.get()
+        if sum(map(len, around)) < MOST_STEPS_AROUND:
+            self.begin()
+        else:
+            self.is_settling = True
+            self.refuse(f"the calls around it reach {MOST_STEPS_AROUND:,} Python objects")
         call = self.fn if twin is None else twin, args, kwargs
-        return call_for_user(*call) if self.reason else self.run(call_for_user, call, {})
+        token = _steps_around.set((*around, self.steps))
+        try:
+            return call_for_user(*call) if self.reason else self.run(call_for_user, call, {})
+        finally:
+            _steps_around.reset(token)
 
     def skipped(self, guard: Guard, roots: list[Any]) -> None:
         """A function inside was skipped, as its own guard passed."""

@@ -1,11 +1,16 @@
 """What is within a stated limit works, and what is past it is refused with the limit's value."""
 
+import functools
+from unittest import mock
+
 import numpy
 import pytest
 
 import dispatch
 import fusers
 import ops
+from dispatch.autograd import checkpointing
+from dispatch.reads import known, reading
 
 
 @pytest.fixture
@@ -121,3 +126,46 @@ def test_operator_takes_64_tensors_and_no_more(library):
 def test_thread_count_out_of_range_is_refused(count):
     with pytest.raises(ValueError, match="1 to 256"):
         fusers.set_num_threads(count)
+
+
+def spy(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def wrapped(wrap, depth):
+    return functools.reduce(lambda inner, _: wrap(inner), range(depth), lambda x: ops.sin(x))
+
+
+def checkpointed(inner):
+    return lambda x: ops.checkpoint(inner, x * 0.99)
+
+
+def test_a_chain_of_jit_wrappers_is_read_once():
+    chain = wrapped(fusers.jit, 100)
+    with spy(known, "_is_decorator") as looks:
+        assert chain(ops.array([1.0])).item() == pytest.approx(numpy.sin(1.0))
+    assert 0 < looks.call_count < 300
+
+
+@pytest.mark.filterwarnings("ignore::fusers.JitWarning")
+@pytest.mark.parametrize("wrap", [lambda inner: fusers.jit(lambda x: inner(x)), checkpointed])
+def test_nesting_too_deep_is_refused_before_each_level_has_read_the_rest(wrap, monkeypatch):
+    monkeypatch.setattr(known, "MOST_STEPS", 100)
+    monkeypatch.setattr(reading, "MOST_STEPS_AROUND", 500)
+    chain = wrapped(wrap, 2000)
+    with spy(reading.Reads, "begin") as readings, pytest.raises(RecursionError):
+        chain(ops.array([1.0], requires_grad=True))
+    assert readings.call_count == 5
+    shallow = wrapped(fusers.jit, 1)
+    shallow(ops.ones(1))
+    assert shallow.has_trace_for(ops.ones(1))
+
+
+@pytest.mark.parametrize("depth", [3, 60])
+def test_only_the_outer_checkpoints_run_again(depth):
+    x = ops.array([1.0, 2.0], requires_grad=True)
+    with spy(checkpointing._Checkpoint, "_run_again") as runs:
+        wrapped(checkpointed, depth)(x).sum().backward()
+    assert runs.call_count == min(depth, 16)
+    scale = 0.99**depth
+    numpy.testing.assert_allclose(x.grad, scale * numpy.cos([scale, 2 * scale]))
