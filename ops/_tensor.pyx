@@ -29,7 +29,7 @@ from dispatch.tools.callers cimport called_by_user, caller_takes_numbers
 from dispatch.tools.watch cimport watching
 from ops._core.direct cimport assigned, gathered
 from ops._core.door cimport Door
-from ops._core.exporting cimport exported
+from ops._core.exporting cimport apparent_class, exported
 from ops._core.geometry cimport basic_index
 from ops._core.keys cimport as_index, has_tensor
 from ops._direct.arithmetic cimport call_pointwise, wrote_result
@@ -786,6 +786,10 @@ cdef class Tensor(Base):
     _typ = property(methods.pandas_tag)
     ctypes = Later(attributes, "ctypes")
     data = property(memoryview)
+
+    @property
+    def __class__(self):
+        return apparent_class(self)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         global failed_export

@@ -12,22 +12,30 @@ import numpy
 from dispatch.autograd.escapes import note_read
 from dispatch.tools.callers import calling_module
 
+cdef frozenset TABLE_MAKERS = frozenset(
+    f"pandas.core.{name}" for name in ("frame", "indexes.base", "internals.construction", "series")
+)
 
-cdef bint pandas_wants_copy() except -1:
-    """From version 3, a Series or an Index copies an array, but keeps what it makes of anything
-    else. So it is given the copy that it would have made."""
-    if not str(calling_module()).startswith("pandas.core."):
-        return False
-    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+
+cdef object apparent_class(Tensor tensor):
+    """What `isinstance` falls back on. pandas' constructors heed `copy=`, and keep the shape and
+    dtype of what is empty, only for an array. Nor is anything else a matrix to a frame's operators,
+    or a column to `set_index`. So a tensor passes for an array there, and nowhere else: the code
+    beneath is compiled, and needs a real one."""
+    if tensor.layout.ndim and calling_module() in TABLE_MAKERS:
+        code = sys._getframe().f_code
+        if "copy" in code.co_varnames or code.co_name in ("_align_for_op", "set_index"):
+            return numpy.ndarray
+    return type(tensor)
 
 
 cpdef object exported(Tensor tensor):
     """The tensor as NumPy gets it: its own memory if that can be lent, else a read-only copy."""
-    cdef bint is_for_table = pandas_wants_copy()
-    if tensor.place is cpu and can_lend(tensor) and not is_for_table:
+    if tensor.place is cpu and can_lend(tensor):
         return lend(tensor)
     if needs_gradient(tensor):
         note_read(tensor)
-    if is_for_table:
+    # A table keeps what it gets, and may be written.
+    if str(calling_module()).startswith("pandas.core."):
         return numpy.array(read(tensor))
     return read_only_copy(tensor) if tensor.place is cpu else read(tensor)

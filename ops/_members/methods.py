@@ -85,9 +85,9 @@ def conjugate(x: Tensor) -> Any:
     return _elementwise.conjugate(x) if x.dtype.kind == "c" else x
 
 
-def to_numpy(x: Tensor) -> numpy.ndarray[Any, Any]:
+def to_numpy(x: Tensor, dtype: Any = None) -> numpy.ndarray[Any, Any]:
     """A copy of the values. Without this, matplotlib takes a matrix for a list of its rows."""
-    return numpy.array(read(x))
+    return numpy.array(read(x), dtype)
 
 
 def tolist(x: Tensor) -> Any:
@@ -139,10 +139,13 @@ def pandas_tag(x: Tensor) -> str:
     its own wrapper of an array has, makes it a mask."""
     if x.dtype != bool or x.ndim != 1:
         raise AttributeError("_typ")
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), 4)
+    callers = [frame.f_code.co_name for frame, _ in frames]
+    # As the data of a column, what has the tag is copied.
+    if "sanitize_array" in callers:
+        raise AttributeError("_typ")
     # pandas 2 wants the tag of all its arrays there, and elsewhere would then use their methods.
-    callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 3)
-    is_key = any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers)
-    return "extension" if is_key else "npy_extension"
+    return "extension" if "is_bool_indexer" in callers[:3] else "npy_extension"
 
 
 def cuda_interface(x: Tensor) -> dict[str, Any]:

@@ -66,6 +66,12 @@ TABLES = {
     "Series with an index": lambda x: pandas.Series(x[0], index=x[1].argsort()),
     "DataFrame": lambda x: pandas.DataFrame(x + 1),
     "DataFrame of columns": lambda x: pandas.DataFrame({"a": x[0], "b": x[1] > 0}),
+    "Series of no values": lambda x: pandas.Series(x[x > 9]),
+    "DataFrame of no rows": lambda x: pandas.DataFrame(x[x[:, 0] > 9]),
+    "DataFrame of a nullable dtype": lambda x: pandas.DataFrame(x, dtype="Float64"),
+    "DataFrame of text": lambda x: pandas.DataFrame(x, dtype=str),
+    "arithmetic with a matrix": lambda x: frame() * x[:, 3:6] - x[:1, :3],
+    "new index": lambda x: frame().set_index(x[:, 4]),
     "new column": lambda x: frame().assign(d=x[:, 4]),
     "mask": lambda x: frame()[x[:, 4] > 0],
     "iloc": lambda x: frame().iloc[x[:, 4].argsort()],
@@ -91,6 +97,40 @@ def test_a_table_and_its_tensor_are_written_apart():
     table.iloc[0, 0] = column.iloc[0] = 7
     x[:, 1] = 9
     assert (float(x[0, 0]), table.iloc[0, 1], column.iloc[1]) == (DATA[0, 0], *[DATA[0, 1]] * 2)
+
+
+MAKERS = {
+    "Series": lambda x, copy: pandas.Series(x[0], copy=copy),
+    "Series of its own dtype": lambda x, copy: pandas.Series(x[0], dtype=x.dtype, copy=copy),
+    "Index": lambda x, copy: pandas.Index(x[0], copy=copy),
+    "DataFrame": lambda x, copy: pandas.DataFrame(x, copy=copy),
+    "DataFrame of a vector": lambda x, copy: pandas.DataFrame(x[0], copy=copy),
+    "DataFrame of columns": lambda x, copy: pandas.DataFrame({"a": x[0]}, copy=copy),
+}
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_a_table_shares_a_tensor_when_it_would_share_an_array(make, dtype, copy):
+    def after_writes(x):
+        table = make(x, copy)
+        x[0, 0] = 0
+        if not isinstance(table, pandas.Index):
+            table.iloc[1:2] = x.dtype.type(0)
+        return table.to_numpy().tolist(), table.to_numpy().dtype, x.tolist()
+
+    assert after_writes(ops.array(DATA, dtype)) == after_writes(numpy.array(DATA, dtype))
+
+
+@pytest.mark.parametrize("make", [pandas.Series, pandas.DataFrame])
+def test_a_table_of_a_tensor_that_needs_a_gradient_is_a_copy_that_can_be_written(make):
+    x = ops.ones(3, requires_grad=True)
+    table = make(x)
+    table.iloc[0] = 5
+    assert (table.to_numpy().sum(), x.tolist()) == (7, [1, 1, 1])
+    with pytest.raises(ops.LostGradientError):
+        (x * table.to_numpy().ravel()).sum().backward()
 
 
 def test_tables_become_tensors():
