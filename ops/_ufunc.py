@@ -6,12 +6,12 @@ import functools
 from typing import Any
 
 import numpy
-from numpy._core._exceptions import UFuncTypeError
 
 from dispatch import Operator, get_op
 from dispatch.autograd import no_grad
 from dispatch.autograd.escapes import lost_gradient
 from dispatch.data.dtypes import code_of
+from dispatch.kernels.writes import UFuncTypeError
 from dispatch.operators import ROLES, call_arranged
 from dispatch.rules.expression import NUMBERS, broadcast_shape
 from dispatch.rules.pointwise import result_layout
@@ -62,7 +62,7 @@ def deliver(name: str, result: Tensor, out: Any, casting: Any = "same_kind") -> 
     target = writable(name, out, result)
     if target.shape != result.shape:
         raise ValueError(f"{name}: out has shape {target.shape}, the result {result.shape}")
-    check_cast(name, result.dtype, target.dtype, casting, UFuncTypeError)
+    check_output(name, result.dtype, target.dtype, casting)
     ROLES.copy(target, result)
     return out
 
@@ -78,6 +78,13 @@ def check_cast(
         raise error(
             f"{name}: cannot cast from {source!r} to {target!r} with casting rule {casting!r}"
         )
+
+
+def check_output(
+    name: str, source: numpy.dtype[Any], target: numpy.dtype[Any], casting: Any
+) -> None:
+    """For the cast of a result, which a ufunc refuses with an exception of its own."""
+    check_cast(name, source, target, casting, UFuncTypeError)
 
 
 def single(name: str, out: Any) -> Any:
@@ -270,7 +277,7 @@ class Ufunc(FastCall):
             self._into(*operands, out=target)
             return out
         result = self(*operands)
-        check_cast(name, result.dtype, target.dtype, casting, UFuncTypeError)
+        check_output(name, result.dtype, target.dtype, casting)
         if mask is not None:
             result = UFUNCS["where"](mask, cast(result, target.dtype), target)
         if broadcast_shape(result.shape, target.shape) != target.shape:

@@ -15,7 +15,7 @@ from ops._elementwise import multiply
 from ops._interop.fallback import run_in_numpy
 from ops._matrices.products import as_gufunc, conjugated, in_order, product, scaled
 from ops._numpy.rearranging import with_rank
-from ops._primitives.creation import as_integer
+from ops._primitives.creation import as_integer, as_shape
 from ops._primitives.joining import join
 from ops._primitives.views import expand_dims, moveaxis, ravel, reshape, transpose
 
@@ -42,7 +42,8 @@ def inner(a: Any, b: Any, /) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     a, b = as_tensors((a, b))
     left, right = axes if numpy.iterable(axes) else (range(-axes, 0), range(axes))
-    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    left = normalize_axis_tuple(as_shape(left), a.ndim)
+    right = normalize_axis_tuple(as_shape(right), b.ndim)
     summed = [a.shape[k] for k in left]
     if summed != [b.shape[k] for k in right]:
         raise ValueError(

@@ -14,6 +14,7 @@ from ops._core.convert import as_tensor, cast, has_gradient
 from ops._elementwise import absolute, root_of_squares, select_where, sqrt, square
 from ops._matrices import eigen
 from ops._primitives import views
+from ops._primitives.creation import as_shape
 from ops._ufunc import with_value
 
 Axes = tuple[int, ...]
@@ -117,6 +118,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
             axis = (int(axis),)
         except ValueError as error:
             raise TypeError(f"norm: axis must be an integer or a tuple, got {axis!r}") from error
+    # NumPy refuses a boolean only where it hands the axes to a sum as they came.
+    if len(axis) == 1 or (not has_gradient(ord) and ord in (None, "fro", "f")):
+        axis = as_shape(axis)
     if len(axis) == 1:
         return _of_vectors(x, ord, (normalize_axis_index(axis[0], x.ndim, "norm"),), keepdims)
     if len(axis) != 2:
@@ -128,7 +132,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     x = _inexact(x)
     if axis is not None and not isinstance(axis, tuple):
         return norm(x, ord, axis, keepdims)
-    return _of_vectors(x, ord, axis and normalize_axis_tuple(axis, x.ndim), keepdims)
+    return _of_vectors(x, ord, axis and normalize_axis_tuple(as_shape(axis), x.ndim), keepdims)
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:

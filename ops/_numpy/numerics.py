@@ -8,7 +8,6 @@ import operator
 from typing import Any
 
 import numpy
-from numpy._core._exceptions import UFuncTypeError
 
 from dispatch.rules.expression import NUMBERS, broadcast_shape
 from dispatch.tensor import is_readonly, is_scalar
@@ -19,7 +18,7 @@ from ops._core.versions import NUMPY
 from ops._interop.fallback import run_in_numpy
 from ops._primitives.creation import in_c_order, zeros
 from ops._primitives.views import broadcast_to, imag
-from ops._ufunc import as_mask, check_cast, deliver, laid_out_like, writable
+from ops._ufunc import as_mask, check_cast, check_output, deliver, laid_out_like, writable
 
 __all__ = [
     "allclose", "angle", "around", "array_equal", "divmod", "fix", "isclose", "iscomplex",
@@ -51,7 +50,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         if out is not None:
             # NumPy takes the later steps in `out`.
             dtype = writable("round", out, a).dtype
-            check_cast("round", scaled.dtype, dtype, "same_kind", UFuncTypeError)
+            check_output("round", scaled.dtype, dtype, "same_kind")
             scaled = cast(scaled, dtype)
         result = e.rint(scaled) / scale if decimals > 0 else e.rint(scaled) * scale
         result = result if out is not None else cast(result, a.dtype)

@@ -171,7 +171,10 @@ def flipud(m: Any) -> Tensor:
 
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
-    m, k = as_tensor(m), operator.index(k) % 4
+    # NumPy only compares `k`, so it may be a float, as `angle / 90` is.
+    m, k = as_tensor(m), next((turns for turns in range(3) if k % 4 == turns), 3)
+    if k % 2 and bool in map(type, axes):
+        raise ValueError(f"rot90: the axes must be integers, got {axes}")
     first, second = normalize_axis_tuple(axes, m.ndim, "rot90")
     turned = flip(m, [(), (second,), (first, second), (first,)][k])
     return swapaxes(turned, first, second) if k % 2 else turned

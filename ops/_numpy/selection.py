@@ -14,6 +14,7 @@ from dispatch.rules.expression import NUMBERS
 from dispatch.tensor import is_readonly, is_scalar
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, as_tensor, as_tensors, asarray, cast, copy, is_seen, unboxed
+from ops._core.versions import NUMPY
 from ops._elementwise import clip, select_where
 from ops._primitives.creation import as_integer, in_c_order, zeros_like
 from ops._primitives.index_kernels import along
@@ -74,9 +75,12 @@ def take(
     places = _positions("take", indices, a, a.shape[axis], mode)
     result = take_along(a, places, axis) if axis and places.ndim else a[along(axis, places)]
     if out is not None:
-        # NumPy also takes any `out` that it can read into the dtype of `a`, and casts back.
-        is_narrower = numpy.can_cast(writable("take", out, result).dtype, a.dtype)
-        return deliver("take", result, out, "unsafe" if is_narrower else "same_kind")
+        # NumPy takes any `out` that it can read into the dtype of `a`, and casts back.
+        dtype = writable("take", out, result).dtype
+        if NUMPY < (2, 5) and out.shape == result.shape:
+            check_cast("take", dtype, a.dtype, "safe")
+        casting = "unsafe" if numpy.can_cast(dtype, a.dtype) else "same_kind"
+        return deliver("take", result, out, casting)
     # Indexing may give a view, or put the indexed axis outermost in memory.
     return result if result.base is None and result.layout.contiguous else copy(result, "C")
 
@@ -248,6 +252,15 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) 
     return result
 
 
+def _shaped_like(first: Tensor, later: Any) -> Any:
+    """NumPy assigns each result to a row that has the shape of the first, so it may broadcast."""
+    if getattr(later, "shape", ()) == first.shape:
+        return later
+    rows = zeros_like(first, shape=(1, *first.shape))
+    rows[0] = later
+    return rows[0]
+
+
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **options: Any
 ) -> Tensor:
@@ -266,7 +279,8 @@ def apply_along_axis(
         if first.dtype == float and all(isinstance(each, float) for each in some):
             stacks.append(asarray(some))
         else:
-            stacks.append(stack(some, dtype=first.dtype, casting="unsafe"))
+            alike = [_shaped_like(first, each) for each in some]
+            stacks.append(stack(alike, dtype=first.dtype, casting="unsafe"))
     joined = stacks[0] if len(stacks) == 1 else concatenate(stacks)
     added = range(len(batch), len(batch) + first.ndim)
     return moveaxis(reshape(joined, batch + first.shape), added, range(axis, axis + first.ndim))

@@ -9,7 +9,6 @@ import operator
 from typing import Any
 
 import numpy
-from numpy._core._exceptions import UFuncTypeError
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatch import Layout, Operator
@@ -36,7 +35,15 @@ from ops._primitives.creation import zeros
 from ops._primitives.factors import to_factors
 from ops._primitives.host import uncopied
 from ops._primitives.views import broadcast_to, ravel, reshape
-from ops._ufunc import as_mask, cast_operand, check_cast, deliver, laid_out_like, single
+from ops._ufunc import (
+    as_mask,
+    cast_operand,
+    check_cast,
+    check_output,
+    deliver,
+    laid_out_like,
+    single,
+)
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod",
@@ -379,7 +386,7 @@ def deviation(name: str, variance: Tensor, out: Any) -> Any:
     """NumPy takes the root of an array in place, so only a scalar may be of an integer dtype."""
     root = root_of_squares(variance)
     if variance.ndim or out is not None:
-        check_cast(name, root.dtype, variance.dtype, "same_kind", UFuncTypeError)
+        check_output(name, root.dtype, variance.dtype, "same_kind")
     return deliver(name, cast(root, variance.dtype), single(name, out))
 
 

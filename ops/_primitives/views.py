@@ -212,7 +212,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     if a.ndim < 2:
         raise ValueError("diagonal: needs an array of at least two dimensions")
     view: Tensor = _take_diagonal(
-        a, offset, *normalize_axis_tuple((axis1, axis2), a.ndim, "diagonal")
+        a, operator.index(offset), *normalize_axis_tuple((axis1, axis2), a.ndim, "diagonal")
     )
     return view
 

@@ -62,7 +62,6 @@ ACCEPTED = [
     Entry(".*", "like=.*list", "like"),
     Entry(".*", "dtype=None", "both 'signature' and 'dtype'"),
     Entry("astype", "list", "Input should be a NumPy array"),
-    Entry("(ndarray.)?(take|compress)", "output", "according to the rule 'safe'"),
     Entry("ndarray.partition", "", "positional arguments|at the same time"),
     Entry("negative.at", "None", "second operand"),
     Entry("clip", "=None|, None", "forbidden|missing 1 required"),
