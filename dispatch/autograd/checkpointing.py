@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy
+from numpy.lib.array_utils import byte_bounds
 
 from dispatch import state
 from dispatch.autograd import borders, engine
 from dispatch.autograd.leaves import stop_being_leaf
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
 from dispatch.autograd.running import is_grad_enabled
-from dispatch.autograd.states import Path, State, kept
+from dispatch.autograd.states import Paths, State, kept
 from dispatch.autograd.tape import Tape
 from dispatch.data.aliasing import root_of
 from dispatch.kernels.transforming import level_of, plain_tensor
@@ -51,8 +51,12 @@ def _overlapping(leaves: list[Any]) -> list[tuple[Any, Any]]:
         for base in bases
         if base.device == "cpu" and (value := value_of(base)).is_shared
     ]
-    for (first, a), (second, b) in itertools.combinations(memory, 2):
-        found += [first, second] * numpy.may_share_memory(a, b)
+    extents = [(*byte_bounds(array), owner) for owner, array in memory if array.size]
+    end, furthest = 0, None
+    for low, high, owner in sorted(extents, key=lambda extent: extent[0]):
+        found += [furthest, owner] * (low < end)
+        if high > end:
+            end, furthest = high, owner
     return [(each, kept(each)) for each in {id(each): each for each in found}.values()]
 
 
@@ -191,7 +195,8 @@ class _Checkpoint(Node):
             kind: mode if mode == "raise" else "ignore" for kind, mode in numpy.geterr().items()
         }
         # Each base that the call made, or wrote, by the path to its first view afterwards.
-        self.results: dict[Path, Tensor] = {}
+        self.results: dict[int, Tensor] = {}
+        self.numbering: Paths = {}
 
     def __repr__(self) -> str:
         return "<backward of checkpoint>"
@@ -199,11 +204,11 @@ class _Checkpoint(Node):
     def _is_outside(self, node: Node) -> bool:
         return node.sequence < self.oldest or node.is_leaf
 
-    def join(self, leaves: dict[Path, Tensor], older: set[int], views: list[Edge]) -> None:
+    def join(self, after: State, older: set[int], views: list[Edge]) -> None:
         """Have the new bases among the results come from this node. `older` are the others' ids."""
         bases: dict[int, Tensor] = {}
-        roots = []
-        for place, leaf in leaves.items():
+        roots, self.numbering = [], after.numbering
+        for place, leaf in after.tensors().items():
             if id(base := root_of(leaf)) in older or id(base) in bases:
                 continue
             if level_of(base) is not self.tape and self.tape is not None:
@@ -256,7 +261,7 @@ class _Checkpoint(Node):
         entry = State(self.call, self.fixed)
         call = entry.copy(entry.kept_arrays())
         with _keys_as(*self.keys), numpy.errstate(**self.errors), _inside(self.depth):
-            leaves = State((call_for_user(*call), call)).tensors()
+            leaves = State((call_for_user(*call), call), (), self.numbering).tensors()
         roots = []
         for place, first in self.results.items():
             again = leaves.get(place)
@@ -296,7 +301,7 @@ class _Checkpoint(Node):
 
     def release(self) -> None:
         self.call, self.guards, self.bases = None, [], []
-        self.results.clear()
+        self.results, self.numbering = {}, {}
 
 
 def _is_differentiated_beneath(tape: Level, results: Iterable[Tensor]) -> bool:
@@ -346,10 +351,10 @@ def checkpoint(fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
     except RecursionError:
         # A registered class, whose objects cannot be made before their children, is in a cycle.
         return result
-    leaves = State((result, call)).tensors()
-    if level is not None and _is_differentiated_beneath(level, leaves.values()):
+    after = State((result, call))
+    if level is not None and _is_differentiated_beneath(level, after.tensors().values()):
         return result
     older = {*run.bases, *[id(root_of(each)) for each in views]}
     node = _Checkpoint(run, as_it_was, {*fixed}, states, oldest)
-    node.join(leaves, older, view_edges)
+    node.join(after, older, view_edges)
     return result

@@ -21,7 +21,8 @@ from dispatch.tools import trees
 # A class that nobody registered may hold a data set, which is guarded and not copied.
 _LONGEST_COPIED = 1000
 
-Path = tuple[Any, ...]
+# Numbers each path from the start of a state, by the number of its parent and its last key.
+Paths = dict[tuple[int, Any], int]
 
 
 def kept(leaf: Any) -> Any:
@@ -66,16 +67,18 @@ class State:
 
     `arrays` are those that a copy has of its own. `roots` lead to all that a copy shares with the
     original, each by the name of the attribute that holds it. What is `fixed`, by its id, is
-    left out.
+    left out. States that share their `numbering` give one path one number.
     """
 
-    def __init__(self, start: Any, fixed: Container[int] = ()) -> None:
-        self.start = start
+    def __init__(
+        self, start: Any, fixed: Container[int] = (), numbering: Paths | None = None
+    ) -> None:
+        self.start, self.numbering = start, {} if numbering is None else numbering
         self.parts: dict[int, tuple[Any, trees.Structure, Sequence[Any]]] = {}
         self.arrays: dict[int, Any] = {}
-        self.paths: dict[int, Path] = {}
+        self.paths: dict[int, int] = {}
         self.roots: list[Any] = []
-        waiting: list[tuple[Any, Path, list[Any], bool]] = [(start, (), self.roots, False)]
+        waiting: list[tuple[Any, int, list[Any], bool]] = [(start, -1, self.roots, False)]
         for item, path, shared, is_undeclared in waiting:
             if id(item) in self.parts or id(item) in self.arrays or id(item) in fixed:
                 continue
@@ -94,10 +97,10 @@ class State:
         item: Any,
         head: trees.Structure,
         items: Sequence[Any],
-        path: Path,
+        path: int,
         shared: list[Any],
         is_undeclared: bool,
-    ) -> Iterator[tuple[Any, Path, list[Any], bool]]:
+    ) -> Iterator[tuple[Any, int, list[Any], bool]]:
         is_object = not trees.is_branch(item) and head.kind is not MethodType
         by_name = SimpleNamespace()
         if is_object or hasattr(item, "_fields"):
@@ -108,7 +111,8 @@ class State:
         is_undeclared |= is_object and not trees.is_declared(head.kind)
         for key, each in zip(head.keys or range(len(items)), items, strict=True):
             held = vars(by_name).setdefault(str(key), []) if is_object and head.keys else shared
-            yield each, (*path, key), held, is_undeclared
+            number = self.numbering.setdefault((path, key), len(self.numbering))
+            yield each, number, held, is_undeclared
 
     def is_intact(self, part: int) -> bool:
         """Whether a container or an object still holds what it did."""
@@ -119,7 +123,7 @@ class State:
     def kept_arrays(self) -> dict[int, Any]:
         return {key: kept(each) for key, each in self.arrays.items()}
 
-    def tensors(self) -> dict[Path, Tensor]:
+    def tensors(self) -> dict[int, Tensor]:
         return {self.paths[key]: x for key, x in self.arrays.items() if isinstance(x, Tensor)}
 
     def copy(self, given: dict[int, Any]) -> Any:

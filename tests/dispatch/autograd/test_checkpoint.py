@@ -289,3 +289,13 @@ def test_it_may_close_over_a_scalar_that_a_compiled_function_made():
 
     got = ops.grad(fusers.jit(loss))(W)
     assert_allclose(got, ops.grad(loss)(W), rtol=1e-12)
+
+
+def test_a_write_to_an_array_within_a_long_one_is_seen_among_many_arguments():
+    def step(x, parts, whole):
+        parts[-1][0] += 1
+        return x * whole.sum()
+
+    x, whole = leaf(X), numpy.zeros(400)
+    ops.checkpoint(step, x, numpy.split(whole[2:], 199), whole).sum().backward()
+    assert_array_equal(x.grad, numpy.ones_like(X))
