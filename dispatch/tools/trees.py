@@ -208,6 +208,54 @@ def flatten(
     return leaves, (_take_deeply if deep else _take_apart)(tree, leaves, is_leaf)
 
 
+def _items(branch: Any) -> list[Any]:
+    return [*branch.values()] if isinstance(branch, dict) else [*branch]
+
+
+def _holding(tree: Any, new: dict[int, Any], opens: Callable[[Any], bool]) -> dict[int, Any]:
+    """By their ids, the branches from which something that `new` changes can be reached."""
+    parents: dict[int, list[Any]] = {id(tree): []}
+    met, found = [tree], {}
+    for branch in met:
+        for item in _items(branch) if id(branch) not in new and opens(branch) else ():
+            if id(item) not in parents:
+                met.append(item)
+            parents.setdefault(id(item), []).append(branch)
+    changed = [item for item in met if new.get(id(item), item) is not item]
+    for item in changed:
+        for parent in parents[id(item)]:
+            if id(parent) not in found:
+                found[id(parent)] = parent
+                changed.append(parent)
+    return found
+
+
+def replaced(tree: Any, new: dict[int, Any], opens: Callable[[Any], bool] = is_branch) -> Any:
+    """With `new[id(x)]` in place of each `x` that has one. The tree may have any depth, and share
+    branches or hold itself, and so does the result. Only branches that must change are copied."""
+    old = _holding(tree, new, opens)
+    made = new | {key: type(x)() for key, x in old.items() if not isinstance(x, tuple)}
+
+    def renewed(branch: Any) -> list[Any]:
+        return [made.get(id(item), item) for item in _items(branch)]
+
+    # A tuple cannot be filled later, so those inside it come first.
+    waiting = [each for each in old.values() if isinstance(each, tuple)]
+    while waiting:
+        if id(last := waiting.pop()) in made:
+            continue
+        if inner := [item for item in last if id(item) in old and id(item) not in made]:
+            waiting += [last, *inner]
+        else:
+            made[id(last)] = tuple.__new__(type(last), renewed(last))
+    for key, branch in old.items():
+        if isinstance(branch, dict):
+            made[key].update(zip(branch, renewed(branch), strict=True))
+        elif isinstance(branch, list):
+            made[key].extend(renewed(branch))
+    return made.get(id(tree), tree)
+
+
 def hidden_in(leaf: Any) -> Iterator[Any]:
     """What a leaf of a deep walk holds all the same: in its attributes, their containers and their
     own attributes. Code that it refers to is not searched."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
@@ -51,11 +52,7 @@ class Borrowed(Borrowing):
         if isinstance(box[0], Tensor):
             leaf = self._apart(box.pop(), {})
             return lend(leaf) if _becomes_array(leaf) else leaf
-        leaves, structure = trees.flatten(box[0])
-        if any(map(trees.is_declared, map(type, leaves))):
-            del leaves
-            branches = _rebuildable([*box])
-            leaves, structure = trees.flatten(box[0], lambda x: id(x) not in branches, deep=True)
+        leaves, structure = _taken_apart(box)
         box.clear()
         roots: dict[int, Tensor] = {}
         leaves = [self._apart(leaf, roots) for leaf in leaves]
@@ -65,6 +62,20 @@ class Borrowed(Borrowing):
     def stored(self, tensor: Tensor) -> Any:
         """What to leave in a caller's list or dict in place of a tensor."""
         return self._arrays[id(tensor)] if id(tensor) in self._arrays else self.returned([tensor])
+
+
+def _taken_apart(box: list[Any]) -> tuple[list[Any], Any]:
+    """The leaves of the result in `box`, and what makes its like from others."""
+    if type(box[0]) is tuple and all(isinstance(each, (Tensor, *_PLAIN)) for each in box[0]):
+        return [*box[0]], tuple
+    if any(map(trees.is_declared, map(type, trees.objects_in(box[0], trees.is_branch)))):
+        # Objects in a cycle, or too deep, stay themselves.
+        with contextlib.suppress(RecursionError):
+            branches = _rebuildable([*box])
+            return trees.flatten(box[0], lambda x: id(x) not in branches, deep=True)
+    result = box[0]
+    old = [*trees.objects_in(result, trees.is_branch)]
+    return old, lambda new: trees.replaced(result, dict(zip(map(id, old), new, strict=True)))
 
 
 def _rebuildable(items: list[Any]) -> set[int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dispatch import Tensor
 from dispatch.data.scalars import as_numbers, is_own_scalar
-from dispatch.tools.trees import flatten, is_branch
+from dispatch.tools.trees import is_branch, objects_in, replaced
 from fusers.compiled.signature import is_borrowable
 
 
@@ -84,15 +84,13 @@ class Passed:
 
     def restored(self, tree: Any, restore: Callable[[Tensor], Any] | None = None) -> Any:
         """A tree in the caller's terms. `restore` does that for one tensor."""
-
-        def leaf(item: Any) -> Any:
-            return restore(item) if restore and isinstance(item, Tensor) else self.original(item)
-
         if restore is None and all(copy is given for copy, given, _ in self._passed.values()):
             return tree
-        leaves, structure = flatten(tree, lambda item: id(item) in self._passed)
-        restored = list(map(leaf, leaves))
-        return tree if _same(leaves, restored) else structure(restored)
+        new = {key: given for key, (_, given, _) in self._passed.items()}
+        if restore:
+            leaves = objects_in(tree, lambda item: is_branch(item) and id(item) not in new)
+            new |= {id(x): restore(x) for x in leaves if isinstance(x, Tensor)}
+        return replaced(tree, new)
 
     def copy_back(self, restore: Callable[[Tensor], Any]) -> None:
         for copy, original in self._changed():

@@ -5,11 +5,13 @@ from dispatch.tensor cimport Tensor, needs_gradient
 from fusers.compiled.signature cimport Call, route_version, take_apart
 from fusers.compiled.trace cimport Trace
 
+from dispatch.tools.trees import objects_in, replaced
 from fusers.compiled.replaying.program import Diverged
 from fusers.compiled.trace import MISFIT
 
 cdef enum:
     DEEPEST_RESULT = 100
+    MOST_CONTAINERS = 20_000
     LONG_SPAN = 1 << 16
     THIN = 32
 
@@ -32,6 +34,27 @@ cdef bint is_thin(Call call) except -1:
     return False
 
 
+cdef Py_ssize_t room_left(object result, Py_ssize_t room, int depth) except -2:
+    """The `room` less the containers in a result. It is -1 if there are more, or they are nested
+    too deep, as in a cycle."""
+    if not isinstance(result, (tuple, list, dict)):
+        return room
+    if depth == DEEPEST_RESULT:
+        return -1
+    room -= 1
+    for item in result.values() if isinstance(result, dict) else result:
+        if room < 0:
+            break
+        room = room_left(item, room, depth + 1)
+    return room
+
+
+cdef object with_numbers(object result):
+    if room_left(result, MOST_CONTAINERS, 0) >= 0:
+        return as_numbers(result, DEEPEST_RESULT)
+    return replaced(result, {id(each): as_numbers(each, 0) for each in objects_in(result)})
+
+
 cdef class Serving:
     cdef public Py_ssize_t hits, misses
     cdef public object enabled, _fn, _cache
@@ -51,9 +74,9 @@ cdef class Serving:
         borrowed = call.borrowed
         if borrowed is None:
             result = self.serve(call, args, kwargs)
-            return result if self._is_quiet else as_numbers(result, DEEPEST_RESULT)
+            return result if self._is_quiet else with_numbers(result)
         try:
-            return as_numbers(borrowed.returned([self.serve(call, args, kwargs)]), DEEPEST_RESULT)
+            return with_numbers(borrowed.returned([self.serve(call, args, kwargs)]))
         finally:
             borrowed.write_back()
 

@@ -34,6 +34,8 @@ from fusers.compiled.tracing.tape import Tape
 from fusers.compiled.tracing.tracer import JitTracer
 
 LARGEST_JOURNAL = 1 << 26
+# Of a result.
+DEEPEST, MOST_PARTS = 100, 100_000
 
 
 @dataclass
@@ -59,6 +61,22 @@ def _is_rebuilt(item: Any) -> bool:
         data = trees.objects_in((trees.registered[kind][0](item)[1],), lambda x: type(x) is tuple)
         return all(token_of(each) is not None for each in data)
     return trees.is_branch(item) or (trees.is_declared(kind) and not hasattr(kind, "__del__"))
+
+
+def _why_no_tree(result: Any, is_leaf: Callable[[Any], bool]) -> str | None:
+    """Why a hit cannot build the like of a result from its leaves."""
+    seen: dict[int, Any] = {}
+    waiting = [(result, 0)]
+    for item, depth in waiting:
+        if is_leaf(item) or not (found := trees.opened(item)):
+            continue
+        if id(item) in seen and not isinstance(item, tuple):
+            return "it returns one list, dict or object twice"
+        if depth == DEEPEST or len(waiting) > MOST_PARTS:
+            return f"its result is nested over {DEEPEST} deep, or has over {MOST_PARTS:,} parts"
+        seen[id(item)] = item
+        waiting += [(each, depth + 1) for each in found[1]]
+    return None
 
 
 class _Outline:
@@ -101,17 +119,13 @@ class _Outline:
         tracer, known = self.tracer, self.tracer.reads.numbers
         self.spans = spans = Spans(tracer, self.arguments)
         self.results = results = Results(tracer, self.tensors, known, spans.locate)
-        seen: set[int] = set()
 
         def is_leaf(branch: Any) -> bool:
-            if id(passed.original(branch)) in known or not _is_rebuilt(branch):
-                return True
-            if id(branch) in seen and not isinstance(branch, tuple):
-                tracer.give_up("it returns one list, dict or object twice")
-                return True
-            seen.add(id(branch))
-            return False
+            return id(passed.original(branch)) in known or not _is_rebuilt(branch)
 
+        if reason := _why_no_tree(result, is_leaf):
+            tracer.give_up(reason)
+            return
         returned, self.structure = trees.flatten(result, is_leaf, deep=True)
         self.leaves = [results.leaf(passed.original(leaf)) for leaf in returned]
         self._check_fresh([x for x in returned if type(x) is numpy.ndarray and id(x) not in known])
@@ -269,7 +283,8 @@ def trace_call(
         raise
     else:
         if trace is None:
-            result = as_numbers(result)
+            # A list or a dict may be held elsewhere too, and so is changed where it is.
+            result = result if isinstance(result, list | dict) else as_numbers(result)
             leave_numbers()
         return result, Verdict(trace, tracer.reason or "", tracer.is_transient)
     finally:

@@ -11,6 +11,9 @@ from typing import Any
 from dispatch.data.scalars import as_numbers
 from dispatch.tools import trees
 
+# `get_referrers` compares each reference in the process with each of its arguments.
+_FEW = 200
+
 
 def _replace_in(holder: Any, new: dict[int, Any]) -> None:
     if isinstance(holder, types.CellType):
@@ -32,15 +35,32 @@ def _replace_in(holder: Any, new: dict[int, Any]) -> None:
                 items[key] = new[id(item)]
 
 
+def _is_tuple(item: Any) -> bool:
+    return isinstance(item, tuple) and trees.is_branch(item)
+
+
+def _holders(objects: tuple[Any, ...]) -> list[Any]:
+    """All else that refers to one of these."""
+    if len(objects) <= _FEW:
+        return [each for each in gc.get_referrers(*objects) if each is not objects]
+    ids, every = {*map(id, objects)}, gc.get_objects()
+    found = [each for each in every if not ids.isdisjoint(map(id, gc.get_referents(each)))]
+    return [each for each in found if each is not objects]
+
+
 def replace_scalars(made: list[Any]) -> None:
     """Wherever one of these tensors is held, put its number. A tuple is replaced in its turn."""
     new = {id(x): number for x in made if (number := as_numbers(x)) is not x}
-    old = tuple([x for x in made if id(x) in new])
+    # While these live, no other object can take one of their ids.
+    old = _scalars = tuple([x for x in made if id(x) in new])
+    holders: dict[int, Any] = {}
     while old:
-        holders = [each for each in gc.get_referrers(*old) if each is not old]
-        for holder in holders:
-            if not isinstance(holder, tuple):
-                _replace_in(holder, new)
-        old = tuple([x for x in holders if isinstance(x, tuple) and trees.is_branch(x)])
-        new = {id(x): tuple.__new__(type(x), [new.get(id(item), item) for item in x]) for x in old}
-        del holders
+        found = {id(x): x for x in _holders(old) if x is not holders and id(x) not in holders}
+        holders |= found
+        old = tuple([x for x in found.values() if _is_tuple(x)])
+        del found
+    tuples = tuple([x for x in holders.values() if _is_tuple(x)])
+    new |= zip(map(id, tuples), trees.replaced(tuples, new, _is_tuple), strict=True)
+    for holder in holders.values():
+        if not isinstance(holder, tuple):
+            _replace_in(holder, new)

@@ -12,7 +12,10 @@ from enum import Enum
 from typing import Any
 
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, whole
-from fusers.loops.terms import PYTHON
+from fusers.loops.terms import PYTHON, Refusal
+
+# With `pair = pair, pair` in a loop, the parts of a tuple double in each pass.
+_MOST_PARTS = 1000
 
 
 @dataclass(frozen=True)
@@ -212,6 +215,8 @@ class Kinds:
                 return Live(operand, form, frozenset().union(*origins))
             if not isinstance(first, Pack):
                 return first
+            if max(_size(each) for each in alike if each) > _MOST_PARTS:
+                raise Refusal("its tuples keep growing")
             columns = [[x.items[k] if isinstance(x, Pack) else None for x in alike]
                        for k in range(len(first.items))]  # fmt: skip
             items = [self.merged(x, join, (path, number, k)) for k, x in enumerate(columns)]
@@ -225,6 +230,12 @@ class Kinds:
             for x in values
         ]
         return Either(join((path, "tag"), tags), {number: one(number) for number in numbers})
+
+
+def _size(value: Value) -> int:
+    if isinstance(value, Either):
+        return sum(map(_size, value.options.values()))
+    return 1 + sum(map(_size, value.items)) if isinstance(value, Pack) else 1
 
 
 def _number_operand(value: Value, type: str) -> Operand | None:
