@@ -9,6 +9,8 @@ import numpy
 from scipy import optimize
 
 from dispatch.autograd import no_grad
+from dispatch.autograd.node import cut
+from dispatch.levels import open_stack
 from dispatch.tools.trees import mapped
 from ops._core import above
 from ops._core.convert import as_tensor, asarray, unboxed
@@ -21,6 +23,8 @@ from ops._scipy.samples import for_each_sample, picked
 
 # No solver that has converged is further than this from its root, unless it was asked to be.
 _ROUGH = 1e-3
+# The solvers' estimates of the Jacobian. The residual that they give is zero for any parameters.
+_ESTIMATES = ("cov_x", "fjac", "jac", "r")
 
 
 def _searched(routine: Function, named: dict[str, Any], args: tuple[Any, ...]) -> tuple[Any, bool]:
@@ -125,9 +129,23 @@ def _with_root(found: Any, derived: Function) -> Any:
     root = derived(inexact(getattr(holder, field) if holder is not None else _first(found)))
     if holder is not None:
         setattr(holder, field, root)
+    for part in found if isinstance(found, tuple) else [found]:
+        for key in _ESTIMATES if isinstance(part, dict) else ():
+            if part.get(key) is not None:
+                part[key] = _without_derivative(part[key], root, key)
     if not isinstance(found, tuple):
         return root if holder is None else found
     return getattr(type(found), "_make", tuple)((root, *found[1:]))
+
+
+def _without_derivative(value: Any, root: Any, name: str) -> Any:
+    """It moves with the root in an unknown way. Forward mode cannot tell whether it will be used,
+    and so gives it a tangent of NaN where backward raises."""
+    zero = (root - cut(root)).real.sum()
+    if any(hasattr(level, "tangent") for level in open_stack()):
+        return value + chain(zero, numpy.nan)
+    reason = f"backward: {name} is the solver's estimate, and has no derivative; use .detach()"
+    return value + lapack.refusing(zero, asarray(True), reason, 1)
 
 
 def _is_record(item: Any) -> bool:

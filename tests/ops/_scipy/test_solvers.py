@@ -124,3 +124,24 @@ def test_compiled_routines_take_snapshots_and_places_need_no_gradient():
     x = ops.array([0.0, 1, 0], requires_grad=True)
     assert_allclose(spatial.transform.Rotation.from_rotvec(x.detach()).magnitude(), 1)
     assert signal.find_peaks(x)[0].tolist() == [1]
+
+
+def squares(x, a):
+    return x * x - a
+
+
+ESTIMATES = {
+    "r": lambda a: optimize.root(squares, ops.ones(2), a).r,
+    "cov_x": lambda a: optimize.root(squares, ops.ones(2), a, method="lm").cov_x,
+    "fjac": lambda a: optimize.fsolve(squares, ops.ones(2), a, full_output=True)[1]["fjac"],
+}
+
+
+@pytest.mark.parametrize("name", ESTIMATES)
+def test_a_solvers_estimate_of_the_jacobian_does_not_pass_for_a_constant(name):
+    estimate, a = ESTIMATES[name], ops.array([2.0, 3.0])
+    with pytest.raises(LinAlgError, match=f"{name} is the solver's estimate"):
+        ops.grad(lambda a: estimate(a).sum() + a.sum())(a)
+    value, tangent = ops.jvp(estimate, (a,), (a,))
+    assert value.tolist() == estimate(a).tolist() and ops.isnan(tangent).all()
+    assert ops.grad(lambda a: estimate(a).detach().sum() + a.sum())(a).tolist() == [1, 1]
