@@ -21,10 +21,12 @@ from ops._matrices.products import chain_product, on_host
 from ops._matrices.spectra import first_columns, sums_of
 from ops._primitives.creation import arange
 from ops._primitives.joining import join
+from ops._primitives.stacks import as_stacks
 
 _dependent_columns = define(
     "dependent_columns(Tensor r, Tensor is_used) -> Tensor",
     kernel=on_host(ties.dependent_columns),
+    batching=as_stacks("ops::dependent_columns"),
     meta=lambda r, is_used: (is_used.shape, bool),
 )
 

@@ -34,6 +34,7 @@ from ops._matrices.lapack import (
 from ops._matrices.products import on_host
 from ops._matrices.spectra import Channels, first_columns
 from ops._primitives.creation import arange, zeros
+from ops._primitives.stacks import as_stacks
 
 Tensors = tuple[Tensor, ...]
 
@@ -93,11 +94,15 @@ def _by_general(a: Tensor, factors: Tensors, grads: Tensors, channels: Channels)
     return spectra.by_general_spectrum(factors[0], factors[1], grads, channels.counts)
 
 
+def _uses_shape(a: Any) -> tuple[int, ...]:
+    return (*a.shape[:-2], len(ties.USES))
+
+
 def by_factors(
     a: Tensor, kind: str, factors: Tensors, grads: Tensors, channels: Channels | None = None
 ) -> Any:
     """`kind` is "singular", "general", or the triangle of a Hermitian matrix."""
-    channels = channels or Channels(None, None, None, zeros(len(ties.USES), device=a.device))
+    channels = channels or Channels(None, None, None, zeros(_uses_shape(a), device=a.device))
     if kind == "singular":
         return _by_singular(a, factors, grads, channels)
     if kind == "general":
@@ -156,6 +161,7 @@ eigvals = define(
 _matching = define(
     "matching(Tensor values, Tensor others) -> Tensor",
     kernel=on_host(ties.matching),
+    batching=as_stacks("ops::matching"),
     meta=lambda values, others: (values.shape, numpy.intp),
 )
 svd: Operator = define(
@@ -180,7 +186,7 @@ svdvals = define(
 
 def _channel_layouts(a: Any, factors: Any) -> list[tuple[tuple[int, ...], Any]]:
     dtype = numpy.result_type(a.dtype, factors[0].real.dtype)
-    return [(spectra.link_shape(a), dtype), ((len(ties.USES),), dtype.char.lower())]
+    return [(spectra.link_shape(a), dtype), (_uses_shape(a), dtype.char.lower())]
 
 
 def _by_tracked(grad: Tensors, a: Tensor, kind: str, out: Tensors) -> Any:
@@ -195,6 +201,7 @@ _track = define(
         *[each.copy("K") for each in factors],
         *[xp.zeros(*each) for each in _channel_layouts(a, factors)],
     ],
+    batching=as_stacks("ops::track"),
     meta=lambda a, factors, kind: [*factors, *_channel_layouts(a, factors)],
     derivative={"a": _by_tracked},
 )
@@ -203,6 +210,7 @@ _track = define(
 _mark = define(
     "mark(Tensor x, Tensor uses, int place, Tensor[] factors, str kind) -> Tensor",
     kernel=lambda xp, x, *_: x.copy("K"),
+    batching=as_stacks("ops::mark"),
     meta=lambda x, *_: x,
     derivative={
         "x": lambda grad, factors, kind: grad,

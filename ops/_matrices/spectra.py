@@ -23,6 +23,7 @@ from ops._elementwise import chain, select_where
 from ops._matrices import ties
 from ops._matrices.lapack import adjoint, identity_like, refusing, slogdet, solve
 from ops._matrices.products import chain_product, conjugated, on_host, sandwiched
+from ops._primitives.stacks import as_stacks
 
 _SHAKY = "backward: second derivatives cannot be found reliably where values are this close"
 _THIRD = "backward: derivatives beyond the second cannot be found where values are equal"
@@ -45,12 +46,14 @@ hermitian_ties = define(
     "hermitian_ties(Tensor values, Tensor by_values, Tensor products, Tensor uses)"
     " -> (Tensor, Tensor, Tensor)",
     kernel=on_host(ties.hermitian_ties),
+    batching=as_stacks("ops::hermitian_ties"),
     meta=lambda values, by_values, products, uses: [(products.shape, bool), products, _FLAG],
 )
 singular_ties = define(
     "singular_ties(Tensor values, Tensor by_values, Tensor left, Tensor right, Tensor outside,"
     " Tensor uses) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     kernel=on_host(ties.singular_ties),
+    batching=as_stacks("ops::singular_ties"),
     meta=lambda values, by_values, left, right, outside, uses: [
         *[(each.shape, bool) for each in (left, left, values)],
         left,
@@ -61,12 +64,14 @@ general_ties = define(
     "general_ties(Tensor values, Tensor by_values, Tensor vectors, Tensor by_vectors, Tensor uses)"
     " -> (Tensor, Tensor, Tensor)",
     kernel=on_host(ties.general_ties),
+    batching=as_stacks("ops::general_ties"),
     meta=lambda values, by_values, vectors, by_vectors, uses: [(vectors.shape, bool)] * 2 + [_FLAG],
 )
 bases_along = define(
     "bases_along(Tensor step, Tensor values, Tensor weights, Tensor left, Tensor right,"
     " bool is_singular) -> (Tensor, Tensor, Tensor)",
     kernel=on_host(ties.bases_along),
+    batching=as_stacks("ops::bases_along"),
     meta=lambda step, values, weights, left, right, is_singular: [
         (values.shape, numpy.intp),
         (link_shape(step), left.dtype),
@@ -76,6 +81,7 @@ bases_along = define(
 basis_free = define(
     "basis_free(Tensor rest, Tensor whole, int count) -> Tensor",
     kernel=on_host(ties.basis_free),
+    batching=as_stacks("ops::basis_free"),
     meta=lambda rest, whole, count: _FLAG,
 )
 
@@ -158,6 +164,7 @@ weighted: Operator = define(
     "weighted(Tensor a, Tensor weights, Tensor values, Tensor left, Tensor right, Tensor? link,"
     " Tensor? uses, bool is_singular) -> Tensor",
     kernel=_weighted,
+    batching=as_stacks("ops::weighted"),
     meta=lambda a, weights, values, left, *_: (a.shape, left.dtype),
     derivative=_by_weighted,
 )
@@ -177,7 +184,7 @@ def by_values(
     """`factors` are the values and the left and right vectors of `a`, which is square or tall."""
     values, left, right = factors
     if channels.shifts is not None:
-        is_mixed = channels.counts[ties.CHOICES] > 1
+        is_mixed = channels.counts[..., ties.CHOICES] > 1
         left, right = _shifted(left, right, refusing(channels.shifts, is_mixed, _TWICE, 0))
     return weighted(a, grad, values, left, right, channels.link, channels.uses, is_singular)
 

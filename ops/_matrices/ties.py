@@ -22,9 +22,9 @@ from numpy.linalg import LinAlgError, norm
 
 Array = Any
 
-# The places in `uses`: whether the loss read the values, whether it read the vectors, how many
-# second derivatives have chosen a basis among ties, and whether any reader of the vectors was given
-# a gradient other than zero.
+# The places in a matrix's `uses`: whether the loss read the values, whether it read the vectors,
+# how many second derivatives have chosen a basis among ties, and whether any reader of the vectors
+# was given a gradient other than zero.
 USES = VALUES, VECTORS, CHOICES, PULLED = range(4)
 
 LOST = (
@@ -89,9 +89,10 @@ class _Judge:
         self.scale = _largest(values)[..., None].astype(float)
         self.size = norm(lengths, axis=-1)[..., None, None]
         self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
-        has_vectors = lengths.any(-1, keepdims=True) | bool(uses[VECTORS])
+        has_vectors = lengths.any(-1, keepdims=True) | (uses[..., VECTORS, None] != 0)
         self.is_valued = (by_values != 0) & has_vectors
-        self.by_values, self.lengths, self.has_values = by_values, lengths, bool(uses[VALUES])
+        self.by_values, self.lengths = by_values, lengths
+        self.has_values = uses[..., VALUES, None, None] != 0
         self.is_shaky = False
 
     def free(
@@ -150,12 +151,12 @@ class _Judge:
         quotient, and what stands in its place."""
         lengths, stretches = _pairs(numpy.add, self.lengths), products + _adjoint(products)
         is_valued = _pairs(numpy.logical_or, self.is_valued)
-        if self.has_values:
+        if self.has_values.any():
             # A function of the values would give them a gradient wherever a vector is stretched.
             # If neither of a pair is, their gradient of zero proves nothing.
             least = math.sqrt(self.eps) * lengths
             own = _pairs(numpy.add, abs(stretches.diagonal(0, -2, -1)))
-            is_valued |= (abs(stretches) > least) & (own <= least)
+            is_valued |= self.has_values & (abs(stretches) > least) & (own <= least)
         has_limit, limits = self.limits(stretches, gaps)
         turns, has_limit = products - _adjoint(products), has_limit & may_have_limits
         is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit)
@@ -171,6 +172,10 @@ def _is_close(gaps: Array, values: Array) -> bool:
     return bool((abs(gaps) <= _eps(values) ** (1 / 3) * _largest(values)).any())
 
 
+def _has_both(uses: Array) -> Array:
+    return uses[..., [VALUES, VECTORS]].all(-1)
+
+
 def _check_seen(
     is_tied: Array, is_level: Array, by_values: Array, lengths: Array, uses: Array
 ) -> None:
@@ -178,9 +183,9 @@ def _check_seen(
     slope and yet gives the factors no gradient. A loss that is stationary gives none to the
     vectors' readers either. But only the first readers are heard, so a matrix that `is_level` is
     refused in any case."""
-    is_suspect = is_tied.any(-1) if uses[PULLED] else is_level.all(-1) & is_tied.any(-1)
+    is_suspect = is_tied.any(-1) & ((uses[..., PULLED] != 0) | is_level.all(-1))
     is_unseen = is_suspect & ~by_values.any(-1) & ~lengths.any(-1)
-    if uses[VALUES] and uses[VECTORS] and is_unseen.any():
+    if (_has_both(uses) & is_unseen).any():
         raise LinAlgError(LOST)
 
 
@@ -267,7 +272,7 @@ def general_ties(
     # `v * f(w) @ inv(v)` never turns tied vectors, and gives their values no gradient if it is read
     # where the vectors have zeros.
     is_unseen = (gaps == 0) & _pairs(numpy.logical_and, (vectors == 0).any(-2))
-    if uses[VALUES] and uses[VECTORS] and is_unseen.any():
+    if (_has_both(uses) & is_unseen.any((-2, -1))).any():
         raise LinAlgError(LOST)
     is_free, _ = judge.free(products, gaps, lengths[..., None, :], is_valued)
     is_near = gaps <= eps ** (3 / 8) * judge.scale

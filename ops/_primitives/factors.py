@@ -23,6 +23,7 @@ from ops._core.library import define, library
 from ops._elementwise import chain_both, conjugate
 from ops._primitives import wide_products
 from ops._primitives.creation import zeros
+from ops._primitives.stacks import as_stacks
 from ops._primitives.views import moveaxis, reshape
 
 
@@ -76,6 +77,7 @@ def _curvature(grad: Tensor, weights: Tensor, x: Tensor) -> Any:
 # Along the last axis. `weights` are the gradients of the last few running products.
 product_gradient: Operator = define(
     "product_gradient(Tensor weights, Tensor x) -> Tensor",
+    batching=as_stacks("ops::product_gradient"),
     meta=_gradient_layout,
     derivative=_curvature,
 )
