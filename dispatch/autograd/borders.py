@@ -38,11 +38,11 @@ def _is_border(node: Any) -> bool:
 
 
 def _trails_in(nodes: list[Any]) -> set[Trail]:
-    found = {trails[x.op] for x in nodes if x.op in trails and trails[x.op].starts(x)}
+    found = {trail for x in nodes for trail in trails.get(x.op, ()) if trail.starts(x)}
     return found.union(*[node.crossing for node in nodes if _is_border(node)])
 
 
-def _is_on(trail: Trail, node: Node, fed: list[bool]) -> bool:
+def _passed(trail: Trail, node: Node, fed: list[Any]) -> Any:
     return any(fed) and node.op is not None and trail.passes(node, fed)
 
 
@@ -50,14 +50,16 @@ def crossing(nodes: list[Any], roots: list[Edge]) -> Crossing:
     """For the border around `nodes`, which come oldest first. This reads no value."""
     found: Crossing = {}
     for trail in _trails_in(nodes):
-        on: dict[Node, Collection[int]] = {}
+        on: dict[tuple[Node, int], Any] = {}
         for node in nodes:
-            fed = [edge.output in on.get(edge.node, ()) for edge in node.edges]
+            fed = [on.get((edge.node, edge.output)) for edge in node.edges]
             if _is_border(node):
-                on[node] = range(len(node.layouts)) if any(fed) else node.crossing.get(trail, ())
-            elif (trails.get(node.op) is trail and trail.starts(node)) or _is_on(trail, node, fed):
-                on[node] = (0,)
-        found[trail] = {k for k, root in enumerate(roots) if root.output in on.get(root.node, ())}
+                outputs = range(len(node.layouts)) if any(fed) else node.crossing.get(trail, ())
+                on |= {(node, k): True for k in outputs}
+            else:
+                start = trail in trails.get(node.op, ()) and trail.starts(node)
+                on[node, 0] = start or _passed(trail, node, fed)
+        found[trail] = {k for k, root in enumerate(roots) if on.get((root.node, root.output))}
     return found
 
 
@@ -94,12 +96,12 @@ class Opening:
         self.followed, self.is_recorded = followed, is_recorded
         # The results that the nodes read, in the whole graph and in each call that is being opened.
         self.read: list[_Places] = []
-        self.on: ChainMap[Node, set[Trail]] = ChainMap()
+        self.on: ChainMap[Node, dict[Trail, Any]] = ChainMap()
         self.detours: ChainMap[Node, Detour] = ChainMap()
         self.turns: ChainMap[Node, tuple[int, ...]] = ChainMap()
 
-    def _trails_at(self, edge: Edge) -> Collection[Trail]:
-        return self.on.get(source(edge, self.detours), ())
+    def _trails_at(self, edge: Edge) -> dict[Trail, Any]:
+        return self.on.get(source(edge, self.detours), {})
 
     def follow(self, nodes: list[Any], roots: list[Edge], targets: set[Node] | None) -> None:
         way = [*on_the_way(nodes, targets)]
@@ -112,11 +114,11 @@ class Opening:
                 if type(self.detours.get(node)) is not Opened:
                     self._meet(node, any(fed), starts, useful)
                 continue
-            on = {x for x in set().union(*fed) if _is_on(x, node, [x in each for each in fed])}
-            trail = trails.get(node.op)
-            if trail in self.followed and trail.starts(node) and trail.is_live(node):
-                on.add(trail)
-            if on:
+            on = {x: _passed(x, node, [each.get(x) for each in fed]) for x in set().union(*fed)}
+            for trail in self.followed.intersection(trails.get(node.op, ())):
+                if (start := trail.starts(node)) and trail.is_live(node):
+                    on[trail] = start
+            if on := {trail: known for trail, known in on.items() if known}:
                 self.on[node] = on
         self.read.pop()
 
@@ -161,7 +163,7 @@ class Opening:
 
 def _may_cross(nodes: list[Any], followed: set[Trail]) -> bool:
     """Whether a trail starts outside the borders, or leaves one for a node that reads it."""
-    return any(trails.get(node.op) in followed for node in nodes) or any(
+    return any(followed.intersection(trails.get(node.op, ())) for node in nodes) or any(
         edge.output in edge.node.crossing.get(trail, ())
         for node in nodes
         for edge in node.edges

@@ -47,9 +47,10 @@ def source(edge: Edge, detours: Mapping[Node, Detour]) -> Node:
 class Trail(NamedTuple):
     """All the values that a rerouter may follow, from an operator that has it in `trails`."""
 
-    # Whether a node's result is on it, given which of its edges are. At least one is.
-    passes: Callable[[Node, list[bool]], bool]
-    starts: Callable[[Node], bool] = lambda node: True
+    # What it knows of a node's result, from what it knows at each edge. That is false off the
+    # trail, and True where no more is known. At least one edge is on it.
+    passes: Callable[[Node, list[Any]], Any]
+    starts: Callable[[Node], Any] = lambda node: True
     # Whether a start matters, by its saved values. Only backward asks.
     is_live: Callable[[Node], bool] = lambda node: True
     when_recorded: bool = False
@@ -57,7 +58,7 @@ class Trail(NamedTuple):
     meets: Trail | None = None
 
 
-trails: dict[Operator | None, Trail] = {}
+trails: dict[Operator | None, tuple[Trail, ...]] = {}
 # By operator: what adds detours to a backward that has it, given the nodes and the targets. Those
 # of the second table are only for a backward that is recorded.
 Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], None]

@@ -11,10 +11,12 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
+from collections.abc import Container
+from itertools import product
 from typing import Any
 
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, on_the_way, source
+from dispatch.autograd.readers import Detour, source
 from ops._matrices import hidden
 from ops._matrices.lapack import refusing
 
@@ -43,11 +45,22 @@ def _weights(node: Node, fed: list[bool]) -> bool:
     return is_kept or (all(fed) and node.layouts[0].size > 1)
 
 
-def _meetings(way: list[Node], detours: dict[Node, Detour]) -> list[tuple[Node, Node]]:
+def _factoring(node: Node) -> Node:
+    return node.edges[0].node if hidden.name_of(node) == "ops::mark" else node
+
+
+def _strangers(vectors: list[Node], values: list[Node]) -> list[tuple[Node, Node]]:
+    """Factorings that bring both, as those in two stacks do, are taken to meet their own."""
+    whole = {*map(_factoring, vectors)} & {*map(_factoring, values)}
+    return [pair for pair in product(vectors, values) if not whole >= {*map(_factoring, pair)}]
+
+
+def _meetings(
+    way: list[Node], counting: Container[Node], detours: dict[Node, Detour]
+) -> list[tuple[Node, Node]]:
     """Pairs of the node that gives some vectors and the node that gives the values they meet."""
     of_values: _Sources = {}
     of_vectors: _Sources = {}
-    valued: set[Node] = set()
     met: dict[tuple[Node, Node], None] = {}
     for node in way:
         inputs, name = [source(edge, detours) for edge in node.edges], hidden.name_of(node)
@@ -59,16 +72,15 @@ def _meetings(way: list[Node], detours: dict[Node, Detour]) -> list[tuple[Node, 
             of_vectors[node] = [node]
         elif name == "ops::mark":
             of_values[node] = [node]
-            valued.update(inputs)
         else:
             values, vectors = _newest(of_values, inputs), _newest(of_vectors, inputs)
             if name not in _SUMS:
-                met |= {(mark, each): None for mark in vectors for each in values}
-            if vectors:
+                met |= dict.fromkeys(_strangers(vectors, values))
+            if vectors and node in counting:
                 of_vectors[node] = vectors
-            elif values and _weights(node, [each in of_values for each in inputs]):
+            elif values and not vectors and _weights(node, [each in of_values for each in inputs]):
                 of_values[node] = values
-    return [pair for pair in met if valued.isdisjoint(edge.node for edge in pair[0].edges)]
+    return [*met]
 
 
 def _ties(node: Node) -> tuple[int | None, Any]:
@@ -93,15 +105,16 @@ def _apply(
     return way.apply([refusing(gradients[0], is_bad, _REASON, 0), *gradients[1:]], edges)
 
 
-def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:
-    if sum(hidden.name_of(node) == "ops::track" for node in nodes) < 2:
+def reroute(way: list[Node], counting: Container[Node], detours: dict[Node, Detour]) -> None:
+    """The nodes in `counting` have a part for each vector."""
+    if sum(hidden.name_of(node) == "ops::track" for node in way) < 2:
         return
     ties, others = functools.cache(_ties), defaultdict(list)
-    for pair in _meetings([*on_the_way(nodes, targets)], detours):
+    for pair in _meetings(way, counting, detours):
         for node, other in (pair, pair[::-1]):
             others[node].append(ties(other)[1].any())
     for node, flags in others.items():
         place, is_tied = ties(node)
         is_tied = is_tied & functools.reduce(operator.or_, flags)
-        way = detours.get(node) or Detour(node.edges, node.apply)
-        detours[node] = Detour(way.edges, functools.partial(_apply, way, place, is_tied))
+        old = detours.get(node) or Detour(node.edges, node.apply)
+        detours[node] = Detour(old.edges, functools.partial(_apply, old, place, is_tied))

@@ -21,7 +21,7 @@ from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
-from ops._matrices import apart, hidden, spectra, ties
+from ops._matrices import bending, hidden, spectra, ties
 from ops._matrices.lapack import (
     MATRIX,
     adjoint,
@@ -224,7 +224,7 @@ def _pulled(gradients: list[Tensor]) -> Any:
     return spectra.count_of(ties.PULLED, gradients[0]) * is_pulled
 
 
-readers.trails |= {_track: hidden.VALUES, _mark: hidden.VECTORS}
+readers.trails |= {_track: (hidden.VALUES,), _mark: (hidden.VECTORS, bending.OPEN)}
 
 
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
@@ -248,6 +248,5 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
     *found, _, uses = _track(a, fixed, kind)
     if len(found) == 1:
         return (found[0],)
-    readers.listeners[_mark], readers.rerouters[_mark] = _pulled, hidden.reroute
-    readers.rerouters[_track] = apart.reroute
+    readers.listeners[_mark], readers.rerouters[_mark] = _pulled, bending.reroute
     return tuple(_mark(x, uses, place, fixed, kind) for place, x in enumerate(found))

@@ -20,7 +20,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, Trail, on_the_way, source
+from dispatch.autograd.readers import Detour, Trail, source
 from dispatch.autograd.sums import summed
 from dispatch.operators import ROLES
 from ops._core.base import Tensor
@@ -43,16 +43,17 @@ def origin(mark: Node) -> tuple[int, str, tuple[Tensor, ...]]:
     return mark.saved_at(2), mark.saved_at(4), mark.saved_at(3)
 
 
-class _Vectors(NamedTuple):
-    """A node that is made of vectors alone. `turn` is higher than that of its `inputs`."""
+class Vectors(NamedTuple):
+    """A node that is made of vectors, and not of their values. `turn` is higher than that of its
+    `inputs`, which are its operands of the same kind."""
 
     node: Node
     turn: int
     marks: set[Node]
-    inputs: list[_Vectors]
+    inputs: dict[Edge, Vectors]
 
 
-def _taken_back(last: _Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor]]:
+def taken_back(last: Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor]]:
     """Each mark with its gradient. The way may lead into a call, which only this backward sees."""
     waiting = {last.turn: last}
     terms = defaultdict(list, {last.turn: [gradient]})
@@ -62,15 +63,15 @@ def _taken_back(last: _Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor
         if not inputs:
             yield node, total
             continue
-        for each, term in zip(inputs, node.apply([total], node.edges), strict=True):
+        for each, term in zip(inputs.values(), node.apply([total], [*inputs]), strict=True):
             if term is not None:
                 waiting[each.turn] = each
                 terms[each.turn].append(term)
 
 
-def _is_hidden(vectors: _Vectors, stopped: Tensor) -> Any:
+def _is_hidden(vectors: Vectors, stopped: Tensor) -> Any:
     found = []
-    for mark, grad in _taken_back(vectors, stopped):
+    for mark, grad in taken_back(vectors, stopped):
         place, kind, factors = origin(mark)
         pair = map(adjoint, (factors[2], grad)) if place == 2 else (factors[1], grad)
         found.append(_hides_slope(factors[0], *pair, kind == "singular").any())
@@ -93,7 +94,7 @@ def _across(edge: Edge, given: Tensor, marks: set[Node]) -> Any:
 
 def _apply(
     way: Detour,
-    sources: dict[Edge, _Vectors],
+    sources: dict[Edge, Vectors],
     is_mixed: bool,
     gradients: list[Any],
     edges: list[Edge],
@@ -113,8 +114,12 @@ def _apply(
     return results
 
 
+def may_run_twice(node: Node) -> bool:
+    return node.op is not None and node.op.trusted and not node.hooks and len(node.layouts) == 1
+
+
 def _only_rearranges(node: Node) -> bool:
-    if (op := node.op) is None or not op.trusted or node.hooks:
+    if (op := node.op) is None or not may_run_twice(node):
         return False
     return bool(op.pointwise) or op in (ROLES.view_copy, ROLES.convert, ROLES.concatenate, product)
 
@@ -150,6 +155,13 @@ def tied(kind: str, values: Tensor) -> Any:
     return is_tied | (values <= near) if kind == "singular" else is_tied
 
 
+def tied_and_read(mark: Node, gradient: Tensor) -> Any:
+    """Which of the vectors that a mark gives belong to a tie, and have a gradient."""
+    place, kind, factors = origin(mark)
+    is_read = (cut(gradient) != 0).any(place - 3)
+    return tied(kind, factors[0]) & is_read[..., : factors[0].shape[-1]]
+
+
 def _may_tie(kind: str, values: Tensor) -> bool:
     values = cut(values)
     if kind == "general":
@@ -172,18 +184,21 @@ VALUES = Trail(
 )
 
 
-def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:
-    """Watch each product of vectors and a function of values."""
+def reroute(
+    way: list[Node], counting: set[Node], detours: dict[Node, Detour]
+) -> dict[Node, Vectors]:
+    """Watch each product of vectors and a function of values. The nodes in `counting` have a part
+    for each vector, as `x @ v` has. Returns all that can be taken back to vectors."""
     of_values: set[Node] = set()
     of_vectors: set[Node] = set()
-    alone: dict[Node, _Vectors] = {}
-    for node in on_the_way(nodes, targets):
+    alone: dict[Node, Vectors] = {}
+    for node in way:
         if name_of(node) == "ops::track":
             of_values.add(node)
             continue
         if name_of(node) == "ops::mark":
             if is_of_vectors(node):
-                alone[node] = _Vectors(node, len(alone), {node}, [])
+                alone[node] = Vectors(node, len(alone), {node}, {})
             (of_vectors if node in alone else of_values).add(node)
             continue
         inputs = [source(edge, detours) for edge in node.edges]
@@ -191,13 +206,15 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
             if not kind.isdisjoint(inputs):
                 kind.add(node)
         sources = {edge: alone[x] for edge, x in zip(node.edges, inputs, strict=True) if x in alone}
-        if not sources or not _only_rearranges(node):
+        is_counting = node in counting and node not in of_values and may_run_twice(node)
+        if not sources or not (is_counting or _only_rearranges(node)):
             continue
-        if len(sources) == len(inputs):
+        if is_counting or len(sources) == len(inputs):
             marks = set().union(*[each.marks for each in sources.values()])
-            alone[node] = _Vectors(node, len(alone), marks, [*sources.values()])
+            alone[node] = Vectors(node, len(alone), marks, sources)
         elif not of_values.isdisjoint(inputs):
             is_mixed = all(each in of_vectors for each in inputs)
             if not is_mixed or node.op is product:
-                way = detours.get(node) or Detour(node.edges, node.apply)
-                detours[node] = Detour(way.edges, functools.partial(_apply, way, sources, is_mixed))
+                old = detours.get(node) or Detour(node.edges, node.apply)
+                detours[node] = Detour(old.edges, functools.partial(_apply, old, sources, is_mixed))
+    return alone

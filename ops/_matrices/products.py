@@ -57,7 +57,7 @@ def _rows(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else reshape(x, (x.size // max(x.shape[-1], 1), x.shape[-1]))
 
 
-def _by_left(grad: Tensor, a_layout: Layout, b: Tensor, gradients: str = "") -> Any:
+def by_left(grad: Tensor, a_layout: Layout, b: Tensor, gradients: str = "") -> Any:
     b, both = conjugated(b), "b" in gradients
     if b.ndim == 1:
         return (chain_both if both else chain)(grad[..., None], b)
@@ -66,7 +66,7 @@ def _by_left(grad: Tensor, a_layout: Layout, b: Tensor, gradients: str = "") -> 
     return chain_product(grad, matrix_transpose(b), "ab" if both else "a")
 
 
-def _by_right(grad: Tensor, a: Tensor, b_layout: Layout, gradients: str = "") -> Any:
+def by_right(grad: Tensor, a: Tensor, b_layout: Layout, gradients: str = "") -> Any:
     a, both = conjugated(a), "a" in gradients
     if a.ndim == 1:
         times = chain_both if both else chain
@@ -107,8 +107,8 @@ product: Operator = define(
     linear="a, b",
     batching=_for_batch,
     derivative={
-        "a": lambda grad, a_layout, b: _by_left(grad, a_layout, b),
-        "b": lambda grad, a, b_layout: _by_right(grad, a, b_layout),
+        "a": lambda grad, a_layout, b: by_left(grad, a_layout, b),
+        "b": lambda grad, a, b_layout: by_right(grad, a, b_layout),
     },
 )
 
@@ -157,7 +157,7 @@ _chained: Operator = define(
     meta=_chained_layout,
     linear="a, b",
     batching=_for_batch,
-    derivative={"a": _by_left, "b": _by_right},
+    derivative={"a": by_left, "b": by_right},
 )
 _mend: Operator = define(
     "mend_product(Tensor plain, Tensor a, Tensor b, str gradients) -> Tensor",
@@ -165,7 +165,7 @@ _mend: Operator = define(
     cuda=gpu.products.kernel("mended"),
     signature="(m,n),(m,k),(k,n)->(m,n)",
     meta=lambda plain, a, b, gradients: _chained_layout(a, b, gradients),
-    derivative={"plain": lambda: None, "a": _by_left, "b": _by_right},
+    derivative={"plain": lambda: None, "a": by_left, "b": by_right},
 )
 
 

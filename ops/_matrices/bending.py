@@ -1,0 +1,165 @@
+"""Vectors that are weighted by a value which is made from themselves.
+
+    r = diag(v.T @ a @ v);  v * r ** 2 @ v.T        at a tie, this has a slope that `v` must give
+
+The rule for `v` sees no turn among the tied vectors, and takes the loss for a projector. So
+backward raises if one of them gets a gradient and has gone into a value that *bends*: see
+degrees.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+from dispatch.autograd import no_grad
+from dispatch.autograd.node import Edge, Node, cut
+from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, source
+from dispatch.autograd.sums import summed
+from dispatch.operators import ROLES
+from ops._core.base import Tensor
+from ops._matrices import apart, degrees, hidden
+from ops._matrices.degrees import Degrees
+from ops._matrices.lapack import refusing
+from ops._matrices.products import by_left, by_right, product
+from ops._primitives.creation import arange, ones
+
+_REASON = (
+    "backward: the derivative cannot be found, as the vectors of equal values are weighted by a "
+    "value made from themselves; take eigenvalues from the call that gave the vectors, or move the "
+    "matrix off the tie"
+)
+
+_Sources = dict[Edge, hidden.Vectors]
+
+
+def _axis(mark: Node) -> int:
+    """The one that counts the vectors. Those at the third place are rows."""
+    return -hidden.origin(mark)[0]
+
+
+def _start(mark: Node) -> Degrees | None:
+    is_vectors = hidden.is_of_vectors(mark)
+    return degrees.of_vectors(mark.layouts[0].shape, _axis(mark)) if is_vectors else None
+
+
+def _passes(node: Node, fed: list[Any]) -> Any:
+    """A call finds by itself what bends in it. No backward can pass a node that has been freed."""
+    found = None
+    with contextlib.suppress(RuntimeError):
+        found = any(each is True for each in fed) or degrees.of_result(node, fed)
+    return None if isinstance(found, Degrees) and found.bends else found
+
+
+OPEN = Trail(_passes, _start, hidden.VECTORS.is_live)
+
+
+def _followed(
+    way: list[Node], detours: dict[Node, Detour], starts: dict[Node, Degrees], past_bends: bool
+) -> dict[Node, Degrees]:
+    known: dict[Node, Degrees] = {}
+    for node in way:
+        if node in starts:
+            known[node] = starts[node]
+        elif known and type(detours.get(node)) is not Opened:
+            fed = [known.get(source(edge, detours)) for edge in node.edges]
+            fed = [x if x and (past_bends or not x.bends) else None for x in fed]
+            if found := degrees.of_result(node, fed):
+                known[node] = found
+    return known
+
+
+def _bent_vectors(known: dict[Node, Degrees], detours: dict[Node, Detour]) -> dict[Node, set[int]]:
+    """For each mark, the numbers of the vectors that go into a value that bends."""
+    reaching = {node for node, found in known.items() if found.bends}
+    numbers: dict[Node, set[int]] = defaultdict(set)
+    for node in reversed(known):
+        if node not in reaching:
+            continue
+        for each in filter(known.__contains__, [source(edge, detours) for edge in node.edges]):
+            if hidden.name_of(each) == "ops::mark":
+                every = range(hidden.origin(each)[2][0].shape[-1])
+                box = node.saved_at(1).box() if node.op is ROLES.view_copy else None
+                numbers[each] |= {*every} & {*box[_axis(each)]} if box else {*every}
+            else:
+                reaching.add(each)
+    return {mark: found for mark, found in numbers.items() if found}
+
+
+def _unweighted(node: Node, edge: Edge, gradient: Tensor) -> Any:
+    """What would go along an edge if the other factor of a product were all ones."""
+    if node.op is not product:
+        return gradient if node.op and node.op.pointwise else node.apply([gradient], [edge])[0]
+    other = ones(node.saved_at(1 - edge.position).shape, gradient.dtype, device=node.device)
+    if edge.position:
+        return by_right(abs(gradient), other, edge.layout)
+    return by_left(abs(gradient), edge.layout, other)
+
+
+def _reaching_marks(node: Node, sources: _Sources, gradient: Tensor) -> list[tuple[Node, Tensor]]:
+    """Weights of zero, or another term, may cancel the true gradient before it comes to a mark."""
+    found = [] if sources else [(node, gradient)]
+    for edge, vectors in sources.items():
+        if (term := _unweighted(node, edge, gradient)) is not None:
+            # Weighted alike, the gradients of `eig`'s vectors and of their inverse cancel.
+            uneven = arange(1, edge.layout.size + 1, device=node.device).reshape(edge.layout.shape)
+            found += hidden.taken_back(vectors, summed([term], edge.layout) * uneven)
+    return found
+
+
+def _apply(
+    way: Detour,
+    node: Node,
+    sources: _Sources,
+    bent: dict[Node, set[int]],
+    gradients: list[Any],
+    edges: list[Edge],
+) -> list[Any]:
+    """For a mark, which has no `sources`, or for a node that weights its `sources`."""
+    (gradient,) = gradients
+    with no_grad():
+        flags = [
+            hidden.tied_and_read(mark, grad)[..., sorted(bent[mark])].any()
+            for mark, grad in _reaching_marks(node, sources, cut(gradient))
+            if mark in bent
+        ]
+    if flags:
+        gradient = refusing(gradient, functools.reduce(operator.or_, flags), _REASON, 0)
+    return way.apply([gradient], edges)
+
+
+def _weighted(
+    node: Node, inputs: list[Node], known: dict[Node, Degrees], straight: dict[Node, hidden.Vectors]
+) -> _Sources:
+    """The operands that meet a weight. A weight that is the only operand meets itself."""
+    if not known[node].bends or not hidden.may_run_twice(node):
+        return {}
+    return {
+        edge: straight[own]
+        for edge, own, other in zip(node.edges, inputs, inputs[::-1], strict=True)
+        if own in known and own in straight and other in known and known[other].is_weight
+    }
+
+
+def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> None:
+    """Add all the detours that tied vectors need."""
+    way = [*on_the_way(nodes, targets)]
+    marks = [node for node in way if hidden.name_of(node) == "ops::mark"]
+    starts = {mark: start for mark in marks if (start := _start(mark)) and OPEN.is_live(mark)}
+    if not starts:
+        return
+    # What has bent already is not the doing of the vectors that it goes on to meet.
+    low = _followed(way, detours, starts, past_bends=False)
+    straight = hidden.reroute(way, {node for node, x in low.items() if not x.bends}, detours)
+    apart.reroute(way, low, detours)
+    if not (bent := _bent_vectors(low, detours)):
+        return
+    known = _followed(way, detours, starts, past_bends=True)
+    for node in known:
+        inputs = [source(edge, detours) for edge in node.edges]
+        if (sources := _weighted(node, inputs, known, straight)) or node in bent:
+            old = detours.get(node) or Detour(node.edges, node.apply)
+            detours[node] = Detour(old.edges, functools.partial(_apply, old, node, sources, bent))

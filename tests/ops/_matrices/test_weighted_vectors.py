@@ -1,0 +1,249 @@
+"""At a tie, vectors that weight themselves are refused, and what only looks so has its gradient."""
+
+import functools
+
+import numpy
+import pytest
+from numpy.linalg import LinAlgError
+from numpy.testing import assert_allclose
+
+import dispatch
+import fusers
+import ops
+
+RNG = numpy.random.default_rng(0)
+TURN = numpy.linalg.qr(RNG.normal(size=(4, 4)))[0]
+DATA, STEP, WEIGHTS = RNG.normal(size=(6, 4)), RNG.normal(size=(4, 4)), RNG.normal(size=64)
+METRIC = DATA.T @ DATA
+
+# Each gives the values in rising order, and vectors whose product with them is the matrix.
+FACTORINGS = {
+    "eigh": "w, v = np.linalg.eigh(a); vt = v.T",
+    "svd": "v, w, vt = np.linalg.svd(a); v, w, vt = v[:, ::-1], w[::-1], vt[::-1]",
+    "eig": "w, v = np.linalg.eig(a); w, v = np.sort(w), v[:, np.argsort(w)]; vt = np.linalg.inv(v)",
+}
+
+
+def stages(np, text, kind="eigh"):
+    """The factoring and the rest, as two functions. `u` and `ut` hold the two vectors that tie."""
+    *steps, result = text.split("; ")
+    body = "\n    ".join(steps)
+    source = f"""
+def factored(a):
+    a = (a + a.T) / 2
+    {FACTORINGS[kind]}
+    return a, w, v, vt
+
+def rest(a, w, v, vt):
+    x, u, ut, r = data + data @ a, v[:, :2], vt[:2], np.diag(vt @ a @ v)
+    {body}
+    return np.ravel({result}).real
+"""
+    scope = {"np": np, "data": np.array(DATA), "b": np.array(METRIC)}
+    exec(source, scope)
+    return scope["factored"], scope["rest"]
+
+
+def curved(result):
+    return ((result + 1) ** 2 * WEIGHTS[: result.size]).sum()
+
+
+def one_element(result):
+    return result[min(1, result.size - 1)]
+
+
+def loss_of(np, text, kind="eigh", total=curved):
+    factored, rest = stages(np, text, kind)
+    return lambda a: total(rest(*factored(a)))
+
+
+def matrices(low, next_lowest):
+    values = [low, next_lowest, 3.0, 4.0]
+    return numpy.diag(values), TURN * values @ TURN.T
+
+
+def assert_is_slope(gradient, reference, a):
+    change = (reference(a + 1e-6 * STEP) - reference(a - 1e-6 * STEP)) / 2e-6
+    assert (gradient * STEP).sum().item() == pytest.approx(change, rel=1e-5, abs=1e-6)
+
+
+SELF_WEIGHTED = [
+    "v * r ** 2 @ vt",
+    "v * (r - 1) @ vt",
+    "v * r ** 2 @ vt - v * r @ vt",
+    "v * (r + w) @ vt",
+    "v * (np.linalg.eigvalsh(a) + w) @ vt",
+    "v @ np.diag(r) @ vt",
+    "v @ (r[:, None] * vt)",
+    "np.einsum('ij,j,jk', v, r, vt)",
+    "x @ v * r @ vt",
+    "((data @ v) * (vt @ data.T).T) @ r",
+    "q = (data @ v) * (vt @ data.T).T; ((q - r) ** 2).sum(1) - (q ** 2).sum(1)",
+    "v @ ((vt @ a @ v) * np.eye(4)) @ vt",
+    "v @ np.where(np.eye(4) > 0, vt @ a @ v, 0) @ vt",
+    "m = vt @ a @ v; off = m.copy(); np.fill_diagonal(off, 0); v @ (m - off) @ vt",
+    "v * (vt @ a @ v)[np.arange(4), np.arange(4)] @ vt",
+    "d = np.zeros((4, 4)); d[np.arange(4), np.arange(4)] = r; v @ d @ vt",
+    "v @ np.linalg.solve(np.diag(r + 1), vt)",
+    "v @ (vt @ b @ v / (r + r[:, None] + 1)) @ vt",
+    "y = np.concatenate([a + np.eye(4), -a - np.eye(4)]) @ v; v / y.std(0) @ vt",
+    "v = v / np.linalg.norm(v, axis=0); v * np.einsum('ij,ik,jk->j', v, a, vt) @ vt",
+    "p = v.T[:, :, None] * vt[:, None]; np.tensordot((p * a).sum((1, 2)), p, 1)",
+    "sum(vt[i] @ a @ v[:, i] * np.outer(v[:, i], vt[i]) for i in range(4))",
+    "v * np.stack([vt[i] @ a @ v[:, i] for i in range(4)]) @ vt",
+    "r = np.zeros(4); for i, j, k in np.ndindex(4, 4, 4): r[i] += vt[i, j] * a[j, k] * v[k, i]; "
+    "v * r @ vt",
+    "h = np.cos(x @ v[:, -1]).sum(); v * (h * (r - 1)) @ vt",
+]
+
+
+@pytest.mark.parametrize("kind", FACTORINGS)
+@pytest.mark.parametrize("text", SELF_WEIGHTED)
+def test_tied_vectors_that_weight_themselves_are_refused(text, kind):
+    a = matrices(1, 2)[1]
+    assert_is_slope(ops.grad(loss_of(ops, text, kind))(a), loss_of(numpy, text, kind), a)
+    for total in (curved, one_element):
+        slope = ops.grad(loss_of(ops, text, kind, total))
+        for a in (*matrices(1, 1), matrices(0, 0)[0]):
+            with pytest.raises(LinAlgError, match="derivative"):
+                slope(a)
+
+
+SMOOTH = [
+    "np.trace(ut @ a @ b @ u) * (u @ ut)",
+    "np.tanh(x - x @ u @ ut) @ u @ ut",
+    "(x @ u).var(0).sum()",
+    "np.linalg.norm(x @ u, axis=1)",
+    "(abs(np.fft.fft(x @ u, axis=0)) ** 2).sum(1)",
+    "np.einsum('ni,ik,kj->nj', x, u, ut)",
+    "u @ np.linalg.solve(ut @ (a + b) @ u, ut @ x.T)",
+    "m = ut @ (a + b) @ u; u @ np.linalg.inv(m) @ ut * np.linalg.slogdet(m)[1]",
+    "m = (ut @ (a + b) @ u).ravel(); m @ m",
+    "u = u / np.linalg.norm(u, axis=0) * np.sign((x @ u)[0]); x @ u @ u.T",
+    "q = np.linalg.qr(u)[0]; x @ q @ q.T",
+    "u = np.take_along_axis(v, np.argsort(w)[None, :2], 1); x @ u @ u.T",
+    "x @ v[:, w < 2] @ vt[w < 2]",
+    "sum(np.outer(x @ v[:, i], vt[i]) for i in range(4))",
+    "u = np.stack([v[:, 1], v[:, 0]], 1); x @ u @ u.T",
+    "u = np.zeros((4, 2)); for i in range(2): u[:, i] = v[:, 1 - i]; x @ u @ u.T",
+    "v = v.copy(); v[:, -1] *= np.sign(np.linalg.det(v @ vt)); (a - v @ vt) ** 2",
+    "v * np.stack([a[0, 0], a[0, 0], a[1, 2], a[3, 3]]) @ vt",
+    "np.cos(x @ v)[:, 2:]",
+    "np.cos(x @ (v * (w > 2)))",
+    "np.cos(x @ v[:, -1]).sum() * x @ u @ ut",
+    "(v * r)[:, 2:] @ vt[2:]",
+    "r.sum()",
+]
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+@pytest.mark.parametrize("text", SMOOTH)
+def test_what_sums_over_tied_vectors_or_leaves_them_out_has_two_derivatives(text, kind):
+    slope, reference = ops.grad(loss_of(ops, text, kind)), loss_of(numpy, text, kind)
+    for a in matrices(1, 1):
+        assert_is_slope(slope(a), reference, a)
+    curvature = ops.grad(lambda a: (slope(a) * STEP).sum())(a)
+    below, at, above = (reference(a + h * STEP) for h in (-1e-4, 0, 1e-4))
+    expected = (above - 2 * at + below) / 1e-8
+    assert (curvature * STEP).sum().item() == pytest.approx(expected, rel=1e-4, abs=1e-3)
+
+
+def checkpointed(f):
+    return functools.partial(ops.checkpoint, f)
+
+
+def through(factored, rest):
+    return lambda a: curved(rest(*factored(a)))
+
+
+def first_of_two(batched):
+    return lambda a: batched(ops.stack([a, a + METRIC]))[0]
+
+
+WAYS = {
+    "jit of grad": lambda f, g: fusers.jit(ops.grad(through(f, g))),
+    "grad of jit": lambda f, g: ops.grad(fusers.jit(through(f, g))),
+    "into jit": lambda f, g: ops.grad(through(f, fusers.jit(g))),
+    "out of jit": lambda f, g: ops.grad(through(fusers.jit(f), g)),
+    "checkpoints": lambda f, g: ops.grad(through(checkpointed(f), checkpointed(g))),
+    "vmap of grad": lambda f, g: first_of_two(ops.vmap(ops.grad(through(f, g)))),
+    "grad of vmap": lambda f, g: first_of_two(ops.grad(lambda a: ops.vmap(through(f, g))(a).sum())),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_transform_tells_the_two_kinds_apart(way):
+    a, smooth = matrices(1, 1)[1], "u = v[:, np.argsort(w)[:2]]; x @ u @ u.T * r.sum()"
+    right, refused = (WAYS[way](*stages(ops, text)) for text in (smooth, "v * r ** 2 @ vt"))
+    for _ in range(2):
+        assert_is_slope(right(ops.array(a)), loss_of(numpy, smooth), a)
+        with pytest.raises(LinAlgError, match="made from themselves"):
+            refused(ops.array(a))
+
+
+@pytest.mark.parametrize("border", [fusers.jit, checkpointed])
+def test_vectors_are_followed_out_of_a_call_that_gives_only_their_products(border):
+    @border
+    def parts(a):
+        v = ops.linalg.eigh(a)[1]
+        return a @ v, a * 0 + v
+
+    def square(a):
+        moved, v = parts(a)
+        return (v * (v * moved).sum(0) ** 2 @ v.T)[0, 1]
+
+    apart = matrices(1, 2)[1]
+    expected = (apart @ METRIC + METRIC @ apart)[0, 1]
+    for _ in range(2):
+        assert (ops.grad(square)(apart) * METRIC).sum() == pytest.approx(expected)
+        with pytest.raises(LinAlgError, match="made from themselves"):
+            ops.grad(square)(matrices(1, 1)[1])
+
+
+def test_a_curvature_of_the_vectors_own_values_is_not_left_out():
+    with pytest.raises(LinAlgError, match="made from themselves"):
+        ops.hessian(loss_of(ops, "(r ** 2).sum()"))(matrices(1, 1)[0])
+
+
+def test_a_matrix_of_a_stack_that_is_left_out_may_tie():
+    def loss(np, points):
+        normals = np.linalg.eigh(points.mT @ points)[1][..., 0]
+        return np.where([True, False], abs((points[:, 0] * normals).sum(-1)), 0).sum()
+
+    points, step = numpy.stack([DATA[:4], 0 * STEP]), numpy.stack([STEP, STEP])
+    change = (loss(numpy, points + 1e-6 * step) - loss(numpy, points - 1e-6 * step)) / 2e-6
+    assert (ops.grad(lambda x: loss(ops, x))(points) * step).sum() == pytest.approx(change)
+
+
+def test_stacked_factors_of_separate_calls_meet_their_own_values():
+    def loss(np, stack):
+        w, v = map(np.stack, zip(*map(np.linalg.eigh, stack), strict=True))
+        return curved((v * np.exp(w)[:, None] @ v.mT).ravel())
+
+    stack = numpy.stack(matrices(1, 1))
+    assert_is_slope(ops.grad(lambda x: loss(ops, x))(stack), lambda x: loss(numpy, x), stack)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v * w.prod() @ vt",
+        "np.linalg.qr(a)[0]",
+        "rest = np.linalg.svd(data @ a)[0][:, 4:]; rest @ rest.T",
+    ],
+)
+@pytest.mark.parametrize("way", ["vmap of grad", "grad of vmap"])
+def test_a_batch_of_factorings_takes_no_call_for_each_sample(way, text):
+    loss = loss_of(ops, text)
+    batched = {
+        "vmap of grad": ops.vmap(ops.grad(loss)),
+        "grad of vmap": ops.grad(lambda a: ops.vmap(loss)(a).sum()),
+    }[way]
+    counts = []
+    for size in (3, 7):
+        stack = ops.stack([matrices(1, 1.5 + k / 10)[1] for k in range(size)])
+        with dispatch.record(below=dispatch.DispatchKey.Autograd) as calls:
+            found = batched(stack)
+        counts.append(len(calls))
+        assert_allclose(found, [ops.grad(loss)(a) for a in stack], 1e-9, 1e-9)
+    assert counts[0] == counts[1]
