@@ -101,7 +101,7 @@ cdef object stack = None
 
 
 def set_stacker(function):
-    """Install what makes a tensor of a list that holds tensors, and keeps their derivatives."""
+    """Install what makes a tensor of a list or an object that holds tensors, with derivatives."""
     global stack
     stack = function
 
@@ -187,6 +187,9 @@ cpdef Tensor from_array(object data, Device device, bint borrowed):
     cdef Value value = None
     if not cnp.PyArray_CheckExact(data):
         refuse_subclass(data)
+        if hasattr(type(data), "__array__") and not isinstance(data, (cnp.ndarray, cnp.generic)):
+            # What it gives may be a tensor.
+            return stack(data, device=device.name)
         if not isinstance(data, (list, tuple)):
             data = numpy.asarray(data)
         else:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy
@@ -398,7 +399,16 @@ globals().update(_LEGACY)
 __all__ += _LEGACY
 
 
+@functools.cache
+def _mtrand() -> ModuleType:
+    """Many libraries take their default generator from here, as `mtrand._rand`."""
+    module, shared = ModuleType(f"{__name__}.mtrand"), RandomState(_GLOBAL._bit_generator)
+    shared._source = _GLOBAL
+    vars(module).update(_LEGACY, RandomState=RandomState, _rand=shared)
+    return module
+
+
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(numpy.random, name)
+    return _mtrand() if name == "mtrand" else getattr(numpy.random, name)

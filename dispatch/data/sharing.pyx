@@ -20,10 +20,15 @@ from dispatch.tensor cimport (
 )
 from dispatch.tools.watch cimport notice
 
+from weakref import WeakValueDictionary
+
 from dispatch.data.dtypes import Unholdable
 from dispatch.storage import borrow
 
 cnp.import_array()
+
+# By address, the tensors that are read-only only because their user has said so.
+cdef object locked = WeakValueDictionary()
 
 
 cpdef bint is_holdable(object array) except -1:
@@ -106,7 +111,21 @@ cpdef bint can_lend(Tensor tensor) except -1:
     cdef Tensor base = base_of(tensor)
     if base.link is not None or needs_gradient(base) or current(base).value.depth:
         return False
-    return not base.readonly or is_shared(base.value)
+    return not base.readonly or is_shared(base.value) or id(base) in locked
+
+
+def set_writable(Tensor tensor not None, bint is_writable):
+    """As in NumPy, a view may be made writable if its base is, and a base if it once was."""
+    cdef Tensor base = base_of(tensor)
+    if is_writable and tensor.readonly:
+        if locked.pop(id(tensor), None) is None if base is tensor else base.readonly:
+            raise ValueError(
+                "setflags: cannot make a snapshot writable, nor a view of what is read-only; "
+                "write to a .copy()"
+            )
+    elif not (is_writable or tensor.readonly) and base is tensor:
+        locked[id(tensor)] = tensor
+    tensor.readonly = not is_writable
 
 
 cpdef object lend(Tensor tensor, bint for_life=False):

@@ -139,6 +139,8 @@ def _instance_kind(item: Any) -> Kind:
     if kind is numpy.ufunc and all("O" in each for each in item.types):
         # `frompyfunc` has hidden a Python function in it.
         return Kind.OPAQUE
+    if package_of(kind.__module__) in _OURS and hasattr(kind, "runs_foreign_code"):
+        return Kind.OPAQUE
     if package_of(kind.__module__) in _OURS or (
         is_trusted(kind.__module__) and callable(item) and is_written_in_c(kind)
     ):

@@ -134,7 +134,8 @@ class _Arguments:
         unmapped = [arg for k, arg in enumerate(self.args) if k not in self.mapped]
         unmapped += [leaf for k, leaf in enumerate(self.leaves) if k not in self.firsts]
         arrays = [x for x in (*trees.objects_in(unmapped), *reached) if isinstance(x, _ARRAYS)]
-        others += [x for x in arrays if isinstance(x, Tensor) or is_holdable(x)]
+        others += [x for x in arrays if isinstance(x, Tensor)]
+        others += [numpy.asarray(x) for x in arrays if not isinstance(x, Tensor) and is_holdable(x)]
         batch = self.batches[place]
         for other in map(self._tensor, others):
             if overlap(other, batch):

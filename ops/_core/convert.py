@@ -39,6 +39,8 @@ ARRAYS = (Tensor, numpy.ndarray)
 _SEQUENCES = (list, tuple, deque)
 _HOST = get_device(None)
 _MOST_DIMENSIONS = 64
+# array-api-compat passes this for `copy=None`.
+_IF_NEEDED: Any = numpy._CopyMode.IF_NEEDED
 _array_without_warnings = numpy.errstate(all="ignore")(numpy.array)
 
 convert = define(
@@ -94,7 +96,7 @@ def as_tensor(data: Any, like: Tensor | None = None) -> Tensor:
         scalar: Tensor | None = boxed(data)
         if scalar is not None:
             return scalar
-    return _from_data(data, None, None if like is None else like.device, None, None)
+    return _from_data(data, None, None if like is None else like.device, None, None, True)
 
 
 def as_tensors(arrays: Any) -> list[Tensor]:
@@ -264,7 +266,9 @@ def _stacked(items: Any) -> Tensor:
     return ROLES.concatenate(tuple([piece[None] for piece in pieces]), 0)
 
 
-def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None) -> Tensor:
+def _from_data(
+    data: Any, dtype: Any, device: Any, order: str | None, copy: bool | None, subok: bool = False
+) -> Tensor:
     if isinstance(data, numpy.ndarray):
         return _from_array(numpy.asarray(data), dtype, device, order, copy)
     if isinstance(data, _SEQUENCES) and copy is not False:
@@ -282,15 +286,28 @@ def _from_data(data: Any, dtype: Any, device: Any, order: str | None, copy: bool
         return _conformed(data.base.ravel(), dtype, order, device, copy)
     elif (held := held_tensor(data)) is not None:
         return _conformed(held, dtype, order, device, copy)
+    elif method := getattr(getattr(type(data), "__array__", None), "for_tensors", None):
+        data = method(data) if dtype is None else method(data, dtype)
+        if isinstance(data, Tensor):
+            return _conformed(data, dtype, order, device, copy)
     make = numpy.array if dtype is None else _array_without_warnings
     try:
-        array = make(data, dtype, copy=copy, order=order or "K")  # type: ignore[call-overload]
+        array = make(data, dtype, copy=copy, order=order or "K", subok=subok)  # type: ignore[call-overload]
     except ValueError:
         # A class that was written with `ops` for NumPy gives a tensor here, which NumPy refuses.
         if not (hasattr(data, "__array__") and isinstance(own := data.__array__(), Tensor)):
             raise
         return _conformed(own, dtype, order, device, copy)
-    return _from_array(array, None, device, None, None if copy else copy)
+    refuse_subclass(array)
+    return _from_array(numpy.asarray(array), None, device, None, None if copy else copy)
+
+
+def of_plain_class(a: Any, dtype: Any) -> Any:
+    """For the functions that keep a subclass, be it `a`'s or what its `__array__` gives."""
+    refuse_subclass(a)
+    if not hasattr(type(a), "__array__") or isinstance(a, (*ARRAYS, numpy.generic)):
+        return a
+    return _from_data(a, None if dtype is None else as_dtype(dtype), None, None, None, True)
 
 
 def asarray(
@@ -305,6 +322,8 @@ def asarray(
 ) -> Tensor:
     """A tensor of `a`, on the same memory wherever NumPy's would be. A tensor is returned as it is
     unless it must be converted. `requires_grad=True` makes a new leaf, with memory of its own."""
+    if copy is not None:
+        copy = None if copy is _IF_NEEDED else bool(copy)
     is_usual = isinstance(a, Tensor) and a.ndim and not (device or copy or order or requires_grad)
     if is_usual and (dtype is None or a.dtype == dtype):
         return a
@@ -325,7 +344,7 @@ def asarray(
     return make_leaf(tensor if copy is False else cut(tensor))
 
 
-set_stacker(asarray)
+set_stacker(lambda data, device: asarray(of_plain_class(data, None), device=device))
 
 
 def array(
@@ -342,7 +361,7 @@ def array(
     requires_grad: bool = False,
 ) -> Tensor:
     if subok:
-        refuse_subclass(object)
+        object = of_plain_class(object, dtype)
     if ndmin > _MOST_DIMENSIONS:
         raise ValueError(f"array: ndmin must be at most {_MOST_DIMENSIONS}, got {ndmin}")
     order = None if order == "K" else order

@@ -12,9 +12,10 @@ from dispatch import Layout
 from dispatch.autograd.escapes import refuse_in_transform
 from dispatch.data.sharing import can_lend, lend, read_only_copy
 from dispatch.storage import get_device
-from dispatch.tensor import device_of, is_readonly, make_view, read, refuse_subclass
+from dispatch.tensor import device_of, is_readonly, make_view, read
 from ops._core.base import Tensor
-from ops._core.convert import array, asarray, has_gradient
+from ops._core.buffers import LateBuffer
+from ops._core.convert import array, asarray, has_gradient, of_plain_class
 from ops._core.exporting import exported
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.rearranging import with_rank
@@ -53,9 +54,20 @@ def pinned(x: Tensor) -> Any:
     return lend(x, True)
 
 
+def _memory(x: Tensor) -> Any:
+    """A flat array from the first element of `x` to its last, which holds the memory."""
+    if not can_lend(x):
+        return exported(x).ravel("K")
+    spans = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    if x.size and min(spans, default=0) < 0:
+        raise BufferError("cannot lend a reversed view as a buffer; export a .copy()")
+    length = x.size and sum(spans) // x.itemsize + 1
+    return numpy.lib.stride_tricks.as_strided(lend(x), (length,), (x.itemsize,))
+
+
 class _Interface(dict[str, Any]):
     """Asking for the address pins the memory, so libraries that only look for the attribute or
-    read the shape must not do that. C code finds None, and so turns to the buffer protocol."""
+    read the shape must not do that. C code finds a buffer there, which waits to be asked."""
 
     tensor: Tensor
 
@@ -64,7 +76,7 @@ class _Interface(dict[str, Any]):
             return super().__getitem__(key)
         if can_lend(self.tensor):
             return pinned(self.tensor).__array_interface__["data"]
-        return exported(self.tensor).ravel("K").data
+        return _memory(self.tensor).data
 
     def get(self, key: str, default: Any = None) -> Any:
         return self["data"] if key == "data" else super().get(key, default)
@@ -79,8 +91,9 @@ def array_interface(x: Tensor) -> dict[str, Any]:
         raise AttributeError(f"a tensor on {x.device} has no __array_interface__")
     layout, kind = x.layout if can_lend(x) else x.layout.compact(), x.dtype.str
     strides = None if layout.contiguous else layout.strides
+    data = LateBuffer(lambda: _memory(x))
     interface = _Interface(
-        data=None, strides=strides, descr=[("", kind)], typestr=kind, shape=x.shape, version=3
+        data=data, strides=strides, descr=[("", kind)], typestr=kind, shape=x.shape, version=3
     )
     interface.tensor = x
     return interface
@@ -166,8 +179,7 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
 
 
 def asanyarray(a: Any, dtype: Any = None, order: str | None = None, **options: Any) -> Tensor:
-    refuse_subclass(a)
-    return asarray(a, dtype, order, **options)
+    return asarray(of_plain_class(a, dtype), dtype, order, **options)
 
 
 def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Tensor:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy
 
 from dispatch.autograd.escapes import note_read
-from dispatch.data.sharing import can_lend, lend
-from dispatch.tensor import freeze, is_readonly
+from dispatch.data.sharing import can_lend, lend, set_writable
+from dispatch.tensor import is_readonly
 from dispatch.tools.callers import note_array_library
 from dispatch.tools.watch import watcher
 from ops._core import above
@@ -65,12 +65,10 @@ class Flags:
 def setflags(x: Tensor, write: Any = None, align: Any = None, uic: Any = None) -> None:
     if uic or (align is not None and not align):
         raise ValueError("setflags: a tensor is always aligned, and is no copy to write back")
-    if write and is_readonly(x):
-        raise ValueError("setflags: a read-only tensor stays so; write to a .copy()")
-    if write is not None and not write:
+    if write is not None and bool(write) == is_readonly(x):
         if tracer := watcher():
-            tracer.give_up("it makes a tensor read-only")
-        freeze(x)
+            tracer.give_up(f"it makes a tensor {'writable' if write else 'read-only'}")
+        set_writable(x, bool(write))
 
 
 def sort(x: Tensor, axis: int = -1, *args: Any, **options: Any) -> None:

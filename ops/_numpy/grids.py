@@ -135,14 +135,14 @@ def fromfunction(
     return function(*meshgrid(*_lines(shape, as_dtype(dtype), device), indexing="ij"), **options)
 
 
-def _from_slices(original: Any, key: slice | tuple[slice, ...]) -> Any:
-    """`original[key]`, where the bounds of the slices may be tensors."""
+def _from_slices(original: Any, key: Any) -> Any:
+    """`original[key]`, for a slice or a sequence of them, whose bounds may be tensors."""
 
     def grid(*bounds: Any) -> Any:
         slices = tuple([slice(*each) for each in bounds])
-        return original[slices if isinstance(key, tuple) else slices[0]]
+        return original[slices[0] if isinstance(key, slice) else slices]
 
-    spans = key if isinstance(key, tuple) else (key,)
+    spans = (key,) if isinstance(key, slice) else key
     return run_in_numpy(grid, tuple([(each.start, each.stop, each.step) for each in spans]), {})
 
 

@@ -13,18 +13,20 @@ import sysconfig
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 from zipimport import zipimporter
 
 from ops._redirect import rewriting
+from ops._redirect.extensions import ExtensionLoader
 
 # keyfuse computes with these.
 _NEEDED = frozenset({"dispatch", "functionalize", "fusers", "numpy", "ops", "scipy"})
 # A spawned process imports the program's script under this name.
 _SCRIPT = "__keyfuse_main__"
+_LOADERS = (SourceFileLoader, zipimporter, ExtensionFileLoader)
 
 
 def compiled(source: bytes | str, path: str, jit: bool, is_program: bool = False) -> CodeType:
@@ -132,10 +134,12 @@ class Finder:
             x for x in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(x, "find_spec")
         ]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
-        if spec is None or type(spec.loader) not in (SourceFileLoader, zipimporter):
+        if spec is None or type(spec.loader) not in _LOADERS:
             return spec
         is_own = program is not None and program.owns(spec)
-        if package or is_own:
+        if (package or is_own) and isinstance(spec.loader, ExtensionFileLoader):
+            spec.loader = ExtensionLoader(spec.loader.name, spec.loader.path)
+        elif package or is_own:
             old: Any = spec.loader
             loader: Any = (
                 _ZipLoader(os.path.join(old.archive, old.prefix))

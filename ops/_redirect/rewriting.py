@@ -7,6 +7,7 @@ With `K` for `runtime`, which the module imports as `__keyfuse__`:
     isinstance(x, float)        K.callee(isinstance)(x, float)
     type(x) is np.ndarray       K.kind_of(x, False) is np.ndarray
     class Image(np.ndarray)     class Image(K.original(np.ndarray))
+    def __array__(self)         @K.giving_array def __array__(self)
 
 The real import comes first, so it fails as it would have. Spelling only says where to look: each of
 `K`'s functions goes by the object that it gets, and leaves alone one that it does not know.
@@ -143,8 +144,11 @@ class Rewriter(ast.NodeTransformer):
         if len(others) == len(sides):
             return node
         names = {_last_name(each) for side in others for each in ast.walk(side)}
+        # `type(1.0)` names a type too.
+        names |= {type(x.value).__name__ for x in map(_subject, sides) if type(x) is ast.Constant}
         is_pythons = not names.isdisjoint(_PYTHON_TYPES)
-        if "Tensor" not in names and (is_pythons or names & {"ndarray", *_SCALAR_TYPES}):
+        is_numpys = not others or names & {"ndarray", *_SCALAR_TYPES}
+        if "Tensor" not in names and (is_pythons or is_numpys):
             node.left, *node.comparators = [
                 side
                 if (x := _subject(side)) is None
@@ -172,6 +176,8 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if self.jit and self._has_loop:
             node.decorator_list.append(self._runtime("with_loops", node))
+        if node.name == "__array__":
+            node.decorator_list.insert(0, self._runtime("giving_array", node))
         self._has_loop = outer
         return node
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy
 
 from dispatch.tools.lazy import LazyModule
+from ops._core.base import Tensor
 from ops._interop.fallback import run_in_numpy
 from ops._redirect import rewriting
 from ops._redirect.calls import callee
@@ -17,8 +19,8 @@ from ops._redirect.mirrors import has_mirror, mirror, mirror_name, mirror_star, 
 from ops._redirect.scalars import kind_of
 
 __all__ = [
-    "callee", "executable", "kind_of", "mirror", "mirror_name", "mirror_star", "on_arrays",
-    "original", "rewritten", "with_loops",
+    "callee", "executable", "giving_array", "kind_of", "mirror", "mirror_name", "mirror_star",
+    "on_arrays", "original", "rewritten", "with_loops",
 ]  # fmt: skip
 
 
@@ -39,6 +41,20 @@ def executable(source: Any) -> Any:
     if not any(map(has_mirror, names)):
         return source
     return compile(rewriting.rewritten(tree), "<string>", "exec", dont_inherit=True)
+
+
+def giving_array(method: Any) -> Any:
+    """For a class's `__array__`, from which NumPy takes no tensor. `ops` calls `for_tensors`."""
+    if not isinstance(method, FunctionType):
+        return method
+
+    @functools.wraps(method)
+    def giving(*args: Any, **options: Any) -> Any:
+        made = method(*args, **options)
+        return numpy.asarray(made) if isinstance(made, Tensor) else made
+
+    vars(giving)["for_tensors"] = method
+    return giving
 
 
 def on_arrays(method: Any) -> Any:

@@ -229,7 +229,7 @@ class _Crossing(Crossing):
             )
         if hasattr(kind, "_make") and not hasattr(result, "__dict__"):
             return kind._make(map(self.lifted, result))
-        return adopted(self.lift(result))
+        return _routine(result) if is_fortran_routine(result) else adopted(self.lift(result))
 
 
 def lowered(tree: Any) -> Any:
@@ -286,6 +286,20 @@ def crossed(original: Function, ours: Function | None, always: bool = False) -> 
         return run_in_scipy(original, *args, **options)
 
     return call
+
+
+def is_fortran_routine(item: Any) -> bool:
+    """f2py makes a type for each module. Its routines must never get a tensor: they take what is
+    not an array for their own copy, and write to it whatever `overwrite_a` says."""
+    return type(item).__name__ == "fortran"
+
+
+@functools.cache
+def _routine(original: Function) -> Door:
+    """What `get_lapack_funcs` has found, with its `dtype` and the rest."""
+    made = published(original, crossed(original, None), __name__, original.__name__)
+    vars(made).update(vars(original))
+    return made
 
 
 def published(original: Function, call: Function, module: str, name: str) -> Door:

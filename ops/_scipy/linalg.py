@@ -1,4 +1,4 @@
-"""Dense `scipy.linalg`. No form overwrites its argument, which `overwrite_a` only permits."""
+"""Dense `scipy.linalg`. `overwrite_a` only permits, and no form does so. See `_left_in` for `b`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from scipy import linalg
 
 from dispatch import Operator
 from dispatch.autograd.node import cut
+from dispatch.data.aliasing import root_of
+from dispatch.tensor import is_readonly
 from ops import linalg as ours
 from ops._core.base import Tensor
-from ops._core.convert import as_tensor, cast, unboxed
+from ops._core.convert import as_tensor, cast, is_fortran, is_in_shared_memory, unboxed
 from ops._matrices import lapack
 from ops._matrices.eigen import by_factors, tracked
 from ops._matrices.lapack import MATRIX, adjoint, chain_solve_triangular, identity_like, triangle
@@ -30,6 +32,17 @@ def matrix(data: Any, check_finite: bool = False) -> Tensor:
 
 def for_columns(solve: Function, b: Tensor) -> Any:
     return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
+
+
+def _left_in(b: Any, solution: Any, overwrite_b: bool) -> Any:
+    """LAPACK leaves a solution in `b` if that is laid out for it, and programs count on it."""
+    if not (overwrite_b and isinstance(b, Tensor) and b.ndim <= 2 and is_fortran(b)):
+        return solution
+    root: Any = root_of(b)
+    is_kept = is_readonly(b) or is_in_shared_memory(b) or (root.requires_grad and root.is_leaf)
+    if is_kept or (b.shape, b.dtype) != (solution.shape, solution.dtype):
+        return solution
+    return b.copy_(solution)
 
 
 def _whole(a: Tensor, lower: bool, is_hermitian: bool = True) -> Any:
@@ -60,7 +73,8 @@ def solve_triangular(
     a = _unit_triangle(a, lower) if unit_diagonal else a
     if _TRANSPOSITIONS[trans] != "N":
         a, lower = a.mT if _TRANSPOSITIONS[trans] == "T" else adjoint(a), not lower
-    return for_columns(lambda b: lapack.solve_triangular(a, b, lower), finite(b, check_finite))
+    x = for_columns(lambda b: lapack.solve_triangular(a, b, lower), finite(b, check_finite))
+    return _left_in(b, x, overwrite_b)
 
 
 @form(linalg.cholesky)
@@ -86,10 +100,11 @@ def cho_solve(
     factor, lower = c_and_lower
     factor, lower = finite(factor, check_finite), bool(numpy.all(constant(lower)))
     first, second = (factor, adjoint(factor)) if lower else (adjoint(factor), factor)
-    return for_columns(
+    x = for_columns(
         lambda b: lapack.solve_triangular(second, lapack.solve_triangular(first, b, True), False),
         finite(b, check_finite),
     )
+    return _left_in(b, x, overwrite_b)
 
 
 def _assumed(a: Tensor, assume_a: str | None, lower: bool) -> Any:
@@ -216,7 +231,7 @@ def lu_solve(
             return _rows(by(True, by(False, b)), order.argsort())
         return by(False, by(True, _rows(b, order)))
 
-    return for_columns(solved, finite(b, check_finite))
+    return _left_in(b, for_columns(solved, finite(b, check_finite)), overwrite_b)
 
 
 # Functions of a matrix

@@ -15,7 +15,7 @@ from typing import Any
 import numpy
 
 from dispatch.tools.lazy import LazyModule
-from ops._scipy.border import crossed, form_of, published
+from ops._scipy.border import crossed, form_of, is_fortran_routine, published
 from ops._scipy.standins import Proxy, class_proxy
 
 _SPARSE = LazyModule("ops._scipy.sparse.construction")
@@ -67,7 +67,7 @@ def _mirrored(found: Any, module: str, name: str) -> Any:
     if inspect.isclass(found):
         is_kept = issubclass(found, _KEPT) and form_of(found)[0] is None
         return found if is_kept else class_proxy(found)  # type: ignore[arg-type]
-    if inspect.isroutine(found) or type(found).__name__ == "fortran":
+    if inspect.isroutine(found) or is_fortran_routine(found):
         return _function(found, module, name)
     return Proxy(found, f"{module}:{name}") if _is_distribution(found) else found
 

@@ -1,10 +1,13 @@
 """Which results are views, where they lie, and which of them can be written."""
 
+import contextlib
+
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
 
 import dispatch
+import functionalize
 import ops
 from tests.support import aliasing
 
@@ -207,3 +210,44 @@ def test_a_view_stays_writable_when_its_base_becomes_read_only(line, size):
         return x[:2].tolist(), before.sum()
 
     assert run(ops) == run(numpy)
+
+
+@pytest.mark.parametrize("size", [4, 300])
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, functionalize.disabled, dispatch.record])
+def test_what_is_read_only_may_be_made_writable_where_numpy_allows(size, mode):
+    def run(np):
+        x = np.ones((size, size)) * 2
+        diagonal, before = np.diag(x), x + 1
+        diagonal.flags.writeable = True
+        diagonal[1:] += 5
+        x.setflags(write=False)
+        row, outside = x[1], numpy.asarray(x)[:]
+        with pytest.raises(ValueError, match=r"(?i)writ"):
+            row.setflags(write=True)
+        x.setflags(write=True)
+        row.setflags(write=True)
+        x[0] = 7
+        row *= 2
+        return x[:3].tolist(), outside[:3].tolist(), outside.flags.writeable, before.sum()
+
+    with mode():
+        assert run(ops) == run(numpy)
+
+
+def test_a_diagonal_that_is_made_writable_passes_gradients():
+    def weighted(x):
+        y = x * x
+        diagonal = y.diagonal()
+        diagonal.flags.writeable = True
+        diagonal[:] = x[0]
+        return y.sum()
+
+    assert ops.grad(weighted)(ops.array([[1.0, 2], [3, 4]])).tolist() == [[1, 5], [6, 0]]
+
+
+def test_a_snapshot_cannot_be_made_writable():
+    x = ops.ones(3)
+    for fixed in (x.detach(), x.detach()[1:], ops.frombuffer(bytes(8)), x.imag):
+        fixed.setflags(write=False)
+        with pytest.raises(ValueError, match="snapshot"):
+            fixed.setflags(write=True)

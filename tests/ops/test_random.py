@@ -144,3 +144,14 @@ def test_numpys_own_objects_are_instances_of_our_classes():
     assert isinstance(numpy.random.RandomState(0), ops.random.RandomState)
     assert isinstance(numpy.sin, ops.ufunc) and isinstance(numpy.vectorize(abs), ops.vectorize)
     assert isinstance(ops.random.default_rng(theirs).random(2), ops.Tensor)
+
+
+def test_the_global_generator_that_libraries_default_to_is_ours():
+    def script(np):
+        np.random.seed(3)
+        shared, rows = np.random.mtrand._rand, np.arange(12).reshape(4, 3)
+        shared.shuffle(rows)
+        assert isinstance(shared, np.random.mtrand.RandomState) and shared is np.random.mtrand._rand
+        return rows.tolist(), shared.randn(), np.random.randn(), shared.randn(2).tolist()
+
+    assert script(ops) == script(numpy)

@@ -421,3 +421,12 @@ def test_a_write_to_a_batch_that_the_function_also_names_is_refused(np):
             ops.vmap(f)(places)
     ops.vmap(flock.spread)(places)
     assert places.tolist() == [[0, 2], [4, 6], [8, 10]]
+
+
+def test_a_function_that_writes_may_name_a_subclass_of_numpys_array():
+    batch, limits = numpy.ones((2, 2)), numpy.ma.array([5.0, 9.0], mask=[0, 1])
+    ops.vmap(lambda row: row.__iadd__(limits.max()))(batch)
+    assert batch.tolist() == [[6, 6]] * 2
+    limits = numpy.ma.array(batch)
+    with pytest.raises(ops.BatchError, match="an array that it names"):
+        ops.vmap(lambda row: row.__iadd__(limits.max()))(batch)

@@ -298,3 +298,16 @@ def test_a_copy_or_a_store_takes_the_bare_elements_of_any_array(make):
         return copy, target, shifted
 
     assert described(program(ops)) == described(program(numpy))
+
+
+def test_the_mask_that_an_objects_array_has_is_heeded():
+    class Variable:
+        def __array__(self, dtype=None, copy=None):
+            return numpy.ma.array([1.0, 2.0, 99.0], dtype, mask=[0, 0, 1])
+
+    def script(np):
+        x = Variable()
+        found = np.asanyarray(x), np.array(x, subok=True), np.asarray(x), np.diff(x), np.square(x)
+        return [each.tolist() for each in found]
+
+    assert script(ops) == script(numpy)

@@ -7,6 +7,7 @@ import hashlib
 import io
 import pickle
 import weakref
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -410,3 +411,25 @@ def test_a_pickled_or_copied_tensor_shares_nothing(protocol):
         other += 1
         assert not is_shared(other)
     assert not array.any()
+
+
+@pytest.mark.parametrize("key", [..., (slice(None), slice(1, None, 2)), (1, 2, ...), slice(0)])
+def test_an_object_may_pass_on_a_tensors_array_interface(key):
+    def script(np):
+        x = np.arange(12.0).reshape(4, 3).T[key]
+        array = numpy.asarray(SimpleNamespace(__array_interface__=x.__array_interface__))
+        before = x + 0
+        array += 1
+        x *= 2
+        return array.tolist(), x.tolist(), before.tolist()
+
+    assert script(ops) == script(numpy)
+
+
+def test_the_modes_of_copy_are_numpys():
+    x, modes = ops.ones(3), numpy._CopyMode
+    assert ops.array(x, copy=modes.IF_NEEDED) is x and ops.array(x, copy=modes.NEVER) is x
+    assert not ops.shares_memory(ops.asarray(x, copy=modes.ALWAYS), x)
+    assert ops.array([1], float, copy=modes.IF_NEEDED).tolist() == [1]
+    with pytest.raises(ValueError, match="copy"):
+        ops.array(x, "f4", copy=modes.NEVER)

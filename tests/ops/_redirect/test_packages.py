@@ -4,12 +4,17 @@ import importlib
 import importlib.resources
 import math
 import pickle
+import shutil
+import subprocess
 import sys
 import zipfile
 
 import numpy
 import pytest
+import scipy.linalg
+import scipy.ndimage
 
+import fusers
 import ops
 
 SPELLINGS = [
@@ -269,3 +274,74 @@ def test_code_written_for_numbers_takes_a_batch(load, formula):
     source, x = f"{IMPORTS}f = lambda x: {formula}", numpy.array([0.37, 0.38])
     expected = [load(source, plain=True).f(each) for each in x.tolist()]
     assert ops.vmap(load(source).f)(x).tolist() == pytest.approx(expected, rel=1e-13)
+
+
+HOLDER = """
+import numpy as np
+
+class Holder:
+    def __init__(self, values):
+        self.values, self.scale = values, 2.0
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values * self.scale, dtype)
+
+def total(values):
+    holder = Holder(values)
+    return np.sum(np.asarray(holder) * np.exp(holder))
+"""
+
+
+def test_a_class_gives_numpy_an_array_and_keyfuse_a_gradient(load):
+    module, x = load(HOLDER), numpy.array([0.5, 1.0])
+    holder = module.Holder(ops.array(x))
+    assert numpy.asarray(holder).tolist() == [1, 2]
+    assert ops.array([holder, holder]).tolist() == [[1, 2]] * 2
+    assert ops.asarray(holder, "f4").dtype == "f4"
+    ops.testing.assert_allclose(holder, [1, 2])
+    numpy.testing.assert_allclose(ops.grad(module.total)(x), (2 + 4 * x) * numpy.exp(2 * x))
+    with pytest.raises(ops.LostGradientError):
+        ops.grad(lambda x: numpy.asarray(module.Holder(x)).sum())(x)
+
+
+def test_jit_sees_what_a_class_reads_to_give_its_array(load):
+    holder = load(HOLDER).Holder(ops.ones(2))
+    shifted = fusers.jit(lambda x: x + ops.asarray(holder))
+    for holder.scale in (2.0, 2.0, 2.0, 5.0):
+        assert shifted(ops.ones(2)).tolist() == [1 + holder.scale] * 2
+
+
+def test_two_types_compare_as_numpys_would(load):
+    source = """
+        import numpy as np
+        items = np.ones(2), np.ones(2, ">f8"), np.ones(2).sum(), np.float64(1), 1.0, [1]
+        same = [[type(a) is type(b) for a in items] + [type(b) == type(1.0)] for b in items]
+        def squared(x):
+            return x * x if type(x) == type(1.0) else 0 * x
+    """
+    module = load(source)
+    assert module.same == load(source, plain=True).same
+    assert ops.grad(module.squared)(3.0) == 6
+
+
+def test_a_packages_compiled_functions_get_arrays(tmp_path):
+    # Two of SciPy's extensions, copied, stand for a package's own.
+    (tmp_path / "mixed").mkdir()
+    shutil.copy(scipy.ndimage._ni_label.__file__, tmp_path / "mixed")
+    shutil.copy(scipy.linalg._fblas.__file__, tmp_path / "mixed")
+    (tmp_path / "main.py").write_text("""
+import pickle, numpy as np, scipy.linalg, fusers
+from mixed import _fblas
+from mixed._ni_label import _label
+
+labels = np.zeros(4, np.intp)
+assert _label(np.array([1, 0, 1, 1]), np.ones(3, bool), output=labels) == 2
+assert labels.tolist() == [1, 0, 2, 2] and pickle.loads(pickle.dumps(_label)) is _label
+
+x = np.ones(2)
+assert _fblas.dtrsv(2 * np.eye(2), x).tolist() == [0.5, 0.5] and x.tolist() == [1, 1]
+
+doubled = fusers.jit(lambda x: x + _fblas.dasum([1.0, 2.0]))
+assert [doubled(x).tolist() for _ in range(3)] == [[4, 4]] * 3 and not doubled.hits
+""")
+    subprocess.run([sys.executable, "-m", "ops", tmp_path / "main.py"], check=True)

@@ -132,3 +132,44 @@ def test_jit_does_not_freeze_what_scipy_gives():
     with pytest.warns(fusers.JitWarning, match="SciPy"):
         draws = {noisy(ops.zeros(3)).sum().item() for _ in range(3)}
     assert len(draws) == 3
+
+
+def test_a_routine_that_is_looked_up_writes_only_where_it_may():
+    def script(np, linalg):
+        factor, b = 2 * np.eye(2), np.array([4.0, 8.0])
+        (potrs,) = linalg.get_lapack_funcs(["potrs"], [factor])
+        trsv = linalg.get_blas_funcs("trsv", [factor])
+        found = [potrs(factor, b)[0].tolist(), trsv(factor, b).tolist(), b.tolist()]
+        potrs(factor, b, overwrite_b=True)
+        return found, b.tolist(), potrs.typecode, trsv.dtype
+
+    assert script(ops, linalg) == script(numpy, scipy.linalg)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a, b, **options: linalg.solve_triangular(a, b, lower=True, **options),
+        lambda a, b, **options: linalg.cho_solve((a, True), b, **options),
+        lambda a, b, **options: linalg.lu_solve(linalg.lu_factor(a), b, **options),
+    ],
+)
+def test_a_solution_is_left_in_b_with_a_gradient_too(solve):
+    def overwritten(x):
+        solve(x[:2, :2], x[2, :2], overwrite_b=True)
+        solve(x[:2, :2], x[:2, 2], overwrite_b=True)  # It has gaps, so LAPACK gets a copy.
+        return (x**2).sum()
+
+    def assigned(x):
+        x[2, :2] = solve(x[:2, :2], x[2, :2])
+        return (x**2).sum()
+
+    x = numpy.arange(1.0, 10).reshape(3, 3)
+    value, slope = ops.value_and_grad(overwritten)(x)
+    assert_allclose(value, assigned(x.copy()))
+    steps = 1e-6 * numpy.eye(9).reshape(9, 3, 3)
+    differences = [(assigned(x + step) - assigned(x - step)) / 2e-6 for step in steps]
+    assert_allclose(slope.ravel(), differences, rtol=1e-6)
+    assert_allclose(ops.vmap(overwritten)(ops.array([x, x])), [value, value])
+    leaf = ops.array([1.0, 2.0], requires_grad=True)
+    assert_allclose(solve(x[:2, :2], leaf, overwrite_b=True).detach(), solve(x[:2, :2], [1, 2]))
