@@ -33,7 +33,6 @@ _SCALAR_TYPES = frozenset(
     if isinstance(each, type) and issubclass(each, numpy.number)
 )
 _PYTHON_TYPES = frozenset({"complex", "float"})
-# Beside these, `x.dtype.type(...)` makes a scalar.
 _WATCHED = _SCALAR_TYPES | {"hasattr", "isinstance"}
 _CONVERSIONS = _PYTHON_TYPES | {"item", "tolist"}
 _IMPORTERS = ("__import__", "import_module")
@@ -56,6 +55,14 @@ def _subject(node: ast.expr) -> ast.expr | None:
         case ast.Attribute(x, "__class__"):
             return x
     return None
+
+
+def _may_name_a_type(function: ast.expr) -> bool:
+    """As `x.dtype.type` does, and a variable such as `dtype` or `self.float_dtype`."""
+    name, owner = _last_name(function) or "", getattr(function, "value", None)
+    if owner is not None and _last_name(owner) in ("np", "numpy"):
+        return False
+    return "dtype" in name.lower().split("_") or (name == "type" and owner is not None)
 
 
 def _knows_keyfuse(node: ast.AST) -> bool:
@@ -115,7 +122,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         name, is_plain = _last_name(node.func), isinstance(node.func, ast.Name)
-        if name in self._watched or (name == "type" and not is_plain):
+        if name in self._watched or _may_name_a_type(node.func):
             node.func = self._call("callee", node.func, node.func)
         elif name in _IMPORTERS:
             return self._call("mirror", node, node)

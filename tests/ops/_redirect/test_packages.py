@@ -345,3 +345,17 @@ doubled = fusers.jit(lambda x: x + _fblas.dasum([1.0, 2.0]))
 assert [doubled(x).tolist() for _ in range(3)] == [[4, 4]] * 3 and not doubled.hits
 """)
     subprocess.run([sys.executable, "-m", "ops", tmp_path / "main.py"], check=True)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_scalar_type_in_a_variable_keeps_the_gradient(load, jit):
+    source = """
+        import numpy as np
+        DTYPE_FLOAT = np.dtype("d").type
+        def total(x, dtype=np.float64):
+            found = 0
+            for i in range(5000):
+                found += dtype(x[i % 2]) * DTYPE_FLOAT(x[0])
+            return found / 2500
+    """
+    assert ops.allclose(ops.grad(load(source, jit=jit).total)(ops.array([1.0, 3.0])), [5, 1])
