@@ -35,6 +35,7 @@ _SCALAR_TYPES = frozenset(
 _PYTHON_TYPES = frozenset({"complex", "float"})
 _WATCHED = _SCALAR_TYPES | {"hasattr", "isinstance"}
 _CONVERSIONS = _PYTHON_TYPES | {"item", "tolist"}
+_BY_EQUALITY: dict[type, type] = {ast.Is: ast.Eq, ast.IsNot: ast.NotEq}
 _IMPORTERS = ("__import__", "import_module")
 _PRIVATE = ("_CopyMode", "_NoValue", "_core", "_globals", "_typing")
 
@@ -82,6 +83,8 @@ class Rewriter(ast.NodeTransformer):
         self.jit, self.is_used = jit, False
         self._watched = set(_WATCHED if knows_gradients else _WATCHED | _CONVERSIONS)
         self._has_loop = False
+        # The names that imports from SciPy bind. Its classes are mirrored by proxies.
+        self._scipys = set[str]()
 
     def _runtime(self, name: str, old: ast.AST) -> ast.expr:
         self.is_used = True
@@ -96,10 +99,17 @@ class Rewriter(ast.NodeTransformer):
         return _at(ast.Assign([ast.Name(name, ast.Store())], value), old)
 
     def _original(self, node: ast.expr) -> ast.expr:
-        return self._call("original", node, node) if _last_name(node) == "ndarray" else node
+        is_ours = _last_name(node) == "ndarray" or self._is_scipys(node)
+        return self._call("original", node, node) if is_ours else node
+
+    def _is_scipys(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self._scipys
 
     def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
         bound = [x.asname or x.name.partition(".")[0] for x in node.names if has_mirror(x.name)]
+        self._scipys |= {x.asname or "scipy" for x in node.names if x.name.startswith("scipy")}
         return [node, *[self._rebound(name, node, "mirror") for name in bound]]
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
@@ -112,6 +122,8 @@ class Rewriter(ast.NodeTransformer):
                 after.append(self._rebound(name, node, "mirror_name", module, each.name))
             if each.name in _SCALAR_TYPES:
                 self._watched.add(name)
+            if module.startswith("scipy"):
+                self._scipys.add(name)
         return [node, *after]
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
@@ -126,7 +138,9 @@ class Rewriter(ast.NodeTransformer):
             node.func = self._call("callee", node.func, node.func)
         elif name in _IMPORTERS:
             return self._call("mirror", node, node)
-        elif name == "view":
+        elif name == "map" and node.args and _last_name(node.args[0]) in self._watched:
+            node.args[0] = self._call("callee", node.args[0], node.args[0])
+        elif name in ("super", "view"):
             node.args = [self._original(each) for each in node.args]
             for keyword in node.keywords:
                 keyword.value = self._original(keyword.value)
@@ -150,6 +164,8 @@ class Rewriter(ast.NodeTransformer):
         others = [side for side in sides if _subject(side) is None]
         if len(others) == len(sides):
             return node
+        if any(map(self._is_scipys, others)):
+            node.ops = [_BY_EQUALITY.get(type(each), type(each))() for each in node.ops]
         names = {_last_name(each) for side in others for each in ast.walk(side)}
         # `type(1.0)` names a type too.
         names |= {type(x.value).__name__ for x in map(_subject, sides) if type(x) is ast.Constant}

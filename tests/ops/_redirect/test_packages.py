@@ -359,3 +359,27 @@ def test_a_scalar_type_in_a_variable_keeps_the_gradient(load, jit):
             return found / 2500
     """
     assert ops.allclose(ops.grad(load(source, jit=jit).total)(ops.array([1.0, 3.0])), [5, 1])
+
+
+def test_scipys_classes_serve_where_only_a_class_will(load):
+    source = """
+        import scipy.sparse
+        from scipy.optimize import Bounds
+
+        class Wide(Bounds):
+            def __new__(cls):
+                return super(Bounds, cls).__new__(cls)
+
+        matrix = scipy.sparse.csr_array([[1.0]])
+        found = [
+            type(matrix) is scipy.sparse.csr_array, matrix.__class__ is not scipy.sparse.csr_array,
+            type(matrix) is scipy.sparse.csc_array, type(Bounds()) is Bounds, type(Wide()) is Bounds,
+        ]
+    """
+    assert load(source).found == load(source, plain=True).found
+
+
+def test_a_mapped_conversion_keeps_the_gradient(load):
+    module = load("def product(x):\n    a, b = map(float, x)\n    return a * b")
+    assert ops.grad(module.product)(ops.array([2.0, 3.0])).tolist() == [3, 2]
+    assert type(module.product(ops.ones(2))) is float
