@@ -64,7 +64,7 @@ def mirror_star(module: str) -> None:
 
 
 def original(ours: Any) -> Any:
-    """NumPy's own module or array class, or SciPy's class, in the few places where nothing else will do."""
+    """NumPy's module or array class, or SciPy's class, where nothing else will do."""
     if ours is above.ops:
         return numpy
     if type(ours).__module__ == "ops._scipy.standins" and isinstance(ours, type):

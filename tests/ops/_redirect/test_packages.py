@@ -373,7 +373,8 @@ def test_scipys_classes_serve_where_only_a_class_will(load):
         matrix = scipy.sparse.csr_array([[1.0]])
         found = [
             type(matrix) is scipy.sparse.csr_array, matrix.__class__ is not scipy.sparse.csr_array,
-            type(matrix) is scipy.sparse.csc_array, type(Bounds()) is Bounds, type(Wide()) is Bounds,
+            type(matrix) is scipy.sparse.csc_array, type(Bounds()) is Bounds,
+            type(Wide()) is Bounds,
         ]
     """
     assert load(source).found == load(source, plain=True).found
