@@ -54,7 +54,7 @@ cdef enum:
     DTYPES = 16
 
 declined = object()
-cdef object set_item = numpy.ndarray.__setitem__
+cdef object set_item = numpy.ndarray.__setitem__, as_numpys = numpy.asarray
 cdef tuple PLAIN = (str, type, numpy.dtype)
 
 
@@ -242,18 +242,19 @@ cdef class InNumpy(Direct):
     "shaped"    the same, for a shape that is given first, and not as a tensor
     "small"     it has NumPy's bits only for tiny operands, which must be computed
 
-    The first `uncopied` arguments are passed off as writable, or it would copy them.
+    The first `uncopied` arguments are passed off as writable, or it would copy them. With
+    `is_method`, the function takes only an array first, so one is made of numbers.
     """
 
     cdef object function
-    cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers, takes_shape
+    cdef bint waits, is_dense, is_choice, is_moderate, takes_numbers, takes_shape, is_method
     cdef int uncopied
 
-    def __init__(self, function, str kind, int uncopied=0):
+    def __init__(self, function, str kind, int uncopied=0, bint is_method=False):
         self.function, self.waits, self.uncopied = function, kind != "small", uncopied
         self.is_dense, self.is_choice = kind == "dense", kind == "choice"
         self.is_moderate, self.takes_numbers = kind in ("moderate", "shaped"), kind == "numbers"
-        self.takes_shape = kind == "shaped"
+        self.takes_shape, self.is_method = kind == "shaped", is_method
 
     cdef object attempt(self, tuple args, dict options):
         if len(args) > (1 if self.is_choice else MOST_ARGUMENTS):
@@ -286,6 +287,11 @@ cdef class InNumpy(Direct):
             return None
         if self.is_moderate and max(room - operands.room, 1) * operands.scale > 4 * room:
             return None
+        if self.is_method and args and not cnp.PyArray_Check((<tuple>arrays)[0]):
+            first = call_quietly(as_numpys, (<tuple>arrays)[:1], None)
+            if first is declined or is_numpys_own(first) or first.size > room:
+                return None
+            arrays = (first, *(<tuple>arrays)[1:])
         for array in (<tuple>arrays)[:self.uncopied] if self.uncopied else ():
             if type(array) is cnp.ndarray:
                 cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)

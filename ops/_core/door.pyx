@@ -18,7 +18,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from dispatch.tools.attending cimport Attendant, attendants, attendants_alive
 from dispatch.tools.callers cimport called_by_user
-from dispatch.data.dtypes cimport is_number
+from dispatch.data.dtypes cimport FLOAT32, FLOAT64, dtypes, is_number
 from dispatch.kernels.errstate cimport is_strict
 from dispatch.data.scalars cimport as_numbers, boxed, returned_to_user, scalar_code
 from dispatch.data.sharing cimport is_holdable
@@ -29,6 +29,7 @@ from fusers.common.deferring.temporaries cimport note_temporaries
 from ops._core.lending cimport call_on_loans
 from ops._direct.arithmetic cimport call_pointwise, on_its_memory, wrote_result, wrote_where
 
+from functools import cache
 from traceback import clear_frames
 
 from numpy import memmap
@@ -124,6 +125,29 @@ cdef object small_result_in_out(Door door, tuple args, dict options):
     return out if wrote_result(op, args, <Tensor>target) else None
 
 
+cdef object result_in_own_dtype(Door door, tuple args, dict options):
+    """Do a ufunc's call whose only option is the floating `dtype` that it would have. Or None."""
+    cdef int code = -1
+    given = options.get("dtype")
+    if given is None or len(options) > 1 or len(args) != door.op.binder.count:
+        return None
+    for item in args:
+        if isinstance(item, Tensor) and code in (-1, (<Tensor>item).layout.code):
+            code = (<Tensor>item).layout.code
+        elif type(item) is not float and type(item) is not int:
+            return None
+    if code not in (FLOAT32, FLOAT64) or type(door.twin) is not cnp.ufunc:
+        return None
+    dtype = dtypes[code]
+    if not (given is dtype or given is dtype.type or given is float and code == FLOAT64):
+        return None
+    is_closed = door.twin.nin * dtype.char + "->" + dtype.char in loops_of(door.twin)
+    return call_pointwise(door.op, args) if is_closed else None
+
+
+cdef object loops_of = cache(lambda ufunc: frozenset(ufunc.types))
+
+
 cdef class Door:
     """`function` as users call it. `twin` is NumPy's function with the same arguments, if any.
 
@@ -146,6 +170,8 @@ cdef class Door:
             if not options and len(args) == self.op.binder.count:
                 return call_pointwise(self.op, with_boxes(args))
             out = small_result_in_out(self, args, options)
+            if out is None and options:
+                out = result_in_own_dtype(self, args, options)
             if out is not None:
                 return out
         return self.function(*args, **options) if options else self.function(*args)

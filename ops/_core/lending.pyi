@@ -11,3 +11,10 @@ class Lender:
 def call_on_loans(
     function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any] | None
 ) -> Any: ...
+def call_on_writable_loans(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    is_inert: Callable[[type], bool],
+    lifted: Callable[[Any, Callable[[Any], Any]], Any],
+) -> Any: ...

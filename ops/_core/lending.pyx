@@ -52,14 +52,38 @@ cdef class Lender:
         return share_array(item) if cnp.PyArray_CheckExact(item) and is_holdable(item) else item
 
 
-cpdef object call_on_loans(object function, tuple args, dict options):
-    """What NumPy's function gives, with tensors for its arrays and scalars. Or DECLINED."""
+cdef list usual_leaves(tuple args, dict options):
+    """None unless the call is a usual one."""
     if attendants_alive or timing or is_strict() or not is_unseen():
-        return DECLINED
-    for leaf in objects_in((args, options) if options else args):
+        return None
+    cdef list leaves = list(objects_in((args, options) if options else args))
+    for leaf in leaves:
         if not is_usual(leaf):
-            return DECLINED
-    cdef Lender lender = Lender.__new__(Lender)
+            return None
+    return leaves
+
+
+cdef object called(Lender lender, object function, tuple args, dict options):
     args = mapped(lender.lent, args)
     options = mapped(lender.lent, options) if options else {}
-    return mapped(lender.returned, quietly(function, *args, **options))
+    return quietly(function, *args, **options)
+
+
+cpdef object call_on_loans(object function, tuple args, dict options):
+    """What NumPy's function gives, with tensors for its arrays and scalars. Or DECLINED."""
+    if usual_leaves(args, options) is None:
+        return DECLINED
+    cdef Lender lender = Lender.__new__(Lender)
+    return mapped(lender.returned, called(lender, function, args, options))
+
+
+def call_on_writable_loans(function, tuple args, dict options, is_inert, lifted):
+    """The same for SciPy, if all else is of inert types. It gives `lifted(result, lift)`."""
+    cdef list leaves = usual_leaves(args, options)
+    if leaves is None:
+        return DECLINED
+    for leaf in leaves:
+        if (<Tensor>leaf).readonly if isinstance(leaf, Tensor) else not is_inert(type(leaf)):
+            return DECLINED
+    cdef Lender lender = Lender.__new__(Lender)
+    return lifted(called(lender, function, args, options), lender.returned)

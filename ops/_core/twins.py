@@ -29,7 +29,7 @@ _KINDS = {
         cond det eigvals eigvalsh inv lstsq matrix_rank pinv polyfit solve matmul vander""",
     "dense": "dot inner tensordot vdot",
     "choice": "where cholesky",
-    "numbers": "array asarray unravel_index",
+    "numbers": "array asarray atleast_1d atleast_2d atleast_3d ravel squeeze unravel_index",
     "moderate": """
         c_ r_ append block choose diag diagflat dstack ediff1d indices resize tile tri tril triu
         eye full_like identity
@@ -154,6 +154,6 @@ def direct_way(name: str, twin: Any, is_method: bool = False, own: Any = None) -
     in_numpy = None
     if name in _KIND_OF:
         function = getattr(numpy.ndarray, name) if is_method or name in _BY_METHOD else twin
-        in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0))
+        in_numpy = InNumpy(function, _KIND_OF[name], _UNCOPIED.get(name, 0), name in _BY_METHOD)
     native = _BY_FORM[name](is_method) if name in _BY_FORM else _NATIVE.get(name)
     return in_numpy if native is None else Native(name, native, in_numpy, own and Spelling(own))

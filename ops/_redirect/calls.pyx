@@ -9,7 +9,13 @@ from dispatch.data.dtypes cimport is_number
 from dispatch.data.scalars cimport as_numbers, scalar_code
 from dispatch.tensor cimport Tensor
 
+import builtins
 from functools import partial
+
+import numpy
+
+ARRAY = numpy.empty(1)
+cdef object IS_INSTANCE = builtins.isinstance
 
 # By the address of what they stand for, which need not be hashable. They keep it alive.
 cdef dict for_functions = {}
@@ -47,6 +53,24 @@ cdef class StandIn:
 
     def __repr__(self):
         return repr(self.__wrapped__)
+
+
+cdef class Test(StandIn):
+    """For `isinstance` and `hasattr`. A tensor other than a scalar is an instance of what an array
+    is, too."""
+
+    def __call__(self, /, *args, **options):
+        if len(args) != 2 or options or not isinstance(args[0], Tensor):
+            return self.__wrapped__(*args, **options)
+        if (<Tensor>args[0]).scalar:
+            return self.special(self.__wrapped__, *args)
+        return self.__wrapped__(*args) or (
+            self.__wrapped__ is IS_INSTANCE and isinstance(ARRAY, args[1])
+        )
+
+
+def stand_in_for_test(plain, for_scalars):
+    for_functions[<size_t><void*>plain] = Test(plain, for_scalars)
 
 
 def stand_in_for(plain, special, bint looks_inside=False):

@@ -19,9 +19,8 @@ from ops._core import above
 from ops._core.base import Tensor
 from ops._core.convert import as_tensor, astype, has_gradient, unboxed
 from ops._core.quick import needs_stacking
-from ops._redirect.calls import stand_in_for, stand_in_for_method
+from ops._redirect.calls import ARRAY, stand_in_for, stand_in_for_method, stand_in_for_test
 
-_ARRAY = numpy.empty(1)
 _PYTHONS = {numpy.dtype(kind): kind for kind in (bool, int, float, complex)}
 
 
@@ -41,11 +40,7 @@ def _is_scalar_tensor(x: Any) -> bool:
 
 def _tested(test: Callable[[Any, Any], bool], x: Any, what: Any) -> bool:
     """A scalar passes the tests that NumPy's would, and those that only a tensor passes."""
-    if not _is_scalar_tensor(x):
-        return test(x, what) or (
-            isinstance(x, Tensor) and test(_ARRAY, what) and test is isinstance
-        )
-    return test(x.dtype.type(), what) or (test(x, what) and not test(_ARRAY, what))
+    return test(x.dtype.type(), what) or (test(x, what) and not test(ARRAY, what))
 
 
 def kind_of(x: Any, names_python_types: bool) -> type:
@@ -101,8 +96,8 @@ def _tolist(plain: Any, /) -> Any:
     return _listed(plain.__self__) if is_live(plain.__self__) else plain()
 
 
-stand_in_for(isinstance, _tested)
-stand_in_for(hasattr, _tested)
+stand_in_for_test(isinstance, _tested)
+stand_in_for_test(hasattr, _tested)
 stand_in_for(float, _as_float)
 stand_in_for(complex, _as_complex)
 stand_in_for_method("item", _item)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ from dispatch.tools.watch import watcher
 from ops._core.base import Tensor
 from ops._core.convert import ARRAYS, has_gradient
 from ops._core.door import Door
+from ops._core.lending import DECLINED, call_on_writable_loans
 from ops._core.public import door
 from ops._interop.crossing import Crossing, peek
 from ops._interop.fallback import is_discrete
@@ -219,17 +221,16 @@ class _Crossing(Crossing):
         self.has_callback = True
         return Callback(item)
 
-    def lifted(self, result: Any) -> Any:
-        """Result objects stay SciPy's, and so do the tuples that have attributes of their own."""
-        kind = type(result)
-        if kind in (tuple, list):
-            items = [self.lifted(each) for each in result]
-            return (
-                result if all(a is b for a, b in zip(items, result, strict=True)) else kind(items)
-            )
-        if hasattr(kind, "_make") and not hasattr(result, "__dict__"):
-            return kind._make(map(self.lifted, result))
-        return _routine(result) if is_fortran_routine(result) else adopted(self.lift(result))
+
+def _lifted(result: Any, lift: Function) -> Any:
+    """Result objects stay SciPy's, and so do the tuples that have attributes of their own."""
+    kind = type(result)
+    if kind in (tuple, list):
+        items = [_lifted(each, lift) for each in result]
+        return result if all(map(operator.is_, items, result)) else kind(items)
+    if hasattr(kind, "_make") and not hasattr(result, "__dict__"):
+        return kind._make([_lifted(each, lift) for each in result])
+    return _routine(result) if is_fortran_routine(result) else adopted(lift(result))
 
 
 def lowered(tree: Any) -> Any:
@@ -271,13 +272,17 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
     if result is None and any(x.tobytes() != y.tobytes() for x, y in crossing.spares):
         raise ValueError(f"{name}: cannot write to a read-only tensor; pass a .copy()")
     crossing.write_back()
-    return crossing.lifted(result)
+    return _lifted(result, crossing.lift)
 
 
 def crossed(original: Function, ours: Function | None, always: bool = False) -> Function:
     """`original` for tensors: by its form `ours` where that is needed, and otherwise in SciPy."""
 
     def call(*args: Any, **options: Any) -> Any:
+        if not (always or watcher()):
+            result = call_on_writable_loans(original, args, options, _is_inert, _lifted)
+            if result is not DECLINED:
+                return result
         is_ours = ours is not None and (always or is_live(*args, *options.values()))
         if ours and is_ours and (result := ours(*args, **options)) is not NotImplemented:
             return result

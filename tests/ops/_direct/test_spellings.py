@@ -59,6 +59,15 @@ np.r_[v, 0, i]; np.r_[i, 1.5]; np.r_[m, m]; np.r_[[v, v]]; np.r_[v.astype("f4"),
 np.r_[m, 1]; np.r_[v, 1:3]; np.r_["-1", m, m]; np.r_[True, i]; np.r_[[1], (2, 3)]; np.r_[m.T, m.T]
 np.c_[v, i]; np.c_[[1, 2], m]; np.c_[m, m]; np.c_[m[None], m[None]]; np.c_[[v, v]]; np.c_[1, 2]
 np.c_[v, m.T]; np.c_[m, m[None]]; np.c_[v, v[::-1], v]; np.c_[v,]; np.column_stack([v, i])
+np.add(v, m, dtype=float); np.divide(1, v, dtype=np.float64); np.less(v, 2, dtype=float)
+np.add(v.astype("f4"), 0.1, dtype=np.float32); np.add(v.astype("f4"), 0.1, dtype=float)
+np.add(v, v.astype("f4"), dtype=np.float32); np.sqrt(z, dtype=v.dtype); np.ldexp(v, 2, dtype=float)
+np.any(1 < 0); np.all([True, False]); np.prod((2, 3)); np.prod(()); np.sum(True); np.max(s)
+np.sum(3.0, 0); np.sum(3.0, 1); np.max([]); np.cumsum([[1, 2], [3, 4]], 1); np.cumprod(2)
+np.argsort(3); np.argmax(s); np.sum([[1], [2, 3]]); np.prod([k, k], 0); np.sum(2**63)
+np.atleast_1d(2.0); np.atleast_2d(s); np.atleast_3d([1, 2]); np.atleast_1d(1, True); np.ravel(2)
+np.ravel([[1, 2], [3, 4]], "F"); np.squeeze([[1.0]]); np.squeeze(s); np.atleast_1d(v[:0])
+np.atleast_2d([v[:0]]); np.squeeze(2.0); np.ravel(s); np.atleast_2d(v[:0], 1)
 """
 
 
