@@ -83,9 +83,10 @@ def _reporting(reader: Node | Detour, heard: set[Node]) -> Detour:
     messages = {max(x.edges, key=attrgetter("position")): listeners[x.op] for x in heard}
 
     def apply(gradients: list[Any], edges: list[Edge]) -> list[Any]:
-        own = iter(reader.apply(gradients, [edge for edge in edges if edge not in messages]))
         given = [each for each in gradients if each is not None]
         said = {message: message(given) for message in {*messages.values()}}
+        # This comes second, as a compiled loop takes the gradients out of their list.
+        own = iter(reader.apply(gradients, [edge for edge in edges if edge not in messages]))
         return [said[messages[edge]] if edge in messages else next(own) for edge in edges]
 
     return Detour([*reader.edges, *messages], apply)

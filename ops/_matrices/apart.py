@@ -15,10 +15,11 @@ from collections.abc import Container
 from itertools import product
 from typing import Any
 
-from dispatch.autograd.node import Edge, Node, cut
+from dispatch.autograd.node import Node, cut
 from dispatch.autograd.readers import Detour, source
 from ops._matrices import hidden
 from ops._matrices.lapack import refusing
+from ops._matrices.shadows import before
 
 _REASON = (
     "backward: the derivative cannot be found, as the vectors of equal values meet the values of "
@@ -37,10 +38,12 @@ def _newest(sources: _Sources, inputs: list[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("sequence"))[-_MOST:]
 
 
-def _weights(node: Node, fed: list[bool]) -> bool:
+def _weights(node: Node, fed: list[bool], values: list[Node]) -> bool:
     """Whether a function of the values may still have one for each vector, as no total does."""
-    if node.op is None or node.op.reduction is not None:
+    if node.op is None:
         return False
+    if node.op.reduction is not None:
+        return node.layouts[0].size >= max(2, min(each.layouts[0].size for each in values))
     is_kept = hidden.keeps_values(node, fed) or node.op.pointwise is not None
     return is_kept or (all(fed) and node.layouts[0].size > 1)
 
@@ -76,9 +79,10 @@ def _meetings(
             values, vectors = _newest(of_values, inputs), _newest(of_vectors, inputs)
             if name not in _SUMS:
                 met |= dict.fromkeys(_strangers(vectors, values))
+            fed = [each in of_values for each in inputs]
             if vectors and node in counting:
                 of_vectors[node] = vectors
-            elif values and not vectors and _weights(node, [each in of_values for each in inputs]):
+            elif values and not vectors and _weights(node, fed, values):
                 of_values[node] = values
     return [*met]
 
@@ -93,16 +97,12 @@ def _ties(node: Node) -> tuple[int | None, Any]:
     return None if kind == "general" else place, hidden.tied(kind, factors[0])
 
 
-def _apply(
-    way: Detour, place: int | None, is_bad: Any, gradients: list[Any], edges: list[Edge]
-) -> list[Any]:
-    if gradients[0] is None:
-        return way.apply(gradients, edges)
+def _unless_tied(place: int | None, is_bad: Any, gradient: Any) -> Any:
     if place is not None:
-        is_read = cut(gradients[0]) != 0
+        is_read = cut(gradient) != 0
         is_read = is_read.any(place - 3) if place else is_read
         is_bad = is_bad & is_read[..., : is_bad.shape[-1]]
-    return way.apply([refusing(gradients[0], is_bad, _REASON, 0), *gradients[1:]], edges)
+    return refusing(gradient, is_bad, _REASON, 0)
 
 
 def reroute(way: list[Node], counting: Container[Node], detours: dict[Node, Detour]) -> None:
@@ -116,5 +116,4 @@ def reroute(way: list[Node], counting: Container[Node], detours: dict[Node, Deto
     for node, flags in others.items():
         place, is_tied = ties(node)
         is_tied = is_tied & functools.reduce(operator.or_, flags)
-        old = detours.get(node) or Detour(node.edges, node.apply)
-        detours[node] = Detour(old.edges, functools.partial(_apply, old, place, is_tied))
+        before(node, detours, functools.partial(_unless_tied, place, is_tied))

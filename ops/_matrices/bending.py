@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 from collections import defaultdict
 from typing import Any
 
@@ -25,6 +24,7 @@ from ops._matrices import apart, degrees, hidden
 from ops._matrices.degrees import Degrees
 from ops._matrices.lapack import refusing
 from ops._matrices.products import by_left, by_right, product
+from ops._matrices.shadows import Shadows, Ways, before
 from ops._primitives.creation import arange, ones
 
 _REASON = (
@@ -33,7 +33,7 @@ _REASON = (
     "matrix off the tie"
 )
 
-_Sources = dict[Edge, hidden.Vectors]
+_Sources = dict[Edge, Node]
 
 
 def _axis(mark: Node) -> int:
@@ -74,18 +74,24 @@ def _followed(
 
 def _bent_vectors(known: dict[Node, Degrees], detours: dict[Node, Detour]) -> dict[Node, set[int]]:
     """For each mark, the numbers of the vectors that go into a value that bends."""
-    reaching = {node for node, found in known.items() if found.bends}
+    # Whether all that a node has goes into one, or only its picked vectors do.
+    reaching = {node: True for node, found in known.items() if found.bends}
     numbers: dict[Node, set[int]] = defaultdict(set)
     for node in reversed(known):
         if node not in reaching:
             continue
-        for each in filter(known.__contains__, [source(edge, detours) for edge in node.edges]):
+        inputs = [source(edge, detours) for edge in node.edges]
+        fed = [known.get(each) for each in inputs]
+        is_whole = (reaching[node] and bool(known[node].along)) or degrees.picks(node, fed)
+        for each, x in zip(inputs, fed, strict=True):
+            if not x or not (x.highest if is_whole else x.picked):
+                continue
             if hidden.name_of(each) == "ops::mark":
                 every = range(hidden.origin(each)[2][0].shape[-1])
                 box = node.saved_at(1).box() if node.op is ROLES.view_copy else None
                 numbers[each] |= {*every} & {*box[_axis(each)]} if box else {*every}
             else:
-                reaching.add(each)
+                reaching[each] = is_whole or reaching.get(each, False)
     return {mark: found for mark, found in numbers.items() if found}
 
 
@@ -99,46 +105,35 @@ def _unweighted(node: Node, edge: Edge, gradient: Tensor) -> Any:
     return by_left(abs(gradient), edge.layout, other)
 
 
-def _reaching_marks(node: Node, sources: _Sources, gradient: Tensor) -> list[tuple[Node, Tensor]]:
+def _send(shadows: Shadows, node: Node, sources: _Sources, gradient: Tensor) -> Tensor:
     """Weights of zero, or another term, may cancel the true gradient before it comes to a mark."""
-    found = [] if sources else [(node, gradient)]
-    for edge, vectors in sources.items():
-        if (term := _unweighted(node, edge, gradient)) is not None:
-            # Weighted alike, the gradients of `eig`'s vectors and of their inverse cancel.
-            uneven = arange(1, edge.layout.size + 1, device=node.device).reshape(edge.layout.shape)
-            found += hidden.taken_back(vectors, summed([term], edge.layout) * uneven)
-    return found
-
-
-def _apply(
-    way: Detour,
-    node: Node,
-    sources: _Sources,
-    bent: dict[Node, set[int]],
-    gradients: list[Any],
-    edges: list[Edge],
-) -> list[Any]:
-    """For a mark, which has no `sources`, or for a node that weights its `sources`."""
-    (gradient,) = gradients
     with no_grad():
-        flags = [
-            hidden.tied_and_read(mark, grad)[..., sorted(bent[mark])].any()
-            for mark, grad in _reaching_marks(node, sources, cut(gradient))
-            if mark in bent
-        ]
-    if flags:
-        gradient = refusing(gradient, functools.reduce(operator.or_, flags), _REASON, 0)
-    return way.apply([gradient], edges)
+        for edge, vectors in sources.items():
+            if (term := _unweighted(node, edge, cut(gradient))) is not None:
+                # Weighted alike, the gradients of `eig`'s vectors and of their inverse cancel.
+                uneven = arange(1, edge.layout.size + 1, device=node.device)
+                shadows.send(
+                    vectors, summed([term], edge.layout) * uneven.reshape(edge.layout.shape)
+                )
+    return gradient
+
+
+def _is_bent(bent: dict[Node, set[int]], mark: Node, gradient: Tensor) -> Any:
+    return hidden.tied_and_read(mark, gradient)[..., sorted(bent.get(mark, ()))]
+
+
+def _unless_bent(bent: dict[Node, set[int]], mark: Node, gradient: Tensor) -> Any:
+    return refusing(gradient, _is_bent(bent, mark, gradient), _REASON, 0)
 
 
 def _weighted(
-    node: Node, inputs: list[Node], known: dict[Node, Degrees], straight: dict[Node, hidden.Vectors]
+    node: Node, inputs: list[Node], known: dict[Node, Degrees], straight: Ways
 ) -> _Sources:
     """The operands that meet a weight. A weight that is the only operand meets itself."""
     if not known[node].bends or not hidden.may_run_twice(node):
         return {}
     return {
-        edge: straight[own]
+        edge: own
         for edge, own, other in zip(node.edges, inputs, inputs[::-1], strict=True)
         if own in known and own in straight and other in known and known[other].is_weight
     }
@@ -158,8 +153,13 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
     if not (bent := _bent_vectors(low, detours)):
         return
     known = _followed(way, detours, starts, past_bends=True)
+    shadows = Shadows(straight, lambda mark, _, shadow: _is_bent(bent, mark, shadow), _REASON)
+    weighted: set[Node] = set()
     for node in known:
         inputs = [source(edge, detours) for edge in node.edges]
-        if (sources := _weighted(node, inputs, known, straight)) or node in bent:
-            old = detours.get(node) or Detour(node.edges, node.apply)
-            detours[node] = Detour(old.edges, functools.partial(_apply, old, node, sources, bent))
+        if sources := _weighted(node, inputs, known, straight):
+            weighted.update(sources.values())
+            before(node, detours, functools.partial(_send, shadows, node, sources))
+        elif node in bent:
+            before(node, detours, functools.partial(_unless_bent, bent, node))
+    shadows.expect(weighted, detours)

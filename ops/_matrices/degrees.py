@@ -9,7 +9,8 @@ The gradients of the last look like those of a projector, and yet its slope is a
 *bends* if it is past the second degree, and something differentiable besides the vectors has been
 mixed in. A function that is not a polynomial counts as 3 or 4. bending.py refuses what bends.
 
-This reads shapes alone. What it cannot follow stays open, which may refuse a right gradient.
+This reads shapes alone. What it cannot follow stays open, which may refuse a right gradient. It
+takes a sum at the second degree for a total, though that may leave out or favour a tied vector.
 """
 
 from __future__ import annotations
@@ -34,11 +35,16 @@ class Degrees(NamedTuple):
     picked: int = 0
     which: int | None = None
     is_mixed: bool = False
+    # Whether the picked ones were last subtracted, which tells a total from a gap between two.
+    is_negated: bool = False
     shape: slots.Shape = ()
 
     @property
     def highest(self) -> int:
-        return self.picked + max(self.along.values(), default=0)
+        """In a row of `v.T @ a @ v`, the one picked vector counts apart, as in the whole."""
+        counted = max(self.along.values(), default=0)
+        is_row = self.which is not None and self.picked <= counted
+        return counted if is_row else self.picked + counted
 
     @property
     def bends(self) -> bool:
@@ -70,7 +76,10 @@ def _either(*terms: Degrees) -> Degrees:
 
 
 def _times(a: Degrees, b: Degrees) -> Degrees:
-    both = {slot: a.along.get(slot, 0) + b.along.get(slot, 0) for slot in a.along | b.along}
+    def degree(x: Degrees, slot: Slot) -> int:
+        return max((n for each, n in x.along.items() if each.overlaps(slot)), default=0)
+
+    both = {slot: degree(a, slot) + degree(b, slot) for slot in a.along | b.along}
     return Degrees(both, a.picked + b.picked, _common((a, b)))
 
 
@@ -107,8 +116,9 @@ def _diagonal(x: Degrees) -> Degrees:
 
 
 def _curved(node: Node, operands: Operands) -> Degrees:
-    """Such a function of the vectors alone, as their lengths are, has no slope at a tie to lose."""
-    return _bent(_either(*operands.values())) if _is_mixed(node, operands) else _NONE
+    """Such a function of the vectors alone has no slope at a tie to lose, until it is mixed."""
+    total = _either(*operands.values())
+    return _bent(total) if _is_mixed(node, operands) else total
 
 
 def _is_mixed(node: Node, operands: Operands) -> bool:
@@ -119,13 +129,21 @@ def _kept(node: Node, operands: Operands) -> Degrees:
     return _either(*operands.values())
 
 
-def _added(node: Node, operands: Operands) -> Degrees:
-    total, terms = _kept(node, operands), operands.values()
-    numbers = {each.which for each in terms if each.picked or each.which == _SEVERAL}
+def _negated(x: Degrees) -> Degrees:
+    return x._replace(is_negated=not x.is_negated)
+
+
+def _added(*terms: Degrees) -> Degrees:
+    total, picks = _either(*terms), [x for x in terms if x.picked or x.which == _SEVERAL]
+    numbers, signs = {x.which for x in picks}, {x.is_negated for x in picks}
     is_total = len(numbers) > 1 or _SEVERAL in numbers
-    if is_total and None not in numbers and total.picked % 2 == 0:
-        return Degrees(total.along, 0, _SEVERAL)
-    return total
+    if is_total and None not in numbers and total.picked % 2 == 0 and len(signs) == 1:
+        total = Degrees(total.along, 0, _SEVERAL)
+    return total._replace(is_negated=signs == {True})
+
+
+def _hypot(node: Node, operands: Operands) -> Degrees:
+    return _bent(_added(*[_times(x, x) for x in operands.values()]))
 
 
 def _masked(node: Node, operands: Operands, result: Degrees, positions: Iterable[int]) -> Degrees:
@@ -138,7 +156,12 @@ def _masked(node: Node, operands: Operands, result: Degrees, positions: Iterable
 
 
 def _multiplied(node: Node, operands: Operands) -> Degrees:
-    return _masked(node, operands, _times(_at(operands, 0), _at(operands, 1)), (0, 1))
+    result = _times(_at(operands, 0), _at(operands, 1))
+    x, *others = operands.values()
+    # A sum of `r[i] * eye[i]` is no total: it puts them side by side.
+    if not others and not x.along and x.is_weight and x.shape != node.layouts[0].shape:
+        return _bent(result._replace(which=None))
+    return _masked(node, operands, result, (0, 1))
 
 
 def _divided(node: Node, operands: Operands) -> Degrees:
@@ -183,7 +206,8 @@ def _joined(node: Node, operands: Operands) -> Degrees:
             for x in operands.values()
         ]
     )
-    if total.picked and shape[axis] > 1 and (total.along or total.which is None):
+    may_differ = total.along or total.which is None or total.picked % 2 == 0
+    if total.picked and shape[axis] > 1 and may_differ:
         return _either(Degrees(total.along), _spread(Degrees({}, total.picked), axis, shape))
     return total
 
@@ -267,9 +291,12 @@ def _put(node: Node, operands: Operands) -> Degrees:
 
 
 _BY_NAMES: dict[str, Rule] = {
-    "positive negative conjugate absolute fabs convert": _kept,
+    "positive conjugate absolute fabs convert": _kept,
     "einsum_unless_finite": lambda node, operands: _at(operands, 0),
-    "add subtract": _added,
+    "negative": lambda node, operands: _negated(_at(operands, 0)),
+    "add": lambda node, operands: _added(*operands.values()),
+    "subtract": lambda node, operands: _added(_at(operands, 0), _negated(_at(operands, 1))),
+    "hypot": _hypot,
     "where": lambda node, operands: _masked(node, operands, _kept(node, operands), (0,)),
     "multiply": _multiplied,
     "square": lambda node, operands: _times(*[_at(operands, 0)] * 2),
@@ -282,7 +309,9 @@ _BY_NAMES: dict[str, Rule] = {
     "index_scatter": _put,
     "sum": _reduced,
     "matmul": _product,
-    "inv pinv": lambda node, operands: _inverse(_at(operands, 0)),
+    "inv pinv scipy::matrix_function scipy::sqrtm": lambda node, operands: _inverse(
+        _at(operands, 0)
+    ),
     "solve solve_triangular lstsq": _solved,
     "det slogdet track": _invariant,
     # A step has no slope. The rest are terms of a derivative, which bends only if its source does.
@@ -290,7 +319,11 @@ _BY_NAMES: dict[str, Rule] = {
         lambda node, operands: _NONE
     ),
 }
-_RULES = {f"ops::{name}": rule for names, rule in _BY_NAMES.items() for name in names.split()}
+_RULES = {
+    name if "::" in name else f"ops::{name}": rule
+    for names, rule in _BY_NAMES.items()
+    for name in names.split()
+}
 
 
 def of_vectors(shape: slots.Shape, axis: int) -> Degrees:
@@ -317,4 +350,10 @@ def of_result(node: Node, fed: list[Degrees | None]) -> Degrees | None:
         return min(degree, most - degree % 2)
 
     counted = {slot: capped(degree) for slot, degree in x.along.items()}
-    return Degrees(counted, capped(x.picked), x.which, is_mixed, layout.shape)
+    return Degrees(counted, capped(x.picked), x.which, is_mixed, x.is_negated, layout.shape)
+
+
+def picks(node: Node, fed: list[Degrees | None]) -> bool:
+    """Whether a node takes single vectors from an axis that counts them."""
+    found = of_result(node, [x and x._replace(picked=0, which=None) for x in fed])
+    return found is not None and bool(found.picked or found.which == _SEVERAL)

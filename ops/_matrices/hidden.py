@@ -1,40 +1,42 @@
-"""A slope that gives the factors of a matrix no gradient at all.
+"""A slope that the gradients of a matrix's factors do not show.
 
-    (v * log(w) @ v.T)[0, 1]        at diag(1, 1, 2), its slope is 1
+    (v * log(w) @ v.T)[0, 1]                            at diag(1, 1, 2), its slope is 1
+    (v * sqrt(w) @ v.T)[0, 1] + (v / w @ v.T)[0, 0]     and this passes for one function of it
 
-The zeros of `log(w)` stop the gradient of the tied vectors, and that of `w` is only a diagonal. So
-where vectors meet a function of the values, backward takes the gradient that was stopped back to
-the vectors, and raises if it would have mixed tied ones.
+The gradient of `w` is only a diagonal, and the zeros of `log(w)` stop that of the tied vectors. So
+wherever vectors meet a function of the values, backward takes that part of their gradient, and what
+was stopped, back to them. It raises if the part mixes tied ones unseen: see `ties.hides_slope`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import operator
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from itertools import zip_longest
+from typing import Any
 
 import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
 from dispatch.autograd.readers import Detour, Trail, source
-from dispatch.autograd.sums import summed
 from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._core.library import define
 from ops._elementwise import select_where
 from ops._matrices import ties
-from ops._matrices.lapack import adjoint, may_be_zero, refusing
+from ops._matrices.lapack import adjoint, may_be_zero
 from ops._matrices.products import on_host, product
+from ops._matrices.shadows import Shadows, Ways
+from ops._primitives.creation import arange
 
 _hides_slope = define(
-    "hides_slope(Tensor values, Tensor vectors, Tensor stopped, bool is_singular) -> Tensor",
+    "hides_slope(Tensor values, Tensor vectors, Tensor whole, Tensor part, bool is_singular)"
+    " -> Tensor",
     kernel=on_host(ties.hides_slope),
-    signature="(k),(m,j),(m,j)->()",
-    meta=lambda values, vectors, stopped, is_singular: (values.shape[:-1], bool),
+    signature="(k),(m,j),(m,j),(m,j)->()",
+    meta=lambda values, *_: (values.shape[:-1], bool),
 )
 
 
@@ -43,46 +45,17 @@ def origin(mark: Node) -> tuple[int, str, tuple[Tensor, ...]]:
     return mark.saved_at(2), mark.saved_at(4), mark.saved_at(3)
 
 
-class Vectors(NamedTuple):
-    """A node that is made of vectors, and not of their values. `turn` is higher than that of its
-    `inputs`, which are its operands of the same kind."""
-
-    node: Node
-    turn: int
-    marks: set[Node]
-    inputs: dict[Edge, Vectors]
+def _is_hidden(mark: Node, whole: Tensor, part: Tensor) -> Any:
+    place, kind, factors = origin(mark)
+    columns = map(adjoint, (factors[2], whole, part)) if place == 2 else (factors[1], whole, part)
+    return _hides_slope(factors[0], *columns, kind == "singular")
 
 
-def taken_back(last: Vectors, gradient: Tensor) -> Iterator[tuple[Node, Tensor]]:
-    """Each mark with its gradient. The way may lead into a call, which only this backward sees."""
-    waiting = {last.turn: last}
-    terms = defaultdict(list, {last.turn: [gradient]})
-    while waiting:
-        node, turn, _, inputs = waiting.pop(max(waiting))
-        total = summed(terms.pop(turn), node.layouts[0])
-        if not inputs:
-            yield node, total
-            continue
-        for each, term in zip(inputs.values(), node.apply([total], [*inputs]), strict=True):
-            if term is not None:
-                waiting[each.turn] = each
-                terms[each.turn].append(term)
-
-
-def _is_hidden(vectors: Vectors, stopped: Tensor) -> Any:
-    found = []
-    for mark, grad in taken_back(vectors, stopped):
-        place, kind, factors = origin(mark)
-        pair = map(adjoint, (factors[2], grad)) if place == 2 else (factors[1], grad)
-        found.append(_hides_slope(factors[0], *pair, kind == "singular").any())
-    return functools.reduce(operator.or_, found) if found else None
-
-
-def _across(edge: Edge, given: Tensor, marks: set[Node]) -> Any:
+def _across(edge: Edge, given: Tensor, mark: Node | None) -> Any:
     """For the long vectors in `u @ (s[:, None] * vh)`, the gradient that `u * s` would get."""
-    place, kind, factors = origin(next(iter(marks)))
-    if kind != "singular" or len(marks) > 1:
+    if mark is None or origin(mark)[1] != "singular":
         return None
+    place, _, factors = origin(mark)
     u, vh = factors[1:]
     rows, columns = u.shape[-2], vh.shape[-1]
     if given.shape != (*u.shape[:-1], columns) or edge.position != place - 1:
@@ -92,25 +65,35 @@ def _across(edge: Edge, given: Tensor, marks: set[Node]) -> Any:
     return adjoint(u) @ given if rows < columns else None
 
 
+def _uneven(part: Tensor, shape: tuple[int, ...]) -> Any:
+    """Along the axes that an operand was broadcast to, each place may have its own function."""
+    sizes = zip_longest(part.shape[::-1], shape[::-1], fillvalue=1)
+    spread = [size if own == 1 else 1 for size, own in sizes][::-1]
+    if (count := math.prod(spread)) < 2:
+        return part
+    return part * arange(count, 2 * count, device=part.device).reshape(spread)
+
+
 def _apply(
     way: Detour,
-    sources: dict[Edge, Vectors],
+    shadows: Shadows,
+    sources: dict[Edge, tuple[Node, Node | None]],
     is_mixed: bool,
     gradients: list[Any],
     edges: list[Edge],
 ) -> list[Any]:
-    whole = cut(gradients[0])
-    results = list(way.apply(gradients, edges))
-    for place, (edge, own) in enumerate(zip(edges, results, strict=True)):
-        if edge not in sources or not isinstance(own, Tensor):
-            continue
-        with no_grad():
-            given = _across(edge, whole, sources[edge].marks) if is_mixed else whole
-            if given is None or given.shape != own.shape:
-                continue
-            is_hidden = _is_hidden(sources[edge], select_where(own == 0, given, 0))
-        if is_hidden is not None:
-            results[place] = refusing(own, is_hidden, ties.LOST, 0)
+    """Each of the `sources` comes with its mark, if it has only one."""
+    whole, results = cut(gradients[0]), way.apply(gradients, edges)
+    for edge, own in zip(edges, results, strict=True):
+        if edge in sources and isinstance(own, Tensor):
+            vectors, mark = sources[edge]
+            with no_grad():
+                given = _across(edge, whole, mark) if is_mixed else whole
+                part = 0 if is_mixed else cut(own)
+                if given is not None and given.shape == own.shape:
+                    part = select_where(own == 0, given, part)
+                if isinstance(part, Tensor):
+                    shadows.send(vectors, _uneven(part, edge.layout.shape))
     return results
 
 
@@ -184,37 +167,48 @@ VALUES = Trail(
 )
 
 
-def reroute(
-    way: list[Node], counting: set[Node], detours: dict[Node, Detour]
-) -> dict[Node, Vectors]:
+def reroute(way: list[Node], counting: set[Node], detours: dict[Node, Detour]) -> Ways:
     """Watch each product of vectors and a function of values. The nodes in `counting` have a part
     for each vector, as `x @ v` has. Returns all that can be taken back to vectors."""
     of_values: set[Node] = set()
     of_vectors: set[Node] = set()
-    alone: dict[Node, Vectors] = {}
+    ways: Ways = {}
+    marks: dict[Node, Node | None] = {}
+    shadows, watched = Shadows(ways, _is_hidden, ties.LOST), set[Node]()
     for node in way:
         if name_of(node) == "ops::track":
             of_values.add(node)
             continue
         if name_of(node) == "ops::mark":
             if is_of_vectors(node):
-                alone[node] = Vectors(node, len(alone), {node}, {})
-            (of_vectors if node in alone else of_values).add(node)
+                ways[node], marks[node] = {}, node
+            (of_vectors if node in ways else of_values).add(node)
             continue
         inputs = [source(edge, detours) for edge in node.edges]
-        for kind in (of_values, of_vectors):
-            if not kind.isdisjoint(inputs):
-                kind.add(node)
-        sources = {edge: alone[x] for edge, x in zip(node.edges, inputs, strict=True) if x in alone}
-        is_counting = node in counting and node not in of_values and may_run_twice(node)
+        if not of_values.isdisjoint(inputs):
+            of_values.add(node)
+        # The values stay values when a total over vectors scales them.
+        fed = [each in of_values and each not in of_vectors for each in inputs]
+        if not of_vectors.isdisjoint(inputs) and (
+            node in counting or not (any(fed) and node.op and keeps_values(node, fed))
+        ):
+            of_vectors.add(node)
+        sources = {edge: x for edge, x in zip(node.edges, inputs, strict=True) if x in ways}
+        is_counting = node in counting and may_run_twice(node)
         if not sources or not (is_counting or _only_rearranges(node)):
             continue
-        if is_counting or len(sources) == len(inputs):
-            marks = set().union(*[each.marks for each in sources.values()])
-            alone[node] = Vectors(node, len(alone), marks, sources)
-        elif not of_values.isdisjoint(inputs):
-            is_mixed = all(each in of_vectors for each in inputs)
-            if not is_mixed or node.op is product:
-                old = detours.get(node) or Detour(node.edges, node.apply)
-                detours[node] = Detour(old.edges, functools.partial(_apply, old, sources, is_mixed))
-    return alone
+        if is_counting or (len(sources) == len(inputs) and node not in of_values):
+            found = {marks[each] for each in sources.values()}
+            ways[node], marks[node] = sources, found.pop() if len(found) == 1 else None
+        # Watched are a product with values alone, and the second half of `u * s @ vh`.
+        is_mixed = all(each in of_vectors for each in inputs)
+        if is_mixed and node.op is product and node in of_values:
+            sources = {edge: each for edge, each in sources.items() if each not in of_values}
+        elif not any(fed) or not _only_rearranges(node):
+            continue
+        watched.update(sources.values())
+        marked = {edge: (each, marks[each]) for edge, each in sources.items()}
+        old = detours.get(node) or Detour(node.edges, node.apply)
+        detours[node] = Detour(old.edges, functools.partial(_apply, old, shadows, marked, is_mixed))
+    shadows.expect(watched, detours)
+    return ways

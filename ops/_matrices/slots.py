@@ -25,6 +25,11 @@ class Slot(NamedTuple):
     step: int
     length: int
 
+    def overlaps(self, other: Slot) -> bool:
+        """Those of a flattened matrix share an axis, and yet count apart."""
+        ends = self.step * self.length, other.step * other.length
+        return self == other or (self.axis == other.axis and max(self.step, other.step) < min(ends))
+
 
 def whole(axis: int, shape: Shape) -> Slot:
     return Slot(axis, 1, shape[axis])
@@ -41,10 +46,14 @@ def viewed(slot: Slot, region: Region) -> list[Slot]:
     """A slot of the base, as those of the view."""
     found, view = [], region.view
     for axis, (size, stride) in enumerate(zip(view.shape, view.strides, strict=True), -view.ndim):
-        if size > 1 and stride:
-            step = min(max(region.base.strides[slot.axis] * slot.step // abs(stride), 1), size - 1)
+        if size == 1 or not stride:
+            continue
+        across = region.base.strides[slot.axis] * slot.step // abs(stride)
+        # A diagonal moves along several axes of the base at once, by one place on each.
+        for step in (min(max(each, 1), size - 1) for each in (across, slot.step)):
             if picked(slot, region, step * stride) != picked(slot, region):
                 found.append(Slot(axis, step, min(slot.length, math.ceil(size / step))))
+                break
     return found
 
 
@@ -68,7 +77,10 @@ def _stand_in(entry: Any) -> Any:
         return slice(None) if type(entry) is slice else 0 if type(entry) is int else entry
     shape = _small(entry.shape)
     if entry.dtype == bool:
-        return numpy.ones(shape, bool)
+        # Its two far corners, which are as many as an array beside it has along an axis.
+        mask = numpy.zeros(shape, bool)
+        mask.flat[[0, -1]] = True
+        return mask
     return -(sum(numpy.indices(shape, sparse=True)) % 2)
 
 

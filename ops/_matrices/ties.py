@@ -91,7 +91,7 @@ class _Judge:
         self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
         has_vectors = lengths.any(-1, keepdims=True) | (uses[..., VECTORS, None] != 0)
         self.is_valued = (by_values != 0) & has_vectors
-        self.by_values, self.lengths = by_values, lengths
+        self.values, self.by_values, self.lengths = values, by_values, lengths
         self.has_values = uses[..., VALUES, None, None] != 0
         self.is_shaky = False
 
@@ -103,6 +103,7 @@ class _Judge:
         is_valued: Array,
         stretches: Array = 0,
         has_limit: Array = numpy.False_,
+        doubts: Array = 0,
     ) -> Array:
         """Which quotients are zero, and which are lost in rounding but have a limit.
         `stretches` is the symmetric counterpart of `turns`."""
@@ -119,14 +120,43 @@ class _Judge:
                 "backward: no derivative exists, as the result depends on the basis that LAPACK "
                 "chooses among equal values; use all of their vectors alike, as a projector does"
             )
-        is_blurred = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
-        is_lost = ~is_free & (is_blurred | (gaps == 0))
-        if (is_lost & ~has_limit).any():
+        bearable = eps ** (1 / 3) * (gaps * size + turns * scale)
+        is_lost = ~is_free & ((noise * scale > bearable) | (gaps == 0))
+        if numpy.where(is_lost, ~has_limit, doubts * scale > bearable).any():
             raise LinAlgError(LOST)
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
         self.is_shaky |= bool((is_lost | (~is_free & cancels & is_noisy)).any())
         return is_free, is_lost
+
+    def doubts(self, gaps: Array) -> Array:
+        """The noise of each turn that the size of the gradients does not show.
+
+        At 1, `sqrt(w) - 1` is as small as its own rounding error. The mark of such a function of
+        the matrix is that close values have unlike gradients.
+        """
+        unlike = abs(_pairs(numpy.subtract, self.by_values)).astype(float)
+        is_function = unlike * self.scale > math.sqrt(self.eps) * self.size
+        # At 0, so is `exp(w) - 1`. A root or a logarithm of rounding errors is much larger.
+        faint = 64 * self.eps * norm(self.lengths, axis=-1, keepdims=True)
+        is_faint = _pairs(numpy.logical_and, self.lengths <= faint)
+        levels = numpy.where(is_faint, self.scale, _pairs(numpy.add, abs(self.values)))
+        return self.eps * levels * unlike * is_function * _pairs(numpy.logical_or, self.is_valued)
+
+    def is_exact(self, stretches: Array, gaps: Array) -> Array:
+        """The pairs whose `f` proves to have kept its digits, as `log` does at 1.
+
+        A vector's stretch is `f` times what its value's gradient is `f'` times, so `f / f'` must
+        differ as the values do. Near zero, `f / w` may instead differ as their gradients do, which
+        allows for a cutoff and for a total of the values.
+        """
+        own, slack = stretches.diagonal(0, -2, -1).real / 4, self.eps ** (1 / 3)
+        reaches, secants, slopes = (
+            _pairs(numpy.subtract, x)
+            for x in (own / self.by_values, own / self.values, self.by_values)
+        )
+        is_even = abs(abs(reaches) - gaps) <= slack * gaps
+        return is_even | (abs(secants - slopes) <= max(slack, 1e-3) * abs(slopes))
 
     def limits(self, stretches: Array, gaps: Array) -> tuple[Array, Array]:
         """Which pairs' quotients have a known limit, and those limits.
@@ -159,7 +189,8 @@ class _Judge:
             is_valued |= self.has_values & (abs(stretches) > least) & (own <= least)
         has_limit, limits = self.limits(stretches, gaps)
         turns, has_limit = products - _adjoint(products), has_limit & may_have_limits
-        is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit)
+        doubts = self.doubts(gaps) * ~self.is_exact(stretches, gaps) if may_have_limits else 0
+        is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit, doubts)
         return is_free | is_lost, numpy.where(is_lost, limits, 0).astype(products.dtype)
 
 
@@ -189,21 +220,43 @@ def _check_seen(
         raise LinAlgError(LOST)
 
 
-def hides_slope(values: Array, vectors: Array, stopped: Array, is_singular: bool) -> Array:
-    """Whether the gradient that zeros have `stopped` joins tied vectors and leaves no trace on
-    their values. A singular value of zero ties with all that lies across its own vector."""
-    count = values.shape[-1]
-    is_tied, is_zero = _gaps(values) == 0, (values == 0) & is_singular
-    if not (is_tied.any() or is_zero.any()):
+def hides_slope(
+    values: Array, vectors: Array, whole: Array, part: Array, is_singular: bool
+) -> Array:
+    """Whether one `part` of the vectors' `whole` gradient joins tied ones in a way that their
+    values cannot show: on the diagonal it is a multiple of the whole, and off it it is not. A
+    singular value of zero ties with all that lies across its own vector."""
+    count, eps, gaps = values.shape[-1], _eps(values), _gaps(values)
+    scale = _largest(values)[..., None]
+    is_near, is_zero = gaps <= eps ** (2 / 3) * scale, (values == 0) & is_singular
+    if not (is_near.any() or is_zero.any()):
         return numpy.zeros(values.shape[:-1], bool)
-    vectors, stopped = vectors[..., :count], stopped[..., :count]
-    products = _adjoint(vectors) @ stopped
-    own, least = products.diagonal(0, -2, -1), math.sqrt(_eps(values)) * _lengths(stopped)
-    is_silent = own.real == 0
-    is_joined = is_tied & _pairs(numpy.logical_and, is_silent)
-    is_joined &= abs(products) > least[..., None, :]
-    across = _lengths(stopped - vectors @ products) + abs(own.imag)
-    return numpy.array(is_joined.any((-2, -1)) | (is_zero & is_silent & (across > least)).any(-1))
+    vectors, whole, part = (each[..., :count] for each in (vectors, whole, part))
+    is_member = is_near | numpy.eye(count, dtype=bool)
+
+    def seen(grad: Array) -> tuple[Array, Array, Array]:
+        """Its products with the vectors. In each row, the tie's diagonal and what is negligible."""
+        products = _adjoint(vectors) @ grad
+        own = is_member * products.diagonal(0, -2, -1).real.astype(float)[..., None, :]
+        return products, own, math.sqrt(eps) * _largest(is_member * _lengths(grad)[..., None, :])
+
+    (products, own, least), (totals, total, least_total) = seen(part), seen(whole)
+    shares = (own * total).sum(-1, keepdims=True) / (total * total).sum(-1, keepdims=True)
+    shares = numpy.where(_largest(total) > least_total, shares, 0)
+    rest = abs(products + _adjoint(products) - shares * (totals + _adjoint(totals)))
+    rest = numpy.where(least_total == 0, abs(products), rest)
+    # Weights that differ turn the vectors, and a quotient then gives the slope. Singular vectors
+    # turn anyway, so for them the gap must tell.
+    if is_singular:
+        is_level = rest * scale >= eps ** (-1 / 3) * gaps * _largest(_lengths(whole))[..., None]
+    else:
+        is_level = abs(totals - _adjoint(totals)) <= least_total
+    is_left = is_level & (rest > 16 * least)
+    is_joined = is_near & is_left & (_largest(own - shares * total) <= least)
+    along = products.diagonal(0, -2, -1)
+    across = _lengths(part - vectors @ products) + abs(along.imag)
+    is_across = is_zero & (along.real == 0) & (across > least[..., 0])
+    return numpy.array(is_joined.any((-2, -1)) | is_across.any(-1))
 
 
 def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
@@ -274,7 +327,9 @@ def general_ties(
     is_unseen = (gaps == 0) & _pairs(numpy.logical_and, (vectors == 0).any(-2))
     if (_has_both(uses) & is_unseen.any((-2, -1))).any():
         raise LinAlgError(LOST)
-    is_free, _ = judge.free(products, gaps, lengths[..., None, :], is_valued)
+    is_free, _ = judge.free(
+        products, gaps, lengths[..., None, :], is_valued, doubts=judge.doubts(gaps)
+    )
     is_near = gaps <= eps ** (3 / 8) * judge.scale
     return is_free, is_real, numpy.array(is_near[is_used].any())
 

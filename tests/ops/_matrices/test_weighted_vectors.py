@@ -1,9 +1,11 @@
 """At a tie, vectors that weight themselves are refused, and what only looks so has its gradient."""
 
+import contextlib
 import functools
 
 import numpy
 import pytest
+import scipy.linalg
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
@@ -109,6 +111,94 @@ def test_tied_vectors_that_weight_themselves_are_refused(text, kind):
                 slope(a)
 
 
+def assert_right_or_refused(text, kind, points, totals=(curved, one_element)):
+    for total in totals:
+        slope, reference = (
+            ops.grad(loss_of(ops, text, kind, total)),
+            loss_of(numpy, text, kind, total),
+        )
+        assert_is_slope(slope(apart := matrices(1, 2)[1]), reference, apart)
+        for a in points:
+            with contextlib.suppress(LinAlgError):
+                assert_is_slope(slope(a), reference, a)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v = np.clip(v, -2, 2); v * np.diag(v.T @ a @ v) @ v.T",
+        "(r[1] - r[0]) * (np.outer(v[:, 1], vt[1]) - np.outer(v[:, 0], vt[0]))",
+        "(w[1] - w[0]) * (np.outer(v[:, 1], vt[1]) - np.outer(v[:, 0], vt[0]))",
+        "v * np.stack([r[i] - r[3] for i in range(4)]) @ vt",
+        "v * np.stack([np.roll(r, -i)[0] for i in range(4)]) @ vt",
+        "v * sum(r[i] * np.eye(4)[i] for i in range(4)) @ vt",
+        "v * r.reshape(2, 2).T.copy().T.ravel() @ vt",
+        "v, a = np.kron(v, np.eye(2)), np.kron(a, np.eye(2)); v * np.diag(v.T @ a @ v) @ v.T",
+        "v * np.exp(-np.outer(np.arange(3), np.linalg.eigvalsh(a))).sum(0) @ vt",
+        "v * (np.log(w) * np.trace(vt @ a @ v)) @ vt + w[-1]",
+        "v * np.sqrt(w) @ vt + np.trace(vt @ a @ v)",
+    ],
+)
+def test_no_way_of_writing_the_weights_loses_their_slope(text):
+    assert_right_or_refused(text, "eigh", matrices(1, 1))
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(v * np.sqrt(w) @ vt)[0, 1] + (v / w @ vt)[0, 0]",
+        "(v @ np.diag(np.sqrt(w)) @ vt)[0, 1] + (u @ ut)[0, 0]",
+        "s, t = v * np.sqrt(w) @ vt, v / w @ vt; s[0, 1] + (s + t)[0, 0] - (s + t)[1, 1]",
+        "s = v * np.stack([np.sqrt(w), 1 / w])[:, None] @ vt; s[0, 0, 1] + s[1, 0, 0]",
+        "y = v * np.sqrt(w); (y @ vt)[0, 1] + (y * w @ vt)[0, 0]",
+    ],
+)
+def test_one_function_of_the_matrix_does_not_lend_its_slope_to_another(text, kind):
+    assert_right_or_refused(text, kind, (*matrices(1, 1), numpy.eye(4)), [curved])
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+def test_one_function_may_be_read_in_a_few_elements(kind):
+    text = "s = v * np.sqrt(w) @ vt; s[0, 1] + s[0, 0]"
+    for a in (*matrices(1, 1), numpy.eye(4)):
+        assert_is_slope(ops.grad(loss_of(ops, text, kind))(a), loss_of(numpy, text, kind), a)
+
+
+def a_few_steps_apart(level):
+    """Diagonal, so that every LAPACK finds the same two values."""
+    return [numpy.diag([level + k * 2.0**-52, level + (k + 1) * 2.0**-52, 3, 4]) for k in (1, 2)]
+
+
+@pytest.mark.parametrize("kind", FACTORINGS)
+@pytest.mark.parametrize(
+    ("weights", "level"),
+    [("np.sqrt(w) - 1", 1), ("w - 1 / w * 1 / w", 1), ("np.exp(w / 3) - 1", 0)],
+)
+def test_weights_that_are_rounding_error_are_not_divided_by_the_gap(weights, level, kind):
+    points = *a_few_steps_apart(level), matrices(level, level)[1]
+    assert_right_or_refused(f"v * ({weights}) @ vt", kind, points)
+
+
+@pytest.mark.parametrize(
+    ("weights", "level"), [("np.log(w)", 1), ("np.log1p(w)", 0), ("w / w.sum()", 0)]
+)
+def test_weights_that_keep_their_digits_are(weights, level):
+    text = f"v * ({weights}) @ vt"
+    for a in a_few_steps_apart(level):
+        assert_is_slope(ops.grad(loss_of(ops, text))(a), loss_of(numpy, text), a)
+
+
+def test_a_root_of_a_float32_covariance_of_low_rank_has_its_gradient():
+    def loss(np, x):
+        w, v = np.linalg.eigh(x.T @ x)
+        return (v * np.sqrt(np.maximum(w, 1e-12)) @ v.T * STEP.astype(x.dtype)).sum()
+
+    for x in DATA.reshape(3, 2, 4):
+        slope = ops.grad(lambda x: loss(ops, x))
+        assert_allclose(slope(x.astype("f")), slope(x), atol=0.02)
+
+
 SMOOTH = [
     "np.trace(ut @ a @ b @ u) * (u @ ut)",
     "np.tanh(x - x @ u @ ut) @ u @ ut",
@@ -133,6 +223,10 @@ SMOOTH = [
     "np.cos(x @ v[:, -1]).sum() * x @ u @ ut",
     "(v * r)[:, 2:] @ vt[2:]",
     "r.sum()",
+    "np.hypot(x @ v[:, 0], x @ v[:, 1])",
+    "np.tanh(x - np.outer(x @ v[:, 0], vt[0]) - np.outer(x @ v[:, 1], vt[1]))",
+    "((ut @ ((a + b) @ v[:, 3])) ** 2).sum()",
+    "x @ np.nan_to_num(u) @ ut",
 ]
 
 
@@ -247,3 +341,46 @@ def test_a_batch_of_factorings_takes_no_call_for_each_sample(way, text):
         counts.append(len(calls))
         assert_allclose(found, [ops.grad(loss)(a) for a in stack], 1e-9, 1e-9)
     assert counts[0] == counts[1]
+
+
+def test_a_matrix_function_in_the_span_of_tied_vectors_has_its_gradient():
+    def loss(np, expm, a):
+        u = np.linalg.eigh((a + a.T) / 2)[1][:, :2]
+        return curved((u @ expm(u.T @ (a + METRIC) @ u / 9) @ u.T).ravel())
+
+    a = matrices(1, 1)[1]
+    slope = ops.grad(lambda a: loss(ops, ops.scipy.linalg.expm, a))(a)
+    assert_is_slope(slope, lambda a: loss(numpy, scipy.linalg.expm, a), a)
+
+
+def test_vectors_may_be_indexed_by_a_mask_beside_an_array():
+    text = "(v[:, :, None] * x[0])[np.eye(4) > 0, np.arange(4)] ** 2"
+    a = matrices(1, 2)[1]
+    found = first_of_two(ops.vmap(ops.grad(loss_of(ops, text))))(ops.array(a))
+    assert_is_slope(found, loss_of(numpy, text), a)
+
+
+@pytest.mark.parametrize("step", ["z = z + 0.01 * z * (z * z).mean(0)", "z = z + 0.01 * z * w"])
+def test_the_checks_of_a_time_loop_grow_as_the_loop_does(step):
+    counts = []
+    for steps in (10, 20, 30):
+        text = f"z = x @ v; for _ in range({steps}): {step}; z @ vt"
+        with dispatch.record(below=dispatch.DispatchKey.Autograd) as calls:
+            ops.vmap(ops.grad(loss_of(ops, text)))(ops.array(matrices(1, 2)) / 9)
+        counts.append(len(calls))
+    assert counts[2] - counts[1] < 1.1 * (counts[1] - counts[0])
+
+
+def test_a_compiled_loop_may_read_the_vectors():
+    def loss(np, a):
+        w, v = np.linalg.eigh((a + a.T) / 2)
+        square = v * 0
+        for i in range(4):
+            for j in range(4):
+                for k in range(4):
+                    square[j, k] += v[j, i] * w[i] ** 2 * v[k, i]
+        return curved(square.ravel())
+
+    a, compiled = matrices(1, 2)[1], fusers.jit(lambda a: loss(ops, a))
+    for _ in range(2):
+        assert_is_slope(ops.grad(compiled)(a), lambda a: loss(numpy, a), a)
