@@ -79,7 +79,8 @@ def _operator_of(function: Any) -> Operator | str | None:
     """The elementwise operator that a function is, or the name of its ufunc."""
     name, op = getattr(function, "__name__", ""), function
     if type(function) is numpy.ufunc:
-        return name if PRIMITIVES.get(name) is function else None
+        # Another library's ufunc is a primitive too, once it has met a tensor.
+        return name if PRIMITIVES.get(name) is function is getattr(numpy, name, None) else None
     if home_of(function) == "ops" and isinstance(op := getattr(function, "op", None), Operator):
         is_numpys = _library_name(function) and hasattr(numpy, name)
         if is_numpys:

@@ -8,6 +8,7 @@ import warnings
 import cloudpickle
 import numpy
 import pytest
+import scipy.special
 
 import fusers
 import ops
@@ -163,3 +164,18 @@ def test_no_name_or_string_of_a_users_is_in_the_generated_code():
     fusers.jit(kernel, strict=True)(x, "*/ secret(); /*")
     (site,) = known(kernel).sites[Way.STRICT].values()
     assert x.all() and "secret" not in site.nests[0].code.source
+
+
+def log_factorials(counts):
+    total = 0.0
+    for i in range(len(counts)):
+        total += scipy.special.gammaln(counts[i] + 1)
+    return total
+
+
+@pytest.mark.parametrize("np", [numpy, ops])
+def test_a_loop_may_call_another_librarys_ufunc_that_has_met_a_tensor(np, compile_mode):
+    compile_mode("wait")
+    scipy.special.gammaln(ops.ones(2))
+    found = fusers.jit(log_factorials)(np.arange(2000) % 9)
+    assert found == log_factorials(numpy.arange(2000) % 9)
