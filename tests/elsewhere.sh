@@ -76,7 +76,7 @@ with_versions() {
 case $name in
 sanitize | arm) enter_copy; "$name" "${@:2}" ;;
 clang) enter_copy; with_clang "${@:2}" ;;
-oldest) enter_copy; with_versions python=3.11 "numpy==2.2.0 cython==3.1.0" "${@:2}" ;;
+oldest) enter_copy; with_versions python=3.11 "numpy==2.2.0 scipy==1.16.0 cython==3.1.0" "${@:2}" ;;
 newest) enter_copy; with_versions 'python=3.15.*=*_cp315' "" "${@:2}" ;;
 *) echo "usage: $0 sanitize|clang|arm|oldest|newest [pytest arguments]" >&2 && exit 2 ;;
 esac

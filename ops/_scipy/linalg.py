@@ -160,7 +160,11 @@ def _row_order(pivots: Array, size: int) -> Array:
 
 
 def _factored(a: Array) -> Any:
-    packed, pivots = linalg.lu_factor(a, check_finite=False)
+    factor: Function = functools.partial(linalg.lu_factor, check_finite=False)
+    if a.ndim > 2 and a.size:
+        # Before 1.16, SciPy takes a stack for one matrix.
+        factor = numpy.vectorize(factor, signature="(m,n)->(m,n),(k)")
+    packed, pivots = factor(a)
     return packed, pivots, _row_order(pivots, a.shape[-2])
 
 

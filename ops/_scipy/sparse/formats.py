@@ -3,6 +3,8 @@ it changes format. indexing.py adds to this class, and matrices.py completes it.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import warnings
 import weakref
@@ -83,8 +85,16 @@ def _snapshot(matrix: Any) -> Entries:
     return entries
 
 
+@functools.cache
+def _copies(kind: type, format: str) -> Any:
+    """The default of a conversion's `copy`. That of `tocoo` changed in SciPy 1.17."""
+    return inspect.signature(getattr(kind, f"to{format}")).parameters["copy"].default
+
+
 def _converting(format: str) -> Function:
-    return lambda self, copy=False: self.asformat(format, copy)
+    return lambda self, copy=None: self.asformat(
+        format, _copies(self._kind, format) if copy is None else copy
+    )
 
 
 def _is_same(a: Tensor, b: Tensor) -> bool:
