@@ -1,6 +1,7 @@
 """A tensor as an array, for NumPy's conversions. It is Cython so that it leaves no frame between
 the conversion and the library that asked for it."""
 
+from dispatch.data.dtypes cimport BOOL
 from dispatch.data.sharing cimport can_lend, lend, read_only_copy
 from dispatch.storage cimport cpu
 from dispatch.tensor cimport needs_gradient, read
@@ -11,6 +12,7 @@ import numpy
 
 from dispatch.autograd.escapes import note_read
 from dispatch.tools.callers import calling_module
+from dispatch.tools.instructions import users_action
 
 cdef frozenset TABLE_MAKERS = frozenset(
     f"pandas.core.{name}" for name in ("frame", "indexes.base", "internals.construction", "series")
@@ -31,6 +33,12 @@ cdef object apparent_class(Tensor tensor):
 
 cpdef object exported(Tensor tensor):
     """The tensor as NumPy gets it: its own memory if that can be lent, else a read-only copy."""
+    if not tensor.layout.size and tensor.layout.ndim > 1 and tensor.layout.code == BOOL:
+        if users_action() in ("BINARY_SUBSCR", "[]"):
+            raise IndexError(
+                "NumPy takes an empty mask that is no array for integers; index with "
+                "numpy.asarray(mask), or index ops.asarray(array)"
+            )
     if tensor.place is cpu and can_lend(tensor):
         return lend(tensor)
     if needs_gradient(tensor):

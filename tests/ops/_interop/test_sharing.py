@@ -433,3 +433,10 @@ def test_the_modes_of_copy_are_numpys():
     assert ops.array([1], float, copy=modes.IF_NEEDED).tolist() == [1]
     with pytest.raises(ValueError, match="copy"):
         ops.array(x, "f4", copy=modes.NEVER)
+
+
+def test_an_empty_mask_that_numpy_would_take_for_integers_is_refused():
+    array, mask = numpy.zeros((0, 3)), ops.zeros((0, 3), bool)
+    with pytest.raises(IndexError, match="empty mask"):
+        array[mask]
+    assert array[numpy.asarray(mask)].shape == ops.asarray(array)[mask].shape == (0,)
