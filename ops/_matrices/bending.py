@@ -24,7 +24,7 @@ from ops._matrices import apart, degrees, hidden
 from ops._matrices.degrees import Degrees
 from ops._matrices.lapack import refusing
 from ops._matrices.products import by_left, by_right, product
-from ops._matrices.shadows import Shadows, Ways, before
+from ops._matrices.shadows import Shadows, Ways, before, may_run_twice
 from ops._primitives.creation import arange, ones
 
 _REASON = (
@@ -105,16 +105,18 @@ def _unweighted(node: Node, edge: Edge, gradient: Tensor) -> Any:
     return by_left(abs(gradient), edge.layout, other)
 
 
+def _uneven(node: Node) -> Any:
+    """Weighted alike, the shadows of `eig`'s vectors and of their inverse cancel."""
+    layout = node.layouts[0]
+    return arange(1.0, layout.size + 1, device=node.device).reshape(layout.shape)
+
+
 def _send(shadows: Shadows, node: Node, sources: _Sources, gradient: Tensor) -> Tensor:
     """Weights of zero, or another term, may cancel the true gradient before it comes to a mark."""
     with no_grad():
         for edge, vectors in sources.items():
             if (term := _unweighted(node, edge, cut(gradient))) is not None:
-                # Weighted alike, the gradients of `eig`'s vectors and of their inverse cancel.
-                uneven = arange(1, edge.layout.size + 1, device=node.device)
-                shadows.send(
-                    vectors, summed([term], edge.layout) * uneven.reshape(edge.layout.shape)
-                )
+                shadows.send(vectors, summed([term], edge.layout) * _uneven(vectors))
     return gradient
 
 
@@ -130,7 +132,7 @@ def _weighted(
     node: Node, inputs: list[Node], known: dict[Node, Degrees], straight: Ways
 ) -> _Sources:
     """The operands that meet a weight. A weight that is the only operand meets itself."""
-    if not known[node].bends or not hidden.may_run_twice(node):
+    if not known[node].bends or not may_run_twice(node):
         return {}
     return {
         edge: own
@@ -162,4 +164,8 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
             before(node, detours, functools.partial(_send, shadows, node, sources))
         elif node in bent:
             before(node, detours, functools.partial(_unless_bent, bent, node))
+        elif degrees.is_lost(node):
+            for each in filter(straight.__contains__, inputs):
+                weighted.add(each)
+                shadows.send(each, _uneven(each))
     shadows.expect(weighted, detours)

@@ -121,8 +121,14 @@ def _curved(node: Node, operands: Operands) -> Degrees:
     return _bent(total) if _is_mixed(node, operands) else total
 
 
+def is_lost(node: Node) -> bool:
+    """Only a first result is followed, and a user's operator may put the vectors in any."""
+    return len(node.layouts) > 1 and not (node.op and node.op.name.startswith("ops::"))
+
+
 def _is_mixed(node: Node, operands: Operands) -> bool:
-    return len(operands) < len(node.edges) or any(each.is_mixed for each in operands.values())
+    has_other = len(operands) < len(node.edges) or is_lost(node)
+    return has_other or any(each.is_mixed for each in operands.values())
 
 
 def _kept(node: Node, operands: Operands) -> Degrees:

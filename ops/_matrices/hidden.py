@@ -28,7 +28,7 @@ from ops._elementwise import select_where
 from ops._matrices import ties
 from ops._matrices.lapack import adjoint, may_be_zero
 from ops._matrices.products import on_host, product
-from ops._matrices.shadows import Shadows, Ways
+from ops._matrices.shadows import Shadows, Ways, may_run_twice
 from ops._primitives.creation import arange
 
 _hides_slope = define(
@@ -95,10 +95,6 @@ def _apply(
                 if isinstance(part, Tensor):
                     shadows.send(vectors, _uneven(part, edge.layout.shape))
     return results
-
-
-def may_run_twice(node: Node) -> bool:
-    return node.op is not None and node.op.trusted and not node.hooks and len(node.layouts) == 1
 
 
 def _only_rearranges(node: Node) -> bool:
@@ -193,8 +189,12 @@ def reroute(way: list[Node], counting: set[Node], detours: dict[Node, Detour]) -
             node in counting or not (any(fed) and node.op and keeps_values(node, fed))
         ):
             of_vectors.add(node)
-        sources = {edge: x for edge, x in zip(node.edges, inputs, strict=True) if x in ways}
-        is_counting = node in counting and may_run_twice(node)
+        sources = {
+            edge: x
+            for edge, x in zip(node.edges, inputs, strict=True)
+            if x in ways and edge.layout.shape == x.layouts[0].shape
+        }
+        is_counting = node in counting
         if not sources or not (is_counting or _only_rearranges(node)):
             continue
         if is_counting or (len(sources) == len(inputs) and node not in of_values):

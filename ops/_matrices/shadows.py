@@ -40,6 +40,17 @@ def before(node: Node, detours: dict[Node, Detour], step: Callable[[Any], Any]) 
     detours[node] = Detour(old.edges, apply)
 
 
+def may_run_twice(node: Node) -> bool:
+    return node.op is not None and node.op.trusted and not node.hooks and len(node.layouts) == 1
+
+
+def _passed(node: Node, shadow: Tensor, edges: list[Edge]) -> list[Any]:
+    """A rule that must run only once, such as a user's, is taken to leave each vector in place."""
+    if may_run_twice(node):
+        return node.apply([shadow], edges)
+    return [shadow if edge.layout.shape == shadow.shape else None for edge in edges]
+
+
 class Shadows:
     """Backward raises with `reason` if `is_bad(mark, gradient, shadow)` holds anywhere."""
 
@@ -77,6 +88,6 @@ class Shadows:
             # Uneven weights keep them from cancelling. That of an earlier sum is 1.
             shadows = {0: sum(math.sqrt(1 + k) * each for k, each in shadows.items())}
         for k, shadow in shadows.items():
-            for each, term in zip(inputs.values(), node.apply([shadow], [*inputs]), strict=True):
+            for each, term in zip(inputs.values(), _passed(node, shadow, [*inputs]), strict=True):
                 if term is not None:
                     self.waiting[each][k].append(term)

@@ -176,9 +176,22 @@ class _Judge:
         is_known &= _largest(own) > math.sqrt(self.eps) * self.lengths[..., None]
         return is_near & is_known & is_known.mT, ratios * stretches
 
-    def free_pairs(self, products: Array, gaps: Array, may_have_limits: bool) -> Any:
+    def check_digits(self, products: Array) -> None:
+        """A long vector's gradient is divided by its singular value. If both are rounding error,
+        as `exp(s) - exp(-s)` is at zero, the quotient must still be the slope of the function."""
+        own, slight = products.diagonal(0, -2, -1).real / 2, self.eps ** (2 / 3)
+        scale, size = self.scale[..., 0], self.size[..., 0]
+        is_faint = self.is_valued & (self.values <= slight * scale) & (abs(own) <= slight * size)
+        misfit = abs(own - self.values * self.by_values) * scale
+        if (is_faint & (misfit > self.eps ** (1 / 3) * size * self.values)).any():
+            raise LinAlgError(LOST)
+
+    def free_pairs(
+        self, products: Array, gaps: Array, may_have_limits: bool, is_single: Array = True
+    ) -> Any:
         """For an orthonormal basis, given its products with its gradient: the pairs that have no
-        quotient, and what stands in its place."""
+        quotient, and what stands in its place. `is_single` is false of a matrix that is known to
+        have more than one function."""
         lengths, stretches = _pairs(numpy.add, self.lengths), products + _adjoint(products)
         is_valued = _pairs(numpy.logical_or, self.is_valued)
         if self.has_values.any():
@@ -188,7 +201,7 @@ class _Judge:
             own = _pairs(numpy.add, abs(stretches.diagonal(0, -2, -1)))
             is_valued |= self.has_values & (abs(stretches) > least) & (own <= least)
         has_limit, limits = self.limits(stretches, gaps)
-        turns, has_limit = products - _adjoint(products), has_limit & may_have_limits
+        turns, has_limit = products - _adjoint(products), has_limit & may_have_limits & is_single
         doubts = self.doubts(gaps) * ~self.is_exact(stretches, gaps) if may_have_limits else 0
         is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit, doubts)
         return is_free | is_lost, numpy.where(is_lost, limits, 0).astype(products.dtype)
@@ -292,8 +305,13 @@ def singular_ties(
     judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
     if left.dtype.kind != "c":
         sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)
-    together, limits = judge.free_pairs(left + right, _gaps(values), True)
+    # One function stretches the left and the right vectors in proportion.
+    basis = numpy.eye(values.shape[-1])
+    is_single = ~hides_slope(values, basis, left + right, right, True)[..., None, None]
+    together, limits = judge.free_pairs(left + right, _gaps(values), True, is_single)
     apart, _ = judge.free_pairs(left - right, sums, False)
+    if below == 0:
+        judge.check_digits(left + right)
     is_loose = numpy.zeros(values.shape, bool)
     if outside.shape[-2]:
         rows = (each[..., None, :] for each in (beyond, values, lengths, judge.is_valued))

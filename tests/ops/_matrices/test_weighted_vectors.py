@@ -96,6 +96,7 @@ SELF_WEIGHTED = [
     "r = np.zeros(4); for i, j, k in np.ndindex(4, 4, 4): r[i] += vt[i, j] * a[j, k] * v[k, i]; "
     "v * r @ vt",
     "h = np.cos(x @ v[:, -1]).sum(); v * (h * (r - 1)) @ vt",
+    "q = np.linalg.qr(v)[0]; q * (np.diag(q.T @ a @ q) - 1) @ q.T",
 ]
 
 
@@ -152,6 +153,7 @@ def test_no_way_of_writing_the_weights_loses_their_slope(text):
         "s, t = v * np.sqrt(w) @ vt, v / w @ vt; s[0, 1] + (s + t)[0, 0] - (s + t)[1, 1]",
         "s = v * np.stack([np.sqrt(w), 1 / w])[:, None] @ vt; s[0, 0, 1] + s[1, 0, 0]",
         "y = v * np.sqrt(w); (y @ vt)[0, 1] + (y * w @ vt)[0, 0]",
+        "y = v * np.sqrt(w); (y @ vt)[0, 0] + (y @ y.T)[0, 1]",
     ],
 )
 def test_one_function_of_the_matrix_does_not_lend_its_slope_to_another(text, kind):
@@ -187,6 +189,39 @@ def test_weights_that_keep_their_digits_are(weights, level):
     text = f"v * ({weights}) @ vt"
     for a in a_few_steps_apart(level):
         assert_is_slope(ops.grad(loss_of(ops, text))(a), loss_of(numpy, text), a)
+
+
+def odd_function(np, f, a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return (u * f(s) @ vh * DATA).sum()
+
+
+def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost():
+    a = DATA[:, :3] @ STEP[:3]
+    with pytest.raises(LinAlgError, match="off the tie"):
+        ops.grad(lambda a: odd_function(ops, lambda s: ops.exp(s) - ops.exp(-s), a))(a)
+    above, below = (odd_function(numpy, numpy.tanh, a + h * DATA[::-1]) for h in (1e-6, -1e-6))
+    slope = ops.grad(lambda a: odd_function(ops, ops.tanh, a))(a)
+    assert (slope * DATA[::-1]).sum() == pytest.approx((above - below) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("place", [0, -1])
+@pytest.mark.parametrize("count", [1, 2])
+def test_vectors_are_followed_through_a_custom_rule(count, place):
+    @ops.custom_vjp
+    def copies(x):
+        return (x * 1,) if count == 1 else (x * 1, x * 2)
+
+    copies.defvjp(lambda x: (copies(x), None), lambda _, g: (g[0] + 2 * sum(g[1:]),))
+
+    def element(a):
+        v = copies(ops.linalg.eigh(a)[1])[place]
+        return (v * ops.diag(v.T @ (a - ops.eye(4)) @ v) @ v.T)[1, 0]
+
+    scale = 16 if count == 2 and place else 1
+    assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == pytest.approx(scale)
+    with pytest.raises(LinAlgError, match="made from themselves"):
+        ops.grad(element)(matrices(1, 1)[0])
 
 
 def test_a_root_of_a_float32_covariance_of_low_rank_has_its_gradient():
