@@ -3,8 +3,7 @@
     r = diag(v.T @ a @ v);  v * r ** 2 @ v.T        at a tie, this has a slope that `v` must give
 
 The rule for `v` sees no turn among the tied vectors, and takes the loss for a projector. So
-backward raises if one of them gets a gradient and has gone into a value that *bends*: see
-degrees.py.
+backward raises if the gradient of a value that *bends* could reach one of them: see degrees.py.
 """
 
 from __future__ import annotations
@@ -22,7 +21,6 @@ from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._matrices import apart, degrees, hidden
 from ops._matrices.degrees import Degrees
-from ops._matrices.lapack import refusing
 from ops._matrices.products import by_left, by_right, product
 from ops._matrices.shadows import Shadows, Ways, before, may_run_twice
 from ops._primitives.creation import arange, ones
@@ -120,24 +118,19 @@ def _send(shadows: Shadows, node: Node, sources: _Sources, gradient: Tensor) -> 
     return gradient
 
 
-def _is_bent(bent: dict[Node, set[int]], mark: Node, gradient: Tensor) -> Any:
-    return hidden.tied_and_read(mark, gradient)[..., sorted(bent.get(mark, ()))]
+def _is_bent(bent: dict[Node, set[int]], mark: Node, _: Tensor, shadow: Tensor) -> Any:
+    return hidden.tied_and_read(mark, shadow)[..., sorted(bent.get(mark, ()))]
 
 
-def _unless_bent(bent: dict[Node, set[int]], mark: Node, gradient: Tensor) -> Any:
-    return refusing(gradient, _is_bent(bent, mark, gradient), _REASON, 0)
-
-
-def _weighted(
-    node: Node, inputs: list[Node], known: dict[Node, Degrees], straight: Ways
+def _watched(
+    node: Node, inputs: list[Node], is_new: bool, known: dict[Node, Degrees], ways: Ways
 ) -> _Sources:
-    """The operands that meet a weight. A weight that is the only operand meets itself."""
-    if not known[node].bends or not may_run_twice(node):
-        return {}
+    """The operands that bend here, or that meet a weight which has bent before."""
     return {
         edge: own
         for edge, own, other in zip(node.edges, inputs, inputs[::-1], strict=True)
-        if own in known and own in straight and other in known and known[other].is_weight
+        if own in ways and edge.layout.shape == own.layouts[0].shape
+        if is_new or (other in known and known[other].is_weight and known[other].bends)
     }
 
 
@@ -150,22 +143,25 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
         return
     # What has bent already is not the doing of the vectors that it goes on to meet.
     low = _followed(way, detours, starts, past_bends=False)
-    straight = hidden.reroute(way, {node for node, x in low.items() if not x.bends}, detours)
+    counting = {node for node, found in low.items() if not found.bends}
+    every = hidden.reroute(way, counting, detours)
     apart.reroute(way, low, detours)
     if not (bent := _bent_vectors(low, detours)):
         return
     known = _followed(way, detours, starts, past_bends=True)
-    shadows = Shadows(straight, lambda mark, _, shadow: _is_bent(bent, mark, shadow), _REASON)
-    weighted: set[Node] = set()
+    ways = {
+        node: {edge: each for edge, each in inputs.items() if each in counting}
+        for node, inputs in every.items()
+        if node in counting
+    }
+    shadows, reached = Shadows(ways, functools.partial(_is_bent, bent), _REASON), set[Node]()
     for node in known:
         inputs = [source(edge, detours) for edge in node.edges]
-        if sources := _weighted(node, inputs, known, straight):
-            weighted.update(sources.values())
+        sources = _watched(node, inputs, node in low and low[node].bends, known, ways)
+        reached.update(sources.values())
+        if sources and may_run_twice(node):
             before(node, detours, functools.partial(_send, shadows, node, sources))
-        elif node in bent:
-            before(node, detours, functools.partial(_unless_bent, bent, node))
-        elif degrees.is_lost(node):
-            for each in filter(straight.__contains__, inputs):
-                weighted.add(each)
-                shadows.send(each, _uneven(each))
-    shadows.expect(weighted, detours)
+            continue
+        for each in sources.values():
+            shadows.send(each, _uneven(each))
+    shadows.expect(reached, detours)

@@ -172,8 +172,7 @@ def _multiplied(node: Node, operands: Operands) -> Degrees:
 
 def _divided(node: Node, operands: Operands) -> Degrees:
     below = _at(operands, 1)
-    result = _times(_at(operands, 0), _bent(below) if below.is_mixed else _NONE)
-    return _masked(node, operands, result, (1,))
+    return _times(_at(operands, 0), _bent(below) if below.is_mixed else _NONE)
 
 
 def _viewed(x: Degrees, region: Region) -> Degrees:

@@ -257,6 +257,8 @@ SMOOTH = [
     "np.cos(x @ (v * (w > 2)))",
     "np.cos(x @ v[:, -1]).sum() * x @ u @ ut",
     "(v * r)[:, 2:] @ vt[2:]",
+    "z = x @ v; z[:, 3] ** 4 + np.sqrt(z[:, 0] ** 2 + z[:, 1] ** 2)",
+    "p = v @ vt; np.sin(a @ (p - 2 * (np.linalg.det(p) < 0) * np.outer(v[:, 0], vt[0])))",
     "r.sum()",
     "np.hypot(x @ v[:, 0], x @ v[:, 1])",
     "np.tanh(x - np.outer(x @ v[:, 0], vt[0]) - np.outer(x @ v[:, 1], vt[1]))",
@@ -376,6 +378,11 @@ def test_a_batch_of_factorings_takes_no_call_for_each_sample(way, text):
         counts.append(len(calls))
         assert_allclose(found, [ops.grad(loss)(a) for a in stack], 1e-9, 1e-9)
     assert counts[0] == counts[1]
+
+
+def test_a_table_of_the_values_is_no_mask():
+    text = "v @ (vt @ b @ v / (w + w[:, None])) @ vt"
+    assert_is_slope(ops.grad(loss_of(ops, text))(numpy.eye(4)), loss_of(numpy, text), numpy.eye(4))
 
 
 def test_a_matrix_function_in_the_span_of_tied_vectors_has_its_gradient():
