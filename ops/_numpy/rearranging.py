@@ -25,6 +25,7 @@ from ops._core.convert import (
     is_only_fortran,
     new_layout,
 )
+from ops._core.versions import NUMPY
 from ops._interop.fallback import run_in_numpy
 from ops._numpy.padding import pad
 from ops._numpy.selection import take
@@ -171,7 +172,8 @@ def flipud(m: Any) -> Tensor:
 
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
-    # NumPy only compares `k`, so it may be a float, as `angle / 90` is.
+    # `k` may be a float, as `angle / 90` is. Before 2.5, NumPy only compares it.
+    k = int(k) if NUMPY >= (2, 5) else k
     m, k = as_tensor(m), next((turns for turns in range(3) if k % 4 == turns), 3)
     if k % 2 and bool in map(type, axes):
         raise ValueError(f"rot90: the axes must be integers, got {axes}")

@@ -25,7 +25,6 @@ CASTS = [
     "np.sin(x, out=x.astype('f4'), casting='safe')", "np.matmul(x, x, out=i)", "i.__itruediv__(2)",
     "np.round(x, 1, out=i)", "np.divmod(x, x, out=(i, i))", "np.std(x, 0, out=i[0])",
     "np.fft.fft(x, out=x)", "np.copyto(i, x)", "np.concatenate([x], out=i)",
-    "np.take(i, i[0], 0, x)", "np.compress(i[0], i, 0, x)",
 ]  # fmt: skip
 
 
@@ -54,6 +53,16 @@ def test_a_refused_cast_has_numpys_class(call, size):
     assert found == wanted and wanted.endswith("TypeError")
 
 
+@pytest.mark.parametrize("call", ["np.take(i, i[0], 0, x)", "np.compress(i[0], i, 0, x)"])
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_wider_out_is_refused_where_numpy_refuses_it(call, size):
+    found, wanted = (
+        outcome(call, np=np, x=np.ones((size, size)), i=np.ones((size, size), int))
+        for np in (ops, numpy)
+    )
+    assert found == wanted
+
+
 @pytest.mark.parametrize("shape", [(1 << 32, 1 << 32, -1), (1 << 62, 4, 12), (-1, -1), (0, -1)])
 def test_a_shape_that_overflows_or_is_ambiguous(shape):
     for np in numpy, ops:
@@ -61,7 +70,8 @@ def test_a_shape_that_overflows_or_is_ambiguous(shape):
             np.ones(12).reshape(shape)
 
 
-@pytest.mark.parametrize("k", [0, 1, 2, -1, 90 / 90, 6.0, numpy.True_])
+@pytest.mark.filterwarnings("ignore:Passing a value for k:DeprecationWarning")
+@pytest.mark.parametrize("k", [0, 1, 2, -1, 90 / 90, 1.5, 6.0, numpy.True_])
 def test_rot90_takes_any_number_of_turns_and_a_boolean_axis_only_for_an_even_one(k):
     data = numpy.arange(6).reshape(2, 3)
     assert ops.rot90(ops.array(data), k).tolist() == numpy.rot90(data, k).tolist()

@@ -85,7 +85,7 @@ SELF_WEIGHTED = [
     "v @ np.where(np.eye(4) > 0, vt @ a @ v, 0) @ vt",
     "m = vt @ a @ v; off = m.copy(); np.fill_diagonal(off, 0); v @ (m - off) @ vt",
     "v * (vt @ a @ v)[np.arange(4), np.arange(4)] @ vt",
-    "d = np.zeros((4, 4)); d[np.arange(4), np.arange(4)] = r; v @ d @ vt",
+    "d = np.zeros((4, 4), r.dtype); d[np.arange(4), np.arange(4)] = r; v @ d @ vt",
     "v @ np.linalg.solve(np.diag(r + 1), vt)",
     "v @ (vt @ b @ v / (r + r[:, None] + 1)) @ vt",
     "y = np.concatenate([a + np.eye(4), -a - np.eye(4)]) @ v; v / y.std(0) @ vt",
@@ -93,7 +93,8 @@ SELF_WEIGHTED = [
     "p = v.T[:, :, None] * vt[:, None]; np.tensordot((p * a).sum((1, 2)), p, 1)",
     "sum(vt[i] @ a @ v[:, i] * np.outer(v[:, i], vt[i]) for i in range(4))",
     "v * np.stack([vt[i] @ a @ v[:, i] for i in range(4)]) @ vt",
-    "r = np.zeros(4); for i, j, k in np.ndindex(4, 4, 4): r[i] += vt[i, j] * a[j, k] * v[k, i]; "
+    "r = np.zeros_like(r); "
+    "for i, j, k in np.ndindex(4, 4, 4): r[i] += vt[i, j] * a[j, k] * v[k, i]; "
     "v * r @ vt",
     "h = np.cos(x @ v[:, -1]).sum(); v * (h * (r - 1)) @ vt",
     "q = np.linalg.qr(v)[0]; q * (np.diag(q.T @ a @ q) - 1) @ q.T",

@@ -299,10 +299,11 @@ RECORDS = [
     _known(
         "hides_slope",
         [
-            (([1, 1], EYE, SWAP, False), (YES,)),
-            (([1, 1], EYE, [[1, 1], [1, 0]], False), (NO,)),
-            (([1, 2], EYE, SWAP, False), (NO,)),
-            (([0], [[1], [0]], [[0], [1]], True), (YES,)),
+            (([1, 1], EYE, ZEROS, SWAP, False), (YES,)),
+            (([1, 1], EYE, EYE, SWAP, False), (YES,)),
+            (([1, 1], EYE, [[2, 2], [2, 0]], [[1, 1], [1, 0]], False), (NO,)),
+            (([1, 2], EYE, ZEROS, SWAP, False), (NO,)),
+            (([0], [[1], [0]], [[0], [0]], [[0], [1]], True), (YES,)),
         ],
     ),
     Record(
