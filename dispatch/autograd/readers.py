@@ -37,6 +37,11 @@ class Opened(Detour):
     roots: list[Any]
 
 
+def way_of(node: Node, detours: Mapping[Node, Detour]) -> Detour:
+    """The way that backward would now take through a node, for a further detour to wrap."""
+    return detours.get(node) or Detour(node.edges, node.apply)
+
+
 def source(edge: Edge, detours: Mapping[Node, Detour]) -> Node:
     """The node that made what an edge leads to, though that be inside a call."""
     while type(way := detours.get(edge.node)) is Opened and way.roots[edge.output]:

@@ -15,7 +15,7 @@ from collections.abc import Container
 from itertools import product
 from typing import Any
 
-from dispatch.autograd.node import Node, cut
+from dispatch.autograd.node import Node
 from dispatch.autograd.readers import Detour, source
 from ops._matrices import hidden
 from ops._matrices.lapack import refusing
@@ -99,9 +99,7 @@ def _ties(node: Node) -> tuple[int | None, Any]:
 
 def _unless_tied(place: int | None, is_bad: Any, gradient: Any) -> Any:
     if place is not None:
-        is_read = cut(gradient) != 0
-        is_read = is_read.any(place - 3) if place else is_read
-        is_bad = is_bad & is_read[..., : is_bad.shape[-1]]
+        is_bad = hidden.read_among(is_bad, place, gradient)
     return refusing(gradient, is_bad, _REASON, 0)
 
 

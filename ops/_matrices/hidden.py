@@ -20,7 +20,7 @@ import numpy
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, Trail, source
+from dispatch.autograd.readers import Detour, Trail, source, way_of
 from dispatch.operators import ROLES
 from ops._core.base import Tensor
 from ops._core.library import define
@@ -134,11 +134,17 @@ def tied(kind: str, values: Tensor) -> Any:
     return is_tied | (values <= near) if kind == "singular" else is_tied
 
 
+def read_among(chosen: Any, place: int, gradient: Tensor) -> Any:
+    """Which `chosen` values, or vectors of theirs, have a gradient in the factor at `place`."""
+    is_read = cut(gradient) != 0
+    is_read = is_read.any(place - 3) if place else is_read
+    return chosen & is_read[..., : chosen.shape[-1]]
+
+
 def tied_and_read(mark: Node, gradient: Tensor) -> Any:
     """Which of the vectors that a mark gives belong to a tie, and have a gradient."""
     place, kind, factors = origin(mark)
-    is_read = (cut(gradient) != 0).any(place - 3)
-    return tied(kind, factors[0]) & is_read[..., : factors[0].shape[-1]]
+    return read_among(tied(kind, factors[0]), place, gradient)
 
 
 def _may_tie(kind: str, values: Tensor) -> bool:
@@ -208,7 +214,7 @@ def reroute(way: list[Node], counting: set[Node], detours: dict[Node, Detour]) -
             continue
         watched.update(sources.values())
         marked = {edge: (each, marks[each]) for edge, each in sources.items()}
-        old = detours.get(node) or Detour(node.edges, node.apply)
+        old = way_of(node, detours)
         detours[node] = Detour(old.edges, functools.partial(_apply, old, shadows, marked, is_mixed))
     shadows.expect(watched, detours)
     return ways

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 from dispatch import Layout, Operator, get_op
 from dispatch.autograd.node import Edge, Node, zeros
-from dispatch.autograd.readers import Detour, on_the_way, source
+from dispatch.autograd.readers import Detour, on_the_way, source, way_of
 from dispatch.autograd.sums import summed
 from dispatch.operators import ROLES, call_arranged
 from dispatch.tensor import device_of, from_number, snapshot
@@ -254,7 +254,7 @@ class _Backward:
         if not step.bends and not step.curvatures:
             return None
         self.bends[node] = step.bends
-        own, way = root if is_new else None, detours.get(node) or Detour(node.edges, node.apply)
+        own, way = root if is_new else None, way_of(node, detours)
         return Detour(way.edges, functools.partial(self._apply, node, inputs, way, step, own))
 
     def _apply(

@@ -18,7 +18,7 @@ from typing import Any
 
 from dispatch.autograd import no_grad
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour
+from dispatch.autograd.readers import Detour, way_of
 from dispatch.autograd.sums import summed
 from ops._core.base import Tensor
 from ops._matrices.lapack import refusing
@@ -31,7 +31,7 @@ Ways = dict[Node, dict[Edge, Node]]
 
 def before(node: Node, detours: dict[Node, Detour], step: Callable[[Any], Any]) -> None:
     """Have `step` see the gradient of a node's first result, and give the one to use."""
-    old = detours.get(node) or Detour(node.edges, node.apply)
+    old = way_of(node, detours)
 
     def apply(gradients: list[Any], edges: list[Edge]) -> list[Any]:
         first, *rest = gradients
