@@ -53,6 +53,7 @@ from ops._core import above as _above
 from ops._core import public as _public
 from ops._core.convert import *
 from ops._elementwise import *
+from ops._interop import fortran as _fortran
 from ops._matrices import decompositions as _decompositions
 from ops._matrices.products import *
 from ops._members import scalars as _scalars
@@ -193,6 +194,7 @@ _above.retrying = _LazyModule("dispatch.transforms.retrying")
 _above.folding = _LazyModule("ops._numpy.folding")
 _above.indexing = _indexing
 _above.ops = _sys.modules[__name__]
+_fortran.wrap_all_routines()
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -43,14 +43,10 @@ class Compiled:
         return Compiled(self.__wrapped__[types], self.__module__, self.__qualname__)
 
     def __getattr__(self, name: str) -> Any:
-        """A Fortran module's routines and variables are attributes."""
-        found = getattr(self.__wrapped__, name)
-        is_routine = type(found) is type(self.__wrapped__)
-        path = f"{self.__qualname__}.{name}"
-        return Compiled(found, self.__module__, path) if is_routine else found
+        return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.__wrapped__, name, _lent(value))
+        setattr(self.__wrapped__, name, value)
 
     def __reduce__(self) -> Any:
         return self.__qualname__
@@ -66,5 +62,5 @@ class ExtensionLoader(ExtensionFileLoader):
             # What the module has only imported is left alone.
             home = str(getattr(each, "__module__", "")).rpartition(".")[2]
             is_own = inspect.isroutine(each) and home == self.name.rpartition(".")[2]
-            if (is_own or type(each).__name__ == "fortran") and not name.startswith("__"):
+            if is_own and not name.startswith("__"):
                 setattr(module, name, Compiled(each, self.name, name))

@@ -23,6 +23,7 @@ from dispatch.autograd.escapes import lost_gradient, note_read
 from dispatch.kernels.errstate import is_strict
 from dispatch.kernels.transforming import is_batched
 from dispatch.levels import innermost
+from dispatch.tensor import is_readonly
 from dispatch.tools.attending import attendants
 from dispatch.tools.timing import timed
 from dispatch.tools.trees import mapped, objects_in
@@ -34,6 +35,7 @@ from ops._core.lending import DECLINED, call_on_writable_loans
 from ops._core.public import door
 from ops._interop.crossing import Crossing, peek
 from ops._interop.fallback import is_discrete
+from ops._interop.fortran import carry_back, is_fortran_routine
 from ops._scipy.samples import for_each_sample, picked
 from ops.random import Generator, RandomState
 
@@ -193,8 +195,9 @@ def _is_callback_type(kind: type) -> bool:
 class _Crossing(Crossing):
     def __init__(self) -> None:
         super().__init__()
-        # Compiled routines often refuse a read-only array, though they only read it.
-        self.spares: list[tuple[Any, Any]] = []
+        # Compiled routines often refuse a read-only array, though they only read it. For each
+        # such array: the copy that they get, the array, and its tensor.
+        self.spares: list[tuple[Any, Any, Any]] = []
         self.has_callback = False
 
     def lower_all(self, item: Any, is_written: bool = False) -> Any:
@@ -205,10 +208,12 @@ class _Crossing(Crossing):
 
     def lower(self, item: Any, is_written: bool = False) -> Any:
         if isinstance(item, ARRAYS):
-            array = super().lower(item if is_written else picked(item), is_written)
-            if is_written or array is item or not array.ndim or array.flags.writeable:
+            sample = item if is_written else picked(item)
+            array = super().lower(sample, is_written)
+            is_number = isinstance(array, numpy.generic)
+            if is_written or array is item or is_number or array.flags.writeable:
                 return array
-            self.spares.append((array.copy("K"), array))
+            self.spares.append((array.copy("K"), array, sample))
             return self.spares[-1][0]
         if isinstance(item, Standing):
             return item._lowered(self.lower)
@@ -269,8 +274,12 @@ def run_in_scipy(function: Function, /, *args: Any, **options: Any) -> Any:
         attendant.ran_in_numpy(name, (args, options), result)
     # What gives nothing has kept or written its argument.
     check(0.0 if result is None else result)
-    if result is None and any(x.tobytes() != y.tobytes() for x, y in crossing.spares):
-        raise ValueError(f"{name}: cannot write to a read-only tensor; pass a .copy()")
+    if result is None or is_fortran_routine(function):
+        for spare, array, tensor in crossing.spares:
+            if spare.tobytes() != array.tobytes():
+                if is_readonly(tensor):
+                    raise ValueError(f"{name}: cannot write to a read-only tensor; pass a .copy()")
+                carry_back(tensor, spare)
     crossing.write_back()
     return _lifted(result, crossing.lift)
 
@@ -291,12 +300,6 @@ def crossed(original: Function, ours: Function | None, always: bool = False) -> 
         return run_in_scipy(original, *args, **options)
 
     return call
-
-
-def is_fortran_routine(item: Any) -> bool:
-    """f2py makes a type for each module. Its routines must never get a tensor: they take what is
-    not an array for their own copy, and write to it whatever `overwrite_a` says."""
-    return type(item).__name__ == "fortran"
 
 
 @functools.cache

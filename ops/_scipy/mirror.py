@@ -15,7 +15,8 @@ from typing import Any
 import numpy
 
 from dispatch.tools.lazy import LazyModule
-from ops._scipy.border import crossed, form_of, is_fortran_routine, published
+from ops._interop.fortran import is_fortran_routine
+from ops._scipy.border import crossed, form_of, published
 from ops._scipy.standins import Proxy, class_proxy
 
 _SPARSE = LazyModule("ops._scipy.sparse.construction")

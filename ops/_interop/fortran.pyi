@@ -1,0 +1,9 @@
+from typing import Any
+
+import numpy
+
+from dispatch import Tensor
+
+def is_fortran_routine(item: object) -> bool: ...
+def carry_back(tensor: Tensor, array: numpy.ndarray[Any, Any]) -> None: ...
+def wrap_all_routines() -> None: ...
