@@ -312,10 +312,18 @@ class Known:
         if self._open.get(id(names)) is space:
             return
         self._open[id(names)] = self.namespaces[id(names)] = space
-        for name in list(self.attributes):
-            self.look_up(space, name)
+        self._try_new_space(space)
         if is_whole or self._is_reflective:
             self._read_whole(space)
+
+    def _try_new_space(self, space: Namespace) -> None:
+        for name in list(self.attributes):
+            self.look_up(space, name)
+
+    def _try_new_attributes(self, names: set[str]) -> None:
+        for space in list(self._open.values()):
+            for name in names:
+                self.look_up(space, name)
 
     def _read_whole(self, space: Namespace) -> None:
         if space.is_partly_ours:
@@ -331,15 +339,14 @@ class Known:
 
     def use_attributes(self, names: Iterable[str]) -> None:
         new = set(names) - self.attributes
+        if not new:
+            return
         self.attributes |= new
-        for space in list(self._open.values()) if new else ():
-            for name in new:
-                self.look_up(space, name)
+        self._try_new_attributes(new)
         if not new.isdisjoint(_WHOLE_STATE):
             self.reflect()
-        if new:
-            self._read_unnamed()
-            self._read_slots()
+        self._read_unnamed()
+        self._read_slots()
 
     def _read_slots(self) -> None:
         for name in [x for x in self._slots if self._is_reflective or x in self.attributes]:

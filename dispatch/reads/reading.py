@@ -8,6 +8,7 @@ import importlib.util
 import numbers
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -19,7 +20,7 @@ from dispatch.layout import Layout, Region
 from dispatch.reads import kinds
 from dispatch.reads.following import Follower
 from dispatch.reads.guard import MISSING, Access, Guard, Step, Test
-from dispatch.reads.known import MOST_STEPS, Known
+from dispatch.reads.known import MOST_STEPS, Known, Namespace
 from dispatch.reads.lines import Line, lines_of, with_nested
 from dispatch.reads.values import token_of
 from dispatch.tensor import Tensor
@@ -97,6 +98,9 @@ class _Scan(_Names):
         super().__init__(fn, roots)
         self._probed: set[str] = set()
         self._dispatches = False
+        # By a name that no line has used yet, the open namespaces that have it. A scan makes no
+        # guard, so it need not try each name on each namespace to learn where it is absent.
+        self._having: dict[str, list[Namespace]] = defaultdict(list)
         self.begin()
         scanned = 0
         for number, item in enumerate(self.found):
@@ -111,6 +115,18 @@ class _Scan(_Names):
 
     def _choose_test(self, number: int, kind: kinds.Kind) -> None:
         pass
+
+    def _try_new_space(self, space: Namespace) -> None:
+        for name in list(self.found[space.number]):
+            if name in self.attributes:
+                self.look_up(space, name)
+            else:
+                self._having[name].append(space)
+
+    def _try_new_attributes(self, names: set[str]) -> None:
+        for name in names:
+            for space in self._having.pop(name, ()):
+                self.look_up(space, name)
 
     def _scan_class(self, kind: type, may_be_called: bool) -> None:
         for base in [each for each in kind.__mro__ if kinds.kind_of(each) is kinds.Kind.CLASS]:
