@@ -3,10 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/pip install --quiet --no-build-isolation --editable
 PACKAGES := dispatch functionalize fusers ops
+# Slow tests lie together, so a worker that has finished takes some from another.
+ON_ALL_CORES := -n auto --dist worksteal
 # The tests start many processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench build clean demo fuzz lint test wheel
+.PHONY: bench build clean demo fuzz install-interop lint test wheel
 .PHONY: test-arm test-clang test-git-install test-interop test-sanitize test-versions test-wheel
 
 # Makes the environment, installs keyfuse into it in place, and compiles whatever has changed.
@@ -26,15 +28,20 @@ demo: build
 	$(BIN)/python examples/char_lstm.py $(if $(TEXT),"$(TEXT)")
 
 test: build
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	$(BIN)/python -m pytest -q $(ON_ALL_CORES) $(ARGS)
 
 # Random programs against NumPy, for ten minutes or as FUZZ says: FUZZ="--count 20000".
 fuzz: build
 	$(BIN)/python -m tests.fusers.fuzz $(FUZZ)
 
-# Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
-test-interop: build
+install-interop: $(VENV)/interop
+
+$(VENV)/interop: $(VENV)/installed
 	$(INSTALL) ".[examples,gpt2,interop]" --no-compile
+	touch $@
+
+# Against the real libraries, which this installs. It also downloads distilgpt2's weights, once.
+test-interop: build install-interop
 	$(BIN)/python -m pytest -q tests/interop
 
 # Prints the tables of docs/performance.md, in order. GPT-2 is last, since it downloads its weights.
@@ -83,7 +90,9 @@ wheel: $(VENV)/installed
 	$(BIN)/pip install --quiet auditwheel patchelf
 	rm -rf build/wheel dist
 	KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/python -m build --quiet --sdist --outdir build/wheel
-	$(BIN)/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheel build/wheel/*.tar.gz
+	mkdir build/wheel/source
+	tar -xzf build/wheel/*.tar.gz --strip-components=1 -C build/wheel/source
+	$(BIN)/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheel build/wheel/source
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 # Each installs keyfuse into a new environment and runs the demo outside the checkout.
@@ -120,7 +129,7 @@ $(CUDA_VENV)/installed: pyproject.toml | $(VENV)/installed
 	touch $@
 
 test-cuda: build $(CUDA_VENV)/installed
-	KEYFUSE_TEST_CUDA=emulator $(CUDA_VENV)/bin/python -m pytest -q -n auto tests/cuda
+	KEYFUSE_TEST_CUDA=emulator $(CUDA_VENV)/bin/python -m pytest -q $(ON_ALL_CORES) tests/cuda
 
 # These two need a GPU. Give CUDA=13 if the driver is for CUDA 13.
 test-gpu: build $(CUDA_VENV)/installed

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -10,6 +11,11 @@ CACHE = os.environ["KEYFUSE_CACHE_DIR"] = tempfile.mkdtemp(prefix="keyfuse-tests
 os.environ["KEYFUSE_CHECK"] = "1"
 # A shell starts a background job with Ctrl-C ignored, and tests of interrupts would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With a worker on every core, BLAS's threads would spin while they wait for each other.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A full collection walks all of pytest's records of the tests, so make those rare.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def pytest_unconfigure():
