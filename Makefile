@@ -86,18 +86,21 @@ test-versions:
 
 # The wheel is built from the sdist alone. Making the sdist must not run Cython here, or the next
 # `make build` would compile everything again.
-wheel: $(VENV)/installed
-	$(BIN)/pip install --quiet auditwheel patchelf
+WHEEL_BIN := $(abspath build/wheel/tools/bin)
+
+wheel:
 	rm -rf build/wheel dist
-	KEYFUSE_BUILT_IN_PLACE=1 $(BIN)/python -m build --quiet --sdist --outdir build/wheel
+	$(PYTHON) -m venv build/wheel/tools
+	$(WHEEL_BIN)/pip install --quiet auditwheel build patchelf
+	KEYFUSE_BUILT_IN_PLACE=1 $(WHEEL_BIN)/python -m build --quiet --sdist --outdir build/wheel
 	mkdir build/wheel/source
 	tar -xzf build/wheel/*.tar.gz --strip-components=1 -C build/wheel/source
-	$(BIN)/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheel build/wheel/source
-	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+	$(WHEEL_BIN)/pip wheel --quiet --no-deps --no-cache-dir -w build/wheel build/wheel/source
+	PATH="$(WHEEL_BIN):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 # Each installs keyfuse into a new environment and runs the demo outside the checkout.
 test-wheel: wheel
-	PYTHON=$(abspath $(BIN))/python tests/packaging.sh wheel
+	PYTHON=$(WHEEL_BIN)/python tests/packaging.sh wheel
 
 test-git-install: $(VENV)/installed
 	PYTHON=$(abspath $(BIN))/python tests/packaging.sh git
