@@ -18,7 +18,6 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -95,15 +94,6 @@ class Tracer(Watcher):
         if outer := watcher():
             outer.give_up("it records a graph of its own")
         return self.watch.run(self, function)
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """For work that is no part of the function."""
-        was_busy, self.is_busy = self.is_busy, True
-        try:
-            yield
-        finally:
-            self.is_busy = was_busy
 
     # Which value is which.
 

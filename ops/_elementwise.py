@@ -145,10 +145,8 @@ def _may_pass_length(node: Any, fed: list[bool]) -> bool:
 
 readers.trails |= dict.fromkeys(
     LENGTHS,
-    (
-        readers.Trail(
-            _may_pass_length, is_live=lambda node: above.lengths.may_start(node), when_recorded=True
-        ),
+    readers.Trail(
+        lambda node: above.lengths.may_start(node), passes=_may_pass_length, when_recorded=True
     ),
 )
 readers.when_recorded |= dict.fromkeys(LENGTHS, lambda *args: above.lengths.reroute(*args))

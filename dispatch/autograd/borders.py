@@ -8,6 +8,7 @@ join this backward, and its node only hands each gradient on to them. The graph 
 A *border* is a node with these:
 
     crossing                  for each trail that starts inside, the outputs that may be on it
+    may_start(trail)          whether one of those is live, if that can be told without opening it
     opened(outputs, edges)    its graph anew, for a backward from those outputs to those edges: an
                               edge to each output or None, and all the nodes, newest first
     stays_open                whether a recorded backward opens it for good
@@ -18,6 +19,7 @@ take another run's lengths and factors for different ones.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import Collection, Iterable
@@ -37,29 +39,46 @@ def _is_border(node: Any) -> bool:
     return node.op is None and hasattr(node, "crossing")
 
 
+def _trail_from(node: Node) -> Trail | None:
+    trail = trails.get(node.op)
+    return trail if trail and trail.starts(node) else None
+
+
 def _trails_in(nodes: list[Any]) -> set[Trail]:
-    found = {trail for x in nodes for trail in trails.get(x.op, ()) if trail.starts(x)}
+    found = {trail for node in nodes if (trail := _trail_from(node))}
     return found.union(*[node.crossing for node in nodes if _is_border(node)])
 
 
-def _passed(trail: Trail, node: Node, fed: list[Any]) -> Any:
+def _passes(trail: Trail, node: Node, fed: list[bool]) -> bool:
     return any(fed) and node.op is not None and trail.passes(node, fed)
+
+
+def may_start(nodes: list[Any], trail: Trail) -> bool:
+    """No backward can pass a node that has been freed."""
+    for node in nodes:
+        if _is_border(node) and trail in node.crossing and node.may_start(trail):
+            return True
+        with contextlib.suppress(RuntimeError):
+            if _trail_from(node) is trail and trail.is_live(node):
+                return True
+    return False
 
 
 def crossing(nodes: list[Any], roots: list[Edge]) -> Crossing:
     """For the border around `nodes`, which come oldest first. This reads no value."""
     found: Crossing = {}
     for trail in _trails_in(nodes):
-        on: dict[tuple[Node, int], Any] = {}
+        on: _Places = set()
         for node in nodes:
-            fed = [on.get((edge.node, edge.output)) for edge in node.edges]
+            fed = [(edge.node, edge.output) in on for edge in node.edges]
+            outputs: Collection[int] = range(len(node.layouts))
             if _is_border(node):
-                outputs = range(len(node.layouts)) if any(fed) else node.crossing.get(trail, ())
-                on |= {(node, k): True for k in outputs}
-            else:
-                start = trail in trails.get(node.op, ()) and trail.starts(node)
-                on[node, 0] = start or _passed(trail, node, fed)
-        found[trail] = {k for k, root in enumerate(roots) if on.get((root.node, root.output))}
+                outputs = outputs if any(fed) else node.crossing.get(trail, ())
+            elif _trail_from(node) is not trail and not _passes(trail, node, fed):
+                continue
+            on |= {(node, k) for k in outputs}
+        if leaving := {k for k, root in enumerate(roots) if (root.node, root.output) in on}:
+            found[trail] = leaving
     return found
 
 
@@ -96,12 +115,21 @@ class Opening:
         self.followed, self.is_recorded = followed, is_recorded
         # The results that the nodes read, in the whole graph and in each call that is being opened.
         self.read: list[_Places] = []
-        self.on: ChainMap[Node, dict[Trail, Any]] = ChainMap()
+        self.on: ChainMap[Node, Crossing] = ChainMap()
         self.detours: ChainMap[Node, Detour] = ChainMap()
         self.turns: ChainMap[Node, tuple[int, ...]] = ChainMap()
+        self.narrowed = {x: x.narrowed(self.detours) for x in followed if x.narrowed}
 
-    def _trails_at(self, edge: Edge) -> dict[Trail, Any]:
-        return self.on.get(source(edge, self.detours), {})
+    def _trails_at(self, edge: Edge) -> set[Trail]:
+        edge = source(edge, self.detours)
+        return {x for x, outputs in self.on.get(edge.node, {}).items() if edge.output in outputs}
+
+    def _outputs_on(self, trail: Trail, node: Node, fed: list[set[Trail]]) -> Collection[int]:
+        if trail in self.narrowed:
+            return self.narrowed[trail](node)
+        is_start = _trail_from(node) is trail and trail.is_live(node)
+        is_on = is_start or _passes(trail, node, [trail in each for each in fed])
+        return range(len(node.layouts)) if is_on else ()
 
     def follow(self, nodes: list[Any], roots: list[Edge], targets: set[Node] | None) -> None:
         way = [*on_the_way(nodes, targets)]
@@ -110,15 +138,11 @@ class Opening:
         self.read.append(read | starts if self.read else read)
         for node in way:
             fed = [self._trails_at(edge) for edge in node.edges]
-            if _is_border(node):
-                if type(self.detours.get(node)) is not Opened:
-                    self._meet(node, any(fed), starts, useful)
-                continue
-            on = {x: _passed(x, node, [each.get(x) for each in fed]) for x in set().union(*fed)}
-            for trail in self.followed.intersection(trails.get(node.op, ())):
-                if (start := trail.starts(node)) and trail.is_live(node):
-                    on[trail] = start
-            if on := {trail: known for trail, known in on.items() if known}:
+            if _is_border(node) and type(self.detours.get(node)) is not Opened:
+                self._meet(node, any(fed), starts, useful)
+            if type(self.detours.get(node)) is not Opened and (
+                on := {x: ks for x in self.followed if (ks := self._outputs_on(x, node, fed))}
+            ):
                 self.on[node] = on
         self.read.pop()
 
@@ -127,8 +151,8 @@ class Opening:
         read = {k for each in self.read for k in every if (node, k) in each}
         outputs = [k for k in every if k in read or (node, k) in starts]
         is_needed = is_fed or (node.stays_open and (self.is_recorded or node in left_open))
-        may_leave = any(read.intersection(node.crossing.get(x, ())) for x in self.followed)
-        if not (outputs and (is_needed or may_leave)):
+        leaving = [x for x in self.followed if read.intersection(node.crossing.get(x, ()))]
+        if not (outputs and (is_needed or any(may_start([node], x) for x in leaving))):
             return
         # It closes again if no trail proves to leave it, as when no length is zero.
         layers: tuple[ChainMap[Node, Any], ...] = self.on, self.detours, self.turns
@@ -163,7 +187,7 @@ class Opening:
 
 def _may_cross(nodes: list[Any], followed: set[Trail]) -> bool:
     """Whether a trail starts outside the borders, or leaves one for a node that reads it."""
-    return any(followed.intersection(trails.get(node.op, ())) for node in nodes) or any(
+    return any(_trail_from(node) in followed for node in nodes) or any(
         edge.output in edge.node.crossing.get(trail, ())
         for node in nodes
         for edge in node.edges
@@ -183,8 +207,7 @@ def opening(
     if not any(map(_is_border, nodes)):
         return None
     nodes = [node for node in nodes if node not in ends] if ends else nodes
-    present = {trail for trail in _trails_in(nodes) if is_recorded or not trail.when_recorded}
-    followed = {trail for trail in present if trail.meets is None or trail.meets in present}
+    followed = {trail for trail in _trails_in(nodes) if is_recorded or not trail.when_recorded}
     if not (is_recorded or left_open or (followed and _may_cross(nodes, followed))):
         return None
     found = Opening(followed, is_recorded)

@@ -15,6 +15,7 @@ from dispatch import state
 from dispatch.autograd import borders, engine
 from dispatch.autograd.leaves import stop_being_leaf
 from dispatch.autograd.node import Edge, Node, cut, edge_of, join_graph
+from dispatch.autograd.readers import Trail
 from dispatch.autograd.running import is_grad_enabled
 from dispatch.autograd.states import Paths, State, kept
 from dispatch.autograd.tape import Tape
@@ -219,6 +220,8 @@ class _Checkpoint(Node):
         oldest = self.oldest
         inner = [node for node in engine.reachable(roots, oldest) if node.sequence >= oldest]
         self.crossing = borders.crossing(inner[::-1], roots)
+        # To ask only in backward would take one more run.
+        self.live = {x for x in self.crossing if x.when_recorded or borders.may_start(inner, x)}
         leaving = {
             (edge.node, edge.output): edge
             for node in inner
@@ -285,6 +288,9 @@ class _Checkpoint(Node):
         if not outside - later <= {edge.node for edge in self.edges}:
             raise self._changed()
         return roots, nodes, outside
+
+    def may_start(self, trail: Trail) -> bool:
+        return trail in self.live
 
     def opened(self, outputs: list[int], edges: list[Edge]) -> tuple[list[Edge], list[Node]]:
         roots = self._rebuilt()[0]

@@ -186,7 +186,8 @@ cdef dict walk(
     cdef bint is_target, is_end, is_compound
     cdef Py_ssize_t place
     cdef dict detours
-    detours, targets = reroute(nodes, roots, targets, ends)
+    detours, targets, holds = reroute(nodes, roots, targets, ends)
+    cdef list held = [] if holds else None
     cdef set useless = set() if targets is None else useless_among(nodes, targets, detours)
     # Lean nodes do without their operators, if nothing could tell.
     cdef bint is_unseen = not (guests or watching or detours) and routed(AUTOGRAD) == DEFAULTS
@@ -251,8 +252,14 @@ cdef dict walk(
                 raise misfit(node, gradient, edge.layout, error) from error
         # Whatever still holds a gradient stops the next node from updating it in place.
         results = gradient = None
-        if not retain:
+        if retain:
+            continue
+        if held is None:
             node.release()
+        else:
+            held.append(node)
+    for node in held or ():
+        node.release()
     # An opened call comes after those inside it.
     for node, detour in detours.items():
         if type(detour) is Opened and node in found:

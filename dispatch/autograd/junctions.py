@@ -17,7 +17,7 @@ from typing import Any
 
 from dispatch.autograd.borders import left_open, opening
 from dispatch.autograd.node import Edge, Node, edge_of, join_graph, leave_lineage, zeros
-from dispatch.autograd.readers import Detour, Opened, report, rerouters, when_recorded
+from dispatch.autograd.readers import Detour, Opened, rerouters, when_recorded
 from dispatch.keys import DispatchKey, local_state
 from dispatch.layout import Region
 from dispatch.operators import ROLES
@@ -136,9 +136,10 @@ class _Rerouting:
 
 def reroute(
     nodes: list[Node], roots: list[Edge], targets: set[Node] | None, ends: set[Node] | None
-) -> tuple[dict[Node, Detour], set[Node] | None]:
+) -> tuple[dict[Node, Detour], set[Node] | None, bool]:
     """Add the junctions and the insides of calls that matter to `nodes`, in their turn. Returns all
-    the detours, and the targets with those that stand for an opened one."""
+    the detours, the targets with those that stand for an opened one, and whether saved values must
+    last until the end."""
     detours: dict[Node, Detour] = {}
     turns: dict[Node, tuple[int, ...]] = {}
     is_recorded = DispatchKey.Autograd not in local_state().excluded
@@ -149,12 +150,11 @@ def reroute(
         for node, way in reversed(detours.items()):
             if targets and node in targets and type(way) is Opened:
                 targets = targets | {edge.node for edge in way.edges}
-    report(nodes, detours)
     if _junctions:
         detours |= _to_junctions(nodes, targets, turns)
-    for extend in {table[node.op]: None for node in nodes if node.op in table} if table else ():
-        extend(nodes, targets, detours)
-    return detours, targets
+    present = {table[node.op]: None for node in nodes if node.op in table} if table else {}
+    holds = [extend(nodes, targets, detours) for extend in present]
+    return detours, targets, any(holds)
 
 
 def _put_in_turn(nodes: list[Node], turns: dict[Node, tuple[int, ...]]) -> None:

@@ -470,6 +470,26 @@ def join_graph(Node node not None, inputs, result):
     adopt(node, result)
 
 
+def saved_by(Node node not None):
+    """What a node has saved, with tensors for the values; or None if that has been released."""
+    cdef int slot
+    if node.released:
+        return None
+    if node.saved is None and not isinstance(node, Lean):
+        return ()
+    return tuple([node.held(slot) for slot in range(gradient_slot(node.op.binder.count))])
+
+
+def node_like(Node model not None, list edges, saved):
+    """A new node with the derivative of `model`. With no `saved`, it has been released."""
+    cdef Node node = Node.__new__(Node)
+    node.op, node.derivative, node.single = model.op, model.derivative, model.single
+    node.layouts, node.device, node.known_edges = model.layouts[:], model.device, edges
+    node.released = saved is None
+    node.saved = None if saved is None else list(saved)
+    return node
+
+
 def leave_lineage(Node node not None):
     """Have the read of a view no longer lead to that view's junction, which it has become."""
     cdef Lineage own = Lineage.__new__(Lineage)

@@ -1,25 +1,18 @@
-"""Lets a rule hear from the nodes that read its result, since a gradient of zero hides its cause.
+"""Lets an operator's rule see the nodes that read its result, where their gradients hide too much.
 
-    (v * log(w)).sum()      at w = 1, `v` gets zeros, though `multiply` was given ones
+    (v * log(w) @ v.T)[0, 1]      at w = 1, `v` and `w` get zeros, and yet the matrix has a slope
 
-A *listener* is an operator whose last tensor argument collects a message from each such reader.
+Before a backward starts, the operator's *rerouter* may give any of its nodes a detour.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from dispatch.autograd.node import Edge, Node
-from dispatch.operators import ROLES, Operator
-
-Message = Callable[[list[Any]], Any]
-
-# By operator: the message for the gradients that a reader was given. An operator joins at its first
-# use, so that no backward searches for it before.
-listeners: dict[Operator | None, Message] = {}
+from dispatch.operators import Operator
 
 
 @dataclass(slots=True)
@@ -42,31 +35,32 @@ def way_of(node: Node, detours: Mapping[Node, Detour]) -> Detour:
     return detours.get(node) or Detour(node.edges, node.apply)
 
 
-def source(edge: Edge, detours: Mapping[Node, Detour]) -> Node:
-    """The node that made what an edge leads to, though that be inside a call."""
+def source(edge: Edge, detours: Mapping[Node, Detour]) -> Edge:
+    """The edge to the node that made what this one leads to, though that be inside a call."""
     while type(way := detours.get(edge.node)) is Opened and way.roots[edge.output]:
         edge = way.roots[edge.output]
-    return edge.node
+    return edge
 
 
 class Trail(NamedTuple):
     """All the values that a rerouter may follow, from an operator that has it in `trails`."""
 
-    # What it knows of a node's result, from what it knows at each edge. That is false off the
-    # trail, and True where no more is known. At least one edge is on it.
-    passes: Callable[[Node, list[Any]], Any]
-    starts: Callable[[Node], Any] = lambda node: True
-    # Whether a start matters, by its saved values. Only backward asks.
-    is_live: Callable[[Node], bool] = lambda node: True
+    # Whether a start matters, by its saved values.
+    is_live: Callable[[Node], bool]
+    starts: Callable[[Node], bool] = lambda node: True
+    # Whether a node may stay on it, given which of its edges are. At least one is.
+    passes: Callable[[Node, list[bool]], bool] = lambda node, fed: True
     when_recorded: bool = False
-    # It matters only in a graph that has this one too.
-    meets: Trail | None = None
+    # Given one backward's detours, this makes what takes the place of those three in it. That is
+    # shown each node, oldest first, and tells by the values which of its outputs are on the trail.
+    narrowed: Callable[[Mapping[Node, Detour]], Callable[[Node], list[int]]] | None = None
 
 
-trails: dict[Operator | None, tuple[Trail, ...]] = {}
-# By operator: what adds detours to a backward that has it, given the nodes and the targets. Those
-# of the second table are only for a backward that is recorded.
-Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], None]
+trails: dict[Operator | None, Trail] = {}
+# By operator: what adds detours to a backward that has it, given the nodes and the targets. It
+# returns whether they need all saved values kept until the end. An operator joins at its first use,
+# so that no backward searches for it before. The second table is for a backward that is recorded.
+Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], bool | None]
 rerouters: dict[Operator | None, Rerouter] = {}
 when_recorded: dict[Operator | None, Rerouter] = {}
 # By operator: what a level of `jvp` makes on meeting it with an operand that has other derivatives
@@ -82,27 +76,3 @@ def on_the_way(nodes: list[Node], targets: set[Node] | None) -> Iterator[Node]:
         if targets is None or any(edge.node in useful for edge in node.edges):
             useful.add(node)
             yield node
-
-
-def _reporting(reader: Node | Detour, heard: set[Node]) -> Detour:
-    messages = {max(x.edges, key=attrgetter("position")): listeners[x.op] for x in heard}
-
-    def apply(gradients: list[Any], edges: list[Edge]) -> list[Any]:
-        given = [each for each in gradients if each is not None]
-        said = {message: message(given) for message in {*messages.values()}}
-        # This comes second, as a compiled loop takes the gradients out of their list.
-        own = iter(reader.apply(gradients, [edge for edge in edges if edge not in messages]))
-        return [said[messages[edge]] if edge in messages else next(own) for edge in edges]
-
-    return Detour([*reader.edges, *messages], apply)
-
-
-def report(nodes: list[Node], detours: dict[Node, Detour]) -> None:
-    """Add the detours by which readers report. To read a view or a stack is to read its sources."""
-    found = {node: {node} for node in nodes if node.op in listeners} if listeners else {}
-    for node in reversed(nodes) if found else ():
-        heard = {each for edge in node.edges for each in found.get(source(edge, detours), ())}
-        if heard and node.op in (ROLES.view_copy, ROLES.concatenate, ROLES.convert):
-            found[node] = heard
-        elif heard and not hasattr(node, "apply_within") and type(detours.get(node)) is not Opened:
-            detours[node] = _reporting(detours.get(node, node), heard)

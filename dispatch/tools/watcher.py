@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dispatch.operators import Operator, dispatch_arranged
 from dispatch.tensor import Tensor
+
+
+class Misfit(RuntimeError):
+    """A recorded graph has met values for which other operators would have been recorded."""
 
 
 class Watcher:
@@ -20,6 +26,15 @@ class Watcher:
     is_busy = False
     # What `calling` gave for a write that may have happened in place, until `written`.
     unrecorded: Any = None
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For work that is no part of the function."""
+        was_busy, self.is_busy = self.is_busy, True
+        try:
+            yield
+        finally:
+            self.is_busy = was_busy
 
     def give_up(self, reason: str) -> None:
         """The function has done something that a graph cannot repeat."""

@@ -14,6 +14,8 @@ cdef enum:
     MOST_CONTAINERS = 20_000
     LONG_SPAN = 1 << 16
     THIN = 32
+    # In a row, after which a trace makes way for one that fits.
+    MOST_MISFITS = 3
 
 cdef object misfit = MISFIT
 
@@ -97,15 +99,19 @@ cdef class Serving:
                 result = trace.serve(call)
             except Diverged as error:
                 journal, reason = error.journal, error.reason
+                trace.misfits += error.is_misfit
                 break
             if result is not misfit:
                 self.hits += 1
                 if not trace.hits:
                     cache.wasted -= 1
                 trace.hits, trace.last_used = trace.hits + 1, self.hits + self.misses
+                trace.misfits = 0
                 return result
         else:
             self.misses += 1
             return (self._trace if cache.should_trace(call.key) else self._run)(call, args, kwargs)
         self.misses += 1
+        if trace.misfits >= MOST_MISFITS:
+            cache.drop(trace)
         return self._run_again(call, args, kwargs, trace, journal, reason)

@@ -13,7 +13,7 @@ cdef class Trace:
     cdef list declared, grads, states, readonly, twins, arrays
     cdef public Replay replay
     cdef public str description
-    cdef public Py_ssize_t last_used, hits, nbytes
+    cdef public Py_ssize_t last_used, hits, misfits, nbytes
 
     cdef Arguments arguments_for(self, Call call, list reached)
     cpdef bint conflicts(self, list inputs, list found) except -1

@@ -6,8 +6,6 @@ does not depend on the choice gets its derivative. For one that does, backward r
 
 from __future__ import annotations
 
-import functools
-import operator
 from typing import Any
 
 import numpy
@@ -21,7 +19,7 @@ from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
-from ops._matrices import bending, hidden, spectra, ties
+from ops._matrices import probes, spectra, ties
 from ops._matrices.lapack import (
     MATRIX,
     adjoint,
@@ -32,7 +30,7 @@ from ops._matrices.lapack import (
     to_lower,
 )
 from ops._matrices.products import on_host
-from ops._matrices.spectra import Channels, first_columns
+from ops._matrices.spectra import Channels, Findings
 from ops._primitives.creation import arange, zeros
 from ops._primitives.stacks import as_stacks
 
@@ -52,7 +50,12 @@ def _without_left_out(a: Tensor, factors: Tensors, grads: Tensors) -> tuple[Tens
 
 
 def _by_hermitian(
-    a: Tensor, triangle: str, factors: Tensors, grads: Tensors, channels: Channels
+    a: Tensor,
+    triangle: str,
+    factors: Tensors,
+    grads: Tensors,
+    channels: Channels,
+    findings: Findings,
 ) -> Any:
     half = halved_lower(a if triangle == "L" else adjoint(a))
     whole = half + adjoint(half)
@@ -62,28 +65,25 @@ def _by_hermitian(
     values, vectors = factors if factors[1:] else (factors[0], eigh(whole)[1])
     total = spectra.by_values(whole, grads[0], (values, vectors, vectors), channels, False)
     if factors[1:]:
-        total = total + spectra.by_hermitian_vectors(whole, values, vectors, grads, channels.counts)
+        total = total + spectra.by_hermitian_vectors(whole, factors, grads, findings)
     return to_lower(total) if triangle == "L" else adjoint(to_lower(total))
 
 
-def _by_singular(a: Tensor, factors: Tensors, grads: Tensors, channels: Channels) -> Any:
+def _by_singular(
+    a: Tensor, factors: Tensors, grads: Tensors, channels: Channels, findings: Findings
+) -> Any:
     a, factors = _without_left_out(a, factors, grads)
-    values, count, is_wide = factors[0], min(a.shape[-2:]), a.shape[-2] < a.shape[-1]
-    if factors[1:]:
-        u, by_u = first_columns(factors[1], grads[1], count)
-        v, by_v = first_columns(adjoint(factors[2]), adjoint(grads[2]), count)
-        grads = (grads[0], by_v, by_u) if is_wide else (grads[0], by_u, by_v)
-    else:
-        u, _, vh = svd(a, False)
-        v = adjoint(vh)
-    tall, thin = (adjoint(a), (values, v, u)) if is_wide else (a, (values, u, v))
+    count, is_wide = min(a.shape[-2:]), a.shape[-2] < a.shape[-1]
+    vectors = spectra.long_first(factors[1:] or svd(a, False)[::2])
+    u, v = (each[..., :count] if each.shape[-1] > count else each for each in vectors)
+    tall, thin = adjoint(a) if is_wide else a, (factors[0], u, v)
     total = spectra.by_values(tall, grads[0], thin, channels, True)
     if factors[1:]:
-        total = total + spectra.by_singular_vectors(tall, thin, grads, channels.counts)
+        total = total + spectra.by_singular_vectors(tall, thin, factors, grads, findings)
     return adjoint(total) if is_wide else total
 
 
-def _by_general(a: Tensor, factors: Tensors, grads: Tensors, channels: Channels) -> Any:
+def _by_general(a: Tensor, factors: Tensors, grads: Tensors, findings: Findings) -> Any:
     if not factors[1:]:
         # With vectors, LAPACK may find the values in another order.
         found = eig(a)
@@ -91,23 +91,25 @@ def _by_general(a: Tensor, factors: Tensors, grads: Tensors, channels: Channels)
         is_same = places[..., None] == arange(a.shape[-1], device=a.device)
         by_values = select_where(is_same, grads[0][..., None, :], 0).sum(-1)
         factors, grads = found, (by_values, zeros(a.shape, found[1].dtype, device=a.device))
-    return spectra.by_general_spectrum(factors[0], factors[1], grads, channels.counts)
-
-
-def _uses_shape(a: Any) -> tuple[int, ...]:
-    return (*a.shape[:-2], len(ties.USES))
+        findings = Findings(is_probed=True)
+    return spectra.by_general_spectrum(factors, grads, findings)
 
 
 def by_factors(
-    a: Tensor, kind: str, factors: Tensors, grads: Tensors, channels: Channels | None = None
+    a: Tensor,
+    kind: str,
+    factors: Tensors,
+    grads: Tensors,
+    channels: Channels | None = None,
+    findings: Findings | None = None,
 ) -> Any:
     """`kind` is "singular", "general", or the triangle of a Hermitian matrix."""
-    channels = channels or Channels(None, None, None, zeros(_uses_shape(a), device=a.device))
+    channels, findings = channels or Channels(), findings or Findings()
     if kind == "singular":
-        return _by_singular(a, factors, grads, channels)
+        return _by_singular(a, factors, grads, channels, findings)
     if kind == "general":
-        return _by_general(a, factors, grads, channels)
-    return _by_hermitian(a, kind, factors, grads, channels)
+        return _by_general(a, factors, grads, findings)
+    return _by_hermitian(a, kind, factors, grads, channels, findings)
 
 
 def _real_values(a: Tensor) -> Any:
@@ -186,12 +188,12 @@ svdvals = define(
 
 def _channel_layouts(a: Any, factors: Any) -> list[tuple[tuple[int, ...], Any]]:
     dtype = numpy.result_type(a.dtype, factors[0].real.dtype)
-    return [(spectra.link_shape(a), dtype), (_uses_shape(a), dtype.char.lower())]
+    return [(spectra.link_shape(a), dtype), (a.shape[:-2], dtype.char.lower())]
 
 
 def _by_tracked(grad: Tensors, a: Tensor, kind: str, out: Tensors) -> Any:
     channels = Channels(out[-2], out[-1], cut(grad[-2]), cut(grad[-1]))
-    return by_factors(a, kind, out[:-2], grad[:-2], channels)
+    return by_factors(a, kind, out[:-2], grad[:-2], channels, probes.findings.get(None))
 
 
 # The factors of `a` again, then `link` and `uses`, whose gradients carry messages to the rule.
@@ -205,26 +207,7 @@ _track = define(
     meta=lambda a, factors, kind: [*factors, *_channel_layouts(a, factors)],
     derivative={"a": _by_tracked},
 )
-# A gradient of zero does not tell whether the loss reads a factor. This rule runs only if it does.
-# `x` is the factor at `place`. The rule saves `factors` and `kind` for hidden.py.
-_mark = define(
-    "mark(Tensor x, Tensor uses, int place, Tensor[] factors, str kind) -> Tensor",
-    kernel=lambda xp, x, *_: x.copy("K"),
-    batching=as_stacks("ops::mark"),
-    meta=lambda x, *_: x,
-    derivative={
-        "x": lambda grad, factors, kind: grad,
-        "uses": lambda grad, place: spectra.count_of(ties.VECTORS if place else ties.VALUES, grad),
-    },
-)
-
-
-def _pulled(gradients: list[Tensor]) -> Any:
-    is_pulled = functools.reduce(operator.or_, [(each != 0).any() for each in gradients])
-    return spectra.count_of(ties.PULLED, gradients[0]) * is_pulled
-
-
-readers.trails |= {_track: (hidden.VALUES,), _mark: (hidden.VECTORS, bending.OPEN)}
+readers.trails[_track] = probes.TRAIL
 
 
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
@@ -244,9 +227,6 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
         return factors
     if has_tangent(a):
         return _unless_tied(*factors)
-    fixed = [cut(each) for each in factors]
-    *found, _, uses = _track(a, fixed, kind)
-    if len(found) == 1:
-        return (found[0],)
-    readers.listeners[_mark], readers.rerouters[_mark] = _pulled, bending.reroute
-    return tuple(_mark(x, uses, place, fixed, kind) for place, x in enumerate(found))
+    if factors[1:]:
+        readers.rerouters[_track] = probes.reroute
+    return tuple(_track(a, [cut(each) for each in factors], kind)[:-2])

@@ -234,7 +234,7 @@ class _Backward:
 
     def detour(self, node: Node, detours: dict[Node, Detour]) -> Detour | None:
         op, layout = node.op, node.layouts[0]
-        inputs = {edge: source(edge, detours) for edge in node.edges}
+        inputs = {edge: source(edge, detours).node for edge in node.edges}
         if op not in LENGTHS and not any(each in self.bends for each in inputs.values()):
             return None
         sources = [self.bends.get(each, _Bends()) for each in inputs.values()]

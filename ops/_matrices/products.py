@@ -16,6 +16,7 @@ import numpy
 from dispatch import DispatchKey, Layout, Operator
 from dispatch.rules.transforming import with_rank
 from dispatch.tensor import device_of
+from dispatch.tools import trees
 from functionalize.handles import has_users_kernel, is_users_key_on
 from ops._core import gpu
 from ops._core.base import Tensor
@@ -34,7 +35,7 @@ def on_host(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(xp: Any, *args: Any) -> Any:
         if xp is not numpy:
-            args = tuple(xp.asnumpy(arg) if isinstance(arg, xp.ndarray) else arg for arg in args)
+            args = trees.mapped(lambda x: xp.asnumpy(x) if isinstance(x, xp.ndarray) else x, args)
         return kernel(*args)
 
     return run

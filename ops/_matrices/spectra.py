@@ -9,6 +9,7 @@ basis, and gets it as the gradient of `link`, a result that exists only to carry
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -17,7 +18,7 @@ from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
 from ops._core.base import Tensor
-from ops._core.convert import asarray
+from ops._core.convert import cast
 from ops._core.library import define
 from ops._elementwise import chain, select_where
 from ops._matrices import ties
@@ -32,40 +33,47 @@ _TWICE = (
 )
 _FLAG = ((), bool)
 
+Tensors = Sequence[Tensor]
+
 
 class Channels(NamedTuple):
-    """The results that carry messages between rules, and the messages that have arrived."""
+    """The results that carry messages between rules, and the messages that have arrived: a shift
+    of the basis, and how many second derivatives have chosen one."""
 
-    link: Tensor | None
-    uses: Tensor | None
-    shifts: Tensor | None
-    counts: Tensor
+    link: Tensor | None = None
+    uses: Tensor | None = None
+    shifts: Tensor | None = None
+    choices: Tensor | None = None
 
 
-hermitian_ties = define(
-    "hermitian_ties(Tensor values, Tensor by_values, Tensor products, Tensor uses)"
-    " -> (Tensor, Tensor, Tensor)",
-    kernel=on_host(ties.hermitian_ties),
-    batching=as_stacks("ops::hermitian_ties"),
-    meta=lambda values, by_values, products, uses: [(products.shape, bool), products, _FLAG],
+class Findings(NamedTuple):
+    """What probes.py has learnt of the readers of near values' vectors."""
+
+    # The tangents of `products` along each ramp in turn. There are none if they would be zeros.
+    probes: Tensors = ()
+    # Whether the turns of near vectors are known to depend on nothing but the factors.
+    is_probed: bool = False
+    # Whether near values weight their vectors, so that the limits have derivatives themselves.
+    is_weighted: bool = False
+
+
+def _free_layouts(values: Any, _: Any, products: Any, probes: Any, *rest: Any) -> list[Any]:
+    pairs = [(shape, bool) for shape in ties.pair_shapes(values, len(products))]
+    return [_FLAG, *pairs, *(products if probes else ())]
+
+
+free_pairs = define(
+    "free_pairs(Tensor values, Tensor by_values, Tensor[] products, Tensor[] probes, str kind,"
+    " bool is_probed, bool is_weighted) -> Tensor[]",
+    kernel=on_host(ties.free_pairs),
+    batching=as_stacks("ops::free_pairs"),
+    meta=_free_layouts,
 )
-singular_ties = define(
-    "singular_ties(Tensor values, Tensor by_values, Tensor left, Tensor right, Tensor outside,"
-    " Tensor uses) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    kernel=on_host(ties.singular_ties),
-    batching=as_stacks("ops::singular_ties"),
-    meta=lambda values, by_values, left, right, outside, uses: [
-        *[(each.shape, bool) for each in (left, left, values)],
-        left,
-        _FLAG,
-    ],
-)
-general_ties = define(
-    "general_ties(Tensor values, Tensor by_values, Tensor vectors, Tensor by_vectors, Tensor uses)"
-    " -> (Tensor, Tensor, Tensor)",
-    kernel=on_host(ties.general_ties),
-    batching=as_stacks("ops::general_ties"),
-    meta=lambda values, by_values, vectors, by_vectors, uses: [(vectors.shape, bool)] * 2 + [_FLAG],
+real_elements = define(
+    "real_elements(Tensor by_values, Tensor vectors, Tensor by_vectors) -> Tensor",
+    kernel=on_host(ties.real_elements),
+    batching=as_stacks("ops::real_elements"),
+    meta=lambda by_values, vectors, by_vectors: (vectors.shape, bool),
 )
 bases_along = define(
     "bases_along(Tensor step, Tensor values, Tensor weights, Tensor left, Tensor right,"
@@ -91,10 +99,6 @@ def link_shape(a: Any) -> tuple[int, ...]:
     return (*a.shape[:-2], sum(a.shape[-2:]), min(a.shape[-2:]))
 
 
-def count_of(place: int, like: Tensor) -> Tensor:
-    return asarray(numpy.eye(len(ties.USES))[place], like.real.dtype, device=like.device)
-
-
 def gaps_of(values: Tensor) -> Any:
     return values[..., None, :] - values[..., None]
 
@@ -107,7 +111,7 @@ def _inverses(gaps: Tensor, is_free: Tensor) -> Any:
     return 1 / select_where(is_free, math.inf, gaps)
 
 
-def _skew(x: Tensor) -> Any:
+def skew(x: Tensor) -> Any:
     return 0.5 * (x - adjoint(x))
 
 
@@ -118,8 +122,44 @@ def first_columns(basis: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Any]
     first, rest = basis[..., :count], basis[..., count:]
     if not count:
         return first, grad[..., :0]
-    by_rest = select_where(basis_free(rest, grad, count), grad[..., count:], 0)
+    by_rest = select_where(basis_free(cut(rest), cut(grad), count), grad[..., count:], 0)
     return first, grad[..., :count] - sandwiched(rest, adjoint(by_rest), first)
+
+
+def long_first(vectors: Tensors) -> list[Tensor]:
+    """From `u` and `vh`, or their gradients, the left and right ones of a square or tall matrix."""
+    u, v = vectors[0], adjoint(vectors[1])
+    return [v, u] if u.shape[-2] < v.shape[-2] else [u, v]
+
+
+def products_of(kind: str, vectors: Tensors, grads: Tensors) -> list[Tensor]:
+    """The gradients after the values' in the basis of the vectors, by family: see ties.py."""
+    if kind == "singular":
+        pairs = zip(long_first(vectors), long_first(grads[1:]), strict=True)
+        (u, by_u), (v, by_v) = (first_columns(*pair, grads[0].shape[-1]) for pair in pairs)
+        left, right = adjoint(u) @ by_u, adjoint(v) @ by_v
+        outside = [by_u - u @ left] if u.shape[-2] > v.shape[-2] else []
+        return [left + right, left - right, *outside]
+    (v,), by_v = vectors, grads[1]
+    if kind != "general":
+        return [chain_product(adjoint(v), by_v, "b")]
+    # LAPACK gives each vector a length of one, and makes its largest element real.
+    along = (conjugated(v) * by_v).sum(-2, keepdims=True)
+    by_v = by_v - v * along.real
+    is_real = real_elements(*map(cut, (grads[0], v, by_v)))
+    if v.dtype.kind == "c":
+        by_v = by_v - 1j * along.imag * _inverses(v.real, ~is_real)
+    return [adjoint(v) @ by_v]
+
+
+def _judged(
+    kind: str, factors: Tensors, grads: Tensors, findings: Findings
+) -> tuple[list[Tensor], list[Tensor], list[Any], Tensor]:
+    """By family the products, the pairs with no quotient and their limits; and `is_shaky`."""
+    products = products_of(kind, factors[1:], grads)
+    given = cut(factors[0]), cut(grads[0]), [*map(cut, products)], [*findings.probes]
+    is_shaky, *found = free_pairs(*given, kind, *findings[1:])
+    return products, found[: len(products)], found[len(products) :] or [0, 0, 0], is_shaky
 
 
 def _by_weighted(
@@ -137,10 +177,10 @@ def _by_weighted(
         grad = refusing(grad, has_ties, _SHAKY, 0)
     turned = sandwiched(adjoint(left), grad, right)
     slopes = chain(gaps_of(weights), _inverses(gaps_of(values), gaps_of(labels) == 0))
-    inner = chain(turned - _skew(turned), slopes)
+    inner = chain(turned - skew(turned), slopes)
     if is_singular:
         over_sums = _inverses(sums_of(values), sums_of(labels) == -2)
-        inner += _skew(turned) * sums_of(weights) * over_sums
+        inner += skew(turned) * sums_of(weights) * over_sums
     by_a = chain_product(left, inner, "b")
     if left.shape[-2] > left.shape[-1]:
         outside = grad @ right - left @ turned
@@ -150,7 +190,7 @@ def _by_weighted(
     by_weights = chain(chain_product(grad, right, "a"), conjugated(left)).real.sum(-2)
     if is_grad_enabled():
         by_a, by_weights = (refusing(each, has_ties, _THIRD, 1) for each in (by_a, by_weights))
-    return by_a, by_weights, None, None, None, shifts, count_of(ties.CHOICES, values) * has_ties
+    return by_a, by_weights, None, None, None, shifts, cast(has_ties, values.dtype)
 
 
 def _weighted(xp: Any, a: Any, weights: Any, values: Any, left: Any, right: Any, *_: Any) -> Any:
@@ -183,8 +223,8 @@ def by_values(
 ) -> Any:
     """`factors` are the values and the left and right vectors of `a`, which is square or tall."""
     values, left, right = factors
-    if channels.shifts is not None:
-        is_mixed = channels.counts[..., ties.CHOICES] > 1
+    if channels.shifts is not None and channels.choices is not None:
+        is_mixed = channels.choices > 1
         left, right = _shifted(left, right, refusing(channels.shifts, is_mixed, _TWICE, 0))
     return weighted(a, grad, values, left, right, channels.link, channels.uses, is_singular)
 
@@ -202,72 +242,61 @@ def _apart_from_ties(values: Tensor, is_tied: Tensor) -> tuple[Tensor, Tensor]:
     return select_where(is_member, cut(values), values), blocks
 
 
-def by_hermitian_vectors(
-    a: Tensor, values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
-) -> Any:
-    products = chain_product(adjoint(vectors), grads[1], "b")
-    is_free, limits, is_shaky = hermitian_ties(*map(cut, (values, grads[0], products, uses)))
+def by_hermitian_vectors(a: Tensor, factors: Tensors, grads: Tensors, findings: Findings) -> Any:
+    values, vectors = factors
+    (products,), (is_free,), limits, is_shaky = _judged("L", factors, grads, findings)
     if is_recorded := is_grad_enabled():
         values, blocks = _apart_from_ties(values, is_free)
     inverses = _inverses(gaps_of(values), is_free | identity_like(is_free))
-    inner = chain(_skew(products), inverses) + cut(limits)
+    inner = chain(skew(products), inverses) + limits[0]
     if is_recorded:
         drift = _drift(sandwiched(adjoint(vectors), a, vectors), blocks)
-        inner = inner - chain(2 * _skew(chain_product(inner, drift, "ab")), inverses)
+        inner = inner - chain(2 * skew(chain_product(inner, drift, "ab")), inverses)
         inner = refusing(inner, is_shaky, _SHAKY, 1)
     return sandwiched(vectors, inner, adjoint(vectors))
 
 
 def by_singular_vectors(
-    a: Tensor, factors: tuple[Tensor, Tensor, Tensor], grads: tuple[Tensor, ...], uses: Tensor
+    a: Tensor, thin: Tensors, factors: Tensors, grads: Tensors, findings: Findings
 ) -> Any:
-    """For a square or tall `a`. The values come first, and the vectors have as many columns."""
-    (values, u, v), is_tall = factors, a.shape[-2] > a.shape[-1]
-    left, right = adjoint(u) @ grads[1], adjoint(v) @ grads[2]
-    outside = grads[1] - u @ left if is_tall else left[..., :0, :]
-    together, apart, is_loose, limits, is_shaky = singular_ties(
-        *map(cut, (values, grads[0], left, right, outside, uses))
+    """For a square or tall `a`, whose `thin` factors are as `by_values` takes them."""
+    values, u, v = thin
+    products, (together, apart, *is_loose), limits, is_shaky = _judged(
+        "singular", factors, grads, findings
     )
-    on_diagonal = identity_like(left)
+    on_diagonal = identity_like(together)
     if is_recorded := is_grad_enabled():
-        is_tied = together | apart | (on_diagonal & is_loose[..., None])
+        is_tied = together | apart | (on_diagonal & is_loose[0] if is_loose else False)
         values, blocks = _apart_from_ties(values, is_tied)
     over_gaps = _inverses(gaps_of(values), together | on_diagonal)
     over_sums = _inverses(sums_of(values), apart if a.dtype.kind == "c" else apart | on_diagonal)
 
-    def solved(left: Tensor, right: Tensor, outside: Tensor) -> tuple[Any, Any]:
+    def solved(both: Tensor, opposed: Tensor, *outside: Tensor) -> tuple[Any, Any]:
         """The gradient in the bases of the vectors, and its part outside the span of `u`."""
-        inner = _skew(left + right) * over_gaps + _skew(left - right) * over_sums
-        return inner, outside * _inverses(values, is_loose)[..., None, :] if is_tall else None
+        inner = skew(both) * over_gaps + skew(opposed) * over_sums + (limits[0] + limits[1])
+        if not outside:
+            return inner, None
+        return inner, outside[0] * _inverses(values[..., None, :], is_loose[0]) + limits[2]
 
-    inner, outer = solved(left, right, outside)
+    inner, outer = solved(*products)
     if is_recorded:
         moved = a @ v
         drift = _drift(adjoint(u) @ moved, blocks)
-        left, right = left - inner @ adjoint(drift), right + adjoint(drift) @ inner
-        if is_tall:
-            escape = _drift(moved - u @ (adjoint(u) @ moved), is_loose[..., None, :])
+        left, right, outside = -inner @ adjoint(drift), adjoint(drift) @ inner, []
+        if is_loose:
+            escape = _drift(moved - u @ (adjoint(u) @ moved), is_loose[0])
             right = right + adjoint(escape) @ outer
-            outside = outside - outer @ adjoint(drift) + escape @ adjoint(inner)
-        inner, outer = solved(left, right, outside)
-    inner = inner + cut(limits)
-    result = (u @ inner + outer if is_tall else u @ inner) @ adjoint(v)
+            outside = [products[2] - outer @ adjoint(drift) + escape @ adjoint(inner)]
+        inner, outer = solved(products[0] + left + right, products[1] + left - right, *outside)
+    result = (u @ inner + outer if is_loose else u @ inner) @ adjoint(v)
     return refusing(result, is_shaky, _SHAKY, 1) if is_recorded else result
 
 
-def by_general_spectrum(
-    values: Tensor, vectors: Tensor, grads: tuple[Tensor, ...], uses: Tensor
-) -> Any:
-    # LAPACK gives each vector a length of one, and makes its largest element real.
-    along = (conjugated(vectors) * grads[1]).sum(-2, keepdims=True)
-    by_vectors = grads[1] - vectors * along.real
-    is_free, is_real, is_shaky = general_ties(values, grads[0], vectors, by_vectors, uses)
-    if vectors.dtype.kind == "c":
-        by_vectors = by_vectors - 1j * along.imag * _inverses(vectors.real, ~is_real)
-    on_diagonal = identity_like(vectors)
+def by_general_spectrum(factors: Tensors, grads: Tensors, findings: Findings) -> Any:
+    (values, vectors), on_diagonal = factors, identity_like(factors[1])
+    (turns,), (is_free,), limits, is_shaky = _judged("general", factors, grads, findings)
     inverses = _inverses(conjugated(gaps_of(values)), is_free | on_diagonal)
-    turns = adjoint(vectors) @ by_vectors
-    inner = select_where(on_diagonal, grads[0][..., None], turns * inverses)
+    inner = select_where(on_diagonal, grads[0][..., None], turns * inverses + limits[0])
     # Only a matrix that nothing depends on can have come this far with dependent vectors.
     is_used = (inner != 0).any((-2, -1), keepdims=True)
     is_stuck = ~is_used & (slogdet(cut(vectors))[0] == 0)[..., None, None]

@@ -1,35 +1,40 @@
 """Where eigenvalues or singular values tie, and whether a loss minds which vectors LAPACK chose.
 
 A derivative divides each `turn`, the loss's slope as one vector rotates towards another, by the
-`gap` between their values. At a tie the gap is rounding noise, and the turn tells three cases:
+`gap` between their values. At a tie the gap is rounding noise, and there are three cases:
 
-    v[:, :2] @ v[:, :2].T    no turn: the pair is free, and adds nothing
+    v[:, :2] @ v[:, :2].T    no turn, whatever the values: the pair is free, and adds nothing
+    v * exp(w) @ v.T         no turn until the values part: the quotient is 0 / 0, and has a limit
     v[:, 0]                  a turn: the loss rests on LAPACK's basis, and backward raises
-    v * exp(w) @ v.T         no turn, but the values count too: the quotient is 0 / 0
 
-The limit in the last case follows from the gradients only if they show one function of the matrix;
-see `_Judge.limits`. All here works on NumPy's arrays, and returns early if no values are close.
+The limit is the quotient of how fast the two grow as the values part, which probes.py finds.
+
+Quotients come in *families*. Eigenvectors have one. Singular vectors have two, as both bases turn
+together or apart, and those of an oblong matrix a third, as the long ones leave their span. All
+here works on NumPy's arrays, and returns early if no values are close.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 from numpy.linalg import LinAlgError, norm
 
 Array = Any
+Arrays = Sequence[Array]
 
-# The places in a matrix's `uses`: whether the loss read the values, whether it read the vectors,
-# how many second derivatives have chosen a basis among ties, and whether any reader of the vectors
-# was given a gradient other than zero.
-USES = VALUES, VECTORS, CHOICES, PULLED = range(4)
-
-LOST = (
-    "backward: the derivative cannot be found from the factors, as the result depends on equal "
-    "values and on their vectors too; move the matrix off the tie"
+_LOST = (
+    "backward: the derivative cannot be found, as the result depends on how the vectors of equal "
+    "values are chosen nearby; use them all alike, weight them only by the values of the same "
+    "call, or move the matrix off the tie"
+)
+_CHOSEN = (
+    "backward: no derivative exists, as the result depends on the basis that LAPACK chooses among "
+    "equal values; use all of their vectors alike, as a projector does"
 )
 
 
@@ -49,6 +54,10 @@ def _rounding(values: Array) -> float:
 def _lengths(x: Array) -> Array:
     """Of each column. No square of a float32 overflows or vanishes here."""
     return norm(abs(x).astype(float), axis=-2)
+
+
+def _total_lengths(families: Arrays) -> Array:
+    return numpy.sum([*map(_lengths, families)], 0)
 
 
 def _pairs(combine: Any, x: Array) -> Array:
@@ -81,275 +90,187 @@ def basis_free(rest: Array, grad: Array, count: int) -> Array:
     return numpy.array(True)
 
 
+def _gaps(values: Array, count: int) -> list[Array]:
+    """Those of `count` families, which are linear in the values."""
+    return [_pairs(numpy.subtract, values), _pairs(numpy.add, values), values[..., None, :]][:count]
+
+
+def _distances(values: Array, count: int, is_complex: bool) -> list[Array]:
+    """A vector has no quotient with itself, but for the phase between complex singular vectors."""
+    found, places = [abs(each) for each in _gaps(values, count)], range(values.shape[-1])
+    for each in found[: 1 if is_complex else 2]:
+        each[..., places, places] = math.inf
+    return found
+
+
+def _reach(values: Array, power: float) -> Array:
+    """That power of `eps`, relative to the largest value. If even that one may be rounding error,
+    which `exp` would not tell from zero, this is beyond all the gaps."""
+    eps, scale = _eps(values), _largest(values)
+    return scale * numpy.where(scale <= eps ** (2 / 3), 2, eps**power).astype(scale.dtype)
+
+
+def _nearness(values: Array) -> Array:
+    """A quotient by a smaller gap keeps less than a third of its digits."""
+    return _reach(values, 2 / 3)[..., None]
+
+
+def _has_close(values: Array, kind: str) -> bool:
+    if kind == "general":
+        gaps = _distances(values, 1, True)[0].min(-1, initial=math.inf)
+    else:
+        gaps = numpy.diff(values, append=0) if kind == "singular" else numpy.diff(values)
+    return bool((abs(gaps) <= _reach(values, 1 / 3)).any())
+
+
+def _ramps(values: Array, near: list[Array]) -> tuple[Array, Array]:
+    """Two ways for near values to part. The second moves the others too, and unevenly."""
+    is_member = numpy.any([each.any(-2) for each in near], 0)
+    places, scale = is_member.cumsum(-1), _largest(values)
+    count = places.max(-1, keepdims=True, initial=0)
+    uneven = numpy.sqrt(count * (2 * count - places)), numpy.cos(numpy.arange(places.shape[-1]))
+    second = numpy.where(scale > 0, scale, 1) * numpy.where(is_member, *uneven)
+    second = second * (0.8 + 0.6j if values.dtype.kind == "c" else 1)
+    return (is_member * places).astype(values.dtype), second.astype(values.dtype)
+
+
+def pair_shapes(values: Any, count: int) -> list[tuple[int, ...]]:
+    *batch, size = values.shape
+    return [(*batch, rows, size) for rows in (size, size, 1)[:count]]
+
+
+def near_pairs(values: Array, kind: str, count: int, is_complex: bool) -> list[Array]:
+    """Whether there are any, how far each value is from those near it, its two ramps, and then each
+    family's pairs."""
+    if not _has_close(values, kind):
+        none = [numpy.zeros(shape, bool) for shape in pair_shapes(values, count)]
+        return [numpy.array(False), *[numpy.zeros_like(values) for _ in range(3)], *none]
+    distances = _distances(values, count, is_complex)
+    near = [each <= _nearness(values) for each in distances]
+    spread = numpy.max(
+        [x.max(-2, where=y, initial=0) for x, y in zip(distances, near, strict=True)], 0
+    )
+    is_any = numpy.array(any(each.any() for each in near))
+    return [is_any, spread.astype(values.dtype), *_ramps(values, near), *near]
+
+
 class _Judge:
-    """Sorts the quotients of one backward. `lengths` are those of the vectors' gradients."""
+    """Sorts the quotients of one backward. `products` are those of the vectors with their
+    gradients, by family. `probes` are their tangents along the two ramps, if they have any."""
 
-    def __init__(self, values: Array, by_values: Array, lengths: Array, uses: Array) -> None:
-        self.eps, self.rounding = _eps(values), _rounding(values)
+    def __init__(
+        self, values: Array, by_values: Array, products: Arrays, probes: Arrays, kind: str
+    ) -> None:
+        self.products, self.kind, count = products, kind, len(products)
+        self.eps, self.rounding, self.nearness = _eps(values), _rounding(values), _nearness(values)
         self.scale = _largest(values)[..., None].astype(float)
-        self.size = norm(lengths, axis=-1)[..., None, None]
+        self.lengths, self.is_valued = _total_lengths(products), by_values != 0
+        self.size = norm(self.lengths, axis=-1)[..., None, None]
         self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
-        has_vectors = lengths.any(-1, keepdims=True) | (uses[..., VECTORS, None] != 0)
-        self.is_valued = (by_values != 0) & has_vectors
-        self.values, self.by_values, self.lengths = values, by_values, lengths
-        self.has_values = uses[..., VALUES, None, None] != 0
-        self.is_shaky = False
+        self.distances = _distances(values, count, products[0].dtype.kind == "c")
+        self.gaps, self.probes = _gaps(values, count), (probes[:count], probes[count:])
+        near = [each <= self.nearness for each in self.distances]
+        self.partings = [_gaps(each, count) for each in _ramps(values, near)] if probes else []
 
-    def free(
-        self,
-        turns: Array,
-        gaps: Array,
-        lengths: Array,
-        is_valued: Array,
-        stretches: Array = 0,
-        has_limit: Array = numpy.False_,
-        doubts: Array = 0,
-    ) -> Array:
-        """Which quotients are zero, and which are lost in rounding but have a limit.
-        `stretches` is the symmetric counterpart of `turns`."""
-        eps, scale, size = self.eps, self.scale, self.size
-        turns, gaps, noise = abs(turns), abs(gaps), eps * lengths
-        is_tied, is_near = gaps <= self.rounding * scale, gaps <= eps ** (2 / 3) * scale
-        is_still = turns <= numpy.where(is_tied, math.sqrt(eps) * size, 64 * noise)
+    def _turns(self, products: Array, family: int) -> Array:
+        is_skew = family < 2 and self.kind != "general"
+        return (products - _adjoint(products)) / 2 if is_skew else products
+
+    def _sizes(self, turns: Array, family: int) -> Array:
+        return 2 * abs(turns) if family < 2 else _lengths(turns)[..., None, :]
+
+    def _paired(self, x: Array, family: int) -> Array:
+        return _pairs(numpy.add, x) if family < 2 else x[..., None, :]
+
+    def _limits(self, family: int) -> tuple[Array, Array]:
+        """Those along the first ramp, and where they are the same along the second."""
+        if not self.partings:
+            return numpy.zeros_like(self.products[family]), numpy.True_
+        first, second = (
+            self._turns(probe[family], family) / gaps[family].conj()
+            for probe, gaps in zip(self.probes, self.partings, strict=True)
+        )
+        reach = self._paired(_total_lengths(self.probes[1]), family) + self.size
+        slack = math.sqrt(self.eps) * reach / abs(self.partings[1][family])
+        slack = slack + self.eps ** (1 / 3) * self._sizes(first, family)
+        return first, self._sizes(first - second, family) <= slack
+
+    def sorted(self, family: int, is_probed: bool) -> tuple[Array, Array, Array, bool]:
+        """The pairs with no quotient, those of them that are near, what stands in its place, and
+        whether another pair's second derivative would be mostly noise."""
+        eps, scale, size, gaps = self.eps, self.scale, self.size, self.distances[family]
+        products, lengths = self.products[family], self._paired(self.lengths, family)
+        turns, noise = self._sizes(self._turns(products, family), family), eps * lengths
+        is_tied, is_near = gaps <= self.rounding * scale, gaps <= self.nearness
+        limits, agrees = self._limits(family)
+        expected = numpy.where(is_near, limits, 0)
+        rest = self._turns(products, family) - expected * self.gaps[family].conj()
+        # Weights such as `sqrt(w) - 1` and `log(1 + w)` may be all rounding error.
+        slack = 4 * (eps ** (2 / 3) * scale + eps) * self._sizes(expected, family)
+        slack += numpy.where(is_tied, math.sqrt(eps) * size, 64 * noise)
+        is_still = self._sizes(rest, family) <= slack
+        has_limit = is_near & is_still & agrees & is_probed
+        is_rough = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
+        is_lost = numpy.where(
+            is_tied, is_rough | (gaps == 0) | (not is_probed), is_rough & (turns > 0)
+        )
+        if (is_tied & ~is_still & (turns > math.sqrt(eps) * size)).any():
+            raise LinAlgError(_CHOSEN)
+        if (is_near & is_lost & ~has_limit).any():
+            raise LinAlgError(_LOST)
         # Further apart, only second derivatives suffer from the noise, and a turn may vanish by
-        # chance. That is unlikely while the pair's stretch does not.
-        is_close = (gaps <= eps ** (1 / 3) * scale) & (abs(stretches) > 1024 * noise)
-        is_free = is_still & ~is_valued & (is_near | is_close)
-        if (is_tied & ~is_still).any():
-            raise LinAlgError(
-                "backward: no derivative exists, as the result depends on the basis that LAPACK "
-                "chooses among equal values; use all of their vectors alike, as a projector does"
-            )
-        bearable = eps ** (1 / 3) * (gaps * size + turns * scale)
-        is_lost = ~is_free & ((noise * scale > bearable) | (gaps == 0))
-        if numpy.where(is_lost, ~has_limit, doubts * scale > bearable).any():
-            raise LinAlgError(LOST)
+        # chance. That is unlikely while the rest of the pair's product does not.
+        is_free = ~is_near & is_still & (gaps <= eps ** (1 / 3) * scale)
+        is_free &= (self._sizes(products, family) > 1024 * noise) & ~self._paired(
+            self.is_valued, family
+        )
+        is_free |= has_limit
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
-        self.is_shaky |= bool((is_lost | (~is_free & cancels & is_noisy)).any())
-        return is_free, is_lost
-
-    def doubts(self, gaps: Array) -> Array:
-        """The noise of each turn that the size of the gradients does not show.
-
-        At 1, `sqrt(w) - 1` is as small as its own rounding error. The mark of such a function of
-        the matrix is that close values have unlike gradients.
-        """
-        unlike = abs(_pairs(numpy.subtract, self.by_values)).astype(float)
-        is_function = unlike * self.scale > math.sqrt(self.eps) * self.size
-        # At 0, so is `exp(w) - 1`. A root or a logarithm of rounding errors is much larger.
-        faint = 64 * self.eps * norm(self.lengths, axis=-1, keepdims=True)
-        is_faint = _pairs(numpy.logical_and, self.lengths <= faint)
-        levels = numpy.where(is_faint, self.scale, _pairs(numpy.add, abs(self.values)))
-        return self.eps * levels * unlike * is_function * _pairs(numpy.logical_or, self.is_valued)
-
-    def is_exact(self, stretches: Array, gaps: Array) -> Array:
-        """The pairs whose `f` proves to have kept its digits, as `log` does at 1.
-
-        A vector's stretch is `f` times what its value's gradient is `f'` times, so `f / f'` must
-        differ as the values do. Near zero, `f / w` may instead differ as their gradients do, which
-        allows for a cutoff and for a total of the values.
-        """
-        own, slack = stretches.diagonal(0, -2, -1).real / 4, self.eps ** (1 / 3)
-        reaches, secants, slopes = (
-            _pairs(numpy.subtract, x)
-            for x in (own / self.by_values, own / self.values, self.by_values)
-        )
-        is_even = abs(abs(reaches) - gaps) <= slack * gaps
-        return is_even | (abs(secants - slopes) <= max(slack, 1e-3) * abs(slopes))
-
-    def limits(self, stretches: Array, gaps: Array) -> tuple[Array, Array]:
-        """Which pairs' quotients have a known limit, and those limits.
-
-        A loss of `v * f(w) @ v.T` stretches tied vectors by `f` times some matrix, and its gradient
-        there is `f'` times that matrix, whose diagonal is the values' gradient. If that diagonal
-        varies and yet keeps one ratio to the stretches, the ratio holds off the diagonal too.
-        """
-        own, slopes = stretches.diagonal(0, -2, -1).real.astype(float), self.by_values.astype(float)
-        is_near = gaps <= 4 * self.eps ** (2 / 3) * self.scale
-        is_member = is_near | numpy.eye(own.shape[-1], dtype=bool)
-        own, slopes = is_member * own[..., None, :], is_member * slopes[..., None, :]
-        ratios = (own * slopes).sum(-1, keepdims=True) / (own * own).sum(-1, keepdims=True)
-        size, spread = _largest(slopes), _largest(slopes - is_member * self.by_values[..., None])
-        misfit = _largest(slopes - ratios * own)
-        is_known = (misfit <= math.sqrt(self.eps) * spread) & (spread > self.eps ** (1 / 3) * size)
-        is_known &= _largest(own) > math.sqrt(self.eps) * self.lengths[..., None]
-        return is_near & is_known & is_known.mT, ratios * stretches
-
-    def check_digits(self, products: Array) -> None:
-        """A long vector's gradient is divided by its singular value. If both are rounding error,
-        as `exp(s) - exp(-s)` is at zero, the quotient must still be the slope of the function."""
-        own, slight = products.diagonal(0, -2, -1).real / 2, self.eps ** (2 / 3)
-        scale, size = self.scale[..., 0], self.size[..., 0]
-        is_faint = self.is_valued & (self.values <= slight * scale) & (abs(own) <= slight * size)
-        misfit = abs(own - self.values * self.by_values) * scale
-        if (is_faint & (misfit > self.eps ** (1 / 3) * size * self.values)).any():
-            raise LinAlgError(LOST)
-
-    def free_pairs(
-        self, products: Array, gaps: Array, may_have_limits: bool, is_single: Array = True
-    ) -> Any:
-        """For an orthonormal basis, given its products with its gradient: the pairs that have no
-        quotient, and what stands in its place. `is_single` is false of a matrix that is known to
-        have more than one function."""
-        lengths, stretches = _pairs(numpy.add, self.lengths), products + _adjoint(products)
-        is_valued = _pairs(numpy.logical_or, self.is_valued)
-        if self.has_values.any():
-            # A function of the values would give them a gradient wherever a vector is stretched.
-            # If neither of a pair is, their gradient of zero proves nothing.
-            least = math.sqrt(self.eps) * lengths
-            own = _pairs(numpy.add, abs(stretches.diagonal(0, -2, -1)))
-            is_valued |= self.has_values & (abs(stretches) > least) & (own <= least)
-        has_limit, limits = self.limits(stretches, gaps)
-        turns, has_limit = products - _adjoint(products), has_limit & may_have_limits & is_single
-        doubts = self.doubts(gaps) * ~self.is_exact(stretches, gaps) if may_have_limits else 0
-        is_free, is_lost = self.free(turns, gaps, lengths, is_valued, stretches, has_limit, doubts)
-        return is_free | is_lost, numpy.where(is_lost, limits, 0).astype(products.dtype)
+        limits = numpy.where(has_limit, limits, 0).astype(products.dtype)
+        return is_free, has_limit, limits, bool((~is_free & cancels & is_noisy).any())
 
 
-def _gaps(values: Array) -> Array:
-    gaps = _pairs(numpy.subtract, values)
-    return numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, abs(gaps))
+def free_pairs(
+    values: Array,
+    by_values: Array,
+    products: Arrays,
+    probes: Arrays,
+    kind: str,
+    is_probed: bool,
+    is_weighted: bool,
+) -> list[Array]:
+    """Whether second derivatives would be wrong, each family's pairs that have no quotient, and
+    then, if there are `probes`, what stands in its place. See `spectra.Findings`."""
+    if kind != "general" and products[0].dtype.kind == "c":
+        check_phases(products[0].diagonal(0, -2, -1), _total_lengths(products))
+    if not _has_close(values, kind):
+        none = [numpy.zeros(shape, bool) for shape in pair_shapes(values, len(products))]
+        return [numpy.array(False), *none, *[numpy.zeros_like(x) for x in products if probes]]
+    judge = _Judge(values, by_values, products, probes, kind)
+    found = [judge.sorted(family, is_probed) for family in range(len(products))]
+    free, limited, limits, shaky = zip(*found, strict=True)
+    is_shaky = any(shaky) or (is_weighted and any(each.any() for each in limited))
+    if kind == "general":
+        is_used = by_values.any(-1) | judge.lengths.any(-1)
+        is_shaky = (judge.distances[0] <= judge.eps ** (3 / 8) * judge.scale)[is_used].any()
+    return [numpy.array(is_shaky), *free, *(limits if probes else ())]
 
 
-def _is_close(gaps: Array, values: Array) -> bool:
-    return bool((abs(gaps) <= _eps(values) ** (1 / 3) * _largest(values)).any())
-
-
-def _has_both(uses: Array) -> Array:
-    return uses[..., [VALUES, VECTORS]].all(-1)
-
-
-def _check_seen(
-    is_tied: Array, is_level: Array, by_values: Array, lengths: Array, uses: Array
-) -> None:
-    """A function of the matrix that is zero at a tie, and is read off the diagonal there, has a
-    slope and yet gives the factors no gradient. A loss that is stationary gives none to the
-    vectors' readers either. But only the first readers are heard, so a matrix that `is_level` is
-    refused in any case."""
-    is_suspect = is_tied.any(-1) & ((uses[..., PULLED] != 0) | is_level.all(-1))
-    is_unseen = is_suspect & ~by_values.any(-1) & ~lengths.any(-1)
-    if (_has_both(uses) & is_unseen).any():
-        raise LinAlgError(LOST)
-
-
-def hides_slope(
-    values: Array, vectors: Array, whole: Array, part: Array, is_singular: bool
-) -> Array:
-    """Whether one `part` of the vectors' `whole` gradient joins tied ones in a way that their
-    values cannot show: on the diagonal it is a multiple of the whole, and off it it is not. A
-    singular value of zero ties with all that lies across its own vector."""
-    count, eps, gaps = values.shape[-1], _eps(values), _gaps(values)
-    scale = _largest(values)[..., None]
-    is_near, is_zero = gaps <= eps ** (2 / 3) * scale, (values == 0) & is_singular
-    if not (is_near.any() or is_zero.any()):
-        return numpy.zeros(values.shape[:-1], bool)
-    vectors, whole, part = (each[..., :count] for each in (vectors, whole, part))
-    is_member = is_near | numpy.eye(count, dtype=bool)
-
-    def seen(grad: Array) -> tuple[Array, Array, Array]:
-        """Its products with the vectors. In each row, the tie's diagonal and what is negligible."""
-        products = _adjoint(vectors) @ grad
-        own = is_member * products.diagonal(0, -2, -1).real.astype(float)[..., None, :]
-        return products, own, math.sqrt(eps) * _largest(is_member * _lengths(grad)[..., None, :])
-
-    (products, own, least), (totals, total, least_total) = seen(part), seen(whole)
-    shares = (own * total).sum(-1, keepdims=True) / (total * total).sum(-1, keepdims=True)
-    shares = numpy.where(_largest(total) > least_total, shares, 0)
-    rest = abs(products + _adjoint(products) - shares * (totals + _adjoint(totals)))
-    rest = numpy.where(least_total == 0, abs(products), rest)
-    # Weights that differ turn the vectors, and a quotient then gives the slope. Singular vectors
-    # turn anyway, so for them the gap must tell.
-    if is_singular:
-        is_level = rest * scale >= eps ** (-1 / 3) * gaps * _largest(_lengths(whole))[..., None]
-    else:
-        is_level = abs(totals - _adjoint(totals)) <= least_total
-    is_left = is_level & (rest > 16 * least)
-    is_joined = is_near & is_left & (_largest(own - shares * total) <= least)
-    along = products.diagonal(0, -2, -1)
-    across = _lengths(part - vectors @ products) + abs(along.imag)
-    is_across = is_zero & (along.real == 0) & (across > least[..., 0])
-    return numpy.array(is_joined.any((-2, -1)) | is_across.any(-1))
-
-
-def hermitian_ties(values: Array, by_values: Array, products: Array, uses: Array) -> Any:
-    """The pairs with no quotient, their limits, and whether second derivatives would be noise."""
-    if products.dtype.kind == "c":
-        check_phases(products.diagonal(0, -2, -1), _lengths(products))
-    if not _is_close(values[..., 1:] - values[..., :-1], values):
-        return numpy.zeros(products.shape, bool), numpy.zeros_like(products), numpy.array(False)
-    judge = _Judge(values, by_values, _lengths(products), uses)
-    _check_seen(numpy.diff(values) == 0, values == values[..., :1], by_values, judge.lengths, uses)
-    return *judge.free_pairs(products, _gaps(values), True), numpy.array(judge.is_shaky)
-
-
-def singular_ties(
-    values: Array, by_values: Array, left: Array, right: Array, outside: Array, uses: Array
-) -> Any:
-    """The pairs with no quotient as both bases turn together and as they turn apart, the left
-    vectors that are free to leave their span, the limits, and whether second derivatives would be
-    noise."""
-    has_close = _is_close(numpy.diff(values, append=0), values)
-    if has_close or left.dtype.kind == "c":
-        beyond = _lengths(outside)
-        lengths = _lengths(left) + _lengths(right) + beyond
-        check_phases((left + right).diagonal(0, -2, -1), lengths)
-    if not has_close:
-        none = numpy.zeros(left.shape, bool)
-        is_loose = numpy.zeros(values.shape, bool)
-        return none, none.copy(), is_loose, numpy.zeros_like(left), numpy.array(False)
-    # A last value of zero ties with those that a tall matrix lacks, and a complex one with itself.
-    below = 0 if outside.shape[-2] or left.dtype.kind == "c" else math.nan
-    # Level above zero, the loss may well read the polar factor and the values apart.
-    _check_seen(numpy.diff(values, append=below) == 0, values == 0, by_values, lengths, uses)
-    judge, sums = _Judge(values, by_values, lengths, uses), _pairs(numpy.add, values)
-    if left.dtype.kind != "c":
-        sums = numpy.where(numpy.eye(values.shape[-1], dtype=bool), math.inf, sums)
-    # One function stretches the left and the right vectors in proportion.
-    basis = numpy.eye(values.shape[-1])
-    is_single = ~hides_slope(values, basis, left + right, right, True)[..., None, None]
-    together, limits = judge.free_pairs(left + right, _gaps(values), True, is_single)
-    apart, _ = judge.free_pairs(left - right, sums, False)
-    if below == 0:
-        judge.check_digits(left + right)
-    is_loose = numpy.zeros(values.shape, bool)
-    if outside.shape[-2]:
-        rows = (each[..., None, :] for each in (beyond, values, lengths, judge.is_valued))
-        is_loose = judge.free(*rows)[0][..., 0, :]
-    return together, apart, is_loose, limits, numpy.array(judge.is_shaky)
-
-
-def general_ties(
-    values: Array, by_values: Array, vectors: Array, by_vectors: Array, uses: Array
-) -> Any:
-    """The free pairs, the element of each vector that LAPACK made real, and whether second
-    derivatives would be mostly noise. The vectors' gradient has no part along them."""
-    eps, lengths = _eps(values), _lengths(by_vectors)
+def real_elements(by_values: Array, vectors: Array, by_vectors: Array) -> Array:
+    """The element of each of `eig`'s vectors that LAPACK made real. Their gradient has no real part
+    along them."""
+    eps, lengths = _eps(vectors), _lengths(by_vectors)
     is_used = by_values.any(-1) | lengths.any(-1)
     if vectors.size and (numpy.linalg.cond(vectors[is_used], 1) > eps ** (-2 / 3)).any():
         raise LinAlgError(
             "backward: the derivative cannot be found from the eigenvectors, as they are dependent"
         )
-    sizes, products = abs(vectors), _adjoint(vectors) @ by_vectors
+    sizes = abs(vectors)
     is_largest = sizes >= (1 - math.sqrt(eps)) * sizes.max(-2, keepdims=True, initial=0)
     is_decided = is_largest.sum(-2) == 1
-    check_phases(products.diagonal(0, -2, -1) * ~is_decided, lengths)
-    is_real = is_largest & is_decided[..., None, :]
-    gaps = _gaps(values)
-    if not _is_close(gaps.min(-1, initial=math.inf), values):
-        return numpy.zeros(gaps.shape, bool), is_real, numpy.array(False)
-    judge = _Judge(values, by_values, lengths, uses)
-    is_valued = _pairs(numpy.logical_or, judge.is_valued)
-    # `v * f(w) @ inv(v)` never turns tied vectors, and gives their values no gradient if it is read
-    # where the vectors have zeros.
-    is_unseen = (gaps == 0) & _pairs(numpy.logical_and, (vectors == 0).any(-2))
-    if (_has_both(uses) & is_unseen.any((-2, -1))).any():
-        raise LinAlgError(LOST)
-    is_free, _ = judge.free(
-        products, gaps, lengths[..., None, :], is_valued, doubts=judge.doubts(gaps)
-    )
-    is_near = gaps <= eps ** (3 / 8) * judge.scale
-    return is_free, is_real, numpy.array(is_near[is_used].any())
+    check_phases((vectors.conj() * by_vectors).sum(-2) * ~is_decided, lengths)
+    return is_largest & is_decided[..., None, :]
 
 
 def matching(values: Array, others: Array) -> Array:

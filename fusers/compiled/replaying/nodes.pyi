@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 from dispatch.autograd.node import Edge, Node
@@ -6,8 +5,6 @@ from dispatch.layout import Layout
 from dispatch.storage import Device, Value
 from fusers.compiled.tracing.tape import Tape
 
-def saved_by(node: Node) -> tuple[Any, ...] | None: ...
-def node_like(model: Node, edges: list[Edge], saved: Sequence[Any] | None) -> Node: ...
 def end_node(layout: Layout, device: Device) -> Node: ...
 def make_edge(node: Node, output: int, position: int, item: int, layout: Layout) -> Edge: ...
 

@@ -1,30 +1,12 @@
-"""Copies of backward nodes, and the one node that stands for a whole compiled call."""
+"""The one node that stands for a whole compiled call, and the ends of its graph."""
 
-from dispatch.autograd.node cimport Edge, Formula, Node
+from dispatch.autograd.node cimport Edge, Node
 from dispatch.layout cimport Layout
 from dispatch.operators cimport roles
 from dispatch.state cimport AUTOGRAD, META, is_excluded
 from dispatch.storage cimport Value, allocate, meta
 from dispatch.tensor cimport Tensor, base_of, region_of, wrap
 from functionalize.handles cimport place_of, set_place
-
-
-def saved_by(Node node not None):
-    """What a node has saved, with tensors for the values; or None if that has been released."""
-    if node.saved is None:
-        return None if node.released else ()
-    everything = Formula(lambda *saved: saved, tuple(range(len(node.saved))), False)
-    return node.evaluate(everything, None, None)
-
-
-def node_like(Node model not None, list edges, saved):
-    """A new node with the derivative of `model`. With no `saved`, it has been released."""
-    cdef Node node = Node.__new__(Node)
-    node.op, node.derivative, node.single = model.op, model.derivative, model.single
-    node.layouts, node.device, node.known_edges = model.layouts[:], model.device, edges
-    node.released = saved is None
-    node.saved = None if saved is None else list(saved)
-    return node
 
 
 def end_node(Layout layout, device):
@@ -112,6 +94,9 @@ cdef class CallNode(Node):
     @property
     def crossing(self):
         return self.tape.crossing
+
+    def may_start(self, trail):
+        return self.tape.may_start(self.saved_tensors(), trail)
 
     def opened(self, list outputs, list edges):
         given = dict.fromkeys(outputs, True)

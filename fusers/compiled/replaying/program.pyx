@@ -34,17 +34,19 @@ from fusers.common.handle cimport Runnable, counts
 
 from dispatch.kernels.races import Overtaken
 from dispatch.tools import trees
+from dispatch.tools.watcher import Misfit
 
 
 class Diverged(Exception):
     """A call did not do what it did in the trace, and the function itself must run.
 
-    `reason` is set if other calls will do so too. The inputs are as they were. `journal` has each
-    operator with effects that has run, and what it returned or raised.
+    `reason` is set if other calls will do so too, and `is_misfit` if another trace would serve. The
+    inputs are as they were. `journal` has each operator with effects that has run, and what it
+    returned or raised.
     """
 
-    def __init__(self, reason=None):
-        self.reason, self.journal = reason, []
+    def __init__(self, reason=None, is_misfit=False):
+        self.reason, self.is_misfit, self.journal = reason, is_misfit, []
 
 
 cdef void* block_of(Py_ssize_t words) except NULL:
@@ -247,7 +249,7 @@ cdef class Call(Step):
                 raise
             if self.is_journaled:
                 state.journal.append((self.op, error))
-            raise Diverged() from error
+            raise Diverged(is_misfit=isinstance(error, Misfit)) from error
         if self.is_journaled:
             state.journal.append((self.op, result))
         if isinstance(result, Tensor):

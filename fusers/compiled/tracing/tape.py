@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from dispatch import Layout, Tensor
 from dispatch.autograd import borders, engine
 from dispatch.autograd.leaves import holder_of
-from dispatch.autograd.node import Edge, Node
+from dispatch.autograd.node import Edge, Node, node_like, saved_by
+from dispatch.autograd.readers import Trail, trails
 from dispatch.operators import ROLES
 from dispatch.storage import Device, Value
 from dispatch.tensor import value_of
@@ -54,7 +55,16 @@ class Tape:
         notes = _Notes(self, tracer, spans, places)
         self.numbers = [notes.number(place) for place in places]
         self.crossing = notes.crossing()
+        self._starts = [entry for entry in self._entries if entry.model.op in trails]
         self.device = self._entries[0].model.device if self._entries else None
+
+    def _node(self, entry: _Entry, edges: list[Edge], saved: list[Tensor | None]) -> Node:
+        is_freed = any(saved[self._slots[var]] is None for var in vars_in(entry.saved))
+        kept = substituted(None if is_freed else entry.saved, lambda var: saved[self._slots[var]])
+        return node_like(entry.model, edges, kept)
+
+    def may_start(self, saved: list[Tensor | None], trail: Trail) -> bool:
+        return borders.may_start([self._node(each, [], saved) for each in self._starts], trail)
 
     def _built(
         self, saved: list[Tensor | None], sources: list[Edge] | None = None
@@ -66,17 +76,14 @@ class Tape:
             for _, layout, device in self.sources
         ]
         built: list[Node] = []
-        for model, edges, kept in self._entries:
-            if any(saved[self._slots[var]] is None for var in vars_in(kept)):
-                kept = None
+        for entry in self._entries:
             links = [
                 nodes.make_edge(built[target], *rest)
                 if target >= 0
                 else nodes.make_edge(ends[~target].node, ends[~target].output, *rest[1:])
-                for target, rest in edges
+                for target, rest in entry.edges
             ]
-            values = substituted(kept, lambda var: saved[self._slots[var]])
-            built.append(nodes.node_like(model, links, values))
+            built.append(self._node(entry, links, saved))
         roots = [
             nodes.make_edge(built[number], output, 0, -1, layout)
             for (number, output), layout in zip(self._outputs, self.layouts, strict=True)
@@ -158,7 +165,7 @@ class _Notes:
 
     def _entry(self, node: Node, saved: tuple[Any, ...] | None) -> _Entry:
         """A read or a write of a view argument's base becomes one of the argument's span."""
-        model, span = nodes.node_like(node, [], None), None
+        model, span = node_like(node, [], None), None
         for slot, item in enumerate(saved or ()):
             if saved and (moved := self._spans.regions.get(id(item))):
                 span, saved = moved[0], (*saved[:slot], moved[1], *saved[slot + 1 :])
@@ -181,7 +188,7 @@ class _Notes:
             return None
         if node.is_leaf and holder_of(node) is not None:
             self._tracer.give_up("it makes a leaf that outlives the call")
-        return self._slotted(nodes.saved_by(node), 1 << number)
+        return self._slotted(saved_by(node), 1 << number)
 
     def _slotted(self, saved: Any, user: int) -> Any:
         if type(saved) is tuple:

@@ -135,18 +135,13 @@ def logarithm_at(place):
 
 
 @pytest.mark.parametrize("border", BORDERS)
-def test_a_slope_that_the_factors_hide_is_refused_and_any_other_is_right(border):
+def test_a_slope_that_the_factors_hide_is_found(border):
     tied = numpy.diag([1.0, 1, 2])
-    expected = [[0, 0, 0], [0, 0, 0], [numpy.log(2), 0, 0.5]]
-    for hidden, seen in zip(
-        *(cut_up(logarithm_at(x), border) for x in [(0, 1), (2, 0)]), strict=True
-    ):
+    expected = [[0, 0, 0], [1, 0, 0], [0, 0, 0.5]]
+    for f in cut_up(logarithm_at((0, 1)), border):
         for _ in range(2):
-            assert_allclose(ops.grad(seen)(tied), expected, atol=1e-12)
-            with pytest.raises(LinAlgError, match="off the tie"):
-                ops.grad(hidden)(tied)
-        with pytest.raises(LinAlgError, match="off the tie"):
-            ops.vmap(ops.grad(hidden))(ops.array([tied]))
+            assert_allclose(ops.grad(f)(tied), expected, atol=1e-12)
+        assert_allclose(ops.vmap(ops.grad(f))(ops.array([tied])), [expected], atol=1e-12)
 
 
 @pytest.mark.parametrize("border", ["jit", "checkpoint"])
@@ -202,7 +197,7 @@ def test_the_values_of_another_factoring_are_followed_as_they_grow(weighted):
         scope = {"ops": ops, "a": a, "v": eigh(a)[1], "w": ops.linalg.eigvalsh(a)}
         return eval(weighted, scope).sum()
 
-    with pytest.raises(LinAlgError, match="another factoring"):
+    with pytest.raises(LinAlgError, match="same call"):
         ops.grad(f)(numpy.diag([1.0, 1, 2]))
 
 
@@ -236,7 +231,7 @@ def scaled_in_a_loop(values, vectors):
     return scaled
 
 
-def test_a_slope_that_is_hidden_in_a_compiled_loop_is_refused():
+def test_a_slope_that_is_hidden_in_a_compiled_loop_is_found():
     scaled = fusers.jit(scaled_in_a_loop, strict=True)
 
     def loss(a, place):
@@ -246,8 +241,7 @@ def test_a_slope_that_is_hidden_in_a_compiled_loop_is_refused():
 
     tied = numpy.diag([1.0, 1, 2])
     assert ops.grad(loss)(tied, (2, 0))[2, 0] == pytest.approx(numpy.log(2))
-    with pytest.raises(LinAlgError, match="off the tie"):
-        ops.grad(loss)(tied, (0, 1))
+    assert ops.grad(loss)(tied, (0, 1))[1, 0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("border", BORDERS)

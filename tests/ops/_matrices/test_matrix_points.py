@@ -195,11 +195,7 @@ def put_together(np, a, f=lambda values: values):
 
 
 TIED, TALL = hermitian([1, 1, 3]), noise(5, 2)
-DEPENDENT = numpy.array([[0.1, 0.3, 1], [0.2, 0.6, 5], [0.7, 2.1, 2]])
-REFUSALS = {
-    "one tied vector": (lambda np, a: np.linalg.eigh(a)[1][:, 0] ** 2, TIED),
-    "one tied singular vector": (lambda np, a: np.linalg.svd(a)[0][:, 1] ** 2, TIED),
-    "one tied general vector": (lambda np, a: np.linalg.eig(a)[1][:, 1] * [1, 2], numpy.eye(2)),
+HIDDEN_SLOPES = {
     "two functions at a tie": (root_and_exponential, TIED),
     "element of an exponential": (lambda np, a: function_of(np, a, np.exp)[0, 1], numpy.eye(2)),
     "sum of a logarithm": (lambda np, a: function_of(np, a, np.log).sum(), numpy.eye(2)),
@@ -222,9 +218,46 @@ REFUSALS = {
     ),
     "element of a zero": (lambda np, a: put_together(np, a)[0, 1], numpy.zeros((2, 2))),
     "element of a general exponential": (
-        lambda np, a: general_exponential(np, a)[0, 1],
+        lambda np, a: general_exponential(np, a)[0, 1].real,
         numpy.diag([1.0, 1, 2]),
     ),
+    "propagator": (lambda np, a: function_of(np, a, lambda w: np.exp(-1j * w)), TIED + 0j),
+    "propagator at rest": (
+        lambda np, a: function_of(np, a, lambda w: np.exp(-1j * w))[1, 0],
+        numpy.zeros((3, 3), complex),
+    ),
+    "thermal state": (
+        lambda np, a: function_of(np, a, lambda w: (x := np.exp(-w)) / x.sum()),
+        TIED,
+    ),
+    "exponential of rounding errors": (
+        lambda np, a: function_of(np, a, np.exp),
+        hermitian([-2e-16, 1e-16, 3e-16]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_SLOPES)
+def test_a_slope_that_the_factors_hide_is_found(case):
+    function, a = HIDDEN_SLOPES[case]
+    check(Smooth(a, order=1), function)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-20])
+def test_tiny_values_are_not_taken_for_ties(unit):
+    def loss(a):
+        values, vectors = linalg.eigh(a)
+        return (vectors * values @ vectors.T)[2, 0] / a[0, 0] + vectors[1, 0] ** 2
+
+    a = hermitian([1, 2, 4])
+    numpy.testing.assert_allclose(ops.grad(loss)(a * unit) * unit, ops.grad(loss)(a), 1e-9)
+
+
+DEPENDENT = numpy.array([[0.1, 0.3, 1], [0.2, 0.6, 5], [0.7, 2.1, 2]])
+REFUSALS = {
+    "one tied vector": (lambda np, a: np.linalg.eigh(a)[1][:, 0] ** 2, TIED),
+    "one tied singular vector": (lambda np, a: np.linalg.svd(a)[0][:, 1] ** 2, TIED),
+    "one tied general vector": (lambda np, a: np.linalg.eig(a)[1][:, 1] * [1, 2], numpy.eye(2)),
     "eigenvector's phase": (lambda np, a: np.linalg.eigh(a)[1], hermitian([1, 2, 3], complex)),
     "singular vector's phase": (lambda np, a: np.linalg.svd(a)[0], noise(2, 2, dtype=complex)),
     "phase with no largest element": (
@@ -257,16 +290,16 @@ def test_what_rests_on_lapacks_choice_is_refused(case):
     ],
 )
 @pytest.mark.parametrize("corner", [0, 1])
-def test_a_slope_that_the_factors_hide_is_refused_under_any_transform(differentiate, corner):
+def test_a_slope_that_the_factors_hide_is_found_under_any_transform(differentiate, corner):
     def element(a):
         values, vectors = linalg.eigh(a)
         logarithm = vectors * ops.log(values) @ vectors.T
         return logarithm[0, 1] + corner * logarithm[2, 2]
 
     slope = differentiate(element)
-    slope(ops.diag([1.0, 3, 2]))
-    with pytest.raises(LinAlgError, match="off the tie"):
-        slope(ops.diag([1.0, 1, 2]))
+    for second, secant in [(3, numpy.log(3) / 2), (1, 1), (1, 1), (3, numpy.log(3) / 2)]:
+        found = slope(ops.diag([1.0, second, 2])).reshape(3, 3)
+        numpy.testing.assert_allclose(found, [[0, 0, 0], [secant, 0, 0], [0, 0, corner / 2]])
 
 
 @pytest.mark.parametrize(
@@ -292,12 +325,11 @@ def test_of_a_loss_with_a_hidden_slope_no_part_is_left_out(form, a, hidden, seen
         matrix = eval(form, {"np": np, "u": u, "f": f, "vh": vh})
         return matrix[place] + matrix[2, 2]
 
-    with pytest.raises(LinAlgError, match="off the tie"):
-        ops.grad(lambda a: loss(ops, a, hidden))(a)
     step = 1e-6 * noise(*a.shape)
-    change = (loss(numpy, a + step, seen) - loss(numpy, a - step, seen)) / 2
-    slope = ops.grad(lambda a: loss(ops, a, seen))(a)
-    assert (slope * step).sum() == pytest.approx(change, rel=1e-6)
+    for place in (hidden, seen):
+        change = (loss(numpy, a + step, place) - loss(numpy, a - step, place)) / 2
+        slope = ops.grad(lambda a, place: loss(ops, a, place))(a, place)
+        assert (slope * step).sum() == pytest.approx(change, rel=1e-6)
 
 
 @pytest.mark.parametrize("f", [lower_projector, sum_of_exponentials])

@@ -131,7 +131,6 @@ def _known(name, cases, dtypes=("float32", "float64"), **fields):
 YES, NO = numpy.array(True), numpy.array(False)
 EYE, ZEROS, SWAP, TURN = [[1, 0], [0, 1]], [[0, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 1], [-1, 0]]
 PAIR, NO_PAIR, NEITHER = numpy.array(SWAP, bool), numpy.zeros((2, 2), bool), numpy.zeros(2, bool)
-UNUSED = [0, 0, 0, 0]
 
 RECORDS = [
     Record(
@@ -296,15 +295,12 @@ RECORDS = [
         INEXACT,
         points=[Refused(ONES, YES, 1, 0)],
     ),
-    _known(
-        "hides_slope",
-        [
-            (([1, 1], EYE, ZEROS, SWAP, False), (YES,)),
-            (([1, 1], EYE, EYE, SWAP, False), (YES,)),
-            (([1, 1], EYE, [[2, 2], [2, 0]], [[1, 1], [1, 0]], False), (NO,)),
-            (([1, 2], EYE, ZEROS, SWAP, False), (NO,)),
-            (([0], [[1], [0]], [[0], [0]], [[0], [1]], True), (YES,)),
-        ],
+    Record(
+        "assumed",
+        lambda flags, answer: numpy.array(answer),
+        lambda make: [(NO_PAIR, False), (PAIR, True)],
+        ("bool",),
+        bad=[(RuntimeError, (PAIR, False)), (RuntimeError, (NO_PAIR, True))],
     ),
     Record(
         "weighted",
@@ -320,38 +316,34 @@ RECORDS = [
     ),
     Record(
         "track",
-        lambda a, factors, kind: [*factors, numpy.zeros((5, 2), a.dtype), numpy.zeros(4, a.dtype)],
+        lambda a, factors, kind: [*factors, numpy.zeros((5, 2), a.dtype), numpy.zeros((), a.dtype)],
         _tied(lambda make: [(make(3, 2), [make(2), make(3, 2)], "singular")]),
         INEXACT[:2],
     ),
+    _known(
+        "near_pairs",
+        [
+            (([2, 2], "L", 1, False), (YES, [0, 0], [1, 2], [2 * 6**0.5, 4], PAIR)),
+            (([1, 2], "L", 1, False), (NO, [0, 0], [0, 0], [0, 0], NO_PAIR)),
+        ],
+        ulps=2,
+    ),
     Record(
-        "mark",
-        lambda x, *_: x,
-        _tied(lambda make: [(make(2), make(4), 0, [make(2)], "L")]),
-        INEXACT,
+        "free_pairs",
+        lambda values, *_: [NO, PAIR & (values[0] == values[1])],
+        _tied(
+            lambda make: [
+                (*numpy.array([values, [0, 0]], make.dtype), [products], [], "L", True, False)
+                for values, products in [
+                    ([1, 1], numpy.array(SWAP, make.dtype)),
+                    ([1, 2], numpy.array(TURN, make.dtype)),
+                ]
+            ]
+        ),
+        INEXACT[:2],
+        bad=[(LinAlgError, (*ONES.T[:2], [numpy.array(TURN, float)], [], "L", True, False))],
     ),
-    _known(
-        "hermitian_ties",
-        [
-            (([1, 1], [0, 0], SWAP, UNUSED), (PAIR, ZEROS, NO)),
-            (([1, 1], [2, 4], [[1, 3], [3, 2]], UNUSED), (PAIR, [[0, 6], [6, 0]], YES)),
-            (([1, 2], [0, 0], TURN, UNUSED), (NO_PAIR, ZEROS, NO)),
-        ],
-        bad=[(LinAlgError, (ONES[:, 0], ONES[:, 0], numpy.array(TURN, float), numpy.zeros(4)))],
-    ),
-    _known(
-        "singular_ties",
-        [
-            (
-                ([1, 1], [0, 0], TURN, [[0, -1], [1, 0]], ZEROS, UNUSED),
-                (PAIR, NO_PAIR, NEITHER, ZEROS, NO),
-            )
-        ],
-    ),
-    _known(
-        "general_ties",
-        [(([1, 1], [1, 1], EYE, ZEROS, UNUSED), (PAIR, numpy.array(EYE, bool), YES))],
-    ),
+    _known("real_elements", [(([1, 1], SWAP, ZEROS), (PAIR,))]),
     _known(
         "bases_along",
         [((SWAP, [1, 2], [1, 1], EYE, EYE, False), (numpy.arange(2), ZEROS + ZEROS, NO))],

@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import dispatch
+import functionalize
 import fusers
 import ops
 
@@ -70,7 +71,7 @@ def assert_is_slope(gradient, reference, a):
 
 
 SELF_WEIGHTED = [
-    "v * r ** 2 @ vt",
+    "v * (r + 1) ** 2 @ vt",
     "v * (r - 1) @ vt",
     "v * r ** 2 @ vt - v * r @ vt",
     "v * (r + w) @ vt",
@@ -98,6 +99,10 @@ SELF_WEIGHTED = [
     "v * r @ vt",
     "h = np.cos(x @ v[:, -1]).sum(); v * (h * (r - 1)) @ vt",
     "q = np.linalg.qr(v)[0]; q * (np.diag(q.T @ a @ q) - 1) @ q.T",
+    # Sums over a part of the tie, whose jumps cancel.
+    "p = v[:, 1:] @ vt[1:]; q = np.eye(4) - p; p @ a @ p + q @ a @ q",
+    "sum((r[i] + r[3]) * np.outer(v[:, i], vt[i]) for i in range(2))",
+    "sum((v * e @ vt) * (r @ e) for e in np.eye(4))",
 ]
 
 
@@ -150,20 +155,15 @@ def test_no_way_of_writing_the_weights_loses_their_slope(text):
     "text",
     [
         "(v * np.sqrt(w) @ vt)[0, 1] + (v / w @ vt)[0, 0]",
-        "(v @ np.diag(np.sqrt(w)) @ vt)[0, 1] + (u @ ut)[0, 0]",
+        "(v @ np.diag(np.sqrt(w)) @ vt)[0, 1] + (v[:, w < 2] @ vt[w < 2])[0, 0]",
         "s, t = v * np.sqrt(w) @ vt, v / w @ vt; s[0, 1] + (s + t)[0, 0] - (s + t)[1, 1]",
         "s = v * np.stack([np.sqrt(w), 1 / w])[:, None] @ vt; s[0, 0, 1] + s[1, 0, 0]",
         "y = v * np.sqrt(w); (y @ vt)[0, 1] + (y * w @ vt)[0, 0]",
         "y = v * np.sqrt(w); (y @ vt)[0, 0] + (y @ y.T)[0, 1]",
+        "s = v * np.sqrt(w) @ vt; s[0, 1] + s[0, 0]",
     ],
 )
 def test_one_function_of_the_matrix_does_not_lend_its_slope_to_another(text, kind):
-    assert_right_or_refused(text, kind, (*matrices(1, 1), numpy.eye(4)), [curved])
-
-
-@pytest.mark.parametrize("kind", ["eigh", "svd"])
-def test_one_function_may_be_read_in_a_few_elements(kind):
-    text = "s = v * np.sqrt(w) @ vt; s[0, 1] + s[0, 0]"
     for a in (*matrices(1, 1), numpy.eye(4)):
         assert_is_slope(ops.grad(loss_of(ops, text, kind))(a), loss_of(numpy, text, kind), a)
 
@@ -173,36 +173,31 @@ def a_few_steps_apart(level):
     return [numpy.diag([level + k * 2.0**-52, level + (k + 1) * 2.0**-52, 3, 4]) for k in (1, 2)]
 
 
-@pytest.mark.parametrize("kind", FACTORINGS)
+@pytest.mark.parametrize("kind", ["eigh", "eig"])
 @pytest.mark.parametrize(
     ("weights", "level"),
-    [("np.sqrt(w) - 1", 1), ("w - 1 / w * 1 / w", 1), ("np.exp(w / 3) - 1", 0)],
+    [
+        *[(text, 1) for text in ("np.sqrt(w) - 1", "w - 1 / w * 1 / w", "np.log(w)")],
+        *[(text, 0) for text in ("np.exp(w / 3) - 1", "np.log(1 + w)", "w / w.sum()")],
+    ],
 )
 def test_weights_that_are_rounding_error_are_not_divided_by_the_gap(weights, level, kind):
-    points = *a_few_steps_apart(level), matrices(level, level)[1]
-    assert_right_or_refused(f"v * ({weights}) @ vt", kind, points)
-
-
-@pytest.mark.parametrize(
-    ("weights", "level"), [("np.log(w)", 1), ("np.log1p(w)", 0), ("w / w.sum()", 0)]
-)
-def test_weights_that_keep_their_digits_are(weights, level):
     text = f"v * ({weights}) @ vt"
-    for a in a_few_steps_apart(level):
-        assert_is_slope(ops.grad(loss_of(ops, text))(a), loss_of(numpy, text), a)
+    for a in (*a_few_steps_apart(level), matrices(level, level)[1]):
+        for total in (curved, one_element):
+            slope = ops.grad(loss_of(ops, text, kind, total))(a)
+            assert_is_slope(slope, loss_of(numpy, text, kind, total), a)
 
 
-def odd_function(np, f, a):
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return (u * f(s) @ vh * DATA).sum()
+@pytest.mark.parametrize("text", ["np.exp(s) - np.exp(-s)", "np.tanh(s)"])
+def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost(text):
+    def loss(np, a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return (u * eval(text, {"np": np, "s": s / 9}) @ vh * DATA).sum()
 
-
-def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost():
     a = DATA[:, :3] @ STEP[:3]
-    with pytest.raises(LinAlgError, match="off the tie"):
-        ops.grad(lambda a: odd_function(ops, lambda s: ops.exp(s) - ops.exp(-s), a))(a)
-    above, below = (odd_function(numpy, numpy.tanh, a + h * DATA[::-1]) for h in (1e-6, -1e-6))
-    slope = ops.grad(lambda a: odd_function(ops, ops.tanh, a))(a)
+    above, below = (loss(numpy, a + h * DATA[::-1]) for h in (1e-6, -1e-6))
+    slope = ops.grad(lambda a: loss(ops, a))(a)
     assert (slope * DATA[::-1]).sum() == pytest.approx((above - below) / 2e-6, rel=1e-6)
 
 
@@ -221,7 +216,7 @@ def test_vectors_are_followed_through_a_custom_rule(count, place):
 
     scale = 16 if count == 2 and place else 1
     assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == pytest.approx(scale)
-    with pytest.raises(LinAlgError, match="made from themselves"):
+    with pytest.raises(LinAlgError, match="off the tie"):
         ops.grad(element)(matrices(1, 1)[0])
 
 
@@ -265,6 +260,8 @@ SMOOTH = [
     "np.tanh(x - np.outer(x @ v[:, 0], vt[0]) - np.outer(x @ v[:, 1], vt[1]))",
     "((ut @ ((a + b) @ v[:, 3])) ** 2).sum()",
     "x @ np.nan_to_num(u) @ ut",
+    "np.cross(x[:2, :3] @ u[:3] @ u.T[:, :3], x[2:4, :3]) * np.cross(*(x[:3] @ u).T)[0] ** 2",
+    "y = np.linalg.solve(np.linalg.cholesky(u.T @ (a + b) @ u), u.T); y.T @ y",
 ]
 
 
@@ -309,7 +306,7 @@ def test_every_transform_tells_the_two_kinds_apart(way):
     right, refused = (WAYS[way](*stages(ops, text)) for text in (smooth, "v * r ** 2 @ vt"))
     for _ in range(2):
         assert_is_slope(right(ops.array(a)), loss_of(numpy, smooth), a)
-        with pytest.raises(LinAlgError, match="made from themselves"):
+        with pytest.raises(LinAlgError, match="off the tie"):
             refused(ops.array(a))
 
 
@@ -328,12 +325,12 @@ def test_vectors_are_followed_out_of_a_call_that_gives_only_their_products(borde
     expected = (apart @ METRIC + METRIC @ apart)[0, 1]
     for _ in range(2):
         assert (ops.grad(square)(apart) * METRIC).sum() == pytest.approx(expected)
-        with pytest.raises(LinAlgError, match="made from themselves"):
+        with pytest.raises(LinAlgError, match="off the tie"):
             ops.grad(square)(matrices(1, 1)[1])
 
 
 def test_a_curvature_of_the_vectors_own_values_is_not_left_out():
-    with pytest.raises(LinAlgError, match="made from themselves"):
+    with pytest.raises(LinAlgError, match="off the tie"):
         ops.hessian(loss_of(ops, "(r ** 2).sum()"))(matrices(1, 1)[0])
 
 
@@ -403,15 +400,65 @@ def test_vectors_may_be_indexed_by_a_mask_beside_an_array():
     assert_is_slope(found, loss_of(numpy, text), a)
 
 
-@pytest.mark.parametrize("step", ["z = z + 0.01 * z * (z * z).mean(0)", "z = z + 0.01 * z * w"])
+@pytest.mark.parametrize("step", ["z = z + 0.01 * z * (z * z).sum()", "z = z + 0.01 * z * w"])
 def test_the_checks_of_a_time_loop_grow_as_the_loop_does(step):
-    counts = []
-    for steps in (10, 20, 30):
-        text = f"z = x @ v; for _ in range({steps}): {step}; z @ vt"
+    counts, a = [], matrices(1, 1)[1] / 9
+    for steps in (5, 10, 15):
+        text = f"z = x @ v / 9; for _ in range({steps}): {step}; z @ vt"
         with dispatch.record(below=dispatch.DispatchKey.Autograd) as calls:
-            ops.vmap(ops.grad(loss_of(ops, text)))(ops.array(matrices(1, 2)) / 9)
+            slope = ops.grad(loss_of(ops, text))(a)
         counts.append(len(calls))
+        assert_is_slope(slope, loss_of(numpy, text), a)
     assert counts[2] - counts[1] < 1.1 * (counts[1] - counts[0])
+
+
+def test_a_long_stable_recurrence_does_not_pass_for_rounding_error():
+    text = "y = z = x @ v; for _ in range(60): y, z = z, 2 * z - y - 0.01 * w * z; z @ v.T"
+    a = matrices(1, 1)[1]
+    assert_is_slope(ops.grad(loss_of(ops, text))(a), loss_of(numpy, text), a)
+
+
+def test_a_chain_of_tied_factorings_has_its_gradient():
+    def loss(np, a):
+        for _ in range(4):
+            w, v = np.linalg.eigh((a + a.T) / 2)
+            a = v * np.log(1 + w) @ v.T
+        return curved(a.ravel())
+
+    for a in (*matrices(1, 1), *matrices(0, 0)):
+        assert_is_slope(ops.grad(lambda a: loss(ops, a))(a), lambda a: loss(numpy, a), a)
+
+
+LOGARITHM = "v * np.log(w) @ vt"
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_trace_makes_way_when_values_come_to_tie_or_part(first):
+    compiled = fusers.jit(ops.grad(loss_of(ops, LOGARITHM)))
+    for second in [first] * 2 + [3 - first] * 6:
+        a, hits = matrices(1, second)[1], compiled.hits
+        assert_is_slope(compiled(ops.array(a)), loss_of(numpy, LOGARITHM), a)
+    assert (compiled.hits, compiled.misses) == (hits + 1, 5)
+
+
+def test_a_captured_gradient_needs_to_have_met_a_tie():
+    slope = ops.grad(loss_of(ops, LOGARITHM))
+    tied, apart = (matrices(1, second)[1] for second in (1, 2))
+    graph = functionalize.capture(slope, ops.array(tied))
+    for a in (tied, matrices(1, 1)[0], apart):
+        assert_is_slope(graph(ops.array(a))[0], loss_of(numpy, LOGARITHM), a)
+    with pytest.raises(RuntimeError, match="tie"):
+        functionalize.capture(slope, ops.array(apart))(ops.array(tied))
+
+
+def test_backward_at_a_tie_frees_the_graph_and_calls_each_hook_once():
+    a, seen = ops.array(matrices(1, 1)[1], requires_grad=True), []
+    w, v = ops.linalg.eigh(a)
+    (scaled := v * ops.log(w)).register_hook(seen.append)
+    (loss := curved((scaled @ v.T).ravel())).backward()
+    assert len(seen) == 1
+    with pytest.raises(RuntimeError, match="freed"):
+        loss.backward()
 
 
 def test_a_compiled_loop_may_read_the_vectors():
@@ -424,6 +471,6 @@ def test_a_compiled_loop_may_read_the_vectors():
                     square[j, k] += v[j, i] * w[i] ** 2 * v[k, i]
         return curved(square.ravel())
 
-    a, compiled = matrices(1, 2)[1], fusers.jit(lambda a: loss(ops, a))
-    for _ in range(2):
+    compiled = fusers.jit(lambda a: loss(ops, a))
+    for a in (*matrices(1, 2), matrices(1, 1)[1]):
         assert_is_slope(ops.grad(compiled)(a), lambda a: loss(numpy, a), a)
