@@ -20,7 +20,7 @@ import numpy
 from dispatch.autograd.calls import differentiating
 from dispatch.autograd.junctions import reroute
 from dispatch.autograd.node import hooks_of, misfit
-from dispatch.autograd.readers import Opened
+from dispatch.autograd.readers import Opened, rerouters
 
 cnp.import_array()
 
@@ -174,6 +174,21 @@ cdef set useless_among(list nodes, set targets, dict detours):
     return useless
 
 
+cdef bint has_rerouter(list nodes) except -1:
+    """Whether any node has one for a first derivative, itself or inside its border."""
+    cdef Node node
+    cdef dict table = rerouters
+    for node in nodes:
+        if isinstance(node, Lean) or node.is_leaf:
+            continue
+        if node.op in table:
+            return True
+        for trail in getattr(node, "crossing", ()) if node.op is None else ():
+            if not trail.when_recorded:
+                return True
+    return False
+
+
 cdef dict walk(
     list nodes, list roots, list seeds, set targets, bint retain, set ends, list present
 ):
@@ -186,7 +201,7 @@ cdef dict walk(
     cdef bint is_target, is_end, is_compound
     cdef Py_ssize_t place
     cdef dict detours
-    detours, targets, holds = reroute(nodes, roots, targets, ends)
+    detours, targets, holds = reroute(nodes, roots, targets, ends, has_rerouter(nodes))
     cdef list held = [] if holds else None
     cdef set useless = set() if targets is None else useless_among(nodes, targets, detours)
     # Lean nodes do without their operators, if nothing could tell.

@@ -135,7 +135,11 @@ class _Rerouting:
 
 
 def reroute(
-    nodes: list[Node], roots: list[Edge], targets: set[Node] | None, ends: set[Node] | None
+    nodes: list[Node],
+    roots: list[Edge],
+    targets: set[Node] | None,
+    ends: set[Node] | None,
+    has_rerouter: bool,
 ) -> tuple[dict[Node, Detour], set[Node] | None, bool]:
     """Add the junctions and the insides of calls that matter to `nodes`, in their turn. Returns all
     the detours, the targets with those that stand for an opened one, and whether saved values must
@@ -143,7 +147,7 @@ def reroute(
     detours: dict[Node, Detour] = {}
     turns: dict[Node, tuple[int, ...]] = {}
     is_recorded = DispatchKey.Autograd not in local_state().excluded
-    table = rerouters | when_recorded if is_recorded else rerouters
+    table = rerouters | when_recorded if is_recorded else rerouters if has_rerouter else {}
     if (table or left_open) and (opened := opening(nodes, roots, targets, ends, is_recorded)):
         detours, turns = {**opened.detours}, {**opened.turns}
         _put_in_turn(nodes, turns)

@@ -58,8 +58,8 @@ class Trail(NamedTuple):
 
 trails: dict[Operator | None, Trail] = {}
 # By operator: what adds detours to a backward that has it, given the nodes and the targets. It
-# returns whether they need all saved values kept until the end. An operator joins at its first use,
-# so that no backward searches for it before. The second table is for a backward that is recorded.
+# returns whether they need all saved values kept until the end. The second table is for a
+# backward that is recorded.
 Rerouter = Callable[[list[Node], set[Node] | None, dict[Node, Detour]], bool | None]
 rerouters: dict[Operator | None, Rerouter] = {}
 when_recorded: dict[Operator | None, Rerouter] = {}

@@ -15,7 +15,7 @@ from ops._core.convert import asarray, cast
 from ops._core.library import define
 from ops._elementwise import chain, rint, select_where
 from ops._matrices import ties
-from ops._matrices.eigen import Tensors, by_factors, factor_layouts, svd, tracked
+from ops._matrices.eigen import Tensors, by_factors, factor_layouts, svd
 from ops._matrices.lapack import adjoint, chain_solve, halved_lower, identity_like, lapack_dtype
 from ops._matrices.products import chain_product, on_host
 from ops._matrices.spectra import first_columns, sums_of
@@ -66,8 +66,6 @@ def _by_dropped_values(turned: Tensor, a: Tensor, inverse: Tensor) -> Any:
     Its linear term needs no singular vectors, and so has a derivative where those values tie at 0.
     """
     u, values, vh = svd(a, False)
-    if is_grad_enabled():
-        values, u, vh = tracked(a, "singular", values, u, vh)
     rank = rint((a * inverse.mT).real.sum((-2, -1)))
     is_kept = arange(values.shape[-1], device=a.device) < rank[..., None]
     is_noise = values <= 16 * numpy.finfo(values.dtype).eps * values[..., :1]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from dispatch import Operator
-from dispatch.autograd import is_grad_enabled, readers
+from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
 from dispatch.kernels.transforming import has_tangent
 from ops._core import gpu
@@ -96,15 +96,10 @@ def _by_general(a: Tensor, factors: Tensors, grads: Tensors, findings: Findings)
 
 
 def by_factors(
-    a: Tensor,
-    kind: str,
-    factors: Tensors,
-    grads: Tensors,
-    channels: Channels | None = None,
-    findings: Findings | None = None,
+    a: Tensor, kind: str, factors: Tensors, grads: Tensors, channels: Channels | None = None
 ) -> Any:
     """`kind` is "singular", "general", or the triangle of a Hermitian matrix."""
-    channels, findings = channels or Channels(), findings or Findings()
+    channels, findings = channels or Channels(), probes.findings.get(Findings())
     if kind == "singular":
         return _by_singular(a, factors, grads, channels, findings)
     if kind == "general":
@@ -193,7 +188,7 @@ def _channel_layouts(a: Any, factors: Any) -> list[tuple[tuple[int, ...], Any]]:
 
 def _by_tracked(grad: Tensors, a: Tensor, kind: str, out: Tensors) -> Any:
     channels = Channels(out[-2], out[-1], cut(grad[-2]), cut(grad[-1]))
-    return by_factors(a, kind, out[:-2], grad[:-2], channels, probes.findings.get(None))
+    return by_factors(a, kind, out[:-2], grad[:-2], channels)
 
 
 # The factors of `a` again, then `link` and `uses`, whose gradients carry messages to the rule.
@@ -207,7 +202,10 @@ _track = define(
     meta=lambda a, factors, kind: [*factors, *_channel_layouts(a, factors)],
     derivative={"a": _by_tracked},
 )
-readers.trails[_track] = probes.TRAIL
+probes.register(_track, lambda node: node.saved_at(2), lambda node: range(len(node.layouts) - 2))
+probes.register(eigh, lambda node: node.saved_at(1), lambda _: (0, 1))
+probes.register(eig, lambda _: "general", lambda _: (0, 1))
+probes.register(svd, lambda _: "singular", lambda _: (1, 0, 2))
 
 
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:
@@ -227,6 +225,4 @@ def tracked(a: Tensor, kind: str, *factors: Tensor) -> Tensors:
         return factors
     if has_tangent(a):
         return _unless_tied(*factors)
-    if factors[1:]:
-        readers.rerouters[_track] = probes.reroute
     return tuple(_track(a, [cut(each) for each in factors], kind)[:-2])

@@ -23,14 +23,15 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy
 from numpy.linalg import LinAlgError
 
-from dispatch.autograd import is_grad_enabled, no_grad
+from dispatch import Operator
+from dispatch.autograd import is_grad_enabled, no_grad, readers
 from dispatch.autograd.escapes import LostGradientError
 from dispatch.autograd.node import Edge, Node, cut, zeros
 from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, source, way_of
@@ -52,8 +53,10 @@ from ops._primitives.stacks import as_stacks
 
 Place = tuple[Node, int]
 Tangents = dict[Place, Tensor]
+Outputs = Sequence[int]
 
-# What the rule of `track` is told, while it runs.
+_factorings: dict[Operator | None, tuple[Callable[[Node], str], Callable[[Node], Outputs]]] = {}
+# What the rule of a factoring is told, while it runs.
 findings: ContextVar[Findings] = ContextVar("keyfuse_findings")
 # How a rule says that it has no second derivative, or none here.
 _REFUSALS = LinAlgError, NotImplementedError, LostGradientError
@@ -109,40 +112,53 @@ def _sum(*terms: Any) -> Any:
     return sum(found[1:], found[0]) if found else None
 
 
-def _is_factoring(node: Node) -> bool:
-    return node.op is not None and node.op.name == "ops::track"
+def register(op: Operator, kind: Callable[[Node], str], outputs: Callable[[Node], Outputs]) -> None:
+    """Of an operator whose rule is `by_factors`: the kind of its first argument, and which of its
+    results are the values and then any vectors."""
+    _factorings[op], readers.trails[op], readers.rerouters[op] = (kind, outputs), _TRAIL, _reroute
 
 
-def _has_vectors(track: Node) -> bool:
-    return len(track.layouts) > 3
+def _outputs(node: Node) -> Outputs:
+    return _factorings[node.op][1](node) if node.op in _factorings else ()
 
 
-def _near(track: Node) -> list[Tensor] | None:
+def _has_vectors(node: Node) -> bool:
+    return len(_outputs(node)) > 1
+
+
+def _factors(node: Node) -> tuple[str, list[Tensor]]:
+    assert node.op
+    results = node.saved_at(len(node.op.schema.arguments))
+    return _factorings[node.op][0](node), [cut(results[k]) for k in _outputs(node)]
+
+
+def _near(node: Node) -> list[Tensor] | None:
     """What `ties.near_pairs` gives after its flag, if that is set."""
-    a, kind, values = track.saved_at(0), track.saved_at(2), cut(track.saved_at(3)[0])
-    count = 2 + (a.shape[-2] != a.shape[-1]) if kind == "singular" else 1
-    is_any, *found = _near_pairs(values, kind, count, a.dtype.kind == "c")
+    kind, (values, *vectors) = _factors(node)
+    is_oblong = len(vectors) == 2 and vectors[0].shape[-2] != vectors[1].shape[-1]
+    is_complex = any(each.dtype.kind == "c" for each in vectors)
+    is_any, *found = _near_pairs(values, kind, 1 + (kind == "singular") + is_oblong, is_complex)
     return found if _is_any(is_any, True) else None
 
 
 class _Stretch:
     """The nodes that one factoring's turn reaches, and those that lead to them from its factors."""
 
-    def __init__(self, track: Node, near: list[Tensor], graph: _Follower) -> None:
-        self.track, self.graph, self.salts = track, graph, itertools.count(1)
-        self.kind, (values, *self.vectors) = track.saved_at(2), map(cut, track.saved_at(3)[:-2])
+    def __init__(self, start: Node, near: list[Tensor], graph: _Follower) -> None:
+        self.start, self.graph, self.salts = start, graph, itertools.count(1)
+        self.kind, (values, *self.vectors) = _factors(start)
         spread, *self.ramps = near[:3]
         self.eps, self.pairs = numpy.finfo(values.dtype).eps, near[3:]
-        self.places = [(track, k) for k in range(len(self.vectors) + 1)]
-        blanks = [zeros(track.layouts[k], track.device) for _, k in self.places]
+        self.places = [(start, k) for k in _outputs(start)]
+        blanks = [zeros(start.layouts[k], start.device) for _, k in self.places]
         self.products = Recording("backward", lambda *x: self._products(self.vectors, x), blanks)
         self.turns = self._turned(self.pairs)
         self.noise = {at: self._blurred(x, self._rounded(x)) for at, x in self.turns.items()}
         # The turn of a function of the values cancels only as well as they tie.
-        self.noise[track, 0] = 4 * spread
+        self.noise[self.places[0]] = 4 * spread
         # Oldest first: the edges that lead back to the factors, and the map from their tangents.
         self.pushes: dict[Node, tuple[list[Edge], Callable[[Parts], list[Any]]]] = {}
-        self.seen, self.refused = {track}, set[Node]()
+        self.seen, self.refused = {start}, set[Node]()
         self.reached: dict[Node, None] = {}
         # Of the nodes whose rules read saved values, once backward has passed them.
         self.gradients: dict[Node, Parts] = {}
@@ -152,7 +168,7 @@ class _Stretch:
 
     def _uneven(self, like: Any) -> Any:
         """Numbers of about 1, with no pattern that a program could have by chance."""
-        angles = arange(float(like.size), device=self.track.device) + math.sqrt(next(self.salts))
+        angles = arange(float(like.size), device=self.start.device) + math.sqrt(next(self.salts))
         angles = (angles * angles).reshape(like.shape)
         if like.dtype.kind == "c":
             return cast(exp(1j * angles), like.dtype)
@@ -191,8 +207,9 @@ class _Stretch:
         edges = [edge for edge in _edges(node) if self.graph.place(edge) in self.noise]
         if not edges:
             return
-        layouts = node.layouts[:-2] + [None] * 2 if _is_factoring(node) else node.layouts
-        if _is_factoring(node) and _near(node):
+        outputs = _outputs(node) or range(len(node.layouts))
+        layouts = [each if k in outputs else None for k, each in enumerate(node.layouts)]
+        if node.op in _factorings and _near(node):
             self.refused.add(node)
             return
         try:
@@ -208,7 +225,7 @@ class _Stretch:
         self.seen.add(node)
         for each in new:
             inputs = {self.graph.place(edge)[0] for edge in _edges(each)} - self.seen
-            inputs = {x for x in inputs if ranks.get(x, -1) > ranks[self.track]}
+            inputs = {x for x in inputs if ranks.get(x, -1) > ranks[self.start]}
             self.seen |= inputs
             new += inputs
         for each in sorted(new, key=ranks.__getitem__):
@@ -239,7 +256,7 @@ class _Stretch:
         graph = self.graph
         turns: dict[Place, Any] = defaultdict(lambda: None)
         noise: dict[Place, Any] = defaultdict(lambda: None)
-        queued = {self.track, *self.reached}
+        queued = {self.start, *self.reached}
         waiting = [(-graph.ranks[node], node) for node in self.reached]
         heapq.heapify(waiting)
         while waiting:
@@ -295,7 +312,7 @@ class _Stretch:
         if self.gradients.keys().isdisjoint(self.reached) and len(self.turns) == len(self.vectors):
             return Findings(is_probed=True)
         grads = [
-            zeros(self.track.layouts[k], self.track.device)
+            zeros(self.start.layouts[k], self.start.device)
             if gradients[k] is None
             else cut(gradients[k])
             for _, k in self.places
@@ -330,7 +347,7 @@ class _Follower:
         self.ranks[node] = len(self.ranks)
         inputs = map(self.place, _edges(node)) if self.stretches else ()
         fed = {each: None for at in inputs for each in self.turning.get(at, ())}
-        is_start = _is_factoring(node) and _has_vectors(node)
+        is_start = _has_vectors(node)
         if not (fed or is_start):
             return []
         with no_grad():
@@ -343,7 +360,7 @@ class _Follower:
         return [output for _, (_, output) in found]
 
 
-TRAIL = Trail(lambda track: bool(_near(track)), _has_vectors, narrowed=_Follower)
+_TRAIL = Trail(lambda start: bool(_near(start)), _has_vectors, narrowed=_Follower)
 
 
 def _noting(stretch: _Stretch, node: Node, way: Detour, gradients: Any, edges: list[Edge]) -> Any:
@@ -362,14 +379,14 @@ def _examining(stretch: _Stretch, way: Detour, gradients: Any, edges: list[Edge]
         findings.reset(token)
 
 
-def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> bool:
+def _reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> bool:
     follower = _Follower(detours)
     follower.ranks |= zip(targets or (), itertools.count(-1, -1))
     for node in on_the_way(nodes, targets):
         if type(detours.get(node)) is not Opened:
             follower(node)
     for stretch in follower.stretches:
-        steps = {stretch.track: functools.partial(_examining, stretch)}
+        steps = {stretch.start: functools.partial(_examining, stretch)}
         for node in stretch.pushes:
             if node.op is not None and any(tangents.held(node)):
                 steps[node] = functools.partial(_noting, stretch, node)
