@@ -19,7 +19,7 @@ from ops._core.base import Tensor
 from ops._core.convert import has_gradient
 from ops._core.library import define
 from ops._elementwise import isfinite, select_where
-from ops._matrices import probes, spectra, ties
+from ops._matrices import spectra, ties
 from ops._matrices.lapack import (
     MATRIX,
     adjoint,
@@ -29,6 +29,7 @@ from ops._matrices.lapack import (
     square_layout,
     to_lower,
 )
+from ops._matrices.probing import rerouting
 from ops._matrices.products import on_host
 from ops._matrices.spectra import Channels, Findings
 from ops._primitives.creation import arange, zeros
@@ -99,7 +100,7 @@ def by_factors(
     a: Tensor, kind: str, factors: Tensors, grads: Tensors, channels: Channels | None = None
 ) -> Any:
     """`kind` is "singular", "general", or the triangle of a Hermitian matrix."""
-    channels, findings = channels or Channels(), probes.findings.get(Findings())
+    channels, findings = channels or Channels(), rerouting.findings.get(Findings())
     if kind == "singular":
         return _by_singular(a, factors, grads, channels, findings)
     if kind == "general":
@@ -202,10 +203,10 @@ _track = define(
     meta=lambda a, factors, kind: [*factors, *_channel_layouts(a, factors)],
     derivative={"a": _by_tracked},
 )
-probes.register(_track, lambda node: node.saved_at(2), lambda node: range(len(node.layouts) - 2))
-probes.register(eigh, lambda node: node.saved_at(1), lambda _: (0, 1))
-probes.register(eig, lambda _: "general", lambda _: (0, 1))
-probes.register(svd, lambda _: "singular", lambda _: (1, 0, 2))
+rerouting.register(_track, lambda node: node.saved_at(2), lambda node: range(len(node.layouts) - 2))
+rerouting.register(eigh, lambda node: node.saved_at(1), lambda _: (0, 1))
+rerouting.register(eig, lambda _: "general", lambda _: (0, 1))
+rerouting.register(svd, lambda _: "singular", lambda _: (1, 0, 2))
 
 
 def _unless_tied(values: Tensor, *vectors: Tensor) -> Tensors:

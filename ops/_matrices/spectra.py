@@ -47,7 +47,7 @@ class Channels(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What probes.py has learnt of the readers of near values' vectors."""
+    """What `probing` has learnt of the readers of near values' vectors."""
 
     # The tangents of `products` along each ramp in turn. There are none if they would be zeros.
     probes: Tensors = ()

@@ -7,7 +7,7 @@ A derivative divides each `turn`, the loss's slope as one vector rotates towards
     v * exp(w) @ v.T         no turn until the values part: the quotient is 0 / 0, and has a limit
     v[:, 0]                  a turn: the loss rests on LAPACK's basis, and backward raises
 
-The limit is the quotient of how fast the two grow as the values part, which probes.py finds.
+The limit is the quotient of how fast the two grow as the values part, which `probing` finds.
 
 Quotients come in *families*. Eigenvectors have one. Singular vectors have two, as both bases turn
 together or apart, and those of an oblong matrix a third, as the long ones leave their span. All
@@ -253,7 +253,7 @@ def free_pairs(
     is_shaky = any(shaky) or (is_weighted and any(each.any() for each in limited))
     if kind == "general":
         is_used = by_values.any(-1) | judge.lengths.any(-1)
-        is_shaky = (judge.distances[0] <= judge.eps ** (3 / 8) * judge.scale)[is_used].any()
+        is_shaky |= (judge.distances[0] <= judge.eps ** (3 / 8) * judge.scale)[is_used].any()
     return [numpy.array(is_shaky), *free, *(limits if probes else ())]
 
 

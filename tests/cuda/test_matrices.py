@@ -44,3 +44,11 @@ def test_what_where_leaves_out_adds_nothing(case, dtype):
 )
 def test_ties_and_singular_matrices_differentiate(f, a):
     check(lambda a: ops.sin(f(ops, a)).sum(), a)
+
+
+@pytest.mark.parametrize("case", ["propagator", "element beyond a tall matrix's rank"])
+def test_a_slope_that_the_factors_hide_is_found(case):
+    f, a = points.HIDDEN_SLOPES[case]
+    slope = ops.grad(lambda a: ops.sin(f(ops, a).real).sum())
+    found = [slope(ops.array(a, device=device)).to_numpy() for device in ("cuda", "cpu")]
+    numpy.testing.assert_allclose(*found, atol=1e-9, equal_nan=False)

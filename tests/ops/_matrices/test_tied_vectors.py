@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 
 import numpy
 import pytest
@@ -13,6 +14,7 @@ import dispatch
 import functionalize
 import fusers
 import ops
+from dispatch.autograd.node import Node
 
 RNG = numpy.random.default_rng(0)
 TURN = numpy.linalg.qr(RNG.normal(size=(4, 4)))[0]
@@ -218,6 +220,42 @@ def test_vectors_are_followed_through_a_custom_rule(count, place):
     assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == pytest.approx(scale)
     with pytest.raises(LinAlgError, match="off the tie"):
         ops.grad(element)(matrices(1, 1)[0])
+
+
+def passing(backward):
+    same = ops.custom_vjp(lambda x: x * 1)
+    return same.defvjp(lambda x: (x * 1, None), lambda _, g: (backward(g),))
+
+
+@pytest.mark.parametrize("text", ["(u := f(v)) * np.log(w) @ u.T", "v * f(np.log(w)) @ v.T"])
+def test_a_rule_that_cuts_its_gradient_does_not_pass_for_a_constant(text):
+    def element(a, f):
+        w, v = ops.linalg.eigh(a)
+        return eval(text, {"np": ops, "w": w, "v": v, "f": f})[1, 0]
+
+    assert ops.grad(element)(ops.eye(2), passing(lambda g: g.clip(-1, 1)))[1, 0] == 1
+    for backward in (ops.Tensor.to_numpy, ops.Tensor.detach, lambda g: g if g.any() else None):
+        with pytest.raises(LinAlgError, match="off the tie"):
+            ops.grad(element)(ops.eye(2), passing(backward))
+
+
+def test_the_gradients_of_views_and_of_steps_between_may_be_asked_for():
+    a, x = ops.array(numpy.eye(2), requires_grad=True), ops.ones(2, requires_grad=True)
+    w, v = ops.linalg.eigh(a)
+    (turned := v.T).retain_grad()
+    loss = x @ (scaled := v * ops.log(w)) @ turned @ ops.array([0.0, 1])
+    by_a, *_ = dispatch.autograd.gradients(loss, [a, x, w, scaled], retain_graph=True)
+    loss.backward()
+    for found in (by_a, a.grad):
+        assert_allclose(found, [[0, 0], [1, 1]])
+
+
+@pytest.mark.parametrize("kind", FACTORINGS)
+def test_a_limit_is_not_taken_for_a_constant_where_its_seed_is_zero(kind):
+    factored, rest = stages(ops, "v * np.exp(w) @ vt", kind)
+    result, pull = ops.vjp(lambda a: rest(*factored(a)), matrices(1, 1)[0])
+    with pytest.raises(LinAlgError, match="second derivatives"):
+        ops.grad(lambda seed: (pull(seed)[0] * STEP).sum())(result * 0)
 
 
 def test_a_root_of_a_float32_covariance_of_low_rank_has_its_gradient():
@@ -459,6 +497,22 @@ def test_backward_at_a_tie_frees_the_graph_and_calls_each_hook_once():
     assert len(seen) == 1
     with pytest.raises(RuntimeError, match="freed"):
         loss.backward()
+
+
+@pytest.mark.parametrize("way", ["grad of jit", "out of jit", "checkpoints", "vmap of grad"])
+def test_backward_at_a_tie_leaves_nothing_for_the_collector(way):
+    slope, a = WAYS[way](*stages(ops, f"x @ ({LOGARITHM})")), ops.array(matrices(1, 1)[1])
+    for _ in range(2):
+        slope(a)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        slope(a)
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, ops.Tensor | Node)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_a_compiled_loop_may_read_the_vectors():

@@ -1,4 +1,4 @@
-"""Tangents through a backward graph that has already been recorded, for probes.py.
+"""Tangents through a backward graph that has already been recorded.
 
 A node keeps only its rule. The tangent of its results is the transpose of that rule. The tangent of
 what the rule gives is found by running it in forward mode, on saved values that move.
@@ -20,6 +20,7 @@ from ops._matrices.lapack import refusing
 
 # By output or by edge, with None for zeros.
 Parts = Sequence[Any]
+Push = Callable[[Parts], list[Any]]
 
 
 def back(node: Node, gradients: Parts, edges: list[Edge]) -> list[Any]:
@@ -46,7 +47,7 @@ def _present(parts: Parts) -> list[Any]:
     return [each for each in parts if each is not None]
 
 
-def transposed(node: Node, edges: list[Edge], layouts: Parts) -> Callable[[Parts], list[Any]]:
+def transposed(node: Node, edges: list[Edge], layouts: Parts) -> Push:
     """The map from tangents at `edges` to those of the results that have `layouts`."""
     results: list[Any] = []
 
@@ -64,16 +65,18 @@ def transposed(node: Node, edges: list[Edge], layouts: Parts) -> Callable[[Parts
     return push
 
 
-def moved(function: Callable[..., Parts], primals: Parts, tangents: Parts) -> list[Any]:
-    """The tangents of a function's results."""
+def moved(function: Callable[..., Parts], args: Sequence[Parts], by: Sequence[Parts]) -> list[Any]:
+    """The tangents of a function's results, given those of its lists of arguments."""
     results: list[Any] = []
 
-    def call(*args: Tensor) -> list[Tensor]:
-        results.extend(function(*args))
+    def call(*given: Parts) -> list[Tensor]:
+        results.extend(function(*map(_spread, given, args)))
         return _present(results)
 
-    inputs = Inputs("backward", [*map(cut, primals)], range(len(primals)))
-    return _spread(Pushed("backward", call, inputs, [*tangents], False).tangents, results)
+    pairs = [pair for each in zip(args, by, strict=True) for pair in zip(*each, strict=True)]
+    inputs = Inputs("backward", [[*map(cut, _present(x))] for x in args], range(len(args)))
+    tangents = [tangent for primal, tangent in pairs if primal is not None]
+    return _spread(Pushed("backward", call, inputs, tangents, False).tangents, results)
 
 
 def _leaves(saved: Any) -> tuple[list[Any], trees.Structure]:
@@ -94,18 +97,24 @@ def held(node: Node) -> Iterator[tuple[Edge | int, int, int]]:
             yield source, slot, item
 
 
-def back_as_saved_move(
-    node: Node, gradients: Parts, edges: list[Edge], tangents: dict[tuple[int, int], Tensor]
+def back_moved(
+    node: Node,
+    gradients: Parts,
+    by_gradients: Parts,
+    by_saved: dict[tuple[int, int], Tensor],
+    edges: list[Edge],
 ) -> list[Any]:
-    """The tangents of what a node's rule gives, for those of saved values by slot and place."""
+    """The tangents of what a node's rule gives, from those of its gradients and, by slot and place,
+    of its saved values."""
     slots = [_leaves(each) for each in saved_by(node) or ()]
 
-    def rule(*values: Tensor) -> list[Any]:
-        given = dict(zip(tangents, values, strict=True))
+    def rule(given: Parts, values: Parts) -> list[Any]:
+        new = dict(zip(by_saved, values, strict=True))
         saved = [
-            rebuilt(given.get((slot, item), leaf) for item, leaf in enumerate(leaves))
+            rebuilt(new.get((slot, item), leaf) for item, leaf in enumerate(leaves))
             for slot, (leaves, rebuilt) in enumerate(slots)
         ]
-        return back(node_like(node, edges, saved), gradients, edges)
+        return back(node_like(node, edges, saved), given, edges)
 
-    return moved(rule, [slots[slot][0][item] for slot, item in tangents], [*tangents.values()])
+    values = [slots[slot][0][item] for slot, item in by_saved]
+    return moved(rule, (gradients, values), (by_gradients, [*by_saved.values()]))

@@ -1,0 +1,100 @@
+"""Finds the stretches of a backward, and has each one tell its factoring's rule what it shows."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from dispatch import Operator
+from dispatch.autograd import is_grad_enabled, no_grad, readers
+from dispatch.autograd.borders import may_start
+from dispatch.autograd.node import Edge, Node, cut
+from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, way_of
+from ops._matrices.probing import factorings, tangents
+from ops._matrices.probing.stretches import REFUSALS, Course, Place, Stretch, edges_of
+from ops._matrices.spectra import Findings
+
+# What the rule of a factoring is told, while it runs.
+findings: ContextVar[Findings] = ContextVar("keyfuse_findings")
+
+
+class _Follower:
+    """Is shown the nodes of a backward, oldest first, and finds each factoring's stretch."""
+
+    def __init__(self, detours: Mapping[Node, Detour]) -> None:
+        self.course, self.numbers = Course(detours, {}), itertools.count()
+        self.stretches: list[Stretch] = []
+        self.turning: dict[Place, list[Stretch]] = defaultdict(list)
+
+    def __call__(self, node: Node) -> list[int]:
+        """Which of its results turn."""
+        self.course.ranks[node] = next(self.numbers)
+        inputs = map(self.course.place, edges_of(node)) if self.stretches else ()
+        fed = {each: None for at in inputs for each in self.turning.get(at, ())}
+        is_start = factorings.has_vectors(node)
+        if not (fed or is_start):
+            return []
+        with no_grad():
+            found = [(each, at) for each in fed for at in each.take(node)]
+            if is_start and (near := factorings.near(node)):
+                self.stretches.append(own := Stretch(node, near, self.course))
+                found += [(own, at) for at in own.turns]
+        for each, at in found:
+            self.turning[at].append(each)
+        return [output for _, (_, output) in found]
+
+
+_TRAIL = Trail(
+    lambda start: bool(factorings.near(start)), factorings.has_vectors, narrowed=_Follower
+)
+
+
+def _noting(stretch: Stretch, node: Node, way: Detour, gradients: Any, edges: list[Edge]) -> Any:
+    stretch.gradients[node] = [each if each is None else cut(each) for each in gradients]
+    return way.apply(gradients, edges)
+
+
+def _examining(stretch: Stretch, way: Detour, gradients: Any, edges: list[Edge]) -> Any:
+    found, is_recorded = Findings(), is_grad_enabled()
+    with no_grad(), contextlib.suppress(*REFUSALS):
+        found = stretch.examine(gradients, is_recorded)
+    token = findings.set(found)
+    try:
+        return way.apply(gradients, edges)
+    finally:
+        findings.reset(token)
+
+
+def _reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, Detour]) -> bool:
+    if not may_start([node for node in nodes if node.op in factorings.known], _TRAIL):
+        return False
+    # The stretches must not hold the detours that will hold them.
+    opened = {node: way for node, way in detours.items() if type(way) is Opened}
+    follower = _Follower(opened)
+    follower.course.ranks.update(zip(targets or (), itertools.count(-1, -1)))
+    for node in on_the_way(nodes, targets):
+        if node not in opened:
+            follower(node)
+    for stretch in follower.stretches:
+        steps = {stretch.start: functools.partial(_examining, stretch)}
+        for node in stretch.pushes:
+            if node.op is not None and any(tangents.held(node)):
+                steps[node] = functools.partial(_noting, stretch, node)
+        for node, step in steps.items():
+            way = way_of(node, detours)
+            detours[node] = Detour(way.edges, functools.partial(step, way))
+    return bool(follower.stretches)
+
+
+def register(
+    op: Operator, kind: Callable[[Node], str], outputs: Callable[[Node], Sequence[int]]
+) -> None:
+    """Of an operator whose rule is `by_factors`: the kind of its first argument, and which of its
+    results are the values and then any vectors."""
+    factorings.known[op] = kind, outputs
+    readers.trails[op], readers.rerouters[op] = _TRAIL, _reroute
