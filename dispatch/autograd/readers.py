@@ -35,6 +35,11 @@ def way_of(node: Node, detours: Mapping[Node, Detour]) -> Detour:
     return detours.get(node) or Detour(node.edges, node.apply)
 
 
+def is_hooked(node: Node) -> bool:
+    """Whether a hook may change its gradient, as that of `retain_grad` does not."""
+    return any(not hasattr(hook, "runs_last") for _, hook in (node.hooks or {}).values())
+
+
 def source(edge: Edge, detours: Mapping[Node, Detour]) -> Edge:
     """The edge to the node that made what this one leads to, though that be inside a call."""
     while type(way := detours.get(edge.node)) is Opened and way.roots[edge.output]:

@@ -17,7 +17,7 @@ _TRANSIENT_TRIES = 4
 
 
 class Cache:
-    """`traces` are by key, newest first. `reasons` says why calls with a key run untraced."""
+    """`traces` are by key, in the order to try. `reasons` says why a key's calls run untraced."""
 
     def __init__(self, size: int, version: int = -1) -> None:
         self.size, self.version = size, version
@@ -61,6 +61,9 @@ class Cache:
             for key, kept in list(self.traces.items())
             if (left := [each for each in kept if each in traces])
         }
+
+    def put_last(self, key: Hashable, trace: Trace) -> None:
+        self.traces[key] = sorted(self.traces.get(key, ()), key=lambda each: each is trace)
 
     def drop(self, trace: Trace) -> None:
         self._keep(set(self.all_traces()) - {trace})

@@ -14,7 +14,7 @@ cdef enum:
     MOST_CONTAINERS = 20_000
     LONG_SPAN = 1 << 16
     THIN = 32
-    # In a row, after which a trace makes way for one that fits.
+    # A call that has had effects cannot try another trace. After so many in a row, this one goes.
     MOST_MISFITS = 3
 
 cdef object misfit = MISFIT
@@ -98,6 +98,9 @@ cdef class Serving:
             try:
                 result = trace.serve(call)
             except Diverged as error:
+                if error.is_misfit and not error.journal:
+                    cache.put_last(call.key, trace)
+                    continue
                 journal, reason = error.journal, error.reason
                 trace.misfits += error.is_misfit
                 break

@@ -9,6 +9,7 @@ import numpy
 from dispatch import Operator
 from dispatch.autograd import is_grad_enabled
 from dispatch.autograd.node import cut
+from dispatch.kernels.transforming import has_tangent
 from ops._core import gpu
 from ops._core.base import Tensor
 from ops._core.convert import asarray, cast
@@ -17,6 +18,7 @@ from ops._elementwise import chain, rint, select_where
 from ops._matrices import ties
 from ops._matrices.eigen import Tensors, by_factors, factor_layouts, svd
 from ops._matrices.lapack import adjoint, chain_solve, halved_lower, identity_like, lapack_dtype
+from ops._matrices.probing.factorings import is_any
 from ops._matrices.products import chain_product, on_host
 from ops._matrices.spectra import first_columns, sums_of
 from ops._primitives.creation import arange
@@ -65,8 +67,11 @@ def _by_dropped_values(turned: Tensor, a: Tensor, inverse: Tensor) -> Any:
 
     Its linear term needs no singular vectors, and so has a derivative where those values tie at 0.
     """
-    u, values, vh = svd(a, False)
     rank = rint((a * inverse.mT).real.sum((-2, -1)))
+    # Forward mode would refuse the singular vectors of equal values, even for a term of zero.
+    if has_tangent(a) and not is_any(rank < a.shape[-1]):
+        return 0
+    u, values, vh = svd(a, False)
     is_kept = arange(values.shape[-1], device=a.device) < rank[..., None]
     is_noise = values <= 16 * numpy.finfo(values.dtype).eps * values[..., :1]
     small = select_where(is_kept, 0, select_where(is_noise, values - cut(values), values))

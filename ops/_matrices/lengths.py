@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 from dispatch import Layout, Operator, get_op
 from dispatch.autograd.node import Edge, Node, zeros
-from dispatch.autograd.readers import Detour, on_the_way, source, way_of
+from dispatch.autograd.readers import Detour, is_hooked, on_the_way, source, way_of
 from dispatch.autograd.sums import summed
 from dispatch.operators import ROLES, call_arranged
 from dispatch.tensor import device_of, from_number, snapshot
@@ -303,8 +303,7 @@ def reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, De
     backward = _Backward()
     for node in on_the_way(nodes, targets):
         # A hook may change the gradient, of which the sum of `b`s would know nothing.
-        is_hooked = any(not hasattr(hook, "runs_last") for _, hook in (node.hooks or {}).values())
-        is_followed = node.op is not None and not is_hooked and _is_real(node.layouts[0])
+        is_followed = node.op is not None and not is_hooked(node) and _is_real(node.layouts[0])
         if is_followed and (detour := backward.detour(node, detours)):
             detours[node] = detour
 

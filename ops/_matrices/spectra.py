@@ -158,8 +158,9 @@ def _judged(
     """By family the products, the pairs with no quotient and their limits; and `is_shaky`."""
     products = products_of(kind, factors[1:], grads)
     given = cut(factors[0]), cut(grads[0]), [*map(cut, products)], [*findings.probes]
-    is_shaky, *found = free_pairs(*given, kind, *findings[1:])
-    return products, found[: len(products)], found[len(products) :] or [0, 0, 0], is_shaky
+    is_shaky, *found = free_pairs(*given, kind, findings.is_probed, findings.is_weighted)
+    count = len(products)
+    return products, found[:count], found[count:] if findings.probes else [0] * count, is_shaky
 
 
 def _by_weighted(

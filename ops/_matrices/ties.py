@@ -104,10 +104,11 @@ def _distances(values: Array, count: int, is_complex: bool) -> list[Array]:
 
 
 def _reach(values: Array, power: float) -> Array:
-    """That power of `eps`, relative to the largest value. If even that one may be rounding error,
-    which `exp` would not tell from zero, this is beyond all the gaps."""
+    """That power of `eps`, relative to the largest value. If even that one is the size of 1's
+    rounding errors, which `exp` would not tell from zero, this is beyond all the gaps."""
     eps, scale = _eps(values), _largest(values)
-    return scale * numpy.where(scale <= eps ** (2 / 3), 2, eps**power).astype(scale.dtype)
+    is_error = (eps / 64 <= scale) & (scale <= 16 * eps)
+    return scale * numpy.where(is_error, 2, eps**power).astype(scale.dtype)
 
 
 def _nearness(values: Array) -> Array:
@@ -195,7 +196,7 @@ class _Judge:
         slack = slack + self.eps ** (1 / 3) * self._sizes(first, family)
         return first, self._sizes(first - second, family) <= slack
 
-    def sorted(self, family: int, is_probed: bool) -> tuple[Array, Array, Array, bool]:
+    def verdict(self, family: int, is_probed: bool) -> tuple[Array, Array, Array, bool]:
         """The pairs with no quotient, those of them that are near, what stands in its place, and
         whether another pair's second derivative would be mostly noise."""
         eps, scale, size, gaps = self.eps, self.scale, self.size, self.distances[family]
@@ -210,6 +211,7 @@ class _Judge:
         slack += numpy.where(is_tied, math.sqrt(eps) * size, 64 * noise)
         is_still = self._sizes(rest, family) <= slack
         has_limit = is_near & is_still & agrees & is_probed
+        # Such a quotient has an error of more than a third of the gradient's digits.
         is_rough = noise * scale > eps ** (1 / 3) * (gaps * size + turns * scale)
         is_lost = numpy.where(
             is_tied, is_rough | (gaps == 0) | (not is_probed), is_rough & (turns > 0)
@@ -248,7 +250,7 @@ def free_pairs(
         none = [numpy.zeros(shape, bool) for shape in pair_shapes(values, len(products))]
         return [numpy.array(False), *none, *[numpy.zeros_like(x) for x in products if probes]]
     judge = _Judge(values, by_values, products, probes, kind)
-    found = [judge.sorted(family, is_probed) for family in range(len(products))]
+    found = [judge.verdict(family, is_probed) for family in range(len(products))]
     free, limited, limits, shaky = zip(*found, strict=True)
     is_shaky = any(shaky) or (is_weighted and any(each.any() for each in limited))
     if kind == "general":

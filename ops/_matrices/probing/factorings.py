@@ -27,8 +27,8 @@ known: dict[Operator | None, tuple[Callable[[Node], str], Callable[[Node], Outpu
 def _assume(xp: Any, flags: Any, answer: bool) -> Any:
     if bool(flags.any()) != answer:
         raise Misfit(
-            "this graph has a backward through the vectors of a matrix, and was recorded where its "
-            "values did not tie as they do now; record it at a matrix like this one"
+            "this graph has a backward through the factors of a matrix, and was recorded where its "
+            "values did not tie or vanish as they do now; record it at a matrix like this one"
         )
     return xp.asarray(answer)
 

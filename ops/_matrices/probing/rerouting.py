@@ -27,13 +27,15 @@ class _Follower:
     """Is shown the nodes of a backward, oldest first, and finds each factoring's stretch."""
 
     def __init__(self, detours: Mapping[Node, Detour]) -> None:
-        self.course, self.numbers = Course(detours, {}), itertools.count()
+        self.course, self.numbers = Course(detours, {}, []), itertools.count()
         self.stretches: list[Stretch] = []
         self.turning: dict[Place, list[Stretch]] = defaultdict(list)
 
     def __call__(self, node: Node) -> list[int]:
         """Which of its results turn."""
         self.course.ranks[node] = next(self.numbers)
+        if node.edges and readers.is_hooked(node):
+            self.course.hooked.append(self.course.ranks[node])
         inputs = map(self.course.place, edges_of(node)) if self.stretches else ()
         fed = {each: None for at in inputs for each in self.turning.get(at, ())}
         is_start = factorings.has_vectors(node)

@@ -36,10 +36,12 @@ REFUSALS = LinAlgError, NotImplementedError, LostGradientError
 
 
 class Course(NamedTuple):
-    """Of a backward: the calls that it has opened, and its nodes in order, the oldest first."""
+    """Of a backward: the calls that it has opened, the ranks of its nodes from the oldest up, and
+    the ranks of those whose hooks may change a gradient."""
 
     detours: Mapping[Node, Detour]
     ranks: dict[Node, int]
+    hooked: list[int]
 
     def place(self, edge: Edge) -> Place:
         edge = source(edge, self.detours)
@@ -57,10 +59,6 @@ def edges_of(node: Node) -> list[Edge]:
 def _may_be_users(node: Node) -> bool:
     """Such a rule may cut what it is given from the graph, and so pass for a constant."""
     return node.op is None or node.op is attach or not node.op.trusted
-
-
-def _exceeds(turn: Any, noise: Any) -> bool:
-    return is_any(abs(turn) > abs(noise).max(initial=0))
 
 
 def _finite(x: Any) -> Any:
@@ -108,11 +106,24 @@ class Stretch:
     def _eps(self, x: Tensor) -> float:
         return float(max(self.eps, numpy.finfo(x.dtype).eps))
 
+    def _largest(self, x: Any) -> Any:
+        """For each matrix of a stack, as long as its axes are still the first."""
+        sizes, batch = abs(_finite(x)), self.vectors[0].shape[:-2]
+        whole = sizes.max(initial=0)
+        if not batch or x.shape[: len(batch)] != batch:
+            return whole
+        own = sizes.max(tuple(range(len(batch), x.ndim)), keepdims=True, initial=0)
+        # A few numbers may all be small by chance.
+        return own + whole * self._eps(x) ** (2 / 3)
+
+    def _exceeds(self, turn: Any, noise: Any) -> bool:
+        return is_any(abs(turn) > self._largest(noise))
+
     def _rounded(self, x: Any) -> Any:
         """Noise for the elements that should be zeros, and are errors of the largest."""
         if x is None:
             return None
-        return self._uneven(x) * (abs(_finite(x)).max(initial=0) * self._eps(x) ** (2 / 3))
+        return self._uneven(x) * (self._largest(x) * self._eps(x) ** (2 / 3))
 
     def _blurred(self, turn: Any, noise: Any = None) -> Any:
         error = turn * self._uneven(turn) * math.sqrt(self._eps(turn))
@@ -182,7 +193,7 @@ class Stretch:
             self._add(each)
         self.reached[node] = None
         found = {} if node in self.refused else self._push(node, self.turns)
-        found = {at: turn for at, turn in found.items() if _exceeds(turn, self.noise[at])}
+        found = {at: turn for at, turn in found.items() if self._exceeds(turn, self.noise[at])}
         self.turns |= found
         self.noise |= {at: self._blurred(turn, self.noise[at]) for at, turn in found.items()}
         return [*found]
@@ -217,7 +228,7 @@ class Stretch:
             places = [(node, k) for k in range(len(node.layouts))]
             given, errors = ([known.pop(at, None) for at in places] for known in (turns, noise))
             pairs = [pair for pair in zip(given, errors, strict=True) if pair[0] is not None]
-            if node not in self.pushes and not any(itertools.starmap(_exceeds, pairs)):
+            if node not in self.pushes and not any(itertools.starmap(self._exceeds, pairs)):
                 continue
             edges = [edge for edge in edges_of(node) if course.place(edge)[0] in course.ranks]
             if not edges or node in self.refused:
@@ -236,20 +247,24 @@ class Stretch:
                     heapq.heappush(waiting, (-course.ranks[at[0]], at[0]))
         return True
 
-    def _probe(self, known: Tangents, grads: Parts) -> list[Tensor]:
-        """The tangents of the products, given those of the factors, to which it adds the rest."""
+    def _probe(self, known: Tangents, is_whole: bool) -> list[Any]:
+        """The tangents of the factors' gradients, given those of the factors, to which it adds the
+        rest. Unless it `is_whole`, only the parts that turn near vectors are right."""
         for node in self.pushes:
             known |= self._push(node, known)
         sent: Tangents = {}
-        for node in reversed(self.reached):
-            # What goes along another edge cannot turn the vectors.
-            edges = [edge for edge in edges_of(node) if self.course.place(edge) in self.turns]
+        for node in reversed(self.pushes if is_whole else self.reached):
+            edges = self.pushes[node][0]
+            edges = [x for x in edges if is_whole or self.course.place(x) in self.turns]
             given = [sent.pop((node, k), None) for k in range(len(node.layouts))]
             for edge, term in zip(edges, self._back(node, given, edges, known), strict=True):
                 at = self.course.place(edge)
                 sent[at] = _sum(sent.get(at), term)
-        by_vectors, by_grads = ([*map(each.get, self.places)] for each in (known, sent))
-        return tangents.moved(self._products, (self.vectors, grads), (by_vectors[1:], by_grads))
+        return [*map(sent.get, self.places)]
+
+    def _of_products(self, known: Tangents, grads: Parts, by_grads: Parts) -> list[Tensor]:
+        by_vectors = [*map(known.get, self.places[1:])]
+        return tangents.moved(self._products, (self.vectors, grads), (by_vectors, by_grads))
 
     def examine(self, gradients: Parts, is_recorded: bool) -> Findings:
         """Along the second ramp all the vectors turn too, which must change no limit."""
@@ -257,16 +272,28 @@ class Stretch:
         is_blind = any(x.op is None or (_may_be_users(x) and x.edges[1:]) for x in self.reached)
         if is_blind or not self.refused.isdisjoint(self.reached) or not self._is_closed():
             return Findings()
-        if self.gradients.keys().isdisjoint(self.reached) and len(self.turns) == len(self.vectors):
-            return Findings(is_probed=True)
         grads = [
             zeros(self.start.layouts[k], self.start.device)
             if gradients[k] is None
             else cut(gradients[k])
             for _, k in self.places
         ]
+        # Most often the readers leave out the tied vectors at once. A seed has no reader.
+        is_idle = self.gradients.keys().isdisjoint(self.reached) and len(self.turns) < len(grads)
+        pairs = zip(grads[1:], self.turns.values(), strict=False)
+        if is_idle and not any(self._exceeds(x * turn, self._rounded(x)) for x, turn in pairs):
+            return Findings(is_probed=True)
         first, second = ({self.places[0]: ramp} for ramp in self.ramps)
         second |= self._turned([True] * len(self.pairs))
-        probes = self._probe(first, grads) + self._probe(second, grads)
-        ends = [x for at, x in first.items() if at[0] in self.reached and at not in self.turns]
-        return Findings(probes, True, is_recorded and any(is_any(x != 0) for x in ends))
+        moves = self._probe(first, is_recorded)
+        probes = self._of_products(first, grads, moves)
+        probes += self._of_products(second, grads, self._probe(second, False))
+        ranks, last = self.course.ranks, next(reversed(self.reached), self.start)
+        is_hooked = any(ranks[self.start] <= each <= ranks[last] for each in self.course.hooked)
+        # Near values weight their vectors if they change what those cancel in, or else, where the
+        # weights are flat, their own gradient.
+        signs = [x for at, x in first.items() if at[0] in self.reached and at not in self.turns]
+        signs += [moves[0] * self.ramps[0]] if is_recorded and moves[0] is not None else []
+        is_weighted = (is_recorded or is_hooked) and any(is_any(x != 0) for x in signs)
+        # A limit knows nothing of what a hook does to the gradients.
+        return Findings() if is_weighted and is_hooked else Findings(probes, True, is_weighted)

@@ -258,6 +258,65 @@ def test_a_limit_is_not_taken_for_a_constant_where_its_seed_is_zero(kind):
         ops.grad(lambda seed: (pull(seed)[0] * STEP).sum())(result * 0)
 
 
+def test_an_operator_that_reads_its_operands_values_is_not_trusted_at_a_tie():
+    rules = {
+        "v": lambda grad, v, w: (grad + grad.T) @ v.to_numpy() * w.to_numpy(),
+        "w": lambda grad, v: ops.diag(v.T @ grad @ v),
+    }
+    with dispatch.Library("tied") as lib:
+        rebuilt = lib.define("rebuilt(Tensor v, Tensor w) -> Tensor", derivative=rules)
+        lib.impl("rebuilt", dispatch.DispatchKey.CPU, lambda v, w: v * w @ v.T)
+
+        def element(a):
+            w, v = ops.linalg.eigh(a)
+            return rebuilt(v, w - 1)[1, 0]
+
+        assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == 1
+        with pytest.raises(LinAlgError, match="off the tie"):
+            ops.grad(element)(matrices(1, 1)[0])
+
+
+def test_a_limit_does_not_bypass_a_hook():
+    w, v = ops.linalg.eigh(ops.array(numpy.eye(2), requires_grad=True))
+    v.register_hook(lambda g: g / 2)
+    with pytest.raises(LinAlgError, match="off the tie"):
+        (v * ops.log(w) @ v.T)[1, 0].backward()
+
+
+def test_a_seed_for_tied_vectors_is_refused_unless_it_leaves_them_out():
+    _, pull = ops.vjp(lambda a: tuple(ops.linalg.eigh(a)), matrices(1, 1)[0])
+    with pytest.raises(LinAlgError, match="off the tie"):
+        pull((ops.ones(4), ops.array(METRIC)))
+    seed = numpy.outer([1.0, 0, 0, 0], [0, 0, 1, 0])
+    assert pull((ops.zeros(4), seed))[0][2, 0] == 0.5
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+@pytest.mark.parametrize("total", [lambda x: x[0], one_element, curved])
+@pytest.mark.parametrize("weights", ["w + 1 / w", "(w - 1) ** 2"])
+def test_weights_that_are_flat_at_the_tie_still_curve(weights, total, kind):
+    with pytest.raises(LinAlgError):
+        ops.hessian(loss_of(ops, f"v * ({weights}) @ vt", kind, total))(matrices(1, 1)[0])
+
+
+@pytest.mark.parametrize("other", [METRIC, matrices(1, 1)[1]])
+def test_a_large_matrix_of_a_stack_does_not_drown_a_small_one(other):
+    def element(a, text):
+        w, v = ops.linalg.eigh(a)
+        return (v * eval(text, {"w": w, "v": v, "a": a})[:, None] @ v.mT)[:, 1, 0].sum()
+
+    stack = numpy.stack([numpy.eye(4), 100 * other]).astype("f4")
+    assert ops.grad(element)(stack, "w**3")[0, 1, 0] == pytest.approx(3)
+    with pytest.raises(LinAlgError):
+        ops.grad(element)(stack, "(v.mT @ a @ v).diagonal(0, 1, 2) ** [[1], [3]]")
+
+
+def test_tied_vectors_may_be_inverted():
+    text = "u @ np.linalg.pinv(u) @ x.T"
+    for a in matrices(1, 1):
+        assert_is_slope(ops.grad(loss_of(ops, text))(a), loss_of(numpy, text), a)
+
+
 def test_a_root_of_a_float32_covariance_of_low_rank_has_its_gradient():
     def loss(np, x):
         w, v = np.linalg.eigh(x.T @ x)
@@ -471,12 +530,21 @@ LOGARITHM = "v * np.log(w) @ vt"
 
 
 @pytest.mark.parametrize("first", [1, 2])
-def test_a_trace_makes_way_when_values_come_to_tie_or_part(first):
+def test_jit_keeps_a_trace_for_values_that_tie_and_one_for_those_that_do_not(first):
     compiled = fusers.jit(ops.grad(loss_of(ops, LOGARITHM)))
-    for second in [first] * 2 + [3 - first] * 6:
-        a, hits = matrices(1, second)[1], compiled.hits
+    for second in [first, first, 3 - first] * 3:
+        a = matrices(1, second)[1]
         assert_is_slope(compiled(ops.array(a)), loss_of(numpy, LOGARITHM), a)
-    assert (compiled.hits, compiled.misses) == (hits + 1, 5)
+    assert compiled.misses == 2
+
+
+def test_a_trace_that_draws_makes_way_when_values_come_to_part():
+    slope, ours, theirs = ops.grad(loss_of(ops, LOGARITHM)), *map(ops.random.default_rng, (0, 0))
+    compiled = fusers.jit(lambda a: slope(a * (1 + ours.random(1))))
+    for second in [1] * 2 + [2] * 6:
+        a = ops.array(matrices(1, second)[0])
+        assert_allclose(compiled(a), slope(a * (1 + theirs.random(1))), 1e-9, 1e-9)
+    assert compiled.misses == 5
 
 
 def test_a_captured_gradient_needs_to_have_met_a_tie():
@@ -492,8 +560,8 @@ def test_a_captured_gradient_needs_to_have_met_a_tie():
 def test_backward_at_a_tie_frees_the_graph_and_calls_each_hook_once():
     a, seen = ops.array(matrices(1, 1)[1], requires_grad=True), []
     w, v = ops.linalg.eigh(a)
-    (scaled := v * ops.log(w)).register_hook(seen.append)
-    (loss := curved((scaled @ v.T).ravel())).backward()
+    (doubled := 2 * (v * ops.log(w) @ v.T)).register_hook(seen.append)
+    (loss := curved(doubled.ravel())).backward()
     assert len(seen) == 1
     with pytest.raises(RuntimeError, match="freed"):
         loss.backward()
