@@ -222,11 +222,9 @@ class _Judge:
             raise LinAlgError(_LOST)
         # Further apart, only second derivatives suffer from the noise, and a turn may vanish by
         # chance. That is unlikely while the rest of the pair's product does not.
-        is_free = ~is_near & is_still & (gaps <= eps ** (1 / 3) * scale)
-        is_free &= (self._sizes(products, family) > 1024 * noise) & ~self._paired(
-            self.is_valued, family
-        )
-        is_free |= has_limit
+        is_close = (gaps <= eps ** (1 / 3) * scale) & (self._sizes(products, family) > 1024 * noise)
+        is_valued = self._paired(self.is_valued, family)
+        is_free = has_limit | (is_close & ~is_near & is_still & ~is_valued)
         cancels = turns**2 * scale < gaps * lengths**2
         is_noisy = noise * scale**2 > eps ** (1 / 4) * gaps**2 * size
         limits = numpy.where(has_limit, limits, 0).astype(products.dtype)

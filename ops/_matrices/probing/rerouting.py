@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -94,7 +94,7 @@ def _reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, D
 
 
 def register(
-    op: Operator, kind: Callable[[Node], str], outputs: Callable[[Node], Sequence[int]]
+    op: Operator, kind: Callable[[Node], str], outputs: Callable[[Node], factorings.Outputs]
 ) -> None:
     """Of an operator whose rule is `by_factors`: the kind of its first argument, and which of its
     results are the values and then any vectors."""

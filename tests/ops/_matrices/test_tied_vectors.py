@@ -441,6 +441,15 @@ def test_a_matrix_of_a_stack_that_is_left_out_may_tie():
     assert (ops.grad(lambda x: loss(ops, x))(points) * step).sum() == pytest.approx(change)
 
 
+def test_a_matrix_that_is_left_out_beside_a_tied_one_may_hold_nan():
+    def element(a):
+        w, v = ops.linalg.eigh(a)
+        return ops.where([True, False], (a @ v * ops.exp(w)[:, None] @ v.mT)[:, 1, 0], 0).sum()
+
+    slope = ops.grad(element)(numpy.stack([numpy.eye(2), numpy.full((2, 2), numpy.nan)]))
+    assert_allclose(slope, [[[0, 0], [2 * numpy.e, 0]], [[0, 0], [0, 0]]])
+
+
 def test_stacked_factors_of_separate_calls_meet_their_own_values():
     def loss(np, stack):
         w, v = map(np.stack, zip(*map(np.linalg.eigh, stack), strict=True))
