@@ -120,6 +120,18 @@ def test_tied_vectors_that_weight_themselves_are_refused(text, kind):
                 slope(a)
 
 
+@pytest.mark.parametrize("kind", FACTORINGS)
+@pytest.mark.parametrize("total", [curved, one_element])
+def test_the_squares_of_such_weights_lose_no_slope_only_at_zero(total, kind):
+    loss = loss_of(ops, "v * r ** 2 @ vt", kind, total)
+    reference = loss_of(numpy, "a @ a", kind, total)
+    for a in matrices(1, 1):
+        with pytest.raises(LinAlgError, match="derivative"):
+            ops.grad(loss)(a)
+    for a in (matrices(1, 2)[1], matrices(0, 0)[0]):
+        assert_is_slope(ops.grad(loss)(a), reference, a)
+
+
 def assert_right_or_refused(text, kind, points, totals=(curved, one_element)):
     for total in totals:
         slope, reference = (
@@ -170,6 +182,12 @@ def test_one_function_of_the_matrix_does_not_lend_its_slope_to_another(text, kin
         assert_is_slope(ops.grad(loss_of(ops, text, kind))(a), loss_of(numpy, text, kind), a)
 
 
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+def test_nor_to_a_projector_that_may_split_the_tie(kind):
+    text = "(v @ np.diag(np.sqrt(w)) @ vt)[0, 1] + (u @ ut)[0, 0]"
+    assert_right_or_refused(text, kind, (*matrices(1, 1), numpy.eye(4)), [curved])
+
+
 def a_few_steps_apart(level):
     """Diagonal, so that every LAPACK finds the same two values."""
     return [numpy.diag([level + k * 2.0**-52, level + (k + 1) * 2.0**-52, 3, 4]) for k in (1, 2)]
@@ -191,11 +209,21 @@ def test_weights_that_are_rounding_error_are_not_divided_by_the_gap(weights, lev
             assert_is_slope(slope, loss_of(numpy, text, kind, total), a)
 
 
+@pytest.mark.parametrize(
+    ("weights", "level"),
+    [("np.sqrt(w) - 1", 1), ("w - 1 / w * 1 / w", 1), ("np.exp(w / 3) - 1", 0)],
+)
+def test_nor_are_those_of_singular_vectors(weights, level):
+    points = *a_few_steps_apart(level), matrices(level, level)[1]
+    assert_right_or_refused(f"v * ({weights}) @ vt", "svd", points)
+
+
+@pytest.mark.parametrize("unit", [1, 9])
 @pytest.mark.parametrize("text", ["np.exp(s) - np.exp(-s)", "np.tanh(s)"])
-def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost(text):
+def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost(text, unit):
     def loss(np, a):
         u, s, vh = np.linalg.svd(a, full_matrices=False)
-        return (u * eval(text, {"np": np, "s": s / 9}) @ vh * DATA).sum()
+        return (u * eval(text, {"np": np, "s": s / unit}) @ vh * DATA).sum()
 
     a = DATA[:, :3] @ STEP[:3]
     above, below = (loss(numpy, a + h * DATA[::-1]) for h in (1e-6, -1e-6))
