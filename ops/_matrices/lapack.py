@@ -70,6 +70,10 @@ def unless_left_out(result: Tensor, is_used: Tensor) -> Any:
     return select_where(isnan(result) & ~is_used, 0, result)
 
 
+def finite_part(x: Tensor) -> Any:
+    return select_where(isfinite(x), x, 0)
+
+
 def chain_solve(a: Tensor, grad: Tensor) -> Any:
     """`solve`, in which a column of zeros stays one whatever the matrix holds."""
     return unless_left_out(solve_quickly(a, grad), (grad != 0).any(-2, keepdims=True))

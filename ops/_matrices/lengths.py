@@ -31,8 +31,8 @@ from dispatch.tools import trees
 from dispatch.transforms import dual
 from ops._core.base import Tensor
 from ops._core.library import define
-from ops._elementwise import LENGTHS, chain, chain_both, isfinite, select_where
-from ops._matrices.lapack import may_be_zero, refusing
+from ops._elementwise import LENGTHS, chain, chain_both, select_where
+from ops._matrices.lapack import finite_part, may_be_zero, refusing
 from ops._matrices.products import product
 
 # A derivative's parameter by its slot: see dispatch/autograd/node.pyx.
@@ -117,11 +117,7 @@ def may_start(length: Node) -> bool:
 
 
 def _times_square(x: Any, slope: Tensor | None) -> Any:
-    return x if slope is None else _finite(chain_both(x, slope * slope))
-
-
-def _finite(x: Tensor) -> Any:
-    return select_where(isfinite(x), x, 0)
+    return x if slope is None else finite_part(chain_both(x, slope * slope))
 
 
 def _slope(op: Operator, held: Held, slopes: dict[int, Tensor], layout: Layout) -> Any:
@@ -141,7 +137,7 @@ def _curvature(
 
         found = _slope(op, moved, slopes, layout)
         curvature = None if found is None else level.tangent(found)
-    return None if curvature is None else _finite(curvature)
+    return None if curvature is None else finite_part(curvature)
 
 
 def _is_twice(left: _Bends, right: _Bends) -> Any:
@@ -269,7 +265,7 @@ class _Backward:
     ) -> list[Any]:
         layout = node.layouts[0]
         for root, curvature in step.curvatures.items():
-            self.terms[root].append(_finite(chain_both(gradients[0], curvature)))
+            self.terms[root].append(finite_part(chain_both(gradients[0], curvature)))
         if node in self.terms:
             total = summed(self.terms.pop(node), layout)
             for root, bend in step.bends.items():

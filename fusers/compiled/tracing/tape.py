@@ -64,7 +64,8 @@ class Tape:
         return node_like(entry.model, edges, kept)
 
     def may_start(self, saved: list[Tensor | None], trail: Trail) -> bool:
-        return borders.may_start([self._node(each, [], saved) for each in self._starts], trail)
+        starts = [each for each in self._starts if trails[each.model.op] is trail]
+        return borders.may_start([self._node(each, [], saved) for each in starts], trail)
 
     def _built(
         self, saved: list[Tensor | None], sources: list[Edge] | None = None

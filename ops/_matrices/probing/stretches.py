@@ -20,8 +20,9 @@ from dispatch.autograd.recording import Recording
 from dispatch.transforms.attaching import attach
 from ops._core.base import Tensor
 from ops._core.convert import cast
-from ops._elementwise import copysign, cos, exp, isfinite, select_where
+from ops._elementwise import copysign, cos, exp
 from ops._matrices import spectra
+from ops._matrices.lapack import finite_part
 from ops._matrices.probing import factorings, tangents
 from ops._matrices.probing.factorings import is_any
 from ops._matrices.probing.tangents import Parts, Push
@@ -61,13 +62,15 @@ def _may_be_users(node: Node) -> bool:
     return node.op is None or node.op is attach or not node.op.trusted
 
 
-def _finite(x: Any) -> Any:
-    return select_where(isfinite(x), x, 0)
-
-
 def _sum(*terms: Any) -> Any:
     found = [each for each in terms if each is not None]
     return sum(found[1:], found[0]) if found else None
+
+
+def _terms(tangents: Parts, gradients: Parts) -> list[Any]:
+    """Those of the inner product of the two."""
+    pairs = zip(tangents, gradients, strict=True)
+    return [finite_part((x.conj() * y).real) for x, y in pairs if x is not None and y is not None]
 
 
 class Stretch:
@@ -108,7 +111,7 @@ class Stretch:
 
     def _largest(self, x: Any) -> Any:
         """For each matrix of a stack, as long as its axes are still the first."""
-        sizes, batch = abs(_finite(x)), self.vectors[0].shape[:-2]
+        sizes, batch = abs(finite_part(x)), self.vectors[0].shape[:-2]
         whole = sizes.max(initial=0)
         if not batch or x.shape[: len(batch)] != batch:
             return whole
@@ -127,7 +130,7 @@ class Stretch:
 
     def _blurred(self, turn: Any, noise: Any = None) -> Any:
         error = turn * self._uneven(turn) * math.sqrt(self._eps(turn))
-        return _finite(_sum(error, noise))
+        return finite_part(_sum(error, noise))
 
     def _turned(self, pairs: Parts) -> Tangents:
         """A tangent of the vectors that turns these pairs, each at some rate."""
@@ -158,7 +161,9 @@ class Stretch:
             push = tangents.transposed(node, edges, layouts)
             if not _may_be_users(node) or self._transposes(node, edges, push):
                 found = push([self.noise[self.course.place(edge)] for edge in edges])
-                self.noise |= {(node, k): _finite(x) for k, x in enumerate(found) if x is not None}
+                self.noise |= {
+                    (node, k): finite_part(x) for k, x in enumerate(found) if x is not None
+                }
                 self.pushes[node] = edges, push
                 self.refused.remove(node)
 
@@ -166,18 +171,10 @@ class Stretch:
         """The gradients are small, so that a rule which clips them is still linear."""
         ways = [self._uneven(edge.layout) for edge in edges]
         seeds = [each and self._uneven(each) * 2**-12 for each in node.layouts]
-        ours, theirs = (
-            [
-                (x.conj() * y).real
-                for x, y in zip(*pair, strict=True)
-                if x is not None and y is not None
-            ]
-            for pair in ((push(ways), seeds), (ways, tangents.back(node, seeds, edges)))
-        )
-        misfit = sum(each.sum() for each in map(_finite, ours)) - sum(
-            each.sum() for each in map(_finite, theirs)
-        )
-        bounds = [abs(_finite(each)).sum() * math.sqrt(self._eps(each)) for each in theirs]
+        pushed = _terms(push(ways), seeds)
+        pulled = _terms(ways, tangents.back(node, seeds, edges))
+        misfit = sum(each.sum() for each in pushed) - sum(each.sum() for each in pulled)
+        bounds = [abs(each).sum() * math.sqrt(self._eps(each)) for each in pulled]
         return not bounds or not is_any(abs(misfit) > sum(bounds))
 
     def take(self, node: Node) -> list[Place]:
@@ -215,12 +212,12 @@ class Stretch:
     def _is_closed(self) -> bool:
         """Whether the turn changes no gradient but those of its own factors."""
         course = self.course
-        turns: dict[Place, Any] = defaultdict(lambda: None)
-        noise: dict[Place, Any] = defaultdict(lambda: None)
-        queued = {self.start, *self.reached}
         read = {course.place(edge)[0] for node in self.pushes for edge in edges_of(node)}
         if all(x is self.start or x in self.pushes or x not in course.ranks for x in read):
             return True
+        turns: dict[Place, Any] = defaultdict(lambda: None)
+        noise: dict[Place, Any] = defaultdict(lambda: None)
+        queued = {self.start, *self.reached}
         waiting = [(-course.ranks[node], node) for node in self.reached]
         heapq.heapify(waiting)
         while waiting:
