@@ -1,8 +1,6 @@
 """At a tie, vectors that weight themselves are refused, and what only looks so has its gradient."""
 
 import contextlib
-import functools
-import gc
 
 import numpy
 import pytest
@@ -11,66 +9,18 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import dispatch
-import functionalize
-import fusers
 import ops
-from dispatch.autograd.node import Node
-
-RNG = numpy.random.default_rng(0)
-TURN = numpy.linalg.qr(RNG.normal(size=(4, 4)))[0]
-DATA, STEP, WEIGHTS = RNG.normal(size=(6, 4)), RNG.normal(size=(4, 4)), RNG.normal(size=64)
-METRIC = DATA.T @ DATA
-
-# Each gives the values in rising order, and vectors whose product with them is the matrix.
-FACTORINGS = {
-    "eigh": "w, v = np.linalg.eigh(a); vt = v.T",
-    "svd": "v, w, vt = np.linalg.svd(a); v, w, vt = v[:, ::-1], w[::-1], vt[::-1]",
-    "eig": "w, v = np.linalg.eig(a); w, v = np.sort(w), v[:, np.argsort(w)]; vt = np.linalg.inv(v)",
-}
-
-
-def stages(np, text, kind="eigh"):
-    """The factoring and the rest, as two functions. `u` and `ut` hold the two vectors that tie."""
-    *steps, result = text.split("; ")
-    body = "\n    ".join(steps)
-    source = f"""
-def factored(a):
-    a = (a + a.T) / 2
-    {FACTORINGS[kind]}
-    return a, w, v, vt
-
-def rest(a, w, v, vt):
-    x, u, ut, r = data + data @ a, v[:, :2], vt[:2], np.diag(vt @ a @ v)
-    {body}
-    return np.ravel({result}).real
-"""
-    scope = {"np": np, "data": np.array(DATA), "b": np.array(METRIC)}
-    exec(source, scope)
-    return scope["factored"], scope["rest"]
-
-
-def curved(result):
-    return ((result + 1) ** 2 * WEIGHTS[: result.size]).sum()
-
-
-def one_element(result):
-    return result[min(1, result.size - 1)]
-
-
-def loss_of(np, text, kind="eigh", total=curved):
-    factored, rest = stages(np, text, kind)
-    return lambda a: total(rest(*factored(a)))
-
-
-def matrices(low, next_lowest):
-    values = [low, next_lowest, 3.0, 4.0]
-    return numpy.diag(values), TURN * values @ TURN.T
-
-
-def assert_is_slope(gradient, reference, a):
-    change = (reference(a + 1e-6 * STEP) - reference(a - 1e-6 * STEP)) / 2e-6
-    assert (gradient * STEP).sum().item() == pytest.approx(change, rel=1e-5, abs=1e-6)
-
+from tests.support.ties import (
+    DATA,
+    FACTORINGS,
+    METRIC,
+    STEP,
+    assert_is_slope,
+    curved,
+    loss_of,
+    matrices,
+    one_element,
+)
 
 SELF_WEIGHTED = [
     "v * (r + 1) ** 2 @ vt",
@@ -231,94 +181,6 @@ def test_a_long_vector_is_not_divided_by_a_value_that_its_weight_has_lost(text, 
     assert (slope * DATA[::-1]).sum() == pytest.approx((above - below) / 2e-6, rel=1e-6)
 
 
-@pytest.mark.parametrize("place", [0, -1])
-@pytest.mark.parametrize("count", [1, 2])
-def test_vectors_are_followed_through_a_custom_rule(count, place):
-    @ops.custom_vjp
-    def copies(x):
-        return (x * 1,) if count == 1 else (x * 1, x * 2)
-
-    copies.defvjp(lambda x: (copies(x), None), lambda _, g: (g[0] + 2 * sum(g[1:]),))
-
-    def element(a):
-        v = copies(ops.linalg.eigh(a)[1])[place]
-        return (v * ops.diag(v.T @ (a - ops.eye(4)) @ v) @ v.T)[1, 0]
-
-    scale = 16 if count == 2 and place else 1
-    assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == pytest.approx(scale)
-    with pytest.raises(LinAlgError, match="off the tie"):
-        ops.grad(element)(matrices(1, 1)[0])
-
-
-def passing(backward):
-    same = ops.custom_vjp(lambda x: x * 1)
-    return same.defvjp(lambda x: (x * 1, None), lambda _, g: (backward(g),))
-
-
-@pytest.mark.parametrize("text", ["(u := f(v)) * np.log(w) @ u.T", "v * f(np.log(w)) @ v.T"])
-def test_a_rule_that_cuts_its_gradient_does_not_pass_for_a_constant(text):
-    def element(a, f):
-        w, v = ops.linalg.eigh(a)
-        return eval(text, {"np": ops, "w": w, "v": v, "f": f})[1, 0]
-
-    assert ops.grad(element)(ops.eye(2), passing(lambda g: g.clip(-1, 1)))[1, 0] == 1
-    for backward in (ops.Tensor.to_numpy, ops.Tensor.detach, lambda g: g if g.any() else None):
-        with pytest.raises(LinAlgError, match="off the tie"):
-            ops.grad(element)(ops.eye(2), passing(backward))
-
-
-def test_the_gradients_of_views_and_of_steps_between_may_be_asked_for():
-    a, x = ops.array(numpy.eye(2), requires_grad=True), ops.ones(2, requires_grad=True)
-    w, v = ops.linalg.eigh(a)
-    (turned := v.T).retain_grad()
-    loss = x @ (scaled := v * ops.log(w)) @ turned @ ops.array([0.0, 1])
-    by_a, *_ = dispatch.autograd.gradients(loss, [a, x, w, scaled], retain_graph=True)
-    loss.backward()
-    for found in (by_a, a.grad):
-        assert_allclose(found, [[0, 0], [1, 1]])
-
-
-@pytest.mark.parametrize("kind", FACTORINGS)
-def test_a_limit_is_not_taken_for_a_constant_where_its_seed_is_zero(kind):
-    factored, rest = stages(ops, "v * np.exp(w) @ vt", kind)
-    result, pull = ops.vjp(lambda a: rest(*factored(a)), matrices(1, 1)[0])
-    with pytest.raises(LinAlgError, match="second derivatives"):
-        ops.grad(lambda seed: (pull(seed)[0] * STEP).sum())(result * 0)
-
-
-def test_an_operator_that_reads_its_operands_values_is_not_trusted_at_a_tie():
-    rules = {
-        "v": lambda grad, v, w: (grad + grad.T) @ v.to_numpy() * w.to_numpy(),
-        "w": lambda grad, v: ops.diag(v.T @ grad @ v),
-    }
-    with dispatch.Library("tied") as lib:
-        rebuilt = lib.define("rebuilt(Tensor v, Tensor w) -> Tensor", derivative=rules)
-        lib.impl("rebuilt", dispatch.DispatchKey.CPU, lambda v, w: v * w @ v.T)
-
-        def element(a):
-            w, v = ops.linalg.eigh(a)
-            return rebuilt(v, w - 1)[1, 0]
-
-        assert ops.grad(element)(matrices(1, 2)[0])[1, 0] == 1
-        with pytest.raises(LinAlgError, match="off the tie"):
-            ops.grad(element)(matrices(1, 1)[0])
-
-
-def test_a_limit_does_not_bypass_a_hook():
-    w, v = ops.linalg.eigh(ops.array(numpy.eye(2), requires_grad=True))
-    v.register_hook(lambda g: g / 2)
-    with pytest.raises(LinAlgError, match="off the tie"):
-        (v * ops.log(w) @ v.T)[1, 0].backward()
-
-
-def test_a_seed_for_tied_vectors_is_refused_unless_it_leaves_them_out():
-    _, pull = ops.vjp(lambda a: tuple(ops.linalg.eigh(a)), matrices(1, 1)[0])
-    with pytest.raises(LinAlgError, match="off the tie"):
-        pull((ops.ones(4), ops.array(METRIC)))
-    seed = numpy.outer([1.0, 0, 0, 0], [0, 0, 1, 0])
-    assert pull((ops.zeros(4), seed))[0][2, 0] == 0.5
-
-
 @pytest.mark.parametrize("kind", ["eigh", "svd"])
 @pytest.mark.parametrize("total", [lambda x: x[0], one_element, curved])
 @pytest.mark.parametrize("weights", ["w + 1 / w", "(w - 1) ** 2"])
@@ -402,58 +264,6 @@ def test_what_sums_over_tied_vectors_or_leaves_them_out_has_two_derivatives(text
     assert (curvature * STEP).sum().item() == pytest.approx(expected, rel=1e-4, abs=1e-3)
 
 
-def checkpointed(f):
-    return functools.partial(ops.checkpoint, f)
-
-
-def through(factored, rest):
-    return lambda a: curved(rest(*factored(a)))
-
-
-def first_of_two(batched):
-    return lambda a: batched(ops.stack([a, a + METRIC]))[0]
-
-
-WAYS = {
-    "jit of grad": lambda f, g: fusers.jit(ops.grad(through(f, g))),
-    "grad of jit": lambda f, g: ops.grad(fusers.jit(through(f, g))),
-    "into jit": lambda f, g: ops.grad(through(f, fusers.jit(g))),
-    "out of jit": lambda f, g: ops.grad(through(fusers.jit(f), g)),
-    "checkpoints": lambda f, g: ops.grad(through(checkpointed(f), checkpointed(g))),
-    "vmap of grad": lambda f, g: first_of_two(ops.vmap(ops.grad(through(f, g)))),
-    "grad of vmap": lambda f, g: first_of_two(ops.grad(lambda a: ops.vmap(through(f, g))(a).sum())),
-}
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_every_transform_tells_the_two_kinds_apart(way):
-    a, smooth = matrices(1, 1)[1], "u = v[:, np.argsort(w)[:2]]; x @ u @ u.T * r.sum()"
-    right, refused = (WAYS[way](*stages(ops, text)) for text in (smooth, "v * r ** 2 @ vt"))
-    for _ in range(2):
-        assert_is_slope(right(ops.array(a)), loss_of(numpy, smooth), a)
-        with pytest.raises(LinAlgError, match="off the tie"):
-            refused(ops.array(a))
-
-
-@pytest.mark.parametrize("border", [fusers.jit, checkpointed])
-def test_vectors_are_followed_out_of_a_call_that_gives_only_their_products(border):
-    @border
-    def parts(a):
-        v = ops.linalg.eigh(a)[1]
-        return a @ v, a * 0 + v
-
-    def square(a):
-        moved, v = parts(a)
-        return (v * (v * moved).sum(0) ** 2 @ v.T)[0, 1]
-
-    apart = matrices(1, 2)[1]
-    expected = (apart @ METRIC + METRIC @ apart)[0, 1]
-    for _ in range(2):
-        assert (ops.grad(square)(apart) * METRIC).sum() == pytest.approx(expected)
-        with pytest.raises(LinAlgError, match="off the tie"):
-            ops.grad(square)(matrices(1, 1)[1])
-
-
 def test_a_curvature_of_the_vectors_own_values_is_not_left_out():
     with pytest.raises(LinAlgError, match="off the tie"):
         ops.hessian(loss_of(ops, "(r ** 2).sum()"))(matrices(1, 1)[0])
@@ -487,31 +297,6 @@ def test_stacked_factors_of_separate_calls_meet_their_own_values():
     assert_is_slope(ops.grad(lambda x: loss(ops, x))(stack), lambda x: loss(numpy, x), stack)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "v * w.prod() @ vt",
-        "np.linalg.qr(a)[0]",
-        "rest = np.linalg.svd(data @ a)[0][:, 4:]; rest @ rest.T",
-    ],
-)
-@pytest.mark.parametrize("way", ["vmap of grad", "grad of vmap"])
-def test_a_batch_of_factorings_takes_no_call_for_each_sample(way, text):
-    loss = loss_of(ops, text)
-    batched = {
-        "vmap of grad": ops.vmap(ops.grad(loss)),
-        "grad of vmap": ops.grad(lambda a: ops.vmap(loss)(a).sum()),
-    }[way]
-    counts = []
-    for size in (3, 7):
-        stack = ops.stack([matrices(1, 1.5 + k / 10)[1] for k in range(size)])
-        with dispatch.record(below=dispatch.DispatchKey.Autograd) as calls:
-            found = batched(stack)
-        counts.append(len(calls))
-        assert_allclose(found, [ops.grad(loss)(a) for a in stack], 1e-9, 1e-9)
-    assert counts[0] == counts[1]
-
-
 def test_a_table_of_the_values_is_no_mask():
     text = "v @ (vt @ b @ v / (w + w[:, None])) @ vt"
     assert_is_slope(ops.grad(loss_of(ops, text))(numpy.eye(4)), loss_of(numpy, text), numpy.eye(4))
@@ -525,13 +310,6 @@ def test_a_matrix_function_in_the_span_of_tied_vectors_has_its_gradient():
     a = matrices(1, 1)[1]
     slope = ops.grad(lambda a: loss(ops, ops.scipy.linalg.expm, a))(a)
     assert_is_slope(slope, lambda a: loss(numpy, scipy.linalg.expm, a), a)
-
-
-def test_vectors_may_be_indexed_by_a_mask_beside_an_array():
-    text = "(v[:, :, None] * x[0])[np.eye(4) > 0, np.arange(4)] ** 2"
-    a = matrices(1, 2)[1]
-    found = first_of_two(ops.vmap(ops.grad(loss_of(ops, text))))(ops.array(a))
-    assert_is_slope(found, loss_of(numpy, text), a)
 
 
 @pytest.mark.parametrize("step", ["z = z + 0.01 * z * (z * z).sum()", "z = z + 0.01 * z * w"])
@@ -561,75 +339,3 @@ def test_a_chain_of_tied_factorings_has_its_gradient():
 
     for a in (*matrices(1, 1), *matrices(0, 0)):
         assert_is_slope(ops.grad(lambda a: loss(ops, a))(a), lambda a: loss(numpy, a), a)
-
-
-LOGARITHM = "v * np.log(w) @ vt"
-
-
-@pytest.mark.parametrize("first", [1, 2])
-def test_jit_keeps_a_trace_for_values_that_tie_and_one_for_those_that_do_not(first):
-    compiled = fusers.jit(ops.grad(loss_of(ops, LOGARITHM)))
-    for second in [first, first, 3 - first] * 3:
-        a = matrices(1, second)[1]
-        assert_is_slope(compiled(ops.array(a)), loss_of(numpy, LOGARITHM), a)
-    assert compiled.misses == 2
-
-
-def test_a_trace_that_draws_makes_way_when_values_come_to_part():
-    slope, ours, theirs = ops.grad(loss_of(ops, LOGARITHM)), *map(ops.random.default_rng, (0, 0))
-    compiled = fusers.jit(lambda a: slope(a * (1 + ours.random(1))))
-    for second in [1] * 2 + [2] * 6:
-        a = ops.array(matrices(1, second)[0])
-        assert_allclose(compiled(a), slope(a * (1 + theirs.random(1))), 1e-9, 1e-9)
-    assert compiled.misses == 5
-
-
-def test_a_captured_gradient_needs_to_have_met_a_tie():
-    slope = ops.grad(loss_of(ops, LOGARITHM))
-    tied, apart = (matrices(1, second)[1] for second in (1, 2))
-    graph = functionalize.capture(slope, ops.array(tied))
-    for a in (tied, matrices(1, 1)[0], apart):
-        assert_is_slope(graph(ops.array(a))[0], loss_of(numpy, LOGARITHM), a)
-    with pytest.raises(RuntimeError, match="tie"):
-        functionalize.capture(slope, ops.array(apart))(ops.array(tied))
-
-
-def test_backward_at_a_tie_frees_the_graph_and_calls_each_hook_once():
-    a, seen = ops.array(matrices(1, 1)[1], requires_grad=True), []
-    w, v = ops.linalg.eigh(a)
-    (doubled := 2 * (v * ops.log(w) @ v.T)).register_hook(seen.append)
-    (loss := curved(doubled.ravel())).backward()
-    assert len(seen) == 1
-    with pytest.raises(RuntimeError, match="freed"):
-        loss.backward()
-
-
-@pytest.mark.parametrize("way", ["grad of jit", "out of jit", "checkpoints", "vmap of grad"])
-def test_backward_at_a_tie_leaves_nothing_for_the_collector(way):
-    slope, a = WAYS[way](*stages(ops, f"x @ ({LOGARITHM})")), ops.array(matrices(1, 1)[1])
-    for _ in range(2):
-        slope(a)
-    gc.collect()
-    gc.set_debug(gc.DEBUG_SAVEALL)
-    try:
-        slope(a)
-        gc.collect()
-        assert not [each for each in gc.garbage if isinstance(each, ops.Tensor | Node)]
-    finally:
-        gc.set_debug(0)
-        gc.garbage.clear()
-
-
-def test_a_compiled_loop_may_read_the_vectors():
-    def loss(np, a):
-        w, v = np.linalg.eigh((a + a.T) / 2)
-        square = v * 0
-        for i in range(4):
-            for j in range(4):
-                for k in range(4):
-                    square[j, k] += v[j, i] * w[i] ** 2 * v[k, i]
-        return curved(square.ravel())
-
-    compiled = fusers.jit(lambda a: loss(ops, a))
-    for a in (*matrices(1, 2), matrices(1, 1)[1]):
-        assert_is_slope(ops.grad(compiled)(a), lambda a: loss(numpy, a), a)
