@@ -55,6 +55,8 @@ class Findings(NamedTuple):
     is_probed: bool = False
     # Whether near values weight their vectors, so that the limits have derivatives themselves.
     is_weighted: bool = False
+    # Like `probes`, for the values that are only small.
+    of_small: Tensors = ()
 
 
 def _free_layouts(values: Any, _: Any, products: Any, probes: Any, *rest: Any) -> list[Any]:
@@ -68,6 +70,17 @@ free_pairs = define(
     kernel=on_host(ties.free_pairs),
     batching=as_stacks("ops::free_pairs"),
     meta=_free_layouts,
+)
+drowned_pairs = define(
+    "drowned_pairs(Tensor values, Tensor by_values, Tensor[] products, Tensor[] probes, str kind)"
+    " -> Tensor[]",
+    kernel=on_host(ties.drowned_pairs),
+    batching=as_stacks("ops::drowned_pairs"),
+    meta=lambda values, _, products, *rest: [
+        layout
+        for shape, each in zip(ties.pair_shapes(values, len(products)), products, strict=True)
+        for layout in ((shape, bool), each)
+    ],
 )
 real_elements = define(
     "real_elements(Tensor by_values, Tensor vectors, Tensor by_vectors) -> Tensor",
@@ -157,10 +170,17 @@ def _judged(
 ) -> tuple[list[Tensor], list[Tensor], list[Any], Tensor]:
     """By family the products, the pairs with no quotient and their limits; and `is_shaky`."""
     products = products_of(kind, factors[1:], grads)
-    given = cut(factors[0]), cut(grads[0]), [*map(cut, products)], [*findings.probes]
-    is_shaky, *found = free_pairs(*given, kind, findings.is_probed, findings.is_weighted)
-    count = len(products)
-    return products, found[:count], found[count:] if findings.probes else [0] * count, is_shaky
+    given = cut(factors[0]), cut(grads[0]), [*map(cut, products)]
+    flags, count = (findings.is_probed, findings.is_weighted), len(products)
+    is_shaky, *found = free_pairs(*given, [*findings.probes], kind, *flags)
+    free, limits = found[:count], found[count:] or [0] * count
+    if findings.of_small:
+        found = drowned_pairs(*given, [*findings.of_small], kind)
+        for family, (is_drowned, limit) in enumerate(zip(found[::2], found[1::2], strict=True)):
+            free[family] = free[family] | is_drowned
+            limits[family] = select_where(is_drowned, limit, limits[family])
+            is_shaky = is_shaky | is_drowned.any()
+    return products, free, limits, is_shaky
 
 
 def _by_weighted(

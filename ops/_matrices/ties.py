@@ -9,6 +9,10 @@ A derivative divides each `turn`, the loss's slope as one vector rotates towards
 
 The limit is the quotient of how fast the two grow as the values part, which `probing` finds.
 
+Values may also be far apart for their size, and yet so *small* that `exp(w)` hardly tells them
+apart. Their quotient is then rounding noise too. They are probed in a pass of their own, which
+never raises, since most weights have no such unit: `sqrt(w)` is as exact at 1e-20 as at 1.
+
 Quotients come in *families*. Eigenvectors have one. Singular vectors have two, as both bases turn
 together or apart, and those of an oblong matrix a third, as the long ones leave their span. All
 here works on NumPy's arrays, and returns early if no values are close.
@@ -103,31 +107,30 @@ def _distances(values: Array, count: int, is_complex: bool) -> list[Array]:
     return found
 
 
-def _reach(values: Array, power: float) -> Array:
-    """That power of `eps`, relative to the largest value. If even that one is the size of 1's
-    rounding errors, which `exp` would not tell from zero, this is beyond all the gaps."""
-    eps, scale = _eps(values), _largest(values)
-    is_error = (eps / 64 <= scale) & (scale <= 16 * eps)
-    return scale * numpy.where(is_error, 2, eps**power).astype(scale.dtype)
+def _reach(values: Array, power: float, with_small: bool) -> Array:
+    """That power of `eps`, relative to the largest value. A small gap leaves less than a quarter of
+    the digits of a difference of weights like `exp(w)`."""
+    eps = _eps(values)
+    return numpy.maximum(_largest(values) * eps**power, with_small * eps ** (3 / 4))
 
 
-def _nearness(values: Array) -> Array:
+def _nearness(values: Array, with_small: bool) -> Array:
     """A quotient by a smaller gap keeps less than a third of its digits."""
-    return _reach(values, 2 / 3)[..., None]
+    return _reach(values, 2 / 3, with_small)[..., None]
 
 
-def _has_close(values: Array, kind: str) -> bool:
+def _has_close(values: Array, kind: str, with_small: bool = False) -> bool:
     if kind == "general":
         gaps = _distances(values, 1, True)[0].min(-1, initial=math.inf)
     else:
         gaps = numpy.diff(values, append=0) if kind == "singular" else numpy.diff(values)
-    return bool((abs(gaps) <= _reach(values, 1 / 3)).any())
+    return bool((abs(gaps) <= _reach(values, 1 / 3, with_small)).any())
 
 
-def _ramps(values: Array, near: list[Array]) -> tuple[Array, Array]:
+def _ramps(values: Array, near: list[Array], with_small: bool) -> tuple[Array, Array]:
     """Two ways for near values to part. The second moves the others too, and unevenly."""
     is_member = numpy.any([each.any(-2) for each in near], 0)
-    places, scale = is_member.cumsum(-1), _largest(values)
+    places, scale = is_member.cumsum(-1), numpy.maximum(_largest(values), with_small)
     count = places.max(-1, keepdims=True, initial=0)
     uneven = numpy.sqrt(count * (2 * count - places)), numpy.cos(numpy.arange(places.shape[-1]))
     second = numpy.where(scale > 0, scale, 1) * numpy.where(is_member, *uneven)
@@ -140,38 +143,51 @@ def pair_shapes(values: Any, count: int) -> list[tuple[int, ...]]:
     return [(*batch, rows, size) for rows in (size, size, 1)[:count]]
 
 
-def near_pairs(values: Array, kind: str, count: int, is_complex: bool) -> list[Array]:
+def near_pairs(
+    values: Array, kind: str, count: int, is_complex: bool, with_small: bool
+) -> list[Array]:
     """Whether there are any, how far each value is from those near it, its two ramps, and then each
     family's pairs."""
-    if not _has_close(values, kind):
+    if not _has_close(values, kind, with_small):
         none = [numpy.zeros(shape, bool) for shape in pair_shapes(values, count)]
         return [numpy.array(False), *[numpy.zeros_like(values) for _ in range(3)], *none]
     distances = _distances(values, count, is_complex)
-    near = [each <= _nearness(values) for each in distances]
+    near = [each <= _nearness(values, with_small) for each in distances]
     spread = numpy.max(
         [x.max(-2, where=y, initial=0) for x, y in zip(distances, near, strict=True)], 0
     )
     is_any = numpy.array(any(each.any() for each in near))
-    return [is_any, spread.astype(values.dtype), *_ramps(values, near), *near]
+    return [is_any, spread.astype(values.dtype), *_ramps(values, near, with_small), *near]
 
 
 class _Judge:
     """Sorts the quotients of one backward. `products` are those of the vectors with their
-    gradients, by family. `probes` are their tangents along the two ramps, if they have any."""
+    gradients, by family. `probes` are their tangents along the two ramps, if they have any. For
+    small values a third follows, which is as large as the terms that cancelled in them."""
 
     def __init__(
-        self, values: Array, by_values: Array, products: Arrays, probes: Arrays, kind: str
+        self,
+        values: Array,
+        by_values: Array,
+        products: Arrays,
+        probes: Arrays,
+        kind: str,
+        with_small: bool = False,
     ) -> None:
         self.products, self.kind, count = products, kind, len(products)
-        self.eps, self.rounding, self.nearness = _eps(values), _rounding(values), _nearness(values)
+        self.eps, self.rounding = _eps(values), _rounding(values)
         self.scale = _largest(values)[..., None].astype(float)
-        self.lengths, self.is_valued = _total_lengths(products), by_values != 0
+        self.lengths = _total_lengths([*products, *probes[2 * count :]])
+        self.is_valued = by_values != 0
         self.size = norm(self.lengths, axis=-1)[..., None, None]
         self.size = self.size + self.scale * _lengths(by_values[..., None])[..., None]
         self.distances = _distances(values, count, products[0].dtype.kind == "c")
-        self.gaps, self.probes = _gaps(values, count), (probes[:count], probes[count:])
-        near = [each <= self.nearness for each in self.distances]
-        self.partings = [_gaps(each, count) for each in _ramps(values, near)] if probes else []
+        self.gaps, self.probes = _gaps(values, count), (probes[:count], probes[count : 2 * count])
+        nearness = _nearness(values, with_small)
+        self.near = [each <= nearness for each in self.distances]
+        self.tie = _nearness(values, False)
+        ramps = _ramps(values, self.near, with_small) if probes else ()
+        self.partings = [_gaps(each, count) for each in ramps]
 
     def _turns(self, products: Array, family: int) -> Array:
         is_skew = family < 2 and self.kind != "general"
@@ -183,16 +199,17 @@ class _Judge:
     def _paired(self, x: Array, family: int) -> Array:
         return _pairs(numpy.add, x) if family < 2 else x[..., None, :]
 
-    def _limits(self, family: int) -> tuple[Array, Array]:
-        """Those along the first ramp, and where they are the same along the second."""
+    def _limits(self, family: int, by: int) -> tuple[Array, Array]:
+        """Of one family's turns over another's gaps: those along the first ramp, and where they are
+        the same along the second."""
         if not self.partings:
             return numpy.zeros_like(self.products[family]), numpy.True_
         first, second = (
-            self._turns(probe[family], family) / gaps[family].conj()
+            self._turns(probe[family], family) / gaps[by].conj()
             for probe, gaps in zip(self.probes, self.partings, strict=True)
         )
         reach = self._paired(_total_lengths(self.probes[1]), family) + self.size
-        slack = math.sqrt(self.eps) * reach / abs(self.partings[1][family])
+        slack = math.sqrt(self.eps) * reach / abs(self.partings[1][by])
         slack = slack + self.eps ** (1 / 3) * self._sizes(first, family)
         return first, self._sizes(first - second, family) <= slack
 
@@ -202,8 +219,8 @@ class _Judge:
         eps, scale, size, gaps = self.eps, self.scale, self.size, self.distances[family]
         products, lengths = self.products[family], self._paired(self.lengths, family)
         turns, noise = self._sizes(self._turns(products, family), family), eps * lengths
-        is_tied, is_near = gaps <= self.rounding * scale, gaps <= self.nearness
-        limits, agrees = self._limits(family)
+        is_tied, is_near = gaps <= self.rounding * scale, self.near[family]
+        limits, agrees = self._limits(family, family)
         expected = numpy.where(is_near, limits, 0)
         rest = self._turns(products, family) - expected * self.gaps[family].conj()
         # Weights such as `sqrt(w) - 1` and `log(1 + w)` may be all rounding error.
@@ -230,6 +247,34 @@ class _Judge:
         limits = numpy.where(has_limit, limits, 0).astype(products.dtype)
         return is_free, has_limit, limits, bool((~is_free & cancels & is_noisy).any())
 
+    def _estimates(self, family: int, by: int) -> tuple[Array, Array]:
+        """The turns that the limits give, and where the true ones differ only by much noise."""
+        eps, gaps, (limits, agrees) = self.eps, self.distances[family], self._limits(family, by)
+        turns = limits * self.gaps[by].conj()
+        lengths, slopes = self._paired(self.lengths, family), self._sizes(limits, family)
+        # The error of `log(1 + w)` is that of 1. Far below it, such weights are zeros, and others
+        # may have a step between two values where their slopes are the same.
+        is_stepped = (self.scale >= eps / 64) | (lengths == 0)
+        noise = eps * (64 * lengths + 4 * slopes * is_stepped)
+        rest = self._sizes(self._turns(self.products[family], family) - turns, family)
+        # A tie is the other pass's.
+        is_small = self.near[family] & (gaps > self.tie)
+        # Noise does no harm beside a far larger quotient, such as a projector has.
+        is_real = is_small & (rest > noise / math.sqrt(eps))
+        largest = (rest / gaps).max((-2, -1), keepdims=True, where=is_real, initial=0)
+        is_rough = noise > math.sqrt(eps) * (slopes + largest) * gaps
+        return turns, is_small & agrees & (rest <= noise) & is_rough
+
+    def drowned(self, family: int) -> tuple[Array, Array]:
+        """The pairs whose quotient would be mostly noise, and what stands in its place."""
+        turns, is_drowned = self._estimates(family, family)
+        if family == 1:
+            # A loss that reads one of the two bases turns them apart as it does together.
+            others, is_one_sided = self._estimates(1, 0)
+            turns, is_drowned = numpy.where(is_drowned, turns, others), is_drowned | is_one_sided
+        quotients = numpy.where(is_drowned, turns / self.gaps[family].conj(), 0)
+        return is_drowned, quotients.astype(self.products[family].dtype)
+
 
 def free_pairs(
     values: Array,
@@ -255,6 +300,14 @@ def free_pairs(
         is_used = by_values.any(-1) | judge.lengths.any(-1)
         is_shaky |= (judge.distances[0] <= judge.eps ** (3 / 8) * judge.scale)[is_used].any()
     return [numpy.array(is_shaky), *free, *(limits if probes else ())]
+
+
+def drowned_pairs(
+    values: Array, by_values: Array, products: Arrays, probes: Arrays, kind: str
+) -> list[Array]:
+    """For each family in turn: where the gap is too small for the weights, and then the limits."""
+    judge = _Judge(values, by_values, products, probes, kind, with_small=True)
+    return [each for family in range(len(products)) for each in judge.drowned(family)]
 
 
 def real_elements(by_values: Array, vectors: Array, by_vectors: Array) -> Array:

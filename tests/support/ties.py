@@ -1,7 +1,12 @@
 """Programs that read the vectors of tied values, for NumPy and for ops alike."""
 
+import functools
+
 import numpy
 import pytest
+
+import fusers
+import ops
 
 RNG = numpy.random.default_rng(0)
 TURN = numpy.linalg.qr(RNG.normal(size=(4, 4)))[0]
@@ -57,3 +62,26 @@ def matrices(low, next_lowest):
 def assert_is_slope(gradient, reference, a):
     change = (reference(a + 1e-6 * STEP) - reference(a - 1e-6 * STEP)) / 2e-6
     assert (gradient * STEP).sum().item() == pytest.approx(change, rel=1e-5, abs=1e-6)
+
+
+def checkpointed(f):
+    return functools.partial(ops.checkpoint, f)
+
+
+def through(factored, rest):
+    return lambda a: curved(rest(*factored(a)))
+
+
+def first_of_two(batched):
+    return lambda a: batched(ops.stack([a, a + METRIC]))[0]
+
+
+WAYS = {
+    "jit of grad": lambda f, g: fusers.jit(ops.grad(through(f, g))),
+    "grad of jit": lambda f, g: ops.grad(fusers.jit(through(f, g))),
+    "into jit": lambda f, g: ops.grad(through(f, fusers.jit(g))),
+    "out of jit": lambda f, g: ops.grad(through(fusers.jit(f), g)),
+    "checkpoints": lambda f, g: ops.grad(through(checkpointed(f), checkpointed(g))),
+    "vmap of grad": lambda f, g: first_of_two(ops.vmap(ops.grad(through(f, g)))),
+    "grad of vmap": lambda f, g: first_of_two(ops.grad(lambda a: ops.vmap(through(f, g))(a).sum())),
+}

@@ -37,10 +37,10 @@ _assumed = define(
     "assumed(Tensor flags, bool answer) -> Tensor", kernel=_assume, meta=lambda *_: ((), bool)
 )
 _near_pairs = define(
-    "near_pairs(Tensor values, str kind, int count, bool is_complex) -> Tensor[]",
+    "near_pairs(Tensor values, str kind, int count, bool is_complex, bool with_small) -> Tensor[]",
     kernel=on_host(ties.near_pairs),
     batching=as_stacks("ops::near_pairs"),
-    meta=lambda values, kind, count, _: [
+    meta=lambda values, kind, count, *_: [
         ((), bool),
         *[values] * 3,
         *[(shape, bool) for shape in ties.pair_shapes(values, count)],
@@ -75,10 +75,20 @@ def factors(node: Node) -> tuple[str, list[Tensor]]:
     return known[node.op][0](node), [cut(results[k]) for k in outputs(node)]
 
 
-def near(node: Node) -> list[Tensor] | None:
+def near(node: Node, with_small: bool = False) -> list[Tensor] | None:
     """What `ties.near_pairs` gives after its flag, if that is set."""
     kind, (values, *vectors) = factors(node)
     is_oblong = len(vectors) == 2 and vectors[0].shape[-2] != vectors[1].shape[-1]
     is_complex = any(each.dtype.kind == "c" for each in vectors)
-    has_any, *found = _near_pairs(values, kind, 1 + (kind == "singular") + is_oblong, is_complex)
+    count = 1 + (kind == "singular") + is_oblong
+    has_any, *found = _near_pairs(values, kind, count, is_complex, with_small)
     return found if is_any(has_any, True) else None
+
+
+def small(node: Node, near_only: list[Tensor] | None) -> list[Tensor] | None:
+    """The same with the pairs whose gap is small, if there are any more of those."""
+    found = near(node, with_small=True)
+    if found and near_only:
+        pairs = zip(found[3:], near_only[3:], strict=True)
+        return found if is_any(sum((x ^ y).any() for x, y in pairs), True) else None
+    return found

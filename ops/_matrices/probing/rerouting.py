@@ -14,7 +14,7 @@ from dispatch import Operator
 from dispatch.autograd import is_grad_enabled, no_grad, readers
 from dispatch.autograd.borders import may_start
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, way_of
+from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, source, way_of
 from ops._matrices.probing import factorings, tangents
 from ops._matrices.probing.stretches import REFUSALS, Course, Place, Stretch, edges_of
 from ops._matrices.spectra import Findings
@@ -24,10 +24,10 @@ findings: ContextVar[Findings] = ContextVar("keyfuse_findings")
 
 
 class _Follower:
-    """Is shown the nodes of a backward, oldest first, and finds each factoring's stretch."""
+    """Is shown the nodes of a backward, oldest first, and finds each factoring's stretches."""
 
-    def __init__(self, detours: Mapping[Node, Detour]) -> None:
-        self.course, self.numbers = Course(detours, {}, []), itertools.count()
+    def __init__(self, detours: Mapping[Node, Detour], read: set[Place] | None = None) -> None:
+        self.course, self.numbers, self.read = Course(detours, {}, []), itertools.count(), read
         self.stretches: list[Stretch] = []
         self.turning: dict[Place, list[Stretch]] = defaultdict(list)
 
@@ -43,16 +43,26 @@ class _Follower:
             return []
         with no_grad():
             found = [(each, at) for each in fed for at in each.take(node)]
-            if is_start and (near := factorings.near(node)):
-                self.stretches.append(own := Stretch(node, near, self.course))
-                found += [(own, at) for at in own.turns]
+            if is_start:
+                found += [(each, at) for each in self._started(node) for at in each.turns]
         for each, at in found:
             self.turning[at].append(each)
         return [output for _, (_, output) in found]
 
+    def _started(self, node: Node) -> list[Stretch]:
+        """Values that nothing reads weight no vectors, however small they are."""
+        near = factorings.near(node)
+        is_read = self.read is None or (node, factorings.outputs(node)[0]) in self.read
+        kinds = {False: near, True: is_read and factorings.small(node, near)}
+        new = [Stretch(node, x, self.course, is_small) for is_small, x in kinds.items() if x]
+        self.stretches += new
+        return new
+
 
 _TRAIL = Trail(
-    lambda start: bool(factorings.near(start)), factorings.has_vectors, narrowed=_Follower
+    lambda start: bool(factorings.near(start, with_small=True)),
+    factorings.has_vectors,
+    narrowed=_Follower,
 )
 
 
@@ -61,11 +71,14 @@ def _noting(stretch: Stretch, node: Node, way: Detour, gradients: Any, edges: li
     return way.apply(gradients, edges)
 
 
-def _examining(stretch: Stretch, way: Detour, gradients: Any, edges: list[Edge]) -> Any:
-    found, is_recorded = Findings(), is_grad_enabled()
-    with no_grad(), contextlib.suppress(*REFUSALS):
-        found = stretch.examine(gradients, is_recorded)
-    token = findings.set(found)
+def _examining(stretches: list[Stretch], way: Detour, gradients: Any, edges: list[Edge]) -> Any:
+    found, is_recorded = {False: Findings(), True: Findings()}, is_grad_enabled()
+    for each in stretches:
+        with no_grad(), contextlib.suppress(*REFUSALS):
+            found[each.is_small] = each.examine(gradients, is_recorded)
+    # Limits bar a second derivative, so there they must be needed.
+    of_small = found[True].probes if found[True].is_weighted or not is_recorded else ()
+    token = findings.set(found[False]._replace(of_small=of_small))
     try:
         return way.apply(gradients, edges)
     finally:
@@ -77,17 +90,20 @@ def _reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, D
         return False
     # The stretches must not hold the detours that will hold them.
     opened = {node: way for node, way in detours.items() if type(way) is Opened}
-    follower = _Follower(opened)
+    read = [source(edge, opened) for node in nodes for edge in node.edges]
+    follower = _Follower(opened, {(edge.node, edge.output) for edge in read})
     follower.course.ranks.update(zip(targets or (), itertools.count(-1, -1)))
     for node in on_the_way(nodes, targets):
         if node not in opened:
             follower(node)
-    for stretch in follower.stretches:
-        steps = {stretch.start: functools.partial(_examining, stretch)}
-        for node in stretch.pushes:
-            if node.op is not None and any(tangents.held(node)):
-                steps[node] = functools.partial(_noting, stretch, node)
-        for node, step in steps.items():
+    for start, group in itertools.groupby(follower.stretches, lambda each: each.start):
+        stretches = [*group]
+        steps = [(start, functools.partial(_examining, stretches))]
+        for stretch in stretches:
+            for node in stretch.pushes:
+                if node.op is not None and any(tangents.held(node)):
+                    steps.append((node, functools.partial(_noting, stretch, node)))
+        for node, step in steps:
             way = way_of(node, detours)
             detours[node] = Detour(way.edges, functools.partial(step, way))
     return bool(follower.stretches)

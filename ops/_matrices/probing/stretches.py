@@ -76,8 +76,9 @@ def _terms(tangents: Parts, gradients: Parts) -> list[Any]:
 class Stretch:
     """The nodes that one factoring's turn reaches, and those that lead to them from its factors."""
 
-    def __init__(self, start: Node, near: list[Tensor], course: Course) -> None:
-        self.start, self.course, self.salts = start, course, itertools.count(1)
+    def __init__(self, start: Node, near: list[Tensor], course: Course, is_small: bool) -> None:
+        self.start, self.course, self.is_small = start, course, is_small
+        self.salts = itertools.count(1)
         self.kind, (values, *self.vectors) = factorings.factors(start)
         spread, *self.ramps = near[:3]
         self.eps, self.pairs = numpy.finfo(values.dtype).eps, near[3:]
@@ -249,6 +250,9 @@ class Stretch:
         rest. Unless it `is_whole`, only the parts that turn near vectors are right."""
         for node in self.pushes:
             known |= self._push(node, known)
+        return self._pulled(known, is_whole)
+
+    def _pulled(self, known: Tangents, is_whole: bool) -> list[Any]:
         sent: Tangents = {}
         for node in reversed(self.pushes if is_whole else self.reached):
             edges = self.pushes[node][0]
@@ -285,6 +289,10 @@ class Stretch:
         moves = self._probe(first, is_recorded)
         probes = self._of_products(first, grads, moves)
         probes += self._of_products(second, grads, self._probe(second, False))
+        if self.is_small:
+            # When each value moves on its own, no terms cancel.
+            apart = {at: turn * self._uneven(turn) for at, turn in self.turns.items()}
+            probes += self._of_products({}, grads, self._pulled(apart, False))
         ranks, last = self.course.ranks, next(reversed(self.reached), self.start)
         is_hooked = any(ranks[self.start] <= each <= ranks[last] for each in self.course.hooked)
         # Near values weight their vectors if they change what those cancel in, or else, where the

@@ -1,6 +1,5 @@
 """Tied vectors under jit, capture, checkpoint and vmap."""
 
-import functools
 import gc
 
 import numpy
@@ -13,30 +12,17 @@ import functionalize
 import fusers
 import ops
 from dispatch.autograd.node import Node
-from tests.support.ties import METRIC, assert_is_slope, curved, loss_of, matrices, stages
-
-
-def checkpointed(f):
-    return functools.partial(ops.checkpoint, f)
-
-
-def through(factored, rest):
-    return lambda a: curved(rest(*factored(a)))
-
-
-def first_of_two(batched):
-    return lambda a: batched(ops.stack([a, a + METRIC]))[0]
-
-
-WAYS = {
-    "jit of grad": lambda f, g: fusers.jit(ops.grad(through(f, g))),
-    "grad of jit": lambda f, g: ops.grad(fusers.jit(through(f, g))),
-    "into jit": lambda f, g: ops.grad(through(f, fusers.jit(g))),
-    "out of jit": lambda f, g: ops.grad(through(fusers.jit(f), g)),
-    "checkpoints": lambda f, g: ops.grad(through(checkpointed(f), checkpointed(g))),
-    "vmap of grad": lambda f, g: first_of_two(ops.vmap(ops.grad(through(f, g)))),
-    "grad of vmap": lambda f, g: first_of_two(ops.grad(lambda a: ops.vmap(through(f, g))(a).sum())),
-}
+from tests.support.ties import (
+    METRIC,
+    WAYS,
+    assert_is_slope,
+    checkpointed,
+    curved,
+    first_of_two,
+    loss_of,
+    matrices,
+    stages,
+)
 
 
 @pytest.mark.parametrize("way", WAYS)

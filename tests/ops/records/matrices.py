@@ -109,6 +109,13 @@ def _tied(samples):
     return lambda make: [] if make.smooth else samples(make)
 
 
+def _rounded_away(dtype):
+    """Those of `v * (1 + w) @ v.T` at values that the weights have lost, and its two ramps."""
+    weights = [[1, 1], [1, 2], [6**0.5, 2], [0, 0]]
+    products, *probes = (numpy.array(SWAP, dtype) * numpy.array(x, dtype) * 2 for x in weights)
+    return *numpy.array([[0, TINY], [0, 0]], dtype), [products], probes, "L"
+
+
 def _known(name, cases, dtypes=("float32", "float64"), **fields):
     """`cases` pair the arguments, with lists for floating arrays, with the results."""
 
@@ -130,6 +137,7 @@ def _known(name, cases, dtypes=("float32", "float64"), **fields):
 
 YES, NO = numpy.array(True), numpy.array(False)
 EYE, ZEROS, SWAP, TURN = [[1, 0], [0, 1]], [[0, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 1], [-1, 0]]
+TINY = 2.0**-60
 PAIR, NO_PAIR, NEITHER = numpy.array(SWAP, bool), numpy.zeros((2, 2), bool), numpy.zeros(2, bool)
 
 RECORDS = [
@@ -323,8 +331,10 @@ RECORDS = [
     _known(
         "near_pairs",
         [
-            (([2, 2], "L", 1, False), (YES, [0, 0], [1, 2], [2 * 6**0.5, 4], PAIR)),
-            (([1, 2], "L", 1, False), (NO, [0, 0], [0, 0], [0, 0], NO_PAIR)),
+            (([2, 2], "L", 1, False, False), (YES, [0, 0], [1, 2], [2 * 6**0.5, 4], PAIR)),
+            (([1, 2], "L", 1, False, True), (NO, [0, 0], [0, 0], [0, 0], NO_PAIR)),
+            (([0, TINY], "L", 1, False, False), (NO, [0, 0], [0, 0], [0, 0], NO_PAIR)),
+            (([0, TINY], "L", 1, False, True), (YES, [TINY] * 2, [1, 2], [6**0.5, 2], PAIR)),
         ],
         ulps=2,
     ),
@@ -342,6 +352,13 @@ RECORDS = [
         ),
         INEXACT[:2],
         bad=[(LinAlgError, (*ONES.T[:2], [numpy.array(TURN, float)], [], "L", True, False))],
+    ),
+    Record(
+        "drowned_pairs",
+        lambda values, _, products, *rest: [PAIR, numpy.array(SWAP, values.dtype)],
+        _tied(lambda make: [_rounded_away(make.dtype)]),
+        INEXACT[:2],
+        ulps=16,
     ),
     _known("real_elements", [(([1, 1], SWAP, ZEROS), (PAIR,))]),
     _known(
