@@ -11,7 +11,7 @@ The limit is the quotient of how fast the two grow as the values part, which `pr
 
 Values may also be far apart for their size, and yet so *small* that `exp(w)` hardly tells them
 apart. Their quotient is then rounding noise too. They are probed in a pass of their own, which
-never raises, since most weights have no such unit: `sqrt(w)` is as exact at 1e-20 as at 1.
+measures that noise, since most weights have none: `sqrt(w)` is as exact at 1e-20 as at 1.
 
 Quotients come in *families*. Eigenvectors have one. Singular vectors have two, as both bases turn
 together or apart, and those of an oblong matrix a third, as the long ones leave their span. All
@@ -40,6 +40,10 @@ _CHOSEN = (
     "backward: no derivative exists, as the result depends on the basis that LAPACK chooses among "
     "equal values; use all of their vectors alike, as a projector does"
 )
+_DROWNED = (
+    "backward: the derivative cannot be found, as the values are so close that the weights of "
+    "their vectors differ only by rounding error; scale the matrix up, or use a wider dtype"
+)
 
 
 def _eps(x: Array) -> float:
@@ -48,6 +52,11 @@ def _eps(x: Array) -> float:
 
 def _largest(x: Array) -> Array:
     return abs(x).max(-1, keepdims=True, initial=0)
+
+
+def _largest_where(x: Array, mask: Array) -> Array:
+    """Of each matrix."""
+    return x.max((-2, -1), keepdims=True, where=mask, initial=0)
 
 
 def _rounding(values: Array) -> float:
@@ -163,7 +172,7 @@ def near_pairs(
 class _Judge:
     """Sorts the quotients of one backward. `products` are those of the vectors with their
     gradients, by family. `probes` are their tangents along the two ramps, if they have any. For
-    small values a third follows, which is as large as the terms that cancelled in them."""
+    small values a third follows, along which each saved value moves by its own size."""
 
     def __init__(
         self,
@@ -199,11 +208,11 @@ class _Judge:
     def _paired(self, x: Array, family: int) -> Array:
         return _pairs(numpy.add, x) if family < 2 else x[..., None, :]
 
-    def _limits(self, family: int, by: int) -> tuple[Array, Array]:
-        """Of one family's turns over another's gaps: those along the first ramp, and where they are
-        the same along the second."""
+    def _limits(self, family: int, by: int) -> tuple[Array, Array, Array]:
+        """Of one family's turns over another's gaps: those along the first ramp, where they are the
+        same along the second, and by how much they differ."""
         if not self.partings:
-            return numpy.zeros_like(self.products[family]), numpy.True_
+            return numpy.zeros_like(self.products[family]), numpy.True_, 0
         first, second = (
             self._turns(probe[family], family) / gaps[by].conj()
             for probe, gaps in zip(self.probes, self.partings, strict=True)
@@ -211,7 +220,8 @@ class _Judge:
         reach = self._paired(_total_lengths(self.probes[1]), family) + self.size
         slack = math.sqrt(self.eps) * reach / abs(self.partings[1][by])
         slack = slack + self.eps ** (1 / 3) * self._sizes(first, family)
-        return first, self._sizes(first - second, family) <= slack
+        doubts = self._sizes(first - second, family)
+        return first, doubts <= slack, doubts
 
     def verdict(self, family: int, is_probed: bool) -> tuple[Array, Array, Array, bool]:
         """The pairs with no quotient, those of them that are near, what stands in its place, and
@@ -220,7 +230,7 @@ class _Judge:
         products, lengths = self.products[family], self._paired(self.lengths, family)
         turns, noise = self._sizes(self._turns(products, family), family), eps * lengths
         is_tied, is_near = gaps <= self.rounding * scale, self.near[family]
-        limits, agrees = self._limits(family, family)
+        limits, agrees, _ = self._limits(family, family)
         expected = numpy.where(is_near, limits, 0)
         rest = self._turns(products, family) - expected * self.gaps[family].conj()
         # Weights such as `sqrt(w) - 1` and `log(1 + w)` may be all rounding error.
@@ -247,31 +257,37 @@ class _Judge:
         limits = numpy.where(has_limit, limits, 0).astype(products.dtype)
         return is_free, has_limit, limits, bool((~is_free & cancels & is_noisy).any())
 
-    def _estimates(self, family: int, by: int) -> tuple[Array, Array]:
-        """The turns that the limits give, and where the true ones differ only by much noise."""
-        eps, gaps, (limits, agrees) = self.eps, self.distances[family], self._limits(family, by)
-        turns = limits * self.gaps[by].conj()
-        lengths, slopes = self._paired(self.lengths, family), self._sizes(limits, family)
-        # The error of `log(1 + w)` is that of 1. Far below it, such weights are zeros, and others
-        # may have a step between two values where their slopes are the same.
-        is_stepped = (self.scale >= eps / 64) | (lengths == 0)
-        noise = eps * (64 * lengths + 4 * slopes * is_stepped)
-        rest = self._sizes(self._turns(self.products[family], family) - turns, family)
+    def _estimates(self, family: int, by: int) -> tuple[Array, Array, Array]:
+        """The best guess at each turn, where the computed one differs from its limit's only by much
+        noise, and where there is no limit and the noise is as large as any quotient."""
+        eps, gaps = self.eps, self.distances[family]
+        limits, agrees, doubts = self._limits(family, by)
+        limits = numpy.where(self.near[by] | self.near[family], limits, 0)
+        turns, slopes = limits * self.gaps[by].conj(), self._sizes(limits, family)
+        noise = eps * self._paired(self.lengths, family)
+        rest = self._sizes((own := self._turns(self.products[family], family)) - turns, family)
+        # The limit's own error may be all that lies between them.
+        turns = numpy.where(rest > doubts * abs(self.gaps[by]), turns, own)
         # A tie is the other pass's.
-        is_small = self.near[family] & (gaps > self.tie)
+        is_apart = gaps > self.tie
+        is_noise = self.near[family] & is_apart & (rest <= 64 * noise)
         # Noise does no harm beside a far larger quotient, such as a projector has.
-        is_real = is_small & (rest > noise / math.sqrt(eps))
-        largest = (rest / gaps).max((-2, -1), keepdims=True, where=is_real, initial=0)
+        largest = _largest_where(rest / gaps, is_apart & (rest > noise / math.sqrt(eps)))
         is_rough = noise > math.sqrt(eps) * (slopes + largest) * gaps
-        return turns, is_small & agrees & (rest <= noise) & is_rough
+        least = math.sqrt(eps) * self._paired(_total_lengths(self.probes[0]), family)
+        steepest = _largest_where(slopes, is_noise & (slopes > least))
+        is_lost = (steepest > 0) & (noise > (steepest + largest) * gaps)
+        return turns, is_noise & agrees & is_rough, is_noise & ~agrees & is_lost
 
     def drowned(self, family: int) -> tuple[Array, Array]:
         """The pairs whose quotient would be mostly noise, and what stands in its place."""
-        turns, is_drowned = self._estimates(family, family)
+        turns, is_drowned, is_lost = self._estimates(family, family)
         if family == 1:
             # A loss that reads one of the two bases turns them apart as it does together.
-            others, is_one_sided = self._estimates(1, 0)
+            others, is_one_sided, _ = self._estimates(1, 0)
             turns, is_drowned = numpy.where(is_drowned, turns, others), is_drowned | is_one_sided
+        if (is_lost & ~is_drowned).any():
+            raise LinAlgError(_DROWNED)
         quotients = numpy.where(is_drowned, turns / self.gaps[family].conj(), 0)
         return is_drowned, quotients.astype(self.products[family].dtype)
 

@@ -198,6 +198,9 @@ class Stretch:
 
     # Backward, once it has passed the whole stretch.
 
+    def _place(self, node: Node, what: Edge | int) -> Place:
+        return (node, what) if isinstance(what, int) else self.course.place(what)
+
     def _back(self, node: Node, given: Parts, edges: list[Edge], known: Tangents) -> list[Any]:
         """The tangents of the gradients that a node sends, from those of the ones that it got."""
         if node not in self.gradients:
@@ -205,8 +208,8 @@ class Stretch:
             return tangents.back(node, given, edges) if is_sent else [None] * len(edges)
         moving = {
             (slot, item): known[at]
-            for what, slot, item in tangents.held(node)
-            if (at := self.course.place(what) if type(what) is Edge else (node, what)) in known
+            for what, slot, item, _ in tangents.held(node)
+            if (at := self._place(node, what)) in known
         }
         return tangents.back_moved(node, self.gradients[node], given, moving, edges)
 
@@ -263,6 +266,18 @@ class Stretch:
                 sent[at] = _sum(sent.get(at), term)
         return [*map(sent.get, self.places)]
 
+    def _errors(self) -> Tangents:
+        """Rounding errors, in units of `eps`. Each saved value adds its own, so that `log(1 + w)`
+        has that of 1, and `sqrt(w)` has not."""
+        known: Tangents = {}
+        for node in self.pushes:
+            held = [(self._place(node, what), x) for what, _, _, x in tangents.held(node)]
+            own = {at: finite_part(x * self._uneven(x)) for at, x in held if at in self.noise}
+            known |= {at: _sum(known.get(at), x) for at, x in own.items() if at[0] is not node}
+            pushed = {at: finite_part(x) for at, x in self._push(node, known).items()}
+            known |= {x: _sum(pushed.get(x), own.get(x)) for x in pushed | own if x[0] is node}
+        return known
+
     def _of_products(self, known: Tangents, grads: Parts, by_grads: Parts) -> list[Tensor]:
         by_vectors = [*map(known.get, self.places[1:])]
         return tangents.moved(self._products, (self.vectors, grads), (by_vectors, by_grads))
@@ -290,9 +305,7 @@ class Stretch:
         probes = self._of_products(first, grads, moves)
         probes += self._of_products(second, grads, self._probe(second, False))
         if self.is_small:
-            # When each value moves on its own, no terms cancel.
-            apart = {at: turn * self._uneven(turn) for at, turn in self.turns.items()}
-            probes += self._of_products({}, grads, self._pulled(apart, False))
+            probes += self._of_products({}, grads, self._pulled(self._errors(), False))
         ranks, last = self.course.ranks, next(reversed(self.reached), self.start)
         is_hooked = any(ranks[self.start] <= each <= ranks[last] for each in self.course.hooked)
         # Near values weight their vectors if they change what those cancel in, or else, where the

@@ -83,9 +83,9 @@ def _leaves(saved: Any) -> tuple[list[Any], trees.Structure]:
     return trees.flatten(saved, lambda item: type(item) is not tuple)
 
 
-def held(node: Node) -> Iterator[tuple[Edge | int, int, int]]:
+def held(node: Node) -> Iterator[tuple[Edge | int, int, int, Tensor]]:
     """Each operand, by its edge, and each result, by its number, that a node has saved: with its
-    slot, and its place in that."""
+    slot, its place in that, and its value."""
     if not (saved := saved_by(node)):
         return
     last = len(saved) // 2 - 1
@@ -93,8 +93,8 @@ def held(node: Node) -> Iterator[tuple[Edge | int, int, int]]:
         (x, x.position, max(x.item, 0)) for x in node.edges
     ]
     for source, slot, item in places + [(k, last, k) for k in range(len(node.layouts))]:
-        if saved[slot] is not None and isinstance(_leaves(saved[slot])[0][item], Tensor):
-            yield source, slot, item
+        if saved[slot] is not None and isinstance(x := _leaves(saved[slot])[0][item], Tensor):
+            yield source, slot, item, x
 
 
 def back_moved(

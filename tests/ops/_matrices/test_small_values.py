@@ -106,6 +106,36 @@ def test_weights_with_no_unit_are_as_exact_at_any_scale(text, power, kind):
     )
 
 
+@pytest.mark.parametrize("top", [1e-3, 1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "1 / s",
+        "s / (s * s + t * t)",
+        "np.log(s)",
+        "np.maximum(s - t, 0)",
+        "1 / (1 + np.exp(-s / t / 9))",
+    ],
+)
+def test_weights_in_the_unit_of_a_small_float32_matrix_keep_their_digits(weights, top):
+    def loss(np, a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return (u * eval(weights, {"np": np, "s": s, "t": top / 50}) @ vh * DATA.astype("f")).sum()
+
+    left, _, right = numpy.linalg.svd(DATA[::-1], full_matrices=False)
+    a = (left * numpy.logspace(0, -3, 4) * top @ right).astype("f")
+    steps = numpy.eye(a.size).reshape(-1, *a.shape) * top * 1e-8
+    expected = [(loss(numpy, a + h) - loss(numpy, a - h)) / (2e-8 * top) for h in steps]
+    slope = ops.grad(lambda a: loss(ops, a))(a)
+    assert_allclose(slope.ravel(), expected, 0, 1e-5 * numpy.abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", FACTORINGS)
+def test_a_kink_that_the_weights_have_lost_is_refused(kind):
+    with pytest.raises(LinAlgError, match="differ only by rounding error"):
+        ops.grad(loss_of(ops, "v * (1 + np.maximum(w - 2.5e-18, 0)) @ vt", kind))(APART * 1e-18)
+
+
 @pytest.mark.parametrize("scale", [1e-13, 1e-24])
 def test_a_tiny_matrix_may_tie_too(scale):
     text = "v * np.exp(w) @ vt"
