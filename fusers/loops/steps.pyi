@@ -2,6 +2,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 MISSING: Any
+MOST_ITEMS: int
 WIDE: NumberKind
 
 class ArrayKind(NamedTuple):

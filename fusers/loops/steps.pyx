@@ -34,8 +34,10 @@ from fusers.loops.walks import Walk
 
 cnp.import_array()
 
-cdef enum:
+cpdef enum:
     MOST_ITEMS = 32
+
+cdef enum:
     # A list is sampled at so many places.
     SAMPLES = 3
 

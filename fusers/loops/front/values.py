@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any
 
 from fusers.loops.back.program import FALSE, ONE, TRUE, ZERO, Const, Operand, whole
+from fusers.loops.steps import MOST_ITEMS
 from fusers.loops.terms import PYTHON, Refusal
 
 # With `pair = pair, pair` in a loop, the parts of a tuple double in each pass.
@@ -141,6 +142,8 @@ def is_none(value: Value) -> bool:
 
 def described(value: Value) -> str:
     if isinstance(value, Thing):
+        if isinstance(value.value, tuple | list) and len(value.value) > MOST_ITEMS:
+            return f"a {type(value.value).__name__} of more than {MOST_ITEMS} items"
         name = getattr(value.value, "__name__", None) if callable(value.value) else None
         return name if isinstance(name, str) else f"a {type(value.value).__name__}"
     if isinstance(value, Pack | Live):

@@ -49,6 +49,19 @@ def test_strict_names_the_construct_and_survives_a_pickle():
     assert not x.any()
 
 
+def test_a_tuple_that_is_too_long_is_refused_by_its_limit():
+    @fusers.jit(strict=True)
+    def total(x, parts):
+        for i in range(2000):
+            x[0] += parts[i % len(parts)][0]
+        return x[0]
+
+    parts = tuple(numpy.ones(1) for _ in range(33))
+    assert total(numpy.zeros(1), parts[:32]) == 2000
+    with pytest.raises(fusers.JitError, match="a tuple of more than 32 items"):
+        total(numpy.zeros(1), parts)
+
+
 def test_a_short_loop_is_unrolled_into_a_trace():
     def kernel(x):
         for _ in range(4):
