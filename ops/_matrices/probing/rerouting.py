@@ -14,7 +14,7 @@ from dispatch import Operator
 from dispatch.autograd import is_grad_enabled, no_grad, readers
 from dispatch.autograd.borders import may_start
 from dispatch.autograd.node import Edge, Node, cut
-from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, source, way_of
+from dispatch.autograd.readers import Detour, Opened, Trail, on_the_way, way_of
 from ops._matrices.probing import factorings, tangents
 from ops._matrices.probing.stretches import REFUSALS, Course, Place, Stretch, edges_of
 from ops._matrices.spectra import Findings
@@ -26,8 +26,10 @@ findings: ContextVar[Findings] = ContextVar("keyfuse_findings")
 class _Follower:
     """Is shown the nodes of a backward, oldest first, and finds each factoring's stretches."""
 
-    def __init__(self, detours: Mapping[Node, Detour], read: set[Place] | None = None) -> None:
-        self.course, self.numbers, self.read = Course(detours, {}, []), itertools.count(), read
+    def __init__(self, detours: Mapping[Node, Detour], edges: list[Edge] | None = None) -> None:
+        self.course, self.numbers = Course(detours, {}, []), itertools.count()
+        # Without all the edges of the backward, anything may be read.
+        self.read = None if edges is None else {*map(self.course.place, edges)}
         self.stretches: list[Stretch] = []
         self.turning: dict[Place, list[Stretch]] = defaultdict(list)
 
@@ -90,8 +92,7 @@ def _reroute(nodes: list[Node], targets: set[Node] | None, detours: dict[Node, D
         return False
     # The stretches must not hold the detours that will hold them.
     opened = {node: way for node, way in detours.items() if type(way) is Opened}
-    read = [source(edge, opened) for node in nodes for edge in node.edges]
-    follower = _Follower(opened, {(edge.node, edge.output) for edge in read})
+    follower = _Follower(opened, [edge for node in nodes for edge in node.edges])
     follower.course.ranks.update(zip(targets or (), itertools.count(-1, -1)))
     for node in on_the_way(nodes, targets):
         if node not in opened:
